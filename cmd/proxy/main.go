@@ -20,7 +20,8 @@ func main() {
 	context.AfterFunc(ctx, stop) // A second signal does not wait for the drain.
 
 	root := newServeCommand()
-	root.AddCommand(newStatusCommand(), newLocateCommand(), newNutcrackerCommand(), newShardCommand())
+	root.AddCommand(newStatusCommand(), newLocateCommand())
+	root.AddCommand(newNutcrackerCommand(), newEmbeddedShardCommand())
 	root.Version = version.String()
 	if filepath.Base(os.Args[0]) == "nutcracker" {
 		root = newNutcrackerCommand()
@@ -32,7 +33,7 @@ func main() {
 	}
 }
 
-func newShardCommand() *cobra.Command {
+func newEmbeddedShardCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:    embedded.Subcommand,
 		Hidden: true,

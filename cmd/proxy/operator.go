@@ -34,7 +34,7 @@ func newTarget(cmd *cobra.Command) *target {
 	return t
 }
 
-func show[Result admin.Status | admin.Location](cmd *cobra.Command, t *target, result Result, asText func(io.Writer, Result)) error {
+func show[Result any](cmd *cobra.Command, t *target, result Result, asText func(io.Writer, Result)) error {
 	if t.json {
 		encoder := json.NewEncoder(cmd.OutOrStdout())
 		encoder.SetIndent("", "  ")

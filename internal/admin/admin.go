@@ -4,7 +4,6 @@ package admin
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -23,9 +22,6 @@ import (
 )
 
 const (
-	statusPath = "/api/v1/status"
-	locatePath = "/api/v1/locate"
-
 	headerTimeout = 10 * time.Second
 	idleTimeout   = 2 * time.Minute
 )
@@ -58,15 +54,15 @@ func (s *Service) handler() http.Handler {
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 	mux.HandleFunc("GET /healthz", s.serveHealth)
 	mux.HandleFunc("GET /readyz", s.serveReadiness)
-	mux.HandleFunc("GET "+statusPath, s.serveStatus)
-	mux.HandleFunc("GET "+locatePath, s.serveLocation)
+	s.statusRoutes(mux)
 	if s.Pprof {
 		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
 		mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
 		mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
 		mux.HandleFunc("GET /debug/pprof/symbol", pprof.Symbol)
 	}
-	return mux
+	// A web page that the operator has open must not be able to change anything.
+	return http.NewCrossOriginProtection().Handler(mux)
 }
 
 // serveHealth answers once every event loop has.
@@ -108,15 +104,4 @@ func (s *Service) pool(name string) (conf.Pool, error) {
 		return conf.Pool{}, fmt.Errorf("choose one of the pools with --pool: %s", strings.Join(names, ", "))
 	}
 	return s.Pools[0], nil
-}
-
-// failure is the body of an API error.
-type failure struct {
-	Error string `json:"error"`
-}
-
-func respond[Body Status | Location | failure](w http.ResponseWriter, status int, body Body) {
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // It fails only if the caller has gone.
 }

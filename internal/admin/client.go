@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,41 +11,46 @@ import (
 	"time"
 )
 
-const requestTimeout = 15 * time.Second
+const requestTimeout = 30 * time.Second
+
+// ErrUnreachable is in the errors of requests that got no answer.
+var ErrUnreachable = errors.New("no proxy answers")
 
 // Client talks to a proxy's admin address.
 type Client struct{ Address string }
 
-// Status describes one pool, or all if pool is empty.
-func (c Client) Status(ctx context.Context, pool string) (Status, error) {
-	return get[Status](ctx, c.Address, statusPath, url.Values{"pool": {pool}})
+func get[Reply any](ctx context.Context, c Client, path string, query url.Values) (Reply, error) {
+	return call[Reply](ctx, c, http.MethodGet, url.URL{Path: path, RawQuery: query.Encode()}, nil)
 }
 
-// Locate finds a key. pool may be empty if the proxy has only one.
-func (c Client) Locate(ctx context.Context, pool, key string) (Location, error) {
-	return get[Location](ctx, c.Address, locatePath, url.Values{"pool": {pool}, "key": {key}})
+func post[Reply, Request any](ctx context.Context, c Client, path string, request Request) (reply Reply, err error) {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return reply, err
+	}
+	return call[Reply](ctx, c, http.MethodPost, url.URL{Path: path}, body)
 }
 
-func get[Body Status | Location](ctx context.Context, address, path string, query url.Values) (body Body, err error) {
+func call[Reply any](ctx context.Context, c Client, method string, target url.URL, body []byte) (reply Reply, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	target := url.URL{Scheme: "http", Host: address, Path: path, RawQuery: query.Encode()}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
+	target.Scheme, target.Host = "http", c.Address
+	request, err := http.NewRequestWithContext(ctx, method, target.String(), bytes.NewReader(body))
 	if err != nil {
-		return body, fmt.Errorf("--admin %q is not host:port", address)
+		return reply, fmt.Errorf("--admin %q is not host:port", c.Address)
 	}
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
-		return body, fmt.Errorf("no proxy answers at %s; give its admin address with --admin: %w", address, errors.Unwrap(err))
+		return reply, fmt.Errorf("%w at %s; give its admin address with --admin: %w", ErrUnreachable, c.Address, errors.Unwrap(err))
 	}
 	defer response.Body.Close()
 	if response.StatusCode == http.StatusOK {
-		err = json.NewDecoder(response.Body).Decode(&body)
+		err = json.NewDecoder(response.Body).Decode(&reply)
 	} else if refusal := new(failure); json.NewDecoder(response.Body).Decode(refusal) == nil {
-		return body, errors.New(refusal.Error)
+		return reply, errors.New(refusal.Error)
 	}
 	if response.StatusCode != http.StatusOK || err != nil {
-		return body, fmt.Errorf("what answers at %s (%s) is not a proxy's admin server; check --admin", address, response.Status)
+		return reply, fmt.Errorf("what answers at %s (%s) is not a proxy's admin server; check --admin", c.Address, response.Status)
 	}
-	return body, nil
+	return reply, nil
 }

@@ -1,7 +1,9 @@
 package admin
 
 import (
+	"context"
 	"net/http"
+	"net/url"
 	"slices"
 	"sync"
 	"time"
@@ -10,6 +12,26 @@ import (
 	"keyway/internal/version"
 	"keyway/proxy"
 )
+
+const (
+	statusPath = "/api/v1/status"
+	locatePath = "/api/v1/locate"
+)
+
+func (s *Service) statusRoutes(mux *http.ServeMux) {
+	mux.HandleFunc("GET "+statusPath, s.serveStatus)
+	mux.HandleFunc("GET "+locatePath, s.serveLocation)
+}
+
+// Status describes one pool, or all if pool is empty.
+func (c Client) Status(ctx context.Context, pool string) (Status, error) {
+	return get[Status](ctx, c, statusPath, url.Values{"pool": {pool}})
+}
+
+// Locate finds a key. pool may be empty if the proxy has only one.
+func (c Client) Locate(ctx context.Context, pool, key string) (Location, error) {
+	return get[Location](ctx, c, locatePath, url.Values{"pool": {pool}, "key": {key}})
+}
 
 // Status is the state of a proxy and its shards.
 type Status struct {

@@ -1,0 +1,39 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+)
+
+const maxRequestBytes = 4 << 20
+
+// failure is the body of an API error.
+type failure struct {
+	Error string `json:"error"`
+}
+
+func respond[Body any](w http.ResponseWriter, status int, body Body) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) // It fails only if the caller has gone.
+}
+
+// handle serves POSTs of a JSON request, which [post] sends. An error is a refusal.
+func handle[Request, Reply any](mux *http.ServeMux, path string, serve func(context.Context, Request) (Reply, error)) {
+	mux.HandleFunc("POST "+path, func(w http.ResponseWriter, r *http.Request) {
+		var request Request
+		decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxRequestBytes))
+		decoder.DisallowUnknownFields()
+		if err := decoder.Decode(&request); err != nil {
+			respond(w, http.StatusBadRequest, failure{"the request's body: " + err.Error()})
+			return
+		}
+		reply, err := serve(r.Context(), request)
+		if err != nil {
+			respond(w, http.StatusConflict, failure{err.Error()})
+			return
+		}
+		respond(w, http.StatusOK, reply)
+	})
+}
