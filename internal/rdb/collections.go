@@ -35,7 +35,7 @@ func (r *Reader) Elements(valueType Type, visit func(element []byte)) {
 	}
 }
 
-// Pairs is [Reader.Elements] for a hash.
+// Pairs is [Reader.Elements] for a hash without deadlines.
 func (r *Reader) Pairs(valueType Type, visit func(field, value []byte)) {
 	if valueType == TypeHash {
 		for range r.Each() {
@@ -104,7 +104,7 @@ func (r *Reader) textDouble() float64 {
 }
 
 func (r *Reader) listpackElements(visit func([]byte)) {
-	scratch := make([]byte, listpack.MaxIntDigits)
+	scratch := r.room(listpack.MaxIntDigits)
 	for entry := range r.Listpack().All() {
 		visit(entry.Bytes(scratch))
 	}

@@ -2,12 +2,6 @@ package rdb
 
 import "errors"
 
-// The opcodes in front of a function library's source.
-const (
-	opcodeLibrary      = 0xF5
-	opcodeDraftLibrary = 0xF6 // from the release candidates of Redis 7.0
-)
-
 var (
 	// ErrNotLibrary means that a payload holds something else than libraries.
 	ErrNotLibrary = errors.New("not a function library")
@@ -19,10 +13,9 @@ var (
 func SealLibraries(sources []string) []byte {
 	var w Writer
 	for _, source := range sources {
-		w.Bytes = append(w.Bytes, opcodeLibrary)
-		w.String([]byte(source))
+		w.Library(source)
 	}
-	return appendSeal(w.Bytes)
+	return appendSeal(w.Bytes, VersionRedis72)
 }
 
 // UnsealLibraries returns the sources in a payload of FUNCTION DUMP.

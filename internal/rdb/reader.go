@@ -7,40 +7,48 @@ import (
 	"strconv"
 
 	"keyway/internal/listpack"
-	"keyway/internal/resp"
 )
 
 // Reader decodes values. After the first fault every method returns zero, so it
 // is enough to ask [Reader.Err] at the end.
 type Reader struct {
-	rest   []byte
-	failed bool
+	rest  []byte
+	fault error
+	input *input // nil if rest is all there is
 }
 
 // NewReader reads from data. What it returns may point into data.
 func NewReader(data []byte) *Reader { return &Reader{rest: data} }
 
-// Err returns [ErrCorrupt] if there has been a fault.
-func (r *Reader) Err() error {
-	if r.failed {
-		return ErrCorrupt
-	}
-	return nil
-}
+// Err returns the first fault.
+func (r *Reader) Err() error { return r.fault }
 
-// Fail records a fault, for a caller that finds one in what it has read.
-func (r *Reader) Fail() { r.rest, r.failed = nil, true }
+// Fail records [ErrCorrupt], for a caller that finds a fault in what it has read.
+func (r *Reader) Fail() { r.Refuse(ErrCorrupt) }
+
+// Refuse records reason as a fault, which also ends any walk in progress.
+func (r *Reader) Refuse(reason error) {
+	if r.fault != nil {
+		return
+	}
+	if r.input != nil {
+		r.input.faultOffset = r.input.offset(r.rest)
+	}
+	r.rest, r.fault = nil, reason
+}
 
 // Raw reads bytes that have no length in front. It returns nil on a fault.
 func (r *Reader) Raw(length uint64) []byte {
-	if length > uint64(len(r.rest)) {
-		r.Fail()
+	if length > uint64(len(r.rest)) && !r.fill(length) {
 		return nil
 	}
 	data := r.rest[:length:length]
 	r.rest = r.rest[length:]
 	return data
 }
+
+// Unread returns the bytes that remain of a payload or other data in memory.
+func (r *Reader) Unread() []byte { return r.rest }
 
 // littleEndian reads an unsigned number of up to eight bytes.
 func (r *Reader) littleEndian(width uint64) uint64 {
@@ -62,7 +70,14 @@ func (r *Reader) bigEndian(width uint64) (number uint64) {
 }
 
 // Byte reads one byte.
-func (r *Reader) Byte() byte { return byte(r.littleEndian(1)) }
+func (r *Reader) Byte() byte {
+	if len(r.rest) == 0 && !r.fill(1) {
+		return 0
+	}
+	first := r.rest[0]
+	r.rest = r.rest[1:]
+	return first
+}
 
 // Uint64 reads what [Writer.Uint64] writes.
 func (r *Reader) Uint64() uint64 { return r.littleEndian(8) }
@@ -78,7 +93,7 @@ func (r *Reader) lengthFrom(first byte) uint64 {
 	case first&formMask == form6Bits:
 		return uint64(first)
 	case first&formMask == form14Bits:
-		return uint64(first&^formMask)<<8 | r.bigEndian(1)
+		return uint64(first&^formMask)<<8 | uint64(r.Byte())
 	case first == form32Bits:
 		return r.bigEndian(4)
 	case first == form64Bits:
@@ -93,7 +108,7 @@ func (r *Reader) lengthFrom(first byte) uint64 {
 func (r *Reader) Each() iter.Seq[uint64] {
 	return func(yield func(uint64) bool) {
 		for index := range r.Length() {
-			if r.failed || !yield(index) {
+			if r.fault != nil || !yield(index) {
 				return
 			}
 		}
@@ -102,17 +117,12 @@ func (r *Reader) Each() iter.Seq[uint64] {
 
 // String reads a string in any of its forms.
 func (r *Reader) String() []byte {
+	const maxInt32Digits = len("-2147483648")
 	switch first := r.Byte(); first {
 	case specialInt8, specialInt16, specialInt32:
-		return strconv.AppendInt(nil, r.signed(1<<(first-formSpecial)), 10)
+		return strconv.AppendInt(r.room(maxInt32Digits), r.signed(1<<(first-formSpecial)), 10)
 	case specialCompressed:
-		compressedBytes, plainBytes := r.Length(), r.Length()
-		plain, ok := decompress(r.Raw(compressedBytes), int(min(plainBytes, resp.MaxArgumentBytes)))
-		if !ok || uint64(len(plain)) != plainBytes {
-			r.Fail()
-			return nil
-		}
-		return plain
+		return r.compressed()
 	default:
 		return r.Raw(r.lengthFrom(first))
 	}

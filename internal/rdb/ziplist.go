@@ -8,19 +8,19 @@ import "strconv"
 //	entry: size of the previous entry | tag | data
 func (r *Reader) ziplist(visit func([]byte)) {
 	const (
-		headerBytes  = 10
+		headBytes    = 10
 		widePrevious = 0xFE // four more bytes hold the size
 		terminator   = 0xFF
 	)
 	list := NewReader(r.String())
-	list.Raw(headerBytes)
-	for previous := list.Byte(); previous != terminator && !list.failed; previous = list.Byte() {
+	list.Raw(headBytes)
+	for previous := list.Byte(); previous != terminator && list.fault == nil; previous = list.Byte() {
 		if previous == widePrevious {
 			list.Raw(4)
 		}
 		visit(list.ziplistEntry())
 	}
-	if list.failed || len(list.rest) > 0 {
+	if list.fault != nil || len(list.rest) > 0 {
 		r.Fail()
 	}
 }

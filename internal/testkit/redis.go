@@ -35,6 +35,16 @@ func StartRedis8(t testing.TB, settings ...string) *Redis {
 	return startRedis(t, path, settings)
 }
 
+// StartValkey is [StartRedis] for the program that VALKEY_SERVER names.
+func StartValkey(t testing.TB, settings ...string) *Redis {
+	t.Helper()
+	path := os.Getenv("VALKEY_SERVER")
+	if path == "" {
+		Missing(t, "VALKEY_SERVER does not name a valkey-server 9")
+	}
+	return startRedis(t, path, settings)
+}
+
 func startRedis(t testing.TB, path string, settings []string) *Redis {
 	t.Helper()
 	port := FreePort(t)

@@ -1,0 +1,173 @@
+// Package psync is the replica's side of Redis's replication protocol.
+//
+//	replica: AUTH, REPLCONF ..., PSYNC id offset
+//	primary: +CONTINUE [id]                                  then the stream
+//	     or: +FULLRESYNC id offset, $length, the snapshot    then the stream
+//	     or: +FULLRESYNC id offset, $EOF:mark, the snapshot, mark
+//
+// The stream is the primary's writes as commands, and an offset counts its
+// bytes. Until the snapshot starts, the primary sends newlines to show that it lives.
+package psync
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	"keyway/internal/resp"
+)
+
+// DefaultTimeout is Redis's repl-timeout.
+const DefaultTimeout = time.Minute
+
+// Config says how to reach a primary.
+type Config struct {
+	Address        string
+	User, Password string
+	// ListeningPort is what the primary shows as this replica's port, if not 0.
+	ListeningPort int
+	// Timeout bounds each wait for the primary. Zero means [DefaultTimeout].
+	Timeout time.Duration
+	// Dial replaces a plain connection over TCP, or to a Unix socket's path.
+	Dial func(ctx context.Context, address string) (net.Conn, error)
+	// Acknowledged returns the offset to report, and is called from any goroutine.
+	// If it is nil the link reports 0, and so never satisfies a WAIT for a write.
+	Acknowledged func() int64
+}
+
+// Position is a point in a primary's history: the stream's bytes up to Offset
+// lie before it. The zero value is no point at all.
+type Position struct {
+	ID     string
+	Offset int64
+}
+
+// DeniedError means that the primary will not serve this replica until somebody
+// changes its credentials or settings.
+type DeniedError struct {
+	Command string
+	Reply   resp.ServerError
+}
+
+func (e *DeniedError) Error() string {
+	return fmt.Sprintf("replication is denied: %s answered %q", e.Command, string(e.Reply))
+}
+
+// Connect asks a primary for its stream after from, or for a snapshot if it
+// cannot give that. The link lasts until it is closed or ctx ends.
+func Connect(ctx context.Context, config Config, from Position) (*Link, error) {
+	if config.Timeout == 0 {
+		config.Timeout = DefaultTimeout
+	}
+	if config.Dial == nil {
+		config.Dial = dial
+	}
+	dialing, cancel := context.WithTimeout(ctx, config.Timeout)
+	defer cancel()
+	conn, err := config.Dial(dialing, config.Address)
+	if err != nil {
+		return nil, err
+	}
+	l := newLink(ctx, conn, config)
+	if err := l.introduce(config); err != nil {
+		l.Close()
+		return nil, err
+	}
+	if err := l.synchronize(from); err != nil {
+		l.Close()
+		return nil, err
+	}
+	l.reporter.Go(l.report)
+	return l, nil
+}
+
+func dial(ctx context.Context, address string) (net.Conn, error) {
+	network := "tcp"
+	if strings.HasPrefix(address, "/") {
+		network = "unix"
+	}
+	return new(net.Dialer).DialContext(ctx, network, address)
+}
+
+func (l *Link) introduce(config Config) error {
+	var commands [][]string
+	switch {
+	case config.User != "":
+		commands = append(commands, []string{"AUTH", config.User, config.Password})
+	case config.Password != "":
+		commands = append(commands, []string{"AUTH", config.Password})
+	}
+	if config.ListeningPort != 0 {
+		commands = append(commands, []string{"REPLCONF", "listening-port", strconv.Itoa(config.ListeningPort)})
+	}
+	for _, command := range append(commands, []string{"REPLCONF", "capa", "eof", "capa", "psync2"}) {
+		if _, err := l.ask(command...); err != nil {
+			return err
+		}
+	}
+	// Valkey keeps its own types from a replica that names no version. Redis
+	// knows no such option.
+	_, err := l.ask("REPLCONF", "version", "9.0.0")
+	if _, isRefusal := errors.AsType[*DeniedError](err); isRefusal {
+		return nil
+	}
+	return err
+}
+
+func (l *Link) synchronize(from Position) error {
+	id, next := "?", "-1"
+	if from.ID != "" {
+		id, next = from.ID, strconv.FormatInt(from.Offset+1, 10)
+	}
+	reply, err := l.ask("PSYNC", id, next)
+	if err != nil {
+		return err
+	}
+	switch words := strings.Split(reply, " "); {
+	case words[0] == "+CONTINUE" && from.ID != "":
+		if l.Start = from; len(words) > 1 {
+			l.Start.ID = words[1]
+		}
+		l.beginStream()
+		return nil
+	case words[0] == "+FULLRESYNC" && len(words) == 3:
+		if offset, ok := resp.ParseInt([]byte(words[2])); ok && offset >= 0 {
+			l.Full, l.Start = true, Position{words[1], offset}
+			return nil
+		}
+	}
+	return fmt.Errorf("PSYNC answered %.100q", reply)
+}
+
+// ask sends a command whose reply is one line.
+func (l *Link) ask(command ...string) (string, error) {
+	if _, err := l.conn.Write(resp.AppendCommand(nil, command...)); err != nil {
+		return "", err
+	}
+	line, err := l.readLine()
+	if err != nil {
+		return "", fmt.Errorf("waiting for the reply to %s: %w", command[0], err)
+	}
+	refusal, isError := strings.CutPrefix(line, "-")
+	if !isError {
+		return line, nil
+	}
+	if isPassing(refusal) {
+		return "", fmt.Errorf("%s: %w", command[0], resp.ServerError(refusal))
+	}
+	return "", &DeniedError{command[0], resp.ServerError(refusal)}
+}
+
+// isPassing reports whether a later attempt may not meet this refusal.
+func isPassing(refusal string) bool {
+	for _, start := range []string{"LOADING", "NOMASTERLINK", "MASTERDOWN", "BUSY", "ERR max number of clients", "ERR BGSAVE failed"} {
+		if strings.HasPrefix(refusal, start) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,122 @@
+package rdb
+
+import (
+	"fmt"
+)
+
+const streamIDBytes = 16
+
+// streamCopier walks a stream, and writes it in the same or an older type. Each
+// type only adds fields to the one before, so writing an older one is leaving out.
+type streamCopier struct {
+	r        *Reader
+	w        *Writer // nil to write nothing
+	from, to Type
+}
+
+// since returns the copier for fields that came with a type, and whether the
+// stream has them.
+func (c streamCopier) since(added Type) (fields streamCopier, present bool) {
+	if c.to < added {
+		c.w = nil
+	}
+	return c, c.from >= added
+}
+
+func (c streamCopier) copyStream() {
+	for range c.each {
+		c.text() // A node's first ID, and its entries.
+		c.text()
+	}
+	c.numbers(3) // The length, and the last ID.
+	if c, present := c.since(TypeStream2); present {
+		c.numbers(5) // The first ID, the highest deleted ID, and the entries ever added.
+	}
+	for range c.each {
+		c.copyGroup()
+	}
+	if c, present := c.since(TypeStream4); present {
+		c.copyProducers()
+	}
+}
+
+func (c streamCopier) copyGroup() {
+	c.text()
+	c.numbers(2) // The last ID delivered.
+	if c, present := c.since(TypeStream2); present {
+		c.numbers(1) // The entries read.
+	}
+	for range c.each { // A pending entry's ID, time and count of deliveries.
+		c.raw(streamIDBytes + 8)
+		c.numbers(1)
+	}
+	for range c.each {
+		c.copyConsumer()
+	}
+	if c, present := c.since(TypeStream5); present {
+		for range c.each {
+			if c.raw(streamIDBytes); c.to < TypeStream5 {
+				c.r.Refuse(fmt.Errorf("%w: a stream with entries that XNACK has released needs Redis 8.8", ErrUnsupported))
+			}
+		}
+	}
+}
+
+func (c streamCopier) copyConsumer() {
+	c.text()
+	c.raw(8) // When it was last seen.
+	if c, present := c.since(TypeStream3); present {
+		c.raw(8) // When it was last active.
+	}
+	for range c.each {
+		c.raw(streamIDBytes)
+	}
+}
+
+// copyProducers copies what XADD IDMP remembers of recent messages.
+func (c streamCopier) copyProducers() {
+	c.numbers(2) // For how long, and how many.
+	for range c.each {
+		c.text()
+		for range c.each {
+			c.text()
+			c.numbers(2)
+		}
+	}
+	c.numbers(2) // Messages added, and duplicates refused.
+}
+
+// each copies a count, and yields that many times or until a fault.
+func (c streamCopier) each(yield func() bool) {
+	for count := c.number(); count > 0 && c.r.fault == nil && yield(); count-- {
+		continue
+	}
+}
+
+func (c streamCopier) number() uint64 {
+	number := c.r.Length()
+	if c.w != nil {
+		c.w.Length(number)
+	}
+	return number
+}
+
+func (c streamCopier) numbers(count int) {
+	for range count {
+		c.number()
+	}
+}
+
+func (c streamCopier) text() {
+	if c.w == nil {
+		c.r.skipString()
+	} else {
+		c.w.String(c.r.String())
+	}
+}
+
+func (c streamCopier) raw(length uint64) {
+	if data := c.r.Raw(length); c.w != nil {
+		c.w.Raw(data)
+	}
+}
