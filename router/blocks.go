@@ -14,7 +14,7 @@ type slotBlocks [slotCount / slotsPerBlock]owner
 
 // setOwners is the only place that writes the owner table.
 func (p *Placement) setOwners(owners []owner) {
-	p.owners = owners
+	p.owners, p.blocks = owners, slotBlocks{}
 	if p.spec.Strategy != Slot {
 		return
 	}

@@ -6,6 +6,9 @@
 //
 // The strategy is arithmetic and the owner table is data. A pool grows by changing
 // entries of the table, so no key is rehashed.
+//
+// [Placement.AddShard], [Placement.Rebalance] and their like return the next placement,
+// and [Compare] says what has to move to get there.
 package router
 
 import (

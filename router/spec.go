@@ -20,14 +20,17 @@ const (
 	maxWeight     = math.MaxInt32
 )
 
+// NoHashTag is the [Spec.HashTag] of a pool in which the whole key always decides.
+const NoHashTag = "none"
+
 // Spec describes a first placement. Only Shards is required.
 type Spec struct {
 	Strategy Strategy
 	// Hash defaults to XXHash for Modulo and Jump, and to FNV1a64 for Ketama and
 	// Modula. Slot always uses CRC16, and Range uses none.
 	Hash Hash
-	// HashTag is the two bytes that enclose the deciding part of a key. It defaults
-	// to "{}", or under Twemproxy to no tag.
+	// HashTag is the two bytes that enclose the deciding part of a key, or NoHashTag.
+	// It defaults to "{}", or under Twemproxy to no tag.
 	HashTag string
 	// Partitions is for Modulo and Jump, and defaults to 1024.
 	Partitions int
@@ -83,7 +86,8 @@ func element(list string, index int, field string) string {
 }
 
 func (s Spec) clone() Spec {
-	s.Shards, s.Ranges, s.Routes = slices.Clone(s.Shards), slices.Clone(s.Ranges), slices.Clone(s.Routes)
+	s.Shards = slices.Clone(s.Shards)
+	s.Ranges, s.Routes = append([]Interval(nil), s.Ranges...), append([]Route(nil), s.Routes...) // Nil if empty.
 	return s
 }
 
@@ -112,6 +116,14 @@ func (s Spec) withDefaults() Spec {
 	return s
 }
 
+// tag returns the hash tag's two bytes, or nothing if there is no tag.
+func (s Spec) tag() string {
+	if s.HashTag == NoHashTag {
+		return ""
+	}
+	return s.HashTag
+}
+
 func (s Spec) shardIndexes() map[string]int {
 	indexes := make(map[string]int, len(s.Shards))
 	for i, shard := range slices.Backward(s.Shards) {
@@ -135,19 +147,18 @@ func (s Spec) validate() error {
 
 func (s Spec) validateStrategy() error {
 	countsPartitions := s.Strategy == Modulo || s.Strategy == Jump
-	twemproxyOnly := s.Strategy == Modula || s.Strategy == Random
 	switch {
-	case s.Twemproxy && !twemproxyOnly && s.Strategy != Ketama:
+	case s.Twemproxy && s.Strategy != Ketama && s.Strategy != Modula && s.Strategy != Random:
 		return invalid("strategy", "twemproxy has no %s; use ketama, modula or random", s.Strategy)
-	case !s.Twemproxy && s.Strategy > Range:
-		return invalid("strategy", "%s is not one of slot, modulo, jump, ketama, range", s.Strategy)
+	case !s.Twemproxy && s.Strategy > Modula:
+		return invalid("strategy", "%s is not one of slot, modulo, jump, ketama, range, modula", s.Strategy)
 	case s.Hash > Jenkins:
 		return invalid("hash", "%s is not a hash function", s.Hash)
 	case s.Strategy == Slot && s.Hash != CRC16:
 		return invalid("hash", "the slot strategy always uses crc16; remove this, or use modulo, jump or ketama")
 	case s.Strategy == Range && s.Hash != 0:
 		return invalid("hash", "the range strategy uses no hash; remove this")
-	case s.HashTag != "" && len(s.HashTag) != 2:
+	case s.HashTag != "" && len(s.HashTag) != 2 && (s.HashTag != NoHashTag || s.Twemproxy):
 		return invalid("hash_tag", `%q is not two bytes, such as "{}"`, s.HashTag)
 	case s.NumericID && s.Strategy != Modulo && s.Strategy != Range:
 		return invalid("numeric_id", "applies to the modulo and range strategies, not to %s", s.Strategy)
