@@ -120,8 +120,12 @@ func (f *File) Offset() int64 {
 func (f *File) Rest() io.Reader { return io.MultiReader(bytes.NewReader(f.rest), f.input.source) }
 
 // Value returns the current key's value as it is encoded. If that is more than
-// maxBytes, ok is false and the value is still to be read. ok is also false on a fault.
+// maxBytes, ok is false and the value is still to be read. ok is also false on a
+// fault, and where no value is next.
 func (f *File) Value(maxBytes int) (value []byte, ok bool) {
+	if f.valueOffset != f.Offset() {
+		return nil, false
+	}
 	value, ok = f.lookAhead(int64(maxBytes), func() { f.Skip(f.record.Type) })
 	f.discard(uint64(len(value)))
 	return value, ok
