@@ -6,7 +6,7 @@ import (
 )
 
 // copyMarker is what tells a copy from an application's key.
-const copyMarker = ":__keyway_copy__:"
+const copyMarker = ":__keyway__:copy:"
 
 // CopyName names a copy of key. No two fills share a name, so a copy never
 // changes once it is complete.

@@ -76,7 +76,10 @@ func (p *pool) admit(socket eventloop.Socket) {
 func (c *client) OnInput(input []byte) (consumed int) {
 	w := c.pool.worker
 	c.waiting, c.dispatching = notWaiting, true
-	for consumed < len(input) && c.mayDispatch() {
+	if w.catchingUp() && len(input) > 0 {
+		c.waitIn(w.heartbeat.waiting)
+	}
+	for consumed < len(input) && c.waiting == notWaiting && c.mayDispatch() {
 		args, size, err := c.parser.Parse(input[consumed:], w.args)
 		w.args = args
 		if err != nil {

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -11,6 +12,7 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/eventloop"
+	"keyway/internal/fence"
 	"keyway/internal/resp"
 )
 
@@ -21,6 +23,12 @@ type dialer struct {
 	// notBefore delays the attempt after a failed one. Requests wait for that
 	// attempt rather than fail at once, so a shard that is back is used.
 	notBefore time.Duration
+	// name is the connection's on the shard, if it has one.
+	name string
+	// suspect means that the shard's fence has cast doubt on the backlog's routing.
+	suspect bool
+	// unfenced links carry no keys, and may connect to a shard that is busy.
+	unfenced bool
 }
 
 // connect starts an attempt, unless one is under way. Name lookup, dial and
@@ -35,11 +43,17 @@ func (l *link) connect() {
 	attempt, cancel := context.WithCancel(server.dialContext)
 	l.cancelDial = cancel
 	delay := l.notBefore - l.loop.Elapsed()
-	plan := dialPlan{s.address, cmp.Or(s.pool.config.Timeout, defaultDialTimeout), s.handshake(l.lane), nil}
+	shared := s.pool.poolShared
+	plan := shared.dialPlan(s.address, l.lane)
+	if server.id != "" && !shared.config.Twemproxy && !l.unfenced {
+		l.name = fence.ClientName(server.id) + "/" + strconv.FormatInt(server.lastLinkID.Add(1), 10)
+		plan.name = l.name
+	}
+	fenced := server.refresh != nil && plan.name != ""
 	if l.setup != nil {
 		plan.handshake = append(plan.handshake, l.setup)
 		if l.lane.protocol == resp.RESP2 {
-			plan.inboxHandshake = append(s.handshake(lane{protocol: resp.RESP3}), []string{"CLIENT", "ID"})
+			plan.inboxHandshake = append(shared.handshake(lane{protocol: resp.RESP3}), []string{"CLIENT", "ID"})
 		}
 	}
 
@@ -48,7 +62,13 @@ func (l *link) connect() {
 		case <-time.After(delay):
 		case <-attempt.Done():
 		}
-		sockets, err := plan.dial(attempt)
+		var sockets []eventloop.Socket
+		var err error
+		if fenced {
+			sockets, err = l.dialFenced(attempt, plan, shared, server)
+		} else {
+			sockets, err = plan.dial(attempt)
+		}
 		posted := l.loop.Post(func() {
 			if attempt.Err() == nil {
 				l.onDialed(sockets, err)
@@ -71,11 +91,16 @@ func closeAll(sockets []eventloop.Socket) {
 func (l *link) abandonDial() {
 	if l.cancelDial != nil {
 		l.cancelDial()
-		l.cancelDial = nil
+		l.cancelDial, l.suspect = nil, false
 	}
 }
 
 func (l *link) onDialed(sockets []eventloop.Socket, err error) {
+	if err == nil && l.suspect && !l.backlogStillBelongs() {
+		closeAll(sockets)
+		l.fail(errKeysMoved)
+		return
+	}
 	l.abandonDial()
 	for i, socket := range sockets {
 		handler := &connection{link: l}
@@ -98,14 +123,14 @@ func (l *link) onDialed(sockets []eventloop.Socket, err error) {
 }
 
 // handshake lists the commands that put a new connection into a lane.
-func (s *shard) handshake(l lane) (commands [][]string) {
-	if password := s.pool.config.ShardPassword; password != "" {
+func (p *poolShared) handshake(l lane) (commands [][]string) {
+	if password := p.config.ShardPassword; password != "" {
 		commands = append(commands, []string{"AUTH", password})
 	}
 	if l.protocol == resp.RESP3 {
 		commands = append(commands, []string{"HELLO", "3"})
 	}
-	if database := s.database(l); database != 0 {
+	if database := p.config.Database + l.database; database != 0 {
 		commands = append(commands, []string{"SELECT", strconv.Itoa(database)})
 	}
 	return commands
@@ -119,6 +144,13 @@ type dialPlan struct {
 	// inboxHandshake, if set, ends by asking for the id that the last command of
 	// the handshake is redirected to.
 	inboxHandshake [][]string
+	name           string
+	// check, if set, has the last word on the link's connection.
+	check func(*resp.Client) error
+}
+
+func (p *poolShared) dialPlan(address conf.Address, in lane) dialPlan {
+	return dialPlan{address: address, timeout: cmp.Or(p.config.Timeout, defaultDialTimeout), handshake: p.handshake(in)}
 }
 
 // dial returns the link's socket, and then its inbox's if it has one.
@@ -127,15 +159,16 @@ func (p dialPlan) dial(ctx context.Context) ([]eventloop.Socket, error) {
 	defer cancel()
 	var sockets []eventloop.Socket
 	if p.inboxHandshake != nil {
-		inbox, id, err := p.open(ctx, p.inboxHandshake)
+		inbox, id, err := p.open(ctx, p.inboxHandshake, nil)
 		if err != nil {
 			return nil, err
 		}
 		last := len(p.handshake) - 1
+		p.handshake = slices.Clone(p.handshake)
 		p.handshake[last] = slices.Concat(p.handshake[last], []string{"REDIRECT", id.String()})
 		sockets = append(sockets, inbox)
 	}
-	socket, _, err := p.open(ctx, p.handshake)
+	socket, _, err := p.open(ctx, p.handshake, p.check)
 	if err != nil {
 		closeAll(sockets)
 		return nil, err
@@ -143,18 +176,35 @@ func (p dialPlan) dial(ctx context.Context) ([]eventloop.Socket, error) {
 	return slices.Insert(sockets, 0, socket), nil
 }
 
-func (p dialPlan) open(ctx context.Context, handshake [][]string) (socket eventloop.Socket, lastReply resp.Value, err error) {
+func (p dialPlan) open(ctx context.Context, handshake [][]string, check func(*resp.Client) error) (socket eventloop.Socket, lastReply resp.Value, err error) {
 	client, err := resp.Dial(ctx, string(p.address.Network), p.address.Addr)
 	if err != nil {
 		return socket, lastReply, err
 	}
 	defer context.AfterFunc(ctx, func() { client.Close() })()
-	for _, words := range handshake {
-		if lastReply, err = client.Do(words...); err != nil {
-			client.Close()
-			return socket, lastReply, fmt.Errorf("%s failed: %w", words[0], err)
-		}
+	if lastReply, err = p.greet(client, handshake); err == nil && check != nil {
+		err = check(client)
+	}
+	if err != nil {
+		client.Close()
+		return socket, lastReply, err
 	}
 	socket, err = eventloop.Detach(client.Conn)
 	return socket, lastReply, err
+}
+
+func (p dialPlan) greet(client *resp.Client, handshake [][]string) (lastReply resp.Value, err error) {
+	for _, words := range handshake {
+		if lastReply, err = client.Do(words...); err != nil {
+			return lastReply, fmt.Errorf("%s failed: %w", words[0], err)
+		}
+	}
+	if p.name == "" {
+		return lastReply, nil
+	}
+	// A shard that has disabled CLIENT can still be served from.
+	if reply, err := client.Do("CLIENT", "SETNAME", p.name); err != nil && (reply.Err() == nil || bytes.HasPrefix(reply.Text, []byte("BUSY"))) {
+		return lastReply, fmt.Errorf("CLIENT SETNAME failed: %w", err)
+	}
+	return lastReply, nil
 }

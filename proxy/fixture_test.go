@@ -2,6 +2,7 @@ package proxy_test
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -84,11 +85,12 @@ func serveUntilCleanup(t testing.TB, serve func(context.Context) error) (stop fu
 
 // fixture is a proxy in this process, and its shards.
 type fixture struct {
-	t      testing.TB
-	kind   shardKind
-	count  int
-	loops  int
-	faulty bool
+	t       testing.TB
+	kind    shardKind
+	count   int
+	loops   int
+	faulty  bool
+	refresh func(context.Context, string) error
 
 	config conf.Pool
 	shards []string // their own addresses
@@ -159,7 +161,11 @@ func (f *fixture) pool() proxy.Pool {
 func (f *fixture) serve(others ...proxy.Pool) {
 	f.t.Helper()
 	logger := slog.New(slog.NewTextHandler(f.t.Output(), nil))
-	server, err := proxy.New(proxy.Options{Loops: f.loops, Logger: logger, Pools: append([]proxy.Pool{f.pool()}, others...)})
+	options := proxy.Options{Loops: f.loops, Logger: logger, Pools: append([]proxy.Pool{f.pool()}, others...)}
+	if f.refresh != nil {
+		options.ID, options.Refresh = rand.Text(), f.refresh
+	}
+	server, err := proxy.New(options)
 	if err != nil {
 		f.t.Fatal(err)
 	}

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"keyway/internal/command"
+	"keyway/internal/fence"
+	"keyway/internal/rdb"
 	"keyway/internal/resp"
 )
 
@@ -18,14 +20,40 @@ func addFunctionCommands(table handlerTable) {
 	table.add(routed((*client).callFunction), "fcall", "fcall_ro")
 	table.add(asTask((*task).loadLibrary), "function|load")
 	table.add(asTask(func(t *task, cmd call) []byte {
+		if cmd.spec.Name == "function|delete" && fence.IsLibrary(string(cmd.args[2])) {
+			return errorReply("ERR Library not found")
+		}
 		t.restoreFunctions(t.pool.shards...)
 		return mergeChanges(t.broadcast(cmd.words()...))
 	}), "function|delete", "function|restore")
 	table.add(asTask((*task).changeEveryShard), "function|flush")
 	table.add(asTask(func(t *task, cmd call) []byte {
 		t.restoreFunctions(t.pool.shards...)
-		return t.askAnyShard(cmd)
+		return withoutFences(t.call(t.pool.anyShard(), cmd.words()...))
 	}), "function|list", "function|dump", "function|stats")
+}
+
+// withoutFences takes Keyway's own libraries out of a listing or a dump.
+func withoutFences(reply resp.Value) []byte {
+	if reply.Kind == resp.KindBulk {
+		sources, err := rdb.UnsealLibraries(reply.Text)
+		if err != nil || !slices.ContainsFunc(sources, fence.IsSource) {
+			return reply.Raw
+		}
+		return resp.AppendBulk(nil, rdb.SealLibraries(slices.DeleteFunc(sources, fence.IsSource)))
+	}
+	if reply.Kind != resp.KindArray {
+		return reply.Raw
+	}
+	libraries := slices.DeleteFunc(reply.Elements, func(library resp.Value) bool {
+		name, _ := library.Field("library_name")
+		return fence.IsLibrary(name.String())
+	})
+	listing := resp.AppendArrayHeader(nil, len(libraries))
+	for _, library := range libraries {
+		listing = append(listing, library.Raw...)
+	}
+	return listing
 }
 
 func callsFunction(spec *command.Spec) bool { return strings.HasPrefix(spec.Name, "fcall") }
@@ -96,7 +124,7 @@ func (t *task) restoreFunctions(targets ...*shard) {
 		for j, listing := range slices.Concat(listings[i:i+1], listings) {
 			for _, library := range listing.Elements {
 				name, _ := library.Field("library_name")
-				if code, _ := library.Field("library_code"); j > 0 && !has[name.String()] {
+				if code, _ := library.Field("library_code"); j > 0 && !has[name.String()] && !fence.IsLibrary(name.String()) {
 					t.send(t.linkTo(target), "FUNCTION", "LOAD", code.String())
 				}
 				has[name.String()] = true

@@ -141,7 +141,7 @@ func (h *poolHold) drained() bool {
 	}
 	for _, s := range h.pool.shards {
 		for l := range s.links {
-			if l.head != nil && l.head.started <= h.since && l.blockFor == 0 {
+			if l.head != nil && l.head.started <= h.since && l.blockFor == 0 && !l.suspect {
 				return false
 			}
 		}

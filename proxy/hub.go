@@ -32,7 +32,7 @@ func newHub(p *pool) *hub {
 func (h *hub) linkTo(s *shard) *link {
 	if h.links[s] == nil {
 		h.links[s] = newLink(s, defaultLane)
-		h.links[s].listener = h
+		h.links[s].listener = hubEar{h, s}
 	}
 	return h.links[s]
 }
@@ -69,7 +69,13 @@ var messageStarts = [...][]byte{
 	kindShardChannel: []byte("*3\r\n$8\r\nsmessage\r\n"),
 }
 
-func (h *hub) intercept(reply []byte) bool {
+// hubEar listens to one shard.
+type hubEar struct {
+	*hub
+	shard *shard
+}
+
+func (h hubEar) intercept(reply []byte) bool {
 	for kind, start := range messageStarts {
 		if rest, isMessage := bytes.CutPrefix(reply, start); isMessage {
 			h.deliver(topicKind(kind), reply, rest)
@@ -79,14 +85,18 @@ func (h *hub) intercept(reply []byte) bool {
 	return false
 }
 
-func (h *hub) deliver(kind topicKind, message, fields []byte) {
+func (h hubEar) deliver(kind topicKind, message, fields []byte) {
 	name, afterName := resp.Next(fields)
 	if kind == kindPattern {
 		fields = afterName
 	}
-	// The proxy's own channels, and notifications about its own keys, are nobody's business.
-	if channel, _ := resp.Next(fields); bytes.HasPrefix(bulkText(channel), []byte("__key")) && bytes.Contains(fields, []byte(reservedPrefix)) {
-		return
+	// The proxy's own channels, and notifications about its own keys and about
+	// strays, are nobody's business.
+	if channel, payload := resp.Next(fields); bytes.HasPrefix(bulkText(channel), []byte("__key")) {
+		key, notifies := notifiedKey(bulkText(channel), bulkText(payload))
+		if bytes.Contains(fields, []byte(reservedPrefix)) || notifies && kind != kindShardChannel && !h.shard.owns(key) {
+			return
+		}
 	}
 	h.pushed = h.pushed[:0]
 	for c := range h.subscribers[kind][string(bulkText(name))] {
@@ -102,6 +112,15 @@ func (h *hub) deliver(kind topicKind, message, fields []byte) {
 	if cap(h.pushed) > maxKeptScratchBytes {
 		h.pushed = nil
 	}
+}
+
+// notifiedKey returns the key that a keyspace notification is about.
+func notifiedKey(channel, payload []byte) (key []byte, notifies bool) {
+	_, subject, notifies := bytes.Cut(channel, []byte("__:"))
+	if bytes.HasPrefix(channel, []byte("__keyspace@")) {
+		return subject, notifies
+	}
+	return payload, notifies && bytes.HasPrefix(channel, []byte("__keyevent@"))
 }
 
 // bulkText returns the content of an encoded bulk string.

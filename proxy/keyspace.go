@@ -12,6 +12,9 @@ import (
 // reservedPrefix starts the names of the keys and channels that the proxy makes up.
 const reservedPrefix = "__keyway__:"
 
+// maxStrayDraws bounds how often RANDOMKEY draws again after a key that its shard does not own.
+const maxStrayDraws = 100
+
 func addKeyspaceCommands(table handlerTable) {
 	table.add(asTask((*task).scan), "scan")
 	table.add(asTask((*task).keys), "keys")
@@ -91,15 +94,19 @@ func (t *task) randomKey(cmd call) []byte {
 	if failure := firstError(sizes); failure != nil {
 		return failure
 	}
-	for total := sum(sizes); total > 0; total = sum(sizes) {
+	for total, strays := sum(sizes), 0; total > 0 && strays < maxStrayDraws; total = sum(sizes) {
 		index := 0
 		for rank := rand.Int64N(total); rank >= sizes[index].Int; index++ {
 			rank -= sizes[index].Int
 		}
-		if key := t.call(shards[index], cmd.words()...); !key.Null {
+		switch key := t.call(shards[index], cmd.words()...); {
+		case key.Null:
+			sizes[index].Int = 0 // Its keys have expired since.
+		case key.Err() != nil || shards[index].owns(key.Text):
 			return key.Raw
+		default:
+			strays++
 		}
-		sizes[index].Int = 0 // Its keys have expired since.
 	}
 	return resp.AppendNull(nil, t.lane.protocol)
 }

@@ -26,6 +26,7 @@ type poolShared struct {
 	topology    atomic.Pointer[topology]
 	clientCount atomic.Int64
 	holding     atomic.Bool
+	fence       atomic.Uint64
 	ejector     *ejector // nil unless auto_eject_hosts is on
 
 	// What makes the pool one server to its clients.
@@ -66,6 +67,7 @@ func openPool(options Pool, logger *slog.Logger) (*poolShared, error) {
 	shared.slowLog.slowerThanMicroseconds.Store(defaultSlowerThan.Microseconds())
 	shared.slowLog.maxLength.Store(defaultSlowLogLength)
 	shared.topology.Store(topology)
+	shared.fence.Store(options.Fence)
 	if config.Eject != nil {
 		shared.ejector = newEjector(*config.Eject, options.Placement)
 	}

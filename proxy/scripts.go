@@ -199,15 +199,13 @@ func (t *task) scriptsExist(cmd call) []byte {
 
 // killScript takes links of its own: the shared ones wait behind the script.
 func (t *task) killScript(cmd call) []byte {
-	var links []*link
 	for _, s := range t.pool.shards {
-		links = append(links, s.borrowLink(defaultLane))
-		t.send(links[len(links)-1], cmd.words()...)
+		l := newLink(s, defaultLane)
+		l.unfenced = true
+		defer l.discard()
+		t.send(l, cmd.words()...)
 	}
 	replies := t.collect()
-	for _, l := range links {
-		l.shard.returnLink(l)
-	}
 	busy := slices.DeleteFunc(slices.Clone(replies), func(v resp.Value) bool { return bytes.HasPrefix(v.Text, []byte("NOTBUSY")) })
 	if len(busy) == 0 {
 		return replies[0].Raw

@@ -25,6 +25,13 @@ type Options struct {
 	Pools []Pool
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
+	// ID tells this proxy from others on the same shards, where it names its
+	// connections. It has no slash or space. Without it, they get no name.
+	ID string
+	// Refresh, if set, returns once a pool has been brought up to date with the
+	// stored state, through [Server.Hold] and [Server.SetFence]. The proxy calls it,
+	// off its loops, when it has reason to think that it has missed a move.
+	Refresh func(ctx context.Context, pool string) error
 }
 
 // Pool is a pool's settings and the placement to serve it by. Every shard of
@@ -32,6 +39,8 @@ type Options struct {
 type Pool struct {
 	Config    conf.Pool
 	Placement *router.Placement
+	// Fence is the first number for [Server.SetFence].
+	Fence uint64
 }
 
 // Server is a proxy for one or more pools.
@@ -42,7 +51,10 @@ type Server struct {
 	workers  []*worker
 	handlers handlerTable
 	secret   string // random, and never shown to a client
+	id       string
+	refresh  func(ctx context.Context, pool string) error
 
+	lastLinkID   atomic.Int64
 	lastClientID atomic.Int64
 	nextWorker   int // owned by the first worker, which accepts
 
@@ -66,6 +78,7 @@ func (e *ListenError) Unwrap() error { return e.Err }
 // context that has ended: it is what releases them.
 func New(options Options) (*Server, error) {
 	s := &Server{logger: options.Logger, started: time.Now(), handlers: newHandlers(), secret: rand.Text()}
+	s.id, s.refresh = options.ID, options.Refresh
 	if s.logger == nil {
 		s.logger = slog.Default()
 	}

@@ -5,6 +5,7 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/resp"
+	"keyway/router"
 )
 
 // lane is the connection state that a link and its clients have in common.
@@ -46,6 +47,11 @@ func newShard(p *pool, config conf.Shard) *shard {
 
 // database is the number on the shard of a lane's database.
 func (s *shard) database(l lane) int { return s.pool.config.Database + l.database }
+
+// owns tells the shard's keys from strays, such as those that a move has not swept yet.
+func (s *shard) owns(key []byte) bool {
+	return s.pool.placement.Shard(key) == s.index || s.pool.placement.Strategy() == router.Random
+}
 
 // sharedLink returns the link that all of the loop's clients in a lane use.
 func (s *shard) sharedLink(l lane) *link {

@@ -26,9 +26,10 @@ type worker struct {
 	batching   []*client
 	batchTimer *eventloop.Timer
 
-	tasks    map[*task]struct{}
-	holds    []*poolHold
-	draining bool
+	tasks     map[*task]struct{}
+	holds     []*poolHold
+	draining  bool
+	heartbeat heartbeat
 }
 
 func newWorker(s *Server) (*worker, error) {
@@ -55,6 +56,9 @@ func (w *worker) serve() error {
 }
 
 func (w *worker) start() {
+	if w.server.refresh != nil {
+		w.startHeartbeat()
+	}
 	for _, p := range w.pools {
 		if p.config.Preconnect {
 			for _, s := range p.shards {

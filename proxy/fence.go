@@ -1,0 +1,150 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"keyway/conf"
+	"keyway/internal/command"
+	"keyway/internal/eventloop"
+	"keyway/internal/fence"
+	"keyway/internal/resp"
+)
+
+const (
+	// A loop whose heartbeat is late by suspiciousPause may have been frozen.
+	heartbeatInterval = 100 * time.Millisecond
+	suspiciousPause   = 300 * time.Millisecond
+	// maxCatchUpWait bounds how long its clients then wait for the stored state.
+	maxCatchUpWait = time.Second
+)
+
+var (
+	errFenceAhead   = errors.New("another keyway has moved this pool's keys, and this one's stored state does not show it")
+	errFenceMissing = errors.New("it does not record which placement is in force")
+	errKeysMoved    = errors.New("its keys were being moved without this proxy")
+)
+
+// SetFence says that the pool is held or placed as a fence number demands, so
+// that shards which record that number may be used.
+func (s *Server) SetFence(pool string, number uint64) {
+	if index := s.poolIndex(pool); index >= 0 {
+		s.pools[index].fence.Store(number)
+	}
+}
+
+// Shards returns the shards that a pool is served by, in its placement's order.
+func (s *Server) Shards(pool string) []conf.Shard {
+	if index := s.poolIndex(pool); index >= 0 {
+		return slices.Clone(s.pools[index].topology.Load().shards)
+	}
+	return nil
+}
+
+// checkFence runs off the loop, on a connection that already has its name.
+// refreshed says that the stored state has been asked since the link began to dial.
+func (p *poolShared) checkFence(shard *resp.Client, refreshed bool) error {
+	theirs, found, err := fence.Read(shard, p.config.Name)
+	switch ours := p.fence.Load(); {
+	case err != nil:
+		return err
+	case theirs > ours:
+		return errFenceAhead
+	case found || ours == 0:
+		return nil
+	case !refreshed:
+		return errFenceMissing
+	default:
+		// Only to spare the next link the question: a full shard may refuse it.
+		_ = fence.Raise(shard, p.config.Name, ours)
+		return nil
+	}
+}
+
+// dialFenced is plan.dial that asks for the stored state if the shard calls for it.
+func (l *link) dialFenced(attempt context.Context, plan dialPlan, shared *poolShared, server *Server) ([]eventloop.Socket, error) {
+	plan.check = func(shard *resp.Client) error { return shared.checkFence(shard, false) }
+	sockets, err := plan.dial(attempt)
+	if !errors.Is(err, errFenceAhead) && !errors.Is(err, errFenceMissing) {
+		return sockets, err
+	}
+	l.loop.Post(func() { l.suspect = attempt.Err() == nil })
+	ctx, cancel := context.WithTimeout(attempt, plan.timeout)
+	defer cancel()
+	if refreshErr := server.refresh(ctx, shared.config.Name); refreshErr != nil {
+		return nil, fmt.Errorf("%w; asking for the stored state: %w", err, refreshErr)
+	}
+	plan.check = func(shard *resp.Client) error { return shared.checkFence(shard, true) }
+	return plan.dial(attempt)
+}
+
+// backlogStillBelongs reports whether the requests that wait for a connection
+// would take this link if they were dispatched now.
+func (l *link) backlogStillBelongs() bool {
+	p := l.shard.pool
+	var parser resp.RequestParser
+	for rest := l.backlog; len(rest) > 0; {
+		args, size, _ := parser.Parse(rest, nil)
+		rest = rest[size:]
+		spec, err := command.Resolve(args)
+		if err != nil || coversKeyspace(spec) {
+			return false
+		}
+		for index := range spec.Keys(args) {
+			if p.owner(args[index]) != l.shard || p.hold != nil && p.hold.moving(args[index]) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// heartbeat notices that the process has been frozen, as by SIGSTOP. Its links
+// may have been killed meanwhile, so clients wait until it has caught up. That
+// only spares them errors: what keeps their data safe is the fence.
+type heartbeat struct {
+	timer *eventloop.Timer
+	dueBy time.Duration
+	// waiting is set while the worker catches up.
+	waiting map[*client]struct{}
+}
+
+func (w *worker) startHeartbeat() {
+	w.heartbeat.timer = w.loop.NewTimer(w.beat)
+	w.heartbeat.dueBy = forever
+	w.beat()
+}
+
+func (w *worker) beat() {
+	h := &w.heartbeat
+	frozen := w.loop.Elapsed() > h.dueBy
+	h.dueBy = w.loop.Elapsed() + heartbeatInterval + suspiciousPause
+	h.timer.Reset(heartbeatInterval)
+	if !frozen || h.waiting != nil {
+		return
+	}
+	h.waiting = map[*client]struct{}{}
+	server := w.server
+	server.dials.Go(func() {
+		ctx, cancel := context.WithTimeout(server.dialContext, maxCatchUpWait)
+		defer cancel()
+		for _, shared := range server.pools {
+			_ = server.refresh(ctx, shared.config.Name) // Without an answer, the last placement stands.
+		}
+		w.loop.Post(func() {
+			resumeAll(h.waiting)
+			h.waiting = nil
+		})
+	})
+}
+
+// catchingUp reports whether clients must wait for the stored state.
+func (w *worker) catchingUp() bool {
+	if w.heartbeat.timer != nil && w.loop.Elapsed() > w.heartbeat.dueBy {
+		w.beat()
+	}
+	return w.heartbeat.waiting != nil
+}
