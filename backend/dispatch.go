@@ -176,7 +176,9 @@ func (c *client) call(spec *command.Spec, args [][]byte) {
 	isRetry := c.wait != nil
 	began, mark := s.clock.elapsed, c.reply.Mark()
 	c.spec = spec
+	s.propagation.beginCommand()
 	err := s.handlers[spec.ID](c, args)
+	c.endCommand(spec, args, err)
 	c.spec = spec
 	took := s.clock.read() - began
 

@@ -129,10 +129,12 @@ func restore(c *client, args [][]byte) error {
 	if ttl > 0 && c.hasPassed(deadline) {
 		if old != nil {
 			c.db.Delete(old, keyspace.Generic.Event("del"))
+			c.propagateAs("DEL", key)
 		}
 		return nil
 	}
 	entry := c.db.PutAnew(key, value, deadline, keyspace.Generic.Event("restore"))
+	c.propagateAs("RESTORE", key, decimal(deadline), args[3], []byte("REPLACE"), []byte("ABSTTL"))
 	if o.idleSeconds >= 0 {
 		c.server.keyspace.SetIdle(entry, o.idleSeconds)
 	}

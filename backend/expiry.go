@@ -111,15 +111,20 @@ func (format timeFormat) expire(c *client, args [][]byte) error {
 	return nil
 }
 
+// hasPassed is false while history is replayed: a later command may extend the deadline.
 func (c *client) hasPassed(deadline keyspace.Deadline) bool {
-	return int64(deadline) <= c.server.keyspace.NowMillis
+	return (c.server.keyspace.Expiry != keyspace.ExpiryIgnored || deadline <= 0) && int64(deadline) <= c.server.keyspace.NowMillis
 }
 
 func (c *client) expireAt(entry *keyspace.Entry, deadline keyspace.Deadline) {
 	if c.hasPassed(deadline) {
+		c.propagateAs("DEL", entry.Key())
 		c.db.Delete(entry, keyspace.Generic.Event("del"))
-	} else {
-		c.db.SetDeadline(entry, deadline, keyspace.Generic.Event("expire"))
+		return
+	}
+	c.db.SetDeadline(entry, deadline, keyspace.Generic.Event("expire"))
+	if c.propagates() {
+		c.propagateAs("PEXPIREAT", entry.Key(), decimal(deadline))
 	}
 }
 
@@ -149,5 +154,6 @@ func (c *client) persist(entry *keyspace.Entry) (changed bool) {
 		return false
 	}
 	c.db.SetDeadline(entry, keyspace.NoDeadline, keyspace.Generic.Event("persist"))
+	c.propagateAs("PERSIST", entry.Key())
 	return true
 }

@@ -51,6 +51,7 @@ func functionLoad(c *client, args [][]byte) error {
 	if err != nil {
 		return err
 	}
+	c.server.noteChange()
 	c.reply.String(name)
 	return nil
 }
@@ -116,6 +117,7 @@ func functionDelete(c *client, args [][]byte) error {
 	if !c.server.scripts.engine.DeleteLibrary(string(args[2])) {
 		return resp.ServerError("ERR Library not found")
 	}
+	c.server.noteChange()
 	c.reply.OK()
 	return nil
 }
@@ -128,6 +130,7 @@ func functionFlush(c *client, args [][]byte) error {
 		return resp.ServerError("ERR FUNCTION FLUSH only supports SYNC|ASYNC option")
 	}
 	c.server.scripts.engine.FlushLibraries()
+	c.server.noteChange()
 	c.reply.OK()
 	return nil
 }
@@ -168,6 +171,7 @@ func functionRestore(c *client, args [][]byte) error {
 	if err := c.server.scripts.engine.RestoreLibraries(sources, policy); err != nil {
 		return err
 	}
+	c.server.noteChange()
 	c.reply.OK()
 	return nil
 }

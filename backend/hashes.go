@@ -126,6 +126,7 @@ func hIncrByFloat(c *client, args [][]byte) error {
 			return nil, errNotFinite
 		}
 		c.reply.Bulk(sum)
+		c.propagateAs("HSET", args[1], args[2], sum)
 		return sum, nil
 	})
 }

@@ -19,6 +19,13 @@ func parseListEnd(arg []byte) (listEnd, error) {
 	return 0, errSyntax
 }
 
+func (end listEnd) keyword() []byte {
+	if end == listHead {
+		return []byte("LEFT")
+	}
+	return []byte("RIGHT")
+}
+
 // take removes count elements, which must exist, and writes them.
 func (end listEnd) take(c *client, draft *listDraft, count int) {
 	if count == 0 {
@@ -73,7 +80,15 @@ func (end listEnd) blockingPop(c *client, args [][]byte) error {
 		c.reply.Array(2)
 		c.reply.Bulk(key)
 		end.take(c, draft, 1)
+		c.propagateAs(end.popName(), key)
 	})
+}
+
+func (end listEnd) popName() string {
+	if end == listHead {
+		return "LPOP"
+	}
+	return "RPOP"
 }
 
 func lmPop(c *client, args [][]byte) error { return popLists(c, popRequest{}, args[1:]) }
@@ -91,6 +106,7 @@ func popLists(c *client, request popRequest, args [][]byte) error {
 		c.reply.Array(2)
 		c.reply.Bulk(key)
 		end.takeArray(c, draft, count)
+		c.propagateAs(end.popName(), key, decimal(count))
 	})
 }
 
@@ -158,5 +174,8 @@ func (m listMove) run(c *client, args [][]byte) error {
 	target.Commit(m.to.event("lpush", "rpush"))
 	source.Commit(m.from.event("lpop", "rpop"))
 	c.reply.Bulk(element)
+	if c.spec.Flags.Has(command.Blocking) {
+		c.propagateAs("LMOVE", args[1], args[2], m.from.keyword(), m.to.keyword())
+	}
 	return nil
 }

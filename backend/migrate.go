@@ -112,6 +112,7 @@ func (m *migration) transfer(c *client, target *resp.Client) (firstErr error) {
 			firstErr = cmp.Or(firstErr, err)
 		case !m.keep:
 			c.db.Delete(entry, keyspace.Generic.Event("del"))
+			c.propagateAs("DEL", key)
 		}
 	}
 	return firstErr

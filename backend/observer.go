@@ -13,6 +13,7 @@ type observer struct{ server *Server }
 // KeyEvent implements [keyspace.Observer].
 func (o observer) KeyEvent(db *keyspace.DB, key []byte, event keyspace.Event) {
 	s := o.server
+	s.noteEvent(db, key, event)
 	if event.IsChange() {
 		if len(s.watchers) > 0 {
 			s.spoilWatchers(dbKey{db.Index(), string(key)})
@@ -32,6 +33,7 @@ func (o observer) KeyEvent(db *keyspace.DB, key []byte, event keyspace.Event) {
 // Replaced implements [keyspace.Observer].
 func (o observer) Replaced(db, former *keyspace.DB) {
 	s := o.server
+	s.propagation.hasChanged = true
 	affected := func(k dbKey) bool {
 		return k.db == db.Index() && (db.Holds([]byte(k.key)) || former.Holds([]byte(k.key)))
 	}

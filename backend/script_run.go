@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"keyway/backend/internal/effects"
 	"keyway/backend/internal/script"
 	"keyway/backend/internal/settings"
 	"keyway/internal/command"
@@ -97,6 +98,7 @@ func (c *client) runScript(program *script.Program, request, keys, args [][]byte
 }
 
 func (s *scripts) endRun() {
+	s.PropagateTo(effects.ToAll)
 	if s.run.interlude != nil {
 		s.server.logger.Warn("the slow script has ended", "name", s.run.program.Name)
 	}
@@ -135,6 +137,9 @@ func (s *scripts) Knows(args [][]byte) bool {
 	spec, _ := s.server.resolve(args)
 	return spec != nil
 }
+
+// PropagateTo implements [script.Host].
+func (s *scripts) PropagateTo(targets effects.Targets) { s.server.propagation.muted = ^targets }
 
 // Log implements [script.Host].
 func (s *scripts) Log(level settings.LogLevel, message string) {

@@ -36,6 +36,8 @@ type Server struct {
 	args         [][]byte // storage for the current request
 	isMemoryFull bool     // eviction could not make room for it
 
+	propagation propagation
+
 	waiting  waiting
 	watchers map[dbKey][]*client
 	pubSub   pubSub

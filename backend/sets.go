@@ -2,6 +2,7 @@ package backend
 
 import (
 	"iter"
+	"slices"
 
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/set"
@@ -74,6 +75,9 @@ func sMove(c *client, args [][]byte) error {
 	return nil
 }
 
+// maxMembersPerRemoval bounds each SREM that stands for an SPOP.
+const maxMembersPerRemoval = 1024
+
 func sPop(c *client, args [][]byte) error {
 	count, hasCount, err := parsePopCount(args)
 	if err != nil {
@@ -89,8 +93,17 @@ func sPop(c *client, args [][]byte) error {
 		c.reply.Null()
 	}
 	var scratch [64]byte
-	for range count {
-		c.reply.Bulk(draft.Value.Pop(scratch[:]))
+	var removal [][]byte
+	for left := count - 1; left >= 0; left-- {
+		member := draft.Value.Pop(scratch[:])
+		c.reply.Bulk(member)
+		if !c.propagates() {
+			continue
+		}
+		if removal = append(removal, slices.Clone(member)); left%maxMembersPerRemoval == 0 {
+			c.propagateAs("SREM", slices.Insert(removal, 0, args[1])...)
+			removal = nil
+		}
 	}
 	if count > 0 {
 		draft.Commit(keyspace.Set.Event("spop"))

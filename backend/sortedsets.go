@@ -254,7 +254,15 @@ func (end zsetEnd) blockingPop(c *client, args [][]byte) error {
 			c.reply.Array(3)
 			c.reply.Bulk(key)
 		})
+		c.propagateAs(end.popName(), key)
 	})
+}
+
+func (end zsetEnd) popName() string {
+	if end == fromLowest {
+		return "ZPOPMIN"
+	}
+	return "ZPOPMAX"
 }
 
 func zmPop(c *client, args [][]byte) error { return popSortedSets(c, popRequest{}, args[1:]) }
@@ -274,6 +282,7 @@ func popSortedSets(c *client, request popRequest, args [][]byte) error {
 		c.reply.Bulk(key)
 		c.reply.Array(count)
 		end.take(c, draft, count, func() { c.reply.Array(2) })
+		c.propagateAs(end.popName(), key, decimal(count))
 	})
 }
 

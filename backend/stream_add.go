@@ -99,10 +99,16 @@ func xTrim(c *client, args [][]byte) error {
 		return err
 	}
 	draft, err := keyspace.Open[stream.Stream](c.db, args[1])
-	if err == nil {
-		c.reply.Int(trim.apply(&draft))
+	if err != nil {
+		return err
 	}
-	return err
+	removed := trim.apply(&draft)
+	c.propagateOnlyEffects()
+	if removed > 0 {
+		c.propagateAs("XTRIM", append(args[1:2:2], exactTrim(draft.Value)...)...)
+	}
+	c.reply.Int(removed)
+	return nil
 }
 
 // newID is the ID that XADD asks for: *, millis-* or millis-sequence.
@@ -192,6 +198,9 @@ func xAdd(c *client, args [][]byte) error {
 	draft.Value.Append(id, request.pairs, stream.NodeLimits{Bytes: int(settings.StreamNodeMaxBytes), Entries: int(settings.StreamNodeEntries)})
 	draft.Commit(keyspace.Stream.Event("xadd"))
 	request.trim.apply(&draft)
+	if c.propagates() {
+		c.propagateAdd(args[1], draft.Value, &request)
+	}
 	c.replyWithID(id)
 	return nil
 }

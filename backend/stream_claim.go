@@ -28,6 +28,7 @@ func (c *client) claimEntry(claim *claim, id stream.ID) {
 	if !exists {
 		if claim.group.Acknowledge(id) {
 			claim.deleted = append(claim.deleted, id)
+			c.propagateAs("XACK", claim.key, []byte(claim.group.Name), id.AppendTo(nil))
 		}
 		return
 	}
@@ -45,6 +46,7 @@ func (c *client) claimEntry(claim *claim, id stream.ID) {
 		delivery.Count++
 	}
 	claim.consumer.ActiveMillis = c.server.keyspace.NowMillis
+	c.propagateDelivery(&claim.groupDraft, delivery)
 	claim.taken++
 	if claim.justID {
 		c.replyWithID(id)
@@ -102,8 +104,9 @@ func xClaim(c *client, args [][]byte) (err error) {
 	}
 	if claim.group.LastID.Before(lastID) {
 		claim.group.LastID = lastID
+		c.propagatePosition(&claim.groupDraft)
 	}
-	claim.consumer = claim.meet(args[3], c.server.keyspace.NowMillis)
+	claim.consumer = c.meet(&claim.groupDraft, args[3])
 	mark := c.reply.Mark()
 	for _, id := range ids {
 		c.claimEntry(claim, id)
@@ -158,7 +161,7 @@ func xAutoClaim(c *client, args [][]byte) (err error) {
 	if claim.groupDraft, err = c.editClaimedGroup(args[1], args[2]); err != nil {
 		return err
 	}
-	claim.consumer = claim.meet(args[3], c.server.keyspace.NowMillis)
+	claim.consumer = c.meet(&claim.groupDraft, args[3])
 
 	c.reply.Array(3)
 	mark, next := c.reply.Mark(), claim.group.Pending.Ceiling(first)

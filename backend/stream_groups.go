@@ -20,6 +20,7 @@ func errNoKeyOrGroup(key, group []byte) error {
 // groupDraft is a stream that has been opened to change one of its groups.
 type groupDraft struct {
 	streamDraft
+	key   []byte
 	group *stream.Group // nil if the key or the group is missing
 }
 
@@ -34,15 +35,18 @@ func (c *client) editGroup(key, name []byte) (groupDraft, error) {
 	if err != nil {
 		return groupDraft{}, err
 	}
-	return groupDraft{draft, draft.Value.Group(name)}, nil
+	return groupDraft{draft, key, draft.Value.Group(name)}, nil
 }
 
 // meet returns a consumer, which it creates if need be, and notes that it was seen.
-func (d *groupDraft) meet(name []byte, nowMillis int64) *stream.Consumer {
-	consumer := d.group.Consumer(name)
+// A consumer's commands are propagated as their effects, of which this is the first.
+func (c *client) meet(d *groupDraft, name []byte) *stream.Consumer {
+	c.propagateOnlyEffects()
+	consumer, nowMillis := d.group.Consumer(name), c.server.keyspace.NowMillis
 	if consumer == nil {
 		consumer = d.group.AddConsumer(string(name), nowMillis)
 		d.Commit(bookkeeping("xgroup-createconsumer"))
+		c.propagateAs("XGROUP", []byte("CREATECONSUMER"), d.key, []byte(d.group.Name), name)
 	}
 	consumer.SeenMillis = nowMillis
 	return consumer
@@ -170,7 +174,7 @@ func xGroupCreateConsumer(c *client, args [][]byte) error {
 	}
 	isNew := draft.group.Consumer(args[4]) == nil
 	if isNew {
-		draft.meet(args[4], c.server.keyspace.NowMillis)
+		c.meet(&draft, args[4])
 	}
 	c.reply.Flag(isNew)
 	return nil

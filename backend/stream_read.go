@@ -165,13 +165,13 @@ func xReadGroup(c *client, args [][]byte) error {
 	}
 	answer := streamsReply{Writer: &c.reply, start: c.reply.Mark()}
 	for i, draft := range groups {
-		consumer := draft.meet(request.consumer, c.server.keyspace.NowMillis)
+		consumer := c.meet(&draft, request.consumer)
 		if first, wantsHistory := positions[i].Next(); wantsHistory {
 			answer.beginStream(request.keys[i])
-			c.deliverAgain(draft.Value, consumer, first, request.limit)
+			c.deliverAgain(&draft, consumer, first, request.limit)
 		} else if draft.Value.HasAfter(draft.group.LastID) {
 			answer.beginStream(request.keys[i])
-			c.deliverNew(draft, consumer, &request)
+			c.deliverNew(&draft, consumer, &request)
 		}
 		draft.Commit(bookkeeping(""))
 	}
@@ -185,7 +185,7 @@ func xReadGroup(c *client, args [][]byte) error {
 	return nil
 }
 
-func (c *client) deliverNew(draft groupDraft, consumer *stream.Consumer, request *readRequest) {
+func (c *client) deliverNew(draft *groupDraft, consumer *stream.Consumer, request *readRequest) {
 	nowMillis := c.server.keyspace.NowMillis
 	first, _ := draft.group.LastID.Next()
 	replyWithEach(c, atMost(request.limit, draft.Value.Ascend(first, stream.MaxID())), func(entry stream.Entry) {
@@ -194,13 +194,15 @@ func (c *client) deliverNew(draft groupDraft, consumer *stream.Consumer, request
 		if !request.noAck {
 			delivery := draft.group.Assign(entry.ID, consumer)
 			delivery.AtMillis, delivery.Count, consumer.ActiveMillis = nowMillis, 1, nowMillis
+			c.propagateDelivery(draft, delivery)
 		}
 	})
+	c.propagatePosition(draft)
 }
 
-func (c *client) deliverAgain(s *stream.Stream, consumer *stream.Consumer, first stream.ID, limit int) {
+func (c *client) deliverAgain(draft *groupDraft, consumer *stream.Consumer, first stream.ID, limit int) {
 	replyWithEach(c, atMost(limit, consumer.Pending.From(first)), func(delivery *stream.Delivery) {
-		entry, found := s.Find(delivery.ID)
+		entry, found := draft.Value.Find(delivery.ID)
 		if !found {
 			c.reply.Array(2)
 			c.replyWithID(delivery.ID)
@@ -210,5 +212,6 @@ func (c *client) deliverAgain(s *stream.Stream, consumer *stream.Consumer, first
 		c.replyWithStreamEntry(entry)
 		delivery.AtMillis = c.server.keyspace.NowMillis
 		delivery.Count++
+		c.propagateDelivery(draft, delivery)
 	})
 }

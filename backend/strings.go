@@ -238,6 +238,7 @@ func incrByFloat(c *client, args [][]byte) error {
 		return errNotFinite
 	}
 	c.db.PutString(args[1], entry, sum, keyspace.KeepDeadline, keyspace.String.Event("incrbyfloat"))
+	c.propagateAs("SET", args[1], sum, []byte("KEEPTTL"))
 	c.reply.Bulk(sum)
 	return nil
 }

@@ -82,6 +82,9 @@ func (c *client) set(key, value []byte, s *setOptions) error {
 	case refused:
 	case s.expires:
 		c.db.PutString(key, old, value, deadline, keyspace.String.Event("set"), keyspace.Generic.Event("expire"))
+		if c.propagates() {
+			c.propagateAs("SET", key, value, []byte("PXAT"), decimal(deadline))
+		}
 	default:
 		c.db.PutString(key, old, value, deadline, keyspace.String.Event("set"))
 	}

@@ -19,6 +19,9 @@ type contents struct {
 	deadlines      deadlineHeap
 	entryBytes     int
 	accountedBytes int // this database's share of Keyspace.memoryBytes
+	// shade is that of every entry, but for those that source has yet to be given.
+	shade  shade
+	source *source // or nil if no snapshot needs anything from here
 }
 
 // Index returns the number that SELECT knows the database by.
@@ -38,11 +41,13 @@ func (db *DB) Holds(key []byte) bool { return db.table.Find(key) != nil }
 // Peek returns key's entry or nil, and leaves no trace of the lookup.
 func (db *DB) Peek(key []byte) *Entry {
 	e := db.table.Find(key)
-	if e != nil && db.isExpired(e) {
-		db.expire(e)
-		return nil
+	if e == nil || !db.isExpired(e) {
+		return e
 	}
-	return e
+	if db.space.Expiry == ExpiryDeletes {
+		db.expire(e)
+	}
+	return nil
 }
 
 // Inspect is Peek counted as a hit or a miss, for commands such as TYPE and TTL
@@ -62,7 +67,18 @@ func (db *DB) Inspect(key []byte) *Entry {
 func (db *DB) Read(key []byte) *Entry { return db.space.touch(db.Inspect(key)) }
 
 // Edit is the lookup for a command that may go on to change the key.
-func (db *DB) Edit(key []byte) *Entry { return db.space.touch(db.Peek(key)) }
+func (db *DB) Edit(key []byte) *Entry {
+	e := db.table.Find(key)
+	if e == nil {
+		return nil
+	}
+	if db.isExpired(e) {
+		db.expire(e)
+		return nil
+	}
+	db.Revise(e)
+	return db.space.touch(e)
+}
 
 // ReadString returns the string at key, which is valid until the key changes.
 func (db *DB) ReadString(key []byte) (value []byte, found bool, err error) {
@@ -96,12 +112,16 @@ func (db *DB) Scan(cursor uint64, count int, visit func(*Entry)) (next uint64) {
 
 // Random returns some entry, or nil if there is none.
 func (db *DB) Random() *Entry {
-	for db.Len() > 0 {
-		e := db.table.Random()
-		if !db.isExpired(e) {
+	const maxHiddenDraws = 100 // They may all have expired.
+	for hidden := 0; db.Len() > 0 && hidden < maxHiddenDraws; {
+		switch e := db.table.Random(); {
+		case !db.isExpired(e):
 			return e
+		case db.space.Expiry == ExpiryDeletes:
+			db.expire(e)
+		default:
+			hidden++
 		}
-		db.expire(e)
 	}
 	return nil
 }

@@ -54,9 +54,8 @@ func Open[T any, P Pointer[T]](db *DB, key []byte) (Draft[P], error) {
 	if draft.Value, ok = value.(P); !ok {
 		return Draft[P]{}, ErrWrongType
 	}
-	if !draft.entry.isBoxed() {
-		buffer := value.(*Buffer)
-		buffer.Bytes = slices.Clone(buffer.Bytes)
+	if buffer, ok := value.(*Buffer); ok && (buffer.isShared || !draft.entry.isBoxed()) {
+		*buffer = Buffer{Bytes: slices.Clone(buffer.Bytes)}
 	}
 	return draft, nil
 }

@@ -15,7 +15,7 @@ import (
 // Most entries are inline: a string's key and value follow these 12 bytes in one
 // allocation without pointers. Any other is the first field of a boxedEntry.
 type Entry struct {
-	keyBytes   uint16
+	head       uint16 // its shade in the top bit, and below it an inline key's length
 	valueBytes uint16 // boxedMark in a boxedEntry
 	usage      uint32 // for eviction: see usage.go
 	timer      uint32 // its place in DB.deadlines counted from 1, or 0
@@ -24,7 +24,8 @@ type Entry struct {
 const (
 	boxedMark = math.MaxUint16
 	// maxInlineBytes bounds an inline entry's key and value together.
-	maxInlineBytes = 32 << 10
+	maxInlineBytes = shadeBit - 1
+	shadeBit       = 1 << 15
 )
 
 type boxedEntry struct {
@@ -37,7 +38,7 @@ type boxedEntry struct {
 
 func (k *Keyspace) newInline(key, value []byte) *Entry {
 	e := k.spares.take(len(key) + len(value))
-	e.keyBytes = uint16(len(key))
+	e.head = uint16(len(key))
 	copy(e.Key(), key)
 	e.setInline(value)
 	return e
@@ -50,20 +51,22 @@ func newBoxed(key []byte, value Value) *Entry {
 
 func (k *Keyspace) newString(key, value []byte) *Entry {
 	if len(key)+len(value) > maxInlineBytes {
-		return newBoxed(key, &Buffer{slices.Clone(value)})
+		return newBoxed(key, &Buffer{Bytes: slices.Clone(value)})
 	}
 	return k.newInline(key, value)
 }
+
+func (e *Entry) keyBytes() int { return int(e.head &^ shadeBit) }
 
 func (e *Entry) isBoxed() bool { return e.valueBytes == boxedMark }
 
 func (e *Entry) box() *boxedEntry { return (*boxedEntry)(unsafe.Pointer(e)) }
 
-func (e *Entry) inline() []byte { return alloc.Tail(e, int(e.keyBytes), int(e.valueBytes)) }
+func (e *Entry) inline() []byte { return alloc.Tail(e, e.keyBytes(), int(e.valueBytes)) }
 
 // fits reports whether setInline may be called, with no change in size.
 func (e *Entry) fits(value []byte) bool {
-	return !e.isBoxed() && e.MemoryBytes() == alloc.RecordSize[Entry](int(e.keyBytes)+len(value))
+	return !e.isBoxed() && e.MemoryBytes() == alloc.RecordSize[Entry](e.keyBytes()+len(value))
 }
 
 func (e *Entry) setInline(value []byte) {
@@ -76,7 +79,7 @@ func (e *Entry) Key() []byte {
 	if e.isBoxed() {
 		return unsafe.Slice(e.box().key, e.box().keyLength)
 	}
-	return alloc.Tail(e, 0, int(e.keyBytes))
+	return alloc.Tail(e, 0, e.keyBytes())
 }
 
 // Bytes returns the value if it is a string.
@@ -95,7 +98,7 @@ func (e *Entry) Value() Value {
 	if e.isBoxed() {
 		return e.box().value
 	}
-	return &Buffer{e.inline()}
+	return &Buffer{Bytes: e.inline()}
 }
 
 // Type returns the value's type.
@@ -128,5 +131,5 @@ func (e *Entry) MemoryBytes() int {
 		box := e.box()
 		return int(unsafe.Sizeof(*box)) + alloc.Size(int(box.keyLength)) + box.valueBytes
 	}
-	return alloc.RecordSize[Entry](int(e.keyBytes) + int(e.valueBytes))
+	return alloc.RecordSize[Entry](e.keyBytes() + int(e.valueBytes))
 }

@@ -16,6 +16,19 @@ const (
 	KeepDeadline Deadline = -1
 )
 
+// ExpiryRule says what becomes of a key that is past its deadline.
+type ExpiryRule uint8
+
+const (
+	// ExpiryDeletes is the rule of a primary.
+	ExpiryDeletes ExpiryRule = iota
+	// ExpiryHides makes the key look gone to readers, but leaves the deletion to a
+	// primary, or to the end of a pause. [DB.Edit] still deletes it.
+	ExpiryHides
+	// ExpiryIgnored is for replaying commands, in whose time the key was alive.
+	ExpiryIgnored
+)
+
 // Deadline returns when an entry expires, or NoDeadline.
 func (db *DB) Deadline(e *Entry) Deadline {
 	if e.timer == 0 {
@@ -62,7 +75,7 @@ func (db *DB) hasExpired() bool {
 // isExpired asks the top of the heap first: it is in the cache, and usually
 // spares the look at the entry's own timer.
 func (db *DB) isExpired(e *Entry) bool {
-	return e.timer != 0 && db.hasExpired() && int64(db.Deadline(e)) < db.space.NowMillis
+	return e.timer != 0 && db.hasExpired() && int64(db.Deadline(e)) < db.space.NowMillis && db.space.Expiry != ExpiryIgnored
 }
 
 func (db *DB) expire(e *Entry) {

@@ -39,6 +39,8 @@ type Keyspace struct {
 	// NowMillis is the Unix time. It stands still during a command, a transaction
 	// or a script, so that no key expires in the middle of one.
 	NowMillis int64
+	// Expiry may be changed between commands.
+	Expiry ExpiryRule
 	// Eviction may be changed between commands.
 	Eviction Eviction
 	// NoTouch keeps lookups from counting as use of a key.
@@ -77,23 +79,39 @@ func (k *Keyspace) FixedBytes() int { return len(k.databases) * int(unsafe.Sizeo
 // Changes counts the changes made so far.
 func (k *Keyspace) Changes() int64 { return k.changes }
 
+// CountChange adds a change that is not to a key.
+func (k *Keyspace) CountChange() { k.changes++ }
+
 // Swap exchanges the contents of two databases.
 func (k *Keyspace) Swap(a, b *DB) {
 	if a == b {
 		return
 	}
 	a.contents, b.contents = b.contents, a.contents
+	a.rehome()
+	b.rehome()
 	k.changes++
 	k.observer.Replaced(a, b)
 	k.observer.Replaced(b, a)
 }
 
 // Flush empties the database in constant time; the collector does the rest.
-func (db *DB) Flush() {
+func (db *DB) Flush() { db.replace(contents{}) }
+
+// Adopt replaces every key by those of another keyspace with as many databases,
+// which must not be used again.
+func (k *Keyspace) Adopt(other *Keyspace) {
+	for index := range k.databases {
+		k.DB(index).replace(other.DB(index).contents)
+	}
+}
+
+func (db *DB) replace(fresh contents) {
 	former := *db
-	db.contents = contents{}
-	db.space.memoryBytes -= former.accountedBytes
-	db.space.changes += int64(former.Len())
+	former.rehome()
+	db.contents = fresh
+	db.space.memoryBytes += fresh.accountedBytes - former.accountedBytes
+	db.space.changes += int64(former.Len() + db.Len())
 	db.space.candidates = nil
 	db.space.observer.Replaced(db, &former)
 }

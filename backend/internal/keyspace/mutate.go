@@ -42,7 +42,7 @@ func (db *DB) Put(key []byte, old *Entry, value Value, deadline Deadline, events
 // PutAnew is [DB.Put] for a value that is no successor to the old one: the key
 // counts as created, even if it existed.
 func (db *DB) PutAnew(key []byte, value Value, deadline Deadline, events ...Event) *Entry {
-	if old := db.Peek(key); old != nil {
+	if old := db.Edit(key); old != nil {
 		db.Delete(old)
 	}
 	return db.Put(key, nil, value, deadline, events...)
@@ -55,6 +55,7 @@ func (db *DB) Delete(e *Entry, events ...Event) {
 }
 
 func (db *DB) unlink(e *Entry, events ...Event) {
+	db.Revise(e)
 	db.deadlines.set(e, NoDeadline)
 	db.table.Delete(e.Key())
 	db.entryBytes -= e.MemoryBytes()
@@ -74,6 +75,7 @@ func (db *DB) Move(e *Entry, target *DB, key []byte, departure, arrival Event) {
 
 // SetDeadline changes when an entry expires.
 func (db *DB) SetDeadline(e *Entry, deadline Deadline, event Event) {
+	db.Revise(e)
 	db.deadlines.set(e, deadline)
 	db.changed(e.Key(), event)
 }
@@ -81,6 +83,7 @@ func (db *DB) SetDeadline(e *Entry, deadline Deadline, event Event) {
 // link puts fresh in the table. It inherits the deadline and the record of use
 // of old, if there is one.
 func (db *DB) link(old, fresh *Entry) *Entry {
+	fresh.paint(db.shade)
 	db.entryBytes += fresh.MemoryBytes()
 	if old == nil {
 		fresh.usage = db.space.initialUsage()

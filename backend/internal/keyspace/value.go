@@ -36,7 +36,11 @@ type Value interface {
 const StringType Type = "string"
 
 // Buffer is a string that is large or is edited in place.
-type Buffer struct{ Bytes []byte }
+type Buffer struct {
+	Bytes []byte
+	// isShared means that a snapshot may be reading Bytes, so [Open] must copy them.
+	isShared bool
+}
 
 // Extend pads the string with zeros until it has at least the given length.
 func (b *Buffer) Extend(length int) {
@@ -58,7 +62,7 @@ func (b *Buffer) MemoryBytes() int { return int(unsafe.Sizeof(*b)) + cap(b.Bytes
 func (*Buffer) Empty() bool { return false }
 
 // Clone implements [Value].
-func (b *Buffer) Clone() Value { return &Buffer{slices.Clone(b.Bytes)} }
+func (b *Buffer) Clone() Value { return &Buffer{Bytes: slices.Clone(b.Bytes)} }
 
 // Dump implements [Value].
 func (b *Buffer) Dump(w *rdb.Writer) rdb.Type {

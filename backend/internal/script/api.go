@@ -6,18 +6,11 @@ import (
 	"strconv"
 	"strings"
 
+	"keyway/backend/internal/effects"
 	"keyway/backend/internal/lua"
 	"keyway/backend/internal/lua/stdlib"
 	"keyway/backend/internal/settings"
 	"keyway/internal/resp"
-)
-
-// The targets of redis.set_repl.
-const (
-	toNowhere = iota
-	toFile
-	toReplicas
-	toAll
 )
 
 // withBasics returns a redis table with what every phase has.
@@ -50,13 +43,13 @@ func (e *Engine) callAPI() *lua.Table {
 		"status_reply":  statusReply,
 		"sha1hex":       sha1Hex,
 		"setresp":       e.setProtocol,
-		"set_repl":      setReplication,
+		"set_repl":      e.setReplication,
 	})
-	api.SetField("REPL_NONE", lua.Int(toNowhere))
-	api.SetField("REPL_AOF", lua.Int(toFile))
-	api.SetField("REPL_SLAVE", lua.Int(toReplicas))
-	api.SetField("REPL_REPLICA", lua.Int(toReplicas))
-	api.SetField("REPL_ALL", lua.Int(toAll))
+	api.SetField("REPL_NONE", lua.Int(0))
+	api.SetField("REPL_AOF", lua.Int(int(effects.ToFile)))
+	api.SetField("REPL_SLAVE", lua.Int(int(effects.ToReplicas)))
+	api.SetField("REPL_REPLICA", lua.Int(int(effects.ToReplicas)))
+	api.SetField("REPL_ALL", lua.Int(int(effects.ToAll)))
 	return api
 }
 
@@ -223,14 +216,15 @@ func (e *Engine) setProtocol(c lua.Call) {
 	e.run.protocol = resp.Protocol(version)
 }
 
-// setReplication only checks its argument: the store has no file or replica yet.
-func setReplication(c lua.Call) {
+func (e *Engine) setReplication(c lua.Call) {
 	if len(c.Args) != 1 {
 		refuse(c, "redis.set_repl() requires one argument.")
 	}
-	if looseInt(c, 1)&^toAll != 0 {
+	targets := looseInt(c, 1)
+	if int(targets)&^int(effects.ToAll) != 0 {
 		refuse(c, "Invalid replication flags. Use REPL_AOF, REPL_REPLICA, REPL_ALL or REPL_NONE.")
 	}
+	e.host.PropagateTo(effects.Targets(targets))
 }
 
 func (e *Engine) log(c lua.Call) {

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"strings"
 
+	"keyway/backend/internal/effects"
 	"keyway/backend/internal/lua"
 	"keyway/backend/internal/lua/stdlib"
 	"keyway/backend/internal/reply"
@@ -25,6 +26,8 @@ type Host interface {
 	Call(args [][]byte, protocol resp.Protocol) []byte
 	// Knows reports whether args name a command.
 	Knows(args [][]byte) bool
+	// PropagateTo chooses where the effects of the run's later commands go.
+	PropagateTo(targets effects.Targets)
 	Log(level settings.LogLevel, message string)
 	// Interrupt is called often during a long run, and ends it with an error.
 	Interrupt() error

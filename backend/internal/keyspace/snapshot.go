@@ -1,0 +1,77 @@
+package keyspace
+
+// Go cannot fork, so a snapshot is a walk over the live tables that is overtaken
+// by writes. One bit in each entry keeps it exact. Starting a snapshot flips the
+// shade of each database, which leaves all its entries in the wrong shade. Whoever
+// meets such an entry first, the walk or a command about to change it, hands it
+// to the snapshot and repaints it. New entries are born in the right shade. So each
+// key of that moment is handed over once, as it was, and nothing is copied aside.
+
+// shade is 0 or shadeBit.
+type shade uint16
+
+func (e *Entry) shade() shade { return shade(e.head & shadeBit) }
+
+func (e *Entry) paint(s shade) { e.head = e.head&^shadeBit | uint16(s) }
+
+// Keeper receives a snapshot's keys, in no order. The entry is valid only during
+// the call.
+type Keeper interface {
+	Keep(db int, e *Entry, deadline Deadline)
+}
+
+// Snapshot is the keyspace at one moment. It must be walked to its end before
+// another is taken, even if it is no longer wanted.
+type Snapshot struct{ sources []*source }
+
+// source is a database as the snapshot knows it. It follows the contents through
+// SWAPDB, and keeps them alive after a flush.
+type source struct {
+	keeper Keeper
+	index  int
+	home   *DB
+	cursor uint64
+}
+
+// Snapshot starts a snapshot, in constant time for each database. keeper is called
+// by [Snapshot.Walk], and from the mutation path.
+func (k *Keyspace) Snapshot(keeper Keeper) *Snapshot {
+	s := new(Snapshot)
+	for index := range k.databases {
+		if db := k.DB(index); db.Len() > 0 {
+			db.shade ^= shadeBit
+			db.source = &source{keeper: keeper, index: index, home: db}
+			s.sources = append(s.sources, db.source)
+		}
+	}
+	return s
+}
+
+// Walk looks at about count keys, and reports whether any are left.
+func (s *Snapshot) Walk(count int) (more bool) {
+	if len(s.sources) == 0 {
+		return false
+	}
+	from := s.sources[0]
+	db := from.home
+	if from.cursor = db.table.Scan(from.cursor, count, db.Revise); from.cursor == 0 {
+		db.source, s.sources[0], s.sources = nil, nil, s.sources[1:]
+	}
+	return len(s.sources) > 0
+}
+
+// Revise must precede a change to the value of an entry that did not come from
+// [DB.Edit] or [Open].
+func (db *DB) Revise(e *Entry) {
+	if db.source != nil && e.shade() != db.shade {
+		e.paint(db.shade)
+		db.source.keeper.Keep(db.source.index, e, db.Deadline(e))
+	}
+}
+
+// rehome tells a snapshot that its source's contents are now in db.
+func (db *DB) rehome() {
+	if db.source != nil {
+		db.source.home = db
+	}
+}
