@@ -8,26 +8,34 @@ import (
 
 	"keyway/backend/internal/alloc"
 	"keyway/backend/internal/hashtable"
+	"keyway/backend/internal/paged"
 	"keyway/backend/internal/sample"
 )
 
 // Pair is a key with its value, which follow it in memory.
-type Pair struct{ keyBytes, valueBytes uint32 }
+type Pair struct {
+	head       uint32 // its shade in the top bit, and below it the key's length
+	valueBytes uint32
+}
+
+func (p *Pair) keyBytes() int { return int(p.head &^ shadeBit) }
 
 // Key returns the key, whose bytes never change.
-func (p *Pair) Key() []byte { return alloc.Tail(p, 0, int(p.keyBytes)) }
+func (p *Pair) Key() []byte { return alloc.Tail(p, 0, p.keyBytes()) }
 
 // Value returns the value, which the next Set of the key may overwrite.
-func (p *Pair) Value() []byte { return alloc.Tail(p, int(p.keyBytes), int(p.valueBytes)) }
+func (p *Pair) Value() []byte { return alloc.Tail(p, p.keyBytes(), int(p.valueBytes)) }
 
 func (p *Pair) memoryBytes() int {
-	return alloc.RecordSize[Pair](int(p.keyBytes) + int(p.valueBytes))
+	return alloc.RecordSize[Pair](p.keyBytes() + int(p.valueBytes))
 }
 
 // Dict is a set of pairs with distinct keys. The zero value is empty.
 type Dict struct {
 	table     hashtable.Table[*Pair]
 	pairBytes int
+	shade     uint32
+	setAside  *paged.Array[*Pair] // while the dict is frozen
 }
 
 // Len returns the number of pairs.
@@ -49,25 +57,33 @@ func (d *Dict) Add(key, value []byte) *Pair {
 // Set copies in a pair, and reports whether its key is new.
 func (d *Dict) Set(key, value []byte) (added bool) {
 	old := d.table.Find(key)
-	switch {
-	case old == nil:
+	if old == nil {
 		d.Add(key, value)
-	case old.memoryBytes() == alloc.RecordSize[Pair](len(key)+len(value)):
+		return true
+	}
+	d.Revise(old)
+	if old.memoryBytes() == alloc.RecordSize[Pair](len(key)+len(value)) {
 		old.valueBytes = uint32(len(value))
 		copy(old.Value(), value)
-	default:
+	} else {
 		d.pairBytes -= old.memoryBytes()
 		d.table.Replace(d.newPair(key, value))
 	}
-	return old == nil
+	return false
 }
 
 func (d *Dict) newPair(key, value []byte) *Pair {
+	pair := makePair(key, value)
+	pair.head |= d.shade
+	d.pairBytes += pair.memoryBytes()
+	return pair
+}
+
+func makePair(key, value []byte) *Pair {
 	pair := alloc.Record[Pair](len(key) + len(value))
-	pair.keyBytes, pair.valueBytes = uint32(len(key)), uint32(len(value))
+	pair.head, pair.valueBytes = uint32(len(key)), uint32(len(value))
 	copy(pair.Key(), key)
 	copy(pair.Value(), value)
-	d.pairBytes += pair.memoryBytes()
 	return pair
 }
 
@@ -75,6 +91,7 @@ func (d *Dict) newPair(key, value []byte) *Pair {
 func (d *Dict) Delete(key []byte) *Pair {
 	pair := d.table.Delete(key)
 	if pair != nil {
+		d.Revise(pair)
 		d.pairBytes -= pair.memoryBytes()
 	}
 	return pair

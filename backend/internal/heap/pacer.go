@@ -17,9 +17,7 @@ const (
 	// limitStepBytes is the least room that Go's memory limit leaves, and the step
 	// in which it moves: each move stops the world for a moment.
 	limitStepBytes = 32 << 20
-	// minCollectingProcessors is the least number at which Go sets one aside for marking.
-	minCollectingProcessors = 4
-	paceInterval            = 50 * time.Millisecond
+	paceInterval   = 50 * time.Millisecond
 	// notableBytes is a change, between two looks, that shows a trend.
 	notableBytes = 256 << 10
 	// recheckInterval is how long buffers, which die unannounced, are believed live.
@@ -40,7 +38,8 @@ const (
 //
 // The zero value is ready to use.
 type Pacer struct {
-	dataBytes atomic.Int64
+	dataBytes  atomic.Int64
+	processors processors
 
 	// otherBytes is what the latest cycle found live besides the data.
 	otherBytes    int64
@@ -52,8 +51,6 @@ type Pacer struct {
 	limitBytes int64
 	// peakBytes is the most that was live since memory was last given back.
 	peakBytes int64
-	// The number of processors between cycles, and during one.
-	restingProcessors, collectingProcessors int
 }
 
 // Report tells the pacer, from any goroutine, how much data there is.
@@ -65,12 +62,7 @@ func (p *Pacer) Start() (stop func()) {
 	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
 		return func() {}
 	}
-	processors := runtime.GOMAXPROCS(0)
-	p.restingProcessors, p.collectingProcessors = processors, processors
-	if os.Getenv("GOMAXPROCS") == "" {
-		p.restingProcessors, p.collectingProcessors = 1, max(processors, minCollectingProcessors)
-	}
-	runtime.GOMAXPROCS(p.restingProcessors)
+	restoreProcessors := p.processors.manage()
 	percent, limit := debug.SetGCPercent(-1), debug.SetMemoryLimit(-1)
 
 	stopping, stopped := make(chan struct{}), make(chan struct{})
@@ -83,7 +75,7 @@ func (p *Pacer) Start() (stop func()) {
 		<-stopped
 		debug.SetGCPercent(percent)
 		debug.SetMemoryLimit(limit)
-		runtime.GOMAXPROCS(processors)
+		restoreProcessors()
 	}
 }
 
@@ -133,7 +125,6 @@ func (p *Pacer) raiseLimit(liveBytes int64) {
 }
 
 func (p *Pacer) collect(cycle func()) {
-	runtime.GOMAXPROCS(p.collectingProcessors)
+	defer p.Widen()()
 	cycle()
-	runtime.GOMAXPROCS(p.restingProcessors)
 }

@@ -96,22 +96,12 @@ func (k *Keyspace) Swap(a, b *DB) {
 }
 
 // Flush empties the database in constant time; the collector does the rest.
-func (db *DB) Flush() { db.replace(contents{}) }
-
-// Adopt replaces every key by those of another keyspace with as many databases,
-// which must not be used again.
-func (k *Keyspace) Adopt(other *Keyspace) {
-	for index := range k.databases {
-		k.DB(index).replace(other.DB(index).contents)
-	}
-}
-
-func (db *DB) replace(fresh contents) {
+func (db *DB) Flush() {
 	former := *db
 	former.rehome()
-	db.contents = fresh
-	db.space.memoryBytes += fresh.accountedBytes - former.accountedBytes
-	db.space.changes += int64(former.Len() + db.Len())
+	db.contents = contents{}
+	db.space.memoryBytes -= former.accountedBytes
+	db.space.changes += int64(former.Len())
 	db.space.candidates = nil
 	db.space.observer.Replaced(db, &former)
 }

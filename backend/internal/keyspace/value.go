@@ -32,6 +32,17 @@ type Value interface {
 	Dump(w *rdb.Writer) rdb.Type
 }
 
+// Freezer is a [Value] that can be too large to dump while clients wait.
+type Freezer interface {
+	// Freeze fixes the value as it is now, in little time however large it is. It
+	// returns a nil Frozen if the value has a form that can only be dumped whole.
+	Freeze() (rdb.Type, Frozen)
+}
+
+// Frozen writes the next slice of a value as it was when it was frozen, whatever
+// has been done to it since. It must be called until it has no more.
+type Frozen func(w *rdb.Writer) (more bool)
+
 // StringType is the type of [Buffer], and of strings kept inside their [Entry].
 const StringType Type = "string"
 
@@ -68,4 +79,20 @@ func (b *Buffer) Clone() Value { return &Buffer{Bytes: slices.Clone(b.Bytes)} }
 func (b *Buffer) Dump(w *rdb.Writer) rdb.Type {
 	w.String(b.Bytes)
 	return rdb.TypeString
+}
+
+// Freeze implements [Freezer].
+func (b *Buffer) Freeze() (rdb.Type, Frozen) {
+	const bytesPerSlice = 64 << 10
+	b.isShared = true
+	text, written := b.Bytes, 0
+	return rdb.TypeString, func(w *rdb.Writer) bool {
+		if written == 0 {
+			w.Length(uint64(len(text)))
+		}
+		end := min(written+bytesPerSlice, len(text))
+		w.Raw(text[written:end])
+		written = end
+		return written < len(text)
+	}
 }

@@ -14,7 +14,7 @@ func (l *List) Push(limit Limit, end End, elements ...[]byte) {
 		if end == Tail {
 			offset = n.pack.End()
 		}
-		l.store(n, n.pack.Insert(offset, listpack.Text(element)))
+		l.store(n, l.own(n).Insert(offset, listpack.Text(element)))
 	}
 	l.length += len(elements)
 }
@@ -43,9 +43,9 @@ func (l *List) Drop(limit Limit, end End, count int) {
 		case held <= count:
 			l.unlink(n)
 		case end == Head:
-			l.store(n, n.pack.Delete(listpack.First, count))
+			l.store(n, l.own(n).Delete(listpack.First, count))
 		default:
-			l.store(n, n.pack.Delete(n.pack.Skip(n.pack.End(), -count), count))
+			l.store(n, l.own(n).Delete(n.pack.Skip(n.pack.End(), -count), count))
 		}
 		count -= held
 	}
@@ -56,7 +56,7 @@ func (l *List) Drop(limit Limit, end End, count int) {
 func (l *List) Set(limit Limit, index int, element []byte) {
 	l.expect(limit, element)
 	n, offset := l.locate(index)
-	l.store(n, n.pack.Replace(offset, listpack.Text(element)).Compact())
+	l.store(n, l.own(n).Replace(offset, listpack.Text(element)).Compact())
 	l.splitIfOversized(limit, n)
 	l.settle(limit)
 }
@@ -69,7 +69,7 @@ func (l *List) Insert(limit Limit, index int, element []byte) {
 	}
 	l.expect(limit, element)
 	n, offset := l.locate(index)
-	l.store(n, n.pack.Insert(offset, listpack.Text(element)))
+	l.store(n, l.own(n).Insert(offset, listpack.Text(element)))
 	l.length++
 	l.splitIfOversized(limit, n)
 }
@@ -83,7 +83,7 @@ func (l *List) Remove(limit Limit, from End, element []byte, maxCount int) (remo
 		if from == Tail {
 			visited, following = following, visited
 		}
-		pack, count := removeFromPack(n.pack, from, wanted, maxCount-removed)
+		pack, count := removeFromPack(l.own(n), from, wanted, maxCount-removed)
 		removed += count
 		l.store(n, pack.Compact())
 		switch {
@@ -137,7 +137,7 @@ func (l *List) splitIfOversized(limit Limit, n *node) {
 // mergeIfSparse joins two neighbours that together fill at most half a node.
 func (l *List) mergeIfSparse(limit Limit, left, right *node) {
 	if limit.holds(2*(len(left.pack)+len(right.pack)), 2*(left.pack.Len()+right.pack.Len())) {
-		l.store(left, left.pack.AppendRange(right.pack, listpack.First, right.pack.End()))
+		l.store(left, l.own(left).AppendRange(right.pack, listpack.First, right.pack.End()))
 		l.unlink(right)
 	}
 }

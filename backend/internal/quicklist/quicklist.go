@@ -32,6 +32,7 @@ type List struct {
 type node struct {
 	prev, next *node
 	pack       listpack.Listpack
+	isShared   bool // see List.Share
 }
 
 func (n *node) memoryBytes() int { return int(unsafe.Sizeof(*n)) + cap(n.pack) }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"keyway/backend/internal/dict"
 	"keyway/backend/internal/keyspace"
 	"keyway/internal/rdb"
 )
@@ -60,6 +61,14 @@ func (s *Set) Dump(w *rdb.Writer) rdb.Type {
 		w.String(member)
 	}
 	return rdb.TypeSet
+}
+
+// Freeze implements [keyspace.Freezer].
+func (s *Set) Freeze() (rdb.Type, keyspace.Frozen) {
+	if s.table == nil {
+		return 0, nil
+	}
+	return rdb.TypeSet, s.table.Freeze(func(w *rdb.Writer, pair *dict.Pair) { w.String(pair.Key()) })
 }
 
 // Restore reads a set in any of its RDB types.

@@ -1,14 +1,49 @@
 package stream
 
-import "keyway/internal/rdb"
+import (
+	"keyway/backend/internal/keyspace"
+	"keyway/internal/rdb"
+)
 
 // Dump implements [keyspace.Value].
 func (s *Stream) Dump(w *rdb.Writer) rdb.Type {
 	w.Length(uint64(s.nodes.Len()))
 	for n := range s.nodes.Ascend(ID{}) {
-		w.String(n.base.appendBinary(nil))
-		w.String(n.pack)
+		n.dump(w)
 	}
+	return s.dumpState(w)
+}
+
+// Freeze implements [keyspace.Freezer]. Each slice is one node; the groups, with
+// their pending entries, are encoded at once.
+func (s *Stream) Freeze() (rdb.Type, keyspace.Frozen) {
+	nodes, next := make([]node, 0, s.nodes.Len()), 0
+	for n := range s.nodes.Ascend(ID{}) {
+		n.isShared, nodes = true, append(nodes, *n)
+	}
+	var state rdb.Writer
+	return s.dumpState(&state), func(w *rdb.Writer) bool {
+		if next == 0 {
+			w.Length(uint64(len(nodes)))
+		}
+		if next == len(nodes) {
+			w.Raw(state.Bytes)
+			return false
+		}
+		nodes[next].dump(w)
+		nodes[next] = node{}
+		next++
+		return true
+	}
+}
+
+func (n *node) dump(w *rdb.Writer) {
+	w.String(n.base.appendBinary(nil))
+	w.String(n.pack)
+}
+
+// dumpState writes what follows the nodes.
+func (s *Stream) dumpState(w *rdb.Writer) rdb.Type {
 	w.Length(uint64(s.length))
 	dumpID(w, s.LastID)
 	dumpID(w, s.firstID)

@@ -18,6 +18,8 @@ import (
 type node struct {
 	base ID
 	pack listpack.Listpack
+	// isShared means that a snapshot may be reading pack, so an edit must copy it.
+	isShared bool
 }
 
 const (
@@ -33,7 +35,7 @@ func newNode(base ID, pairs [][]byte) *node {
 	for i := 0; i < len(pairs); i += 2 {
 		pack = pack.Append(listpack.Text(pairs[i]))
 	}
-	return &node{base, pack.Append(listpack.Int(0))}
+	return &node{base: base, pack: pack.Append(listpack.Int(0))}
 }
 
 func (n *node) intAt(offset int) (number, next int) {

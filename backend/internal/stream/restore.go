@@ -42,7 +42,7 @@ func binaryID(r *rdb.Reader, data []byte) ID {
 // restoreNodes returns the ID of the last entry.
 func (s *Stream) restoreNodes(r *rdb.Reader) (newest ID) {
 	for range r.Each() {
-		n := &node{binaryID(r, r.String()), slices.Clone(r.Listpack())}
+		n := &node{base: binaryID(r, r.String()), pack: slices.Clone(r.Listpack())}
 		tail := s.nodes.Floor(MaxID())
 		if !n.isWellFormed() || tail != nil && (!tail.base.Before(n.base) || !newest.Before(n.base)) {
 			r.Fail()

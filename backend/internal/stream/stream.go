@@ -99,6 +99,9 @@ func (s *Stream) removeNode(n *node) {
 
 func (s *Stream) editNode(n *node, edit func()) {
 	before := cap(n.pack)
+	if n.isShared {
+		n.pack, n.isShared = slices.Clone(n.pack), false
+	}
 	edit()
 	s.innerBytes += cap(n.pack) - before
 }
@@ -249,7 +252,7 @@ func (*Stream) Empty() bool { return false }
 func (s *Stream) Clone() keyspace.Value {
 	clone := &Stream{LastID: s.LastID, MaxDeletedID: s.MaxDeletedID, Added: s.Added, firstID: s.firstID}
 	for n := range s.nodes.Ascend(ID{}) {
-		clone.addNode(&node{n.base, slices.Clone(n.pack)})
+		clone.addNode(&node{base: n.base, pack: slices.Clone(n.pack)})
 	}
 	for g := range s.Groups() {
 		g.copyTo(clone.AddGroup(g.Name, g.Position))

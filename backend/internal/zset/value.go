@@ -4,6 +4,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"keyway/backend/internal/dict"
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/settings"
 	"keyway/internal/rdb"
@@ -59,6 +60,17 @@ func (s *Set) Dump(w *rdb.Writer) rdb.Type {
 		w.Double(score)
 	}
 	return rdb.TypeSortedSet
+}
+
+// Freeze implements [keyspace.Freezer].
+func (s *Set) Freeze() (rdb.Type, keyspace.Frozen) {
+	if s.large == nil {
+		return 0, nil
+	}
+	return rdb.TypeSortedSet, s.large.members.Freeze(func(w *rdb.Writer, pair *dict.Pair) {
+		w.String(pair.Key())
+		w.Double(scoreOf(pair))
+	})
 }
 
 // Restore reads a sorted set in any of its RDB types.

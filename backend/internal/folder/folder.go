@@ -1,0 +1,106 @@
+// Package folder is a store's data folder: its lock, and files that appear whole or
+// not at all.
+package folder
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// The permissions of what a store creates.
+const (
+	DirMode  = 0o700
+	FileMode = 0o600
+)
+
+// draftPattern names unfinished files. Redis's own start with "temp-" too.
+const draftPattern = "temp-keyway-*"
+
+// Lock keeps other stores out of a folder.
+type Lock struct{ dir *os.File }
+
+// Acquire locks the folder itself, so that there is no file to go stale: the kernel
+// releases the lock when the process ends, however it does.
+func Acquire(path string) (*Lock, error) {
+	dir, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	if err = unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
+		return &Lock{dir}, nil
+	}
+	dir.Close()
+	if absolute, err := filepath.Abs(path); err == nil {
+		path = absolute
+	}
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return nil, fmt.Errorf("the folder %s is in use by another store; stop that one, or choose another dir", path)
+	}
+	return nil, fmt.Errorf("locking %s: %w", path, err)
+}
+
+// Release unlocks the folder, even if a child process has inherited the descriptor.
+func (l *Lock) Release() {
+	_ = unix.Flock(int(l.dir.Fd()), unix.LOCK_UN) // Closing is the second try.
+	l.dir.Close()
+}
+
+// NewDraft creates a file that is to be published or discarded.
+func NewDraft(dir string) (*os.File, error) { return os.CreateTemp(dir, draftPattern) }
+
+// Publish closes a draft and puts it at path. Whenever the machine stops, path has
+// its old content or the whole of the new. A draft that fails is discarded.
+func Publish(draft *os.File, path string) error {
+	err := errors.Join(draft.Sync(), draft.Close())
+	if err == nil {
+		err = os.Rename(draft.Name(), path)
+	}
+	if err != nil {
+		Discard(draft)
+		return err
+	}
+	return SyncDir(filepath.Dir(path))
+}
+
+// Discard closes and removes a draft.
+func Discard(draft *os.File) {
+	draft.Close()
+	os.Remove(draft.Name())
+}
+
+// WriteFile publishes content at path.
+func WriteFile(path string, content []byte) error {
+	draft, err := NewDraft(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	if _, err := draft.Write(content); err != nil {
+		Discard(draft)
+		return err
+	}
+	return Publish(draft, path)
+}
+
+// SyncDir makes the names in a folder durable.
+func SyncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// RemoveDrafts removes what a crash has left in a locked folder. One that stays
+// costs only space.
+func RemoveDrafts(dir string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if isDraft, _ := filepath.Match(draftPattern, entry.Name()); isDraft {
+			os.Remove(filepath.Join(dir, entry.Name()))
+		}
+	}
+}
