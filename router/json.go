@@ -13,8 +13,8 @@ import (
 // formatVersion rises with any change that an older reader would misread.
 const formatVersion = 1
 
-// document is a placement as JSON. It spells out the ring and the owners, so reading
-// it does not depend on how they were first chosen.
+// document is a placement as JSON. It spells out the owners, so reading it does not
+// depend on how they were chosen.
 type document struct {
 	Version   int             `json:"version"`
 	Epoch     uint64          `json:"epoch"`
@@ -25,10 +25,12 @@ type document struct {
 	Twemproxy bool            `json:"twemproxy,omitempty"`
 	Shards    []shardDocument `json:"shards"`
 	Routes    []routeDocument `json:"routes,omitempty"`
-	// Partitions is the length of Owners, and of Bounds or Points where they apply.
+	// Partitions is the length of Owners, and of Bounds or the ring where they apply.
 	Partitions int       `json:"partitions"`
 	Bounds     []escaped `json:"bounds,omitempty"`
-	Points     []uint32  `json:"points,omitempty"`
+	// The ring has twemproxy's points for the shards of RingOf, and Points besides.
+	RingOf []shardDocument `json:"ring_of,omitempty"`
+	Points []uint32        `json:"points,omitempty"`
 	// Owners is a run-length list of shard indexes: "0*3 1" is 0, 0, 0, 1.
 	Owners string `json:"owners"`
 }
@@ -67,10 +69,13 @@ func (p *Placement) MarshalJSON() ([]byte, error) {
 	d := document{
 		Version: formatVersion, Epoch: p.epoch,
 		Strategy: spec.Strategy, Hash: spec.Hash, HashTag: escaped(spec.HashTag), NumericID: spec.NumericID, Twemproxy: spec.Twemproxy,
-		Partitions: len(p.owners), Points: p.ring.points, Owners: formatOwners(p.owners),
+		Partitions: len(p.owners), Points: p.ring.added, Owners: formatOwners(p.owners),
 	}
 	for _, shard := range spec.Shards {
 		d.Shards = append(d.Shards, shardDocument(shard))
+	}
+	for _, shard := range p.ring.founders {
+		d.RingOf = append(d.RingOf, shardDocument(shard))
 	}
 	for _, route := range spec.Routes {
 		d.Routes = append(d.Routes, routeDocument{escaped(route.Prefix), route.Shard, route.Pool})
@@ -121,27 +126,45 @@ func readPlacement(data []byte) (*Placement, error) {
 	p := &Placement{spec: spec, routes: newRouteTable(spec), epoch: d.Epoch}
 	p.setOwners(owners)
 	if spec.Strategy == Ketama {
-		p.ring = newRing(d.Points)
+		p.ring, err = d.ring()
 	}
-	return p, nil
+	return p, err
+}
+
+func (d *document) ring() (r ring, err error) {
+	if len(d.RingOf) > 0 {
+		founders := Spec{Strategy: Ketama}
+		for _, shard := range d.RingOf {
+			founders.Shards = append(founders.Shards, Shard(shard))
+		}
+		if err := founders.validateShards(founders.shardIndexes()); err != nil {
+			return r, fmt.Errorf("ring_of: %w", err)
+		}
+		r, _ = seedRing(founders.Shards, members(founders.Shards, nil))
+	}
+	if count := len(r.points) + len(d.Points); count != d.Partitions {
+		return r, fmt.Errorf("points: there are %d, not %d", count, d.Partitions)
+	}
+	if len(d.Points) > 0 {
+		r = r.with(d.Points)
+	}
+	return r, nil
 }
 
 func (d *document) validateSizes() error {
-	countFor := func(strategy Strategy) int {
-		if d.Strategy == strategy {
-			return d.Partitions
-		}
-		return 0
+	bounds := 0
+	if d.Strategy == Range {
+		bounds = d.Partitions
 	}
 	switch {
 	case d.Epoch < firstEpoch:
 		return errors.New("epoch: missing")
 	case d.Partitions < 1 || d.Partitions > maxPartitions:
 		return fmt.Errorf("partitions: %d is not between 1 and %d", d.Partitions, maxPartitions)
-	case len(d.Bounds) != countFor(Range):
-		return fmt.Errorf("bounds: there are %d, not %d", len(d.Bounds), countFor(Range))
-	case len(d.Points) != countFor(Ketama):
-		return fmt.Errorf("points: there are %d, not %d", len(d.Points), countFor(Ketama))
+	case len(d.Bounds) != bounds:
+		return fmt.Errorf("bounds: there are %d, not %d", len(d.Bounds), bounds)
+	case d.Strategy != Ketama && len(d.Points)+len(d.RingOf) > 0:
+		return fmt.Errorf("points: the %s strategy has no ring", d.Strategy)
 	case !slices.IsSorted(d.Points):
 		return errors.New("points: not in ascending order")
 	}

@@ -65,21 +65,20 @@ func (p *Placement) refine() {
 // divideArcs adds points until no arc is much longer than one of so many pieces of the ring.
 func (p *Placement) divideArcs(pieces int) {
 	longest := max(1, p.spec.Hash.highestOnRing()/uint32(pieces))
-	points := slices.Clone(p.ring.points)
+	var points []uint32
 	eachStretch(p.spec.Hash, &p.ring, &p.ring, func(first, last uint32) {
 		for ; last-first >= 2*longest; first += longest {
 			points = append(points, first+longest-1)
 		}
 	})
-	if len(points) == len(p.ring.points) || len(points) > maxPartitions {
+	if len(points) == 0 || len(p.owners)+len(points) > maxPartitions {
 		return
 	}
-	slices.Sort(points)
-	points = slices.Compact(points)
-	owners := make([]owner, len(points))
-	for i, point := range points {
+	divided := p.ring.with(points)
+	owners := make([]owner, len(divided.points))
+	for i, point := range divided.points {
 		owners[i] = p.owners[p.ring.arc(point)]
 	}
-	p.ring = newRing(points)
+	p.ring = divided
 	p.setOwners(owners)
 }
