@@ -19,13 +19,13 @@ type Adoption struct {
 	Changes []string `json:"changes"`
 }
 
-// Adopt turns pools of a twemproxy file into a config under which every key stays on its
-// server, or says why a pool cannot have one.
-func Adopt(pools ...Pool) (adoption Adoption, err error) {
+// Adopt turns pools, which are some or all of a twemproxy file's, into a config under which
+// every key stays on its server, or says why a pool cannot have one.
+func Adopt(file *Config, pools ...Pool) (adoption Adoption, err error) {
 	natives := slices.Clone(pools)
 	for i := range natives {
 		p := &natives[i]
-		if err := p.checkAdoptable(pools); err != nil {
+		if err := p.checkAdoptable(); err != nil {
 			return Adoption{}, fmt.Errorf("pool %q cannot be adopted: %w", p.Name, err)
 		}
 		p.Routing.HashTag, p.Backlog = cmp.Or(p.Routing.HashTag, router.NoHashTag), max(p.Backlog, 1)
@@ -42,7 +42,7 @@ func Adopt(pools ...Pool) (adoption Adoption, err error) {
 		if err != nil {
 			return Adoption{}, fmt.Errorf("pool %q cannot be adopted: %w", p.Name, err)
 		}
-		for _, change := range changes {
+		for _, change := range append(changes, p.sharing(file.Pools)...) {
 			adoption.Changes = append(adoption.Changes, fmt.Sprintf("pool %q: %s", p.Name, change))
 		}
 	}
@@ -53,7 +53,7 @@ func Adopt(pools ...Pool) (adoption Adoption, err error) {
 	return adoption, nil
 }
 
-func (p *Pool) checkAdoptable(all []Pool) error {
+func (p *Pool) checkAdoptable() error {
 	if p.Routing.Strategy == router.Random {
 		return errors.New("distribution random gives keys no owner; keep serving it from the twemproxy file")
 	}
@@ -64,11 +64,20 @@ func (p *Pool) checkAdoptable(all []Pool) error {
 		}
 		names[shard.Primary] = shard.Name
 	}
+	return nil
+}
+
+// sharing describes a server that another of the pools uses too.
+func (p *Pool) sharing(all []Pool) (changes []string) {
+	servers := map[Address]bool{}
+	for _, shard := range p.Shards {
+		servers[shard.Primary] = true
+	}
 	for _, other := range all {
-		shared := slices.IndexFunc(other.Shards, func(shard Shard) bool { return names[shard.Primary] != "" })
+		shared := slices.IndexFunc(other.Shards, func(shard Shard) bool { return servers[shard.Primary] })
 		if other.Name != p.Name && shared >= 0 {
-			return fmt.Errorf("pool %q uses %s too, and a move in one pool would take or delete the keys of the other",
-				other.Name, other.Shards[shared].Primary)
+			return []string{fmt.Sprintf("pool %q uses %s too; give each pool its own servers before a move, which could take or delete the other's keys",
+				other.Name, other.Shards[shared].Primary)}
 		}
 	}
 	return nil

@@ -33,7 +33,7 @@ func TestABadFileNamesThePlaceAndWhatIsAllowed(t *testing.T) {
 		{"pools: [&p {<<: *p}]", ":1: pools[0]", "includes itself"},
 		{pool + "timeout: 400", ":3: pools[0].timeout", "400ms or 2s"},
 		{pool + "timeout: -1s", ":3: pools[0].timeout", "0 for none"},
-		{pool + "strategy: modula", ":3: pools[0].strategy", "consistent, jump, ketama, modulo, range, slot"},
+		{pool + "strategy: random", ":3: pools[0].strategy", "consistent, jump, ketama, modula, modulo, range, slot"},
 		{pool + "hash: md5", ":3: pools[0].hash", "always uses crc16"},
 		{pool + "hash_tag: {}", ":3: pools[0].hash_tag", "quotes"},
 		{pool + "password:", ":3: pools[0].password", "has no value"},

@@ -92,7 +92,7 @@ func (p *placedPool) listen(parse func(string) (Address, error)) decoder {
 }
 
 func routingFields(spec *router.Spec) fields {
-	strategies := byName(router.Slot, router.Modulo, router.Jump, router.Ketama, router.Range)
+	strategies := byName(router.Slot, router.Modulo, router.Jump, router.Ketama, router.Range, router.Modula)
 	strategies["consistent"] = router.Ketama
 	return fields{
 		"strategy":   oneOf(&spec.Strategy, strategies),

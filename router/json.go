@@ -163,6 +163,8 @@ func (d *document) validateSizes() error {
 		return fmt.Errorf("partitions: %d is not between 1 and %d", d.Partitions, maxPartitions)
 	case len(d.Bounds) != bounds:
 		return fmt.Errorf("bounds: there are %d, not %d", len(d.Bounds), bounds)
+	case d.Strategy == Ketama && len(d.Points)+len(d.RingOf) == 0:
+		return errors.New("points: missing")
 	case d.Strategy != Ketama && len(d.Points)+len(d.RingOf) > 0:
 		return fmt.Errorf("points: the %s strategy has no ring", d.Strategy)
 	case !slices.IsSorted(d.Points):

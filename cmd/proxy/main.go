@@ -21,6 +21,7 @@ func main() {
 
 	root := newServeCommand()
 	root.AddCommand(newStatusCommand(), newLocateCommand())
+	root.AddCommand(newAdoptCommand())
 	root.AddCommand(newNutcrackerCommand(), newEmbeddedShardCommand())
 	root.Version = version.String()
 	if filepath.Base(os.Args[0]) == "nutcracker" {

@@ -22,8 +22,9 @@ import (
 )
 
 const (
-	// DefaultKeys and DefaultKeysPerSecond keep a survey of one shard to ten seconds.
-	DefaultKeys          = 500_000
+	// DefaultKeys is the default of [Options.Keys].
+	DefaultKeys = 500_000
+	// DefaultKeysPerSecond keeps a survey of one shard to ten seconds.
 	DefaultKeysPerSecond = 50_000
 
 	replyTimeout    = 5 * time.Second
