@@ -1,0 +1,202 @@
+package transfer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"keyway/hotkey"
+	"keyway/internal/rdb"
+	"keyway/internal/resp"
+)
+
+const (
+	// sampleKeys, of each database, estimate a share to within about three points.
+	sampleKeys = 1000
+	// maxProbes bounds the servers that are examined at once.
+	maxProbes = 32
+)
+
+// Estimate is about how much a plan moves.
+type Estimate struct {
+	// Bytes is memory on the sources, not traffic.
+	Keys, Bytes int64
+}
+
+// cargo is what a target is expected to receive.
+type cargo struct {
+	keys, bytes float64
+	// commands must exist on the target. Each stands for the data that it is the key to.
+	commands map[string]string
+}
+
+// Check says why a plan cannot succeed, without changing any server. It samples
+// the data, so a rare type may still fail the transfer itself.
+func Check(ctx context.Context, plan Plan) (Estimate, error) {
+	bySource := make([]map[int]*cargo, len(plan.Sources))
+	err := probeEach(ctx, "source", plan.Sources, func(index int, c *session) (err error) {
+		bySource[index], err = plan.checkSource(index, c)
+		return err
+	})
+	if err != nil {
+		return Estimate{}, err
+	}
+	var estimate Estimate
+	servers, byTarget := make([]Server, len(plan.Targets)), make([]cargo, len(plan.Targets))
+	for index, target := range plan.Targets {
+		servers[index], byTarget[index].commands = target.Server, map[string]string{}
+	}
+	for _, shipments := range bySource {
+		for target, shipment := range shipments {
+			byTarget[target].bytes += shipment.bytes
+			for name, data := range shipment.commands {
+				byTarget[target].commands[name] = data
+			}
+			estimate.Keys += int64(shipment.keys)
+			estimate.Bytes += int64(shipment.bytes)
+		}
+	}
+	return estimate, probeEach(ctx, "target", servers, func(index int, c *session) error {
+		return plan.checkTarget(index, c, byTarget[index])
+	})
+}
+
+func probeEach(ctx context.Context, role string, servers []Server, probe func(int, *session) error) error {
+	var group errgroup.Group
+	group.SetLimit(maxProbes)
+	for index, server := range servers {
+		group.Go(func() error {
+			c, err := server.connect(ctx)
+			if err == nil {
+				defer c.close()
+				err = probe(index, c)
+			}
+			if err != nil {
+				return fmt.Errorf("%s %v: %w", role, server, causeOr(ctx, err))
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+// describe asks in the one form of INFO that a server before 7 knows too.
+func (c *session) describe() (info, error) {
+	fields, err := c.info()
+	if err == nil && rdb.VersionOf(fields) < rdb.VersionRedis70 {
+		err = fmt.Errorf("it is version %s, and moving data needs Redis 7", fields["redis_version"])
+	}
+	return fields, err
+}
+
+func (p *Plan) checkSource(index int, c *session) (map[int]*cargo, error) {
+	fields, err := c.describe()
+	if err != nil {
+		return nil, err
+	}
+	shipments := map[int]*cargo{}
+	bytesPerKey := float64(max(0, fields.number("used_memory")-fields.number("used_memory_startup"))) /
+		float64(max(1, fields.total(nil, "keys")))
+	for _, database := range fields.databases(p.Databases) {
+		keys, types, err := c.sample(database)
+		if err != nil {
+			return nil, err
+		}
+		weight := float64(fields.count(database, "keys")) / float64(len(keys))
+		for i, key := range keys {
+			target := p.route(index, database, key.Text)
+			if key.Null || target == Stays {
+				continue
+			}
+			if shipments[target] == nil {
+				shipments[target] = &cargo{commands: map[string]string{}}
+			}
+			shipment := shipments[target]
+			shipment.keys, shipment.bytes = shipment.keys+weight, shipment.bytes+weight*bytesPerKey
+			if name := commandOfType(types[i].String()); name != "" {
+				shipment.commands[name] = fmt.Sprintf("%.80q, whose type is %s", key.Text, types[i].Text)
+			}
+			if types[i].String() == "hash" && fields.count(database, "subexpiry")+fields.count(database, "keys_with_volatile_items") > 0 {
+				shipment.commands["HPEXPIREAT"] = "hashes whose fields expire"
+			}
+		}
+	}
+	return shipments, c.checkReplication()
+}
+
+// commandOfType names a command that comes with a type that not every server has.
+func commandOfType(name string) string {
+	return map[string]string{
+		"array": "ARSET", "MBbloom--": "BF.ADD", "MBbloomCF": "CF.ADD", "CMSk-TYPE": "CMS.INCRBY", "TopK-TYPE": "TOPK.ADD",
+		"TDIS-TYPE": "TDIGEST.ADD", "ReJSON-RL": "JSON.SET", "TSDB-TYPE": "TS.ADD", "vectorset": "VADD",
+	}[name]
+}
+
+func (c *session) sample(database int) (keys, types []resp.Value, err error) {
+	if _, err := c.do("SELECT", strconv.Itoa(database)); err != nil {
+		return nil, nil, err
+	}
+	if keys, err = c.pipeline(slices.Repeat([][]string{{"RANDOMKEY"}}, sampleKeys)...); err != nil {
+		return nil, nil, err
+	}
+	if err := keys[0].Err(); err != nil {
+		return nil, nil, fmt.Errorf("RANDOMKEY: %w", err)
+	}
+	var questions [][]string
+	for _, key := range keys {
+		questions = append(questions, []string{"TYPE", key.String()})
+	}
+	types, err = c.pipeline(questions...)
+	return keys, types, err
+}
+
+// checkReplication asks with an offset that is no number: a server that would
+// replicate objects to that, and takes no snapshot.
+func (c *session) checkReplication() error {
+	for _, args := range [][]string{{"REPLCONF", "capa", "psync2"}, {"PSYNC", "?", "probe"}} {
+		if _, err := c.do(args...); err != nil && !strings.Contains(err.Error(), "not an integer") {
+			return fmt.Errorf("it denies replication: %w", err)
+		}
+	}
+	return nil
+}
+
+func (p *Plan) checkTarget(index int, c *session, incoming cargo) error {
+	fields, err := c.describe()
+	if err != nil {
+		return err
+	}
+	if fields["role"] != "master" {
+		return errors.New("it is a replica")
+	}
+	limit := fields.number("maxmemory")
+	if free := limit - fields.number("used_memory"); limit > 0 && !p.AllowEviction && int64(incoming.bytes) > free {
+		return fmt.Errorf("it lacks the memory: about %s would come, and %s of its maxmemory is free",
+			resp.HumanBytes(int64(incoming.bytes)), resp.HumanBytes(max(0, free)))
+	}
+	for name, data := range incoming.commands {
+		known, err := c.do("COMMAND", "INFO", name)
+		if err != nil {
+			return err
+		}
+		if len(known.Elements) == 0 || known.Elements[0].Null {
+			return fmt.Errorf("it cannot hold %s", data)
+		}
+	}
+	if !p.Targets[index].Fresh {
+		return nil
+	}
+	return c.scan(p.Databases, func(keys []resp.Value) error {
+		for _, key := range keys {
+			if !hotkey.IsCopy(key.Text) {
+				return fmt.Errorf("it holds foreign data, such as the key %.80q", key.Text)
+			}
+		}
+		return nil
+	})
+}

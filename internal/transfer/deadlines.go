@@ -1,0 +1,208 @@
+package transfer
+
+import (
+	"bytes"
+	"maps"
+	"math"
+	"slices"
+
+	"keyway/internal/resp"
+)
+
+// A target expires a copy by its own clock, and the stream reaches it late:
+//
+//	source: SET k 1 PXAT 100 ... at 99: INCR k, PERSIST k     k = 2, for good
+//	target: SET k 1 PXAT 100 ... at 101: INCR k, PERSIST k    k = 1
+//
+// So the deadlines given to targets are remembered, and a write that the target
+// ran after the deadline of its key or field makes the key dirty. Remembering a
+// deadline that is gone, or too early a one, only costs a needless copy.
+
+// moment is a Unix time in milliseconds.
+type moment int64
+
+const never moment = 0
+
+func (m moment) passedAt(now moment) bool { return m != never && m <= now }
+
+func earlier(a, b moment) moment {
+	if a == never || b == never {
+		return max(a, b)
+	}
+	return min(a, b)
+}
+
+func parseMoment(digits []byte) moment {
+	millis, _ := resp.ParseInt(digits)
+	return moment(max(millis, 1))
+}
+
+// parseTime reads the reply to TIME. Anything else makes every deadline past.
+func parseTime(reply []byte) moment {
+	value, _ := resp.Decode(reply)
+	if len(value.Elements) != 2 {
+		return math.MaxInt64
+	}
+	seconds, _ := resp.ParseInt(value.Elements[0].Text)
+	micros, _ := resp.ParseInt(value.Elements[1].Text)
+	return moment(seconds*1000 + micros/1000)
+}
+
+// lifetime holds the deadlines of one key.
+type lifetime struct {
+	key    moment
+	fields map[string]moment
+}
+
+// deadlines has the keys of one database that have any.
+type deadlines map[string]lifetime
+
+func (d deadlines) set(key []byte, life lifetime) {
+	if life.key == never && len(life.fields) == 0 {
+		delete(d, string(key))
+	} else {
+		d[string(key)] = life
+	}
+}
+
+func (life *lifetime) setField(field []byte, deadline moment) {
+	if life.fields == nil {
+		life.fields = map[string]moment{}
+	}
+	life.fields[string(field)] = deadline
+}
+
+// lastFieldSample is how many fields are asked for a bound on the last to expire.
+const lastFieldSample = 16
+
+// risk is the first moment at which the key, or a field among args, may be gone.
+func (life lifetime) risk(args [][]byte) moment {
+	risk := life.key
+	if len(life.fields) == 0 {
+		return risk
+	}
+	if life.key != never {
+		// A hash goes with its last field, and a write brings it back without its deadline.
+		last, asked := never, 0
+		for _, deadline := range life.fields {
+			if last, asked = max(last, deadline), asked+1; asked == lastFieldSample {
+				break
+			}
+		}
+		risk = earlier(risk, last)
+	}
+	for _, arg := range args {
+		risk = earlier(risk, life.fields[string(arg)])
+	}
+	return risk
+}
+
+// follow notes what a replayed write does to deadlines, and returns the moment
+// before which the target must run it. Servers replicate every deadline as an
+// absolute time in milliseconds.
+func (d deadlines) follow(w *write) (risk moment) {
+	args, key := w.args, w.keys[0].name
+	life := d[string(key)]
+	switch w.spec.Name {
+	case "set":
+		if len(args) == 3 || len(args) == 5 && is(args[3], "pxat") {
+			d.set(key, lifetime{key: optionalDeadline(args[3:])})
+			return never
+		}
+	case "hdel":
+		life.forget(args[2:], 1)
+		d.set(key, life)
+		return never
+	case "hset", "hmset":
+		risk = life.risk(nil)
+		life.forget(args[2:], 2)
+		d.set(key, life)
+		return risk
+	}
+	for _, k := range w.keys {
+		risk = earlier(risk, d[string(k.name)].risk(args[1:]))
+	}
+
+	switch w.spec.Name {
+	case "pexpireat":
+		life.key = parseMoment(args[2])
+	case "persist":
+		life.key = never
+	case "rename", "renamenx":
+		delete(d, string(key))
+		key = w.keys[1].name
+	case "copy":
+		key, life.fields = w.keys[1].name, maps.Clone(life.fields)
+	case "hpexpireat", "hpersist", "hsetex":
+		life.followFields(w.spec.Name, args[2:])
+	case "set", "msetex":
+		// The options follow the last key and its value.
+		if options := args[w.keys[len(w.keys)-1].index+2:]; find(options, "keepttl") < 0 {
+			for _, k := range w.keys {
+				d.set(k.name, lifetime{key: optionalDeadline(options)})
+			}
+		}
+		return risk
+	default:
+		for _, k := range w.keys {
+			if k.access.Replaces() {
+				delete(d, string(k.name))
+			}
+		}
+		return risk
+	}
+	d.set(key, life)
+	return risk
+}
+
+func (life *lifetime) forget(fields [][]byte, step int) {
+	for i := 0; i < len(fields) && len(life.fields) > 0; i += step {
+		delete(life.fields, string(fields[i]))
+	}
+}
+
+// followFields takes the arguments after the key: options, FIELDS, a count, and the fields.
+func (life *lifetime) followFields(name string, args [][]byte) {
+	keyword := find(args, "fields")
+	if keyword < 0 || keyword+2 > len(args) {
+		return
+	}
+	step := 1
+	if name == "hsetex" {
+		step = 2
+	}
+	count, _ := resp.ParseInt(args[keyword+1])
+	end := min(keyword+2+step*int(count), len(args))
+	fields, options := args[keyword+2:end], slices.Concat(args[:keyword], args[end:])
+
+	deadline, conditional := optionalDeadline(options), false
+	if name == "hpexpireat" {
+		deadline, conditional = parseMoment(args[0]), len(options) > 1
+	}
+	if deadline == never {
+		if find(options, "keepttl") < 0 {
+			life.forget(fields, step)
+		}
+		return
+	}
+	for i := 0; i < len(fields); i += step {
+		if conditional { // The stream does not say for which fields the condition held.
+			life.setField(fields[i], earlier(deadline, life.fields[string(fields[i])]))
+		} else {
+			life.setField(fields[i], deadline)
+		}
+	}
+}
+
+func optionalDeadline(options [][]byte) moment {
+	if index := find(options, "pxat"); index >= 0 && index+1 < len(options) {
+		return parseMoment(options[index+1])
+	}
+	return never
+}
+
+func is(arg []byte, keyword string) bool { return bytes.EqualFold(arg, []byte(keyword)) }
+
+func find(args [][]byte, keyword string) int {
+	return slices.IndexFunc(args, func(arg []byte) bool { return is(arg, keyword) })
+}

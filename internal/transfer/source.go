@@ -1,0 +1,186 @@
+package transfer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"keyway/internal/psync"
+	"keyway/internal/resp"
+)
+
+const (
+	receiveBytes = 256 << 10
+	// A broken link is resumed from the source's backlog, if that works at once.
+	resumeAttempts = 5
+	resumePause    = 100 * time.Millisecond
+
+	syncDelaySetting = "repl-diskless-sync-delay"
+)
+
+// source is a server's data on its way in: the receiver's end, and a connection
+// for the follower's questions.
+type source struct {
+	Server
+	snapshot, stream *spool
+	// start is where the stream begins. It is set before the snapshot's first byte.
+	start psync.Position
+
+	life    context.Context
+	session *session
+}
+
+// open returns the number of keys on the source.
+func (s *source) open(databases []int) (keys int64, err error) {
+	var keyspace info
+	if s.session, err = s.connect(s.life); err == nil {
+		keyspace, err = s.session.info("keyspace")
+	}
+	if err != nil {
+		return 0, fmt.Errorf("source %v: %w", s.Server, err)
+	}
+	return keyspace.total(databases, "keys"), nil
+}
+
+// ask sends commands that change nothing. It dials again once, because a server
+// may drop a connection that was idle during a long copy.
+func (s *source) ask(commands ...[]string) ([]resp.Value, error) {
+	replies, err := s.session.pipeline(commands...)
+	if err == nil {
+		return replies, nil
+	}
+	s.session.close()
+	renewed, err := s.connect(s.life)
+	if err == nil {
+		s.session = renewed
+		replies, err = renewed.pipeline(commands...)
+	}
+	if err != nil {
+		return nil, s.lost(err)
+	}
+	return replies, nil
+}
+
+func (s *source) offset() (int64, error) {
+	replies, err := s.ask([]string{"INFO", "replication"})
+	if err != nil {
+		return 0, err
+	}
+	return s.offsetIn(replies[0])
+}
+
+// offsetIn reads a reply to INFO replication.
+func (s *source) offsetIn(reply resp.Value) (int64, error) {
+	if err := reply.Err(); err != nil {
+		return 0, s.lost(err)
+	}
+	fields := info(resp.InfoFields(reply.String()))
+	if fields["master_replid"] != s.start.ID {
+		return 0, s.lost(errNewHistory)
+	}
+	return fields.number("master_repl_offset"), nil
+}
+
+var errNewHistory = errors.New("it has restarted or changed its role")
+
+func (s *source) lost(cause error) error {
+	_, isDenied := errors.AsType[*psync.DeniedError](cause)
+	_, isLocal := errors.AsType[spoolError](cause)
+	if err := fmt.Errorf("source %v: %w", s.Server, cause); isDenied || isLocal {
+		return err
+	}
+	return restart(fmt.Errorf("source %v: %w", s.Server, cause))
+}
+
+// receive fills the spools until it fails, or the transfer ends.
+func (s *source) receive(keepSettings bool) error {
+	restore := func() {}
+	if !keepSettings {
+		restore = s.suspendSyncDelay()
+	}
+	replica, err := s.attach(psync.Position{})
+	restore()
+	if err != nil {
+		return s.lost(err)
+	}
+	s.start = replica.Start
+	buffer := make([]byte, receiveBytes)
+	snapshot, _, err := replica.Snapshot()
+	if err == nil {
+		_, err = io.CopyBuffer(s.snapshot, snapshot, buffer)
+	}
+	if err != nil {
+		replica.Close()
+		return s.lost(err)
+	}
+	s.snapshot.end()
+	for {
+		_, err := io.CopyBuffer(s.stream, replica, buffer)
+		replica.Close()
+		if _, isLocal := errors.AsType[spoolError](err); !isLocal {
+			replica, err = s.resume()
+		}
+		if err != nil {
+			return s.lost(err)
+		}
+	}
+}
+
+// attach acknowledges offset 0 throughout, so that no WAIT counts this replica.
+func (s *source) attach(from psync.Position) (*psync.Link, error) {
+	return psync.Connect(s.life, psync.Config{
+		Address: s.Address, User: s.Username, Password: s.Password,
+		Dial: func(ctx context.Context, _ string) (net.Conn, error) { return s.dial(ctx) },
+	}, from)
+}
+
+func (s *source) received() int64 { return s.start.Offset + s.stream.writtenBytes.Load() }
+
+func (s *source) resume() (replica *psync.Link, err error) {
+	for range resumeAttempts {
+		select {
+		case <-time.After(resumePause):
+		case <-s.life.Done():
+			return nil, context.Cause(s.life)
+		}
+		if replica, err = s.attach(psync.Position{ID: s.start.ID, Offset: s.received()}); err != nil {
+			continue
+		}
+		if !replica.Full && replica.Start.ID == s.start.ID {
+			return replica, nil
+		}
+		replica.Close()
+		err = errors.New("the writes since are not in its backlog")
+		break
+	}
+	return nil, fmt.Errorf("the replication link broke: %w", err)
+}
+
+// suspendSyncDelay saves the five seconds that Redis waits for further replicas
+// before a snapshot. A source that refuses is only slower.
+func (s *source) suspendSyncDelay() (restore func()) {
+	c, err := s.connect(s.life)
+	if err != nil {
+		return func() {}
+	}
+	setting, _ := c.do("CONFIG", "GET", syncDelaySetting)
+	delay, found := setting.Field(syncDelaySetting)
+	if !found || delay.String() == "0" {
+		return c.close
+	}
+	// The setting must be put back even if the transfer has ended.
+	c.detach()
+	set := func(value string) {
+		timer := time.AfterFunc(lingerTimeout, c.close)
+		defer timer.Stop()
+		_, _ = c.do("CONFIG", "SET", syncDelaySetting, value)
+	}
+	set("0")
+	return func() {
+		set(delay.String())
+		c.close()
+	}
+}

@@ -1,0 +1,239 @@
+package transfer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
+
+	"keyway/internal/fence"
+)
+
+const (
+	// upkeepInterval is how often targets are audited and dirty keys copied unasked.
+	upkeepInterval = 500 * time.Millisecond
+	// lingerTimeout bounds the wait for the last replies of a transfer that has ended.
+	lingerTimeout = 2 * time.Second
+	// CatchUp hopes for a round as short as quickRound. Distant or busy servers
+	// never give one, so each round lowers its hopes, as far as slowRound.
+	quickRound = 5 * time.Millisecond
+	slowRound  = time.Second
+	// Under a bandwidth limit, a batch is at most a second's worth over this.
+	batchesPerSecond = 50
+)
+
+// ErrClosed is the [Transfer.Err] of a transfer that was closed before it failed.
+var ErrClosed = errors.New("the transfer is closed")
+
+var errAbandoned = errors.New("the attempt was abandoned")
+
+// Transfer is a running [Plan]. Calls to CatchUp and Finish must not overlap.
+type Transfer struct {
+	plan       Plan
+	targets    []*target
+	followers  []*follower
+	limiter    *rate.Limiter
+	batchBytes int
+
+	life context.Context
+	end  context.CancelCauseFunc
+	// afterlife outlasts life by lingerTimeout.
+	afterlife context.Context
+	workers   sync.WaitGroup
+	// abandon ends the last attempt, which sets the followers going again.
+	abandon context.CancelCauseFunc
+
+	finishing, finished  atomic.Bool
+	sentBytes, dirtyKeys atomic.Int64
+}
+
+// Start connects to the plan's servers and begins to copy. ctx bounds only this call.
+func Start(ctx context.Context, plan Plan) (*Transfer, error) {
+	t := newTransfer(plan)
+	space := &disk{dir: plan.SpoolDir, maxBytes: cmp.Or(plan.MaxSpoolBytes, DefaultMaxSpoolBytes)}
+	for index, server := range plan.Sources {
+		s := &source{Server: server, snapshot: newSpool(space), stream: newSpool(space), life: t.life}
+		t.followers = append(t.followers, newFollower(t, index, s))
+	}
+	if err := t.open(ctx); err != nil {
+		t.Close()
+		return nil, err
+	}
+	for _, f := range t.followers {
+		t.workers.Go(func() { t.end(f.source.receive(plan.KeepSettings)) })
+		t.workers.Go(func() { t.end(f.run(t.life)) })
+	}
+	t.workers.Go(func() { t.end(t.watchTargets()) })
+	return t, nil
+}
+
+// Load copies the keys of an RDB file to the plan's targets, as source 0.
+func Load(ctx context.Context, plan Plan, snapshot io.Reader) (Progress, error) {
+	t := newTransfer(plan)
+	defer t.Close()
+	if err := t.open(ctx); err != nil {
+		return Progress{Phase: Failed}, err
+	}
+	defer context.AfterFunc(ctx, func() { t.end(context.Cause(ctx)) })()
+	c := &copier{transfer: t, links: make([]*link, len(t.targets))}
+	defer c.closeLinks()
+	libraries, err := c.copySnapshot(snapshot)
+	if err == nil {
+		err = c.copyLibraries(nil, slices.DeleteFunc(libraries, fence.IsSource))
+	}
+	if err == nil {
+		err = t.audit()
+	}
+	progress := Progress{Phase: Finished, Keys: c.movedKeys.Load(), EstimatedKeys: c.movedKeys.Load(), Bytes: t.sentBytes.Load()}
+	if err != nil {
+		progress.Phase = Failed
+		return progress, causeOr(ctx, err)
+	}
+	return progress, nil
+}
+
+func newTransfer(plan Plan) *Transfer {
+	t := &Transfer{plan: plan, batchBytes: maxBatchBytes, abandon: func(error) {}}
+	if plan.BytesPerSecond > 0 {
+		t.batchBytes = min(maxBatchBytes, 1+plan.BytesPerSecond/batchesPerSecond)
+	}
+	t.limiter = newLimiter(plan.BytesPerSecond, t.batchBytes)
+	t.life, t.end = context.WithCancelCause(context.Background())
+	afterlife, endAfterlife := context.WithCancel(context.Background())
+	t.afterlife = afterlife
+	context.AfterFunc(t.life, func() { time.AfterFunc(lingerTimeout, endAfterlife) })
+	for _, server := range plan.Targets {
+		t.targets = append(t.targets, &target{Target: server, allowEviction: plan.AllowEviction})
+	}
+	return t
+}
+
+func (t *Transfer) open(ctx context.Context) error {
+	defer context.AfterFunc(ctx, func() { t.end(context.Cause(ctx)) })()
+	var group errgroup.Group
+	for _, target := range t.targets {
+		group.Go(func() error { return target.open(t.life) })
+	}
+	for _, f := range t.followers {
+		group.Go(func() (err error) {
+			f.sourceKeys, err = f.source.open(t.plan.Databases)
+			return err
+		})
+	}
+	return causeOr(ctx, group.Wait())
+}
+
+// admit waits until the bandwidth limit allows a batch.
+func (t *Transfer) admit(sizeBytes int) error {
+	t.sentBytes.Add(int64(sizeBytes))
+	if t.finishing.Load() {
+		return t.Err()
+	}
+	return causeOr(t.life, pace(t.life, t.limiter, sizeBytes))
+}
+
+func (t *Transfer) watchTargets() error {
+	ticker := time.NewTicker(upkeepInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-t.life.Done():
+			return t.Err()
+		case <-ticker.C:
+			if err := t.audit(); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (t *Transfer) audit() error {
+	var group errgroup.Group
+	for _, target := range t.targets {
+		group.Go(target.audit)
+	}
+	return group.Wait()
+}
+
+// CatchUp returns when the snapshots are copied and a [Transfer.Finish] would be
+// quick. It finds that out by rehearsing one while the writes go on. If ctx ends
+// first, the transfer goes on.
+func (t *Transfer) CatchUp(ctx context.Context) error {
+	for hope := quickRound; ; hope = min(hope+hope/4, slowRound) {
+		began := time.Now()
+		if err := t.round(ctx, false); err != nil {
+			return err
+		}
+		if time.Since(began) <= hope {
+			return nil
+		}
+	}
+}
+
+// Finish is called once writes to moving keys have stopped. When it returns nil
+// the targets hold exactly those keys, and the transfer stands still: what a
+// source does to its own copies from then on, such as expiring them, must not reach
+// their new owners. CatchUp or Finish sets it going again. If ctx ends first, the
+// transfer goes on.
+func (t *Transfer) Finish(ctx context.Context) error {
+	t.finishing.Store(true)
+	defer t.finishing.Store(false)
+	err := t.round(ctx, true)
+	t.finished.Store(err == nil)
+	return err
+}
+
+// round has every follower serve a barrier, and then audits the targets.
+func (t *Transfer) round(ctx context.Context, final bool) error {
+	t.abandon(errAbandoned)
+	t.finished.Store(false)
+	attempt, abandon := context.WithCancelCause(t.life)
+	t.abandon = abandon
+
+	done := make(chan error, 1)
+	go func() {
+		var group errgroup.Group
+		for _, f := range t.followers {
+			group.Go(func() error { return f.await(attempt, final) })
+		}
+		err := group.Wait()
+		if err == nil {
+			if err = t.audit(); err != nil {
+				t.end(err)
+			}
+		}
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return causeOr(t.life, err)
+	case <-ctx.Done():
+		abandon(errAbandoned)
+		return causeOr(t.life, context.Cause(ctx))
+	}
+}
+
+// Done is closed when the transfer has failed for good, or is closed.
+func (t *Transfer) Done() <-chan struct{} { return t.life.Done() }
+
+// Err is nil until [Transfer.Done] is closed. Unless it is [ErrRestart] or
+// [ErrClosed], another transfer of the same plan would fail too.
+func (t *Transfer) Err() error { return context.Cause(t.life) }
+
+// Close ends the transfer. Nothing is written to a target after it returns,
+// unless the target has stalled with a batch unread.
+func (t *Transfer) Close() {
+	t.end(ErrClosed)
+	t.workers.Wait()
+	for _, f := range t.followers {
+		f.source.snapshot.discard()
+		f.source.stream.discard()
+	}
+}
