@@ -134,7 +134,7 @@ func (p pickRequest) answer(c *client, length int, pick func(proceed func() bool
 	return nil
 }
 
-// scanCollection is HSCAN, SSCAN or ZSCAN. step scans once, writes what passes
+// scanCollection is SSCAN or ZSCAN. step scans once, writes what passes
 // the filter, and counts the strings that it wrote.
 func scanCollection[T any, P keyspace.Pointer[T]](c *client, args [][]byte, step func(value P, cursor uint64, o scanOptions) (next uint64, written int)) error {
 	cursor, err := parseCursor(args[2])
@@ -153,7 +153,7 @@ func scanCollection[T any, P keyspace.Pointer[T]](c *client, args [][]byte, step
 	return nil
 }
 
-// removeMembers is HDEL, SREM or ZREM.
+// removeMembers is SREM or ZREM.
 func removeMembers[T any, P keyspace.Pointer[T]](remove func(P, []byte) bool, event keyspace.Event) handler {
 	return func(c *client, args [][]byte) error {
 		draft, err := keyspace.Open[T, P](c.db, args[1])
@@ -186,5 +186,5 @@ func reading[T any, P keyspace.Pointer[T]](answer func(c *client, value P, args 
 	}
 }
 
-// tellLength is LLEN, HLEN, SCARD or ZCARD.
+// tellLength is LLEN, SCARD or ZCARD.
 func tellLength[P interface{ Len() int }](c *client, value P, _ [][]byte) { c.reply.Int(value.Len()) }

@@ -46,7 +46,7 @@ func TestEveryFamilyAnswersAsRedisDoes(t *testing.T) {
 	}
 	c := testkit.Dial(t, startStore(t))
 	for spec := range command.All() {
-		if spec.HasKeys() && !covered[spec.Name] && !c.Do("COMMAND", "INFO", spec.Name).Elements[0].Null && !spec.Flags.Has(command.Module) && !slices.Contains(testedElsewhere(), spec.Name) {
+		if spec.HasKeys() && !covered[spec.Name] && !c.Do("COMMAND", "INFO", spec.Name).Elements[0].Null && !spec.Flags.Has(command.Module|command.Newer) && !slices.Contains(testedElsewhere(), spec.Name) {
 			t.Errorf("%s was never compared with Redis", spec.Title())
 		}
 	}

@@ -27,6 +27,7 @@ func families() []family {
 		stringCommands(),
 		listCommands(),
 		hashCommands(),
+		hashExpiryCommands(),
 		setCommands(),
 		sortedSetCommands(),
 		sortedSetRangeCommands(),

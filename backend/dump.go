@@ -43,12 +43,21 @@ func (s *Server) restoreValue(r *rdb.Reader, valueType rdb.Type) keyspace.Value 
 		return list.Restore(r, valueType, s.listLimit())
 	case rdb.TypeSet, rdb.TypeSetIntset, rdb.TypeSetListpack:
 		return set.Restore(r, valueType, s.setLimits())
-	case rdb.TypeHash, rdb.TypeHashZiplist, rdb.TypeHashListpack:
+	case rdb.TypeHash, rdb.TypeHashZiplist, rdb.TypeHashListpack, rdb.TypeHashExpiring, rdb.TypeHashExpiringListpack, rdb.TypeHashExpiringValkey:
 		return hash.Restore(r, valueType, s.settings.Hash)
 	case rdb.TypeSortedSet, rdb.TypeSortedSetText, rdb.TypeSortedSetZiplist, rdb.TypeSortedSetListpack:
 		return zset.Restore(r, valueType, s.settings.Sorted)
 	case rdb.TypeStream, rdb.TypeStream2, rdb.TypeStream3:
 		return stream.Restore(r, valueType)
+	case rdb.TypeStream4, rdb.TypeStream5:
+		var older rdb.Writer
+		valueType = r.Transcode(&older, valueType, rdb.VersionRedis72)
+		transcoded := rdb.NewReader(older.Bytes)
+		value := stream.Restore(transcoded, valueType)
+		if transcoded.Err() != nil {
+			r.Fail()
+		}
+		return value
 	case rdb.TypeModule:
 		return bloom.Restore(r)
 	default:

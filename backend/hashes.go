@@ -17,15 +17,15 @@ func hashCommands() family {
 		"hsetnx":       hSetNX,
 		"hincrby":      hIncrBy,
 		"hincrbyfloat": hIncrByFloat,
-		"hdel":         removeMembers((*hash.Hash).Delete, keyspace.Hash.Event("hdel")),
-		"hlen":         reading(tellLength[*hash.Hash]),
-		"hget":         reading(hGet),
-		"hmget":        reading(hmGet),
-		"hexists":      reading(hExists),
-		"hstrlen":      reading(hStrLen),
-		"hgetall":      reading(hGetAll),
-		"hkeys":        reading(hKeys),
-		"hvals":        reading(hVals),
+		"hdel":         hDel,
+		"hlen":         readingHash(hLen),
+		"hget":         readingHash(hGet),
+		"hmget":        readingHash(hmGet),
+		"hexists":      readingHash(hExists),
+		"hstrlen":      readingHash(hStrLen),
+		"hgetall":      readingHash(hGetAll),
+		"hkeys":        readingHash(hKeys),
+		"hvals":        readingHash(hVals),
 		"hrandfield":   hRandField,
 		"hscan":        hScan,
 	}
@@ -35,16 +35,16 @@ func (c *client) setFields(args [][]byte) (added int, err error) {
 	if len(args)%2 != 0 {
 		return 0, command.WrongArity(c.spec)
 	}
-	draft, err := keyspace.Open[hash.Hash](c.db, args[1])
+	h, err := c.openHash(args[1], args[2:], 2)
 	if err != nil {
 		return 0, err
 	}
 	for i := 2; i < len(args); i += 2 {
-		if draft.Value.Set(args[i], args[i+1], c.server.settings.Hash) {
+		if h.Set(args[i], args[i+1], keyspace.NoDeadline) {
 			added++
 		}
 	}
-	draft.Commit(keyspace.Hash.Event("hset"))
+	h.commit("hset")
 	return added, nil
 }
 
@@ -61,14 +61,14 @@ func hmSet(c *client, args [][]byte) error {
 }
 
 func hSetNX(c *client, args [][]byte) error {
-	draft, err := keyspace.Open[hash.Hash](c.db, args[1])
+	h, err := c.openHash(args[1], args[2:3], 1)
 	if err != nil {
 		return err
 	}
-	_, found := draft.Value.Get(args[2])
+	_, found := h.Get(args[2])
 	if !found {
-		draft.Value.Set(args[2], args[3], c.server.settings.Hash)
-		draft.Commit(keyspace.Hash.Event("hset"))
+		h.Set(args[2], args[3], keyspace.NoDeadline)
+		h.commit("hset")
 	}
 	c.reply.Flag(!found)
 	return nil
@@ -76,19 +76,22 @@ func hSetNX(c *client, args [][]byte) error {
 
 // updateField replaces a counter, which is 0 if it is missing.
 func (c *client) updateField(key, field []byte, event string, update func(old []byte) ([]byte, error)) error {
-	draft, err := keyspace.Open[hash.Hash](c.db, key)
+	h, err := c.openHash(key, [][]byte{field}, 1)
 	if err != nil {
 		return err
 	}
-	value, found := draft.Value.Get(field)
+	value, found := h.Get(field)
 	if !found {
 		value = []byte("0")
 	}
 	if value, err = update(value); err != nil {
 		return err
 	}
-	draft.Value.Set(field, value, c.server.settings.Hash)
-	draft.Commit(keyspace.Hash.Event(event))
+	h.Set(field, value, keyspace.KeepDeadline)
+	h.commit(event)
+	if c.propagates() {
+		c.propagateKept(&h, key, field, value)
+	}
 	return nil
 }
 
@@ -126,31 +129,50 @@ func hIncrByFloat(c *client, args [][]byte) error {
 			return nil, errNotFinite
 		}
 		c.reply.Bulk(sum)
-		c.propagateAs("HSET", args[1], args[2], sum)
 		return sum, nil
 	})
 }
 
-func hGet(c *client, h *hash.Hash, args [][]byte) { c.reply.BulkOrNull(h.Get(args[2])) }
+func hDel(c *client, args [][]byte) error {
+	h, err := c.openHash(args[1], args[2:], 1)
+	if err != nil {
+		return err
+	}
+	removed := 0
+	for _, field := range args[2:] {
+		if h.Delete(field) {
+			removed++
+		}
+	}
+	if removed > 0 {
+		h.commit("hdel")
+	}
+	c.reply.Int(removed)
+	return nil
+}
 
-func hmGet(c *client, h *hash.Hash, args [][]byte) {
+func hLen(c *client, h hash.Fields, _ [][]byte) { c.reply.Int(h.Len()) }
+
+func hGet(c *client, h hash.Fields, args [][]byte) { c.reply.BulkOrNull(h.Get(args[2])) }
+
+func hmGet(c *client, h hash.Fields, args [][]byte) {
 	c.reply.Array(len(args) - 2)
 	for _, field := range args[2:] {
 		c.reply.BulkOrNull(h.Get(field))
 	}
 }
 
-func hExists(c *client, h *hash.Hash, args [][]byte) {
+func hExists(c *client, h hash.Fields, args [][]byte) {
 	_, found := h.Get(args[2])
 	c.reply.Flag(found)
 }
 
-func hStrLen(c *client, h *hash.Hash, args [][]byte) {
+func hStrLen(c *client, h hash.Fields, args [][]byte) {
 	value, _ := h.Get(args[2])
 	c.reply.Int(len(value))
 }
 
-func hGetAll(c *client, h *hash.Hash, _ [][]byte) {
+func hGetAll(c *client, h hash.Fields, _ [][]byte) {
 	c.reply.Map(h.Len())
 	for field, value := range h.All() {
 		c.reply.Bulk(field)
@@ -158,14 +180,14 @@ func hGetAll(c *client, h *hash.Hash, _ [][]byte) {
 	}
 }
 
-func hKeys(c *client, h *hash.Hash, _ [][]byte) {
+func hKeys(c *client, h hash.Fields, _ [][]byte) {
 	c.reply.Array(h.Len())
 	for field := range h.All() {
 		c.reply.Bulk(field)
 	}
 }
 
-func hVals(c *client, h *hash.Hash, _ [][]byte) {
+func hVals(c *client, h hash.Fields, _ [][]byte) {
 	c.reply.Array(h.Len())
 	for _, value := range h.All() {
 		c.reply.Bulk(value)
@@ -177,7 +199,7 @@ func hRandField(c *client, args [][]byte) error {
 	if err != nil {
 		return err
 	}
-	h, err := keyspace.Read[hash.Hash](c.db, args[1])
+	h, err := c.readHash(args[1])
 	if err != nil {
 		return err
 	}
@@ -196,7 +218,19 @@ func hRandField(c *client, args [][]byte) error {
 }
 
 func hScan(c *client, args [][]byte) error {
-	return scanCollection(c, args, func(h *hash.Hash, cursor uint64, o scanOptions) (next uint64, written int) {
+	cursor, err := parseCursor(args[2])
+	if err != nil {
+		return err
+	}
+	h, err := c.readHash(args[1])
+	if err != nil {
+		return err
+	}
+	o, err := c.parseScanOptions(args[3:])
+	if err != nil && h.Len() > 0 {
+		return err
+	}
+	c.replyWithScan(func() (next uint64, written int) {
 		next = h.Scan(cursor, o.count, func(field, value []byte) {
 			if o.filter.passes(field) {
 				c.reply.Bulk(field)
@@ -206,4 +240,5 @@ func hScan(c *client, args [][]byte) error {
 		})
 		return next, written
 	})
+	return nil
 }

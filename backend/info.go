@@ -163,6 +163,7 @@ func (s *Server) reportStats(r *report) {
 	r.ratio("instantaneous_output_kbps", stats.outputRate.perSecond/1024)
 	r.number("rejected_connections", stats.rejectedConnections)
 	r.number("expired_keys", keys.Expired)
+	r.number("expired_subkeys", keys.ExpiredFields)
 	r.number("evicted_keys", keys.Evicted)
 	r.count("evicted_clients", 0)
 	r.count("latest_fork_usec", 0)

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"slices"
 
-	"keyway/backend/internal/hash"
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/list"
 	"keyway/backend/internal/number"
@@ -177,7 +176,7 @@ func (c *client) lookUpPattern(pattern, element []byte) (value []byte, found boo
 		return nil, false
 	}
 	if keySuffix, field, _ := bytes.Cut(suffix, []byte("->")); len(field) > 0 {
-		h, err := keyspace.Read[hash.Hash](c.db, slices.Concat(prefix, element, keySuffix))
+		h, _, err := c.peekHash(slices.Concat(prefix, element, keySuffix))
 		if err != nil {
 			return nil, false
 		}

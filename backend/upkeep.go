@@ -37,7 +37,7 @@ func (s *Server) reclaim() {
 	if s.pause.scope != pauseNothing {
 		return
 	}
-	for end := s.clock.elapsed + sliceBudget; s.keyspace.ExpireDue(keysPerClockRead); {
+	for end := s.clock.elapsed + sliceBudget; s.keyspace.ExpireDue(keysPerClockRead) || s.expireDueFields(); {
 		if s.clock.read() > end {
 			s.upkeep.reclaim.Reset(0)
 			return

@@ -1,5 +1,6 @@
 // Package hash is the value of the hash type: a listpack of fields and values
-// while it is small, and a dict from then on.
+// while it is small, and a dict from then on. Commands reach it through [Fields],
+// which adds deadlines for single fields.
 package hash
 
 import (
@@ -175,15 +176,4 @@ func (h *Hash) Dump(w *rdb.Writer) rdb.Type {
 		w.String(value)
 	}
 	return rdb.TypeHash
-}
-
-// Restore reads a hash in any of its RDB types.
-func Restore(r *rdb.Reader, valueType rdb.Type, limits settings.Packing) *Hash {
-	h := new(Hash)
-	r.Pairs(valueType, func(field, value []byte) {
-		if !h.Set(field, value, limits) {
-			r.Fail()
-		}
-	})
-	return h
 }

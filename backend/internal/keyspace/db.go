@@ -17,6 +17,7 @@ type DB struct {
 type contents struct {
 	table          hashtable.Table[*Entry]
 	deadlines      deadlineHeap
+	aging          agingHeap
 	entryBytes     int
 	accountedBytes int // this database's share of Keyspace.memoryBytes
 	// shade is that of every entry, but for those that source has yet to be given.

@@ -81,6 +81,7 @@ func (db *DB) commit(key []byte, e *Entry, value Value, event Event) *Entry {
 		box, size := e.box(), value.MemoryBytes()
 		db.entryBytes += size - box.valueBytes
 		box.value, box.valueBytes = value, size
+		db.aging.track(e)
 	}
 	db.changed(key, event)
 	return e

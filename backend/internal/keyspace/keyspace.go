@@ -8,9 +8,9 @@
 // [Observer], on which WATCH, tracking, notifications and blocked clients hang.
 // A command only names the [Event]:
 //
-//	draft, err := keyspace.Open[hash.Hash](db, key) // checks the type
-//	draft.Value.Set(field, value, limits)
-//	draft.Commit(keyspace.Hash.Event("hset"))       // creates or deletes the key
+//	draft, err := keyspace.Open[set.Set](db, key) // checks the type
+//	draft.Value.Add(member, limits)
+//	draft.Commit(keyspace.Set.Event("sadd"))      // creates or deletes the key
 //
 // [Read] and [Lookup] give values that must not be changed. Whole values are
 // replaced by [DB.Put], [DB.PutString] and [DB.Delete].
@@ -32,6 +32,7 @@ type Observer interface {
 type Stats struct {
 	Hits, Misses     int64
 	Expired, Evicted int64
+	ExpiredFields    int64
 }
 
 // Keyspace is a fixed number of databases under one memory account.

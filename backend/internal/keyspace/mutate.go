@@ -57,6 +57,7 @@ func (db *DB) Delete(e *Entry, events ...Event) {
 func (db *DB) unlink(e *Entry, events ...Event) {
 	db.Revise(e)
 	db.deadlines.set(e, NoDeadline)
+	db.aging.forget(e)
 	db.table.Delete(e.Key())
 	db.entryBytes -= e.MemoryBytes()
 	db.changed(e.Key(), events...)
@@ -85,6 +86,9 @@ func (db *DB) SetDeadline(e *Entry, deadline Deadline, event Event) {
 func (db *DB) link(old, fresh *Entry) *Entry {
 	fresh.paint(db.shade)
 	db.entryBytes += fresh.MemoryBytes()
+	if fresh.isBoxed() {
+		db.aging.track(fresh)
+	}
 	if old == nil {
 		fresh.usage = db.space.initialUsage()
 		db.table.Add(fresh)
@@ -94,6 +98,7 @@ func (db *DB) link(old, fresh *Entry) *Entry {
 	db.entryBytes -= old.MemoryBytes()
 	fresh.usage = old.usage
 	db.deadlines.handOver(old, fresh)
+	db.aging.forget(old)
 	db.table.Replace(fresh)
 	db.space.spares.keep(old)
 	return fresh

@@ -1,0 +1,99 @@
+package keyspace
+
+import "container/heap"
+
+// Aging is a value whose parts have deadlines of their own.
+type Aging interface {
+	Value
+	// Soonest returns the earliest of them, in constant time.
+	Soonest() Deadline
+}
+
+// OpenAny is [Open] for a type that has several Go types. A missing key gives a
+// nil Value, which the caller may replace, like any other.
+func OpenAny(db *DB, key []byte) Draft[Value] {
+	draft := Draft[Value]{db: db, key: key, entry: db.Edit(key)}
+	if draft.entry != nil {
+		draft.Value = draft.entry.Value()
+	}
+	return draft
+}
+
+// Amend returns a draft of an entry, without counting as a use of its key.
+func (db *DB) Amend(e *Entry) Draft[Value] {
+	db.Revise(e)
+	return Draft[Value]{Value: e.Value(), db: db, key: e.Key(), entry: e}
+}
+
+// HasAging reports whether any value is [Aging].
+func (k *Keyspace) HasAging() bool {
+	for index := range k.databases {
+		if k.DB(index).aging.Len() > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// Aged returns an entry with a part that is past its deadline, or nil.
+func (db *DB) Aged() *Entry {
+	if db.aging.Len() == 0 || int64(db.aging.timers[0].deadline) >= db.space.NowMillis {
+		return nil
+	}
+	return db.aging.timers[0].entry
+}
+
+// agingHeap orders the entries with an [Aging] value, soonest first. Their places
+// are kept on the side, so that other entries need no room for one.
+type agingHeap struct {
+	timers []timer
+	places map[*Entry]int
+}
+
+// track must follow every change to a boxed entry's value.
+func (h *agingHeap) track(e *Entry) {
+	value, isAging := e.box().value.(Aging)
+	if !isAging {
+		h.forget(e)
+		return
+	}
+	place, isKnown := h.places[e]
+	if !isKnown {
+		if h.places == nil {
+			h.places = map[*Entry]int{}
+		}
+		place = h.Len()
+		h.timers, h.places[e] = append(h.timers, timer{}), place
+	}
+	h.timers[place] = timer{value.Soonest(), e}
+	heap.Fix(h, place)
+}
+
+func (h *agingHeap) forget(e *Entry) {
+	if h.Len() == 0 {
+		return
+	}
+	if place, isKnown := h.places[e]; isKnown {
+		heap.Remove(h, place)
+	}
+}
+
+func (h *agingHeap) Len() int           { return len(h.timers) }
+func (h *agingHeap) Less(i, j int) bool { return h.timers[i].deadline < h.timers[j].deadline }
+
+func (h *agingHeap) Swap(i, j int) {
+	h.timers[i], h.timers[j] = h.timers[j], h.timers[i]
+	h.places[h.timers[i].entry], h.places[h.timers[j].entry] = i, j
+}
+
+// Push is never called: track appends, and then fixes the order.
+func (h *agingHeap) Push(any) {}
+
+func (h *agingHeap) Pop() any {
+	last := h.Len() - 1
+	delete(h.places, h.timers[last].entry)
+	if h.timers[last], h.timers = (timer{}), h.timers[:last]; last == 0 {
+		*h = agingHeap{}
+	}
+	return nil
+}
