@@ -59,13 +59,13 @@ func TestAServerDiesDuringTheSnapshot(t *testing.T) {
 	for _, victim := range []string{"source", "target"} {
 		t.Run(victim, func(t *testing.T) {
 			t.Parallel()
-			servers := map[string]*testkit.Redis{"source": testkit.StartRedis(t, "--rdb-key-save-delay", "1000"), "target": testkit.StartRedis(t)}
+			servers := map[string]*testkit.Redis{"source": testkit.StartRedis(t, "--rdb-key-save-delay", "10000"), "target": testkit.StartRedis(t)}
 			source, target := reach(t, servers["source"].Addr), reach(t, servers["target"].Addr)
-			source.fill(t, 20_000, func(i int) string { return fmt.Sprintf("SET key%d %0900[1]d", i) })
+			source.fill(t, 2000, func(i int) string { return fmt.Sprintf("SET key%d %05000[1]d", i) })
 			source.run(t, "CONFIG SET rdbcompression no")
 			move := start(t, planFor(t, source, byName, target))
 			testkit.Eventually(t, "the first keys", func() bool { return target.Do("DBSIZE").Int > 0 })
-			if progress := move.Progress(); progress.Phase != transfer.Copying || progress.EstimatedKeys < 19_000 {
+			if progress := move.Progress(); progress.Phase != transfer.Copying || progress.EstimatedKeys < 1999 {
 				t.Errorf("progress is %+v", progress)
 			}
 			servers[victim].Kill()
@@ -87,7 +87,7 @@ func TestABrokenReplicationLinkResumes(t *testing.T) {
 	must(t, move.Finish(patient(t)))
 	target.Expect("$1\r\n6\r\n", "GET", "count")
 
-	source.run(t, "CONFIG SET repl-backlog-size 1")
+	source.run(t, "CONFIG SET repl-backlog-size 1 repl-diskless-sync-delay 0")
 	source.Do("MULTI")
 	source.Do("CLIENT", "KILL", "TYPE", "replica")
 	for range 10 {

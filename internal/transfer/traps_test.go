@@ -87,6 +87,7 @@ func TestWritesThatReachATargetAfterADeadlineAreNotLost(t *testing.T) {
 		relay.Resume()
 	}
 	testkit.Eventually(t, "the deadline", func() bool { return target.nowMillis() > deadline })
+	target.run(t, "HGET emptied a") // This expires the field now, and its hash with it.
 	relay.Resume()
 	must(t, move.Finish(patient(t)))
 	if keys := expectMoved(t, source, byName, target); keys != 6 {
