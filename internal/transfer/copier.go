@@ -104,6 +104,7 @@ func (c *copier) copyRecord(file *rdb.File, record *rdb.Record) error {
 	if target == Stays {
 		return nil
 	}
+	c.movedKeys.Add(1)
 	l, err := c.link(target, record.DB)
 	if err != nil {
 		return err
@@ -121,7 +122,6 @@ func (c *copier) copyRecord(file *rdb.File, record *rdb.Record) error {
 	if err := c.copyValue(l, v); err != nil {
 		return err
 	}
-	c.movedKeys.Add(1)
 	return file.Err()
 }
 
