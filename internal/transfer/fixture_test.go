@@ -30,6 +30,7 @@ type kind func(t *testing.T) server
 func reach(t *testing.T, address string) server { return server{testkit.Dial(t, address), address} }
 func redis7(t *testing.T) server                { return reach(t, testkit.StartRedis(t).Addr) }
 func redis8(t *testing.T) server                { return reach(t, testkit.StartRedis8(t).Addr) }
+func valkey(t *testing.T) server                { return reach(t, testkit.StartValkey(t).Addr) }
 
 func (s server) endpoint() transfer.Server { return transfer.Server{Address: s.address} }
 

@@ -33,13 +33,15 @@ func TestRandomWritesOfEveryTypeArrive(t *testing.T) {
 		source, target kind
 		route          func(int, []byte) int
 	}{
-		"replayed on Redis 7":          {redis7, redis7, together},
-		"replayed on Redis 8":          {redis7, redis8, together},
-		"parted among targets, 7 to 8": {redis7, redis8, scattered(2)},
+		"replayed on Redis 7":             {redis7, redis7, together},
+		"replayed from Redis 8 on 7":      {redis8, redis7, together},
+		"replayed from Valkey on Redis 8": {valkey, redis8, together},
+		"parted from Redis 7 to 8":        {redis7, redis8, scattered(2)},
+		"parted from Redis 8 to Valkey":   {redis8, valkey, scattered(2)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			reference, source, targets := redis7(t), c.source(t), []server{c.target(t), c.target(t)}
+			reference, source, targets := c.source(t), c.source(t), []server{c.target(t), c.target(t)}
 			scribble(t, reference, source, 100, "before:")
 			move := start(t, planFor(t, source, c.route, targets...))
 			for round := range uint64(6) {
