@@ -28,11 +28,13 @@ func (m Mode) String() string { return modeNames()[m] }
 func (m Mode) MarshalText() ([]byte, error) { return []byte(m.String()), nil }
 
 // UnmarshalText is the inverse of MarshalText, in any letter case.
-func (m *Mode) UnmarshalText(text []byte) error {
-	index := slices.Index(modeNames(), strings.ToLower(string(text)))
+func (m *Mode) UnmarshalText(text []byte) error { return parseName(m, modeNames(), text) }
+
+func parseName[T ~uint8](target *T, names []string, text []byte) error {
+	index := slices.Index(names, strings.ToLower(string(text)))
 	if index < 0 {
-		return fmt.Errorf("%q is not one of %s", text, strings.Join(modeNames(), ", "))
+		return fmt.Errorf("%q is not one of %s", text, strings.Join(names, ", "))
 	}
-	*m = Mode(index)
+	*target = T(index)
 	return nil
 }

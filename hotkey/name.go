@@ -2,6 +2,7 @@ package hotkey
 
 import (
 	"bytes"
+	"fmt"
 	"strconv"
 )
 
@@ -16,3 +17,31 @@ func CopyName(key, proxy string, generation uint64, index int) string {
 
 // IsCopy reports whether a key on a shard was named by [CopyName].
 func IsCopy(key []byte) bool { return bytes.Contains(key, []byte(copyMarker)) }
+
+// Name is a key's name, which may be any bytes. As text, in JSON and in logs it
+// is escaped as in a Go string, so that it is safe to show and can be read back.
+type Name string
+
+func (n Name) String() string {
+	quoted := strconv.Quote(string(n))
+	return quoted[1 : len(quoted)-1]
+}
+
+// MarshalText returns the escaped name.
+func (n Name) MarshalText() ([]byte, error) { return []byte(n.String()), nil }
+
+// UnmarshalText is the inverse of MarshalText.
+func (n *Name) UnmarshalText(text []byte) error {
+	name, err := strconv.Unquote(`"` + string(text) + `"`)
+	if err != nil {
+		return fmt.Errorf("%q is not an escaped key: write a backslash as \\\\, a quote as \\\" and any byte as \\xNN", text)
+	}
+	*n = Name(name)
+	return nil
+}
+
+// ID identifies a key within a pool.
+type ID struct {
+	Name     Name `json:"key"`
+	Database int  `json:"database"`
+}

@@ -1,0 +1,113 @@
+package hotkey
+
+import "time"
+
+// Guard protects the database behind the cached keys that have a prefix.
+type Guard struct {
+	Prefix string
+	// TTLJitter is the largest fraction by which a time to live is lengthened.
+	TTLJitter float64
+	// MissLease is how long the readers of a missing key wait for the first of
+	// them to set it.
+	MissLease time.Duration
+}
+
+// GuardFor returns the guard with the longest prefix of key, or the zero one.
+func GuardFor(guards []Guard, key []byte) (found Guard) {
+	for _, guard := range guards {
+		if length := len(guard.Prefix); length >= len(found.Prefix) && length <= len(key) && string(key[:length]) == guard.Prefix {
+			found = guard
+		}
+	}
+	return found
+}
+
+// maxLeases bounds a pool's leases. Past it, a miss is simply a miss.
+const maxLeases = 64 << 10
+
+// Leases lets one client at a time learn that a key is missing. Its times are on
+// any one monotonic clock. The zero value is ready to use.
+type Leases struct {
+	leases map[ID]*lease
+	// order has every lease, the oldest first, so that old ones can be dropped.
+	order []*lease
+}
+
+type lease struct {
+	id       ID
+	holder   int64
+	until    time.Duration
+	filledAt time.Duration // zero until then
+	waiters  map[int64]func()
+}
+
+// Miss is what to do about a read that found no key.
+type Miss uint8
+
+const (
+	// Answer tells the client, which is expected to set the key.
+	Answer Miss = iota
+	// Wait reads again when woken, or after a while.
+	Wait
+	// Reread is for a read that the holder's write has overtaken.
+	Reread
+)
+
+// Reader is a read of a leased key.
+type Reader struct {
+	Client int64
+	SentAt time.Duration
+	// Wake is called at most once for each [Wait], from [Leases.Fill].
+	Wake func()
+}
+
+// Missed decides about a read that found no key.
+func (l *Leases) Missed(id ID, reader Reader, now, term time.Duration) Miss {
+	held := l.leases[id]
+	switch {
+	case held == nil:
+	case held.filledAt >= reader.SentAt:
+		return Reread
+	case held.filledAt != 0 || now >= held.until:
+	case held.holder == reader.Client:
+		return Answer
+	default:
+		if held.waiters == nil {
+			held.waiters = map[int64]func(){}
+		}
+		held.waiters[reader.Client] = reader.Wake
+		return Wait
+	}
+	if l.dropEnded(now); len(l.order) < maxLeases && len(id.Name) <= MaxKeyBytes {
+		if l.leases == nil {
+			l.leases = map[ID]*lease{}
+		}
+		granted := &lease{id: id, holder: reader.Client, until: now + term}
+		l.leases[id], l.order = granted, append(l.order, granted)
+	}
+	return Answer
+}
+
+// Fill says that the key has been written, or found, and wakes those who wait for it.
+func (l *Leases) Fill(id ID, now time.Duration) {
+	held := l.leases[id]
+	if held == nil || held.filledAt != 0 {
+		return
+	}
+	for _, wake := range held.waiters {
+		wake()
+	}
+	held.filledAt, held.waiters = now, nil
+}
+
+// overtakenMemory is how long after its term a lease still knows an overtaken read.
+const overtakenMemory = time.Second
+
+func (l *Leases) dropEnded(now time.Duration) {
+	for len(l.order) > 0 && now >= l.order[0].until+overtakenMemory {
+		if oldest := l.order[0]; l.leases[oldest.id] == oldest {
+			delete(l.leases, oldest.id)
+		}
+		l.order[0], l.order = nil, l.order[1:]
+	}
+}
