@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"time"
 
+	"keyway/hotkey"
 	"keyway/router"
 )
 
@@ -72,6 +73,8 @@ type Pool struct {
 	// Eject is set only by twemproxy's auto_eject_hosts.
 	Eject            *Eject
 	CrossShardWrites bool
+	HotKeys          hotkey.Settings
+	Guards           []hotkey.Guard
 	// Embedded says that the shards have only names: the caller starts them.
 	Embedded bool
 	// ShardMaxMemory and ShardMaxMemoryPolicy are Redis's maxmemory settings for

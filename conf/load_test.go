@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"keyway/conf"
+	"keyway/hotkey"
 	"keyway/router"
 )
 
@@ -111,18 +112,21 @@ pools:
     preconnect: yes
     tcp_keepalive: false
     cross_shard_writes: true
-    hotkey: {mode: split}
+    hotkey: {mode: cache, share: 2%, copy_budget: 1GB, copy_life: 1s, exclude: ["lock:"]}
+    protect: [{prefix: "page:", ttl_jitter: 10%, miss_lease: 200ms}]
     routes: [{prefix: !!binary /w==, shard: 1.10}]
     shards:
       - {name: 1.10, primary: "[::1]:7101", replicas: [db.example:7201], weight: 3}
 `)
 	config := mustLoad(t, "-c", path)
-	expectWarnings(t, config, "k.yaml:22: pools[0].hotkey: has no effect", "k.yaml:25: pools[0].shards[0].replicas: has no effect")
+	expectWarnings(t, config, "k.yaml:26: pools[0].shards[0].replicas: has no effect")
 	config.Warnings = nil
 	expectEqual(t, *config, conf.Config{File: path, DataDir: "1e3", Loops: 10, LogLevel: slog.LevelWarn, LogJSON: true, Pools: []conf.Pool{{
 		Name: "Main.EU", Listen: conf.Address{Network: conf.Unix, Addr: "/tmp/keyway.sock", Mode: 0o660}, Timeout: 400 * time.Millisecond,
 		Password: "0123", ShardPassword: "true", Database: 3, MaxClients: 9, Backlog: 7, ShardConnections: 1, Preconnect: true, CrossShardWrites: true,
-		Shards: []conf.Shard{{Name: "1.10", Primary: tcp("[::1]:7101"), Replicas: []conf.Address{tcp("db.example:7201")}}},
+		HotKeys: hotkey.Settings{Mode: hotkey.Cache, Share: 0.02, CopyBudgetBytes: 1 << 30, CopyLife: time.Second, Exclude: []string{"lock:"}},
+		Guards:  []hotkey.Guard{{Prefix: "page:", TTLJitter: 0.1, MissLease: 200 * time.Millisecond}},
+		Shards:  []conf.Shard{{Name: "1.10", Primary: tcp("[::1]:7101"), Replicas: []conf.Address{tcp("db.example:7201")}}},
 		Routing: router.Spec{
 			Strategy: router.Ketama, Hash: router.Murmur, HashTag: "<>",
 			Shards: []router.Shard{{Name: "1.10", Weight: 3}}, Routes: []router.Route{{Prefix: "\xff", Shard: "1.10"}},

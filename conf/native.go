@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 
+	"keyway/hotkey"
 	"keyway/router"
 )
 
@@ -40,6 +41,7 @@ func (l *loader) nativePool(p *placedPool) decoder {
 		*p = placedPool{place: s, listenPlace: s.at("listen"), Pool: Pool{
 			Name: defaultPoolName, Listen: Address{Network: TCP, Addr: defaultListen},
 			Timeout: defaultTimeout, Backlog: defaultBacklog, ShardConnections: 1, TCPKeepAlive: true,
+			HotKeys: hotkey.Settings{Mode: hotkey.Split},
 		}}
 		var shards []weightedShard
 		var embedded int
@@ -47,7 +49,8 @@ func (l *loader) nativePool(p *placedPool) decoder {
 			"name":     name(&p.Name),
 			"shards":   list(&shards, l.nativeShard),
 			"embedded": number(&embedded, 1, maxEmbedded),
-			"hotkey":   l.hotkey,
+			"hotkey":   hotKeyFields(&p.HotKeys).decode,
+			"protect":  guards(&p.Guards),
 
 			"shard_maxmemory":        nonEmptyText(&p.ShardMaxMemory),
 			"shard_maxmemory_policy": nonEmptyText(&p.ShardMaxMemoryPolicy),
@@ -161,16 +164,4 @@ func shardAddress(target *Address) decoder {
 		}
 		return address, address.checkDialable()
 	})
-}
-
-func (l *loader) hotkey(s setting) error {
-	on := true
-	modes := map[string]bool{"off": false, "detect": true, "split": true, "cache": true}
-	if err := (fields{"mode": oneOf(&on, modes)}).decode(s); err != nil {
-		return err
-	}
-	if on {
-		l.warn(s, "has no effect yet: hot keys are served like any other")
-	}
-	return nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"keyway/hotkey"
 	"keyway/router"
 )
 
@@ -66,6 +67,7 @@ func (l *loader) readTwemproxy(root setting) error {
 func (l *loader) twemproxyPool(p *placedPool, e entry) error {
 	*p = placedPool{place: e.setting, Pool: Pool{
 		Name: e.key, Twemproxy: true, Backlog: twemproxyBacklog, ShardConnections: 1,
+		HotKeys: hotkey.Settings{Mode: hotkey.Detect},
 		Routing: router.Spec{Twemproxy: true, Strategy: router.Ketama, Hash: router.FNV1a64},
 	}}
 	var (

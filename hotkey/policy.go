@@ -50,6 +50,10 @@ func (j *Judge) Treat(key Candidate) Treatment {
 	}
 	// Refills are made on demand, so there are no more of them than reads.
 	refills, size := min(max(key.Changes, key.Writes), key.Reads), float64(key.SizeBytes)
+	reads := key.Reads
+	if refills < 1 && key.Writes < key.Reads { // A key at rest keeps its relief through a lull.
+		reads = max(reads, key.PeakRate)
+	}
 	replyBytes := key.ReadBytes / max(key.Reads, 1)
 	perRead := max(readCost+replyBytes*readByteCost, key.ShardTime*1e9/max(key.Rate(), 1))
 
@@ -57,7 +61,7 @@ func (j *Judge) Treat(key Candidate) Treatment {
 		switch {
 		case replyBytes > float64(j.settings.CacheBytes):
 			return OverBudget
-		case !key.Pinned && refills*(dumpCost+perRead) >= key.Reads*perRead:
+		case !key.Pinned && refills*(dumpCost+perRead) >= reads*perRead:
 			return NotWorthIt
 		}
 		return Cached
@@ -65,7 +69,7 @@ func (j *Judge) Treat(key Candidate) Treatment {
 
 	dump, restore := dumpCost+size*dumpByteCost, restoreCost+size*restoreByteCost
 	spent := dump/(renewAfter*j.settings.CopyLife.Seconds()) + refills*(dump+j.shards*restore)
-	saved := key.Reads * perRead * (1 - 1/j.shards)
+	saved := reads * perRead * (1 - 1/j.shards)
 	switch {
 	case key.SizeBytes > j.Allowance():
 		return OverBudget

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"keyway/hotkey"
 	"keyway/internal/eventloop"
 	"keyway/internal/resp"
 )
@@ -53,6 +54,11 @@ type client struct {
 	finishing, quitting bool
 	gone                bool
 	hangUpTimer         *eventloop.Timer
+
+	hot         hotPaths
+	leasedReads map[hotkey.Name]*leasedRead
+	// label describes the client in samples, while its name is labelledAs.
+	label, labelledAs string
 
 	session
 }

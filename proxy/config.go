@@ -55,6 +55,9 @@ func (t *task) getConfig(cmd call) []byte {
 		}
 		settings[name] = value
 	}
+	if count, _ := strconv.ParseInt(settings["databases"], 10, 64); t.pool.reserves(count - 1) {
+		settings["databases"] = strconv.FormatInt(count-1, 10)
+	}
 	if _, asked := settings["maxmemory"]; asked {
 		var limits []string
 		for _, reply := range replies[first:] {

@@ -90,16 +90,30 @@ func (c *client) routeInMode(cmd call, fault error) verdict {
 	return c.route(cmd)
 }
 
-// route sends a command down the path that the table gives it.
-func (c *client) route(cmd call) verdict {
-	spec, w := cmd.spec, c.pool.worker
+// route sends a command down its path, unless a hold keeps it back.
+func (c *client) route(cmd call) (result verdict) {
+	w := c.pool.worker
 	if len(w.holds) > 0 {
 		// A blocking command waits for a hold in its task, where a hang-up ends it.
 		if hold := c.holdOn(cmd); hold != nil && !mayBlock(cmd) {
 			return hold.keep(c, cmd)
 		}
 	}
-	if dispatch := w.server.handlers[spec.ID].dispatch; dispatch != nil {
+	switch {
+	case len(c.pool.config.Guards) > 0:
+		result = c.routeGuarded(cmd)
+	case w.hot != nil || c.hot.set != nil:
+		result = c.routeByHeat(cmd, nil)
+	default:
+		return c.routeByTable(cmd)
+	}
+	w.effects.reset()
+	return result
+}
+
+func (c *client) routeByTable(cmd call) verdict {
+	spec := cmd.spec
+	if dispatch := c.pool.worker.server.handlers[spec.ID].dispatch; dispatch != nil {
 		return dispatch(c, cmd)
 	}
 	switch spec.Route {
@@ -199,6 +213,12 @@ func (c *client) accept(cmd call) *request {
 	r.excerptSize = uint8(copy(r.excerpt[:], cmd.encoded))
 	c.lastCommand, c.lastActive = cmd.spec, r.started
 	c.pool.commands[cmd.spec.ID].countRequest(len(cmd.encoded))
+	if effects := &c.pool.worker.effects; len(effects.written)+len(effects.filled) > 0 {
+		r.beginEffects(effects)
+	}
+	if c.pool.sampler.Due() {
+		c.sample(r, cmd)
+	}
 	if monitors := c.pool.monitors.clients.Load(); monitors != nil {
 		c.showTo(*monitors, cmd)
 	}

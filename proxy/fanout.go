@@ -64,16 +64,26 @@ func (c *client) fanOut(cmd call) verdict {
 		w.freeFanOut(f)
 		return c.forward(owner, cmd)
 	}
+	if l := f.congestedLink(); l != nil {
+		w.freeFanOut(f)
+		return l.stall(c)
+	}
+	requests, start := f.begin(c, cmd, step), 0
+	for i := range f.parts {
+		part := &f.parts[i]
+		part.link.ask(f, i, f.writes, requests[start:part.end])
+		start = part.end
+	}
+	return taken
+}
+
+func (f *fanOut) congestedLink() *link {
 	for i := range f.parts {
 		if l := f.parts[i].link; l.congested() {
-			w.freeFanOut(f)
-			return l.stall(c)
+			return l
 		}
 	}
-	f.request, f.merge, f.writes, f.missing = c.accept(cmd), cmd.spec.Merge, mayWrite(cmd.spec), len(f.parts)
-	c.pool.stats.Fragments += uint64(len(f.parts))
-	f.send(w, cmd, step)
-	return taken
+	return nil
 }
 
 // plan assigns each key to its shard's part, and sums each part's size in end.
@@ -104,13 +114,16 @@ func encodedSize(args [][]byte) (size int) {
 	return size
 }
 
-// send lays the parts' requests out side by side, copying each operand once in
-// its encoded form, and queues them on their links.
-func (f *fanOut) send(w *worker, cmd call, step int) {
+// begin accepts the command and lays the parts' requests out side by side, copying
+// each operand once in its encoded form.
+func (f *fanOut) begin(c *client, cmd call, step int) (requests []byte) {
+	w := c.pool.worker
+	f.request, f.merge, f.writes, f.missing = c.accept(cmd), cmd.spec.Merge, mayWrite(cmd.spec), len(f.parts)
+	c.pool.stats.Fragments += uint64(len(f.parts))
 	_, source := resp.Header(cmd.encoded)
 	name, source := resp.Next(source)
 
-	requests := w.split[:0]
+	requests = w.split[:0]
 	for i := range f.parts {
 		part := &f.parts[i]
 		requests = append(resp.AppendArrayHeader(requests, 1+part.keys*step), name...)
@@ -123,13 +136,8 @@ func (f *fanOut) send(w *worker, cmd call, step int) {
 		part.next += copy(requests[part.next:], source[:key.size])
 		source = source[key.size:]
 	}
-	start := 0
-	for i := range f.parts {
-		part := &f.parts[i]
-		part.link.ask(f, i, f.writes, requests[start:part.end])
-		start = part.end
-	}
 	w.split = requests
+	return requests
 }
 
 func (f *fanOut) receive(index int, reply []byte) {

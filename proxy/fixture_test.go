@@ -85,12 +85,13 @@ func serveUntilCleanup(t testing.TB, serve func(context.Context) error) (stop fu
 
 // fixture is a proxy in this process, and its shards.
 type fixture struct {
-	t       testing.TB
-	kind    shardKind
-	count   int
-	loops   int
-	faulty  bool
-	refresh func(context.Context, string) error
+	t             testing.TB
+	kind          shardKind
+	count         int
+	loops         int
+	faulty        bool
+	beforeServing func(*proxy.Server)
+	refresh       func(context.Context, string) error
 
 	config conf.Pool
 	shards []string // their own addresses
@@ -168,6 +169,9 @@ func (f *fixture) serve(others ...proxy.Pool) {
 	server, err := proxy.New(options)
 	if err != nil {
 		f.t.Fatal(err)
+	}
+	if f.beforeServing != nil {
+		f.beforeServing(server)
 	}
 	f.server, f.stop = server, serveUntilCleanup(f.t, server.Serve)
 }

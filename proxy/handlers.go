@@ -13,6 +13,7 @@ type handler struct {
 	apart func(*task, call) []byte
 	// apartWrites says that apart needs cross_shard_writes.
 	apartWrites bool
+	access      access
 }
 
 // atOnce is for a command that needs no shard.
@@ -71,6 +72,10 @@ func newHandlers() handlerTable {
 		addPubSubCommands, addScriptCommands, addFunctionCommands, addCrossShardReads, addCrossShardWrites,
 	} {
 		addFamily(table)
+	}
+	table[command.Other].access = accessOf(command.ByID(command.Other))
+	for spec := range command.All() {
+		table[spec.ID].access = accessOf(spec)
 	}
 	return table
 }

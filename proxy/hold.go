@@ -102,6 +102,9 @@ type poolHold struct {
 
 func (p *pool) startHold(moving func(key []byte) bool) {
 	w := p.worker
+	for _, c := range w.copyReaders { // Later, they would ask an owner that Drain has not waited for.
+		c.recallCopyReads()
+	}
 	h := &poolHold{pool: p, moving: moving, since: w.loop.Elapsed(), waiting: map[*client]struct{}{}}
 	h.timer = w.loop.NewTimer(func() {
 		h.overdue = true

@@ -210,7 +210,7 @@ func (r *poolReport) keyspace() {
 			var number int
 			var keys, expires, averageTTL int64
 			_, err := fmt.Sscanf(name+":"+value, "db%d:keys=%d,expires=%d,avg_ttl=%d", &number, &keys, &expires, &averageTTL)
-			if sum := databases[number-only]; err == nil && (only == 0 || number == only) {
+			if sum := databases[number-only]; err == nil && (only == 0 || number == only) && !r.pool.reserves(int64(number)) {
 				databases[number-only] = database{sum.keys + keys, sum.expires + expires, sum.totalTTL + expires*averageTTL}
 			}
 		}

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"cmp"
 	"math/rand/v2"
 	"slices"
 
@@ -21,6 +22,7 @@ func addKeyspaceCommands(table handlerTable) {
 	table.add(asTask((*task).databaseSize), "dbsize")
 	table.add(asTask((*task).randomKey), "randomkey")
 	table.add(asTask((*task).changeEveryShard), "flushdb", "flushall", "swapdb")
+	table.add(routed((*client).objectFrequency), "object|freq")
 	table.add(asTask((*task).waitForReplicas), "wait", "waitaof")
 	table.add(routed(func(c *client, cmd call) verdict {
 		if refusal := c.refusalOf(cmd); refusal != "" {
@@ -38,15 +40,16 @@ func coversKeyspace(spec *command.Spec) bool {
 
 // refusalOf says why a command may not run although its declared keys would allow it.
 func (c *client) refusalOf(cmd call) string {
-	oneDatabase := c.pool.config.Database != 0
 	switch cmd.spec.Name {
-	case "move", "swapdb", "flushall":
-		if oneDatabase {
-			return errorOneDatabase
-		}
+	case "flushall":
+		return c.pool.refusalOfDatabases(nil)
+	case "move":
+		return c.pool.refusalOfDatabases(cmd.args[2:])
+	case "swapdb":
+		return c.pool.refusalOfDatabases(cmd.args[1:])
 	case "copy":
-		if oneDatabase && slices.ContainsFunc(cmd.args[3:], func(arg []byte) bool { return command.Is(arg, "db") }) {
-			return errorOneDatabase
+		if slices.ContainsFunc(cmd.args[3:], func(arg []byte) bool { return command.Is(arg, "db") }) {
+			return c.pool.refusalOfDatabases(cmd.args[3:])
 		}
 	case "sort", "sort_ro":
 		for _, index := range command.SortOptions(cmd.args).Patterns {
@@ -56,6 +59,18 @@ func (c *client) refusalOf(cmd call) string {
 		}
 	}
 	return ""
+}
+
+// refusalOfDatabases is for a command that reaches beyond the client's database,
+// into those among numbers.
+func (p *pool) refusalOfDatabases(numbers [][]byte) (refusal string) {
+	if p.config.Database != 0 {
+		return errorOneDatabase
+	}
+	for _, number := range numbers {
+		refusal = cmp.Or(refusal, p.refusalOfDatabase(number))
+	}
+	return refusal
 }
 
 // patternStaysWith reports whether every key that one of SORT's patterns can

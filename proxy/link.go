@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"keyway/hotkey"
 	"keyway/internal/eventloop"
 	"keyway/internal/resp"
 )
@@ -243,16 +244,21 @@ func (l *link) fail(cause error) {
 	}
 	l.abandonDial()
 	l.failures, l.lastFailure, l.wasConnected = l.failures+1, cause, l.conn != nil
-	failed := l.head
+	failed, name := l.head, l.name
 	// The link is whole again before any receiver can use it.
 	l.conn, l.inbox, l.backlog, l.learned = nil, nil, nil, learned{}
 	l.head, l.tail, l.waiting, l.offset = nil, nil, 0, 0
 	l.timer.Stop()
 
-	for failed != nil {
+	for doubted := false; failed != nil; {
 		r := failed
 		failed = r.nextOnLink
-		reply := shardFailure(l.shard, cause, r.writes, sent >= r.offset+int64(r.size))
+		wasSent := sent >= r.offset+int64(r.size)
+		if heat := l.shard.pool.heat; r.writes && wasSent && !doubted && name != "" && heat.mode() != hotkey.Off {
+			heat.doubts.add(l.shard.name, name)
+			doubted = true
+		}
+		reply := shardFailure(l.shard, cause, r.writes, wasSent)
 		l.shard.stats.Unanswered++
 		if !errors.Is(cause, errLinkDiscarded) {
 			l.shard.pool.stats.ForwardErrors++

@@ -5,11 +5,13 @@ import (
 	"crypto/sha1"
 	"fmt"
 	"log/slog"
+	mathrand "math/rand/v2"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"keyway/conf"
+	"keyway/hotkey"
 	"keyway/internal/command"
 	"keyway/internal/eventloop"
 	"keyway/router"
@@ -36,6 +38,9 @@ type poolShared struct {
 	scripts   scriptCache
 	slowLog   slowLog
 	monitors  monitors
+
+	heat   *heat
+	leases leases
 }
 
 // topology is a placement and where its shards are. It is immutable.
@@ -62,7 +67,7 @@ func openPool(options Pool, logger *slog.Logger) (*poolShared, error) {
 	if err != nil {
 		return nil, fmt.Errorf("pool %q: %w", config.Name, err)
 	}
-	shared := &poolShared{config: config, logger: logger.With("pool", config.Name)}
+	shared := &poolShared{config: config, logger: logger.With("pool", config.Name), heat: newHeat(config.HotKeys)}
 	shared.runID = fmt.Sprintf("%x", sha1.Sum([]byte(rand.Text())))
 	shared.slowLog.slowerThanMicroseconds.Store(defaultSlowerThan.Microseconds())
 	shared.slowLog.maxLength.Store(defaultSlowLogLength)
@@ -89,6 +94,7 @@ type pool struct {
 	worker *worker
 	index  int
 
+	served    *topology
 	placement *router.Placement
 	shards    []*shard          // in the placement's order
 	clients   map[int64]*client // by id
@@ -96,6 +102,10 @@ type pool struct {
 	hub       *hub
 	trackers  int                       // clients with CLIENT TRACKING on
 	modules   map[string]*moduleCommand // by name
+
+	sampler     hotkey.Sampler
+	bigBytes    int
+	cachedBytes int
 
 	stats    PoolStats // the counters only
 	commands []Traffic // by command ID
@@ -110,6 +120,7 @@ func newPool(w *worker, index int, shared *poolShared) *pool {
 		modules:  map[string]*moduleCommand{},
 		commands: make([]Traffic, command.Count()),
 	}
+	p.sampler, p.bigBytes = hotkey.NewSampler(mathrand.NewPCG(mathrand.Uint64(), 0)), shared.heat.settings.BigBytes
 	p.hub = newHub(p)
 	p.use(shared.topology.Load())
 	return p
@@ -118,7 +129,7 @@ func newPool(w *worker, index int, shared *poolShared) *pool {
 // use serves by next from now on. Shards that stay where they are keep their links.
 func (p *pool) use(next *topology) {
 	previous := p.shards
-	p.placement, p.shards = next.placement, make([]*shard, len(next.shards))
+	p.served, p.placement, p.shards = next, next.placement, make([]*shard, len(next.shards))
 	for index, config := range next.shards {
 		kept := slices.IndexFunc(previous, func(s *shard) bool { return s.name == config.Name && s.address == config.Primary })
 		if kept < 0 {

@@ -11,13 +11,14 @@ import (
 // Requests are reused, so nothing may refer to one that has been completed.
 type request struct {
 	// In a client's queue.
-	client  *client
-	next    *request
-	spec    *command.Spec // nil for what is not a command's reply
-	muted   bool          // by CLIENT REPLY
-	started time.Duration
-	done    bool
-	parked  []byte // the reply, while earlier ones are missing
+	client   *client
+	next     *request
+	spec     *command.Spec // nil for what is not a command's reply
+	muted    bool          // by CLIENT REPLY
+	started  time.Duration
+	done     bool
+	parked   []byte // the reply, while earlier ones are missing
+	followUp *followUp
 
 	// In a link's queue.
 	nextOnLink *request
@@ -61,7 +62,7 @@ func (w *worker) free(r *request) {
 		r.parked = nil
 	}
 	r.client, r.spec, r.receiver = nil, nil, nil
-	r.done, r.muted, r.guards = false, false, false
+	r.done, r.muted, r.guards, r.size = false, false, false, 0
 	r.next, w.freeRequests = w.freeRequests, r
 	w.freeRequestCount++
 }
@@ -107,6 +108,11 @@ func (r *request) complete(reply []byte) {
 		c.pool.commands[r.spec.ID].countReply(len(reply), len(reply) > 0 && resp.IsError(reply), latency)
 		if c.pool.slowLog.wants(latency) {
 			c.pool.slowLog.add(r, latency)
+		}
+		if r.followUp != nil {
+			r.finishFollowUp(reply, latency)
+		} else if size := r.size + len(reply); size > c.pool.bigBytes {
+			r.noteBig(size)
 		}
 	}
 	if r.muted {

@@ -5,6 +5,7 @@ import (
 	"hash/crc32"
 	"strconv"
 
+	"keyway/hotkey"
 	"keyway/internal/command"
 	"keyway/internal/resp"
 	"keyway/router"
@@ -129,7 +130,7 @@ func (o *ownedKeys) add(shard int, array []byte) {
 	for _, elements := resp.Header(array); len(elements) > 0; {
 		var element []byte
 		element, elements = resp.Next(elements)
-		if anywhere || o.placement.Shard(bulkText(element)) == shard {
+		if key := bulkText(element); anywhere || o.placement.Shard(key) == shard && !hotkey.IsCopy(key) {
 			o.encoded = append(o.encoded, element...)
 			o.count++
 		}

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"keyway/conf"
+	"keyway/hotkey"
 	"keyway/router"
 )
 
@@ -26,7 +28,8 @@ type Options struct {
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
 	// ID tells this proxy from others on the same shards, where it names its
-	// connections. It has no slash or space. Without it, they get no name.
+	// connections. It has no slash or space. It defaults to a random one if hot keys
+	// are counted, and otherwise to none.
 	ID string
 	// Refresh, if set, returns once a pool has been brought up to date with the
 	// stored state, through [Server.Hold] and [Server.SetFence]. The proxy calls it,
@@ -54,6 +57,12 @@ type Server struct {
 	id       string
 	refresh  func(ctx context.Context, pool string) error
 
+	keeper *keeper
+	// heatMutex lets one update of the hot keys run at a time.
+	heatMutex   sync.Mutex
+	heatUpdated time.Time
+	relieved    []*hotKey
+
 	lastLinkID   atomic.Int64
 	lastClientID atomic.Int64
 	nextWorker   int // owned by the first worker, which accepts
@@ -79,6 +88,9 @@ func (e *ListenError) Unwrap() error { return e.Err }
 func New(options Options) (*Server, error) {
 	s := &Server{logger: options.Logger, started: time.Now(), handlers: newHandlers(), secret: rand.Text()}
 	s.id, s.refresh = options.ID, options.Refresh
+	if s.id == "" && slices.ContainsFunc(options.Pools, func(p Pool) bool { return p.Config.HotKeys.Mode != hotkey.Off }) {
+		s.id = rand.Text()
+	}
 	if s.logger == nil {
 		s.logger = slog.Default()
 	}
@@ -113,6 +125,7 @@ func (s *Server) open(options Options) error {
 		}
 		s.workers = append(s.workers, w)
 	}
+	s.keeper, s.heatUpdated = &keeper{worker: s.workers[0], tracking: []string{"CLIENT", "TRACKING", "ON"}}, s.started
 	for _, p := range s.workers[0].pools {
 		if err := p.worker.loop.Accept(p.listener, p.accept, p.acceptFailed); err != nil {
 			return err
@@ -130,6 +143,10 @@ func (s *Server) Serve(ctx context.Context) error {
 		w.loop.Post(w.start)
 		group.Go(w.serve)
 	}
+	group.Go(func() error {
+		s.watchHeat(ctx)
+		return nil
+	})
 	returnMemoryUntil(ctx)
 
 	// The first worker goes first: once it has stopped accepting, every accepted

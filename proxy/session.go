@@ -196,6 +196,11 @@ func (t *task) selectDatabase(cmd call) []byte {
 		return errorReply("ERR value is out of range, value must between -2147483648 and 2147483647")
 	case number < 0 || number > 0 && number >= t.databases():
 		return errorReply("ERR DB index is out of range")
+	case number > 0:
+		t.awaitSurvey()
+	}
+	if refusal := t.pool.refusalOfDatabase(cmd.args[1]); refusal != "" {
+		return errorReply(refusal)
 	}
 	t.switchLane(lane{t.lane.protocol, int(number)})
 	return replyOK

@@ -31,6 +31,11 @@ type shard struct {
 	links   map[*link]struct{}
 	signals *signals // made on first use
 
+	// The links for hot keys: to the copies by protocol, and the keeper's by database.
+	copyLinks  [2]*link
+	lookouts   map[int]*link
+	settlement *settlement
+
 	// part is the shard's place in the fan-out being planned, if it has one.
 	part int
 
@@ -42,7 +47,7 @@ type shard struct {
 }
 
 func newShard(p *pool, config conf.Shard) *shard {
-	return &shard{pool: p, name: config.Name, address: config.Primary, links: map[*link]struct{}{}}
+	return &shard{pool: p, name: config.Name, address: config.Primary, links: map[*link]struct{}{}, lookouts: map[int]*link{}}
 }
 
 // database is the number on the shard of a lane's database.

@@ -28,6 +28,7 @@ func (p *pool) addStats(total *PoolStats) {
 	total.ForwardErrors += p.stats.ForwardErrors
 	total.Fragments += p.stats.Fragments
 	total.Ejections += p.stats.Ejections
+	total.HotKeys.add(p.stats.HotKeys)
 	for id := range p.commands {
 		if traffic := &p.commands[id]; traffic.Requests > 0 {
 			name := command.ByID(command.ID(id)).Name

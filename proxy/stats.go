@@ -41,10 +41,33 @@ type PoolStats struct {
 	Fragments uint64
 	// Ejections counts the times a shard was ejected by auto_eject_hosts.
 	Ejections uint64
+	HotKeys   HotKeyStats
 	// Commands holds the commands seen so far, by name. Commands outside the
 	// table share the name "other".
 	Commands map[string]Traffic
 	Shards   []ShardStats
+}
+
+// HotKeyStats counts what has been done about hot keys.
+type HotKeyStats struct {
+	// CopyReads were sent to a copy, and Fallbacks are those of them that were
+	// then sent to the original.
+	CopyReads, Fallbacks uint64
+	// CacheReads were answered from memory. CacheRefusals are replies that it had no room for.
+	CacheReads, CacheRefusals uint64
+	// Fills are looks at an original, for its copies or the cache.
+	Fills uint64
+	// LeaseWaits counts the misses that were held back by another client's lease.
+	LeaseWaits uint64
+}
+
+func (s *HotKeyStats) add(other HotKeyStats) {
+	s.CopyReads += other.CopyReads
+	s.Fallbacks += other.Fallbacks
+	s.CacheReads += other.CacheReads
+	s.CacheRefusals += other.CacheRefusals
+	s.Fills += other.Fills
+	s.LeaseWaits += other.LeaseWaits
 }
 
 // ShardStats describes the links to one shard.

@@ -14,7 +14,8 @@ import (
 // commands have been answered, and later ones wait.
 type task struct {
 	*client
-	cmd call
+	cmd     call
+	request *request
 
 	step    func() (struct{}, bool)
 	stop    func()
@@ -37,7 +38,7 @@ func (c *client) startTask(cmd call, run func(*task, call) []byte) verdict {
 		return deferred
 	}
 	r := c.accept(cmd)
-	t := &task{client: c, cmd: cmd.clone()}
+	t := &task{client: c, cmd: cmd.clone(), request: r}
 	tasks := c.pool.worker.tasks
 	tasks[t] = struct{}{}
 	c.task, c.fenced = t, true
@@ -146,8 +147,12 @@ func (t *task) broadcast(words ...string) []resp.Value {
 func (t *task) compute(inputBytes int, work func()) {
 	if inputBytes < maxInlineWorkBytes {
 		work()
-		return
+	} else {
+		t.offLoop(work)
 	}
+}
+
+func (t *task) offLoop(work func()) {
 	finished := make(chan struct{})
 	loop := t.pool.worker.loop
 	go func() {

@@ -107,7 +107,7 @@ func (c *client) queue(cmd call) verdict {
 	if tx.failure != "" {
 		return c.answer(cmd, replyQueued)
 	}
-	cmd = cmd.clone()
+	cmd = c.pool.jitter(cmd).clone()
 	for _, index := range c.keyIndexes(cmd) {
 		if tx.firstKey == nil {
 			tx.firstKey = cmd.args[index]
@@ -133,7 +133,7 @@ func (c *client) placeInTransaction(cmd call) (atProxy bool, refusal string) {
 	case spec.HasKeys():
 		return false, c.refusalOf(cmd)
 	case spec.Name == "select":
-		return c.pool.config.Database != 0, ""
+		return c.pool.config.Database != 0, c.pool.refusalOfDatabase(cmd.args[1])
 	case spec.Name == "wait", spec.Name == "waitaof", run == nil:
 		return false, ""
 	case coversKeyspace(spec) && len(c.pool.shards) > 1:

@@ -14,13 +14,24 @@ type worker struct {
 	freeRequests     *request
 	freeRequestCount int
 	freeFanOuts      []*fanOut
+	freeFollowUps    []*followUp
+	freeCopyReads    []*copyRead
 
 	// Scratch space, valid while one command is dispatched.
-	args    [][]byte
-	keys    []int
-	encoded []byte // the canonical form of an irregular request
-	split   []byte // a fan-out's requests
-	merged  []byte // a fan-out's reply
+	args      [][]byte
+	keys      []int
+	encoded   []byte // the canonical form of an irregular request
+	split     []byte // a fan-out's requests
+	merged    []byte // a fan-out's reply
+	rewritten []byte // a request for a copy
+	touches   []touch
+	reliefs   []relief
+	effects   effects
+
+	hot *hotSet // nil unless some key is relieved
+	// copyReaders holds every client that may be waiting for a copy.
+	copyReaders []*client
+	copyTimer   *eventloop.Timer
 
 	// batching holds the clients with replies that wait for the rest of a batch.
 	batching   []*client
@@ -38,7 +49,7 @@ func newWorker(s *Server) (*worker, error) {
 		return nil, err
 	}
 	w := &worker{server: s, loop: loop, tasks: map[*task]struct{}{}}
-	w.batchTimer = loop.NewTimer(w.flushBatches)
+	w.batchTimer, w.copyTimer = loop.NewTimer(w.flushBatches), loop.NewTimer(w.checkCopyReaders)
 	for index, shared := range s.pools {
 		w.pools = append(w.pools, newPool(w, index, shared))
 	}
@@ -81,10 +92,10 @@ func (w *worker) run(task func()) bool {
 // trimScratch lets go of what one huge command left behind.
 func (w *worker) trimScratch() {
 	if cap(w.args) > maxKeptScratchSize {
-		w.args, w.keys = nil, nil
+		w.args, w.keys, w.touches = nil, nil, nil
 	}
-	if cap(w.encoded)+cap(w.split)+cap(w.merged) > maxKeptScratchBytes {
-		w.encoded, w.split, w.merged = nil, nil, nil
+	if cap(w.encoded)+cap(w.split)+cap(w.merged)+cap(w.rewritten) > maxKeptScratchBytes {
+		w.encoded, w.split, w.merged, w.rewritten = nil, nil, nil, nil
 	}
 }
 

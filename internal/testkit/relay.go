@@ -2,6 +2,7 @@ package testkit
 
 import (
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -20,7 +21,15 @@ type Relay struct {
 	mutex    sync.Mutex
 	listener net.Listener // nil while down
 	conns    map[net.Conn]struct{}
+	sessions []*session
 	running  sync.WaitGroup
+}
+
+// session is one client's connection.
+type session struct {
+	client   net.Conn
+	requests gate
+	ended    chan struct{}
 }
 
 // gate lets bytes through unless it is locked.
@@ -60,6 +69,26 @@ func (r *Relay) Stall() {
 
 // DelayReplies lets requests through, and keeps their replies back.
 func (r *Relay) DelayReplies() { r.replies.set(true) }
+
+// Detain keeps back the requests on the connections that are open now, as a network
+// may. deliver lets them arrive after all, and returns when those connections have ended.
+func (r *Relay) Detain() (deliver func()) {
+	r.mutex.Lock()
+	detained := slices.Clone(r.sessions)
+	r.mutex.Unlock()
+	for _, s := range detained {
+		s.requests.set(true)
+	}
+	deliver = sync.OnceFunc(func() {
+		for _, s := range detained {
+			s.client.Close()
+			s.requests.set(false)
+			<-s.ended
+		}
+	})
+	r.t.Cleanup(deliver)
+	return deliver
+}
 
 // Resume undoes Stall and DelayReplies.
 func (r *Relay) Resume() {
@@ -128,23 +157,28 @@ func (r *Relay) serve(listener net.Listener, client net.Conn) {
 		return
 	}
 	defer server.Close()
+	s := &session{client: client, ended: make(chan struct{})}
+	defer close(s.ended)
 	r.mutex.Lock()
+	r.sessions = append(r.sessions, s)
 	open := r.listener == listener
 	r.conns[client], r.conns[server] = struct{}{}, struct{}{}
 	r.mutex.Unlock()
 	if open {
-		r.running.Go(func() { pump(server, client, &r.requests, &r.received) })
-		pump(client, server, &r.replies, new(atomic.Int64))
+		r.running.Go(func() { pump(server, client, &r.received, &r.requests, &s.requests) })
+		pump(client, server, new(atomic.Int64), &r.replies)
 	}
 }
 
-func pump(to, from net.Conn, through *gate, count *atomic.Int64) {
+func pump(to, from net.Conn, count *atomic.Int64, gates ...*gate) {
 	buffer := make([]byte, 32<<10)
 	for {
 		n, readErr := from.Read(buffer)
 		count.Add(int64(n))
-		through.RLock()
-		through.RUnlock() //nolint:staticcheck // Only passing the gate matters.
+		for _, through := range gates {
+			through.RLock()
+			through.RUnlock() //nolint:staticcheck // Only passing the gate matters.
+		}
 		if _, err := to.Write(buffer[:n]); err != nil || readErr != nil {
 			_ = to.(*net.TCPConn).CloseWrite() // It may be closed already.
 			return

@@ -1,0 +1,259 @@
+package proxy
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"keyway/hotkey"
+	"keyway/internal/resp"
+	"keyway/router"
+)
+
+const (
+	heatInterval = 250 * time.Millisecond
+	// loadWindow is the least that [Server.PartitionLoad] looks back, and half the most.
+	loadWindow = 30 * time.Second
+)
+
+// heat is what all loops share about a pool's hot keys.
+type heat struct {
+	settings    hotkey.Settings // but for the mode
+	currentMode atomic.Uint32
+	refills     *rate.Limiter // the keeper's
+	doubts      doubts
+
+	support        atomic.Pointer[support]
+	surveying      atomic.Bool
+	copyDatabase   atomic.Int64
+	databaseChosen atomic.Bool
+
+	// mutex guards the rest. It is never held while waiting for a loop.
+	mutex    sync.Mutex
+	detector *hotkey.Detector
+	pinned   []hotkey.ID
+	treated  map[hotkey.ID]*treated
+	load     partitionLoad
+}
+
+func newHeat(settings hotkey.Settings) *heat {
+	settings = settings.WithDefaults()
+	h := &heat{settings: settings, detector: hotkey.NewDetector(settings, time.Now()), treated: map[hotkey.ID]*treated{}}
+	h.refills = rate.NewLimiter(rate.Limit(settings.RefillBytesPerSecond), settings.CopyBudgetBytes)
+	h.currentMode.Store(uint32(settings.Mode))
+	h.copyDatabase.Store(int64(cmp.Or(settings.Database, defaultDatabases-1)))
+	h.databaseChosen.Store(settings.Database != 0)
+	return h
+}
+
+func (h *heat) mode() hotkey.Mode { return hotkey.Mode(h.currentMode.Load()) }
+
+// watchHeat judges the samples until ctx ends.
+func (s *Server) watchHeat(ctx context.Context) {
+	ticker := time.NewTicker(heatInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			s.updateHeat()
+		}
+	}
+}
+
+func (s *Server) updateHeat() {
+	s.heatMutex.Lock()
+	defer s.heatMutex.Unlock()
+	now := time.Now()
+	samples := make([][][]hotkey.Sample, len(s.pools)) // by pool and loop
+	for _, w := range s.workers {
+		w.run(func() {
+			for index, p := range w.pools {
+				samples[index] = append(samples[index], p.sampler.Take(now.Sub(s.heatUpdated)))
+				if w == s.keeper.worker {
+					p.settleDoubts()
+				}
+			}
+		})
+	}
+	s.heatUpdated = now
+	var relieved []*hotKey
+	for index, shared := range s.pools {
+		shared.heat.mutex.Lock()
+		shared.detect(now, samples[index])
+		relieved = append(relieved, s.treat(index, now)...)
+		shared.heat.mutex.Unlock()
+	}
+	s.relieve(relieved)
+}
+
+func (p *poolShared) detect(now time.Time, batches [][]hotkey.Sample) {
+	h, placement := p.heat, p.topology.Load().placement
+	h.load.advance(now, placement)
+	promoted, cooled := h.detector.Update(now, func(yield func(*hotkey.Sample, int) bool) {
+		for _, batch := range batches {
+			for i := range batch {
+				shard := placement.Shard(batch[i].Key)
+				if shard >= 0 && !yield(&batch[i], shard) {
+					return
+				}
+				h.load.count(&batch[i])
+			}
+		}
+	})
+	for _, key := range promoted {
+		p.logger.Info("a key has turned hot", "key", key.Name.String(), "database", key.Database,
+			"by", fmt.Sprint(key.Causes), "reads_per_second", int(key.Reads), "writes_per_second", int(key.Writes))
+	}
+	for _, key := range cooled {
+		p.logger.Info("a hot key has cooled", "key", key.Name.String(), "database", key.Database,
+			"peak_per_second", int(key.PeakRate), "after", key.Until.Sub(key.Since).Round(time.Second))
+	}
+}
+
+func (s *Server) heatOf(pool string) (*poolShared, error) {
+	index := s.poolIndex(pool)
+	if index < 0 {
+		return nil, fmt.Errorf("there is no pool %q", pool)
+	}
+	return s.pools[index], nil
+}
+
+// SetHotKeyMode switches a pool's mode. Like [Server.Stats], it waits for the loops.
+func (s *Server) SetHotKeyMode(pool string, mode hotkey.Mode) error {
+	p, err := s.heatOf(pool)
+	if err != nil || p.heat.mode() == mode {
+		return err
+	}
+	if mode > hotkey.Detect && p.config.Twemproxy {
+		return errTwemproxyRelief
+	}
+	if mode > hotkey.Detect {
+		p.heat.support.Store(p.survey(s.dialContext, mode))
+	}
+	p.heat.currentMode.Store(uint32(mode))
+	s.updateHeat()
+	return nil
+}
+
+var errTwemproxyRelief = errors.New("a twemproxy file only has hot keys detected; turn it into a native one with keyway adopt")
+
+// SetPinnedKeys names the keys to relieve whether or not they are hot.
+func (s *Server) SetPinnedKeys(pool string, keys []hotkey.ID) error {
+	p, err := s.heatOf(pool)
+	if err != nil {
+		return err
+	}
+	if len(keys) > hotkey.MaxHotKeys {
+		return fmt.Errorf("at most %d keys can be pinned", hotkey.MaxHotKeys)
+	}
+	p.heat.mutex.Lock()
+	changed := !slices.Equal(p.heat.pinned, keys)
+	p.heat.pinned = slices.Clone(keys)
+	p.heat.mutex.Unlock()
+	if changed {
+		s.updateHeat()
+	}
+	return nil
+}
+
+// HotKeys describes a pool's hot and big keys.
+func (s *Server) HotKeys(pool string) (hotkey.Report, error) {
+	p, err := s.heatOf(pool)
+	if err != nil {
+		return hotkey.Report{}, err
+	}
+	h, placement := p.heat, p.topology.Load().placement
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	report := hotkey.Report{Mode: h.mode(), Hot: h.detector.Hot(h.pinned), History: h.detector.History(), Big: h.detector.Big()}
+	if obstacle := s.obstacle(p); obstacle != nil {
+		report.Unavailable = obstacle.Error()
+	}
+	for _, keys := range [][]hotkey.Key{report.Hot, report.History} {
+		for i := range keys {
+			keys[i].Shard = placement.Locate([]byte(keys[i].Name)).Shard
+		}
+	}
+	for i := range report.Hot {
+		if t := h.treated[report.Hot[i].ID]; t != nil {
+			t.describe(&report.Hot[i])
+		}
+	}
+	return report, nil
+}
+
+// objectFrequency serves redis-cli --hotkeys from the proxy's own counts, where
+// the shards keep none.
+func (c *client) objectFrequency(cmd call) verdict {
+	owner := c.pool.owner(cmd.args[2])
+	l := c.linkTo(owner)
+	if l.congested() {
+		return l.stall(c)
+	}
+	id := hotkey.ID{Name: hotkey.Name(cmd.args[2]), Database: c.lane.database}
+	l.ask(&frequencyQuery{c.accept(cmd), owner.pool.heat, id}, 0, false, cmd.encoded)
+	return taken
+}
+
+type frequencyQuery struct {
+	request *request
+	heat    *heat
+	id      hotkey.ID
+}
+
+func (q *frequencyQuery) receive(_ int, reply []byte) {
+	if q.heat.mode() != hotkey.Off && resp.IsError(reply) && bytes.Contains(reply, []byte("LFU")) {
+		q.heat.mutex.Lock()
+		reply = intReply(int64(q.heat.detector.Frequency(q.id)))
+		q.heat.mutex.Unlock()
+	}
+	q.request.complete(reply)
+}
+
+// partitionLoad counts requests by partition, in two windows.
+type partitionLoad struct {
+	placement        *router.Placement
+	earlier, current map[int]float64
+	since, turned    time.Time
+}
+
+func (l *partitionLoad) advance(now time.Time, placement *router.Placement) {
+	if l.placement != placement {
+		*l = partitionLoad{placement: placement, current: map[int]float64{}, since: now, turned: now}
+	} else if now.Sub(l.turned) >= loadWindow {
+		l.earlier, l.current, l.since, l.turned = l.current, map[int]float64{}, l.turned, now
+	}
+}
+
+func (l *partitionLoad) count(sample *hotkey.Sample) {
+	if partition := l.placement.Locate(sample.Key).Partition; partition >= 0 {
+		l.current[partition] += sample.Weight
+	}
+}
+
+// PartitionLoad returns the requests a second for each of a pool's partitions, over
+// the last minute at most. It is nil unless the pool's keys are being counted.
+func (s *Server) PartitionLoad(pool string) []float64 {
+	p, err := s.heatOf(pool)
+	if err != nil || p.heat.mode() == hotkey.Off {
+		return nil
+	}
+	p.heat.mutex.Lock()
+	defer p.heat.mutex.Unlock()
+	load, placement := &p.heat.load, p.topology.Load().placement
+	rates, seconds := make([]float64, placement.Partitions()), time.Since(load.since).Seconds()
+	for partition := 0; load.placement == placement && partition < len(rates); partition++ {
+		rates[partition] = (load.earlier[partition] + load.current[partition]) / seconds
+	}
+	return rates
+}
