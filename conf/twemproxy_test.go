@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"keyway/conf"
+	"keyway/hotkey"
 	"keyway/internal/testkit"
 	"keyway/router"
 )
@@ -16,7 +17,7 @@ func TestATwemproxyFileHasTwemproxysDefaults(t *testing.T) {
 	path := writeFile(t, minimalTwemproxy)
 	config := mustLoad(t, "-c", path)
 	expectEqual(t, config.Pools, []conf.Pool{{
-		Name: "Pools.v1", Listen: tcp("127.0.0.1:22121"), Backlog: 512, ShardConnections: 1, Twemproxy: true,
+		Name: "Pools.v1", Listen: tcp("127.0.0.1:22121"), Backlog: 512, ShardConnections: 1, Twemproxy: true, HotKeys: hotkey.Settings{Mode: hotkey.Detect},
 		Shards: []conf.Shard{{Name: "127.0.0.1:7101", Primary: tcp("127.0.0.1:7101")}},
 		Routing: router.Spec{
 			Strategy: router.Ketama, Hash: router.FNV1a64, Twemproxy: true, Shards: []router.Shard{{Name: "127.0.0.1:7101", Weight: 2}},
@@ -62,7 +63,7 @@ func TestEveryTwemproxyKeyIsRead(t *testing.T) {
 	expectEqual(t, config.Pools, []conf.Pool{{
 		Name: "pools", Listen: conf.Address{Network: conf.Unix, Addr: "/tmp/nutcracker.sock", Mode: 0o666}, Timeout: 400 * time.Millisecond,
 		Backlog: 9, MaxClients: 8, Password: "null", ShardPassword: "null", Database: 7, Preconnect: true, TCPKeepAlive: true,
-		ShardConnections: 6, Twemproxy: true, Eject: &conf.Eject{FailureLimit: 4, RetryAfter: 5 * time.Millisecond},
+		ShardConnections: 6, Twemproxy: true, HotKeys: hotkey.Settings{Mode: hotkey.Detect}, Eject: &conf.Eject{FailureLimit: 4, RetryAfter: 5 * time.Millisecond},
 		Shards: []conf.Shard{{Name: "six", Primary: tcp("[::1]:7101")}, {Name: "cache.example", Primary: tcp("cache.example:11211")}},
 		Routing: router.Spec{
 			Strategy: router.Modula, Hash: router.CRC32a, HashTag: "$$", Twemproxy: true,
