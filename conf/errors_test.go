@@ -41,7 +41,7 @@ func TestABadFileNamesThePlaceAndWhatIsAllowed(t *testing.T) {
 		{pool + "hotkey: {mode: hot}", ":3: pools[0].hotkey.mode", "cache, detect, off, split"},
 		{pool + "hotkey: {share: 0.1}", ":3: pools[0].hotkey.share", "such as 10%"},
 		{pool + "hotkey: {copy_budget: 64}", ":3: pools[0].hotkey.copy_budget", "kb, mb and gb"},
-		{pool + "protect: [{miss_lease: 1s}]", "pools[0].protect[0].prefix", "missing"},
+		{pool + "protect: [{miss_lease: 1s}]", ":3: pools[0].protect[0].prefix", "missing"},
 		{pool + "protect: [{prefix: a, miss_lease: 1h}]", ":3: pools[0].protect[0].miss_lease", "from 1ms to 10s"},
 		{pool + "strategy: range", ":2: pools[0].ranges", "from and shard"},
 		{pool + "listen: 0.0.0.0:7380", ":3: pools[0].listen", "--admin"},

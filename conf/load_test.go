@@ -77,7 +77,7 @@ func expectWarnings(t *testing.T, config *conf.Config, fragments ...string) {
 func TestWithoutAFileThereAreFourEmbeddedShards(t *testing.T) {
 	want := conf.Pool{
 		Name: "main", Listen: tcp("127.0.0.1:7379"), Timeout: 2 * time.Second,
-		Backlog: 4096, ShardConnections: 1, TCPKeepAlive: true, Embedded: true,
+		Backlog: 4096, ShardConnections: 1, TCPKeepAlive: true, Embedded: true, HotKeys: hotkey.Settings{Mode: hotkey.Split},
 	}
 	for _, name := range []string{"shard-0", "shard-1", "shard-2", "shard-3"} {
 		want.Shards = append(want.Shards, conf.Shard{Name: name})
