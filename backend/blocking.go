@@ -30,6 +30,8 @@ type blockOn struct {
 	retry [][]byte
 	// timedOut writes the reply if nothing came. The default is a null array.
 	timedOut func(*reply.Writer)
+	// isUninterruptible is for a wait that only its own outcome may end.
+	isUninterruptible bool
 }
 
 // wait is a blocked client's state.
@@ -59,7 +61,9 @@ func newWaiting() waiting { return waiting{queues: map[dbKey]*waitQueue{}} }
 
 // mayBlock is false inside transactions and scripts, where a blocking command
 // answers at once.
-func (c *client) mayBlock() bool { return c.conn != nil && c.transaction.state != executing }
+func (c *client) mayBlock() bool {
+	return c.conn != nil && !c.isReplaying && c.transaction.state != executing
+}
 
 // block is the last act of a handler that has nothing to answer yet. If the
 // client may not block, it writes the reply for a timeout.
@@ -125,6 +129,7 @@ func (c *client) stopWaiting() {
 		c.wait.timer.Stop()
 	}
 	waiting.clients--
+	delete(c.server.acknowledgements.waiters, c)
 	c.wait, c.activeAt = nil, c.server.clock.elapsed
 	c.conn.Resume()
 }
@@ -152,7 +157,7 @@ func (w *waiting) markReady(key dbKey) {
 
 // serveWaiters retries the commands that wait for keys that have changed.
 func (s *Server) serveWaiters() {
-	for len(s.waiting.ready) > 0 { // A served BLMOVE makes another key ready.
+	for len(s.waiting.ready) > 0 && s.loading == nil { // A served BLMOVE makes another key ready.
 		ready := s.waiting.ready
 		s.waiting.ready = nil
 		for _, queue := range ready {
@@ -180,7 +185,11 @@ func (s *Server) serveQueue(queue *waitQueue) {
 func (c *client) retry() {
 	start := c.beginReply()
 	c.wait.renewed = false
-	c.call(c.spec, c.wait.retry)
+	if err := c.server.refusal(c.spec.Flags); err != nil {
+		c.reject(c.spec, err)
+	} else {
+		c.call(c.spec, c.wait.retry)
+	}
 	c.endReply(start)
 	if !c.wait.renewed {
 		c.stopWaiting()

@@ -6,6 +6,7 @@ import (
 
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/reply"
+	"keyway/backend/internal/settings"
 	"keyway/internal/command"
 	"keyway/internal/eventloop"
 	"keyway/internal/resp"
@@ -33,6 +34,7 @@ type client struct {
 	spec           *command.Spec // the running command, or the last one
 
 	authenticated  bool
+	isReplaying    bool // see Server.newReplayer
 	closing        bool // close once the current reply is out
 	monitoring     bool
 	noEvict        bool
@@ -48,6 +50,9 @@ type client struct {
 	transaction   transaction
 	subscriptions subscriptions
 	tracking      *trackingOptions
+	replica       *replica // once it has spoken as one
+	// How far the append-only file and the replication stream came with its latest write.
+	loggedUpTo, replicatedUpTo int64
 }
 
 // replyMode is what CLIENT REPLY has asked for.
@@ -66,7 +71,7 @@ func (c *client) OnInput(input []byte) (consumed int) {
 	s.syncClock()
 	c.activeAt = s.clock.elapsed
 	usedArguments := 0
-	for consumed < len(input) && c.wait == nil && !c.conn.Closed() {
+	for consumed < len(input) && c.wait == nil && !c.conn.Closed() && !s.isStopping {
 		c.parser.Guest = c.needsPassword()
 		args, size, err := c.parser.Parse(input[consumed:], s.args)
 		if err != nil {
@@ -103,7 +108,11 @@ func (c *client) limitQuery(unparsedBytes int) {
 }
 
 // OnDrain implements [eventloop.Handler].
-func (c *client) OnDrain() { c.overSoftLimitAt = 0 }
+func (c *client) OnDrain() {
+	if c.overSoftLimitAt = 0; c.isAttachedReplica() {
+		c.server.replication.nudge.Reset(0)
+	}
+}
 
 // OnEOF implements [eventloop.Handler].
 func (c *client) OnEOF() {
@@ -115,6 +124,9 @@ func (c *client) OnEOF() {
 func (c *client) OnClose(error) {
 	c.stopWaiting()
 	c.reset()
+	if c.isAttachedReplica() {
+		c.replica.detach()
+	}
 	delete(c.server.pause.postponed, c)
 	delete(c.server.clients, c.id)
 	c.server.stats.closedOutputBytes += c.conn.Sent()
@@ -190,17 +202,21 @@ func (c *client) flush() {
 	if limit.HardBytes == 0 && limit.SoftBytes == 0 || c.conn.Closed() {
 		return
 	}
-	unsent, now := int64(c.conn.Unsent()), c.server.clock.elapsed
-	if limit.SoftBytes == 0 || unsent < limit.SoftBytes {
-		c.overSoftLimitAt = 0
-	} else if c.overSoftLimitAt == 0 {
-		c.overSoftLimitAt = now
-	}
-	if limit.HardBytes > 0 && unsent >= limit.HardBytes ||
-		c.overSoftLimitAt > 0 && now-c.overSoftLimitAt > time.Duration(limit.SoftSeconds)*time.Second {
+	if isOverLimit(limit, int64(c.conn.Unsent()), &c.overSoftLimitAt, c.server.clock.elapsed) {
 		c.server.stats.outputLimitCloses++
 		c.drop("client-output-buffer-limit")
 	}
+}
+
+// isOverLimit also keeps the time since which the soft limit has been passed.
+func isOverLimit(limit *settings.OutputLimit, unsentBytes int64, overSoftLimitAt *time.Duration, now time.Duration) bool {
+	if limit.SoftBytes == 0 || unsentBytes < limit.SoftBytes {
+		*overSoftLimitAt = 0
+	} else if *overSoftLimitAt == 0 {
+		*overSoftLimitAt = now
+	}
+	return limit.HardBytes > 0 && unsentBytes >= limit.HardBytes ||
+		*overSoftLimitAt > 0 && now-*overSoftLimitAt > time.Duration(limit.SoftSeconds)*time.Second
 }
 
 // drop closes the connection for breaking a limit.
@@ -218,7 +234,12 @@ func (c *client) origin() *client {
 }
 
 // address is the peer's, as CLIENT LIST spells it.
-func (c *client) address() string { return c.spellAddress(c.conn.RemoteAddr()) }
+func (c *client) address() string {
+	if c.conn == nil {
+		return c.spellAddress(nil)
+	}
+	return c.spellAddress(c.conn.RemoteAddr())
+}
 
 func (c *client) localAddress() string { return c.spellAddress(c.conn.LocalAddr()) }
 

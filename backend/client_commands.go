@@ -104,7 +104,7 @@ func clientUnblock(c *client, args [][]byte) error {
 		return err
 	}
 	target := c.server.clients[id]
-	isBlocked := target != nil && target.wait != nil
+	isBlocked := target != nil && target.wait != nil && !target.wait.isUninterruptible
 	if isBlocked {
 		target.unblock(cause)
 	}
@@ -126,11 +126,13 @@ func (s *Server) findClients(filters ...clientFilter) []*client {
 func parseClientType(arg []byte) (clientFilter, error) {
 	switch {
 	case is(arg, "normal"):
-		return func(c *client) bool { return c.subscriptions.total == 0 }, nil
+		return func(c *client) bool { return c.subscriptions.total == 0 && !c.isReplaying && !c.isAttachedReplica() }, nil
 	case is(arg, "pubsub"):
 		return func(c *client) bool { return c.subscriptions.total > 0 }, nil
-	case is(arg, "master"), is(arg, "replica"), is(arg, "slave"):
-		return func(*client) bool { return false }, nil
+	case is(arg, "master"):
+		return func(c *client) bool { return c.isReplaying }, nil
+	case is(arg, "replica"), is(arg, "slave"):
+		return (*client).isAttachedReplica, nil
 	}
 	return nil, errorf("ERR Unknown client type '%s'", echoed(arg))
 }
@@ -200,7 +202,8 @@ func (c *client) flagLetters() string {
 	tracked := c.tracking != nil
 	_, isPostponed := c.server.pause.postponed[c]
 	letters := namesOf([]namedFlag{
-		{"O", c.monitoring}, {"P", c.subscriptions.total > 0}, {"x", c.transaction.state != noTransaction},
+		{"O", c.monitoring}, {"S", c.isAttachedReplica()}, {"M", c.isReplaying},
+		{"P", c.subscriptions.total > 0}, {"x", c.transaction.state != noTransaction},
 		{"b", c.wait != nil || isPostponed}, {"t", tracked}, {"R", tracked && c.tracking.redirectBroken},
 		{"B", tracked && c.tracking.broadcast}, {"d", c.transaction.spoiled}, {"U", c.isOnUnixSocket()},
 		{"e", c.noEvict}, {"T", c.noTouch},

@@ -2,6 +2,7 @@ package backend
 
 import (
 	"bytes"
+	"errors"
 	"path/filepath"
 
 	"keyway/backend/internal/keyspace"
@@ -78,12 +79,31 @@ func configSet(c *client, args [][]byte) error {
 			return errorf(failed, bytes.ToLower(pairs[2*i]), err)
 		}
 	}
+	if err := c.server.switchStorage(&changed.Storage); err != nil {
+		return errorf("ERR CONFIG SET failed - %v", err)
+	}
 	c.server.settings = changed
 	c.server.applySettings()
 	c.server.tolerateMemory()
 	c.server.makeRoom()
 	c.reply.OK()
 	return nil
+}
+
+// switchStorage does what new settings for files ask, before they are in force.
+func (s *Server) switchStorage(wanted *settings.Storage) error {
+	if len(wanted.SaveRules) > 0 {
+		if err := s.lockFolder(); err != nil {
+			return err
+		}
+	}
+	if wanted.AppendOnly == s.settings.Storage.AppendOnly {
+		return nil
+	}
+	if s.loading != nil {
+		return errors.New("appendonly cannot change while the data is loading")
+	}
+	return s.switchLog(wanted.AppendOnly)
 }
 
 func configResetStat(c *client, _ [][]byte) error {

@@ -157,7 +157,7 @@ func hello(c *client, args [][]byte) error {
 	c.reply.IntField("proto", int64(protocol))
 	c.reply.IntField("id", c.id)
 	c.reply.StringField("mode", "standalone")
-	c.reply.StringField("role", "master")
+	c.reply.StringField("role", choose(c.server.isReplica(), "replica", "master"))
 	c.reply.String("modules")
 	c.reply.Array(0)
 	return nil

@@ -19,6 +19,8 @@ func families() []family {
 		clientCommands(),
 		serverCommands(),
 		configCommands(),
+		storageCommands(),
+		replicationCommands(),
 		keyCommands(),
 		expiryCommands(),
 		dumpCommands(),
@@ -145,10 +147,12 @@ func (c *client) admit(spec *command.Spec) error {
 		return errOutOfMemory
 	case c.subscriptions.total > 0 && c.reply.Protocol == resp.RESP2 && !isAllowedWhileSubscribed(spec):
 		return errorf("ERR Can't execute '%s': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context", spec.Name)
-	case c.monitoring && (spec.Flags.Has(command.Write|command.ReadOnly) || mayWrite(spec)):
+	case (c.monitoring || c.isAttachedReplica()) && (spec.Flags.Has(command.Write|command.ReadOnly) || mayWrite(spec)):
 		return errMonitorUsesKeys
+	case c.transaction.state != noTransaction && spec.Name == "exec":
+		return s.refusal(c.transaction.needs)
 	}
-	return nil
+	return s.refusal(spec.Flags)
 }
 
 func (c *client) takesMemory(spec *command.Spec) bool {

@@ -136,12 +136,15 @@ func functionFlush(c *client, args [][]byte) error {
 }
 
 func functionDump(c *client, _ [][]byte) error {
-	var sources []string
-	for _, library := range c.server.scripts.engine.Libraries() {
+	c.reply.Bulk(rdb.SealLibraries(c.server.scripts.librarySources()))
+	return nil
+}
+
+func (s *scripts) librarySources() (sources []string) {
+	for _, library := range s.engine.Libraries() {
 		sources = append(sources, library.Source)
 	}
-	c.reply.Bulk(rdb.SealLibraries(sources))
-	return nil
+	return sources
 }
 
 func functionRestore(c *client, args [][]byte) error {

@@ -95,7 +95,7 @@ func (s *Server) reportClients(r *report) {
 	for _, c := range s.clients {
 		inputBytes, outputBytes = max(inputBytes, c.conn.Unconsumed()), max(outputBytes, c.conn.Unsent())
 	}
-	r.count("connected_clients", len(s.clients))
+	r.count("connected_clients", len(s.clients)-len(s.replication.replicas))
 	r.number("maxclients", s.settings.MaxClients)
 	r.count("client_recent_max_input_buffer", inputBytes)
 	r.count("client_recent_max_output_buffer", outputBytes)
@@ -119,6 +119,7 @@ func (s *Server) reportMemory(r *report) {
 	r.ratio("mem_fragmentation_ratio", float64(resident)/float64(used))
 	r.number("mem_fragmentation_bytes", resident-used)
 	r.number("mem_clients_normal", s.clientBytes())
+	r.number("mem_replication_backlog", s.replication.history.End.Offset-s.replication.history.Start())
 	r.text("mem_allocator", "go")
 	r.count("lazyfree_pending_objects", 0)
 	s.scripts.report(r)
@@ -141,17 +142,6 @@ func (s *Server) clientBytes() (total int64) {
 	return total
 }
 
-func (s *Server) reportPersistence(r *report) {
-	r.count("loading", 0)
-	r.count("async_loading", 0)
-	r.number("rdb_changes_since_last_save", s.keyspace.Changes())
-	r.count("rdb_bgsave_in_progress", 0)
-	r.number("rdb_last_save_time", s.clock.start.Unix())
-	r.text("rdb_last_bgsave_status", "ok")
-	r.count("aof_enabled", 0)
-	r.count("aof_rewrite_in_progress", 0)
-}
-
 func (s *Server) reportStats(r *report) {
 	stats, keys := &s.stats, s.keyspace.Stats
 	r.number("total_connections_received", stats.connections)
@@ -162,6 +152,10 @@ func (s *Server) reportStats(r *report) {
 	r.ratio("instantaneous_input_kbps", stats.inputRate.perSecond/1024)
 	r.ratio("instantaneous_output_kbps", stats.outputRate.perSecond/1024)
 	r.number("rejected_connections", stats.rejectedConnections)
+	r.number("sync_full", stats.fullSyncs)
+	r.number("sync_partial_ok", stats.partialSyncs)
+	r.number("sync_partial_err", stats.refusedPartialSyncs)
+	r.number("unexpected_error_replies", stats.replayFailures)
 	r.number("expired_keys", keys.Expired)
 	r.number("expired_subkeys", keys.ExpiredFields)
 	r.number("evicted_keys", keys.Evicted)
@@ -177,13 +171,6 @@ func (s *Server) reportStats(r *report) {
 	r.number("total_error_replies", stats.errorReplies)
 	r.number("client_query_buffer_limit_disconnections", stats.queryLimitCloses)
 	r.number("client_output_buffer_limit_disconnections", stats.outputLimitCloses)
-}
-
-func (s *Server) reportReplication(r *report) {
-	r.text("role", "master")
-	r.count("connected_slaves", 0)
-	r.text("master_replid", s.runID)
-	r.count("master_repl_offset", 0)
 }
 
 func reportCPU(r *report) {

@@ -98,21 +98,19 @@ func (s *Server) accept(socket eventloop.Socket) {
 		return
 	}
 	s.syncClock()
-	s.lastClientID++
-	c := &client{
-		server:        s,
-		id:            s.lastClientID,
-		db:            s.keyspace.DB(0),
-		authenticated: s.settings.Password == "",
-		connectedAt:   s.clock.elapsed,
-		activeAt:      s.clock.elapsed,
-	}
+	c := &client{server: s, db: s.keyspace.DB(0), authenticated: s.settings.Password == ""}
 	c.reply.Protocol = resp.RESP2
 	var err error
 	if c.conn, err = s.loop.Adopt(socket, c); err != nil {
 		s.logger.Warn("cannot serve a connection", "error", err)
 		return
 	}
-	s.clients[c.id] = c
+	s.register(c)
 	s.stats.connections++
+}
+
+func (s *Server) register(c *client) {
+	s.lastClientID++
+	c.id, c.connectedAt, c.activeAt = s.lastClientID, s.clock.elapsed, s.clock.elapsed
+	s.clients[c.id] = c
 }

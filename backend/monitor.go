@@ -58,7 +58,7 @@ func redacted(commandName string, args [][]byte) [][]byte {
 	case "hello":
 		isSecret = func(i int) bool { return is(args[i-1], "auth") || i > 1 && is(args[i-2], "auth") }
 	case "config|set":
-		isSecret = func(i int) bool { return is(args[i-1], "requirepass") }
+		isSecret = func(i int) bool { return is(args[i-1], "requirepass") || is(args[i-1], "masterauth") }
 	case "migrate":
 		isSecret = func(i int) bool {
 			return is(args[i-1], "auth") || is(args[i-1], "auth2") || i > 1 && is(args[i-2], "auth2")

@@ -25,7 +25,7 @@ func (o observer) KeyEvent(db *keyspace.DB, key []byte, event keyspace.Event) {
 			s.invalidate(key, event)
 		}
 	}
-	if s.settings.Notifications.Classes&event.Class != 0 {
+	if s.settings.Notifications.Classes&event.Class != 0 && s.loading == nil {
 		s.notify(db, key, event)
 	}
 }

@@ -26,7 +26,8 @@ const (
 )
 
 func (p *pause) holds(c *client, spec *command.Spec) bool {
-	return p.scope == pauseAll || p.scope == pauseWrites && (c.effectiveFlags(spec).Has(command.Write) || mayWrite(spec))
+	isHeld := p.scope == pauseAll || p.scope == pauseWrites && (c.effectiveFlags(spec).Has(command.Write) || mayWrite(spec))
+	return isHeld && !c.isAttachedReplica()
 }
 
 // mayWrite covers the commands that can have an effect without the Write flag.
@@ -43,7 +44,8 @@ func (p *pause) postpone(c *client) {
 	c.conn.Pause()
 }
 
-func (p *pause) end() {
+func (s *Server) endPause() {
+	p := &s.pause
 	if p.scope == pauseNothing {
 		return
 	}
@@ -52,6 +54,8 @@ func (p *pause) end() {
 		c.conn.Resume()
 	}
 	*p = pause{}
+	s.chooseExpiryRule()
+	s.resumeStream()
 }
 
 func clientPause(c *client, args [][]byte) error {
@@ -71,16 +75,17 @@ func clientPause(c *client, args [][]byte) error {
 	}
 	s, p := c.server, &c.server.pause
 	if p.scope == pauseNothing {
-		p.timer, p.postponed = s.newTimer(p.end), clientSet{}
+		p.timer, p.postponed = s.newTimer(s.endPause), clientSet{}
 	}
 	p.scope, p.until = max(p.scope, scope), max(p.until, s.clock.elapsed+duration)
+	s.chooseExpiryRule()
 	p.timer.Reset(p.until - s.loop.Elapsed())
 	c.reply.OK()
 	return nil
 }
 
 func clientUnpause(c *client, _ [][]byte) error {
-	c.server.pause.end()
+	c.server.endPause()
 	c.reply.OK()
 	return nil
 }

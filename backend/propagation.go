@@ -95,7 +95,14 @@ func (c *client) endCommand(spec *command.Spec, args [][]byte, err error) {
 
 // emitEffects ends a unit.
 func (s *Server) emitEffects() {
-	s.propagation.unit.Reset()
+	p := &s.propagation
+	if p.targets&effects.ToFile != 0 {
+		s.logEffects(&p.unit)
+	}
+	if p.targets&effects.ToReplicas != 0 {
+		s.replicateEffects(&p.unit)
+	}
+	p.unit.Reset()
 }
 
 // decimal spells a number as an argument.

@@ -47,14 +47,18 @@ func (k scriptKind) busyError() error {
 func (s *scripts) Interrupt() error {
 	server, run := s.server, &s.run
 	now, threshold := server.clock.read(), server.settings.BusyScriptMillis
-	if threshold > 0 && (now-run.startedAt).Milliseconds() >= threshold && now-run.servedAt >= interludeInterval {
+	if threshold > 0 && !s.client.caller.isReplaying && (now-run.startedAt).Milliseconds() >= threshold && now-run.servedAt >= interludeInterval {
 		s.serveOthers()
 		run.servedAt = server.clock.read()
 	}
 	switch {
 	case run.isKilled:
 		return errKilled
-	case server.loop.Stopping():
+	case server.isStopRequested.Load():
+		if run.hasWritten { // Half a script must reach no file, no replica and no client.
+			server.propagation.targets, server.isDataVoid = 0, true
+			server.stop(shutdownOptions{})
+		}
 		return errStopping
 	}
 	return nil
@@ -67,6 +71,7 @@ func (s *scripts) serveOthers() {
 		server.logger.Warn("a script is slow, and other clients hear BUSY", "name", s.run.program.Name, "address", caller.address())
 		s.run.interlude = caller.conn.NewInterlude()
 	}
+	server.commitLog()
 	args, ready := server.args, server.waiting.ready
 	server.args, server.waiting.ready = nil, nil
 	s.run.interlude.Serve()

@@ -66,7 +66,11 @@ func (c *client) runScript(program *script.Program, request, keys, args [][]byte
 	isReadOnly := c.spec.Flags.Has(command.ReadOnly)
 	isFull := server.isMemoryFull && !flags.Has(script.AllowOOM|script.NoWrites)
 	switch {
+	case server.refusesStaleReads() && !flags.Has(script.AllowStale):
+		return errStale
 	case flags.Has(script.Undeclared | script.NoWrites):
+	case !c.isReplaying && !isReadOnly && server.writeRefusal() != nil:
+		return server.writeRefusal()
 	case isFull:
 		return errOutOfMemory
 	case isReadOnly:
@@ -99,6 +103,7 @@ func (c *client) runScript(program *script.Program, request, keys, args [][]byte
 
 func (s *scripts) endRun() {
 	s.PropagateTo(effects.ToAll)
+	s.server.resumeStream()
 	if s.run.interlude != nil {
 		s.server.logger.Warn("the slow script has ended", "name", s.run.program.Name)
 	}
@@ -123,6 +128,8 @@ func (s *scripts) Call(args [][]byte, protocol resp.Protocol) []byte {
 		c.reject(spec, errWriteFromReadOnly)
 	case s.run.refusesGrowth && spec.Flags.Has(command.DenyOOM):
 		c.reject(spec, errOutOfMemory)
+	case s.refusal(spec) != nil:
+		c.reject(spec, s.refusal(spec))
 	default:
 		if spec.Flags.Has(command.Write) {
 			s.run.hasWritten, s.run.refusesGrowth = true, false
@@ -130,6 +137,14 @@ func (s *scripts) Call(args [][]byte, protocol resp.Protocol) []byte {
 		c.call(spec, args)
 	}
 	return c.reply.Bytes
+}
+
+// refusal lets a script that has begun to change keys finish.
+func (s *scripts) refusal(spec *command.Spec) error {
+	if s.run.hasWritten || s.client.caller.isReplaying {
+		return nil
+	}
+	return s.server.refusal(spec.Flags)
 }
 
 // Knows implements [script.Host].

@@ -2,15 +2,19 @@ package backend
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/hex"
 	"errors"
 	"log/slog"
 	"net"
 	"os"
+	"sync"
+	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
+	"keyway/backend/internal/folder"
 	"keyway/backend/internal/heap"
+	"keyway/backend/internal/history"
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/settings"
 	"keyway/internal/eventloop"
@@ -37,6 +41,22 @@ type Server struct {
 	isMemoryFull bool     // eviction could not make room for it
 
 	propagation propagation
+	folderLock  *folder.Lock // or nil while no file is used
+	recovery    recovery
+	loading     *loading // or nil
+	// isDataVoid is set when a load or a script has been cut short.
+	isDataVoid       bool
+	snapshots        snapshots
+	saving           saving
+	appendOnly       appendOnly
+	replication      replication
+	acknowledgements acknowledgements
+	replayWarnings   rate.Sometimes
+
+	isStopRequested atomic.Bool
+	isStopping      bool // no more commands are served
+	exitErr         error
+	background      sync.WaitGroup
 
 	waiting  waiting
 	watchers map[dbKey][]*client
@@ -60,75 +80,86 @@ type dbKey struct {
 	key string
 }
 
-// New binds the store's addresses. [Server.Serve] must follow, to release them.
+// New binds the store's addresses, and locks its folder if it keeps files there.
+// [Server.Serve] must follow, to release them.
 func New(config Config, logger *slog.Logger) (*Server, error) {
 	if config.settings.Databases == 0 {
 		return nil, errors.New("the Config must come from DefaultConfig")
 	}
 	s := &Server{
-		settings:      config.settings,
-		savedSettings: config.settings,
-		spikes:        map[string]spikes{},
-		runID:         newRunID(),
-		handlers:      handlerTable(),
-		clients:       map[int64]*client{},
-		watchers:      map[dbKey][]*client{},
-		waiting:       newWaiting(),
-		pubSub:        newPubSub(),
-		tracking:      newTracking(),
-		stats:         newStats(),
+		settings:         config.settings,
+		savedSettings:    config.settings,
+		spikes:           map[string]spikes{},
+		runID:            history.NewID(),
+		handlers:         handlerTable(),
+		clients:          map[int64]*client{},
+		watchers:         map[dbKey][]*client{},
+		waiting:          newWaiting(),
+		pubSub:           newPubSub(),
+		tracking:         newTracking(),
+		stats:            newStats(),
+		replication:      replication{history: history.New()},
+		acknowledgements: acknowledgements{waiters: map[*client]func() bool{}},
+		replayWarnings:   rate.Sometimes{Interval: time.Second},
 	}
 	s.logger = slog.New(leveledHandler{logger.Handler(), &s.logLevel})
 	s.keyspace = keyspace.New(int(s.settings.Databases), observer{s})
 	s.scripts = newScripts(s)
 	s.applySettings()
 
-	const ownerOnly = 0o700
-	if err := os.MkdirAll(s.settings.Dir, ownerOnly); err != nil {
+	if err := os.MkdirAll(s.settings.Dir, folder.DirMode); err != nil {
 		return nil, err
 	}
 	err := s.listen()
+	if err == nil {
+		s.recovery, err = s.findFiles()
+	}
 	if err == nil {
 		s.loop, err = eventloop.New()
 	}
 	if err != nil {
 		s.closeListeners()
+		s.release()
 		return nil, err
 	}
 	s.clock.start = s.loop.Now().Add(-s.loop.Elapsed())
 	return s, nil
 }
 
-func newRunID() string {
-	var id [20]byte
-	rand.Read(id[:])
-	return hex.EncodeToString(id[:])
-}
-
 // Addr returns the first TCP address, or the Unix socket if there is none.
 func (s *Server) Addr() net.Addr { return s.listeners[0].Addr() }
 
-// Serve runs the store until ctx ends or a client sends SHUTDOWN, and then
-// returns nil. It may be called once.
+// Serve loads the store's files, and runs it until ctx ends or a client sends SHUTDOWN.
+// It returns an error if the files are damaged, or the data could not be saved at the
+// end. It may be called once.
 func (s *Server) Serve(ctx context.Context) error {
-	acceptErr := s.startAccepting()
-	if acceptErr != nil {
-		s.loop.Stop()
-	}
 	defer s.closeListeners()
-	defer context.AfterFunc(ctx, s.loop.Stop)()
+	defer context.AfterFunc(ctx, s.requestStop)()
 	defer s.serveMetrics()()
 	if s.settings.TuneRuntime {
 		defer s.pacer.Start()()
 		eventloop.CalmRuntime()
 	}
-	s.loop.SetEager(true)
+	defer s.release()
+	s.syncClock()
 	s.loop.OnRoundEnd(s.endRound)
+	s.saving.savedAt = s.clock.unix()
+	s.snapshots.timer, s.replication.nudge = s.newTimer(s.advanceSnapshot), s.newTimer(func() {})
 	s.startUpkeep()
-	return errors.Join(acceptErr, s.loop.Run())
+	if s.startRecovery(s.recovery); !s.isStopping {
+		if err := s.startAccepting(); err != nil {
+			s.halt(err)
+		}
+	}
+	loopErr := s.loop.Run()
+	return errors.Join(s.exitErr, loopErr)
 }
 
+// endRound comes before the round's replies are sent.
 func (s *Server) endRound() {
+	s.commitLog()
+	s.serveAcknowledgements()
+	s.feedReplicas()
 	s.broadcastInvalidations()
 	s.pacer.Report(s.usedMemoryBytes())
 }
@@ -168,6 +199,15 @@ func (s *Server) newTimer(fire func()) *eventloop.Timer {
 	return s.loop.NewTimer(func() {
 		s.syncClock()
 		fire()
+		s.serveWaiters()
+	})
+}
+
+// post is [Server.newTimer] for a task from another goroutine.
+func (s *Server) post(task func()) {
+	s.loop.Post(func() {
+		s.syncClock()
+		task()
 		s.serveWaiters()
 	})
 }

@@ -12,6 +12,9 @@ const maxErrorCodes = 128
 
 // stats is what CONFIG RESETSTAT zeroes, besides the keyspace's own counts.
 type stats struct {
+	fullSyncs, partialSyncs, refusedPartialSyncs int64
+	loadedKeys, replayFailures                   int64
+
 	commands          []commandStats // by command.ID
 	processedCommands int64
 	errorReplies      int64

@@ -31,9 +31,11 @@ const (
 )
 
 type transaction struct {
-	state       transactionState
-	spoiled     bool // a watched key has changed
-	flags       command.Flags
+	state   transactionState
+	spoiled bool // a watched key has changed
+	flags   command.Flags
+	// needs has Write if any queued command has, and Loading and Stale if all have.
+	needs       command.Flags
 	queue       []queuedCommand
 	queuedBytes int
 	watched     map[dbKey]struct{}
@@ -67,10 +69,13 @@ func (c *client) enqueue(spec *command.Spec, args [][]byte) {
 	t.queue = append(t.queue, queuedCommand{spec, args})
 	t.queuedBytes += size
 	t.flags |= spec.Flags
+	t.needs = t.needs&spec.Flags | (t.needs|spec.Flags)&command.Write
 	if mayWrite(spec) {
 		t.flags |= command.Write
 	}
-	c.limitQuery(0)
+	if !c.isReplaying {
+		c.limitQuery(0)
+	}
 }
 
 // effectiveFlags counts the queued commands' flags as those of EXEC.
@@ -94,7 +99,7 @@ func multi(c *client, _ [][]byte) error {
 	if c.transaction.state != noTransaction {
 		return errNestedMulti
 	}
-	c.transaction.state = queueing
+	c.transaction.state, c.transaction.needs = queueing, command.Loading|command.Stale
 	c.reply.OK()
 	return nil
 }

@@ -34,7 +34,7 @@ func (s *Server) startUpkeep() {
 // reclaim deletes expired keys, and evicts if memory is still over the limit.
 func (s *Server) reclaim() {
 	s.upkeep.reclaim.Reset(reclaimInterval)
-	if s.pause.scope != pauseNothing {
+	if !s.mayDropKeys() {
 		return
 	}
 	for end := s.clock.elapsed + sliceBudget; s.keyspace.ExpireDue(keysPerClockRead) || s.expireDueFields(); {
@@ -61,8 +61,8 @@ func (s *Server) makeRoom() bool {
 	defer s.tolerateMemory()
 	end := s.clock.elapsed + sliceBudget
 	for evicted := 1; s.isOverMemory(); evicted++ {
-		if s.pause.scope != pauseNothing {
-			return true // Writes wait for the pause to end, and are judged then.
+		if !s.mayDropKeys() {
+			return true // Writes wait for a pause to end and are judged then; a replica's are its primary's.
 		}
 		if !s.keyspace.Evict() {
 			return false
@@ -85,6 +85,12 @@ func (s *Server) review() {
 	s.stats.outputRate.sample(s.outputBytes(), now)
 	s.stats.peakMemoryBytes = max(s.stats.peakMemoryBytes, s.usedMemoryBytes())
 
+	if !s.isStopping && s.loading == nil {
+		s.applySaveRules()
+		s.reviewLog()
+	}
+	s.reviewReplication()
+
 	maxIdle := time.Duration(s.settings.IdleSeconds) * time.Second
 	for _, c := range s.clients {
 		if c.overSoftLimitAt > 0 {
@@ -99,5 +105,5 @@ func (s *Server) review() {
 // isListening reports whether the client is silent because it waits for the store.
 func (c *client) isListening() bool {
 	_, isPostponed := c.server.pause.postponed[c]
-	return c.wait != nil || isPostponed || c.subscriptions.total > 0 || c.monitoring
+	return c.wait != nil || isPostponed || c.subscriptions.total > 0 || c.monitoring || c.isReplaying || c.isAttachedReplica()
 }

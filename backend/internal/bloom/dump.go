@@ -12,7 +12,8 @@ import (
 //
 //	module ID | expansion | items | first capacity | first probes | layers | bits ... | end
 const (
-	moduleName = "keywayBlm"
+	// ModuleName is the type by which files know a filter.
+	ModuleName = "keywayBlm"
 	// formatVersion must rise with any change to the fields, the sizes or the hashing.
 	formatVersion = 1
 
@@ -24,7 +25,7 @@ const (
 // moduleID packs nine characters of six bits, and ten bits of version.
 func moduleID() (id uint64) {
 	const alphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_"
-	for _, character := range moduleName {
+	for _, character := range ModuleName {
 		id = id<<6 | uint64(strings.IndexRune(alphabet, character))
 	}
 	return id<<10 | formatVersion

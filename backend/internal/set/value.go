@@ -56,6 +56,18 @@ func (s *Set) Dump(w *rdb.Writer) rdb.Type {
 		w.Intset(integers)
 		return rdb.TypeSetIntset
 	}
+	return s.dumpMembers(w)
+}
+
+// DumpPortably is Dump without the type that Redis 7.0 lacks.
+func (s *Set) DumpPortably(w *rdb.Writer) rdb.Type {
+	if s.packed != nil {
+		return s.dumpMembers(w)
+	}
+	return s.Dump(w)
+}
+
+func (s *Set) dumpMembers(w *rdb.Writer) rdb.Type {
 	w.Length(uint64(s.Len()))
 	for member := range s.All() {
 		w.String(member)

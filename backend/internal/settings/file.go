@@ -106,12 +106,16 @@ func (s *Settings) applyDirective(line []byte, depth int) (skipped []string, err
 	switch name {
 	case "include":
 		return s.loadRedisConf(value, depth+1)
+	case "save": // A file may give its rules a line each.
+		if value != "" {
+			value = s.Storage.SaveRules.String() + " " + value
+		}
 	case "user", "aclfile", "rename-command":
 		// Skipping these would open up a server that its owner has locked.
 		return nil, fmt.Errorf("%s is not supported; remove it, and restrict access with requirepass", name)
 	}
 	err = s.Apply(name, value)
-	if errors.Is(err, ErrUnknown) || errors.As(err, new(UnsupportedError)) {
+	if errors.Is(err, ErrUnknown) {
 		return []string{name}, nil
 	}
 	return nil, err

@@ -27,6 +27,9 @@ type Settings struct {
 	Databases        int64
 	LogLevel         LogLevel
 
+	Storage     Storage
+	Replication Replication
+
 	MaxClients         int64
 	IdleSeconds        int64
 	MaxQueryBytes      int64
@@ -134,7 +137,7 @@ const (
 
 // Table returns every setting.
 func (s *Settings) Table() []Setting {
-	return slices.Concat(s.serverTable(), s.limitTable(), s.memoryTable(), s.encodingTable())
+	return slices.Concat(s.serverTable(), s.Storage.table(), s.Replication.table(), s.limitTable(), s.memoryTable(), s.encodingTable())
 }
 
 func (s *Settings) serverTable() []Setting {
@@ -155,9 +158,6 @@ func (s *Settings) serverTable() []Setting {
 		{"slowlog-log-slower-than", "", "10000", Anytime, integer{&s.SlowLogMicros, -1, maxInt64}, "microseconds from which a command enters the slow log, or -1 for never"},
 		{"slowlog-max-len", "", "128", Anytime, integer{&s.MaxSlowLogEntries, 0, maxInt64}, "entries that the slow log keeps"},
 		{"latency-monitor-threshold", "", "0", Anytime, integer{&s.SpikeMillis, 0, maxInt64}, "milliseconds from which LATENCY records a command, or 0 for never"},
-		// Tools ask for these two, and the answers are true.
-		{"save", "", "", Anytime, fixed{"", "this store writes no snapshots"}, `snapshot schedule; only "" is supported`},
-		{"appendonly", "", "no", Anytime, fixed{"no", "this store writes no append-only file"}, "append-only file; only no is supported"},
 	}
 }
 

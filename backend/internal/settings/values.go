@@ -20,23 +20,6 @@ func (t text) Set(value string) error {
 	return nil
 }
 
-// fixed is a setting of Redis for which the store has only one behaviour.
-type fixed struct{ value, reason string }
-
-func (f fixed) String() string { return f.value }
-
-func (f fixed) Set(value string) error {
-	if !strings.EqualFold(value, f.value) {
-		return UnsupportedError(f.reason)
-	}
-	return nil
-}
-
-// UnsupportedError says why the store lacks a value that Redis would accept.
-type UnsupportedError string
-
-func (e UnsupportedError) Error() string { return string(e) }
-
 type boolean struct{ value *bool }
 
 func (b boolean) String() string {

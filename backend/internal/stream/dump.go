@@ -6,12 +6,28 @@ import (
 )
 
 // Dump implements [keyspace.Value].
-func (s *Stream) Dump(w *rdb.Writer) rdb.Type {
+func (s *Stream) Dump(w *rdb.Writer) rdb.Type { return s.dumpAs(w, rdb.TypeStream3) }
+
+// DumpPortably is Dump in the type of Redis 7.0, if that loses nothing.
+func (s *Stream) DumpPortably(w *rdb.Writer) rdb.Type { return s.dumpAs(w, s.oldestType()) }
+
+func (s *Stream) oldestType() rdb.Type {
+	for g := range s.Groups() {
+		for consumer := range g.Consumers() {
+			if consumer.ActiveMillis != consumer.SeenMillis {
+				return rdb.TypeStream3
+			}
+		}
+	}
+	return rdb.TypeStream2
+}
+
+func (s *Stream) dumpAs(w *rdb.Writer, valueType rdb.Type) rdb.Type {
 	w.Length(uint64(s.nodes.Len()))
 	for n := range s.nodes.Ascend(ID{}) {
 		n.dump(w)
 	}
-	return s.dumpState(w)
+	return s.dumpState(w, valueType)
 }
 
 // Freeze implements [keyspace.Freezer]. Each slice is one node; the groups, with
@@ -22,7 +38,7 @@ func (s *Stream) Freeze() (rdb.Type, keyspace.Frozen) {
 		n.isShared, nodes = true, append(nodes, *n)
 	}
 	var state rdb.Writer
-	return s.dumpState(&state), func(w *rdb.Writer) bool {
+	return s.dumpState(&state, s.oldestType()), func(w *rdb.Writer) bool {
 		if next == 0 {
 			w.Length(uint64(len(nodes)))
 		}
@@ -43,7 +59,7 @@ func (n *node) dump(w *rdb.Writer) {
 }
 
 // dumpState writes what follows the nodes.
-func (s *Stream) dumpState(w *rdb.Writer) rdb.Type {
+func (s *Stream) dumpState(w *rdb.Writer, valueType rdb.Type) rdb.Type {
 	w.Length(uint64(s.length))
 	dumpID(w, s.LastID)
 	dumpID(w, s.firstID)
@@ -51,9 +67,9 @@ func (s *Stream) dumpState(w *rdb.Writer) rdb.Type {
 	w.Length(uint64(s.Added))
 	w.Length(uint64(s.groups.Len()))
 	for g := range s.Groups() {
-		g.dump(w)
+		g.dump(w, valueType)
 	}
-	return rdb.TypeStream3
+	return valueType
 }
 
 func dumpID(w *rdb.Writer, id ID) {
@@ -61,7 +77,7 @@ func dumpID(w *rdb.Writer, id ID) {
 	w.Length(id.Sequence)
 }
 
-func (g *Group) dump(w *rdb.Writer) {
+func (g *Group) dump(w *rdb.Writer, valueType rdb.Type) {
 	w.String([]byte(g.Name))
 	dumpID(w, g.LastID)
 	w.Length(uint64(g.Read))
@@ -75,7 +91,9 @@ func (g *Group) dump(w *rdb.Writer) {
 	for consumer := range g.Consumers() {
 		w.String([]byte(consumer.Name))
 		w.Uint64(uint64(consumer.SeenMillis))
-		w.Uint64(uint64(consumer.ActiveMillis))
+		if valueType == rdb.TypeStream3 {
+			w.Uint64(uint64(consumer.ActiveMillis))
+		}
 		w.Length(uint64(consumer.Pending.Len()))
 		for d := range consumer.Pending.From(ID{}) {
 			w.Bytes = d.ID.appendBinary(w.Bytes)

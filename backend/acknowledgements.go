@@ -1,0 +1,97 @@
+package backend
+
+import (
+	"keyway/backend/internal/reply"
+	"keyway/internal/resp"
+)
+
+// acknowledgements is the clients in WAIT and WAITAOF.
+type acknowledgements struct {
+	// waiters says of each whether it has what it asked for.
+	waiters map[*client]func() bool
+	// haveMoved is set by whatever may satisfy one, and needAsking by a new one.
+	haveMoved, needAsking bool
+}
+
+func (s *Server) countReplicas(passes func(*replica) bool) (count int) {
+	for _, r := range s.replication.replicas {
+		if r.isOnline() && passes(r) {
+			count++
+		}
+	}
+	return count
+}
+
+func waitForReplicas(c *client, args [][]byte) error {
+	if c.server.isReplica() {
+		return resp.ServerError("ERR WAIT cannot be used with replica instances. Please also note that since Redis 4.0 if a replica is " +
+			"configured to be writable (which is not the default) writes to replicas are just local and are not propagated.")
+	}
+	wanted, err := parseInt(args[1])
+	if err != nil {
+		return err
+	}
+	offset := c.origin().replicatedUpTo
+	count := func() int { return c.server.countReplicas(func(r *replica) bool { return r.acknowledged >= offset }) }
+	return c.awaitAcknowledgements(args[2], func() bool { return int64(count()) >= wanted }, func(w *reply.Writer) { w.Int(count()) })
+}
+
+func waitForFiles(c *client, args [][]byte) error {
+	s := c.server
+	local, err := parseBetween(args[1], 0, 1)
+	if err != nil {
+		return err
+	}
+	wanted, err := parseAtLeast(args[2], 0, errNotPositive)
+	if err != nil {
+		return err
+	}
+	switch _, err := c.parseTimeoutMillis(args[3]); {
+	case err != nil:
+		return err
+	case s.isReplica():
+		return resp.ServerError("ERR WAITAOF cannot be used with replica instances. Please also note that writes to replicas are just local and are not propagated.")
+	case local > 0 && s.appendOnly.log == nil:
+		return resp.ServerError("ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled.")
+	}
+	isDurable := func() bool { return s.appendOnly.log != nil && s.appendOnly.log.IsDurable(c.loggedUpTo) }
+	count := func() int {
+		return s.countReplicas(func(r *replica) bool { return r.synced >= max(c.replicatedUpTo, 1) })
+	}
+	return c.awaitAcknowledgements(args[3], func() bool { return (local == 0 || isDurable()) && count() >= wanted }, func(w *reply.Writer) {
+		w.Array(2)
+		w.Flag(isDurable())
+		w.Int(count())
+	})
+}
+
+func (c *client) awaitAcknowledgements(timeoutArg []byte, isSatisfied func() bool, answer func(*reply.Writer)) error {
+	timeout, err := c.parseTimeoutMillis(timeoutArg)
+	switch a := &c.server.acknowledgements; {
+	case err != nil:
+		return err
+	case isSatisfied() || !c.mayBlock():
+		answer(&c.reply)
+	default:
+		c.block(blockOn{timeout: timeout, timedOut: answer})
+		a.waiters[c], a.needAsking = isSatisfied, true
+	}
+	return nil
+}
+
+// serveAcknowledgements asks the replicas once for all the waiters of a round.
+func (s *Server) serveAcknowledgements() {
+	a := &s.acknowledgements
+	if a.needAsking && s.tellReplicas("REPLCONF", "GETACK", "*") {
+		a.needAsking = false
+	}
+	if !a.haveMoved {
+		return
+	}
+	a.haveMoved = false
+	for c, isSatisfied := range a.waiters {
+		if isSatisfied() {
+			c.unblock(nil)
+		}
+	}
+}

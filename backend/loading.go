@@ -1,0 +1,172 @@
+package backend
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"strconv"
+	"time"
+
+	"keyway/backend/internal/bloom"
+	"keyway/backend/internal/history"
+	"keyway/backend/internal/keyspace"
+	"keyway/backend/internal/script"
+	"keyway/internal/eventloop"
+	"keyway/internal/rdb"
+)
+
+// loadSliceBudget is how long clients may wait to hear that the store is loading.
+const loadSliceBudget = 5 * time.Millisecond
+
+var errLoadAbandoned = errors.New("loading was abandoned")
+
+// loading is the reading of files into the keyspace. It is a coroutine of the event
+// loop, which gives way whenever it reads a file and has used up its slice.
+type loading struct {
+	server   *Server
+	resume   func() (struct{}, bool)
+	abandon  func()
+	giveWay  func(struct{}) bool
+	timer    *eventloop.Timer
+	sliceEnd time.Duration
+	err      error
+	finish   func(error)
+
+	totalBytes, readBytes int64
+}
+
+// startLoading runs load for up to firstSlice at once, and later calls finish.
+func (s *Server) startLoading(firstSlice time.Duration, load func(*loading) error, finish func(error)) {
+	l := &loading{server: s, finish: finish}
+	l.resume, l.abandon = iter.Pull(func(giveWay func(struct{}) bool) {
+		l.giveWay = giveWay
+		l.err = load(l)
+	})
+	l.timer = s.newTimer(func() { l.advance(loadSliceBudget) })
+	s.loading = l
+	l.advance(firstSlice)
+}
+
+func (l *loading) advance(budget time.Duration) {
+	s := l.server
+	l.sliceEnd, s.keyspace.Expiry = s.clock.read()+budget, keyspace.ExpiryIgnored
+	_, more := l.resume()
+	if s.chooseExpiryRule(); more {
+		l.timer.Reset(0)
+		return
+	}
+	s.loading = nil
+	l.finish(l.err)
+	s.snapshots.timer.Reset(0)
+}
+
+// paced is a file that the loading reads.
+type paced struct {
+	file io.ReaderAt
+	*loading
+}
+
+func (p paced) ReadAt(buffer []byte, offset int64) (int, error) {
+	s := p.server
+	s.pacer.Report(s.usedMemoryBytes())
+	if s.isStopRequested.Load() || s.clock.read() > p.sliceEnd && !p.giveWay(struct{}{}) {
+		return 0, errLoadAbandoned
+	}
+	p.readBytes += int64(len(buffer))
+	return p.file.ReadAt(buffer, offset)
+}
+
+// lineage is what a snapshot's notes say of the stream that it was taken from.
+type lineage struct {
+	history.Position
+	streamDB     int
+	startedEmpty bool
+}
+
+func (l *lineage) read(note *rdb.Record) {
+	switch text := string(note.Text); string(note.Name) {
+	case noteHistoryID:
+		l.ID = text
+	case noteOffset:
+		l.Offset, _ = strconv.ParseInt(text, 10, 64)
+	case noteStreamDB:
+		l.streamDB, _ = strconv.Atoi(text)
+	case noteStartedEmpty:
+		l.startedEmpty = true
+	}
+}
+
+// loadSnapshot adds all that a file holds. Keys that have expired are loaded too,
+// and go the usual way: later commands may need them, and replicas a DEL.
+func (s *Server) loadSnapshot(file *rdb.File) (origin lineage, err error) {
+	for {
+		record, err := file.Next()
+		switch {
+		case errors.Is(err, io.EOF):
+			return origin, nil
+		case err != nil:
+			return origin, err
+		case record.Kind == rdb.KindKey:
+			s.loadKey(file, record)
+		case record.Kind == rdb.KindAux:
+			origin.read(record)
+		case record.Kind == rdb.KindLibrary:
+			if _, err := s.scripts.engine.LoadLibrary(string(record.Text), script.Replace); err != nil {
+				file.Refuse(err)
+			}
+		}
+	}
+}
+
+// checkKey returns why the store has no place for a key, if it has none.
+func checkKey(record *rdb.Record, databases int) error {
+	switch family := record.Type.Family(); {
+	case record.DB >= databases:
+		return fmt.Errorf("%w: it is in database %d, and the databases setting is %d", rdb.ErrUnsupported, record.DB, databases)
+	case family == rdb.FamilyModule && record.Module != bloom.ModuleName:
+		return fmt.Errorf("%w: this store cannot hold values of the module type %q", rdb.ErrUnsupported, record.Module)
+	case family == rdb.FamilyArray:
+		return fmt.Errorf("%w: this store cannot hold values of the type %v", rdb.ErrUnsupported, family)
+	}
+	return nil
+}
+
+// loadKey leaves any fault with the file.
+func (s *Server) loadKey(file *rdb.File, record *rdb.Record) {
+	if err := checkKey(record, s.keyspace.Databases()); err != nil {
+		file.Refuse(err)
+		return
+	}
+	db, deadline := s.keyspace.DB(record.DB), keyspace.NoDeadline
+	if record.DeadlineMillis != rdb.Unset {
+		deadline = keyspace.Deadline(max(record.DeadlineMillis, 1))
+	}
+	if db.Holds(record.Name) {
+		file.Refuse(errors.New("the key is there twice"))
+		return
+	}
+	if record.Type == rdb.TypeString {
+		db.PutString(record.Name, nil, file.Reader.String(), deadline, keyspace.Event{})
+	} else if value := s.restoreValue(file.Reader, record.Type); file.Err() == nil && !value.Empty() {
+		db.Put(record.Name, nil, value, deadline, keyspace.Event{})
+	}
+	s.stats.loadedKeys++
+}
+
+// dropData removes every key and library.
+func (s *Server) dropData() {
+	for index := range s.keyspace.Databases() {
+		s.keyspace.DB(index).Flush()
+	}
+	s.scripts.engine.FlushLibraries()
+}
+
+func (s *Server) hasKeys() bool {
+	for index := range s.keyspace.Databases() {
+		if s.keyspace.DB(index).Len() > 0 {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,61 @@
+package backend
+
+import (
+	"bytes"
+	"fmt"
+
+	"keyway/backend/internal/keyspace"
+	"keyway/internal/command"
+	"keyway/internal/resp"
+)
+
+// newReplayer returns a client for commands that have already happened: those of the
+// append-only file, or of a primary. They are never refused, held up or answered.
+func (s *Server) newReplayer(db int) *client {
+	c := &client{server: s, db: s.keyspace.DB(db), authenticated: true, isReplaying: true}
+	c.reply.Protocol = resp.RESP2
+	return c
+}
+
+// isReplayable reports whether Redis, of any version, passes a command on.
+func isReplayable(spec *command.Spec) bool {
+	switch spec.Name {
+	case "select", "multi", "exec", "ping", "script|load", "script|flush":
+		return true
+	case "migrate":
+		return false
+	}
+	return spec.Flags.Has(command.Write) || mayWrite(spec)
+}
+
+// replay returns an error for a command that the store cannot follow. One that merely
+// fails, as it may after redis.set_repl or on a writable replica, is logged.
+func (c *client) replay(args [][]byte) error {
+	s := c.server
+	spec, err := s.resolve(args)
+	switch {
+	case err != nil:
+		return err
+	case !isReplayable(spec):
+		return fmt.Errorf("%s is not a write", spec.Title())
+	case spec.Name == "select":
+		if _, err := s.parseDB(args[1]); err != nil {
+			return fmt.Errorf("SELECT %.20q: %w", args[1], err)
+		}
+	}
+	failures, rule := s.stats.errorReplies, s.keyspace.Expiry
+	s.current, s.isMemoryFull, s.keyspace.NoTouch, s.keyspace.Expiry = c, false, false, keyspace.ExpiryIgnored
+	if c.reply.Bytes = c.reply.Bytes[:0]; c.transaction.queues(spec) {
+		c.enqueue(spec, args)
+	} else {
+		c.call(spec, args)
+	}
+	s.current, s.keyspace.Expiry = nil, rule
+	if s.stats.errorReplies > failures {
+		s.stats.replayFailures++
+		s.replayWarnings.Do(func() {
+			s.logger.Warn("a replayed command has failed", "command", spec.Name, "reply", fmt.Sprintf("%.200s", bytes.TrimSpace(c.reply.Bytes)))
+		})
+	}
+	return nil
+}

@@ -1,0 +1,131 @@
+package backend
+
+import (
+	"errors"
+	"path/filepath"
+	"time"
+
+	"keyway/backend/internal/folder"
+	"keyway/backend/internal/reply"
+	"keyway/backend/internal/snapshot"
+	"keyway/internal/resp"
+)
+
+const (
+	errSaveInProgress = resp.ServerError("ERR Background save already in progress")
+	errSaveIsFailing  = resp.ServerError("MISCONF Redis is configured to save RDB snapshots, but it's currently unable to persist to disk. " +
+		"Commands that may modify the data set are disabled, because this instance is configured to report errors during writes " +
+		"if RDB snapshotting fails (stop-writes-on-bgsave-error option). Please check the Redis logs for details about the RDB error.")
+)
+
+func storageCommands() family {
+	return family{"save": save, "bgsave": saveInBackground, "lastsave": lastSave, "bgrewriteaof": rewriteInBackground, "shutdown": shutdown}
+}
+
+// saving is the state of the snapshot file.
+type saving struct {
+	// savedAt is the Unix time of the latest save, or of the start.
+	savedAt      time.Duration
+	savedChanges int64
+	caller       *client // who waits in SAVE, or nil
+}
+
+// lockFolder comes before the first use of a file. A store that keeps none may
+// share its folder.
+func (s *Server) lockFolder() (err error) {
+	if s.folderLock == nil {
+		s.folderLock, err = folder.Acquire(s.settings.Dir)
+	}
+	return err
+}
+
+func (s *Server) snapshotPath() string {
+	return filepath.Join(s.settings.Dir, s.settings.Storage.SnapshotName)
+}
+
+func (s *Server) unsavedChanges() int64 { return s.keyspace.Changes() - s.saving.savedChanges }
+
+func (s *Server) planSave() (plan snapshotPlan, err error) {
+	if err = s.lockFolder(); err == nil {
+		plan.file, err = folder.NewDraft(s.settings.Dir)
+	}
+	if err != nil {
+		s.answerSave(err)
+		return plan, err
+	}
+	path, changes := s.snapshotPath(), s.keyspace.Changes()
+	plan.publish = func() error { return folder.Publish(plan.file, path) }
+	plan.finish = func(err error) error {
+		if err == nil {
+			s.saving.savedAt, s.saving.savedChanges = s.clock.unix(), changes
+		} else {
+			folder.Discard(plan.file)
+		}
+		s.answerSave(err)
+		return err
+	}
+	return plan, nil
+}
+
+func (s *Server) answerSave(err error) {
+	c := s.saving.caller
+	if s.saving.caller = nil; c == nil || c.wait == nil || c.spec.Name != "save" {
+		return
+	}
+	if err != nil {
+		err = errorf("ERR the snapshot was not saved: %v", err)
+	}
+	c.unblock(err)
+}
+
+// save holds up only its caller.
+func save(c *client, _ [][]byte) error {
+	s := c.server
+	if s.snapshots.isPending(forSave) {
+		return errSaveInProgress
+	}
+	s.saving.caller = c
+	s.wantSnapshot(forSave)
+	c.block(blockOn{timedOut: (*reply.Writer).OK, isUninterruptible: true})
+	return nil
+}
+
+func saveInBackground(c *client, args [][]byte) error {
+	n := &c.server.snapshots
+	switch {
+	case len(args) > 2 || len(args) == 2 && !is(args[1], "schedule"):
+		return errSyntax
+	case n.isTaking(forSave):
+		return errSaveInProgress
+	}
+	switch c.wantSnapshot(forSave); {
+	case n.isTaking(forSave):
+		c.reply.Status("Background saving started")
+	case n.isPending(forSave):
+		c.reply.Status("Background saving scheduled")
+	default:
+		return errorf("ERR the snapshot was not saved: %v", n.byPurpose[forSave].err)
+	}
+	return nil
+}
+
+func lastSave(c *client, _ [][]byte) error {
+	c.reply.Int64(int64(c.server.saving.savedAt / time.Second))
+	return nil
+}
+
+// applySaveRules also tries again after a failure, since writes may be waiting for that.
+func (s *Server) applySaveRules() {
+	seconds := int64((s.clock.unix() - s.saving.savedAt) / time.Second)
+	isDue := s.settings.Storage.SaveRules.AreMet(seconds, s.unsavedChanges()) || s.isSaveFailing()
+	if isDue && s.snapshots.mayTry(forSave, s.clock.elapsed) {
+		s.wantSnapshot(forSave)
+	}
+}
+
+func (s *Server) isSaveFailing() bool {
+	storage := &s.settings.Storage
+	return s.snapshots.byPurpose[forSave].err != nil && len(storage.SaveRules) > 0 && storage.StopsWritesOnFailure
+}
+
+func isCancellation(err error) bool { return errors.Is(err, snapshot.ErrCancelled) }

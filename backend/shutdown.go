@@ -1,0 +1,126 @@
+package backend
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"keyway/internal/eventloop"
+	"keyway/internal/resp"
+)
+
+// drainPollInterval is how often a shutdown looks whether the replicas have all.
+const drainPollInterval = 5 * time.Millisecond
+
+// shutdownOptions is SHUTDOWN's. A signal has none.
+type shutdownOptions struct{ save, noSave, now, force bool }
+
+func shutdown(c *client, args [][]byte) error {
+	s := c.server
+	var wish shutdownOptions
+	for o := (options{args[1:]}); o.more(); {
+		switch {
+		case !wish.save && o.flag("nosave"):
+			wish.noSave = true
+		case !wish.noSave && o.flag("save"):
+			wish.save = true
+		case o.flag("now"):
+			wish.now = true
+		case o.flag("force"):
+			wish.force = true
+		case len(args) == 2 && o.flag("abort"):
+			return resp.ServerError("ERR No shutdown in progress.")
+		default:
+			return errSyntax
+		}
+	}
+	if s.scripts.isRunning() && !wish.noSave {
+		return s.scripts.run.kind().busyError()
+	}
+	s.logger.Info("shutting down at a client's request", "address", c.address())
+	if err := s.saveAtShutdown(wish); err != nil {
+		if s.logger.Error("the data could not be saved", "error", err); !wish.force {
+			return resp.ServerError("ERR Errors trying to SHUTDOWN. Check logs.")
+		}
+	}
+	c.closing = true
+	s.stop(wish)
+	return nil
+}
+
+// requestStop may be called from any goroutine. It also ends a script or a load.
+func (s *Server) requestStop() {
+	s.isStopRequested.Store(true)
+	s.post(func() {
+		if !s.isStopping {
+			s.exitErr = s.saveAtShutdown(shutdownOptions{})
+			s.stop(shutdownOptions{})
+		}
+	})
+}
+
+// saveAtShutdown saves nothing from a keyspace that a load or a script has left half done.
+func (s *Server) saveAtShutdown(wish shutdownOptions) error {
+	if !s.isDataWhole() || s.scripts.isRunning() {
+		return nil
+	}
+	var logErr, saveErr error
+	if log := s.appendOnly.log; log != nil {
+		if log.Sync(); !log.IsWhole() || log.Err() != nil {
+			logErr = s.takeSnapshotNow(forRewrite)
+		}
+	}
+	if wish.save || !wish.noSave && len(s.settings.Storage.SaveRules) > 0 {
+		saveErr = s.takeSnapshotNow(forSave)
+	}
+	if err := errors.Join(logErr, saveErr); err != nil {
+		return fmt.Errorf("saving at shutdown: %w", err)
+	}
+	return nil
+}
+
+// stop serves no further command, and ends the loop once the replicas have been sent
+// the rest of the stream.
+func (s *Server) stop(wish shutdownOptions) {
+	s.isStopping = true
+	s.isStopRequested.Store(true)
+	deadline := s.clock.read() + time.Duration(s.settings.Replication.ShutdownSeconds)*time.Second
+	var timer *eventloop.Timer
+	timer = s.newTimer(func() {
+		if wish.now || s.clock.elapsed >= deadline || !slices.ContainsFunc(s.replication.replicas, (*replica).isBehind) {
+			s.loop.Stop()
+		} else {
+			timer.Reset(drainPollInterval)
+		}
+	})
+	timer.Reset(0)
+}
+
+// halt stops a store that could not start.
+func (s *Server) halt(cause error) {
+	if !errors.Is(cause, errLoadAbandoned) {
+		s.exitErr = cause
+	}
+	s.isStopping = true
+	s.loop.Stop()
+}
+
+// release ends all that outlives the loop, and unlocks the folder.
+func (s *Server) release() {
+	if s.loading != nil {
+		s.loading.abandon()
+	}
+	s.unfollow()
+	s.snapshots.cancel()
+	s.completeSnapshot()
+	if log := s.appendOnly.log; log != nil {
+		if err := log.Close(); err != nil {
+			s.logger.Warn("the append-only file lacks the latest writes", "error", err)
+		}
+	}
+	s.background.Wait()
+	if s.folderLock != nil {
+		s.folderLock.Release()
+	}
+}

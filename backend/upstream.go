@@ -1,0 +1,161 @@
+package backend
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"keyway/backend/internal/effects"
+	"keyway/backend/internal/history"
+	"keyway/backend/internal/settings"
+	"keyway/internal/eventloop"
+	"keyway/internal/resp"
+)
+
+const (
+	reconnectDelay = 500 * time.Millisecond
+	// refusalDelay spares a primary the snapshots that would be refused again.
+	refusalDelay = 10 * time.Second
+)
+
+// upstream is a replica's standing with its primary. Each attempt goes through
+//
+//	connecting    off the loop: the handshake, and PSYNC
+//	syncing       off the loop: a snapshot is spooled and checked; on it: loaded
+//	linkUp        on the loop: a primaryLink applies the stream
+type upstream struct {
+	server  *Server
+	address settings.Address
+	state   linkState
+	// isOrdered holds from REPLICAOF until the link is first up: the operator has
+	// asked for this primary's data, whatever that is.
+	isOrdered bool
+	// refusedID names the history of a primary that has restarted empty.
+	refusedID string
+	lastErr   error
+
+	retry  *eventloop.Timer
+	cancel context.CancelFunc // ends the attempt
+	link   *primaryLink       // while up
+	downAt time.Duration      // or 0 if it has never been up
+}
+
+type linkState uint8
+
+const (
+	linkDown linkState = iota
+	connecting
+	syncing
+	linkUp
+)
+
+// String is the state as ROLE spells it.
+func (l linkState) String() string {
+	return [...]string{"connect", "connecting", "sync", "connected"}[l]
+}
+
+func replicaOf(c *client, args [][]byte) error {
+	s := c.server
+	if is(args[1], "no") && is(args[2], "one") {
+		s.promote()
+		c.reply.OK()
+		return nil
+	}
+	if c.isAttachedReplica() {
+		return resp.ServerError("ERR Command is not valid when client is a replica.")
+	}
+	port, err := parseBetween(args[2], 0, math.MaxUint16)
+	if err != nil {
+		return resp.ServerError("ERR Invalid master port")
+	}
+	address := settings.Address{Host: string(args[1]), Port: port}
+	if address.Host == "" || !isOneWord(address.Host) {
+		return resp.ServerError("ERR Invalid master host")
+	}
+	if u := s.replication.upstream; u != nil && u.address == address && u.refusedID == "" {
+		u.isOrdered = u.state != linkUp
+		c.reply.Status("OK Already connected to specified master")
+		return nil
+	}
+	s.follow(address)
+	s.replication.upstream.isOrdered = true
+	c.reply.OK()
+	return nil
+}
+
+func (s *Server) follow(address settings.Address) {
+	s.emitEffects() // Those of a transaction so far are still this primary's.
+	if !s.isReplica() {
+		s.releaseBlockedClients()
+	}
+	s.unfollow()
+	u := &upstream{server: s, address: address, cancel: func() {}}
+	u.retry = s.newTimer(u.connect)
+	u.retry.Reset(0)
+	s.replication.upstream, s.replication.startedEmpty, s.settings.Replication.Primary = u, false, address
+	s.chooseTargets()
+	s.logger.Info("following a primary", "primary", address.HostPort())
+}
+
+// releaseBlockedClients keeps them from popping what only the primary may.
+func (s *Server) releaseBlockedClients() {
+	for _, c := range s.clients {
+		if c.wait != nil && !c.wait.isUninterruptible {
+			c.closing = true
+			c.unblock(resp.ServerError("UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)"))
+		}
+	}
+}
+
+func (s *Server) unfollow() {
+	if u := s.replication.upstream; u != nil {
+		s.replication.upstream = nil
+		u.retry.Stop()
+		if u.cancel(); u.link != nil {
+			u.link.conn.Close()
+		}
+	}
+}
+
+func (s *Server) promote() {
+	if !s.isReplica() {
+		return
+	}
+	r := &s.replication
+	s.unfollow()
+	s.dropReplicas()
+	s.isDataVoid = false
+	r.history.Branch(history.NewID())
+	r.selection, r.streamDB, s.settings.Replication.Primary = effects.Selection{}, 0, settings.Address{}
+	s.chooseTargets()
+	s.logger.Info("now a primary")
+}
+
+// fail ends an attempt or a link, and plans the next.
+func (u *upstream) fail(err error) {
+	s := u.server
+	if u.cancel(); s.replication.upstream != u || s.isStopping {
+		return
+	}
+	if u.state == linkUp {
+		u.downAt = s.clock.elapsed
+	}
+	if u.lastErr == nil || u.lastErr.Error() != err.Error() {
+		s.logger.Warn("the link to the primary is down", "primary", u.address.HostPort(), "error", err)
+	}
+	delay := reconnectDelay
+	switch {
+	case u.state == linkUp && u.link.heardAt > u.link.connectedAt:
+		delay = 0
+	case isRefusal(err):
+		delay = refusalDelay
+	}
+	u.state, u.link, u.lastErr = linkDown, nil, err
+	u.retry.Reset(delay)
+}
+
+func (u *upstream) review() {
+	if u.link != nil {
+		u.link.review()
+	}
+}
