@@ -63,11 +63,14 @@ func TestARedisConfIsReadAndItsUnsupportedDirectivesAreNamed(t *testing.T) {
 	included := writeFile(t, "more.conf", "maxmemory 2mb\n")
 	path := writeFile(t, "redis.conf", "# comment\n\nREQUIREPASS \"a b\\x21\"\nsave 900 1\nsave 60 5\nappendonly no\ndaemonize yes\ninclude "+included)
 	config := backend.DefaultConfig()
-	if skipped, err := config.Load(path); err != nil || !slices.Equal(skipped, []string{"daemonize", "save"}) {
+	if skipped, err := config.Load(path); err != nil || !slices.Equal(skipped, []string{"daemonize"}) {
 		t.Errorf("Load = %q, %v", skipped, err)
 	}
 	if password, limit := loadedValue(t, path, "requirepass"), loadedValue(t, path, "maxmemory"); password != "a b!" || limit != "2097152" {
 		t.Errorf("requirepass is %q and maxmemory %s", password, limit)
+	}
+	if rules := loadedValue(t, path, "save"); rules != "900 1 60 5" {
+		t.Errorf("save is %q", rules)
 	}
 }
 

@@ -86,7 +86,7 @@ func TestNoArgumentsCrashTheStore(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	for spec := range command.All() {
 		endsTheSession := strings.Contains(spec.Name, "subscribe") || slices.Contains(strings.Fields(
-			"quit shutdown monitor migrate wait waitaof xread xreadgroup client|reply client|pause pfselftest memory|purge"), spec.Name)
+			"quit shutdown monitor migrate replicaof slaveof replconf wait waitaof xread xreadgroup client|reply client|pause pfselftest memory|purge"), spec.Name)
 		if endsTheSession || c.Do("COMMAND", "INFO", spec.Name).Elements[0].Null {
 			continue
 		}

@@ -13,7 +13,7 @@ import (
 )
 
 // addSamples stores a value of every type and encoding, and returns the keys.
-func addSamples(t *testing.T, c *testkit.Conn, sizes ...int) (keys []string) {
+func addSamples(t testing.TB, c *testkit.Conn, sizes ...int) (keys []string) {
 	for _, size := range sizes {
 		for name, add := range map[string]func(n string) []string{
 			"text":     func(n string) []string { return []string{"APPEND", "compressible " + n} },

@@ -47,6 +47,7 @@ func pfAdd(c *client, args [][]byte) error {
 	switch {
 	case changed && err != nil: // As in Redis, elements before the corrupt part stay.
 		draft.Commit(keyspace.Unwatched.Event(""))
+		c.propagateAs("SET", args[1], draft.Value.Bytes, []byte("KEEPTTL"))
 	case changed:
 		sketch.ForgetCount()
 		draft.Commit(keyspace.String.Event("pfadd"))

@@ -3,6 +3,7 @@ package backend
 import (
 	"bytes"
 	"fmt"
+	"math/bits"
 
 	"keyway/backend/internal/keyspace"
 	"keyway/internal/command"
@@ -52,10 +53,11 @@ func (c *client) replay(args [][]byte) error {
 	}
 	s.current, s.keyspace.Expiry = nil, rule
 	if s.stats.errorReplies > failures {
-		s.stats.replayFailures++
-		s.replayWarnings.Do(func() {
-			s.logger.Warn("a replayed command has failed", "command", spec.Name, "reply", fmt.Sprintf("%.200s", bytes.TrimSpace(c.reply.Bytes)))
-		})
+		// Logging the 1st, 2nd, 4th and so on bounds the log.
+		if s.stats.replayFailures++; bits.OnesCount64(uint64(s.stats.replayFailures)) == 1 {
+			s.logger.Warn("a replayed command has failed", "command", spec.Name,
+				"reply", fmt.Sprintf("%.200s", bytes.TrimSpace(c.reply.Bytes)), "failures", s.stats.replayFailures)
+		}
 	}
 	return nil
 }

@@ -57,6 +57,9 @@ func (s *scripts) Interrupt() error {
 	case server.isStopRequested.Load():
 		if run.hasWritten { // Half a script must reach no file, no replica and no client.
 			server.propagation.targets, server.isDataVoid = 0, true
+			if caller := s.client.caller; caller.conn != nil {
+				caller.conn.Close()
+			}
 			server.stop(shutdownOptions{})
 		}
 		return errStopping

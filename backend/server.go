@@ -10,8 +10,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"keyway/backend/internal/folder"
 	"keyway/backend/internal/heap"
 	"keyway/backend/internal/history"
@@ -51,7 +49,6 @@ type Server struct {
 	appendOnly       appendOnly
 	replication      replication
 	acknowledgements acknowledgements
-	replayWarnings   rate.Sometimes
 
 	isStopRequested atomic.Bool
 	isStopping      bool // no more commands are served
@@ -100,7 +97,6 @@ func New(config Config, logger *slog.Logger) (*Server, error) {
 		stats:            newStats(),
 		replication:      replication{history: history.New()},
 		acknowledgements: acknowledgements{waiters: map[*client]func() bool{}},
-		replayWarnings:   rate.Sometimes{Interval: time.Second},
 	}
 	s.logger = slog.New(leveledHandler{logger.Handler(), &s.logLevel})
 	s.keyspace = keyspace.New(int(s.settings.Databases), observer{s})

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	"keyway/backend"
@@ -26,7 +27,29 @@ func startStore(t testing.TB, settings ...string) string {
 
 func startStoreFrom(t testing.TB, config backend.Config, settings ...string) string {
 	t.Helper()
-	base := []string{"port", strconv.Itoa(testkit.FreePort(t)), "tune-runtime", "no"}
+	s, err := launchStore(t, config, settings...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := s.stop(); err != nil {
+			t.Errorf("Serve: %v", err)
+		}
+	})
+	return s.address
+}
+
+// store is one that a test may stop early.
+type store struct {
+	address string
+	stop    func() error
+	// await returns what Serve has, without asking it to.
+	await func() error
+}
+
+func launchStore(t testing.TB, config backend.Config, settings ...string) (store, error) {
+	t.Helper()
+	base := []string{"port", strconv.Itoa(testkit.FreePort(t)), "tune-runtime", "no", "dir", t.TempDir()}
 	for pair := range slices.Chunk(append(base, settings...), 2) {
 		if err := config.Set(pair[0], pair[1]); err != nil {
 			t.Fatal(err)
@@ -34,18 +57,42 @@ func startStoreFrom(t testing.TB, config backend.Config, settings ...string) str
 	}
 	server, err := backend.New(config, slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})))
 	if err != nil {
+		return store{}, err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	served := make(chan error, 1)
+	s := store{address: server.Addr().String(), await: sync.OnceValue(func() error { return <-served })}
+	go func() { served <- server.Serve(ctx) }()
+	s.stop = func() error {
+		cancel()
+		return s.await()
+	}
+	t.Cleanup(func() { _ = s.stop() }) // Tests that care have asked.
+	return s, nil
+}
+
+// openStore returns a store that has loaded its files, and a connection to it.
+func openStore(t testing.TB, settings ...string) (store, *testkit.Conn) {
+	t.Helper()
+	s, err := launchStore(t, backend.DefaultConfig(), settings...)
+	if err != nil {
 		t.Fatal(err)
 	}
-	ctx, stop := context.WithCancel(context.Background())
-	served := make(chan error)
-	go func() { served <- server.Serve(ctx) }()
-	t.Cleanup(func() {
-		stop()
-		if err := <-served; err != nil {
-			t.Errorf("Serve: %v", err)
-		}
-	})
-	return server.Addr().String()
+	return s, dialLoaded(t, s.address)
+}
+
+func dialLoaded(t testing.TB, address string) *testkit.Conn {
+	t.Helper()
+	c := testkit.Dial(t, address)
+	testkit.Eventually(t, "the data to load", func() bool { return infoField(c, "loading") != "1" })
+	return c
+}
+
+func (s store) mustStop(t testing.TB) {
+	t.Helper()
+	if err := s.stop(); err != nil {
+		t.Fatal(err)
+	}
 }
 
 // infoField returns one value of INFO, or "" if it is not there.

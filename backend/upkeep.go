@@ -34,7 +34,7 @@ func (s *Server) startUpkeep() {
 // reclaim deletes expired keys, and evicts if memory is still over the limit.
 func (s *Server) reclaim() {
 	s.upkeep.reclaim.Reset(reclaimInterval)
-	if !s.mayDropKeys() {
+	if s.limitTracking(keysPerClockRead * keysPerClockRead); !s.mayDropKeys() {
 		return
 	}
 	for end := s.clock.elapsed + sliceBudget; s.keyspace.ExpireDue(keysPerClockRead) || s.expireDueFields(); {
@@ -44,7 +44,6 @@ func (s *Server) reclaim() {
 		}
 	}
 	s.makeRoom()
-	s.limitTracking(keysPerClockRead * keysPerClockRead)
 }
 
 // usedMemoryBytes is what maxmemory limits.

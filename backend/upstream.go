@@ -32,7 +32,9 @@ type upstream struct {
 	isOrdered bool
 	// refusedID names the history of a primary that has restarted empty.
 	refusedID string
-	lastErr   error
+	// needsSnapshot is set when the stream has held something that could not be applied.
+	needsSnapshot bool
+	lastErr       error
 
 	retry  *eventloop.Timer
 	cancel context.CancelFunc // ends the attempt
@@ -145,10 +147,10 @@ func (u *upstream) fail(err error) {
 	}
 	delay := reconnectDelay
 	switch {
-	case u.state == linkUp && u.link.heardAt > u.link.connectedAt:
-		delay = 0
 	case isRefusal(err):
 		delay = refusalDelay
+	case u.state == linkUp && !u.needsSnapshot && u.link.heardAt > u.link.connectedAt:
+		delay = 0
 	}
 	u.state, u.link, u.lastErr = linkDown, nil, err
 	u.retry.Reset(delay)

@@ -142,8 +142,8 @@ func (l *primaryLink) discard(bytes int) {
 	}
 }
 
-// applyCommand fails for a write that the store lacks. Stopping there is better than
-// to pass for a true copy without it.
+// applyCommand fails for a write that the store cannot repeat, such as one that is new
+// in Redis 8. The replica is then no true copy, and only a snapshot can make it one.
 func (l *primaryLink) applyCommand(args [][]byte) error {
 	if cap(args) <= maxKeptArguments {
 		l.args = args
@@ -152,7 +152,16 @@ func (l *primaryLink) applyCommand(args [][]byte) error {
 		l.acknowledge()
 		return nil
 	}
-	return l.replay(args)
+	s := l.server
+	failures := s.stats.replayFailures
+	err := l.replay(args)
+	if s.stats.replayFailures > failures && s.settings.Replication.IsReadOnly {
+		err = errors.New("a command has failed")
+	}
+	if err != nil {
+		l.upstream.needsSnapshot = true
+	}
+	return err
 }
 
 func (l *primaryLink) acknowledge() {

@@ -45,7 +45,7 @@ func (u *upstream) connect() {
 		ListeningPort: int(cmp.Or(own.AnnouncedPort, s.settings.Port)), Timeout: s.replicationTimeout(),
 	}
 	var from psync.Position
-	if stream := &s.replication.history; stream.IsRecording() {
+	if stream := &s.replication.history; stream.IsRecording() && !u.needsSnapshot {
 		from = psync.Position(stream.End)
 	}
 	a.offLoop(func() (err error) {
@@ -184,7 +184,7 @@ func (a *attempt) beginStream() error {
 	if a.link, err = a.newLink(socket, unread); err != nil {
 		return err
 	}
-	a.state, a.isOrdered, a.refusedID, a.lastErr = linkUp, false, "", nil
+	a.state, a.isOrdered, a.needsSnapshot, a.refusedID, a.lastErr = linkUp, false, false, "", nil
 	a.server.logger.Info("the link to the primary is up", "primary", a.address.HostPort(), "full", a.sync.Full)
 	return nil
 }

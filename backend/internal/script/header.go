@@ -11,11 +11,11 @@ import (
 // Flags are what a program declares about itself.
 type Flags uint8
 
-// The flags. The three about replicas and clusters are accepted and listed only.
+// The flags. The two about clusters are accepted and listed only.
 const (
 	NoWrites Flags = 1 << iota
 	AllowOOM
-	allowStale
+	AllowStale
 	noCluster
 	allowCrossSlotKeys
 	// Undeclared marks a script without a #! line, which is judged by what it does.
