@@ -80,7 +80,7 @@ func hashOf(c *testkit.Conn, key string, hasFieldExpiry bool) string {
 	if hasFieldExpiry {
 		for index, deadline := range c.Do(append([]string{"HPEXPIRETIME", key, "FIELDS", strconv.Itoa(len(fields))}, fields...)...).Elements {
 			if deadline.Int > 0 {
-				pairs[index] += fmt.Sprint(" until ", deadline.Int)
+				pairs[index] += fmt.Sprint(" until ", min(deadline.Int, 1<<46-1)) // Only Valkey has later ones.
 			}
 		}
 	}

@@ -138,7 +138,8 @@ func TestRandomWritesReachReplicasAndTheLog(t *testing.T) {
 	options.Omit = func(name string, args []string) bool {
 		return len(args) > 1 && strings.HasPrefix(args[1], "hll") && !strings.HasPrefix(name, "pf") && name != "del"
 	}
-	for _, options.Setup = range [][][]string{nil, {tinyEncodings()}} {
+	// The replicas keep their encodings, except that a sketch's shows in its bytes.
+	for _, options.Setup = range [][][]string{nil, {tinyEncodings(), {"CONFIG", "SET", "hll-sparse-max-bytes", "3000"}}} {
 		for _, family := range append(difftest.Families(), "stream", "stream") {
 			options.Families, options.Seed = slices.Compact([]string{family, "string"}), options.Seed+1
 			difftest.Run(t, options)

@@ -52,6 +52,9 @@ func (format timeFormat) fieldDeadline(c *client, arg []byte) (keyspace.Deadline
 		return 0, resp.ServerError("ERR invalid expire time, must be >= 0")
 	}
 	deadline, err := format.deadline(c, amount)
+	if c.isReplaying { // Valkey allows later ones. This is in the year 4199.
+		deadline = min(deadline, hash.MaxDeadline)
+	}
 	if err != nil || deadline > hash.MaxDeadline {
 		return 0, c.errInvalidExpiry()
 	}
