@@ -36,7 +36,7 @@ func (s *Server) reportPersistence(r *report) {
 	r.flag("loading", s.loading != nil)
 	r.count("async_loading", 0)
 	r.number("rdb_changes_since_last_save", s.unsavedChanges())
-	r.flag("rdb_bgsave_in_progress", n.isPending(forSave))
+	r.flag("rdb_bgsave_in_progress", n.isPending(forSave) || n.isTaking(forReplicas))
 	r.number("rdb_last_save_time", int64(s.saving.savedAt/time.Second))
 	r.status("rdb_last_bgsave_status", saves.err)
 	r.seconds("rdb_last_bgsave_time_sec", saves.took > 0, saves.took)

@@ -1,6 +1,6 @@
 // Command store measures keyway-backend beside redis-server, each on one core.
 //
-//	go run ./bench/store [throughput] [memory] [pauses] [scaling]
+//	go run ./bench/store [throughput] [memory] [pauses] [scaling] [saving] [logging]
 //
 // It needs Linux, two cores, taskset, redis-server and redis-benchmark.
 package main
@@ -46,8 +46,10 @@ func main() {
 }
 
 func (b *bench) run(ctx context.Context, chosen []string) (err error) {
-	parts := map[string]func(context.Context) error{"throughput": b.throughput, "memory": b.memory, "pauses": b.pauses, "scaling": b.scaling}
-	all := []string{"throughput", "memory", "pauses", "scaling"}
+	parts := map[string]func(context.Context) error{
+		"throughput": b.throughput, "memory": b.memory, "pauses": b.pauses, "scaling": b.scaling, "saving": b.saving, "logging": b.logging,
+	}
+	all := []string{"throughput", "memory", "pauses", "scaling", "saving", "logging"}
 	if len(chosen) == 0 {
 		chosen = all
 	}

@@ -1,0 +1,187 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"keyway/bench/internal/rig"
+	"keyway/internal/resp"
+)
+
+const savedKeys = 5 * million
+
+// saveFigures is one server's results with a large dataset.
+type saveFigures struct {
+	save, load, busySave time.Duration
+	delays
+	// growth is the peak of the resident set during the save under writes, over that before.
+	growth float64
+}
+
+func (b *bench) saving(ctx context.Context) error {
+	fmt.Fprintln(b.table, "snapshots\tRedis\tKeyway\tratio")
+	for _, dataset := range []struct {
+		name  string
+		write func(number int) []string
+	}{
+		{"5M keys", setKey},
+		{"a hash of 5M fields", func(n int) []string { return []string{"HSET", "large", keyOf(n), value64[:16]} }},
+	} {
+		redis, err := b.measureSaving(ctx, "redis-server", dataset.write)
+		if err != nil {
+			return err
+		}
+		store, err := b.measureSaving(ctx, b.store, dataset.write)
+		if err != nil {
+			return err
+		}
+		b.compare(dataset.name+": save, s", redis.save.Seconds(), store.save.Seconds())
+		b.compare("  load, s", redis.load.Seconds(), store.load.Seconds())
+		b.compare("  save under writes, s", redis.busySave.Seconds(), store.busySave.Seconds())
+		b.compare("  meanwhile: p99.9 delay, ms", redis.p999.Seconds()*1000, store.p999.Seconds()*1000)
+		b.compare("  worst delay, ms", redis.worst.Seconds()*1000, store.worst.Seconds()*1000)
+		b.compare("  growth of memory, %", redis.growth*100, store.growth*100)
+	}
+	return nil
+}
+
+func (b *bench) compare(name string, redis, store float64) {
+	fmt.Fprintf(b.table, "%s\t%.2f\t%.2f\t%.2f\n", name, redis, store, store/redis)
+}
+
+// startIn gives a server a folder of its own.
+func (b *bench) startIn(ctx context.Context, program string, settings ...string) (s *server, dir string, err error) {
+	if dir, err = os.MkdirTemp(b.rig.Dir, "data"); err == nil {
+		s, err = b.start(ctx, program, append(settings, "--dir", dir))
+	}
+	return s, dir, err
+}
+
+func (b *bench) measureSaving(ctx context.Context, program string, write func(int) []string) (f saveFigures, err error) {
+	s, dir, err := b.startIn(ctx, program)
+	if err != nil {
+		return f, err
+	}
+	defer os.RemoveAll(dir)
+	defer s.stop()
+	if err := s.load(savedKeys, write); err != nil {
+		return f, err
+	}
+	if f.save, err = timed(func() error { return s.saveWhile(func() error { time.Sleep(pollInterval); return nil }) }); err != nil {
+		return f, err
+	}
+	if err := s.measureBusySave(ctx, &f, write); err != nil {
+		return f, err
+	}
+	s.stop()
+	f.load, err = timed(func() error {
+		restarted, err := b.start(ctx, program, []string{"--dir", dir})
+		if err != nil {
+			return err
+		}
+		s = restarted
+		return s.until("loading", "0", func() error { time.Sleep(pollInterval); return nil })
+	})
+	s.stop()
+	return f, err
+}
+
+func timed(work func() error) (time.Duration, error) {
+	start := time.Now()
+	err := work()
+	return time.Since(start), err
+}
+
+// until repeats meanwhile until a field of INFO persistence has a value.
+func (s *server) until(field, value string, meanwhile func() error) error {
+	for {
+		reply, err := s.Do("INFO", "persistence")
+		fields := resp.InfoFields(reply.String())
+		switch {
+		case err != nil:
+			return err
+		case fields["rdb_last_bgsave_status"] != "ok":
+			return errors.New("the save has failed")
+		case fields[field] == value:
+			return nil
+		}
+		if err := meanwhile(); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *server) saveWhile(meanwhile func() error) error {
+	if _, err := s.Do("BGSAVE"); err != nil {
+		return err
+	}
+	return s.until("rdb_bgsave_in_progress", "0", meanwhile)
+}
+
+// measureBusySave overwrites random items as fast as one pipelining client can.
+func (s *server) measureBusySave(ctx context.Context, f *saveFigures, write func(int) []string) error {
+	const writesPerLook = 4096
+	before, err := s.footprintBytes()
+	if err != nil {
+		return err
+	}
+	peak := before
+	f.delays, err = s.delaysDuring(ctx, func() (err error) {
+		f.busySave, err = timed(func() error {
+			return s.saveWhile(func() error {
+				now, err := s.footprintBytes()
+				peak = max(peak, now)
+				return errors.Join(err, s.load(writesPerLook, func(int) []string { return write(rand.IntN(savedKeys)) }))
+			})
+		})
+		return err
+	})
+	f.growth = float64(peak-before) / float64(before)
+	return err
+}
+
+// footprintBytes adds the pages that a fork has had copied, which Redis reports.
+func (s *server) footprintBytes() (int64, error) {
+	memory, memoryErr := s.process.Memory()
+	reply, err := s.Do("INFO", "persistence")
+	copied, _ := strconv.ParseInt(resp.InfoFields(reply.String())["current_cow_size"], 10, 64)
+	return memory.ResidentBytes + copied, errors.Join(memoryErr, err)
+}
+
+// logging goes by the clock, since the waits for the disk are part of the cost.
+// It also gives the CPU's figure, for where redis-benchmark is the slower side.
+func (b *bench) logging(ctx context.Context) error {
+	fmt.Fprintln(b.table, "append-only file\tRedis\tKeyway\tratio")
+	for _, c := range []struct {
+		policy             string
+		pipeline, requests int
+	}{{"everysec", 1, 150_000}, {"everysec", 16, million}, {"always", 1, 30_000}} {
+		load := rig.Load{Clients: 50, Pipeline: c.pipeline, Requests: c.requests, Keys: million, Args: strings.Fields("-t set -d 64")}
+		var samples [2][]rig.Sample
+		for range b.rounds {
+			for index, program := range []string{"redis-server", b.store} {
+				s, dir, err := b.startIn(ctx, program, "--appendonly", "yes", "--appendfsync", c.policy)
+				if err != nil {
+					return err
+				}
+				sample, err := s.process.Measure(ctx, load)
+				s.stop()
+				if err = errors.Join(err, os.RemoveAll(dir)); err != nil {
+					return err
+				}
+				samples[index] = append(samples[index], sample)
+			}
+		}
+		byClock := func(s rig.Sample) float64 { return s.RequestsPerSecond / 1000 }
+		byCPU := func(s rig.Sample) float64 { return 1000 / s.CPUMicroseconds }
+		b.compare(fmt.Sprintf("SET, %s, pipeline %d: thousands a second", c.policy, c.pipeline), rig.Median(samples[0], byClock), rig.Median(samples[1], byClock))
+		b.compare("  thousands a CPU-second", rig.Median(samples[0], byCPU), rig.Median(samples[1], byCPU))
+	}
+	return nil
+}
