@@ -37,9 +37,6 @@ func (g *Gate) Stamp() (stamp Stamp, quiet bool) {
 	return Stamp(state), state%(1<<inFlightBits) == 0
 }
 
-// Writes counts those ever begun.
-func (g *Gate) Writes() uint64 { return g.state.Load() >> inFlightBits }
-
 // Version is the span for which one look at a key stands for its value. Its
 // times are on any one monotonic clock.
 type Version struct {

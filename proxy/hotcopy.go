@@ -8,8 +8,10 @@ import (
 )
 
 const (
-	// copyPatience is how long a copy's shard may be silent before originals are read.
+	// copyPatience is how long a copy's shard may be silent before originals are
+	// read. A link whose reads have lately been slow gets up to maxCopyPatience.
 	copyPatience     = 50 * time.Millisecond
+	maxCopyPatience  = 500 * time.Millisecond
 	maxFreeCopyReads = 4 << 10
 )
 
@@ -22,6 +24,7 @@ type copyRead struct {
 	command []byte
 	to      receiver
 	part    int
+	sentAt  time.Duration
 
 	state copyReadState
 	// reply waits here until it is confirmed and all before it are.
@@ -49,7 +52,7 @@ func (s *shard) copyLink(protocol resp.Protocol) *link {
 }
 
 func (l *link) silent() bool {
-	return l.head != nil && l.loop.Elapsed()-max(l.head.started, l.heardAt) > copyPatience
+	return l.head != nil && l.loop.Elapsed()-max(l.head.started, l.heardAt) > copyPatience+l.slowRead
 }
 
 // pickCopy takes the copies in turn, passing over those that would keep a read waiting.
@@ -68,7 +71,7 @@ func (w *worker) pickCopy(view *hotView, of *generation, protocol resp.Protocol)
 func (c *client) readCopy(by relief, args [][]byte, encoded []byte, to receiver, part int) {
 	w, paths := c.pool.worker, &c.hot
 	r := w.newCopyRead()
-	*r = copyRead{client: c, relief: by, command: append(r.command[:0], encoded...), reply: r.reply[:0], to: to, part: part}
+	*r = copyRead{client: c, relief: by, command: append(r.command[:0], encoded...), reply: r.reply[:0], to: to, part: part, sentAt: c.now()}
 	if paths.first == nil {
 		paths.first, paths.viaCopies = r, 0
 	} else {
@@ -92,7 +95,8 @@ func (c *client) readCopy(by relief, args [][]byte, encoded []byte, to receiver,
 
 func (r *copyRead) receive(_ int, reply []byte) {
 	c := r.client
-	w := c.pool.worker
+	w, l := c.pool.worker, r.link
+	l.slowRead = min(max(c.now()-r.sentAt, l.slowRead-l.slowRead/32), maxCopyPatience-copyPatience)
 	switch vanished := r.state == copyDoubted && string(reply) == ":0\r\n"; {
 	case r.state == copyRecalled:
 		w.freeCopyRead(r)

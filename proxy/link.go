@@ -41,6 +41,8 @@ type link struct {
 	// heardAt is when the last reply came. The timeout is for silence: a shard that
 	// works through one client's long pipeline must not fail the others.
 	heardAt time.Duration
+	// slowRead is a fading maximum of how long its reads from copies have taken.
+	slowRead time.Duration
 
 	// listener takes what the shard sends unasked, and setup is the command that
 	// makes it do so. A link in RESP2 can hear invalidations only on a second
