@@ -18,6 +18,8 @@ const (
 	horizon = time.Second
 	// minSamples keeps chance from promoting a key.
 	minSamples = 8
+	// timedSamples must all be slow for a key to count as slow.
+	timedSamples = 12
 	// A key with crowdSize others within a factor of two is not what unbalances a pool.
 	crowdSize = 64
 )
@@ -44,9 +46,7 @@ type heated struct {
 // shardCount counts the requests for a shard's own keys, wherever they were served.
 type shardCount struct {
 	requests float64
-	// The two lowest latencies since the last update, of different keys.
-	fastest, runnerUp time.Duration
-	fastestKey        uint64
+	latencies
 }
 
 // NewDetector returns a detector that has seen nothing before now.
@@ -62,7 +62,8 @@ func (d *Detector) Update(now time.Time, samples iter.Seq2[*Sample, int]) (promo
 	d.updated, d.seconds = now, d.seconds*factor+elapsed.Seconds()
 	d.sketch.decay(factor)
 	for i := range d.shards {
-		d.shards[i] = shardCount{requests: d.shards[i].requests * factor}
+		d.shards[i].requests *= factor
+		d.shards[i].fade(factor)
 	}
 	for sample, shard := range samples {
 		d.count(sample, shard, now)
@@ -84,34 +85,25 @@ func (d *Detector) count(sample *Sample, shard int, now time.Time) {
 	if missing := shard + 1 - len(d.shards); missing > 0 {
 		d.shards = append(d.shards, make([]shardCount, missing)...)
 	}
-	hash, total := d.sketch.count(sample, shard).hash, &d.shards[shard]
-	total.requests += sample.Weight
-	switch latency := sample.Latency; {
-	case latency == 0:
-	case total.fastest == 0 || latency < total.fastest:
-		if hash != total.fastestKey {
-			total.runnerUp = total.fastest
-		}
-		total.fastest, total.fastestKey = latency, hash
-	case hash != total.fastestKey && (total.runnerUp == 0 || latency < total.runnerUp):
-		total.runnerUp = latency
-	}
+	d.sketch.count(sample, shard)
+	d.shards[shard].requests += sample.Weight
+	d.shards[shard].add(sample.Latency)
 }
 
-// estimateService takes what even a key's fastest request needed beyond the fastest
-// for any other key, which leaves out the network and the queue. One quick request
-// proves a key cheap, while a slow one may only have been unlucky.
+// estimateService takes what even the fastest of a key's last requests needed beyond
+// the average for its shard's other keys, which leaves out the network and the queue.
 func (d *Detector) estimateService(s *slot) {
-	if s.fastest == 0 {
+	if s.timed < timedSamples {
 		return
 	}
-	shard := d.shards[s.shard]
-	others := shard.fastest
-	if shard.fastestKey == s.hash {
-		others = shard.runnerUp
+	var others time.Duration
+	if shard := d.shards[s.shard].latencies; shard.count-s.count >= 1 {
+		others = time.Duration((shard.sum - s.sum) / (shard.count - s.count))
 	}
-	estimate := max(s.fastest-others, 0)
-	s.service, s.fastest = min(estimate, s.service+(estimate-s.service)/4), 0
+	if s.service = s.fastest - others; s.service < others/2 {
+		s.service = 0
+	}
+	s.fastest, s.timed = 0, 0
 }
 
 // level is how far a key has come towards one threshold, which is at 1.
@@ -147,8 +139,10 @@ func (d *Detector) inCrowd(s *slot, cause Cause, size int) bool {
 		cause = ByRate
 	}
 	level := d.level(s, cause)
+	// The fewer the samples, the further chance may have lifted it above its peers.
+	lowest := level * min(0.5, 1-2.5/math.Sqrt(s.samples))
 	for other := range d.sketch.all() {
-		if theirs := d.level(other, cause); theirs >= level/2 && theirs <= level*2 {
+		if theirs := d.level(other, cause); theirs > max(lowest, 0) && theirs <= level*2 {
 			if size--; size == 0 {
 				return true
 			}

@@ -2,6 +2,7 @@ package hotkey
 
 import (
 	"bytes"
+	"cmp"
 	"iter"
 	"time"
 
@@ -32,12 +33,25 @@ type slot struct {
 	shard    int
 
 	samples, reads, writes, readBytes, writeBytes float64
-	// fastest is the lowest latency since the last update, or zero.
+	latencies
+	// fastest is the lowest of the last timed latencies.
 	fastest time.Duration
+	timed   int
 	// service estimates the shard's time for one request.
 	service time.Duration
 	clients [clientsPerKey]clientCount
 }
+
+// latencies are those of the samples that a shard answered.
+type latencies struct{ count, sum float64 }
+
+func (l *latencies) add(latency time.Duration) {
+	if latency > 0 {
+		l.count, l.sum = l.count+1, l.sum+float64(latency)
+	}
+}
+
+func (l *latencies) fade(factor float64) { l.count, l.sum = l.count*factor, l.sum*factor }
 
 type clientCount struct {
 	name   string
@@ -81,7 +95,7 @@ func (s *sketch) admit(key []byte, database int) *slot {
 	return weakest
 }
 
-func (s *sketch) count(sample *Sample, shard int) *slot {
+func (s *sketch) count(sample *Sample, shard int) {
 	slot := s.find(sample.Key, sample.Database)
 	if slot == nil {
 		slot = s.admit(sample.Key, sample.Database)
@@ -93,11 +107,10 @@ func (s *sketch) count(sample *Sample, shard int) *slot {
 	} else {
 		slot.reads, slot.readBytes = slot.reads+sample.Weight, slot.readBytes+size
 	}
-	if sample.Latency > 0 && (slot.fastest == 0 || sample.Latency < slot.fastest) {
-		slot.fastest = sample.Latency
+	if slot.add(sample.Latency); sample.Latency > 0 {
+		slot.fastest, slot.timed = min(cmp.Or(slot.fastest, sample.Latency), sample.Latency), slot.timed+1
 	}
 	slot.countClient(sample.Client, sample.Weight)
-	return slot
 }
 
 func (s *slot) countClient(name string, weight float64) {
@@ -131,6 +144,7 @@ func (s *sketch) decay(factor float64) {
 		}
 		slot.reads, slot.readBytes = slot.reads*factor, slot.readBytes*factor
 		slot.writes, slot.writeBytes = slot.writes*factor, slot.writeBytes*factor
+		slot.fade(factor)
 		for i := range slot.clients {
 			slot.clients[i].weight *= factor
 		}
