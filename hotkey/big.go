@@ -27,7 +27,7 @@ func (k BigKey) bulk() int { return max(k.Bytes, k.Members) }
 
 // BiggestFirst orders big keys.
 func BiggestFirst(a, b BigKey) int {
-	return cmp.Or(cmp.Compare(b.bulk(), a.bulk()), cmp.Compare(a.Name, b.Name))
+	return cmp.Or(cmp.Compare(b.bulk(), a.bulk()), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Database, b.Database))
 }
 
 type bigKeys struct {
