@@ -77,24 +77,25 @@ func TestAServerDiesDuringTheSnapshot(t *testing.T) {
 }
 
 func TestABrokenReplicationLinkResumes(t *testing.T) {
-	t.Parallel()
-	source, target := redis7(t), redis7(t)
-	move := follow(t, planFor(t, source, byName, target))
-	for range 3 {
-		source.run(t, "INCR count", "CLIENT KILL TYPE replica", "INCR count")
-		must(t, move.CatchUp(patient(t)))
-	}
-	must(t, move.Finish(patient(t)))
-	target.Expect("$1\r\n6\r\n", "GET", "count")
+	onBoth(t, redis7, redis7, func(t *testing.T, source, target server) {
+		move := follow(t, planFor(t, source, byName, target))
+		for range 3 {
+			source.run(t, "INCR count", "CLIENT KILL TYPE replica", "INCR count")
+			must(t, move.CatchUp(patient(t)))
+		}
+		must(t, move.Finish(patient(t)))
+		target.Expect("$1\r\n6\r\n", "GET", "count")
 
-	source.run(t, "CONFIG SET repl-backlog-size 1 repl-diskless-sync-delay 0")
-	source.Do("MULTI")
-	source.Do("CLIENT", "KILL", "TYPE", "replica")
-	for range 10 {
-		source.Do("SET", "big", strings.Repeat("x", 20_000))
-	}
-	source.Do("EXEC")
-	expectError(t, move.Finish(patient(t)), "must start again", "backlog")
+		source.run(t, "CONFIG SET repl-backlog-size 1")
+		source.Do("CONFIG", "SET", "repl-diskless-sync-delay", "0") // The store has no such delay.
+		source.Do("MULTI")
+		source.Do("CLIENT", "KILL", "TYPE", "replica")
+		for range 10 {
+			source.Do("SET", "big", strings.Repeat("x", 20_000))
+		}
+		source.Do("EXEC")
+		expectError(t, move.Finish(patient(t)), "must start again", "backlog")
+	})
 }
 
 func TestTheSpoolSparesTheSourceUpToItsBound(t *testing.T) {
@@ -151,6 +152,22 @@ func TestCheckRefusesWithTheReason(t *testing.T) {
 	if syncs := source.infoField("sync_full"); syncs != "0" {
 		t.Errorf("checking cost %s snapshots", syncs)
 	}
+}
+
+func TestCheckAcceptsTheStore(t *testing.T) {
+	t.Parallel()
+	source := store(t)
+	source.run(t, "BF.ADD filter x")
+	_, err := transfer.Check(patient(t), planFor(t, source, byName, redis7(t)))
+	expectError(t, err, `cannot hold "filter"`)
+
+	source.run(t, "HSETEX hash EX 1000 FIELDS 1 a 1")
+	target := store(t)
+	plan := planFor(t, source, byName, target)
+	_, err = transfer.Check(patient(t), plan)
+	must(t, err)
+	must(t, start(t, plan).Finish(patient(t)))
+	expectMoved(t, source, byName, target)
 }
 
 func TestPasswordsAreUsed(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"hash/crc32"
+	"log/slog"
 	"regexp"
 	"slices"
 	"strconv"
@@ -12,6 +13,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"keyway/backend"
 	"keyway/internal/resp"
 	"keyway/internal/testkit"
 	"keyway/internal/transfer"
@@ -31,6 +33,30 @@ func reach(t *testing.T, address string) server { return server{testkit.Dial(t, 
 func redis7(t *testing.T) server                { return reach(t, testkit.StartRedis(t).Addr) }
 func redis8(t *testing.T) server                { return reach(t, testkit.StartRedis8(t).Addr) }
 func valkey(t *testing.T) server                { return reach(t, testkit.StartValkey(t).Addr) }
+
+func store(t *testing.T) server {
+	config := backend.DefaultConfig()
+	for name, value := range map[string]string{"port": strconv.Itoa(testkit.FreePort(t)), "tune-runtime": "no", "dir": t.TempDir()} {
+		must(t, config.Set(name, value))
+	}
+	instance, err := backend.New(config, slog.New(slog.DiscardHandler))
+	must(t, err)
+	ctx, stop := context.WithCancel(context.Background())
+	served := make(chan error)
+	go func() { served <- instance.Serve(ctx) }()
+	t.Cleanup(func() {
+		stop()
+		must(t, <-served)
+	})
+	return reach(t, instance.Addr().String())
+}
+
+// onBoth runs a test from one kind of Redis to another, and between two of Keyway's stores.
+func onBoth(t *testing.T, from, to kind, test func(t *testing.T, source, target server)) {
+	t.Parallel()
+	t.Run("Redis", func(t *testing.T) { test(t, from(t), to(t)) })
+	t.Run("store", func(t *testing.T) { test(t, store(t), store(t)) })
+}
 
 func (s server) endpoint() transfer.Server { return transfer.Server{Address: s.address} }
 

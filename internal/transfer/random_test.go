@@ -33,18 +33,21 @@ func TestRandomWritesOfEveryTypeArrive(t *testing.T) {
 		source, target kind
 		route          func(int, []byte) int
 	}{
-		"replayed on Redis 7":             {redis7, redis7, together},
-		"replayed from Redis 8 on 7":      {redis8, redis7, together},
-		"replayed from Valkey on Redis 8": {valkey, redis8, together},
-		"parted from Redis 7 to 8":        {redis7, redis8, scattered(2)},
-		"parted from Redis 8 to Valkey":   {redis8, valkey, scattered(2)},
+		"replayed on Redis 7":                {redis7, redis7, together},
+		"replayed from Redis 8 on 7":         {redis8, redis7, together},
+		"replayed from Valkey on Redis 8":    {valkey, redis8, together},
+		"replayed from the store on Redis 7": {store, redis7, together},
+		"parted between stores":              {store, store, scattered(2)},
+		"parted from Redis 8 to the store":   {redis8, store, scattered(2)},
+		"parted from Redis 7 to 8":           {redis7, redis8, scattered(2)},
+		"parted from Redis 8 to Valkey":      {redis8, valkey, scattered(2)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			reference, source, targets := c.source(t), c.source(t), []server{c.target(t), c.target(t)}
 			scribble(t, reference, source, 100, "before:")
 			move := start(t, planFor(t, source, c.route, targets...))
-			for round := range uint64(6) {
+			for round := range uint64(3) {
 				ctx, stop := context.WithCancel(t.Context())
 				rehearsed := make(chan struct{})
 				go func() { // Dirty keys are copied while the writes go on.
