@@ -80,7 +80,11 @@ func (c *client) block(cmd call) verdict {
 // runModuleBlocking cannot know where the timeout is, or whether trying twice is safe.
 func (t *task) runModuleBlocking(cmd call) []byte {
 	t.beginBlocking()
-	if reply := t.waitOnShard(t.commonOwner(cmd), cmd.words(), forever); reply != nil {
+	owner, refusal := t.moduleOwner(cmd)
+	if owner == nil {
+		return refusal
+	}
+	if reply := t.waitOnShard(owner, cmd.words(), forever); reply != nil {
 		return reply
 	}
 	return t.endWithoutResult()

@@ -77,17 +77,25 @@ func (m *moduleCommand) receive(_ int, reply []byte) {
 
 // forwardByShardsKeys routes a module's command whose keys only a shard can find.
 func (t *task) forwardByShardsKeys(cmd call) []byte {
+	owner, refusal := t.moduleOwner(cmd)
+	if owner == nil {
+		return refusal
+	}
+	return t.call(owner, cmd.words()...).Raw
+}
+
+// moduleOwner returns the shard of a module command's keys, or the error to reply with.
+func (t *task) moduleOwner(cmd call) (owner *shard, refusal []byte) {
+	if !cmd.spec.Flags.Has(command.MovableKeys) {
+		return t.commonOwner(cmd), errorReply(errorKeysApart)
+	}
 	found := t.call(t.pool.anyShard(), slices.Concat([]string{"COMMAND", "GETKEYS"}, cmd.words())...)
 	if found.Err() != nil {
-		return found.Raw
+		return nil, found.Raw
 	}
 	keys, indexes := make([][]byte, len(found.Elements)), make([]int, len(found.Elements))
 	for i, key := range found.Elements {
 		keys[i], indexes[i] = key.Text, i
 	}
-	owner := t.pool.commonOwner(keys, indexes)
-	if owner == nil {
-		return errorReply(errorKeysApart)
-	}
-	return t.call(owner, cmd.words()...).Raw
+	return t.pool.commonOwner(keys, indexes), errorReply(errorKeysApart)
 }

@@ -152,8 +152,12 @@ func TestModuleCommandsAreRoutedByWhatTheShardsSayOfTheirKeys(t *testing.T) {
 				reply = info("ft.search", "readonly module", -2, 0, 0)
 			case "COMMAND INFO odd.last":
 				reply = info("odd.last", "write module movablekeys", -2, 0, 0)
+			case "COMMAND INFO odd.wait":
+				reply = info("odd.wait", "write module blocking movablekeys", -2, 0, 0)
 			case "COMMAND GETKEYS ODD.LAST":
 				reply = array(request[len(request)-1])
+			case "COMMAND GETKEYS ODD.WAIT":
+				reply = array(request[3:]...)
 			case "COMMAND INFO no.such":
 				reply = "*1\r\n$-1\r\n"
 			}
@@ -164,6 +168,8 @@ func TestModuleCommandsAreRoutedByWhatTheShardsSayOfTheirKeys(t *testing.T) {
 	c.SendRaw(array("JSON.GET", a, "$") + array("json.get", b) + array("ODD.LAST", b, a) + array("JSON.MGET", b, "{"+b+"}2", "$"))
 	c.ExpectReplies(bulk("s2"), bulk("s3"), bulk("s2"), bulk("s3"))
 	c.ExpectError([]string{"JSON.MGET", a, b, "$"}, "CROSSSLOT")
+	c.Expect(bulk("s3"), "ODD.WAIT", b)
+	c.ExpectError([]string{"ODD.WAIT", a, b}, "CROSSSLOT")
 	c.ExpectError(words("JSON.GET"), "wrong number of arguments for 'json.get'")
 	c.ExpectError(words("FT.SEARCH index query"), "refused")
 	c.ExpectError(words("NO.SUCH"), "unknown command 'NO.SUCH'")
