@@ -24,30 +24,28 @@ type saveFigures struct {
 	growth float64
 }
 
-func (b *bench) saving(ctx context.Context) error {
-	fmt.Fprintln(b.table, "snapshots\tRedis\tKeyway\tratio")
-	for _, dataset := range []struct {
-		name  string
-		write func(number int) []string
-	}{
-		{"5M keys", setKey},
-		{"a hash of 5M fields", func(n int) []string { return []string{"HSET", "large", keyOf(n), value64[:16]} }},
-	} {
-		redis, err := b.measureSaving(ctx, "redis-server", dataset.write)
-		if err != nil {
-			return err
-		}
-		store, err := b.measureSaving(ctx, b.store, dataset.write)
-		if err != nil {
-			return err
-		}
-		b.compare(dataset.name+": save, s", redis.save.Seconds(), store.save.Seconds())
-		b.compare("  load, s", redis.load.Seconds(), store.load.Seconds())
-		b.compare("  save under writes, s", redis.busySave.Seconds(), store.busySave.Seconds())
-		b.compare("  meanwhile: p99.9 delay, ms", redis.p999.Seconds()*1000, store.p999.Seconds()*1000)
-		b.compare("  worst delay, ms", redis.worst.Seconds()*1000, store.worst.Seconds()*1000)
-		b.compare("  growth of memory, %", redis.growth*100, store.growth*100)
+func (b *bench) savingKeys(ctx context.Context) error { return b.saving(ctx, "5M keys", setKey) }
+
+func (b *bench) savingHash(ctx context.Context) error {
+	return b.saving(ctx, "a hash of 5M fields", func(n int) []string { return []string{"HSET", "large", keyOf(n), value64[:16]} })
+}
+
+func (b *bench) saving(ctx context.Context, dataset string, write func(number int) []string) error {
+	redis, err := b.measureSaving(ctx, "redis-server", write)
+	if err != nil {
+		return err
 	}
+	store, err := b.measureSaving(ctx, b.store, write)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintln(b.table, dataset+"\tRedis\tKeyway\tratio")
+	b.compare("save, s", redis.save.Seconds(), store.save.Seconds())
+	b.compare("load, s", redis.load.Seconds(), store.load.Seconds())
+	b.compare("save under writes, s", redis.busySave.Seconds(), store.busySave.Seconds())
+	b.compare("  p99.9 delay, ms", redis.p999.Seconds()*1000, store.p999.Seconds()*1000)
+	b.compare("  worst delay, ms", redis.worst.Seconds()*1000, store.worst.Seconds()*1000)
+	b.compare("  growth of memory, %", redis.growth*100, store.growth*100)
 	return nil
 }
 

@@ -1,6 +1,6 @@
 // Command store measures keyway-backend beside redis-server, each on one core.
 //
-//	go run ./bench/store [throughput] [memory] [pauses] [scaling] [saving] [logging]
+//	go run ./bench/store [throughput] [memory] [pauses] [scaling] [saving] [saving-hash] [logging]
 //
 // It needs Linux, two cores, taskset, redis-server and redis-benchmark.
 package main
@@ -47,9 +47,10 @@ func main() {
 
 func (b *bench) run(ctx context.Context, chosen []string) (err error) {
 	parts := map[string]func(context.Context) error{
-		"throughput": b.throughput, "memory": b.memory, "pauses": b.pauses, "scaling": b.scaling, "saving": b.saving, "logging": b.logging,
+		"throughput": b.throughput, "memory": b.memory, "pauses": b.pauses, "scaling": b.scaling,
+		"saving": b.savingKeys, "saving-hash": b.savingHash, "logging": b.logging,
 	}
-	all := []string{"throughput", "memory", "pauses", "scaling", "saving", "logging"}
+	all := []string{"throughput", "memory", "pauses", "scaling", "saving", "saving-hash", "logging"}
 	if len(chosen) == 0 {
 		chosen = all
 	}

@@ -1,5 +1,7 @@
 package keyspace
 
+import "slices"
+
 // Go cannot fork, so a snapshot is a walk over the live tables that is overtaken
 // by writes. One bit in each entry keeps it exact. Starting a snapshot flips the
 // shade of each database, which leaves all its entries in the wrong shade. Whoever
@@ -22,7 +24,10 @@ type Keeper interface {
 
 // Snapshot is the keyspace at one moment. It must be walked to its end before
 // another is taken, even if it is no longer wanted.
-type Snapshot struct{ sources []*source }
+type Snapshot struct {
+	sources []*source
+	batch   []*Entry
+}
 
 // source is a database as the snapshot knows it. It follows the contents through
 // SWAPDB, and keeps them alive after a flush.
@@ -54,7 +59,14 @@ func (s *Snapshot) Walk(count int) (more bool) {
 	}
 	from := s.sources[0]
 	db := from.home
-	if from.cursor = db.table.Scan(from.cursor, count, db.Revise); from.cursor == 0 {
+	// The cost is all in cache misses, so it works in passes that let them overlap.
+	batch := s.batch[:0]
+	from.cursor = db.table.Scan(from.cursor, count, func(e *Entry) { batch = append(batch, e) })
+	s.batch = slices.DeleteFunc(batch, func(e *Entry) bool { return e.shade() == db.shade })
+	for _, e := range s.batch {
+		db.Revise(e)
+	}
+	if from.cursor == 0 {
 		db.source, s.sources[0], s.sources = nil, nil, s.sources[1:]
 	}
 	return len(s.sources) > 0
