@@ -34,6 +34,8 @@ type loading struct {
 	finish   func(error)
 
 	totalBytes, readBytes int64
+	// valueStart is readBytes when the keyspace's count of changes last moved.
+	valueStart, changes int64
 }
 
 // startLoading runs load for up to firstSlice at once, and later calls finish.
@@ -69,12 +71,22 @@ type paced struct {
 
 func (p paced) ReadAt(buffer []byte, offset int64) (int, error) {
 	s := p.server
-	s.pacer.Report(s.usedMemoryBytes())
+	if changes := s.keyspace.Changes(); changes != p.changes {
+		p.changes, p.valueStart = changes, p.readBytes
+	}
+	s.reportData()
 	if s.isStopRequested.Load() || s.clock.read() > p.sliceEnd && !p.giveWay(struct{}{}) {
 		return 0, errLoadAbandoned
 	}
 	p.readBytes += int64(len(buffer))
 	return p.file.ReadAt(buffer, offset)
+}
+
+// unlinkedBytes estimates the memory of the value that is being read. Taken for garbage,
+// a large one would start cycle after cycle of the collector.
+func (l *loading) unlinkedBytes() int64 {
+	const memoryPerFileByte = 3
+	return memoryPerFileByte * (l.readBytes - l.valueStart)
 }
 
 // lineage is what a snapshot's notes say of the stream that it was taken from.

@@ -157,7 +157,15 @@ func (s *Server) endRound() {
 	s.serveAcknowledgements()
 	s.feedReplicas()
 	s.broadcastInvalidations()
-	s.pacer.Report(s.usedMemoryBytes())
+	s.reportData()
+}
+
+func (s *Server) reportData() {
+	dataBytes := s.usedMemoryBytes()
+	if s.loading != nil {
+		dataBytes += s.loading.unlinkedBytes()
+	}
+	s.pacer.Report(dataBytes)
 }
 
 // applySettings passes changed settings on to the parts that keep a copy.

@@ -19,7 +19,7 @@ const (
 	maxChunksInFlight = 16
 	// bytesPerSync bounds what a snapshot leaves unwritten in the kernel, behind
 	// which a sync of the append-only file might have to wait.
-	bytesPerSync = 32 << 20
+	bytesPerSync = 8 << 20
 )
 
 // ErrCancelled is the result of a job that was cancelled in time.
