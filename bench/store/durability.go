@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"time"
@@ -20,6 +21,8 @@ const savedKeys = 5 * million
 type saveFigures struct {
 	save, load, busySave time.Duration
 	delays
+	// control is the delays under the same writes without a save.
+	control delays
 	// growth is the peak of the resident set during the save under writes, over that before.
 	growth float64
 }
@@ -45,6 +48,7 @@ func (b *bench) saving(ctx context.Context, dataset string, write func(number in
 	b.compare("save under writes, s", redis.busySave.Seconds(), store.busySave.Seconds())
 	b.compare("  p99.9 delay, ms", redis.p999.Seconds()*1000, store.p999.Seconds()*1000)
 	b.compare("  worst delay, ms", redis.worst.Seconds()*1000, store.worst.Seconds()*1000)
+	b.compare("  worst delay without the save, ms", redis.control.worst.Seconds()*1000, store.control.worst.Seconds()*1000)
 	b.compare("  growth of memory, %", redis.growth*100, store.growth*100)
 	return nil
 }
@@ -124,20 +128,29 @@ func (s *server) saveWhile(meanwhile func() error) error {
 
 // measureBusySave overwrites random items as fast as one pipelining client can.
 func (s *server) measureBusySave(ctx context.Context, f *saveFigures, write func(int) []string) error {
-	const writesPerLook = 4096
+	const writesPerLook, controlTime = 4096, 2 * time.Second
+	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // This program's collector would delay its own probe.
 	before, err := s.footprintBytes()
 	if err != nil {
 		return err
 	}
 	peak := before
+	writeSome := func() error {
+		now, err := s.footprintBytes()
+		peak = max(peak, now)
+		return errors.Join(err, s.load(writesPerLook, func(int) []string { return write(rand.IntN(savedKeys)) }))
+	}
+	f.control, err = s.delaysDuring(ctx, func() (err error) {
+		for start := time.Now(); err == nil && time.Since(start) < controlTime; {
+			err = writeSome()
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
 	f.delays, err = s.delaysDuring(ctx, func() (err error) {
-		f.busySave, err = timed(func() error {
-			return s.saveWhile(func() error {
-				now, err := s.footprintBytes()
-				peak = max(peak, now)
-				return errors.Join(err, s.load(writesPerLook, func(int) []string { return write(rand.IntN(savedKeys)) }))
-			})
-		})
+		f.busySave, err = timed(func() error { return s.saveWhile(writeSome) })
 		return err
 	})
 	f.growth = float64(peak-before) / float64(before)
