@@ -28,6 +28,8 @@ const (
 	maxEmbedded  = 256
 	maxPools     = 1024
 	maxNameBytes = 64
+	// maxShardNameBytes allows for twemproxy's names, which are often host:port.
+	maxShardNameBytes = 255
 )
 
 // Config is a complete, validated configuration.
@@ -41,6 +43,9 @@ type Config struct {
 	Pprof    bool
 	LogLevel slog.Level
 	LogJSON  bool
+	// Advertise is where the fleet's other proxies reach Admin, if not at Admin itself.
+	Advertise string
+	Etcd      Etcd
 	// Twemproxy says that File is in twemproxy's format.
 	Twemproxy bool
 	Pools     []Pool
@@ -80,6 +85,8 @@ type Pool struct {
 	// ShardMaxMemory and ShardMaxMemoryPolicy are Redis's maxmemory settings for
 	// each embedded shard, as written. The store checks them.
 	ShardMaxMemory, ShardMaxMemoryPolicy string
+	// ShardsInMemory keeps embedded shards from logging their writes to the data folder.
+	ShardsInMemory bool
 }
 
 // Shard is where one shard is served.

@@ -122,13 +122,16 @@ func nonEmptyText(target *string) decoder {
 	})
 }
 
-func name(target *string) decoder {
-	return scalar(target, func(text string) (string, error) {
-		if text == "" || len(text) > maxNameBytes || strings.ContainsFunc(text, unicode.IsControl) {
-			return "", fmt.Errorf("a name has 1 to %d bytes and no control characters", maxNameBytes)
+func name(target *string) decoder      { return scalar(target, nameOfAtMost(maxNameBytes)) }
+func shardName(target *string) decoder { return scalar(target, nameOfAtMost(maxShardNameBytes)) }
+
+func nameOfAtMost(bytes int) func(string) (string, error) {
+	return func(text string) (string, error) {
+		if text == "" || len(text) > bytes || strings.ContainsFunc(text, unicode.IsControl) {
+			return "", fmt.Errorf("a name has 1 to %d bytes and no control characters", bytes)
 		}
 		return text, nil
-	})
+	}
 }
 
 func number(target *int, lowest, highest int) decoder {

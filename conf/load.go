@@ -21,6 +21,7 @@ func AddFlags(flags *pflag.FlagSet) {
 	flags.StringP("config", "c", "", "config `file`, Keyway's or twemproxy's")
 	flags.String("listen", defaultListen, "`address` of the only pool: host:port or a socket path")
 	flags.String("admin", defaultAdmin, "`address` of the admin HTTP server, or off")
+	flags.String("advertise", "", "`address` at which other proxies reach the admin server (default --admin)")
 	flags.String("data-dir", defaultDataDir, "`folder` for the placement and embedded shards' data")
 	flags.Int("loops", 0, "number of event loops (default one per CPU)")
 	flags.Bool("pprof", false, "serve /debug/pprof on the admin address")
@@ -111,10 +112,11 @@ func (l *loader) finish() (*Config, error) {
 // processFields are the settings outside any pool.
 func (l *loader) processFields() fields {
 	return fields{
-		"admin":    scalar(&l.Admin, parseAdmin),
-		"data_dir": nonEmptyText(&l.DataDir),
-		"loops":    number(&l.Loops, 0, maxLoops),
-		"pprof":    boolean(&l.Pprof),
+		"admin":     scalar(&l.Admin, parseAdmin),
+		"advertise": scalar(&l.Advertise, parseAdmin),
+		"data_dir":  nonEmptyText(&l.DataDir),
+		"loops":     number(&l.Loops, 0, maxLoops),
+		"pprof":     boolean(&l.Pprof),
 		"log_level": oneOf(&l.LogLevel, map[string]slog.Level{
 			"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError,
 		}),
@@ -138,6 +140,7 @@ func (l *loader) onlyPoolFields() fields {
 
 func (l *loader) layeredFields() fields {
 	all := l.processFields()
+	all["etcd_password"] = anyText(&l.Etcd.Password)
 	maps.Copy(all, l.onlyPoolFields())
 	return all
 }

@@ -14,9 +14,7 @@ func (l *loader) readNative(root setting, layers layers) error {
 	l.Admin = defaultAdmin
 	top := fields{
 		"pools": list(&l.pools, l.nativePool),
-		"etcd": func(s setting) error {
-			return s.errorf("this release cannot share state through etcd; remove the setting to keep state in data_dir")
-		},
+		"etcd":  l.etcd,
 	}
 	for key, check := range newLoader().processFields() {
 		top[key] = func(s setting) error {
@@ -52,6 +50,7 @@ func (l *loader) nativePool(p *placedPool) decoder {
 			"hotkey":   hotKeyFields(&p.HotKeys).decode,
 			"protect":  guards(&p.Guards),
 
+			"shard_persistence":      oneOf(&p.ShardsInMemory, map[string]bool{"on": false, "off": true}),
 			"shard_maxmemory":        nonEmptyText(&p.ShardMaxMemory),
 			"shard_maxmemory_policy": nonEmptyText(&p.ShardMaxMemoryPolicy),
 		}
@@ -64,8 +63,8 @@ func (l *loader) nativePool(p *placedPool) decoder {
 			shards = embeddedShards(embedded)
 		} else if embedded > 0 {
 			return s.at("embedded").errorf("a pool has either embedded or shards, not both")
-		} else if p.ShardMaxMemory+p.ShardMaxMemoryPolicy != "" {
-			return s.errorf("shard_maxmemory and its policy are for embedded shards; set maxmemory on the listed ones")
+		} else if p.ShardMaxMemory+p.ShardMaxMemoryPolicy != "" || p.ShardsInMemory {
+			return s.errorf("shard_maxmemory, its policy and shard_persistence are for embedded shards; set maxmemory and appendonly on the listed ones")
 		}
 		p.setShards(shards)
 		return nil
@@ -104,10 +103,10 @@ func routingFields(spec *router.Spec) fields {
 		"partitions": number(&spec.Partitions, 1, maxNumber),
 		"numeric_id": boolean(&spec.NumericID),
 		"ranges": list(&spec.Ranges, func(r *router.Interval) decoder {
-			return fields{"from": anyText(&r.From), "shard": name(&r.Shard)}.decode
+			return fields{"from": anyText(&r.From), "shard": shardName(&r.Shard)}.decode
 		}),
 		"routes": list(&spec.Routes, func(r *router.Route) decoder {
-			return fields{"prefix": anyText(&r.Prefix), "shard": name(&r.Shard), "pool": name(&r.Pool)}.decode
+			return fields{"prefix": anyText(&r.Prefix), "shard": shardName(&r.Shard), "pool": name(&r.Pool)}.decode
 		}),
 	}
 }
@@ -139,7 +138,7 @@ func (l *loader) nativeShard(shard *weightedShard) decoder {
 	return func(s setting) error {
 		shard.weight = 1
 		err := fields{
-			"name":     name(&shard.Name),
+			"name":     shardName(&shard.Name),
 			"primary":  shardAddress(&shard.Primary),
 			"replicas": list(&shard.Replicas, shardAddress),
 			"weight":   number(&shard.weight, 1, maxNumber),
@@ -156,12 +155,25 @@ func (l *loader) nativeShard(shard *weightedShard) decoder {
 	}
 }
 
-func shardAddress(target *Address) decoder {
-	return scalar(target, func(text string) (Address, error) {
-		address, err := ParseAddress(text)
-		if err != nil {
-			return address, err
-		}
-		return address, address.checkDialable()
-	})
+func shardAddress(target *Address) decoder { return scalar(target, parseShardAddress) }
+
+func parseShardAddress(text string) (Address, error) {
+	address, err := ParseAddress(text)
+	if err != nil {
+		return address, err
+	}
+	return address, address.checkDialable()
+}
+
+// ParseShard checks a shard's name and its server's address, which is empty for an embedded one.
+func ParseShard(name, address string) (shard Shard, err error) {
+	limit := maxShardNameBytes
+	if address == "" {
+		limit = maxNameBytes // It names a folder.
+	}
+	if shard.Name, err = nameOfAtMost(limit)(name); err != nil || address == "" {
+		return shard, err
+	}
+	shard.Primary, err = parseShardAddress(address)
+	return shard, err
 }

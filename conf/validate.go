@@ -15,6 +15,9 @@ func (l *loader) validate() error {
 	if len(l.pools) > maxPools {
 		return l.pools[maxPools].place.errorf("there are %d pools; the most is %d", len(l.pools), maxPools)
 	}
+	if err := l.checkEtcd(); err != nil {
+		return err
+	}
 	placements := make(map[string]*router.Placement, len(l.pools))
 	for i := range l.pools {
 		pool := &l.pools[i]

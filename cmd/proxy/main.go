@@ -22,6 +22,7 @@ func main() {
 	root := newServeCommand()
 	root.AddCommand(newStatusCommand(), newLocateCommand())
 	root.AddCommand(newAdoptCommand())
+	root.AddCommand(newShardCommand(), newRebalanceCommand(), newRangeCommand(), newReshardCommand(), newWaitCommand(), newAbortCommand())
 	root.AddCommand(newNutcrackerCommand(), newEmbeddedShardCommand())
 	root.Version = version.String()
 	if filepath.Base(os.Args[0]) == "nutcracker" {

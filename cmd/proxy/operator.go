@@ -80,6 +80,29 @@ func printStatus(w io.Writer, status admin.Status) {
 			fmt.Fprintf(w, "%s\t%s\t%d\t%s\t%s\t%d\t%d\t%s\n",
 				plain(shard.Name), address, shard.Partitions, keys, memory, shard.Requests, shard.Errors, state)
 		}
+		printFleet(w, pool)
+	}
+}
+
+func printFleet(w io.Writer, pool admin.PoolStatus) {
+	if len(pool.Proxies) > 0 {
+		fmt.Fprintln(w, "\nPROXY\tADMIN\tEPOCH\tCLIENTS\tREQUESTS\tERRORS\tSTATE")
+	}
+	for _, proxy := range pool.Proxies {
+		state := plain(cmp.Or(proxy.Problem, "up"))
+		if proxy.Controller {
+			state += ", controller"
+		}
+		fmt.Fprintf(w, "%s\t%s\t%d\t%d\t%d\t%d\t%s\n",
+			plain(proxy.ID), plain(cmp.Or(proxy.Admin, "-")), proxy.Epoch, proxy.Clients, proxy.Requests, proxy.Errors, state)
+	}
+	if pool.Outage != "" {
+		fmt.Fprintf(w, "\nchanges wait: %s\n", plain(pool.Outage))
+	}
+	if job := pool.Job; job != nil {
+		fmt.Fprintf(w, "\n%s: %s\n", plain(job.Description), describeProgress(stageOf(job), job.Progress))
+	} else if len(pool.Strays) > 0 {
+		fmt.Fprintf(w, "\nto be swept once they answer: %s\n", plain(strings.Join(pool.Strays, ", ")))
 	}
 }
 

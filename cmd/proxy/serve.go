@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"strconv"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -14,11 +15,11 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/admin"
+	"keyway/internal/control"
 	"keyway/internal/control/state"
 	"keyway/internal/embedded"
 	"keyway/internal/eventloop"
 	"keyway/proxy"
-	"keyway/router"
 )
 
 func newServeCommand() *cobra.Command {
@@ -54,7 +55,7 @@ func newServeCommand() *cobra.Command {
 // checkOnly changes nothing, and so may run beside the proxy that it checks for.
 func checkOnly(cmd *cobra.Command, config *conf.Config) error {
 	for _, pool := range config.Pools {
-		if err := state.Check(config.DataDir, pool); err != nil {
+		if _, err := state.ReadStored(cmd.Context(), config, pool, newLogger(config)); err != nil {
 			return err
 		}
 	}
@@ -96,41 +97,35 @@ func (s *service) run(ctx context.Context) error {
 		adminListener = listener
 	}
 
-	place := func(pool conf.Pool) (*router.Placement, error) { return router.New(pool.Routing) }
-	if !s.config.Twemproxy {
-		store, err := state.Open(s.config.DataDir)
-		if err != nil {
-			return err
-		}
-		defer store.Close()
-		place = store.Placement
-	}
-	options := proxy.Options{Loops: s.config.Loops, Logger: s.logger}
-	for _, pool := range s.config.Pools {
-		placement, err := place(pool)
-		if err != nil {
-			return err
-		}
-		options.Pools = append(options.Pools, proxy.Pool{Config: pool, Placement: placement})
-	}
-
-	shards, err := embedded.Start(ctx, s.config, s.logger)
+	plane, err := control.Open(ctx, s.config, s.advertised(adminListener), s.logger)
 	if err != nil && ctx.Err() != nil {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	defer shards.Stop()
-	server, err := proxy.New(options)
+	defer plane.Close()
+	server, err := proxy.New(plane.ProxyOptions())
 	if failure, ok := errors.AsType[*proxy.ListenError](err); ok {
 		return explainListen(failure, s.listenSetting())
 	} else if err != nil {
 		return err
 	}
-	return s.serve(ctx, server, adminListener)
+	return s.serve(ctx, server, plane, adminListener)
 }
 
-func (s *service) serve(ctx context.Context, server *proxy.Server, adminListener net.Listener) error {
+// advertised is where other proxies reach the admin server, which may listen on every interface.
+func (s *service) advertised(adminListener net.Listener) string {
+	if adminListener == nil || s.config.Advertise != "" {
+		return s.config.Advertise
+	}
+	address := adminListener.Addr().(*net.TCPAddr)
+	if host, err := os.Hostname(); err == nil && address.IP.IsUnspecified() {
+		return net.JoinHostPort(host, strconv.Itoa(address.Port))
+	}
+	return address.String()
+}
+
+func (s *service) serve(ctx context.Context, server *proxy.Server, plane *control.Plane, adminListener net.Listener) error {
 	eventloop.CalmRuntime()
 	group, ctx := errgroup.WithContext(ctx)
 	// The admin server outlasts the drain, so that /readyz can tell of it.
@@ -139,15 +134,17 @@ func (s *service) serve(ctx context.Context, server *proxy.Server, adminListener
 		defer drained()
 		return server.Serve(ctx)
 	})
+	plane.Start(server)
 	if adminListener != nil {
-		service := &admin.Service{Proxy: server, Pools: s.config.Pools, Pprof: s.config.Pprof, Stopping: ctx.Done()}
+		service := &admin.Service{Proxy: server, Control: plane, Pprof: s.config.Pprof, Stopping: ctx.Done()}
 		group.Go(func() error { return service.Serve(untilDrained, adminListener) })
 		s.logger.Info("serving the admin interface", "url", "http://"+adminListener.Addr().String())
 	}
 	if s.beside != nil {
 		group.Go(func() error { return s.beside(untilDrained, server) })
 	}
-	for _, pool := range s.config.Pools {
+	for _, controlled := range plane.Pools() {
+		pool := controlled.Config()
 		s.logger.Info("ready", "pool", pool.Name, "listen", server.Addr(pool.Name).String(),
 			"strategy", pool.Routing.Strategy.String(), "shards", len(pool.Shards), "embedded", pool.Embedded)
 	}

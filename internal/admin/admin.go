@@ -9,15 +9,13 @@ import (
 	"net"
 	"net/http"
 	"net/http/pprof"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"keyway/conf"
+	"keyway/internal/control"
 	"keyway/proxy"
 )
 
@@ -28,10 +26,9 @@ const (
 
 // Service describes a running proxy.
 type Service struct {
-	Proxy *proxy.Server
-	// Pools are the proxy's, with the addresses of embedded shards filled in.
-	Pools []conf.Pool
-	Pprof bool
+	Proxy   *proxy.Server
+	Control *control.Plane
+	Pprof   bool
 	// Stopping is closed once the proxy has begun to drain.
 	Stopping <-chan struct{}
 }
@@ -48,13 +45,16 @@ func (s *Service) Serve(ctx context.Context, listener net.Listener) error {
 
 func (s *Service) handler() http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector{s.Proxy}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(collector{s.Proxy}, jobCollector{s.Control}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 	mux.HandleFunc("GET /healthz", s.serveHealth)
 	mux.HandleFunc("GET /readyz", s.serveReadiness)
 	s.statusRoutes(mux)
+	s.fleetRoutes(mux)
+	s.jobRoutes(mux)
+	s.moveRoutes(mux)
 	if s.Pprof {
 		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
 		mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
@@ -80,28 +80,11 @@ func (s *Service) serveReadiness(w http.ResponseWriter, r *http.Request) {
 		return
 	default:
 	}
-	for _, pool := range s.Pools {
-		if !anyShardAnswers(r.Context(), pool) {
-			http.Error(w, fmt.Sprintf("no shard of pool %q answers", pool.Name), http.StatusServiceUnavailable)
+	for _, pool := range s.Control.Pools() {
+		if !anyShardAnswers(r.Context(), pool.Config()) {
+			http.Error(w, fmt.Sprintf("no shard of pool %q answers", pool.Name()), http.StatusServiceUnavailable)
 			return
 		}
 	}
 	fmt.Fprintln(w, "ok")
-}
-
-// pool finds the pool with a name, which may be left out if there is only one.
-func (s *Service) pool(name string) (conf.Pool, error) {
-	var names []string
-	for _, pool := range s.Pools {
-		names = append(names, pool.Name)
-	}
-	switch index := slices.Index(names, name); {
-	case index >= 0:
-		return s.Pools[index], nil
-	case name != "":
-		return conf.Pool{}, fmt.Errorf("there is no pool %q; the pools are %s", name, strings.Join(names, ", "))
-	case len(names) > 1:
-		return conf.Pool{}, fmt.Errorf("choose one of the pools with --pool: %s", strings.Join(names, ", "))
-	}
-	return s.Pools[0], nil
 }

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,7 +18,11 @@ const requestTimeout = 30 * time.Second
 var ErrUnreachable = errors.New("no proxy answers")
 
 // Client talks to a proxy's admin address.
-type Client struct{ Address string }
+type Client struct {
+	Address string
+	// patience replaces requestTimeout unless it is 0.
+	patience time.Duration
+}
 
 func get[Reply any](ctx context.Context, c Client, path string, query url.Values) (Reply, error) {
 	return call[Reply](ctx, c, http.MethodGet, url.URL{Path: path, RawQuery: query.Encode()}, nil)
@@ -32,7 +37,7 @@ func post[Reply, Request any](ctx context.Context, c Client, path string, reques
 }
 
 func call[Reply any](ctx context.Context, c Client, method string, target url.URL, body []byte) (reply Reply, err error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(c.patience, requestTimeout))
 	defer cancel()
 	target.Scheme, target.Host = "http", c.Address
 	request, err := http.NewRequestWithContext(ctx, method, target.String(), bytes.NewReader(body))

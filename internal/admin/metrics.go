@@ -2,9 +2,11 @@ package admin
 
 import (
 	"strings"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"keyway/internal/control"
 	"keyway/proxy"
 )
 
@@ -40,6 +42,38 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
+// jobCollector reports moves and other jobs, and the fleet.
+type jobCollector struct{ control *control.Plane }
+
+func (jobCollector) Describe(chan<- *prometheus.Desc) {}
+
+func (c jobCollector) Collect(out chan<- prometheus.Metric) {
+	for _, controlled := range c.control.Pools() {
+		view, counters := controlled.View(), controlled.Counters()
+		pool := series{out: out, prefix: "keyway_"}.with("", "pool", controlled.Name())
+		pool.gauge("proxies", "Proxies that serve the pool.", int64(len(view.Members)))
+		pool.flag("controller", "Whether this proxy is the elected one.", controlled.Leads())
+		pool.flag("state_store_up", "Whether the pool's record can be reached.", view.Outage == nil)
+		pool.gauge("stray_shards", "Shards that may hold keys which they do not own.", int64(len(view.Strays)))
+		pool.counter("holds_total", "Times that this proxy has kept commands back.", counters.Holds)
+		pool.seconds("held_seconds_total", "Time for which it has done so.", prometheus.CounterValue, counters.Held)
+		pool.seconds("longest_hold_seconds", "The longest of those holds.", prometheus.GaugeValue, counters.LongestHold)
+		pool.counter("jobs_succeeded_total", "Moves and other jobs that this proxy has finished.", counters.JobsSucceeded)
+		pool.counter("jobs_failed_total", "Jobs that it has ended as refused, failed or aborted.", counters.JobsFailed)
+		pool.counter("move_restarts_total", "Times that it has begun a move's copy again.", counters.CopiesRestarted)
+		pool.counter("cutovers_abandoned_total", "Holds that it has given up, to try again.", counters.CutoversAbandoned)
+		pool.counter("links_cut_off_total", "Links that it has closed, of proxies that had not confirmed a hold.", counters.LinksCutOff)
+		if running := runningJob(view); running != nil {
+			job := pool.with("job_", "kind", running.Kind)
+			job.with("", "phase", running.Phase.String()).flag("running", "The present job, by its phase.", true)
+			job.gauge("keys", "Keys that the present job has copied.", running.Progress.Keys)
+			job.gauge("expected_keys", "Keys that it expects to copy.", running.Progress.TotalKeys)
+			job.gauge("bytes", "Bytes that it has copied.", running.Progress.Bytes)
+			job.gauge("lag_bytes", "Bytes of writes that it is behind.", running.Progress.LagBytes)
+		}
+	}
+}
+
 // series emits metrics that share labels and the start of their names.
 type series struct {
 	out    chan<- prometheus.Metric
@@ -65,6 +99,18 @@ func (s series) counter(name, help string, value uint64) {
 
 func (s series) gauge(name, help string, value int64) {
 	s.out <- prometheus.MustNewConstMetric(s.describe(name, help), prometheus.GaugeValue, float64(value))
+}
+
+func (s series) flag(name, help string, set bool) {
+	var value int64
+	if set {
+		value = 1
+	}
+	s.gauge(name, help, value)
+}
+
+func (s series) seconds(name, help string, kind prometheus.ValueType, value time.Duration) {
+	s.out <- prometheus.MustNewConstMetric(s.describe(name, help), kind, value.Seconds())
 }
 
 func (s series) traffic(t *proxy.Traffic, direction string) {

@@ -4,13 +4,11 @@ import (
 	"context"
 	"net/http"
 	"net/url"
-	"slices"
 	"sync"
 	"time"
 
-	"keyway/conf"
+	"keyway/internal/control"
 	"keyway/internal/version"
-	"keyway/proxy"
 )
 
 const (
@@ -40,17 +38,22 @@ type Status struct {
 	Pools         []PoolStatus `json:"pools"`
 }
 
-// PoolStatus is the state of one pool.
+// PoolStatus is the state of one pool. Its counts are those of all proxies that answered.
 type PoolStatus struct {
-	Name       string        `json:"name"`
-	Listen     string        `json:"listen"`
-	Strategy   string        `json:"strategy"`
-	Epoch      uint64        `json:"epoch"`
-	Partitions int           `json:"partitions"`
-	Clients    int64         `json:"clients"`
-	Requests   uint64        `json:"requests"`
-	Errors     uint64        `json:"errors"`
-	Shards     []ShardStatus `json:"shards"`
+	Name       string `json:"name"`
+	Listen     string `json:"listen"`
+	Strategy   string `json:"strategy"`
+	Epoch      uint64 `json:"epoch"`
+	Partitions int    `json:"partitions"`
+	Clients    int64  `json:"clients"`
+	Counts
+	Shards []ShardStatus `json:"shards"`
+	// Proxies is empty without etcd, and Outage says why etcd cannot be reached.
+	Proxies []ProxyStatus `json:"proxies,omitempty"`
+	Outage  string        `json:"outage,omitempty"`
+	Job     *RunningJob   `json:"job,omitempty"`
+	// Strays are the shards that may hold keys which they do not own.
+	Strays []string `json:"strays,omitempty"`
 }
 
 // ShardStatus is the state of one shard.
@@ -59,56 +62,71 @@ type ShardStatus struct {
 	Address    string `json:"address"`
 	Embedded   bool   `json:"embedded"`
 	Partitions int    `json:"partitions"`
-	Requests   uint64 `json:"requests"`
-	Errors     uint64 `json:"errors"`
+	Counts
 	Health
 }
 
+// ProxyStatus is the state of one proxy of a fleet.
+type ProxyStatus struct {
+	ID         string `json:"id"`
+	Admin      string `json:"admin"`
+	Version    string `json:"version"`
+	Controller bool   `json:"controller"`
+	Epoch      uint64 `json:"epoch"`
+	Clients    int64  `json:"clients"`
+	Counts
+	// Problem says why its counts are missing.
+	Problem string `json:"problem,omitempty"`
+}
+
 func (s *Service) serveStatus(w http.ResponseWriter, r *http.Request) {
-	wanted := r.FormValue("pool")
-	if _, err := s.pool(wanted); wanted != "" && err != nil {
-		respond(w, http.StatusNotFound, failure{err.Error()})
-		return
-	}
-	stats := s.Proxy.Stats()
-	status := Status{Version: version.String(), UptimeSeconds: int64(time.Since(stats.Started).Seconds())}
-	var probes sync.WaitGroup
-	for i, pool := range s.Pools {
-		if wanted != "" && pool.Name != wanted {
-			continue
+	pools := s.Control.Pools()
+	if wanted := r.FormValue("pool"); wanted != "" {
+		pool, err := s.Control.Pool(wanted)
+		if err != nil {
+			respond(w, http.StatusNotFound, failure{err.Error()})
+			return
 		}
-		described := s.describe(pool, stats.Pools[i])
-		for j, shard := range pool.Shards {
-			probes.Go(func() { described.Shards[j].Health = probe(r.Context(), pool, shard) })
-		}
-		status.Pools = append(status.Pools, described)
+		pools = []*control.Pool{pool}
 	}
-	probes.Wait()
+	status := Status{Version: version.String(), UptimeSeconds: int64(time.Since(s.Proxy.Stats().Started).Seconds())}
+	status.Pools = make([]PoolStatus, len(pools))
+	var describing sync.WaitGroup
+	for i, pool := range pools {
+		describing.Go(func() { status.Pools[i] = s.describe(r.Context(), pool) })
+	}
+	describing.Wait()
 	respond(w, http.StatusOK, status)
 }
 
-// describe lists the shards in the order of the settings.
-func (s *Service) describe(pool conf.Pool, stats proxy.PoolStats) PoolStatus {
-	placement := s.Proxy.Placement(pool.Name)
+func (s *Service) describe(ctx context.Context, pool *control.Pool) PoolStatus {
+	config, record := pool.Served()
+	placement, view := record.Placement, pool.View()
 	status := PoolStatus{
-		Name: pool.Name, Listen: s.Proxy.Addr(pool.Name).String(), Strategy: placement.Strategy().String(),
-		Epoch: placement.Epoch(), Partitions: placement.Partitions(), Clients: stats.Clients,
+		Name: config.Name, Listen: s.Proxy.Addr(config.Name).String(), Strategy: placement.Strategy().String(),
+		Epoch: placement.Epoch(), Partitions: placement.Partitions(), Shards: make([]ShardStatus, len(config.Shards)),
+		Outage: problemOf(view.Outage), Job: runningJob(view), Strays: view.Strays,
 	}
-	for _, traffic := range stats.Commands {
-		status.Requests += traffic.Requests
-		status.Errors += traffic.Errors
+	var probes sync.WaitGroup
+	for i, partitions := range placement.PartitionCounts() {
+		shard := config.Shards[i]
+		status.Shards[i] = ShardStatus{Name: shard.Name, Address: shard.Primary.String(), Embedded: record.Addresses[shard.Name] == "", Partitions: partitions}
+		probes.Go(func() { status.Shards[i].Health = probe(ctx, config, shard) })
 	}
-	names, partitions := placement.Shards(), placement.PartitionCounts()
-	for _, shard := range pool.Shards {
-		described := ShardStatus{Name: shard.Name, Address: shard.Primary.String(), Embedded: pool.Embedded}
-		if i := slices.Index(names, shard.Name); i >= 0 {
-			described.Partitions = partitions[i]
+	for rank, proxy := range askFleet(ctx, s, pool, trafficPath, s.traffic) {
+		status.Clients += proxy.reply.Clients
+		status.add(proxy.reply.Counts)
+		for i := range status.Shards {
+			status.Shards[i].add(proxy.reply.Shards[status.Shards[i].Name])
 		}
-		if i := slices.IndexFunc(stats.Shards, func(other proxy.ShardStats) bool { return other.Name == shard.Name }); i >= 0 {
-			described.Requests, described.Errors = stats.Shards[i].Requests, stats.Shards[i].Errors
+		if s.Control.Shared() {
+			status.Proxies = append(status.Proxies, ProxyStatus{
+				ID: proxy.ID, Admin: proxy.Admin, Version: proxy.Version, Controller: rank == 0 && view.Outage == nil,
+				Epoch: max(proxy.Epoch, proxy.reply.Epoch), Clients: proxy.reply.Clients, Counts: proxy.reply.Counts, Problem: problemOf(proxy.err),
+			})
 		}
-		status.Shards = append(status.Shards, described)
 	}
+	probes.Wait()
 	return status
 }
 
@@ -132,19 +150,20 @@ func (s *Service) serveLocation(w http.ResponseWriter, r *http.Request) {
 	}
 	location := Location{Key: r.FormValue("key"), Pool: r.FormValue("pool")}
 	for location.Shard == "" {
-		pool, err := s.pool(location.Pool)
+		pool, err := s.Control.Pool(location.Pool)
 		if err != nil {
 			respond(w, http.StatusNotFound, failure{err.Error()})
 			return
 		}
-		found := s.Proxy.Placement(pool.Name).Locate([]byte(location.Key))
+		config, record := pool.Served()
+		found := record.Placement.Locate([]byte(location.Key))
 		if found.Route != "" {
 			location.Route = found.Route
 		}
 		location.Pool, location.Shard, location.Partition, location.Hashed = found.Pool, found.Shard, found.Partition, string(found.Hashed)
-		for _, shard := range pool.Shards {
+		for _, shard := range config.Shards {
 			if shard.Name == found.Shard {
-				location.Pool, location.Address = pool.Name, shard.Primary.String()
+				location.Pool, location.Address = config.Name, shard.Primary.String()
 			}
 		}
 	}

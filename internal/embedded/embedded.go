@@ -10,97 +10,182 @@ import (
 	"cmp"
 	"context"
 	"encoding/gob"
-	"errors"
 	"fmt"
 	"log/slog"
-	"net"
+	"maps"
 	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"keyway/conf"
+	"keyway/internal/resp"
 )
 
 // Subcommand is what the program is called with to be a shard.
 const Subcommand = "embedded-shard"
 
 const (
-	startTimeout = 30 * time.Second
 	stopTimeout  = 10 * time.Second
+	askTimeout   = time.Second
 	pollInterval = 2 * time.Millisecond
 	// The delay before a restart doubles while a shard keeps dying young.
 	firstRestartDelay = 10 * time.Millisecond
 	lastRestartDelay  = 5 * time.Second
 )
 
-// Shards are the running children.
+// Shards are the running children. It is safe for concurrent use.
 type Shards struct {
-	program   string
+	dataDir string
+	logger  *slog.Logger
+
+	mutex     sync.Mutex
+	children  map[string]map[string]*child // By pool and name.
 	socketDir string
-	logger    *slog.Logger
-	stop      context.CancelFunc
-	running   sync.WaitGroup
+	started   int
 }
 
-// Start runs the shards of every embedded pool and fills in their addresses. It
-// returns once all of them listen.
-func Start(ctx context.Context, config *conf.Config, logger *slog.Logger) (*Shards, error) {
+type child struct {
+	socket, dir, password string
+	stop                  context.CancelFunc
+	ended                 chan struct{}
+	ready, died           atomic.Bool
+}
+
+// New starts no shard yet.
+func New(dataDir string, logger *slog.Logger) *Shards {
+	return &Shards{dataDir: dataDir, logger: logger, children: map[string]map[string]*child{}}
+}
+
+// Keep makes the named shards those that run for a pool, and returns their addresses.
+// It does not wait for new ones to listen. A shard that is let go loses its folder
+// only if it holds no key.
+func (s *Shards) Keep(pool conf.Pool, names []string) (map[string]conf.Address, error) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if s.children[pool.Name] == nil {
+		s.children[pool.Name] = map[string]*child{}
+	}
+	running, addresses := s.children[pool.Name], map[string]conf.Address{}
+	for _, name := range names {
+		if running[name] == nil {
+			started, err := s.start(pool, name)
+			if err != nil {
+				return nil, fmt.Errorf("starting the embedded shard %q: %w", name, err)
+			}
+			running[name] = started
+		}
+		addresses[name] = conf.Address{Network: conf.Unix, Addr: running[name].socket}
+	}
+	for name, c := range running {
+		if _, kept := addresses[name]; !kept {
+			c.retire()
+			delete(running, name)
+		}
+	}
+	return addresses, nil
+}
+
+func (s *Shards) start(pool conf.Pool, name string) (*child, error) {
 	program, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
-	s := &Shards{program: program, logger: logger}
-	// The shards must outlive ctx: clients are drained after it ends.
-	lifetime, stop := context.WithCancel(context.WithoutCancel(ctx))
-	s.stop = stop
-	if err := s.start(ctx, lifetime, config); err != nil {
-		s.Stop()
-		return nil, fmt.Errorf("starting the embedded shards: %w", err)
+	// A private folder keeps other users out, and the data folder's path may be too
+	// long for a socket's.
+	if s.socketDir == "" {
+		if s.socketDir, err = os.MkdirTemp("", "keyway-"); err != nil {
+			return nil, err
+		}
 	}
-	return s, nil
+	c := &child{
+		socket:   filepath.Join(s.socketDir, strconv.Itoa(s.started)+".sock"),
+		dir:      filepath.Join(s.dataDir, "shards", url.QueryEscape(pool.Name)+"@"+url.QueryEscape(name)),
+		password: pool.ShardPassword, ended: make(chan struct{}),
+	}
+	s.started++
+	if err := os.MkdirAll(c.dir, 0o700); err != nil {
+		return nil, err
+	}
+	settings := append([]string{"port", "0", "unixsocket", c.socket, "dir", c.dir, "loglevel", "warning"}, poolSettings(pool)...)
+	lifetime, stop := context.WithCancel(context.Background())
+	c.stop = stop
+	go func() {
+		defer close(c.ended)
+		c.supervise(lifetime, program, settings, s.logger.With("pool", pool.Name, "shard", name))
+	}()
+	return c, nil
 }
 
-func (s *Shards) start(ctx, lifetime context.Context, config *conf.Config) (err error) {
-	var sockets []string
-	for _, pool := range config.Pools {
-		if !pool.Embedded {
-			continue
-		}
-		// A private folder keeps other users out, and the data folder's path may be
-		// too long for a socket's.
-		if s.socketDir == "" {
-			if s.socketDir, err = os.MkdirTemp("", "keyway-"); err != nil {
-				return err
-			}
-		}
-		for i, shard := range pool.Shards {
-			socket := filepath.Join(s.socketDir, strconv.Itoa(len(sockets))+".sock")
-			dir := filepath.Join(config.DataDir, "shards", url.QueryEscape(pool.Name)+"@"+url.QueryEscape(shard.Name))
-			if err := os.MkdirAll(dir, 0o700); err != nil {
-				return err
-			}
-			settings := append([]string{"port", "0", "unixsocket", socket, "dir", dir, "loglevel", "warning"}, poolSettings(pool)...)
-			logger := s.logger.With("pool", pool.Name, "shard", shard.Name)
-			s.running.Go(func() { s.supervise(lifetime, settings, logger) })
-			pool.Shards[i].Primary, sockets = conf.Address{Network: conf.Unix, Addr: socket}, append(sockets, socket)
-		}
+func (c *child) retire() {
+	empty := c.isEmpty()
+	c.stop()
+	if <-c.ended; empty {
+		os.RemoveAll(c.dir)
 	}
-	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+}
+
+func (c *child) isEmpty() bool {
+	keyspace, err := c.ask(context.Background(), "INFO", "persistence", "keyspace")
+	return err == nil && !strings.Contains(keyspace, "keys=") && resp.InfoFields(keyspace)["loading"] == "0"
+}
+
+func (c *child) ask(ctx context.Context, command ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	for _, socket := range sockets {
-		if err := awaitListening(ctx, socket); err != nil {
-			return err
+	client, err := resp.Dial(ctx, "unix", c.socket)
+	if err != nil {
+		return "", err
+	}
+	defer client.Close()
+	if c.password != "" {
+		_, _ = client.Do("AUTH", c.password) // If it fails, so does the command.
+	}
+	reply, err := client.Do(command...)
+	return reply.String(), err
+}
+
+func (s *Shards) all() (children []*child) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	for _, pool := range s.children {
+		children = slices.AppendSeq(children, maps.Values(pool))
+	}
+	return children
+}
+
+// AwaitReady returns once every shard has loaded its data, however long that takes.
+// It fails if one ends first, as it does over a damaged file.
+func (s *Shards) AwaitReady(ctx context.Context) error {
+	for _, c := range s.all() {
+		for !c.ready.Load() {
+			_, err := c.ask(ctx, "DBSIZE")
+			switch {
+			case err == nil:
+				c.ready.Store(true)
+			case ctx.Err() != nil:
+				return ctx.Err()
+			case c.died.Load():
+				return fmt.Errorf("the embedded shard in %s cannot start; the log says why", c.dir)
+			default:
+				time.Sleep(pollInterval)
+			}
 		}
 	}
 	return nil
 }
 
 func poolSettings(pool conf.Pool) (settings []string) {
+	if !pool.ShardsInMemory {
+		settings = append(settings, "appendonly", "yes", "appendfsync", "everysec")
+	}
 	if pool.ShardMaxMemory != "" {
 		settings = append(settings, "maxmemory", pool.ShardMaxMemory)
 	}
@@ -113,31 +198,18 @@ func poolSettings(pool conf.Pool) (settings []string) {
 	return settings
 }
 
-func awaitListening(ctx context.Context, socket string) error {
-	for {
-		conn, err := net.Dial("unix", socket)
-		if err == nil {
-			return conn.Close()
-		}
-		select {
-		case <-ctx.Done():
-			return errors.Join(err, ctx.Err())
-		case <-time.After(pollInterval):
-		}
-	}
-}
-
-func (s *Shards) supervise(ctx context.Context, settings []string, logger *slog.Logger) {
+func (c *child) supervise(ctx context.Context, program string, settings []string, logger *slog.Logger) {
 	for delay := firstRestartDelay; ; delay = min(2*delay, lastRestartDelay) {
 		started := time.Now()
-		err := s.runOnce(ctx, settings)
+		err := runOnce(ctx, program, settings)
 		if ctx.Err() != nil {
 			return
 		}
+		c.died.Store(true)
 		if time.Since(started) > lastRestartDelay {
 			delay = firstRestartDelay
 		}
-		logger.Error("an embedded shard has ended and lost its data; restarting it", "error", err)
+		logger.Error("an embedded shard has ended; restarting it", "error", err)
 		select {
 		case <-ctx.Done():
 			return
@@ -146,8 +218,8 @@ func (s *Shards) supervise(ctx context.Context, settings []string, logger *slog.
 	}
 }
 
-func (s *Shards) runOnce(ctx context.Context, settings []string) error {
-	cmd := exec.CommandContext(ctx, s.program, Subcommand)
+func runOnce(ctx context.Context, program string, settings []string) error {
+	cmd := exec.CommandContext(ctx, program, Subcommand)
 	cmd.Stderr = os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C must reach only the proxy.
 	lifeline, err := cmd.StdinPipe()
@@ -164,8 +236,13 @@ func (s *Shards) runOnce(ctx context.Context, settings []string) error {
 
 // Stop ends the shards and waits for them.
 func (s *Shards) Stop() {
-	s.stop()
-	s.running.Wait()
+	children := s.all()
+	for _, c := range children {
+		c.stop()
+	}
+	for _, c := range children {
+		<-c.ended
+	}
 	if s.socketDir != "" {
 		os.RemoveAll(s.socketDir)
 	}

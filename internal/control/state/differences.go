@@ -11,17 +11,18 @@ import (
 
 const maxDifferencesShown = 20
 
-// differences lists the ways in which configured would give a key another owner than
-// stored does. The order of shards and routes is none of them.
-func differences(stored, configured record) []string {
-	was, now := stored.Placement.Spec(), configured.Placement.Spec()
-	found := slices.Concat(
+// differences lists the ways in which now would give a key another owner than was
+// does. The order of shards and routes is none of them.
+func differences(was, now router.Spec) []string {
+	return slices.Concat(
 		settingDifferences(was, now),
 		memberDifferences("shard", weights(was), weights(now)),
 		memberDifferences("the range from", rangeOwners(was), rangeOwners(now)),
 		memberDifferences("the route for", routeTargets(was), routeTargets(now)),
-		addressDifferences(stored.Addresses, configured.Addresses),
 	)
+}
+
+func abridged(found []string) []string {
 	if more := len(found) - maxDifferencesShown; more > 0 {
 		return append(found[:maxDifferencesShown], fmt.Sprintf("and %d more", more))
 	}
@@ -89,19 +90,4 @@ func routeTargets(spec router.Spec) map[string]string {
 		}
 	}
 	return descriptions
-}
-
-// addressDifferences lets a shard move to a new address, but not to one where another
-// shard's keys are.
-func addressDifferences(was, now map[string]string) (found []string) {
-	holders := make(map[string]string, len(was))
-	for name, address := range was {
-		holders[address] = name
-	}
-	for _, name := range slices.Sorted(maps.Keys(now)) {
-		if holder, held := holders[now[name]]; held && was[name] != now[name] {
-			found = append(found, fmt.Sprintf("shard %q is now at %s, which holds the keys of shard %q", name, now[name], holder))
-		}
-	}
-	return found
 }

@@ -2,116 +2,149 @@ package state
 
 import (
 	"bytes"
+	"cmp"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
-	"os"
-	"path/filepath"
+	"slices"
 
 	"keyway/conf"
+	"keyway/hotkey"
 	"keyway/router"
 )
 
-// formatVersion rises with any change that an older reader would misread, in the
-// placement's own format too.
-const formatVersion = 1
+const (
+	// formatVersion rises with any change that an older reader would misread, in the
+	// placement's own format too. Version 1 had only addresses and the placement.
+	formatVersion = 2
 
-// record is one pool's state file.
-type record struct {
+	maxRetired  = 4096
+	maxOutcomes = 16
+)
+
+// Record is all that is stored about a pool. It holds no secret.
+type Record struct {
 	Version int `json:"version"`
-	// Addresses holds each shard's last primary by name. It is empty for embedded
-	// shards, whose data goes by their name and whose address means nothing.
+	// Origin is drawn when the record is seeded, and Serial counts its changes since.
+	Origin string `json:"origin"`
+	Serial uint64 `json:"serial"`
+	// Fence rises with every attempt to hold the pool's keys. A proxy may not use a
+	// shard that shows a higher number than the record that it has applied.
+	Fence uint64 `json:"fence"`
+	// Addresses holds each shard's primary by name, those that a move adds included.
+	// Embedded shards have none: their data goes by their name.
 	Addresses map[string]string `json:"addresses"`
+	// Retired are the removed shards and replaced servers, which a config may still list.
+	Retired []Seat `json:"retired,omitempty"`
+	// Strays are the shards that may hold keys which they do not own.
+	Strays   []string `json:"strays,omitempty"`
+	Switches Switches `json:"switches,omitzero"`
+	Job      *Job     `json:"job,omitempty"`
+	// Outcomes tell how the latest jobs ended, oldest first.
+	Outcomes  []Outcome         `json:"outcomes,omitempty"`
 	Placement *router.Placement `json:"placement"`
 }
 
-func newRecord(pool conf.Pool, placement *router.Placement) record {
-	r := record{Version: formatVersion, Addresses: map[string]string{}, Placement: placement}
-	if !pool.Embedded {
-		for _, shard := range pool.Shards {
-			r.Addresses[shard.Name] = shard.Primary.String()
-		}
+// Seat is a shard's name and its server's address, which is empty if it is embedded.
+type Seat struct {
+	Name    string `json:"name"`
+	Address string `json:"address,omitempty"`
+}
+
+// Switches are the settings that change at run time, on every proxy at once.
+type Switches struct {
+	// HotKeyMode overrides the config's unless it is nil.
+	HotKeyMode *hotkey.Mode `json:"hotkey_mode,omitempty"`
+	PinnedKeys []hotkey.ID  `json:"pinned_keys,omitempty"`
+}
+
+func seedRecord(pool conf.Pool) (Record, error) {
+	placement, err := router.New(pool.Routing)
+	r := Record{Version: formatVersion, Origin: rand.Text(), Addresses: map[string]string{}, Placement: placement}
+	for _, shard := range pool.Shards {
+		r.Seat(configuredSeat(pool, shard))
+	}
+	return r, err
+}
+
+// Clone returns a record that can be changed without touching r.
+func (r Record) Clone() Record {
+	r.Addresses, r.Retired, r.Strays = maps.Clone(r.Addresses), slices.Clone(r.Retired), slices.Clone(r.Strays)
+	r.Outcomes, r.Switches.PinnedKeys = slices.Clone(r.Outcomes), slices.Clone(r.Switches.PinnedKeys)
+	if r.Job != nil {
+		r.Job = new(*r.Job)
 	}
 	return r
 }
 
-func (r record) sameAddresses(other record) bool { return maps.Equal(r.Addresses, other.Addresses) }
-
-func readRecord(path string) (record, error) {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return record{}, err
+// Shards names the placement's shards, then those that a move adds or has yet to empty.
+func (r Record) Shards() []string {
+	names := r.Placement.Shards()
+	if r.Job != nil && r.Job.Move != nil {
+		names = append(names, r.Job.Move.Outside...)
 	}
+	return names
+}
+
+// Seat notes where a shard is.
+func (r *Record) Seat(seat Seat) {
+	if r.Addresses[seat.Name] = seat.Address; seat.Address == "" {
+		delete(r.Addresses, seat.Name)
+	}
+}
+
+// Retire notes that a shard has left its present address, or the pool.
+func (r *Record) Retire(name string) {
+	if seat := (Seat{name, r.Addresses[name]}); !slices.Contains(r.Retired, seat) {
+		r.Retired = lastOf(append(r.Retired, seat), maxRetired)
+	}
+}
+
+func lastOf[T any](list []T, count int) []T { return list[max(0, len(list)-count):] }
+
+// compare orders records of one origin. The serial alone would do, but for a store
+// that was restored from a backup and has been changed since.
+func (r Record) compare(other Record) int {
+	return cmp.Or(cmp.Compare(r.Placement.Epoch(), other.Placement.Epoch()), cmp.Compare(r.Fence, other.Fence), cmp.Compare(r.Serial, other.Serial))
+}
+
+func parseRecord(data []byte, place string) (r Record, err error) {
 	var header struct{ Version int }
 	if err = json.Unmarshal(data, &header); err == nil && header.Version > formatVersion {
-		return record{}, fmt.Errorf("%s has format version %d, and this release reads up to %d; run the newer keyway that wrote it",
-			path, header.Version, formatVersion)
+		return Record{}, fmt.Errorf("%s has format version %d, and this release reads up to %d; run the newer keyway that wrote it",
+			place, header.Version, formatVersion)
 	}
-	var r record
 	if err == nil {
 		decoder := json.NewDecoder(bytes.NewReader(data))
 		decoder.DisallowUnknownFields()
 		err = decoder.Decode(&r)
 	}
-	if err == nil && (r.Version != formatVersion || r.Placement == nil) {
-		err = errors.New("the version or the placement is missing")
+	if err == nil {
+		err = r.validate()
 	}
 	if err != nil {
-		return record{}, fmt.Errorf("%s is corrupt (%w); restore it from a backup, or delete it to take the placement from the config again", path, err)
+		return Record{}, fmt.Errorf("%s is corrupt (%w); restore it from a backup, or delete it to take the placement from the config again", place, err)
 	}
+	if r.Addresses == nil {
+		r.Addresses = map[string]string{}
+	}
+	r.Version = formatVersion
 	return r, nil
 }
 
-func (r record) write(path string) error {
-	data, err := json.MarshalIndent(r, "", "  ")
-	if err == nil {
-		err = replaceFile(path, append(data, '\n'))
+func (r Record) validate() error {
+	if r.Version < 1 || r.Placement == nil {
+		return errors.New("the version or the placement is missing")
 	}
-	if err != nil {
-		return fmt.Errorf("storing the placement: %w", err)
+	if job := r.Job; job != nil && job.Move != nil && job.Move.To == nil && job.Phase < Sweeping {
+		return errors.New("the move has no placement to go to")
+	}
+	for name, address := range r.Addresses {
+		if _, err := conf.ParseAddress(address); err != nil {
+			return fmt.Errorf("the address of shard %q: %w", name, err)
+		}
 	}
 	return nil
-}
-
-// replaceFile leaves the old contents or the new after a crash, and the new once it
-// has returned. The folder's lock makes a fixed temporary name safe.
-func replaceFile(path string, data []byte) error {
-	temporary := path + ".new"
-	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(data)
-	if err = errors.Join(err, file.Sync(), file.Close()); err == nil {
-		err = os.Rename(temporary, path)
-	}
-	if err != nil {
-		return errors.Join(err, os.Remove(temporary))
-	}
-	return syncFolder(filepath.Dir(path))
-}
-
-// makeFolder is os.MkdirAll whose result survives a power cut.
-func makeFolder(path string) error {
-	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	parent := filepath.Dir(path)
-	if err := makeFolder(parent); err != nil {
-		return err
-	}
-	if err := os.MkdirAll(path, 0o700); err != nil {
-		return err
-	}
-	return syncFolder(parent)
-}
-
-func syncFolder(path string) error {
-	folder, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(folder.Sync(), folder.Close())
 }

@@ -1,23 +1,25 @@
-// Package state keeps what must outlive a process: which shard owns which keys.
+// Package state keeps what must outlive a process: which shard owns which keys, and
+// how far a move has come. Each pool has one [Record], in a file for a proxy that
+// works alone and in etcd for several.
 //
 // The config seeds a pool's placement at its first start. From then on the stored
 // placement is the truth, so an edit of the config can never remap keys unnoticed.
 package state
 
 import (
+	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/url"
+	"log/slog"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"keyway/conf"
-	"keyway/router"
 )
 
 const (
@@ -25,17 +27,33 @@ const (
 	folderName = "state"
 )
 
-// Store is a data folder that this process has locked. It is safe for concurrent use.
+// Store is a data folder that this process has locked, and etcd if the config names it.
 type Store struct {
-	mutex  sync.Mutex
-	folder string
-	lock   *os.File // Nil once closed.
+	dataDir string
+	logger  *slog.Logger
+	lock    *os.File
+	etcd    *etcd // Nil for a proxy that works alone.
+
+	lifetime   context.Context
+	stop       context.CancelFunc
+	background sync.WaitGroup
 }
 
-// Open creates dataDir if need be, and locks it until Close or the process's end.
-func Open(dataDir string) (*Store, error) {
-	folder := filepath.Join(dataDir, folderName)
-	if err := makeFolder(folder); err != nil {
+// Open creates the data folder if need be, and locks it until Close or the process's end.
+func Open(config *conf.Config, logger *slog.Logger) (s *Store, err error) {
+	s = &Store{dataDir: config.DataDir, logger: logger}
+	if s.etcd, err = newEtcd(config.Etcd); err != nil {
+		return nil, err
+	}
+	if s.lock, err = lockFolder(config.DataDir); err != nil {
+		return nil, err
+	}
+	s.lifetime, s.stop = context.WithCancel(context.Background())
+	return s, nil
+}
+
+func lockFolder(dataDir string) (*os.File, error) {
+	if err := makeFolder(filepath.Join(dataDir, folderName)); err != nil {
 		return nil, fmt.Errorf("cannot use the data folder %s (change it with --data-dir): %w", dataDir, err)
 	}
 	// Package os opens files close-on-exec, so no child process keeps the lock alive.
@@ -50,90 +68,123 @@ func Open(dataDir string) (*Store, error) {
 		}
 		return nil, fmt.Errorf("locking %s: %w", lock.Name(), err)
 	}
-	return &Store{folder: folder, lock: lock}, nil
+	return lock, nil
 }
 
-// Close releases the folder.
+// Close leaves the fleet and releases the folder. Its pools may not be changed afterwards.
 func (s *Store) Close() error {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	if s.lock == nil {
+	if s.lifetime.Err() != nil {
 		return nil
 	}
+	s.stop()
+	s.background.Wait()
+	s.etcd.close()
 	// A child between fork and exec shares the lock, so closing alone may not free it.
-	err := errors.Join(unix.Flock(int(s.lock.Fd()), unix.LOCK_UN), s.lock.Close())
-	s.lock = nil
+	return errors.Join(unix.Flock(int(s.lock.Fd()), unix.LOCK_UN), s.lock.Close())
+}
+
+// Join returns a pool's state, after seeding it from the config if there is none,
+// and makes self one of its members. It fails if the config contradicts the record.
+//
+// The placement keeps its own order of shards, so match them with the config's by name.
+func (s *Store) Join(ctx context.Context, config conf.Pool, self Member) (*Pool, error) {
+	pool := &Pool{path: recordPath(s.dataDir, config.Name), changed: make(chan struct{}), self: self}
+	if err := s.join(ctx, pool, config); err != nil {
+		return nil, fmt.Errorf("pool %q: %w", config.Name, err)
+	}
+	return pool, nil
+}
+
+func (s *Store) join(ctx context.Context, pool *Pool, config conf.Pool) error {
+	if s.lifetime.Err() != nil {
+		return fmt.Errorf("state in %s: %w", s.dataDir, fs.ErrClosed)
+	}
+	local, err := readRecord(pool.path)
+	seeded := errors.Is(err, fs.ErrNotExist)
+	if seeded {
+		local, err = seedRecord(config)
+	}
+	if err != nil {
+		return err
+	}
+	unsaved := seeded || local.Origin == ""
+	if local.Origin == "" {
+		local.Origin = rand.Text()
+	}
+	pool.view.Record = local
+	logger := s.logger.With("pool", config.Name)
+	if s.etcd != nil {
+		return s.joinFleet(ctx, pool, config, seeded, logger)
+	}
+	verdict, err := admit(local, config, false, pool.path, logger)
+	if err != nil {
+		return err
+	}
+	pool.keeper, pool.view.Members = &fileKeeper{pool: pool}, []Member{pool.self}
+	if unsaved || len(verdict.reseated) > 0 {
+		_, err = pool.Update(ctx, func(r *Record) error {
+			for _, seat := range verdict.reseated {
+				r.Seat(seat)
+			}
+			return nil
+		})
+	}
 	return err
 }
 
-// Placement returns the pool's stored placement, after seeding it from the config if
-// there is none. It fails if the config disagrees with it about who owns a key.
-//
-// The placement keeps the shard order of its first start, so match its shards with
-// the config's by name. A twemproxy pool is its own truth, and nothing is stored.
-func (s *Store) Placement(pool conf.Pool) (*router.Placement, error) {
-	seed, err := router.New(pool.Routing)
-	if err != nil {
-		return nil, fmt.Errorf("pool %q: %w", pool.Name, err)
-	}
-	if pool.Twemproxy {
-		return seed, nil
-	}
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	if s.lock == nil {
-		return nil, fmt.Errorf("state in %s: %w", s.folder, fs.ErrClosed)
-	}
-	placement, err := reconcile(recordPath(s.folder, pool), newRecord(pool, seed))
-	if err != nil {
-		return nil, fmt.Errorf("pool %q: %w", pool.Name, err)
-	}
-	return placement, nil
-}
-
-// Check reports what [Store.Placement] would refuse. It takes no lock and writes nothing.
-func Check(dataDir string, pool conf.Pool) error {
-	if pool.Twemproxy {
-		return nil
-	}
-	seed, err := router.New(pool.Routing)
+func admit(stored Record, config conf.Pool, shared bool, place string, logger *slog.Logger) (verdict, error) {
+	verdict, err := judge(stored, config, shared)
 	if err == nil {
-		_, err = readAgreeing(recordPath(filepath.Join(dataDir, folderName), pool), newRecord(pool, seed))
+		err = verdict.refusal(place)
 	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("pool %q: %w", pool.Name, err)
+	if warning := verdict.warning(); err == nil && warning != "" {
+		logger.Warn(warning)
 	}
-	return nil
+	return verdict, err
 }
 
-func recordPath(folder string, pool conf.Pool) string {
-	return filepath.Join(folder, url.PathEscape(pool.Name)+".json")
-}
-
-func readAgreeing(path string, configured record) (record, error) {
-	stored, err := readRecord(path)
+// ReadStored returns a pool's record for a program that does not serve it: etcd's if
+// that answers, or else the data folder's, or else the one that a first start would
+// seed. It takes no lock, writes nothing, and fails where [Store.Join] would.
+func ReadStored(ctx context.Context, config *conf.Config, pool conf.Pool, logger *slog.Logger) (Record, error) {
+	record, err := readStored(ctx, config, pool, logger.With("pool", pool.Name))
 	if err != nil {
-		return stored, err
+		return record, fmt.Errorf("pool %q: %w", pool.Name, err)
 	}
-	if found := differences(stored, configured); len(found) > 0 {
-		return stored, fmt.Errorf("the config disagrees with the stored placement about who owns keys:\n  - %s\n"+
-			"Restore the config. Or delete %s to accept the remapping: no data moves, so keys that change owner will seem to be gone",
-			strings.Join(found, "\n  - "), path)
-	}
-	return stored, nil
+	return record, nil
 }
 
-func reconcile(path string, configured record) (*router.Placement, error) {
-	stored, err := readAgreeing(path, configured)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return configured.Placement, configured.write(path)
-	case err != nil:
-		return nil, err
+func readStored(ctx context.Context, config *conf.Config, pool conf.Pool, logger *slog.Logger) (Record, error) {
+	if pool.Twemproxy {
+		return seedRecord(pool)
 	}
-	if stored.sameAddresses(configured) {
-		return stored.Placement, nil
+	fleet, err := newEtcd(config.Etcd)
+	if err != nil {
+		return Record{}, err
 	}
-	stored.Addresses = configured.Addresses // The next start is compared with these.
-	return stored.Placement, stored.write(path)
+	defer fleet.close()
+	place := recordPath(config.DataDir, pool.Name)
+	record, err := readRecord(place)
+	if errors.Is(err, fs.ErrNotExist) {
+		record, err = seedRecord(pool)
+	}
+	if err == nil && fleet != nil {
+		shared, found, failure := fleet.peek(ctx, pool.Name)
+		switch {
+		case errors.Is(failure, errAway):
+			logger.Warn("going by the data folder or the config", "error", failure)
+		case failure != nil:
+			err = failure
+		case found:
+			record, place = shared, fleet.place(pool.Name)
+		}
+	}
+	if err != nil {
+		return Record{}, err
+	}
+	verdict, err := admit(record, pool, fleet != nil, place, logger)
+	for _, seat := range verdict.reseated {
+		record.Seat(seat)
+	}
+	return record, err
 }

@@ -2,8 +2,10 @@ package state_test
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -35,11 +37,24 @@ func newPool(name string, routing router.Spec) conf.Pool {
 	return pool
 }
 
+func quiet() *slog.Logger { return slog.New(slog.DiscardHandler) }
+
+func open(dir string) (*state.Store, error) { return state.Open(&conf.Config{DataDir: dir}, quiet()) }
+
 // start does what a proxy does with its state in one run.
 func start(dir string, pool conf.Pool) (*router.Placement, error) {
-	store := must(state.Open(dir))
+	record, err := startAnd(dir, pool, func(*state.Record) error { return state.ErrUnchanged })
+	return record.Placement, err
+}
+
+func startAnd(dir string, config conf.Pool, change func(*state.Record) error) (state.Record, error) {
+	store := must(open(dir))
 	defer store.Close()
-	return store.Placement(pool)
+	pool, err := store.Join(context.Background(), config, state.Member{ID: "self"})
+	if err != nil {
+		return state.Record{}, err
+	}
+	return pool.Update(context.Background(), change)
 }
 
 func owners(placement *router.Placement) string {
@@ -133,7 +148,7 @@ func TestEmbeddedShardsMaySwapAddresses(t *testing.T) {
 func TestEachNativePoolHasOneFileAndATwemproxyPoolNone(t *testing.T) {
 	dir, twemproxy := t.TempDir(), newPool("t", router.Spec{Strategy: router.Ketama, Twemproxy: true})
 	twemproxy.Twemproxy = true
-	must(start(dir, twemproxy))
+	must(state.ReadStored(t.Context(), &conf.Config{DataDir: dir}, twemproxy, quiet()))
 	must(start(dir, newPool("../up", router.Spec{})))
 	if files := must(os.ReadDir(filepath.Join(dir, "state"))); len(files) != 1 || files[0].Name() != "..%2Fup.json" {
 		t.Errorf("files: %v", files)
@@ -151,7 +166,7 @@ func TestAnUnreadableFileIsExplainedAndLeftAlone(t *testing.T) {
 		good[:len(good)/2]: "corrupt",
 		good + "x":         "corrupt",
 		strings.Replace(good, "0*5462", "0*5461", 1): "only 16383",
-		`{"version": 2, "placement": "new"}`:         "newer keyway",
+		`{"version": 3, "placement": "new"}`:         "newer keyway",
 	} {
 		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 			t.Fatal(err)
@@ -166,8 +181,8 @@ func TestAnUnreadableFileIsExplainedAndLeftAlone(t *testing.T) {
 
 func TestAFolderHasOneUserAndAChildDoesNotInheritIt(t *testing.T) {
 	dir := t.TempDir()
-	store := must(state.Open(dir))
-	_, err := state.Open(dir)
+	store := must(open(dir))
+	_, err := open(dir)
 	expectError(t, err, "another keyway", dir, "--data-dir")
 
 	child := testkit.Start(t, exec.Command("sleep", "600"))
@@ -180,7 +195,7 @@ func TestAFolderHasOneUserAndAChildDoesNotInheritIt(t *testing.T) {
 	if err := store.Close(); err != nil {
 		t.Fatal(err)
 	}
-	_, err = store.Placement(newPool("main", router.Spec{}))
+	_, err = store.Join(t.Context(), newPool("main", router.Spec{}), state.Member{})
 	expectError(t, err, "closed")
 	must(start(dir, newPool("main", router.Spec{})))
 }

@@ -1,0 +1,113 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"keyway/internal/admin"
+	"keyway/internal/control/move"
+	"keyway/internal/control/state"
+	"keyway/internal/resp"
+)
+
+const (
+	// restartPatience is how long a job is followed while its proxy does not answer.
+	restartPatience = 15 * time.Second
+	reconnectDelay  = 200 * time.Millisecond
+)
+
+func newWaitCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "wait",
+		Short: "Follow the running move or other job to its end, or show how the last one ended",
+		Args:  takes(0, 0),
+	}
+	t := newTarget(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return followJob(cmd, t, admin.Started{Pool: t.pool}) }
+	return cmd
+}
+
+func newAbortCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "abort",
+		Short: "Stop the running move or other job; a move is undone",
+		Args:  takes(0, 0),
+	}
+	t := newTarget(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		started, err := t.client.Abort(cmd.Context(), t.pool)
+		if err != nil {
+			return err
+		}
+		outcome, err := awaitJob(cmd, t, started)
+		if err != nil {
+			return err
+		}
+		return show(cmd, t, outcome, printOutcome)
+	}
+	return cmd
+}
+
+// followJob shows a job's progress and then its outcome, and fails if the job does.
+func followJob(cmd *cobra.Command, t *target, job admin.Started) error {
+	outcome, err := awaitJob(cmd, t, job)
+	if err == nil && (t.json || outcome.Problem == "") {
+		err = show(cmd, t, outcome, printOutcome)
+	}
+	switch {
+	case err != nil || outcome.Problem == "":
+		return err
+	case outcome.Summary != "" && !t.json:
+		cmd.PrintErrln(plain(outcome.Summary))
+	}
+	return fmt.Errorf("%s: %s", plain(outcome.Description), plain(outcome.Problem))
+}
+
+func awaitJob(cmd *cobra.Command, t *target, job admin.Started) (state.Outcome, error) {
+	const goesOn = "the job goes on; follow it with `keyway wait`, or stop it with `keyway abort`"
+	ctx, display := cmd.Context(), newProgressDisplay(cmd.ErrOrStderr(), t.json)
+	defer display.close()
+	for answered := time.Now(); ; {
+		status, err := t.client.Job(ctx, job)
+		switch {
+		case errors.Is(ctx.Err(), context.Canceled):
+			return state.Outcome{}, errors.New(goesOn)
+		case errors.Is(err, admin.ErrUnreachable) && job.Job != 0:
+			if time.Since(answered) > restartPatience {
+				return state.Outcome{}, fmt.Errorf("%w\nA move resumes with the proxy, or on another of the fleet; follow it there with `keyway wait`", err)
+			}
+			time.Sleep(reconnectDelay)
+		case err != nil:
+			return state.Outcome{}, err
+		case status.Outcome != nil:
+			return *status.Outcome, nil
+		default:
+			job.Job, answered = status.Running.ID, time.Now()
+			display.update(status)
+		}
+	}
+}
+
+func printOutcome(w io.Writer, outcome state.Outcome) {
+	fmt.Fprintf(w, "%s: ", plain(outcome.Description))
+	switch outcome.Problem {
+	case "":
+		fmt.Fprintf(w, "done in %v, %d keys, %s", outcome.Ended.Sub(outcome.Started).Round(time.Millisecond), outcome.Keys, resp.HumanBytes(outcome.Bytes))
+		if outcome.Held > 0 {
+			fmt.Fprintf(w, ", clients held for %v", outcome.Held.Round(100*time.Microsecond))
+		}
+	case move.Aborted:
+		fmt.Fprint(w, "aborted")
+	default:
+		fmt.Fprint(w, plain(outcome.Problem))
+	}
+	fmt.Fprintf(w, "; epoch %d\n", outcome.Epoch)
+	if outcome.Summary != "" {
+		fmt.Fprintln(w, plain(outcome.Summary))
+	}
+}

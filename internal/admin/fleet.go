@@ -1,0 +1,133 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"sync"
+	"time"
+
+	"keyway/internal/control"
+	"keyway/internal/control/state"
+	"keyway/router"
+)
+
+const (
+	trafficPath = "/api/v1/traffic"
+	loadPath    = "/api/v1/load"
+	peerTimeout = 2 * time.Second
+)
+
+func (s *Service) fleetRoutes(mux *http.ServeMux) {
+	servePool(s, mux, trafficPath, s.traffic)
+	servePool(s, mux, loadPath, s.load)
+}
+
+// servePool answers GETs with what this proxy alone knows about a pool.
+func servePool[Reply any](s *Service, mux *http.ServeMux, path string, describe func(*control.Pool) Reply) {
+	mux.HandleFunc("GET "+path, func(w http.ResponseWriter, r *http.Request) {
+		pool, err := s.Control.Pool(r.FormValue("pool"))
+		if err != nil {
+			respond(w, http.StatusNotFound, failure{err.Error()})
+			return
+		}
+		respond(w, http.StatusOK, describe(pool))
+	})
+}
+
+// answer is one proxy's reply, or why there is none.
+type answer[Reply any] struct {
+	state.Member
+	reply Reply
+	err   error
+}
+
+// askFleet gathers the replies to a [servePool] route from every proxy of a pool, the elected one first.
+func askFleet[Reply any](ctx context.Context, s *Service, pool *control.Pool, path string, own func(*control.Pool) Reply) []answer[Reply] {
+	members := pool.Members()
+	if !slices.ContainsFunc(members, func(member state.Member) bool { return member.ID == s.Control.ID() }) {
+		members = append(slices.Clone(members), state.Member{ID: s.Control.ID()}) // etcd is away.
+	}
+	answers := make([]answer[Reply], len(members))
+	var asking sync.WaitGroup
+	for i, member := range members {
+		a := &answers[i]
+		switch a.Member = member; {
+		case member.ID == s.Control.ID():
+			a.reply = own(pool)
+		case member.Admin == "":
+			a.err = errors.New("its admin server is off")
+		default:
+			asking.Go(func() {
+				a.reply, a.err = get[Reply](ctx, Client{Address: member.Admin, patience: peerTimeout}, path, url.Values{"pool": {pool.Name()}})
+				if errors.Is(a.err, ErrUnreachable) {
+					a.err = fmt.Errorf("no answer from %s, which it advertises", member.Admin)
+				}
+			})
+		}
+	}
+	asking.Wait()
+	return answers
+}
+
+// Counts are since a proxy started.
+type Counts struct {
+	Requests uint64 `json:"requests"`
+	Errors   uint64 `json:"errors"`
+}
+
+func (c *Counts) add(other Counts) {
+	c.Requests, c.Errors = c.Requests+other.Requests, c.Errors+other.Errors
+}
+
+// traffic is one proxy's share of a pool's status.
+type traffic struct {
+	Epoch   uint64 `json:"epoch"`
+	Clients int64  `json:"clients"`
+	Counts
+	Shards map[string]Counts `json:"shards"`
+}
+
+func (s *Service) traffic(pool *control.Pool) traffic {
+	stats := s.Proxy.Stats().Pools[slices.Index(s.Control.Pools(), pool)]
+	own := traffic{Epoch: stats.Epoch, Clients: stats.Clients, Shards: map[string]Counts{}}
+	for _, command := range stats.Commands {
+		own.add(Counts{command.Requests, command.Errors})
+	}
+	for _, shard := range stats.Shards {
+		own.Shards[shard.Name] = Counts{shard.Requests, shard.Errors}
+	}
+	return own
+}
+
+// load is one proxy's recent requests a second, by partition.
+type load struct {
+	Epoch      uint64    `json:"epoch"`
+	Partitions []float64 `json:"partitions"`
+}
+
+func (s *Service) load(pool *control.Pool) load {
+	return load{Epoch: pool.Placement().Epoch(), Partitions: s.Proxy.PartitionLoad(pool.Name())}
+}
+
+func (s *Service) fleetLoad(ctx context.Context, pool *control.Pool, placement *router.Placement) ([]float64, error) {
+	total := make([]float64, placement.Partitions())
+	for _, a := range askFleet(ctx, s, pool, loadPath, s.load) {
+		switch {
+		case a.err != nil:
+			return nil, fmt.Errorf("the load of proxy %s is unknown: %w", a.ID, a.err)
+		case a.reply.Epoch != placement.Epoch() || len(a.reply.Partitions) > len(total):
+			return nil, fmt.Errorf("proxy %s serves epoch %d, not %d; try again", a.ID, a.reply.Epoch, placement.Epoch())
+		}
+		for partition, requests := range a.reply.Partitions {
+			total[partition] += requests
+		}
+	}
+	if slices.Max(total) == 0 {
+		return nil, errors.New("no load has been measured on this placement; that takes traffic, and a hot-key mode other than off")
+	}
+	return total, nil
+}

@@ -1,0 +1,181 @@
+package control
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"keyway/conf"
+	"keyway/internal/control/state"
+	"keyway/proxy"
+	"keyway/router"
+)
+
+const (
+	applyRetryDelay = time.Second
+	// lateDrainLimit bounds the drain of a proxy that has missed a cut-over. Its links
+	// to the sources are closed, so only the order of a client's commands is at stake.
+	lateDrainLimit = 250 * time.Millisecond
+)
+
+// agent makes the proxy do what the record says. It may skip records, so it goes
+// only by the newest one and by what the proxy is doing now.
+type agent struct {
+	*Pool
+	proxy *proxy.Server
+
+	applied *layout // Nil before the first.
+	hold    *hold
+	// plan is for the move of the job planned, and is made ahead of its hold.
+	plan    *router.Plan
+	planned uint64
+}
+
+// hold is the proxy's hold for one job.
+type hold struct {
+	*proxy.Hold
+	job       uint64
+	since     time.Time
+	stopDrain context.CancelFunc
+}
+
+func holds(record state.Record) bool { return record.Job != nil && record.Job.Phase == state.Holding }
+
+func (a *agent) run(ctx context.Context) {
+	var asking chan error
+	for {
+		view, changed := a.state.View()
+		var retry <-chan time.Time
+		err := a.apply(ctx, view.Record)
+		if err != nil && ctx.Err() == nil {
+			a.logger.Error("cannot apply the pool's record", "error", err)
+			retry = time.After(applyRetryDelay)
+		}
+		if asking != nil {
+			asking <- err
+			asking = nil
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+		case <-retry:
+		case asking = <-a.syncs:
+		}
+	}
+}
+
+func (a *agent) apply(ctx context.Context, record state.Record) error {
+	if a.applied != nil && a.applied.record.Serial == record.Serial && a.applied.record.Fence == record.Fence {
+		return nil
+	}
+	next, err := a.lay(record)
+	if err != nil {
+		return err
+	}
+	if err := a.switchTo(ctx, next); err != nil {
+		return err
+	}
+	if err := a.holdFor(record); err != nil {
+		return err
+	}
+	// Only now does the proxy treat every key as a record with this fence demands.
+	a.proxy.SetFence(a.Name(), record.Fence)
+	a.confirm(ctx, record)
+	a.applied = next
+	return nil
+}
+
+func (a *agent) switchTo(ctx context.Context, next *layout) error {
+	served := a.served.Load()
+	from, to := served.record.Placement, next.record.Placement
+	if from.Epoch() == to.Epoch() && samePrimaries(served.config.Shards, next.config.Shards) {
+		a.served.Store(next)
+		return nil
+	}
+	if a.hold == nil {
+		moved := from.Epoch() != to.Epoch()
+		if err := a.startHold(0, func([]byte) bool { return moved }); err != nil {
+			return err
+		}
+		if moved {
+			ctx, cancel := context.WithTimeout(ctx, lateDrainLimit)
+			defer cancel()
+			_ = a.hold.Drain(ctx)
+		}
+	}
+	if err := a.hold.Switch(to, next.config.Shards); err != nil {
+		return err
+	}
+	a.served.Store(next)
+	a.logger.Info("serving a new placement", "epoch", to.Epoch(), "shards", len(next.config.Shards))
+	return nil
+}
+
+func samePrimaries(a, b []conf.Shard) bool {
+	return slices.EqualFunc(a, b, func(a, b conf.Shard) bool { return a.Primary == b.Primary })
+}
+
+// holdFor starts, keeps or ends the hold, as the record wants.
+func (a *agent) holdFor(record state.Record) error {
+	job := record.Job
+	if a.hold != nil && (!holds(record) || a.hold.job != job.ID) {
+		if !holds(record) { // The commands let go must find the links usable.
+			a.proxy.SetFence(a.Name(), record.Fence)
+		}
+		a.endHold()
+	}
+	held := func([]byte) bool { return true }
+	if job != nil && job.Move != nil && job.Move.To != nil {
+		if a.planned != job.ID {
+			a.plan, a.planned = router.Compare(record.Placement, job.Move.To, nil), job.ID
+		}
+		held = a.plan.Moves
+	}
+	if a.hold != nil || !holds(record) {
+		return nil
+	}
+	return a.startHold(job.ID, held)
+}
+
+func (a *agent) startHold(job uint64, held func(key []byte) bool) error {
+	started, err := a.proxy.Hold(a.Name(), held)
+	if err == nil {
+		a.hold = &hold{Hold: started, job: job, since: time.Now(), stopDrain: func() {}}
+	}
+	return err
+}
+
+func (a *agent) endHold() {
+	a.hold.stopDrain()
+	a.hold.Release()
+	held := time.Since(a.hold.since)
+	a.count(func(c *Counters) { c.Holds, c.Held, c.LongestHold = c.Holds+1, c.Held+held, max(c.LongestHold, held) })
+	a.hold = nil
+}
+
+// confirm drains beside the agent, which must stay free to apply a release.
+func (a *agent) confirm(ctx context.Context, record state.Record) {
+	announce := func() {
+		a.state.Announce(func(self *state.Member) {
+			self.Epoch, self.Confirmed = max(self.Epoch, record.Placement.Epoch()), max(self.Confirmed, record.Fence)
+		})
+	}
+	if a.hold == nil {
+		announce()
+		return
+	}
+	a.hold.stopDrain()
+	ctx, cancel := context.WithCancel(ctx)
+	drain, drained := a.hold.Drain, make(chan struct{})
+	a.hold.stopDrain = func() {
+		cancel()
+		<-drained
+	}
+	go func() {
+		defer close(drained)
+		if drain(ctx) == nil {
+			announce()
+		}
+	}()
+}

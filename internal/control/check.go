@@ -1,0 +1,99 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"keyway/conf"
+	"keyway/internal/fence"
+	"keyway/internal/resp"
+	"keyway/internal/transfer"
+)
+
+// check refuses a move that cannot work, and writes nothing.
+func (m *mover) check(ctx context.Context) (transfer.Estimate, error) {
+	err := m.checkServers(ctx, m.cutover.fenced, func(shard string, client *resp.Client) error {
+		connections, err := listConnections(client)
+		if err != nil {
+			return err
+		}
+		return m.refuseStrangers(shard, connections)
+	})
+	if err != nil || len(m.move.Targets) == 0 {
+		return transfer.Estimate{}, err
+	}
+	return transfer.Check(ctx, m.plan())
+}
+
+// refuseStrangers minds foreign writers only where keys leave.
+func (m *mover) refuseStrangers(shard string, connections []connection) error {
+	return m.pool.plane.refuseStrangers(connections, m.move.AllowForeignWriters || !slices.Contains(m.move.Sources, shard))
+}
+
+// checkServers makes sure that each of the needed shards is a server of its own, which
+// no other state has fenced, and then inspects it. Two names for one server would
+// have each sweep away the other's keys.
+func (t *Task) checkServers(ctx context.Context, needed []string, inspect func(string, *resp.Client) error) error {
+	var mutex sync.Mutex
+	shardByRunID := map[string]string{}
+	identify := func(shard string, client *resp.Client) error {
+		reply, err := client.Do("INFO")
+		if err != nil {
+			return fmt.Errorf("INFO: %w", err)
+		}
+		info := resp.InfoFields(reply.String())
+		mutex.Lock()
+		defer mutex.Unlock()
+		switch other, seen := shardByRunID[info["run_id"]]; {
+		case info["keyway_epoch"] != "":
+			return errors.New("it is a Keyway proxy, and a shard must be a server")
+		case seen && other != shard && info["run_id"] != "":
+			return fmt.Errorf("it is the same server as shard %q", other)
+		}
+		shardByRunID[info["run_id"]] = shard
+		return nil
+	}
+	// A shard that takes no part may be down.
+	others, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	_ = t.links.each(others, slices.DeleteFunc(t.pool.Placement().Shards(), func(shard string) bool { return slices.Contains(needed, shard) }), identify)
+	if err := t.links.each(ctx, needed, identify); err != nil {
+		return err
+	}
+	return t.links.each(ctx, needed, func(shard string, client *resp.Client) error {
+		switch theirs, _, err := fence.Read(client, t.pool.Name()); {
+		case err != nil:
+			return err
+		case theirs > t.pool.View().Fence:
+			return errors.New("it has served a pool of this name under other state; if it no longer does, clear it with FUNCTION FLUSH")
+		}
+		return inspect(shard, client)
+	})
+}
+
+// refuseSharedServers keeps a move from carrying off or sweeping another pool's keys.
+func (p *Pool) refuseSharedServers(added []conf.Shard) error {
+	ours := map[conf.Address]string{}
+	for _, shard := range slices.Concat(p.Config().Shards, added) {
+		if other, taken := ours[shard.Primary]; taken {
+			return fmt.Errorf("%s is already the address of shard %q", shard.Primary, other)
+		}
+		ours[shard.Primary] = shard.Name
+	}
+	for _, other := range p.plane.pools {
+		a, b := p.config.Database, other.config.Database
+		if other == p || a != 0 && b != 0 && a != b {
+			continue
+		}
+		for _, shard := range other.Config().Shards {
+			if name, shared := ours[shard.Primary]; shared {
+				return fmt.Errorf("shard %q is also a shard of pool %q; pools that share a server can move only if each has a database of its own, other than 0",
+					name, other.Name())
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,177 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"keyway/internal/control/move"
+	"keyway/internal/control/state"
+)
+
+const (
+	claimRetryDelay = 250 * time.Millisecond
+	tidyInterval    = 5 * time.Second
+)
+
+var (
+	errStopping = errors.New("the proxy is stopping")
+	errNoState  = errors.New("a twemproxy file keeps no state; turn it into a config of Keyway's own with `keyway adopt`")
+	errAborted  = errors.New(move.Aborted)
+	errOrphaned = errors.New("the proxy that was running it has stopped")
+)
+
+// Work is a job that leaves the placement alone. ctx ends if the job is aborted.
+type Work func(ctx context.Context, task *Task) error
+
+// Start runs work on this proxy, in the background, and returns the job's ID. It is
+// refused while the pool has another job. If the proxy stops, the job ends as failed.
+func (p *Pool) Start(ctx context.Context, kind, description string, work Work) (uint64, error) {
+	if p.plane.store == nil {
+		return 0, errNoState
+	}
+	p.launching.Lock()
+	defer p.launching.Unlock()
+	record, err := p.state.Update(ctx, func(r *state.Record) error {
+		if err := startJob(r, kind, description); err != nil {
+			return err
+		}
+		r.Job.Phase = state.Copying
+		move.Claim(r, p.plane.id)
+		return nil
+	})
+	if err != nil {
+		return 0, err
+	}
+	p.launch(record, func(ctx context.Context, task *Task) { task.runWork(ctx, work) })
+	return record.Job.ID, nil
+}
+
+func startJob(r *state.Record, kind, description string) error {
+	if err := refuseIfBusy(*r); err != nil {
+		return err
+	}
+	r.Job = &state.Job{ID: r.Serial, Kind: kind, Description: description, Started: time.Now().UTC()}
+	return nil
+}
+
+func refuseIfBusy(r state.Record) error {
+	if r.Job == nil {
+		return nil
+	}
+	return fmt.Errorf("the pool is busy with %q, which is %s; wait for it with `keyway wait`, or stop it with `keyway abort`", r.Job.Description, r.Job.Phase)
+}
+
+// Abort asks the pool's job to stop, and returns its ID. A move is undone.
+func (p *Pool) Abort(ctx context.Context) (uint64, error) {
+	record, err := p.state.Update(ctx, func(r *state.Record) error {
+		switch {
+		case r.Job == nil:
+			return errors.New("nothing is running on this pool")
+		case r.Job.Phase == state.Sweeping:
+			return fmt.Errorf("%q is committed, and only deletes what has moved; undo it with another move", r.Job.Description)
+		}
+		r.Job.AbortAsked = true
+		return nil
+	})
+	if err != nil {
+		return 0, err
+	}
+	return record.Job.ID, nil
+}
+
+// supervise sees that the pool's job has an owner, and that strays get swept.
+func (p *Pool) supervise(ctx context.Context) {
+	tidy := time.NewTicker(tidyInterval)
+	defer tidy.Stop()
+	for {
+		view, changed := p.state.View()
+		var retry <-chan time.Time
+		if view.Job != nil && p.adopt(ctx) != nil {
+			retry = time.After(claimRetryDelay)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+		case <-retry:
+		case <-tidy.C:
+			p.tidy(ctx)
+		}
+	}
+}
+
+func (p *Pool) adopt(ctx context.Context) (err error) {
+	p.launching.Lock()
+	defer p.launching.Unlock()
+	view := p.View()
+	record, job := view.Record, view.Job
+	if job == nil {
+		return nil
+	}
+	if p.leadsIn(view) && !slices.ContainsFunc(view.Members, func(member state.Member) bool { return member.ID == job.Owner }) {
+		record, err = p.state.Update(ctx, func(r *state.Record) error {
+			if r.Job == nil || r.Job.ID != job.ID || r.Job.Term != job.Term {
+				return state.ErrUnchanged
+			}
+			move.Claim(r, p.plane.id)
+			return nil
+		})
+	}
+	switch job := record.Job; {
+	case err != nil || job == nil || job.Owner != p.plane.id || job.Term == p.launchedTerm:
+	case job.Move != nil:
+		p.launch(record, func(ctx context.Context, task *Task) { newMover(task, record.Placement).run(ctx) })
+	default:
+		p.launch(record, func(ctx context.Context, task *Task) { task.end(ctx, errOrphaned) })
+	}
+	return err
+}
+
+// launch runs the task of a record's job until that is no longer this term's.
+func (p *Pool) launch(record state.Record, run func(context.Context, *Task)) {
+	if p.closed {
+		return
+	}
+	task := p.newTask(record)
+	p.launchedTerm = task.job.Term
+	ctx, cancel := context.WithCancelCause(p.plane.lifetime)
+	p.plane.running.Go(func() {
+		_, _ = p.state.Await(ctx, func(view state.View) bool { return !task.owns(view.Record) })
+		cancel(move.ErrDeposed)
+	})
+	p.plane.running.Go(func() {
+		defer cancel(nil)
+		defer task.links.close()
+		task.logger.Info("running a job", "phase", task.job.Phase.String(), "term", task.job.Term)
+		run(ctx, task)
+	})
+}
+
+// tidy sweeps the shards that were away when a move ended, once all of them are back.
+func (p *Pool) tidy(ctx context.Context) {
+	view := p.View()
+	if view.Job != nil || len(view.Strays) == 0 || !p.leadsIn(view) {
+		return
+	}
+	for _, name := range view.Strays {
+		if !p.answers(ctx, p.served.Load().shards[name]) {
+			return
+		}
+	}
+	// If this fails, the next tick tries again.
+	_, _ = p.Start(ctx, "sweep", "sweep what an earlier move left behind", func(ctx context.Context, task *Task) error {
+		return task.sweepStrays(ctx)
+	})
+}
+
+// AwaitEnd returns the view in which a job has ended, or the last one when ctx does.
+func (p *Pool) AwaitEnd(ctx context.Context, job uint64) state.View {
+	view, err := p.state.Await(ctx, func(view state.View) bool { return view.Serial >= job && (view.Job == nil || view.Job.ID != job) })
+	if err == nil {
+		_ = p.Sync(ctx) // So that whoever asks next finds this proxy up to date, if it can be.
+	}
+	return view
+}

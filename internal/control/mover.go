@@ -1,0 +1,234 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"keyway/internal/control/move"
+	"keyway/internal/control/state"
+	"keyway/internal/transfer"
+	"keyway/router"
+)
+
+// mover drives a move: it performs the actions that [move.Step] asks for.
+type mover struct {
+	*Task
+	move    *state.Move
+	from    *router.Placement
+	cutover cutover
+
+	copy *transfer.Transfer // Nil unless one is running.
+	// stopReports ends the copy's reports, and waits for the last.
+	stopReports func()
+	estimate    transfer.Estimate
+}
+
+func newMover(task *Task, from *router.Placement) *mover {
+	m := &mover{Task: task, move: task.job.Move, from: from}
+	involved := slices.Compact(slices.Sorted(slices.Values(slices.Concat(m.move.Sources, m.move.Targets))))
+	m.cutover = cutover{Task: task, fenced: involved, limit: cmp.Or(m.move.CutoverLimit, DefaultCutoverLimit), inspect: m.refuseStrangers}
+	return m
+}
+
+func (m *mover) run(ctx context.Context) {
+	defer m.dropCopy()
+	abortable, cancel := m.untilAbort(ctx)
+	defer cancel()
+	for s, action := move.Resume(m.job.Phase); action != move.Stop; {
+		var event move.Event
+		switch {
+		case action.ChangesRecord():
+			event = m.store(ctx, action, s.Problem)
+		case s.Phase >= state.Sweeping:
+			event = m.attempt(ctx, s)
+		default:
+			event = m.attempt(abortable, s)
+		}
+		s, action = m.step(ctx, s, event)
+	}
+}
+
+// attempt performs an action on the shards, and says what its failure means.
+func (m *mover) attempt(ctx context.Context, s move.State) move.Event {
+	err := m.locate(ctx)
+	if err == nil {
+		err = m.perform(ctx, s)
+	}
+	switch cause := context.Cause(ctx); {
+	case errors.Is(cause, errAborted):
+		return eventOf(cause, move.Refused)
+	case cause != nil:
+		return move.Event{Result: move.Deposed}
+	case err == nil:
+		return move.Event{Result: move.Done}
+	case m.pool.outlast(ctx):
+		// No connection can be made without etcd, so that failure is not the shards'.
+		return move.Event{Result: move.Interrupted}
+	case m.copy == nil || m.copy.Err() == nil:
+		return eventOf(err, move.Failed)
+	case errors.Is(m.copy.Err(), transfer.ErrRestart):
+		return eventOf(m.copy.Err(), move.CopyLost)
+	}
+	return eventOf(m.copy.Err(), move.Refused)
+}
+
+func (m *mover) perform(ctx context.Context, s move.State) (err error) {
+	switch s.Doing {
+	case move.Check:
+		m.Report(state.Progress{Stage: "checking"})
+		m.estimate, err = m.check(ctx)
+		return err
+	case move.Copy:
+		if s.Copies > 1 {
+			m.pool.count(func(c *Counters) { c.CopiesRestarted++ })
+		}
+		return m.startCopy(ctx)
+	case move.CatchUp:
+		return m.catchUp(ctx)
+	case move.Sweep:
+		m.dropCopy()
+		return m.sweepStrays(ctx)
+	case move.Pause:
+		sleep(ctx, retryPause)
+		return nil
+	}
+	return m.cutover.perform(ctx, s.Doing, func(ctx context.Context) error {
+		if m.copy == nil {
+			return nil
+		}
+		return m.copy.Finish(ctx)
+	})
+}
+
+func (m *mover) startCopy(ctx context.Context) error {
+	m.dropCopy()
+	m.links.close()
+	m.Report(state.Progress{Stage: "preparing"})
+	if err := m.raise(ctx, m.cutover.fenced); err != nil {
+		return err
+	}
+	// The other shards get the fence only so that a new link need not ask etcd for it.
+	others, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	_ = m.raise(others, m.from.Shards())
+
+	// Whatever a target holds without owning it would come back to life with the commit.
+	err := eachShard(m.move.Targets, func(target string) error { return m.sweep(ctx, target, m.from) })
+	if err != nil || len(m.move.Targets) == 0 {
+		return err
+	}
+	started, err := transfer.Start(ctx, m.plan())
+	if err != nil {
+		return err
+	}
+	m.copy = started
+	var reporter sync.WaitGroup
+	reporter.Go(func() { m.reportCopy(started) })
+	m.stopReports = reporter.Wait
+	return nil
+}
+
+func (m *mover) catchUp(ctx context.Context) error {
+	if m.copy == nil {
+		return m.cutover.warm(ctx)
+	}
+	if err := m.copy.CatchUp(ctx); err != nil {
+		return err
+	}
+	m.pool.outlast(ctx)
+	if err := m.cutover.warm(ctx); err != nil {
+		return err
+	}
+	return m.copy.CatchUp(ctx)
+}
+
+func (m *mover) reportCopy(running *transfer.Transfer) {
+	for ended := false; !ended; {
+		select {
+		case <-running.Done():
+			ended = true
+		case <-time.After(reportInterval / 2):
+		}
+		now, stage := running.Progress(), "catching up"
+		if now.Phase == transfer.Copying {
+			stage = "copying"
+		}
+		m.Report(state.Progress{
+			Stage: stage, Keys: now.Keys, TotalKeys: cmp.Or(now.EstimatedKeys, m.estimate.Keys),
+			Bytes: now.Bytes, TotalBytes: m.estimate.Bytes, LagBytes: now.LagBytes,
+		})
+	}
+}
+
+func (m *mover) dropCopy() {
+	if m.copy != nil {
+		m.copy.Close()
+		m.stopReports()
+		m.copy = nil
+	}
+}
+
+func (m *mover) plan() transfer.Plan {
+	from, to := m.from, m.move.To
+	plan := transfer.Plan{
+		Databases: m.pool.Databases(), SpoolDir: m.pool.plane.config.DataDir,
+		BytesPerSecond: int(m.move.BytesPerSecond), AllowEviction: m.move.AllowEviction,
+	}
+	before, after := from.Shards(), to.Shards()
+	targetOf := slices.Repeat([]int{transfer.Stays}, len(after))
+	for index, name := range m.move.Targets {
+		added := slices.Contains(m.move.Outside, name)
+		plan.Targets = append(plan.Targets, transfer.Target{Server: m.Server(name), Fresh: added, Libraries: added})
+		targetOf[slices.Index(after, name)] = index
+	}
+	var was, stays []int
+	for _, name := range m.move.Sources {
+		plan.Sources = append(plan.Sources, m.Server(name))
+		was, stays = append(was, slices.Index(before, name)), append(stays, slices.Index(after, name))
+	}
+	plan.Route = func(source int, key []byte) int {
+		if owner := to.Shard(key); owner >= 0 && owner != stays[source] && from.Shard(key) == was[source] {
+			return targetOf[owner]
+		}
+		return transfer.Stays
+	}
+	return plan
+}
+
+// Server describes a shard to package transfer, and leaves logging in to [Task.Dial].
+func (t *Task) Server(shard string) transfer.Server {
+	return transfer.Server{Name: shard, Address: t.shards[shard].Primary.String(), Dial: func(ctx context.Context) (net.Conn, error) {
+		client, err := t.Dial(ctx, shard)
+		if err != nil {
+			return nil, err
+		}
+		return client.Conn, nil
+	}}
+}
+
+// Databases lists the shards' databases that hold the pool's keys, or is nil for all.
+// A pool with a database of its own may share its servers.
+func (p *Pool) Databases() []int {
+	if p.config.Database == 0 {
+		return nil
+	}
+	return []int{p.config.Database}
+}
+
+// outlast waits for the end of an outage of the store, and reports whether there was one.
+// It does not wait during a hold, which must be given up first.
+func (p *Pool) outlast(ctx context.Context) (waited bool) {
+	for !holds(p.View().Record) && ctx.Err() == nil {
+		if _, err := p.state.Read(ctx); err == nil {
+			break
+		}
+		waited = true
+		sleep(ctx, storeRetryDelay)
+	}
+	return waited
+}

@@ -1,0 +1,132 @@
+package control
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"keyway/conf"
+	"keyway/internal/control/state"
+	"keyway/router"
+)
+
+// Pool is the control of one pool. It is safe for concurrent use.
+type Pool struct {
+	plane  *Plane
+	config conf.Pool // As written: its shards may be out of date.
+	logger *slog.Logger
+	state  *state.Pool
+
+	served atomic.Pointer[layout]
+	// syncs asks the agent to answer once it has applied the newest view.
+	syncs chan chan error
+
+	// launching is held from storing that this proxy owns a job until its task runs.
+	launching    sync.Mutex
+	launchedTerm uint64
+	closed       bool
+
+	switching sync.Mutex
+
+	counting sync.Mutex
+	counters Counters
+}
+
+// layout is a record with its shards' addresses worked out. It is immutable.
+type layout struct {
+	record state.Record
+	// config has the placement's shards and routing.
+	config conf.Pool
+	// shards also has those outside the placement.
+	shards map[string]conf.Shard
+}
+
+// lay starts and stops embedded shards to suit a record.
+func (p *Pool) lay(record state.Record) (*layout, error) {
+	names := record.Shards()
+	sockets, err := p.plane.embedded.Keep(p.config, slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		return !p.config.Embedded || record.Addresses[name] != ""
+	}))
+	if err != nil {
+		return nil, err
+	}
+	l := &layout{record: record, config: p.config, shards: make(map[string]conf.Shard, len(names))}
+	configured := make(map[string]conf.Shard, len(p.config.Shards))
+	for _, shard := range p.config.Shards {
+		configured[shard.Name] = shard
+	}
+	for _, name := range names {
+		shard, address := configured[name], record.Addresses[name]
+		if socket, embedded := sockets[name]; embedded {
+			shard = conf.Shard{Name: name, Primary: socket}
+		} else if address != shard.Primary.String() {
+			if shard, err = conf.ParseShard(name, address); err != nil {
+				return nil, err
+			}
+		}
+		l.shards[name] = shard
+	}
+	l.config.Routing, l.config.Shards = record.Placement.Spec(), nil
+	for _, name := range record.Placement.Shards() {
+		l.config.Shards = append(l.config.Shards, l.shards[name])
+	}
+	return l, nil
+}
+
+func (p *Pool) prepare() error {
+	first, err := p.lay(p.View().Record)
+	p.served.Store(first)
+	return err
+}
+
+// Name is the pool's.
+func (p *Pool) Name() string { return p.config.Name }
+
+// Config returns the pool's settings, with the shards and routing that are being served.
+func (p *Pool) Config() conf.Pool { return p.served.Load().config }
+
+// Placement returns the placement that is being served.
+func (p *Pool) Placement() *router.Placement { return p.served.Load().record.Placement }
+
+// Served returns [Pool.Config] and the record that it follows from.
+func (p *Pool) Served() (conf.Pool, state.Record) {
+	served := p.served.Load()
+	return served.config, served.record
+}
+
+// View returns the pool's state as last seen.
+func (p *Pool) View() state.View {
+	view, _ := p.state.View()
+	return view
+}
+
+// Members lists the proxies that serve the pool, the elected one first.
+func (p *Pool) Members() []state.Member { return p.View().Members }
+
+// Leads reports whether this proxy is the elected one, as far as it can tell.
+func (p *Pool) Leads() bool { return p.leadsIn(p.View()) }
+
+func (p *Pool) leadsIn(view state.View) bool {
+	return view.Outage == nil && len(view.Members) > 0 && view.Members[0].ID == p.plane.id
+}
+
+// Sync returns once this proxy has applied the newest stored record.
+func (p *Pool) Sync(ctx context.Context) error {
+	if p.plane.store == nil {
+		return nil
+	}
+	if _, err := p.state.Read(ctx); err != nil {
+		return err
+	}
+	answer := make(chan error, 1)
+	select {
+	case p.syncs <- answer:
+		return <-answer
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-p.plane.lifetime.Done():
+		return errStopping
+	}
+}

@@ -1,0 +1,127 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+
+	"keyway/conf"
+	"keyway/internal/control/state"
+	"keyway/router"
+)
+
+// Proposal is a move that the operator has asked for.
+type Proposal struct {
+	Kind, Description string
+	// From is the placement that To was derived from.
+	From, To *router.Placement
+	// Added are To's new shards. One without an address is embedded.
+	Added []conf.Shard
+	// Loads weighs From's partitions in the plan's figures, and may be nil.
+	Loads []float64
+	state.MoveOptions
+}
+
+// Preview is what a move would do.
+type Preview struct {
+	*router.Plan
+	// Keys and Bytes estimate what moves, from a sample. They are 0 if none was taken.
+	Keys  int64 `json:"keys"`
+	Bytes int64 `json:"bytes"`
+	// Refusal is why the shards would not allow it at present.
+	Refusal string `json:"refusal,omitempty"`
+}
+
+// Idle returns the newest placement of a pool that has no job, to derive a proposal from.
+func (p *Pool) Idle(ctx context.Context) (*router.Placement, error) {
+	if p.plane.store == nil {
+		return nil, errNoState
+	}
+	if err := p.Sync(ctx); err != nil {
+		return nil, err
+	}
+	record := p.served.Load().record
+	return record.Placement, refuseIfBusy(record)
+}
+
+// Move stores a move for the controller to carry out, and returns the job's ID, which
+// is 0 if there is nothing to do. What the shards refuse becomes the job's outcome.
+func (p *Pool) Move(ctx context.Context, proposal Proposal) (job uint64, plan *router.Plan, err error) {
+	planned, plan, err := p.resolve(proposal)
+	if err != nil || len(planned.Sources) == 0 && reflect.DeepEqual(proposal.From.Spec(), proposal.To.Spec()) {
+		return 0, plan, err
+	}
+	record, err := p.state.Update(ctx, func(r *state.Record) error {
+		if err := startJob(r, proposal.Kind, proposal.Description); err != nil {
+			return err
+		}
+		if r.Placement.Epoch() != proposal.From.Epoch() {
+			return errors.New("the placement has changed meanwhile; try again")
+		}
+		r.Job.Move = planned
+		for _, shard := range proposal.Added {
+			r.Seat(state.Seat{Name: shard.Name, Address: shard.Primary.String()})
+		}
+		return nil
+	})
+	if err != nil {
+		return 0, nil, err
+	}
+	return record.Job.ID, plan, nil
+}
+
+// Preview is [Pool.Move] that changes nothing.
+func (p *Pool) Preview(ctx context.Context, proposal Proposal) (Preview, error) {
+	planned, plan, err := p.resolve(proposal)
+	// An embedded shard is not started just to be looked at.
+	if err != nil || slices.ContainsFunc(proposal.Added, isEmbedded) {
+		return Preview{Plan: plan}, err
+	}
+	task := p.newTask(state.Record{Job: &state.Job{Description: proposal.Description, Move: planned}})
+	defer task.links.close()
+	task.shards = maps.Clone(p.served.Load().shards)
+	for _, shard := range proposal.Added {
+		task.shards[shard.Name] = shard
+	}
+	estimate, err := newMover(task, proposal.From).check(ctx)
+	preview := Preview{Plan: plan, Keys: estimate.Keys, Bytes: estimate.Bytes}
+	if err != nil {
+		preview.Refusal = err.Error()
+	}
+	return preview, nil
+}
+
+func isEmbedded(shard conf.Shard) bool { return shard.Primary == conf.Address{} }
+
+func (p *Pool) resolve(proposal Proposal) (*state.Move, *router.Plan, error) {
+	switch limit := proposal.CutoverLimit; {
+	case limit < 0 || limit > MaxCutoverLimit:
+		return nil, nil, fmt.Errorf("the cut-over's time limit may be up to %v, not %v", MaxCutoverLimit, limit)
+	case proposal.BytesPerSecond < 0:
+		return nil, nil, errors.New("the bandwidth limit is negative")
+	case !p.config.Embedded && slices.ContainsFunc(proposal.Added, isEmbedded):
+		return nil, nil, errors.New("give the new shard's address; only a pool of embedded shards starts one itself")
+	}
+	if err := p.refuseSharedServers(proposal.Added); err != nil {
+		return nil, nil, err
+	}
+	plan := router.Compare(proposal.From, proposal.To, proposal.Loads)
+	planned := &state.Move{To: proposal.To, Sources: plan.Sources(), MoveOptions: proposal.MoveOptions}
+	targets := map[string]bool{}
+	for _, source := range planned.Sources {
+		for _, target := range plan.Targets(source) {
+			targets[target] = true
+		}
+	}
+	for _, shard := range proposal.Added {
+		targets[shard.Name], planned.Outside = true, append(planned.Outside, shard.Name)
+	}
+	planned.Targets = slices.Sorted(maps.Keys(targets))
+	if len(planned.Sources) == 0 && len(planned.Targets) > 0 {
+		planned.Sources = proposal.From.Shards()[:1] // A new shard needs the function libraries, if no keys.
+	}
+	return planned, plan, nil
+}

@@ -1,0 +1,115 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"keyway/conf"
+	"keyway/internal/control/move"
+	"keyway/internal/control/state"
+	"keyway/internal/resp"
+)
+
+// Replace starts a job that puts a new server in the place of a shard's lost one. No
+// key moves. Unless keepData is set, the new server must be empty.
+func (p *Pool) Replace(ctx context.Context, successor conf.Shard, keepData bool) (job uint64, err error) {
+	placement, err := p.Idle(ctx)
+	if err != nil {
+		return 0, err
+	}
+	served := p.served.Load()
+	switch lost, known := served.shards[successor.Name]; {
+	case !known:
+		return 0, fmt.Errorf("there is no shard %q; the shards are %q", successor.Name, placement.Shards())
+	case isEmbedded(successor):
+		return 0, errors.New("give the new server's address")
+	case served.record.Addresses[successor.Name] == "":
+		return 0, fmt.Errorf("shard %q is embedded, and is restarted if it dies", successor.Name)
+	case p.answers(ctx, lost):
+		return 0, fmt.Errorf("shard %q still answers at %s, and its keys would be lost; move them with `keyway shard add` and `shard remove`",
+			lost.Name, lost.Primary)
+	}
+	if err := p.refuseSharedServers([]conf.Shard{successor}); err != nil {
+		return 0, err
+	}
+	description := fmt.Sprintf("shard replace %s %s", successor.Name, successor.Primary)
+	return p.Start(ctx, "replace", description, func(ctx context.Context, task *Task) error {
+		return task.replace(ctx, successor, keepData)
+	})
+}
+
+func (t *Task) replace(ctx context.Context, successor conf.Shard, keepData bool) error {
+	t.shards = maps.Clone(t.shards)
+	t.shards[successor.Name] = successor
+	libraries := t.dumpLibraries(ctx, successor.Name)
+	err := t.checkServers(ctx, []string{successor.Name}, func(_ string, client *resp.Client) error {
+		if err := t.refuseSuccessor(client, keepData); err != nil || libraries == "" {
+			return err
+		}
+		// Servers of different versions may refuse each other's dumps, and still do.
+		if _, err := client.Do("FUNCTION", "RESTORE", libraries, "REPLACE"); err != nil {
+			t.SetSummary("load the function libraries again, since the new server has refused them: " + err.Error())
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	record, err := t.pool.state.Update(ctx, func(r *state.Record) error {
+		if !t.owns(*r) {
+			return move.ErrDeposed
+		}
+		r.Retire(successor.Name)
+		r.Seat(state.Seat{Name: successor.Name, Address: successor.Primary.String()})
+		r.Fence++
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	// The lost server cannot be fenced, but this makes a proxy that has missed the change ask.
+	t.fence = record.Fence
+	others, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	_ = t.raise(others, record.Placement.Shards())
+	return t.pool.Sync(ctx)
+}
+
+func (t *Task) refuseSuccessor(client *resp.Client, keepData bool) error {
+	reply, err := client.Do("INFO")
+	if err != nil {
+		return err
+	}
+	info := resp.InfoFields(reply.String())
+	if info["role"] != "master" {
+		return errors.New("it is a replica; promote it first, with REPLICAOF NO ONE")
+	}
+	for name, keys := range info {
+		ours := t.pool.config.Database == 0 || name == fmt.Sprint("db", t.pool.config.Database)
+		if strings.HasPrefix(keys, "keys=") && ours && !keepData {
+			return fmt.Errorf("it holds data (%s); if that is this shard's, as from a replica or a backup, say --keep-data", name)
+		}
+	}
+	return nil
+}
+
+// dumpLibraries returns the function libraries of another shard, or nothing.
+func (t *Task) dumpLibraries(ctx context.Context, except string) (dump string) {
+	ctx, cancel := context.WithTimeout(ctx, shardTimeout)
+	defer cancel()
+	for _, shard := range slices.DeleteFunc(t.pool.Placement().Shards(), func(name string) bool { return name == except }) {
+		err := t.links.use(ctx, shard, func(_ string, client *resp.Client) error {
+			reply, err := client.Do("FUNCTION", "DUMP")
+			dump = reply.String()
+			return err
+		})
+		if err == nil {
+			return dump
+		}
+	}
+	return ""
+}

@@ -1,0 +1,115 @@
+package state
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"keyway/conf"
+)
+
+// fileKeeper keeps the record of a proxy that works alone. The data folder's lock
+// keeps other writers out, so the pool's view is always the newest.
+type fileKeeper struct {
+	pool    *Pool
+	writing sync.Mutex
+}
+
+func (*fileKeeper) refresh(context.Context) error { return nil }
+
+func (k *fileKeeper) swap(_ context.Context, base View, next Record) (bool, error) {
+	k.writing.Lock()
+	defer k.writing.Unlock()
+	if present, _ := k.pool.View(); present.Serial != base.Serial {
+		return false, nil
+	}
+	if k.pool.path != "" {
+		if err := next.write(k.pool.path); err != nil {
+			return false, err
+		}
+	}
+	k.pool.publish(func(view *View) { view.Record = next })
+	return true, nil
+}
+
+func (k *fileKeeper) announce(self Member) {
+	k.pool.publish(func(view *View) { view.Members = []Member{self} })
+}
+
+// InMemory returns the state of a twemproxy file's pool, which is its own truth.
+func InMemory(config conf.Pool, self Member) (*Pool, error) {
+	record, err := seedRecord(config)
+	pool := &Pool{view: View{Record: record, Members: []Member{self}}, changed: make(chan struct{}), self: self}
+	pool.keeper = &fileKeeper{pool: pool}
+	return pool, err
+}
+
+func recordPath(dataDir, pool string) string {
+	return filepath.Join(dataDir, folderName, url.PathEscape(pool)+".json")
+}
+
+func readRecord(path string) (Record, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return Record{}, err
+	}
+	return parseRecord(data, path)
+}
+
+func (r Record) write(path string) error {
+	data, err := json.MarshalIndent(r, "", "  ")
+	if err == nil {
+		err = replaceFile(path, append(data, '\n'))
+	}
+	if err != nil {
+		return fmt.Errorf("storing the placement: %w", err)
+	}
+	return nil
+}
+
+// replaceFile leaves the old contents or the new after a crash, and the new once it
+// has returned. The folder's lock makes a fixed temporary name safe.
+func replaceFile(path string, data []byte) error {
+	temporary := path + ".new"
+	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(data)
+	if err = errors.Join(err, file.Sync(), file.Close()); err == nil {
+		err = os.Rename(temporary, path)
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(temporary))
+	}
+	return syncFolder(filepath.Dir(path))
+}
+
+// makeFolder is os.MkdirAll whose result survives a power cut.
+func makeFolder(path string) error {
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	parent := filepath.Dir(path)
+	if err := makeFolder(parent); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(path, 0o700); err != nil {
+		return err
+	}
+	return syncFolder(parent)
+}
+
+func syncFolder(path string) error {
+	folder, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(folder.Sync(), folder.Close())
+}

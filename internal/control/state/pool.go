@@ -1,0 +1,139 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"sync"
+)
+
+// Member is a running proxy, as it describes itself to the others.
+type Member struct {
+	ID string `json:"id"`
+	// Admin is its admin server's address, or empty if that is off.
+	Admin   string `json:"admin,omitempty"`
+	Version string `json:"version,omitempty"`
+	// Epoch is that of the placement that it serves.
+	Epoch uint64 `json:"epoch"`
+	// Confirmed is the fence of the last record that it has applied in full. If that
+	// record holds keys, none of its commands on them is still under way.
+	Confirmed uint64 `json:"confirmed"`
+	// Progress is that of the last job that it has owned.
+	Progress Progress `json:"progress,omitzero"`
+}
+
+// View is a pool's state as last seen. It is shared, and must not be changed.
+type View struct {
+	Record
+	// Members are in the order in which they joined. The first is the controller.
+	Members []Member
+	// Outage says why the store cannot be reached, and is nil if it can.
+	Outage error
+	// revision is etcd's number for the record.
+	revision int64
+}
+
+// keeper is where a pool's record is stored. It publishes what it learns to the pool.
+type keeper interface {
+	// refresh brings the view up to date.
+	refresh(ctx context.Context) error
+	// swap stores next if base is still what is stored, and refreshes the view either
+	// way. After an error it is unknown whether next was stored, or yet will be.
+	swap(ctx context.Context, base View, next Record) (stored bool, err error)
+	announce(self Member)
+}
+
+// ErrUnchanged tells [Pool.Update] that there is nothing to store.
+var ErrUnchanged = errors.New("the record needs no change")
+
+// Pool is one pool's record and members. It is safe for concurrent use.
+type Pool struct {
+	keeper keeper
+	path   string // The record, or with etcd its last copy. Empty if nothing is stored.
+
+	mutex   sync.Mutex
+	view    View
+	changed chan struct{}
+
+	announcing sync.Mutex
+	self       Member
+}
+
+// View returns the state without waiting for the store, and a channel that is
+// closed when there is a newer one.
+func (p *Pool) View() (view View, changed <-chan struct{}) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	return p.view, p.changed
+}
+
+func (p *Pool) publish(change func(*View)) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	change(&p.view)
+	close(p.changed)
+	p.changed = make(chan struct{})
+}
+
+// Await returns the first view that meets a condition, or the last one and ctx's error.
+func (p *Pool) Await(ctx context.Context, condition func(View) bool) (View, error) {
+	for {
+		view, changed := p.View()
+		if condition(view) {
+			return view, nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return view, ctx.Err()
+		}
+	}
+}
+
+// Read returns a view whose record has every change that was stored before the call.
+func (p *Pool) Read(ctx context.Context) (View, error) {
+	err := p.keeper.refresh(ctx)
+	view, _ := p.View()
+	return view, err
+}
+
+// Update applies change to a copy of the newest record and stores the result, with
+// no other change in between. change may be called more than once, and sees the
+// serial that the result will have. If it fails, the record it saw is returned.
+//
+// After an error of the store, the change may or may not have been made.
+func (p *Pool) Update(ctx context.Context, change func(*Record) error) (Record, error) {
+	// The view is nearly always the newest, so it is tried before the store is asked.
+	for fresh := false; ; fresh = true {
+		view, _ := p.View()
+		next := view.Clone()
+		next.Serial++
+		var stored bool
+		switch err := change(&next); {
+		case err != nil && !fresh:
+			if err := p.keeper.refresh(ctx); err != nil {
+				return view.Record, err
+			}
+		case errors.Is(err, ErrUnchanged):
+			return view.Record, nil
+		case err != nil:
+			return view.Record, err
+		default:
+			if stored, err = p.keeper.swap(ctx, view, next); err != nil {
+				return view.Record, err
+			}
+		}
+		if stored {
+			return next, nil
+		}
+	}
+}
+
+// Announce changes what this proxy says about itself. It does not wait for the store.
+func (p *Pool) Announce(change func(*Member)) {
+	p.announcing.Lock()
+	defer p.announcing.Unlock()
+	before := p.self
+	if change(&p.self); p.self != before {
+		p.keeper.announce(p.self)
+	}
+}

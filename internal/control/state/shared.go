@@ -1,0 +1,216 @@
+package state
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"keyway/conf"
+)
+
+const (
+	// etcd takes 1.5 MB by default, and a ring of 1,000 shards spells out as more.
+	maxPlainRecordBytes = 256 << 10
+	maxRecordBytes      = 256 << 20
+	gzipMagic           = "\x1f\x8b"
+)
+
+// etcdKeeper keeps the record of a fleet, and a copy of it in the data folder.
+type etcdKeeper struct {
+	*etcd
+	pool   *Pool
+	name   string
+	logger *slog.Logger
+	// announcement holds what this proxy has yet to say about itself.
+	announcement chan Member
+}
+
+// joinFleet starts from the data folder's record if etcd is away. That record may be
+// stale, but then the shards' fence is higher and the proxy does not use them.
+func (s *Store) joinFleet(ctx context.Context, pool *Pool, config conf.Pool, seeded bool, logger *slog.Logger) error {
+	k := &etcdKeeper{etcd: s.etcd, pool: pool, name: config.Name, logger: logger, announcement: make(chan Member, 1)}
+	pool.keeper = k
+	seat := &membership{etcdKeeper: k, self: pool.self}
+	err := k.start(ctx, config)
+	if err == nil { // A member is waited for at a cut-over, so it joins before it reads what to serve.
+		err = seat.renew(ctx)
+	}
+	if err == nil {
+		err = k.refresh(ctx)
+	}
+	if errors.Is(err, errAway) && !seeded {
+		logger.Warn("serving the last placement in the data folder; changes wait for etcd", "error", err)
+		pool.view.Outage, err = err, nil
+	}
+	if err != nil {
+		return err
+	}
+	if _, err := admit(pool.view.Record, config, true, k.place(k.name), logger); err != nil {
+		seat.leave()
+		return err
+	}
+	if err := pool.view.write(pool.path); err != nil {
+		seat.leave()
+		return err
+	}
+	saved := pool.view.Record
+	s.background.Go(func() { seat.keep(s.lifetime) })
+	s.background.Go(func() { k.follow(s.lifetime) })
+	s.background.Go(func() { k.keepCopy(s.lifetime, saved) })
+	return nil
+}
+
+// start settles whose record counts: etcd's, unless it has none or only the data
+// folder's knows of moves.
+func (k *etcdKeeper) start(ctx context.Context, config conf.Pool) error {
+	local := &k.pool.view.Record
+	for {
+		shared, found, err := k.peek(ctx, k.name)
+		switch {
+		case err != nil:
+			return err
+		case found && shared.Origin == local.Origin:
+			return nil
+		case found && local.Fence > 0:
+			return fmt.Errorf("%s and %s come from different histories, and keys may have moved in the first; "+
+				"delete the one that is wrong, or give this fleet another etcd.prefix", k.pool.path, k.place(k.name))
+		case found:
+			*local = shared
+			return nil
+		}
+		verdict, err := admit(*local, config, false, k.pool.path, slog.New(slog.DiscardHandler))
+		if err != nil {
+			return err
+		}
+		for _, seat := range verdict.reseated {
+			local.Seat(seat)
+		}
+		if _, _, err := k.put(ctx, 0, *local); err != nil {
+			return err
+		}
+	}
+}
+
+// put stores a record if the present one has this revision, which is 0 for none.
+func (k *etcdKeeper) put(ctx context.Context, revision int64, record Record) (stored bool, newRevision int64, err error) {
+	data, err := packRecord(record)
+	if err != nil {
+		return false, 0, err
+	}
+	key := k.recordKey(k.name)
+	reply, err := ask(ctx, k.etcd, func(ctx context.Context, client *clientv3.Client) (*clientv3.TxnResponse, error) {
+		return client.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(key), "=", revision)).Then(clientv3.OpPut(key, string(data))).Commit()
+	})
+	if err != nil {
+		return false, 0, err
+	}
+	return reply.Succeeded, reply.Header.Revision, nil
+}
+
+func (k *etcdKeeper) swap(ctx context.Context, base View, next Record) (stored bool, err error) {
+	var revision int64
+	if base.revision != 0 { // Otherwise the record is the data folder's, and may be stale.
+		stored, revision, err = k.put(ctx, base.revision, next)
+	}
+	switch {
+	case err != nil:
+		return false, err
+	case !stored:
+		return false, k.refresh(ctx)
+	}
+	k.accept(next, revision)
+	return true, nil
+}
+
+// refresh also puts the record back if etcd has lost it, or its latest changes.
+func (k *etcdKeeper) refresh(ctx context.Context) error {
+	for {
+		known, _ := k.pool.View()
+		reply, err := ask(ctx, k.etcd, func(ctx context.Context, client *clientv3.Client) (*clientv3.GetResponse, error) {
+			return client.Get(ctx, k.recordKey(k.name))
+		})
+		if err != nil {
+			return err
+		}
+		var revision int64
+		if len(reply.Kvs) > 0 {
+			stored, err := k.receive(reply.Kvs[0])
+			if err != nil || stored.compare(known.Record) >= 0 {
+				return err
+			}
+			revision = reply.Kvs[0].ModRevision
+		}
+		k.logger.Warn("etcd has lost changes to the record; storing this proxy's copy", "epoch", known.Placement.Epoch())
+		if _, _, err := k.put(ctx, revision, known.Record); err != nil {
+			return err
+		}
+	}
+}
+
+func (k *etcdKeeper) receive(entry *mvccpb.KeyValue) (Record, error) {
+	record, err := unpackRecord(entry.Value, k.place(k.name))
+	if err != nil {
+		return record, err
+	}
+	if known, _ := k.pool.View(); record.Origin != known.Origin {
+		return record, fmt.Errorf("%s has been seeded anew, and is not the record being served; delete it, or restart this proxy", k.place(k.name))
+	}
+	k.accept(record, entry.ModRevision)
+	return record, nil
+}
+
+// accept never lets the view go back: replies and the watch overtake each other.
+func (k *etcdKeeper) accept(record Record, revision int64) {
+	k.pool.publish(func(view *View) {
+		if record.compare(view.Record) >= 0 {
+			view.Record, view.revision = record, revision
+		}
+	})
+}
+
+// keepCopy writes behind the view, so that no cut-over waits for this proxy's disk.
+func (k *etcdKeeper) keepCopy(ctx context.Context, saved Record) {
+	for ended := false; !ended; {
+		view, err := k.pool.Await(ctx, func(view View) bool { return view.compare(saved) != 0 })
+		if ended = err != nil; view.compare(saved) == 0 {
+			continue
+		}
+		saved = view.Record
+		if err := saved.write(k.pool.path); err != nil {
+			k.logger.Error("cannot keep a copy of the record for a start without etcd", "error", err)
+		}
+	}
+}
+
+func packRecord(record Record) ([]byte, error) {
+	data, err := json.Marshal(record)
+	if err != nil || len(data) <= maxPlainRecordBytes {
+		return data, err
+	}
+	var packed bytes.Buffer
+	packer := gzip.NewWriter(&packed)
+	_, err = packer.Write(data)
+	err = errors.Join(err, packer.Close())
+	return packed.Bytes(), err
+}
+
+func unpackRecord(data []byte, place string) (Record, error) {
+	if bytes.HasPrefix(data, []byte(gzipMagic)) {
+		unpacker, err := gzip.NewReader(bytes.NewReader(data))
+		if err == nil {
+			data, err = io.ReadAll(io.LimitReader(unpacker, maxRecordBytes))
+		}
+		if err != nil {
+			return Record{}, fmt.Errorf("%s is corrupt: %w", place, err)
+		}
+	}
+	return parseRecord(data, place)
+}
