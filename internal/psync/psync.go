@@ -30,6 +30,11 @@ type Config struct {
 	User, Password string
 	// ListeningPort is what the primary shows as this replica's port, if not 0.
 	ListeningPort int
+	// SnapshotOnly tells a primary that understands it to keep no stream for this replica.
+	SnapshotOnly bool
+	// FromDisk makes the primary save the snapshot as its own file first. Unlike one
+	// sent from memory, that begins without waiting for further replicas.
+	FromDisk bool
 	// Timeout bounds each wait for the primary. Zero means [DefaultTimeout].
 	Timeout time.Duration
 	// Dial replaces a plain connection over TCP, or to a Unix socket's path.
@@ -104,14 +109,27 @@ func (l *Link) introduce(config Config) error {
 	if config.ListeningPort != 0 {
 		commands = append(commands, []string{"REPLCONF", "listening-port", strconv.Itoa(config.ListeningPort)})
 	}
-	for _, command := range append(commands, []string{"REPLCONF", "capa", "eof", "capa", "psync2"}) {
+	capabilities := []string{"REPLCONF", "capa", "psync2"}
+	if !config.FromDisk {
+		capabilities = append(capabilities, "capa", "eof")
+	}
+	for _, command := range append(commands, capabilities) {
 		if _, err := l.ask(command...); err != nil {
 			return err
 		}
 	}
-	// Valkey keeps its own types from a replica that names no version. Redis
-	// knows no such option.
-	_, err := l.ask("REPLCONF", "version", "9.0.0")
+	if config.SnapshotOnly {
+		if err := l.offer("rdb-only", "1"); err != nil {
+			return err
+		}
+	}
+	// Valkey keeps its own types from a replica that names no version.
+	return l.offer("version", "9.0.0")
+}
+
+// offer sets an option that not every primary knows.
+func (l *Link) offer(option, value string) error {
+	_, err := l.ask("REPLCONF", option, value)
 	if _, isRefusal := errors.AsType[*DeniedError](err); isRefusal {
 		return nil
 	}

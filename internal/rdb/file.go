@@ -70,7 +70,7 @@ func (e *Error) Error() string {
 func (e *Error) Unwrap() error { return e.Err }
 
 // File reads a snapshot record by record. After a key, the caller takes the
-// value with [File.Value], decodes all of it through the Reader, or leaves it.
+// value as it is encoded, decodes all of it through the Reader, or leaves it.
 // What has been read stays valid until the next call to [File.Next].
 type File struct {
 	*Reader
@@ -129,6 +129,15 @@ func (f *File) Value(maxBytes int) (value []byte, ok bool) {
 	value, ok = f.lookAhead(int64(maxBytes), func() { f.Skip(f.record.Type) })
 	f.discard(uint64(len(value)))
 	return value, ok
+}
+
+// CopyValue is [File.Value] for any size: it passes the value to take in pieces.
+func (f *File) CopyValue(take func(piece []byte)) {
+	in := f.input
+	in.tap, in.tapOffset = take, f.Offset()
+	f.Skip(f.record.Type)
+	in.drainTap(f.Offset())
+	in.tap = nil
 }
 
 // Next returns the next record, or [io.EOF] once the checksum has proved right.

@@ -309,6 +309,9 @@ func TestRecordsStayWholeAcrossBuffers(t *testing.T) {
 		r := f.Reader
 		if value, ok := f.Value(maxBytes / 2); ok {
 			r = rdb.NewReader(value)
+		} else if read%2 == 0 {
+			f.CopyValue(func(piece []byte) { value = append(value, piece...) })
+			r = rdb.NewReader(value)
 		}
 		if !bytes.Equal(r.String(), want) || string(record.Name) != strconv.Itoa(read) {
 			t.Errorf("key %d has changed", read)

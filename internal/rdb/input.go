@@ -31,6 +31,10 @@ type input struct {
 	// together, and no more can be read.
 	pinOffset, pinBytes int64
 
+	// While tap is set, it is given the bytes from tapOffset on before they are dropped.
+	tap       func([]byte)
+	tapOffset int64
+
 	faultOffset int64
 }
 
@@ -38,9 +42,17 @@ func (in *input) offset(rest []byte) int64 { return in.start + int64(len(in.buff
 
 // moveTo drops the bytes before offset, and copies the others into storage.
 func (in *input) moveTo(storage []byte, offset int64) {
+	in.drainTap(offset)
 	dropped := offset - in.start
 	in.sum = checksum(in.sum, in.buffer[:dropped])
 	in.buffer, in.start = append(storage[:0], in.buffer[dropped:]...), offset
+}
+
+func (in *input) drainTap(offset int64) {
+	if in.tap != nil {
+		in.tap(in.buffer[in.tapOffset-in.start : offset-in.start])
+		in.tapOffset = offset
+	}
 }
 
 // recycle invalidates everything that has been read.

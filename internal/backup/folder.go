@@ -1,0 +1,183 @@
+package backup
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"keyway/router"
+)
+
+const (
+	manifestName = "manifest.json"
+	// checksumsName is written last, so a folder that has it is complete. It is
+	// in the format of sha256sum.
+	checksumsName = "SHA256SUMS"
+	// manifestVersion must rise with any change that an older reader would misread.
+	manifestVersion = 1
+
+	dirMode  = 0o700
+	fileMode = 0o600
+)
+
+// Manifest describes a backup.
+type Manifest struct {
+	Version int    `json:"version"`
+	Pool    string `json:"pool"`
+	// Taken is the moment that the data is of.
+	Taken     time.Time         `json:"taken"`
+	Shards    []ShardFile       `json:"shards"`
+	Placement *router.Placement `json:"placement"`
+}
+
+// ShardFile is one shard's part of a backup.
+type ShardFile struct {
+	Shard     string `json:"shard"`
+	File      string `json:"file"`
+	Keys      int64  `json:"keys"`
+	SizeBytes int64  `json:"size_bytes"`
+
+	checksum string
+}
+
+// Totals sums up the shards.
+func (m *Manifest) Totals() (keys, sizeBytes int64) {
+	for _, shard := range m.Shards {
+		keys, sizeBytes = keys+shard.Keys, sizeBytes+shard.SizeBytes
+	}
+	return keys, sizeBytes
+}
+
+// shardFileName goes by number, since a shard's name may be anything.
+func shardFileName(shard int) string { return fmt.Sprintf("shard-%d.rdb", shard) }
+
+func hexSum(digest hash.Hash) string { return hex.EncodeToString(digest.Sum(nil)) }
+
+// claimFolder makes sure that dir exists and is empty. abandon removes what a
+// backup of so many shards may have put there.
+func claimFolder(dir string, shards int) (abandon func(), err error) {
+	entries, err := os.ReadDir(dir)
+	isNew := errors.Is(err, fs.ErrNotExist)
+	if isNew {
+		err = os.MkdirAll(dir, dirMode)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if len(entries) > 0 {
+		return nil, fmt.Errorf("%s is not empty; give a new folder", dir)
+	}
+	// Of two pools' backups into one folder, only one gets to create the manifest.
+	manifest, err := os.OpenFile(filepath.Join(dir, manifestName), os.O_CREATE|os.O_EXCL, fileMode)
+	if err != nil {
+		return nil, err
+	}
+	return func() {
+		os.Remove(filepath.Join(dir, checksumsName))
+		for shard := range shards {
+			os.Remove(filepath.Join(dir, shardFileName(shard)))
+		}
+		if os.Remove(manifest.Name()); isNew {
+			os.Remove(dir)
+		}
+	}, manifest.Close()
+}
+
+// writeFile returns the checksum of what write has written, once that is on disk.
+func writeFile(path string, write func(io.Writer) error) (checksum string, err error) {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, fileMode)
+	if err != nil {
+		return "", err
+	}
+	digest := sha256.New()
+	if err = write(io.MultiWriter(file, digest)); err == nil {
+		err = file.Sync()
+	}
+	return hexSum(digest), errors.Join(err, file.Close())
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// seal completes a folder whose shards' files are on disk.
+func (m *Manifest) seal(dir string) error {
+	checksum, err := writeFile(filepath.Join(dir, manifestName), func(w io.Writer) error {
+		encoder := json.NewEncoder(w)
+		encoder.SetIndent("", "  ")
+		return encoder.Encode(m)
+	})
+	if err != nil {
+		return err
+	}
+	checksums := fmt.Sprintf("%s  %s\n", checksum, manifestName)
+	for _, shard := range m.Shards {
+		checksums += fmt.Sprintf("%s  %s\n", shard.checksum, shard.File)
+	}
+	draft := filepath.Join(dir, checksumsName+".draft")
+	defer os.Remove(draft)
+	_, err = writeFile(draft, func(w io.Writer) error {
+		_, err := io.WriteString(w, checksums)
+		return err
+	})
+	if err == nil {
+		err = os.Rename(draft, filepath.Join(dir, checksumsName))
+	}
+	return errors.Join(err, syncDir(dir), syncDir(filepath.Dir(dir)))
+}
+
+var errChecksum = errors.New("it is not what " + checksumsName + " says")
+
+func damaged(path string, cause error) error { return fmt.Errorf("%s is damaged: %w", path, cause) }
+
+// readManifest checks the manifest, but not yet the files that it names.
+func readManifest(dir string) (*Manifest, error) {
+	listing, err := os.ReadFile(filepath.Join(dir, checksumsName))
+	if err != nil {
+		return nil, fmt.Errorf("%s is not a complete backup: %w", dir, err)
+	}
+	checksums := map[string]string{}
+	for line := range strings.Lines(string(listing)) {
+		checksum, name, _ := strings.Cut(strings.TrimSpace(line), "  ")
+		checksums[name] = checksum
+	}
+	path := filepath.Join(dir, manifestName)
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	if fmt.Sprintf("%x", sha256.Sum256(content)) != checksums[manifestName] {
+		return nil, damaged(path, errChecksum)
+	}
+	var m Manifest
+	err = json.Unmarshal(content, &m)
+	switch {
+	case m.Version > manifestVersion:
+		return nil, fmt.Errorf("%s has version %d; restore it with a newer keyway", path, m.Version)
+	case err != nil:
+		return nil, damaged(path, err)
+	case m.Placement == nil || !slices.EqualFunc(m.Shards, m.Placement.Shards(), func(f ShardFile, name string) bool { return f.Shard == name }):
+		return nil, damaged(path, errors.New("its files are not those of its placement's shards"))
+	}
+	for i := range m.Shards {
+		shard := &m.Shards[i]
+		if shard.checksum = checksums[shard.File]; shard.checksum == "" || !filepath.IsLocal(shard.File) {
+			return nil, damaged(dir, fmt.Errorf("%s lacks %q", checksumsName, shard.File))
+		}
+	}
+	return &m, nil
+}

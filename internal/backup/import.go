@@ -1,0 +1,135 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"strings"
+
+	"keyway/internal/control/state"
+	"keyway/internal/transfer"
+)
+
+const defaultPort = "6379"
+
+// IsServer reports whether an import's source is the URL of a server, and not a file's path.
+func IsServer(source string) bool { return strings.Contains(source, "://") }
+
+// ParseServer reads redis://[[user]:password@]host[:port]. Its errors never show the password.
+func ParseServer(source string) (transfer.Server, error) {
+	location, err := url.Parse(source)
+	if err != nil || location.Scheme != "redis" || location.Hostname() == "" || strings.Trim(location.Path, "/") != "" {
+		return transfer.Server{}, errors.New("a server to import from is written redis://[[USER]:PASSWORD@]HOST[:PORT]")
+	}
+	server := transfer.Server{
+		Address:  net.JoinHostPort(location.Hostname(), cmp.Or(location.Port(), defaultPort)),
+		Username: location.User.Username(),
+	}
+	server.Password, _ = location.User.Password()
+	return server, nil
+}
+
+// ImportServer copies a running server's keys, and then follows its writes. Once
+// finish is closed, it returns as soon as it has all that the server had by then.
+//
+// It never starts over by itself: that would take emptying the pool, and clients may
+// have moved there already.
+func (p *Pool) ImportServer(ctx context.Context, source transfer.Server, options Options, finish <-chan struct{}) (keys int64, err error) {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	plan := p.plan(options)
+	plan.Sources = []transfer.Server{source}
+	route := plan.Route
+	plan.Route = func(source int, key []byte) int {
+		shard := route(source, key)
+		if shard == transfer.Stays {
+			fail(fmt.Errorf("key %.200q: %w", key, errRoutedAway))
+		}
+		return shard
+	}
+	if err := p.checkImport(ctx, plan, options.Existing); err != nil {
+		return 0, cmp.Or(context.Cause(ctx), err)
+	}
+	if err := p.makeRoom(ctx, options.Existing); err != nil {
+		return 0, err
+	}
+	running, err := transfer.Start(ctx, plan)
+	if err != nil {
+		return 0, err
+	}
+	defer running.Close()
+	progress := func() state.Progress {
+		now, stage := running.Progress(), "following"
+		if now.Phase == transfer.Copying {
+			stage = "copying"
+		}
+		return state.Progress{Stage: stage, Keys: now.Keys, TotalKeys: now.EstimatedKeys, Bytes: now.Bytes, LagBytes: now.LagBytes}
+	}
+	err = p.reporting(progress, func() error {
+		select {
+		case <-finish:
+			return cmp.Or(running.Finish(ctx), context.Cause(ctx))
+		case <-running.Done():
+			return running.Err()
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	})
+	return running.Progress().Keys, partlyLoaded(err)
+}
+
+func (p *Pool) checkImport(ctx context.Context, plan transfer.Plan, existing Existing) error {
+	source := plan.Sources[0]
+	info, err := describeSource(ctx, source)
+	if err != nil {
+		return fmt.Errorf("source %v: %w", source, err)
+	}
+	for database := range keysByDatabase(info) {
+		if !p.uses(database) {
+			return fmt.Errorf("source %v has keys in database %d, which the pool does not have", source, database)
+		}
+	}
+	err = p.askEachShard(ctx, func(_ int, s session) error {
+		shard, err := s.info()
+		if err == nil && shard["run_id"] == info["run_id"] {
+			return errors.New("it is the source itself")
+		}
+		if err == nil && shard["master_replid"] == info["master_replid"] {
+			return errors.New("the source is its replica")
+		}
+		return err
+	})
+	if err == nil {
+		err = p.checkShards(ctx, existing)
+	}
+	if err != nil {
+		return err
+	}
+	// The memory that is about to be freed is not known, so eviction is left for the copy to notice.
+	plan.AllowEviction = plan.AllowEviction || existing == Replace
+	_, err = transfer.Check(ctx, plan)
+	return cmp.Or(err, context.Cause(ctx))
+}
+
+func describeSource(ctx context.Context, source transfer.Server) (info map[string]string, err error) {
+	source.Dial = func(ctx context.Context) (net.Conn, error) {
+		return (&net.Dialer{Timeout: replyTimeout}).DialContext(ctx, "tcp", source.Address)
+	}
+	err = ask(ctx, source, func(s session) (err error) {
+		switch {
+		case source.Password == "":
+		case source.Username == "":
+			_, err = s.do("AUTH", source.Password)
+		default:
+			_, err = s.do("AUTH", source.Username, source.Password)
+		}
+		if err == nil {
+			info, err = s.info()
+		}
+		return err
+	})
+	return info, err
+}

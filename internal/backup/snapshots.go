@@ -1,0 +1,181 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"time"
+
+	"keyway/internal/psync"
+	"keyway/internal/resp"
+	"keyway/internal/transfer"
+)
+
+const (
+	// syncDelaySetting is how long Redis waits for further replicas before it starts a
+	// snapshot from memory. Clients must not be held that long.
+	syncDelaySetting = "repl-diskless-sync-delay"
+	// maxSaveWait bounds the wait for a shard's own save or rewrite to end.
+	maxSaveWait = 30 * time.Minute
+)
+
+// snapshot is one shard's, on its way from prepared to begun.
+type snapshot struct {
+	server transfer.Server
+	// keys is how many the shard had shortly before.
+	keys int64
+	// formerDelay is syncDelaySetting if it has been changed.
+	formerDelay string
+	// fromDisk is for a shard whose delay stays.
+	fromDisk bool
+	// conn was dialled before the hold, and is nil once used.
+	conn net.Conn
+	link *psync.Link
+}
+
+// beginSnapshots returns a link to each shard's snapshot, and the moment that all are of.
+func (p *Pool) beginSnapshots(ctx context.Context) (snapshots []*snapshot, taken time.Time, err error) {
+	for _, shard := range p.Shards {
+		snapshots = append(snapshots, &snapshot{server: shard})
+	}
+	defer p.restoreDelays(context.WithoutCancel(ctx), snapshots)
+	err = p.askEachShard(ctx, func(shard int, s session) error { return snapshots[shard].awaitIdle(ctx, s) })
+	if err == nil {
+		err = p.askEachShard(ctx, func(shard int, s session) error { return snapshots[shard].prepare(ctx, s) })
+	}
+	if err == nil {
+		err = p.holdAndBegin(ctx, snapshots, &taken)
+	}
+	if err != nil {
+		closeAll(snapshots)
+	}
+	return snapshots, taken, err
+}
+
+func (p *Pool) holdAndBegin(ctx context.Context, snapshots []*snapshot, taken *time.Time) error {
+	// Holding the clients again would not make a shard change its mind.
+	var denial error
+	err := p.Hold(ctx, func(held context.Context) error {
+		*taken = time.Now()
+		err := p.eachShard(held, func(held context.Context, shard int) error { return snapshots[shard].begin(ctx, held) })
+		if _, isDenied := errors.AsType[*psync.DeniedError](err); isDenied {
+			denial = err
+			return nil
+		}
+		if err != nil {
+			closeAll(snapshots) // Snapshots that nobody reads would keep the shards busy.
+		}
+		return err
+	})
+	return errors.Join(denial, err)
+}
+
+// awaitIdle waits until a snapshot could begin at once.
+func (s *snapshot) awaitIdle(ctx context.Context, shard session) error {
+	for deadline := time.Now().Add(maxSaveWait); time.Now().Before(deadline); {
+		info, err := shard.info()
+		if err != nil {
+			return err
+		}
+		if info["rdb_bgsave_in_progress"] != "1" && info["aof_rewrite_in_progress"] != "1" && info["loading"] != "1" {
+			for _, keys := range keysByDatabase(info) {
+				s.keys += keys
+			}
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(pollInterval):
+		}
+	}
+	return fmt.Errorf("it has been saving or loading for %v", maxSaveWait)
+}
+
+func (s *snapshot) prepare(ctx context.Context, shard session) (err error) {
+	if delay := shard.setting(syncDelaySetting); delay != "0" {
+		_, err := shard.do("CONFIG", "SET", syncDelaySetting, "0")
+		if s.fromDisk = err != nil; !s.fromDisk {
+			s.formerDelay = delay
+		}
+	}
+	s.conn, err = s.server.Dial(ctx)
+	return err
+}
+
+// restoreDelays does what it can. A delay left at 0 only costs replicas that arrive
+// together a snapshot each.
+func (p *Pool) restoreDelays(ctx context.Context, snapshots []*snapshot) {
+	_ = p.eachShard(ctx, func(ctx context.Context, shard int) error {
+		if delay := snapshots[shard].formerDelay; delay != "" {
+			_ = ask(ctx, p.Shards[shard], func(s session) error {
+				_, err := s.do("CONFIG", "SET", syncDelaySetting, delay)
+				return err
+			})
+		}
+		return nil
+	})
+}
+
+// begin starts a snapshot while held lasts. Its link then lasts as long as life.
+func (s *snapshot) begin(life, held context.Context) (err error) {
+	if s.link != nil { // from a hold that did not stand
+		s.close()
+	}
+	conn := s.conn
+	if s.conn = nil; conn == nil {
+		if conn, err = s.server.Dial(held); err != nil {
+			return err
+		}
+	}
+	defer context.AfterFunc(held, func() { conn.Close() })()
+	reply, err := session{resp.NewClient(conn)}.do("INFO", "replication")
+	if err != nil {
+		conn.Close()
+		return err
+	}
+	s.link, err = psync.Connect(life, psync.Config{
+		SnapshotOnly: true, FromDisk: s.fromDisk,
+		Dial: func(context.Context, string) (net.Conn, error) { return conn, nil },
+	}, psync.Position{})
+	if err != nil {
+		return err
+	}
+	// A primary may share a snapshot that it began for another replica, before the hold.
+	heldAt, _ := strconv.ParseInt(resp.InfoFields(reply.String())["master_repl_offset"], 10, 64)
+	if s.link.Start.Offset < heldAt {
+		return errors.New("it is busy with an earlier snapshot")
+	}
+	return nil
+}
+
+func (s *snapshot) close() {
+	if s.conn != nil {
+		s.conn.Close()
+	}
+	if s.link != nil {
+		s.link.Close()
+	}
+	s.conn, s.link = nil, nil
+}
+
+func closeAll(snapshots []*snapshot) {
+	for _, s := range snapshots {
+		s.close()
+	}
+}
+
+// keysByDatabase reads INFO's lines such as "db0:keys=4,expires=1".
+func keysByDatabase(info map[string]string) map[int]int64 {
+	counts := map[int]int64{}
+	for name, figures := range info {
+		var database int
+		var keys int64
+		if _, err := fmt.Sscanf(name+":"+figures, "db%d:keys=%d", &database, &keys); err == nil {
+			counts[database] = keys
+		}
+	}
+	return counts
+}
