@@ -50,14 +50,6 @@ type ShardFile struct {
 	checksum string
 }
 
-// Totals sums up the shards.
-func (m *Manifest) Totals() (keys, sizeBytes int64) {
-	for _, shard := range m.Shards {
-		keys, sizeBytes = keys+shard.Keys, sizeBytes+shard.SizeBytes
-	}
-	return keys, sizeBytes
-}
-
 // shardFileName goes by number, since a shard's name may be anything.
 func shardFileName(shard int) string { return fmt.Sprintf("shard-%d.rdb", shard) }
 

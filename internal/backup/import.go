@@ -37,7 +37,7 @@ func ParseServer(source string) (transfer.Server, error) {
 //
 // It never starts over by itself: that would take emptying the pool, and clients may
 // have moved there already.
-func (p *Pool) ImportServer(ctx context.Context, source transfer.Server, options Options, finish <-chan struct{}) (keys int64, err error) {
+func (p *Pool) ImportServer(ctx context.Context, source transfer.Server, options Options, finish <-chan struct{}) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	plan := p.plan(options)
@@ -51,14 +51,14 @@ func (p *Pool) ImportServer(ctx context.Context, source transfer.Server, options
 		return shard
 	}
 	if err := p.checkImport(ctx, plan, options.Existing); err != nil {
-		return 0, cmp.Or(context.Cause(ctx), err)
+		return cmp.Or(context.Cause(ctx), err)
 	}
 	if err := p.makeRoom(ctx, options.Existing); err != nil {
-		return 0, err
+		return err
 	}
 	running, err := transfer.Start(ctx, plan)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer running.Close()
 	progress := func() state.Progress {
@@ -78,7 +78,7 @@ func (p *Pool) ImportServer(ctx context.Context, source transfer.Server, options
 			return context.Cause(ctx)
 		}
 	})
-	return running.Progress().Keys, partlyLoaded(err)
+	return partlyLoaded(err)
 }
 
 func (p *Pool) checkImport(ctx context.Context, plan transfer.Plan, existing Existing) error {

@@ -58,26 +58,27 @@ func (p *Pool) Restore(ctx context.Context, dir string, options Options) (*Manif
 	for _, shard := range m.Shards {
 		files = append(files, file{filepath.Join(dir, shard.File), shard.checksum})
 	}
-	_, err = p.load(ctx, files, options)
-	return m, err
+	return m, p.load(ctx, files, options)
 }
 
-// ImportFile loads an RDB file, and returns how many keys it has.
-func (p *Pool) ImportFile(ctx context.Context, path string, options Options) (keys int64, err error) {
+// ImportFile loads an RDB file.
+func (p *Pool) ImportFile(ctx context.Context, path string, options Options) error {
 	return p.load(ctx, []file{{path: path}}, options)
 }
 
 // load writes nothing until every file has been read to its end and found to fit.
-func (p *Pool) load(ctx context.Context, files []file, options Options) (keys int64, err error) {
+func (p *Pool) load(ctx context.Context, files []file, options Options) error {
 	if err := p.checkShards(ctx, options.Existing); err != nil {
-		return 0, err
+		return err
 	}
 	in, err := p.newInspection(ctx)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	checking := pass{pool: p, files: files, stage: "checking", keys: &in.keys}
-	err = checking.run(ctx, func(ctx context.Context, index int, content io.Reader) error { return files[index].check(ctx, in, content) })
+	err = checking.run(ctx, func(ctx context.Context, index int, content io.Reader) error {
+		return files[index].check(ctx, in, content)
+	})
 	if err == nil && !options.AllowEviction {
 		err = in.checkMemory(options.Existing)
 	}
@@ -85,7 +86,7 @@ func (p *Pool) load(ctx context.Context, files []file, options Options) (keys in
 		err = p.makeRoom(ctx, options.Existing)
 	}
 	if err != nil {
-		return 0, err
+		return err
 	}
 
 	loading := pass{pool: p, files: files, stage: "loading", keys: new(atomic.Int64), totalKeys: in.keys.Load()}
@@ -102,7 +103,7 @@ func (p *Pool) load(ctx context.Context, files []file, options Options) (keys in
 		_, err := transfer.Load(ctx, plan, content)
 		return err
 	})
-	return loading.totalKeys, partlyLoaded(err)
+	return partlyLoaded(err)
 }
 
 func partlyLoaded(err error) error {

@@ -1,0 +1,132 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"keyway/internal/control"
+)
+
+// Jobs runs backups, restores and imports as the jobs of a proxy's pools. Each
+// method that starts one returns its ID. Paths are on the proxy's machine.
+type Jobs struct {
+	// SpoolDir holds what an import has received and not yet written.
+	SpoolDir string
+
+	mutex sync.Mutex
+	// following has the latest continuous import of each pool.
+	following map[string]following
+}
+
+type following struct {
+	job    uint64
+	finish func()
+}
+
+type work func(ctx context.Context, pool *Pool) (summary string, err error)
+
+func (j *Jobs) start(ctx context.Context, controlled *control.Pool, kind, description string, holdLimit time.Duration, do work) (uint64, error) {
+	if controlled.Config().Eject != nil {
+		return 0, errors.New("with auto_eject_hosts a key has no one shard; turn that off first")
+	}
+	return controlled.Start(ctx, kind, description, func(ctx context.Context, task *control.Task) error {
+		pool := &Pool{
+			Name: controlled.Name(), Placement: controlled.Placement(), Databases: controlled.Databases(), SpoolDir: j.SpoolDir, Report: task.Report,
+			Hold: func(ctx context.Context, during func(context.Context) error) error { return task.Hold(ctx, holdLimit, during) },
+		}
+		for _, shard := range pool.Placement.Shards() {
+			pool.Shards = append(pool.Shards, task.Server(shard))
+		}
+		summary, err := do(ctx, pool)
+		task.SetSummary(summary)
+		return err
+	})
+}
+
+func checkAbsolute(path string) error {
+	if !filepath.IsAbs(path) {
+		return fmt.Errorf("%q is not an absolute path", path)
+	}
+	return nil
+}
+
+// Backup starts [Pool.Take]. holdLimit bounds each attempt to hold the clients, and may be 0.
+func (j *Jobs) Backup(ctx context.Context, pool *control.Pool, dir string, holdLimit time.Duration) (uint64, error) {
+	if holdLimit < 0 || holdLimit > control.MaxCutoverLimit {
+		return 0, fmt.Errorf("clients can be held for at most %v, not %v", control.MaxCutoverLimit, holdLimit)
+	}
+	if err := checkAbsolute(dir); err != nil {
+		return 0, err
+	}
+	return j.start(ctx, pool, "backup", "backup to "+dir, holdLimit, func(ctx context.Context, pool *Pool) (string, error) {
+		return describe(pool.Take(ctx, dir))
+	})
+}
+
+// Restore starts [Pool.Restore].
+func (j *Jobs) Restore(ctx context.Context, pool *control.Pool, dir string, options Options) (uint64, error) {
+	if err := checkAbsolute(dir); err != nil {
+		return 0, err
+	}
+	return j.start(ctx, pool, "restore", "restore from "+dir, 0, func(ctx context.Context, pool *Pool) (string, error) {
+		return describe(pool.Restore(ctx, dir, options))
+	})
+}
+
+func describe(m *Manifest, err error) (string, error) {
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("the data is that of pool %q at %s", m.Pool, m.Taken.Format(time.RFC3339)), nil
+}
+
+// Import starts [Pool.ImportFile] or [Pool.ImportServer]. The latter goes on until
+// [Jobs.FinishImport], unless once is set.
+func (j *Jobs) Import(ctx context.Context, pool *control.Pool, source string, options Options, once bool) (uint64, error) {
+	if !IsServer(source) {
+		if err := checkAbsolute(source); err != nil {
+			return 0, err
+		}
+		return j.start(ctx, pool, "import", "import from "+source, 0, func(ctx context.Context, pool *Pool) (string, error) {
+			return "", pool.ImportFile(ctx, source, options)
+		})
+	}
+	server, err := ParseServer(source)
+	if err != nil {
+		return 0, err
+	}
+	finishing := make(chan struct{})
+	finish := sync.OnceFunc(func() { close(finishing) })
+	if once {
+		finish()
+	}
+	j.mutex.Lock()
+	defer j.mutex.Unlock()
+	job, err := j.start(ctx, pool, "import", "import from "+server.Address, 0, func(ctx context.Context, pool *Pool) (string, error) {
+		return "", pool.ImportServer(ctx, server, options, finishing)
+	})
+	if err != nil {
+		return 0, err
+	}
+	if j.following == nil {
+		j.following = map[string]following{}
+	}
+	j.following[pool.Name()] = following{job, finish}
+	return job, nil
+}
+
+// FinishImport has the pool's continuous import catch up and end.
+func (j *Jobs) FinishImport(pool *control.Pool) (uint64, error) {
+	j.mutex.Lock()
+	defer j.mutex.Unlock()
+	latest, running := j.following[pool.Name()], pool.View().Job
+	if running == nil || running.ID != latest.job {
+		return 0, errors.New("this proxy is not importing from a server; `keyway wait` shows the pool's latest job")
+	}
+	latest.finish()
+	return latest.job, nil
+}
