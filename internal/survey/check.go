@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"keyway/conf"
+	"keyway/internal/control/state"
+	"keyway/internal/fence"
 	"keyway/router"
 )
 
@@ -57,10 +60,10 @@ func (r Report) Problems() (count int) {
 	return count
 }
 
-// Check examines each of pool's shards against placement. Whatever goes wrong with a shard,
+// Check examines each of pool's shards against its stored record. Whatever goes wrong with a shard,
 // the end of ctx included, is one of its problems.
-func Check(ctx context.Context, pool conf.Pool, placement *router.Placement, options Options) Report {
-	report := Report{Pool: pool.Name, Epoch: placement.Epoch(), Shards: make([]ShardReport, len(pool.Shards))}
+func Check(ctx context.Context, pool conf.Pool, record state.Record, options Options) Report {
+	report := Report{Pool: pool.Name, Epoch: record.Placement.Epoch(), Shards: make([]ShardReport, len(pool.Shards))}
 	eachShard(len(pool.Shards), func(index int) {
 		shard, r := pool.Shards[index], &report.Shards[index]
 		r.Name, r.Address = shard.Name, shard.Primary.Addr
@@ -71,10 +74,17 @@ func Check(ctx context.Context, pool conf.Pool, placement *router.Placement, opt
 			r.RuledOut, err = s.limits()
 		}
 		if err == nil {
-			err = r.findMisplaced(ctx, s, placement, options)
+			err = r.compareFence(s, record)
+		}
+		if err == nil {
+			err = r.findMisplaced(ctx, s, record.Placement, options)
+		}
+		// A move leaves copies on both sides for a while, and deletes them itself.
+		if r.Misplaced > 0 && !slices.Contains(record.Strays, shard.Name) {
+			r.problem("of the keys scanned, %d belong elsewhere, so clients cannot read them", r.Misplaced)
 		}
 		if err != nil {
-			r.problem("%v", err)
+			r.problem("the check did not finish: %v", cmp.Or(ctx.Err(), err))
 		}
 	})
 	if !pool.Twemproxy { // twemproxy lets a server be listed twice.
@@ -104,6 +114,15 @@ func (r *ShardReport) describe(s *session) {
 	}
 }
 
+// compareFence notices state that is older than the shard's last move or backup.
+func (r *ShardReport) compareFence(s *session, record state.Record) error {
+	number, _, err := fence.Read(s.client, s.pool.Name)
+	if number > record.Fence && !s.pool.Twemproxy {
+		r.problem("its fence is %d and the state's is %d, so the state is lost or out of date", number, record.Fence)
+	}
+	return err
+}
+
 func (r *ShardReport) findMisplaced(ctx context.Context, s *session, placement *router.Placement, options Options) error {
 	if placement.Strategy() == router.Random {
 		return nil // Any key may be anywhere.
@@ -112,7 +131,7 @@ func (r *ShardReport) findMisplaced(ctx context.Context, s *session, placement *
 	for _, shard := range s.pool.Shards {
 		addresses[shard.Name] = shard.Primary.Addr
 	}
-	err := s.scan(ctx, options, func(d database, keys [][]byte) error {
+	return s.scan(ctx, options, func(d database, keys [][]byte) error {
 		for _, key := range keys {
 			owner := placement.Locate(key)
 			if addresses[owner.Shard] == r.Address {
@@ -125,10 +144,6 @@ func (r *ShardReport) findMisplaced(ctx context.Context, s *session, placement *
 		}
 		return nil
 	}, func(_ database, covered coverage) { r.Scanned += covered.seen })
-	if r.Misplaced > 0 {
-		r.problem("of the keys scanned, %d belong elsewhere, so clients do not see them", r.Misplaced)
-	}
-	return err
 }
 
 // findTwins notices one server behind two addresses, which a move would empty into itself.

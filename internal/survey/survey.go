@@ -36,8 +36,8 @@ const (
 // Options bound the work done on each shard. A zero field takes its default.
 type Options struct {
 	// Keys is about how many keys are looked at. A shard with more is sampled.
-	Keys          int64
-	KeysPerSecond int
+	Keys          int64 `json:"keys"`
+	KeysPerSecond int   `json:"keys_per_second"`
 }
 
 // eachShard calls visit with every index below count, for several at once.
@@ -147,7 +147,7 @@ type coverage struct {
 // and calls finish after each database. A server scans in the order of a hash of its own, so
 // the start of a scan is a fair sample of every partition.
 func (s *session) scan(ctx context.Context, options Options, visit func(database, [][]byte) error, finish func(database, coverage)) error {
-	perSecond := cmp.Or(options.KeysPerSecond, DefaultKeysPerSecond)
+	perSecond := max(1, cmp.Or(options.KeysPerSecond, DefaultKeysPerSecond))
 	limiter := rate.NewLimiter(rate.Limit(perSecond), min(maxBatchKeys, perSecond))
 	databases, keys := s.databases()
 	fraction := float64(cmp.Or(options.Keys, DefaultKeys)) / float64(keys)

@@ -11,6 +11,7 @@ import (
 
 	"keyway/conf"
 	"keyway/hotkey"
+	"keyway/internal/control/state"
 	"keyway/internal/resp"
 	"keyway/internal/survey"
 	"keyway/internal/testkit"
@@ -114,7 +115,7 @@ func TestCheckFindsMisplacedKeysAndWritesNothing(t *testing.T) {
 	changes := func() string { return resp.InfoFields(c.Do("INFO").String())["rdb_changes_since_last_save"] }
 	before := changes()
 
-	report := survey.Check(t.Context(), pool, placement, survey.Options{})
+	report := survey.Check(t.Context(), pool, state.Record{Placement: placement}, survey.Options{})
 	first, second := report.Shards[0], report.Shards[1]
 	if first.Scanned != 1008 || first.Misplaced != 7 || first.Examples[0].Shard != "b" || first.Examples[0].Database != 2 || report.Problems() != 1 {
 		t.Errorf("%+v", report)
@@ -128,7 +129,7 @@ func TestCheckSaysWhichFeaturesAShardRulesOut(t *testing.T) {
 	server := testkit.StartRedis(t, "--rename-command", "PSYNC", "")
 	testkit.Dial(t, server.Addr).Expect("+OK\r\n", "ACL", "SETUSER", "default", "-client|tracking")
 	pool, placement := poolOf(t, server.Addr)
-	report := survey.Check(t.Context(), pool, placement, survey.Options{})
+	report := survey.Check(t.Context(), pool, state.Record{Placement: placement}, survey.Options{})
 	limits := report.Shards[0].RuledOut
 	if len(limits) != 2 || limits[0].Feature != "hot-key relief" || !strings.Contains(limits[0].Reason, "client|tracking") ||
 		limits[1] != (survey.Limit{Feature: "moves and backups", Reason: "PSYNC is disabled or renamed"}) || report.Problems() != 0 {
@@ -141,7 +142,7 @@ func TestCheckReportsEachUnfitServerAndGoesOn(t *testing.T) {
 	testkit.Dial(t, locked.Addr).Do("CONFIG", "SET", "requirepass", "secret")
 	replica := testkit.StartRedis(t, "--replicaof", "127.0.0.1", fmt.Sprint(testkit.FreePort(t)))
 	pool, placement := poolOf(t, primary.Addr, testkit.NewRelay(t, primary.Addr).Addr, replica.Addr, locked.Addr, testkit.FreeAddress(t))
-	report := survey.Check(t.Context(), pool, placement, survey.Options{})
+	report := survey.Check(t.Context(), pool, state.Record{Placement: placement}, survey.Options{})
 	for i, want := range []string{"", `same server as shard "a"`, "is a replica", "NOAUTH", "refused"} {
 		if problems := report.Shards[i].Problems; len(problems) != min(len(want), 1) || !strings.Contains(strings.Join(problems, ""), want) {
 			t.Errorf("shard %d: got %q, want %q", i, problems, want)
