@@ -31,7 +31,7 @@ func waitForReplicas(c *client, args [][]byte) error {
 	if err != nil {
 		return err
 	}
-	offset := c.origin().replicatedUpTo
+	offset := max(c.origin().replicatedUpTo, firstOffset)
 	count := func() int { return c.server.countReplicas(func(r *replica) bool { return r.acknowledged >= offset }) }
 	return c.awaitAcknowledgements(args[2], func() bool { return int64(count()) >= wanted }, func(w *reply.Writer) { w.Int(count()) })
 }
@@ -56,7 +56,7 @@ func waitForFiles(c *client, args [][]byte) error {
 	}
 	isDurable := func() bool { return s.appendOnly.log != nil && s.appendOnly.log.IsDurable(c.loggedUpTo) }
 	count := func() int {
-		return s.countReplicas(func(r *replica) bool { return r.synced >= max(c.replicatedUpTo, 1) })
+		return s.countReplicas(func(r *replica) bool { return r.synced >= max(c.replicatedUpTo, firstOffset) })
 	}
 	return c.awaitAcknowledgements(args[3], func() bool { return (local == 0 || isDurable()) && count() >= wanted }, func(w *reply.Writer) {
 		w.Array(2)

@@ -81,7 +81,7 @@ func (s *Server) commitLog() {
 		return
 	}
 	switch {
-	case a.isFailing: // The next review tries again.
+	case a.log.Err() != nil: // The next review tries again.
 	case s.settings.Storage.Sync == settings.SyncAlways:
 		a.log.Sync()
 		s.acknowledgements.haveMoved = true
@@ -116,22 +116,35 @@ func (s *Server) reviewLog() {
 		return
 	}
 	log.Write()
-	if s.noteLogHealth(); storage.Sync != settings.SyncNever || len(s.acknowledgements.waiters) > 0 {
+	s.noteLogHealth()
+	isDue := s.isRewriteDue()
+	if storage.Sync != settings.SyncNever || len(s.acknowledgements.waiters) > 0 || isDue {
 		log.StartSync(func() { s.post(s.collectSync) })
+	}
+	// A rewrite begins with a sync on the loop, which is short right after another.
+	if isDue && !log.IsSyncing() {
+		s.wantSnapshot(forRewrite)
+	}
+}
+
+func (s *Server) isRewriteDue() bool {
+	log, storage := s.appendOnly.log, &s.settings.Storage
+	if !log.IsWhole() {
+		return s.snapshots.mayTry(forRewrite, s.clock.elapsed, maxUrgentRetryDelay)
 	}
 	size, base := log.Sizes()
 	hasGrown := storage.RewriteGrowthPercent > 0 && size > storage.MinRewrittenBytes &&
 		(size-base)*100/max(base, 1) >= storage.RewriteGrowthPercent
-	if (!log.IsWhole() || hasGrown && log.Err() == nil) && s.snapshots.mayTry(forRewrite, s.clock.elapsed) {
-		s.wantSnapshot(forRewrite)
-	}
+	return hasGrown && log.Err() == nil && s.snapshots.mayTry(forRewrite, s.clock.elapsed, maxRetryDelay)
 }
 
 func (s *Server) collectSync() {
 	if log := s.appendOnly.log; log != nil {
 		log.CollectSync()
 		s.noteLogHealth()
-		s.acknowledgements.haveMoved = true
+		if s.acknowledgements.haveMoved = true; !s.isStopping && s.isRewriteDue() {
+			s.wantSnapshot(forRewrite)
+		}
 	}
 }
 

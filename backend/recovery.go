@@ -67,6 +67,11 @@ func isPresent(path string) bool {
 }
 
 func (s *Server) startRecovery(r recovery) {
+	// A replica is one from the start, lest a monitor take it for a second primary.
+	if primary := s.settings.Replication.Primary; primary.Host != "" {
+		s.follow(primary)
+		s.replication.upstream.retry.Stop()
+	}
 	s.startLoading(quietLoadBudget, r.load, func(err error) {
 		if err == nil {
 			err = s.resumeFrom(&r)
@@ -147,21 +152,20 @@ func (s *Server) resumeFrom(r *recovery) error {
 	loadedKeys := s.stats.loadedKeys
 	s.stats, s.keyspace.Stats = newStats(), keyspace.Stats{}
 	s.stats.loadedKeys, s.saving.savedChanges = loadedKeys, s.keyspace.Changes()
-	s.replication.startedEmpty = r.paths == nil || r.origin.ID == "" && s.keyspace.Changes() == 0
+	s.replication.startedEmpty = !s.isReplica() && r.origin.ID == "" && s.keyspace.Changes() == 0
 	if s.settings.Storage.AppendOnly {
 		if err := s.openLog(r); err != nil {
 			return fmt.Errorf("cannot open the append-only file: %w", err)
 		}
 	}
-	primary := s.settings.Replication.Primary
 	if origin := r.origin; origin.ID != "" && origin.Offset >= 0 {
 		s.replication.beginAt(origin.Position, origin.streamDB)
-		if primary.Host == "" { // Its replicas may have had writes that the file lacks.
+		if !s.isReplica() { // Its replicas may have had writes that the file lacks.
 			s.replication.history.Branch(history.NewID())
 		}
 	}
-	if primary.Host != "" {
-		s.follow(primary)
+	if s.isReplica() {
+		s.replication.upstream.retry.Reset(0)
 	}
 	s.chooseTargets()
 	return nil

@@ -128,6 +128,7 @@ func (s *Server) feedReplicas() {
 func (r *replica) feed() {
 	conn, history := r.client.conn, &r.client.server.replication.history
 	if conn.Unsent() > 0 {
+		conn.NotifyDrain()
 		return
 	}
 	if len(r.greeting) > 0 {
@@ -193,7 +194,7 @@ func (r *replica) review() {
 			conn.Write([]byte{'\n'}) // It shows that the primary lives.
 			conn.Flush()
 		}
-	case s.clock.elapsed-r.heardAt > s.replicationTimeout() && (!r.isLegacy || r.state != online):
+	case r.silence() > s.replicationTimeout() && (!r.isLegacy || r.state != online):
 		r.drop("it has been silent for longer than repl-timeout")
 	}
 }
@@ -203,9 +204,12 @@ func (r *replica) drop(reason string) {
 	r.client.conn.Close()
 }
 
-func (r *replica) lagSeconds() int64 {
-	return int64((r.client.server.clock.elapsed - r.heardAt) / time.Second)
+// silence counts any input as a sign of life: Redis sends bare newlines while it loads.
+func (r *replica) silence() time.Duration {
+	return r.client.server.clock.elapsed - max(r.heardAt, r.client.activeAt)
 }
+
+func (r *replica) lagSeconds() int64 { return int64(r.silence() / time.Second) }
 
 func (s *Server) requiresReplicas() bool {
 	return s.settings.Replication.MinReplicas > 0 && s.settings.Replication.MaxLagSeconds > 0 && !s.isReplica()

@@ -7,7 +7,6 @@ import (
 	"os"
 	"slices"
 
-	"keyway/backend/internal/effects"
 	"keyway/backend/internal/folder"
 	"keyway/backend/internal/history"
 	"keyway/backend/internal/snapshot"
@@ -106,10 +105,14 @@ func plainSync(c *client, _ [][]byte) error {
 	return nil
 }
 
+// firstOffset stands for all writes from before the first replica. It is not 0, which a
+// replica acknowledges while it has nothing yet.
+const firstOffset = 1
+
 func (c *client) startFullSync() {
 	s, r := c.server, c.asReplica()
 	if stream := &s.replication.history; !stream.IsRecording() {
-		s.replication.beginAt(stream.End, 0)
+		s.replication.beginAt(history.Position{ID: stream.End.ID, Offset: firstOffset}, 0)
 		s.chooseTargets()
 	}
 	r.attach(awaitingTurn)
@@ -146,7 +149,6 @@ func (s *Server) planFullSync() (plan snapshotPlan, err error) {
 			r.greeting = fmt.Appendf(nil, "+FULLRESYNC %s %d\r\n", end.ID, end.Offset)
 		}
 	}
-	s.replication.selection = effects.Selection{}
 	return snapshotPlan{file: file, finish: func(err error) error { return s.sendSnapshot(file, err) }}, err
 }
 

@@ -110,6 +110,33 @@ func TestBothEndsContinueAfterARestartFromTheirSnapshots(t *testing.T) {
 	r.Expect("$1\r\n4\r\n", "GET", "a")
 }
 
+func TestAPrimaryThatReturnsFromAnOlderSnapshotContinuesInTheRightDatabase(t *testing.T) {
+	dir := t.TempDir()
+	p := newPair(t, startStore(t, "dir", dir), startStore(t))
+	mustDo(t, p.toPrimary, "SELECT 4", "INCR a", "SAVE", "INCR a")
+	awaitCatchUp(t, p.toPrimary, p.toReplica)
+	mustDo(t, p.toReplica, "REPLICAOF NO ONE")
+	returned, c := openStore(t, "dir", copyOf(t, dir), "replicaof", primaryAt(p.replica))
+	awaitCatchUp(t, p.toReplica, c)
+	expectSyncs(t, p.toReplica, 0, 1)
+	expectContents(t, returned.address, contentsOf(t, p.replica))
+}
+
+func TestAReplicaThatIsStillLoadingStaysAttachedAndConfirmsNothing(t *testing.T) {
+	t.Parallel()
+	primary, c := openStore(t, "repl-timeout", "2")
+	mustDo(t, c, "SET early v")
+	loading := testkit.Dial(t, primary.address)
+	loading.SendRaw(encode("PSYNC ? -1", "REPLCONF ACK 0"))
+	awaitText(t, c, "slave0", "online")
+	for until := infoNumber(t, c, "uptime_in_seconds") + 4; infoNumber(t, c, "uptime_in_seconds") < until; {
+		loading.SendRaw("\n")
+		c.Expect(":0\r\n", "WAIT", "1", "50")
+	}
+	awaitInfo(t, c, "connected_slaves", 1)
+	awaitInfo(t, c, "connected_slaves", 0) // Now it is silent.
+}
+
 func TestAReplicaLogsWhatItIsSent(t *testing.T) {
 	dir := t.TempDir()
 	primary, c := openStore(t)

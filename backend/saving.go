@@ -118,7 +118,7 @@ func lastSave(c *client, _ [][]byte) error {
 func (s *Server) applySaveRules() {
 	seconds := int64((s.clock.unix() - s.saving.savedAt) / time.Second)
 	isDue := s.settings.Storage.SaveRules.AreMet(seconds, s.unsavedChanges()) || s.isSaveFailing()
-	if isDue && s.snapshots.mayTry(forSave, s.clock.elapsed) {
+	if isDue && s.snapshots.mayTry(forSave, s.clock.elapsed, maxUrgentRetryDelay) {
 		s.wantSnapshot(forSave)
 	}
 }

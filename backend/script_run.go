@@ -66,7 +66,7 @@ func (c *client) runScript(program *script.Program, request, keys, args [][]byte
 	isReadOnly := c.spec.Flags.Has(command.ReadOnly)
 	isFull := server.isMemoryFull && !flags.Has(script.AllowOOM|script.NoWrites)
 	switch {
-	case server.refusesStaleReads() && !flags.Has(script.AllowStale):
+	case !c.isReplaying && server.refusesStaleReads() && !flags.Has(script.AllowStale):
 		return errStale
 	case flags.Has(script.Undeclared | script.NoWrites):
 	case !c.isReplaying && !isReadOnly && server.writeRefusal() != nil:

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"keyway/backend/internal/effects"
 	"keyway/backend/internal/snapshot"
 	"keyway/internal/eventloop"
 	"keyway/internal/rdb"
@@ -14,8 +15,11 @@ import (
 const (
 	// diskPollInterval is how often a snapshot that is ahead of the disk looks again.
 	diskPollInterval = time.Millisecond
-	// retryDelay keeps the store from repeating a failed snapshot without pause.
-	retryDelay = 2 * time.Second
+	// The delay before a failed snapshot is repeated doubles, since each try may fill the
+	// disk again. It stays short if writes are refused until one succeeds.
+	firstRetryDelay     = time.Second
+	maxUrgentRetryDelay = 8 * time.Second
+	maxRetryDelay       = time.Hour
 )
 
 // purpose is what a snapshot is taken for. Those that are wanted at once take turns.
@@ -47,6 +51,7 @@ type snapshotRecord struct {
 	startedAt, took time.Duration
 	err             error
 	count           int64
+	retryDelay      time.Duration // or 0 after a success
 }
 
 // snapshotPlan is the part of taking a snapshot that depends on its purpose.
@@ -63,9 +68,9 @@ func (n *snapshots) isTaking(p purpose) bool { return n.job != nil && n.purpose 
 func (n *snapshots) isPending(p purpose) bool { return n.isTaking(p) || n.byPurpose[p].isWanted }
 
 // mayTry reports whether the store may ask for a snapshot of its own accord.
-func (n *snapshots) mayTry(p purpose, now time.Duration) bool {
+func (n *snapshots) mayTry(p purpose, now, maxDelay time.Duration) bool {
 	last := &n.byPurpose[p]
-	return !n.isPending(p) && (last.err == nil || now-last.startedAt-last.took >= retryDelay)
+	return !n.isPending(p) && (last.err == nil || now-last.startedAt-last.took >= min(last.retryDelay, maxDelay))
 }
 
 // cancel voids the snapshot being taken, which still has to run its course.
@@ -132,6 +137,7 @@ func (s *Server) snapshotNotes(p purpose) (notes []snapshot.Note) {
 	case p == forRewrite:
 		note("aof-base", "1")
 	case r.history.IsRecording():
+		r.selection = effects.Selection{} // A primary's stream must say its database anew.
 		note(noteHistoryID, r.history.End.ID)
 		note(noteOffset, strconv.FormatInt(r.history.End.Offset, 10))
 		note(noteStreamDB, strconv.Itoa(r.streamDB))
@@ -201,9 +207,10 @@ func (s *Server) recordSnapshot(p purpose, err error) {
 		return
 	}
 	if record.took, record.err = s.clock.read()-record.startedAt, err; err != nil {
+		record.retryDelay = min(max(2*record.retryDelay, firstRetryDelay), maxRetryDelay)
 		s.logger.Error("a snapshot has failed", "for", p.String(), "error", err)
 		return
 	}
-	record.count++
+	record.count, record.retryDelay = record.count+1, 0
 	s.logger.Info("a snapshot is complete", "for", p.String(), "took", record.took)
 }

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -280,9 +281,39 @@ func TestAfterAFailedSyncWritesAreRefusedUntilARewrite(t *testing.T) {
 	}
 	awaitInfo(t, c, "aof_rewrites", 1)
 	c.Expect(ok, "SET", "a", "1")
+	if logged := readFile(t, strings.Replace(tail, "aof.2.", "aof.3.", 1)); !strings.HasSuffix(logged, encode("SET a 1")) {
+		t.Errorf("the first write after the rewrite is acknowledged, and the log holds %q", logged)
+	}
 	want := contentsOf(t, s.address)
 	s.mustStop(t)
 	expectContents(t, startStore(t, "dir", dir, "appendonly", "yes"), want)
+}
+
+func TestFilesThatARewriteHasSupersededAreRemovedAtTheStart(t *testing.T) {
+	dir := copyOf(t, "testdata/folder-v1")
+	putFile(t, filepath.Join(dir, "appendonlydir", "appendonly.aof.2.incr.aof.copy"), "the operator's")
+	want := filesIn(t, dir)
+	for _, name := range []string{"appendonly.aof.1.base.rdb", "appendonly.aof.1.incr.aof", "temp-keyway-1"} {
+		putFile(t, filepath.Join(dir, "appendonlydir", name), "left by a crash")
+	}
+	openStore(t, "dir", dir, "appendonly", "yes")
+	if got := filesIn(t, dir); !maps.Equal(got, want) {
+		t.Errorf("the folder holds %q", slices.Sorted(maps.Keys(got)))
+	}
+}
+
+// These are the steps of docs/storage.md.
+func TestAMistakenFlushIsUndoneByCuttingTheLog(t *testing.T) {
+	dir := t.TempDir()
+	s, c := openStore(t, "dir", dir, "appendonly", "yes")
+	mustDo(t, c, "SET precious v", "flushall", "SET later v")
+	s.mustStop(t)
+	tail := filepath.Join(dir, "appendonlydir", "appendonly.aof.1.incr.aof")
+	if err := os.Truncate(tail, int64(strings.Index(readFile(t, tail), "flushall"))); err != nil {
+		t.Fatal(err)
+	}
+	_, c = openStore(t, "dir", dir, "appendonly", "yes")
+	c.Expect(encode("precious"), "KEYS", "*")
 }
 
 // The folder was written by the first version that kept files, and must never be

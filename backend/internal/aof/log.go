@@ -67,6 +67,7 @@ func (l *Log) Continue() (err error) {
 	}
 	l.isWhole = err == nil
 	l.measure()
+	l.place.removeSuperseded(l.manifest)
 	return err
 }
 
@@ -172,6 +173,9 @@ func (l *Log) StartSync(ended func()) {
 		ended()
 	})
 }
+
+// IsSyncing reports whether a background sync has yet to be collected.
+func (l *Log) IsSyncing() bool { return l.syncing != nil }
 
 // CollectSync takes the result of a background sync, if there is one yet.
 func (l *Log) CollectSync() {

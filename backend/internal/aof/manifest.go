@@ -136,12 +136,26 @@ func (m Manifest) lastSequence(of kind) int64 {
 }
 
 // next names a file that the manifest does not have yet.
-func (p Place) next(m Manifest, of kind) File {
-	sequence, suffix := m.lastSequence(of)+1, ".incr.aof"
+func (p Place) next(m Manifest, of kind) File { return p.numbered(m.lastSequence(of)+1, of) }
+
+func (p Place) numbered(sequence int64, of kind) File {
+	suffix := ".incr.aof"
 	if of == base {
 		suffix = ".base.rdb"
 	}
 	return File{p.Name + "." + strconv.FormatInt(sequence, 10) + suffix, sequence, of}
+}
+
+// removeSuperseded removes the files that a crash at the end of a rewrite has left:
+// those numbered just below the first of their kind. One that stays costs only space.
+func (p Place) removeSuperseded(m Manifest) {
+	for index, file := range m {
+		if index == 0 || m[index-1].kind != file.kind {
+			for sequence := file.sequence - 1; os.Remove(p.Path(p.numbered(sequence, file.kind))) == nil; {
+				sequence--
+			}
+		}
+	}
 }
 
 func (p Place) writeManifest(manifest Manifest) error {

@@ -1,0 +1,124 @@
+package backend_test
+
+import (
+	"fmt"
+	"maps"
+	"net"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"keyway/backend"
+	"keyway/internal/resp"
+	"keyway/internal/testkit"
+)
+
+// switchOver takes a pair through a planned change of roles, and returns what a
+// controller and the clients see of it.
+func switchOver(t *testing.T, p pair) (seen []string) {
+	ask := func(c *testkit.Conn, lines ...string) {
+		for index, reply := range sendAll(c, lines...) {
+			seen = append(seen, lines[index]+": "+string(reply.Raw))
+		}
+	}
+	client := func(lines ...string) *testkit.Conn {
+		c := testkit.Dial(t, p.primary)
+		mustDo(t, c, "PING")
+		c.SendRaw(encode(lines...))
+		return c
+	}
+	ask(p.toPrimary, "CONFIG SET repl-ping-replica-period 3600", "SET a 1", "WAIT 1 0")
+	blocked := []*testkit.Conn{client("BLPOP queue 0"), client("XREAD BLOCK 0 STREAMS log $"), client("WAIT 2 0")}
+	awaitInfo(t, p.toPrimary, "blocked_clients", 3)
+
+	ask(p.toPrimary, "CLIENT PAUSE 600000 WRITE", "GET a")
+	held, fenced := client("INCR a", "GET a"), client()
+	id := strconv.FormatInt(fenced.Do("CLIENT", "ID").Int, 10)
+	fenced.Send("SET", "fenced", "v")
+	awaitInfo(t, p.toPrimary, "blocked_clients", 5)
+	p.toPrimary.Expect(":1\r\n", "CLIENT", "KILL", "ID", id)
+	fenced.ExpectClosed()
+	awaitCatchUp(t, p.toPrimary, p.toReplica)
+
+	ask(p.toReplica, "SET a 2", "MULTI", "REPLICAOF NO ONE", "CLIENT KILL TYPE normal", "EXEC", "REPLICAOF NO ONE", "RPUSH queue x")
+	follow(t, p.toPrimary, p.replica)
+	for _, c := range blocked {
+		seen = append(seen, string(c.Receive().Raw))
+		c.ExpectClosed()
+	}
+	ask(p.toPrimary, "CLIENT UNPAUSE")
+	seen = append(seen, string(held.Receive().Raw), string(held.Receive().Raw))
+	ask(p.toReplica, "INCR a", "WAIT 1 0", "EXISTS fenced")
+	ask(p.toPrimary, "GET a", "LLEN queue", "EXISTS fenced")
+	expectSyncs(t, p.toReplica, 0, 1)
+
+	for _, c := range []*testkit.Conn{p.toPrimary, p.toReplica} {
+		fields := resp.InfoFields(c.Do("INFO", "replication").String())
+		seen = append(seen, fields["role"], c.Do("ROLE").Elements[0].String(), fmt.Sprint(slices.Sorted(maps.Keys(fields))))
+	}
+	return seen
+}
+
+func TestASwitchoverGoesAsWithRedis(t *testing.T) {
+	t.Parallel()
+	redis := func() string { return testkit.StartRedis(t, "--repl-diskless-sync", "no").Addr }
+	want, got := switchOver(t, newPair(t, redis(), redis())), switchOver(t, newPair(t, startStore(t), startStore(t)))
+	for index := range want {
+		if got[index] != want[index] {
+			t.Errorf(" got %q\nwant %q", got[index], want[index])
+		}
+	}
+}
+
+// startSentinel returns a connection to a Sentinel that alone watches a primary called main.
+func startSentinel(t *testing.T, primary string) *testkit.Conn {
+	dir, port := t.TempDir(), testkit.FreePort(t)
+	path := filepath.Join(dir, "sentinel.conf")
+	putFile(t, path, fmt.Sprintf("bind 127.0.0.1\nport %d\ndir %q\nsentinel monitor main %s 1\n", port, dir, primaryAt(primary)))
+	testkit.Start(t, exec.Command(testkit.Program(t, "redis-server"), path, "--sentinel")).AwaitListening(t, testkit.Loopback(port))
+	c := testkit.Dial(t, testkit.Loopback(port))
+	mustDo(t, c, "SENTINEL DEBUG INFO-PERIOD 100 PING-PERIOD 100 PUBLISH-PERIOD 100 TILT-TRIGGER 600000")
+	return c
+}
+
+func TestSentinelPromotesTheBestReplicaAndTakesThePrimaryBack(t *testing.T) {
+	t.Parallel()
+	ofPrimary := []string{"dir", t.TempDir(), "appendonly", "yes", "port", strconv.Itoa(testkit.FreePort(t))}
+	primary, c := openStore(t, ofPrimary...)
+	file, config := filepath.Join(t.TempDir(), "redis.conf"), backend.DefaultConfig()
+	putFile(t, file, "replica-priority 10\nreplicaof "+primaryAt(primary.address)+"\n")
+	if _, err := config.Load(file); err != nil {
+		t.Fatal(err)
+	}
+	best := startStoreFrom(t, config)
+	other := startStore(t, "replicaof", primaryAt(primary.address))
+	mustDo(t, c, "SET a 1")
+	c.Expect(":2\r\n", "WAIT", "2", "0")
+
+	sentinel := startSentinel(t, primary.address)
+	testkit.Eventually(t, "Sentinel to know both replicas", func() bool {
+		return strings.Count(string(sentinel.Do("SENTINEL", "REPLICAS", "main").Raw), "master-link-status\r\n$2\r\nok") == 2
+	})
+	primary.mustStop(t)
+	mustDo(t, sentinel, "SENTINEL SET main down-after-milliseconds 1000")
+	testkit.Eventually(t, "Sentinel to name the best replica", func() bool {
+		address := texts(sentinel.Do("SENTINEL", "GET-MASTER-ADDR-BY-NAME", "main"))
+		return net.JoinHostPort(address[0], address[1]) == best
+	})
+	mustDo(t, sentinel, "SENTINEL SET main down-after-milliseconds 600000")
+
+	openStore(t, ofPrimary...)
+	c = testkit.Dial(t, best)
+	c.Expect(":2\r\n", "INCR", "a")
+	c.Expect(":2\r\n", "WAIT", "2", "0")
+	for _, address := range []string{other, primary.address} {
+		// Sentinel closes a server's clients as it changes its role, which is over by now.
+		testkit.Dial(t, address).Expect("$1\r\n2\r\n", "GET", "a")
+	}
+	if rewritten := readFile(t, file); strings.Contains(rewritten, primaryAt(primary.address)) {
+		t.Errorf("the promoted store's file holds %q", rewritten)
+	}
+}
