@@ -115,6 +115,9 @@ func (t *task) runBlocking(cmd call) []byte {
 		var reply []byte
 		if owner := t.commonOwner(cmd); owner == nil {
 			reply = t.waitAcrossShards(cmd, deadline)
+		} else if owner.failsOver {
+			// Nobody can tell whether a wait on a primary that is lost has taken something.
+			reply = t.waitForSignals(cmd, deadline, func(t *task, cmd call) []byte { return t.tryWithoutBlocking(owner, cmd.words()) })
 		} else if reply = t.tryWithoutBlocking(owner, cmd.words()); isNull(reply) {
 			reply = t.waitOnShard(owner, cmd.words(), timeout)
 		}
@@ -162,7 +165,7 @@ func (t *task) tryWithoutBlocking(s *shard, words []string) []byte {
 	if cmd.spec.Route != command.RouteBlocking {
 		return t.call(s, words...).Raw
 	}
-	l := s.sharedLink(t.lane)
+	l := t.sharedLinkTo(s)
 	l.tell("MULTI")
 	t.send(l, words...)
 	t.send(l, "EXEC")

@@ -55,6 +55,7 @@ type client struct {
 	gone                bool
 	hangUpTimer         *eventloop.Timer
 
+	pathState
 	hot         hotPaths
 	leasedReads map[hotkey.Name]*leasedRead
 	// label describes the client in samples, while its name is labelledAs.

@@ -31,6 +31,9 @@ func (c *connection) OnInput(input []byte) (consumed int) {
 	if c.current() && l.head != nil && l.conn.Unsent() > 0 {
 		l.flush()
 	}
+	if len(l.kept) > 0 {
+		l.trimJournal()
+	}
 	l.releaseStalled()
 	return consumed
 }

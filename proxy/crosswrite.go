@@ -52,12 +52,12 @@ func (t *task) store(cmd call) []byte {
 	}
 	// A transaction goes on after an error, so first see that the shard takes the copies.
 	if len(restores) > 0 {
-		results := t.transact(owner.sharedLink(t.lane), slices.Concat(restores, [][]string{unlink})...)
+		results := t.transact(t.sharedLinkTo(owner), slices.Concat(restores, [][]string{unlink})...)
 		if failure := firstError(results); failure != nil {
 			return withOutcome(failure, outcomeNotApplied)
 		}
 	}
-	return t.transact(owner.sharedLink(t.lane), slices.Concat(restores, [][]string{words, unlink})...)[len(restores)].Raw
+	return t.transact(t.sharedLinkTo(owner), slices.Concat(restores, [][]string{words, unlink})...)[len(restores)].Raw
 }
 
 // fetchCopies dumps the sources, and returns the commands that make and remove

@@ -27,6 +27,8 @@ type dialer struct {
 	name string
 	// suspect means that the shard's fence has cast doubt on the backlog's routing.
 	suspect bool
+	// resumed means that the backlog has outlasted a connection or an attempt.
+	resumed bool
 	// unfenced links carry no keys, and may connect to a shard that is busy.
 	unfenced bool
 }
@@ -45,6 +47,11 @@ func (l *link) connect() {
 	delay := l.notBefore - l.loop.Elapsed()
 	shared := s.pool.poolShared
 	plan := shared.dialPlan(s.address, l.lane)
+	if l.replica != nil {
+		plan.address = l.replica.address
+	} else {
+		plan.wantsPrimary = s.failsOver && !l.unfenced
+	}
 	if server.id != "" && !shared.config.Twemproxy && !l.unfenced {
 		l.name = fence.ClientName(server.id) + "/" + strconv.FormatInt(server.lastLinkID.Add(1), 10)
 		plan.name = l.name
@@ -91,12 +98,12 @@ func closeAll(sockets []eventloop.Socket) {
 func (l *link) abandonDial() {
 	if l.cancelDial != nil {
 		l.cancelDial()
-		l.cancelDial, l.suspect = nil, false
+		l.cancelDial = nil
 	}
 }
 
 func (l *link) onDialed(sockets []eventloop.Socket, err error) {
-	if err == nil && l.suspect && !l.backlogStillBelongs() {
+	if err == nil && l.mayBeMisrouted() && !l.backlogStillBelongs() {
 		closeAll(sockets)
 		l.fail(errKeysMoved)
 		return
@@ -117,8 +124,11 @@ func (l *link) onDialed(sockets []eventloop.Socket, err error) {
 		l.breakDown(err)
 		return
 	}
-	l.conn.Write(l.backlog)
-	l.backlog = nil
+	if l.resumed {
+		l.heardAt = l.loop.Elapsed() // The silence so far was another connection's.
+	}
+	l.suspect, l.resumed = false, false
+	l.writeBacklog()
 	l.conn.NotifyDrain()
 }
 
@@ -145,6 +155,8 @@ type dialPlan struct {
 	// the handshake is redirected to.
 	inboxHandshake [][]string
 	name           string
+	// wantsPrimary turns down a server that has become a replica.
+	wantsPrimary bool
 	// check, if set, has the last word on the link's connection.
 	check func(*resp.Client) error
 }
@@ -197,6 +209,11 @@ func (p dialPlan) greet(client *resp.Client, handshake [][]string) (lastReply re
 	for _, words := range handshake {
 		if lastReply, err = client.Do(words...); err != nil {
 			return lastReply, fmt.Errorf("%s failed: %w", words[0], err)
+		}
+	}
+	if p.wantsPrimary {
+		if err := checkPrimary(client); err != nil {
+			return lastReply, err
 		}
 	}
 	if p.name == "" {

@@ -99,6 +99,9 @@ func (c *client) route(cmd call) (result verdict) {
 			return hold.keep(c, cmd)
 		}
 	}
+	if w.choosesPaths && !c.choosePath(cmd) {
+		return deferred
+	}
 	switch {
 	case len(c.pool.config.Guards) > 0:
 		result = c.routeGuarded(cmd)
@@ -190,7 +193,7 @@ func (c *client) forward(s *shard, cmd call) verdict {
 		return l.stall(c)
 	}
 	r := c.accept(cmd)
-	r.writes = mayWrite(cmd.spec)
+	r.writes, r.confirms = mayWrite(cmd.spec), c.confirms
 	l.send(r, cmd.encoded)
 	return taken
 }
@@ -200,7 +203,7 @@ func (c *client) linkTo(s *shard) *link {
 	if c.tracker != nil {
 		return c.tracker.linkTo(s)
 	}
-	return s.sharedLink(c.lane)
+	return c.sharedLinkTo(s)
 }
 
 // accept counts a command and reserves its reply.

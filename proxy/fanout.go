@@ -72,6 +72,7 @@ func (c *client) fanOut(cmd call) verdict {
 	for i := range f.parts {
 		part := &f.parts[i]
 		part.link.ask(f, i, f.writes, requests[start:part.end])
+		c.confirmLast(part.link)
 		start = part.end
 	}
 	return taken

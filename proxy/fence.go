@@ -71,7 +71,7 @@ func (l *link) dialFenced(attempt context.Context, plan dialPlan, shared *poolSh
 	if !errors.Is(err, errFenceAhead) && !errors.Is(err, errFenceMissing) {
 		return sockets, err
 	}
-	l.loop.Post(func() { l.suspect = attempt.Err() == nil })
+	l.loop.Post(func() { l.suspect = l.suspect || attempt.Err() == nil })
 	ctx, cancel := context.WithTimeout(attempt, plan.timeout)
 	defer cancel()
 	if refreshErr := server.refresh(ctx, shared.config.Name); refreshErr != nil {
@@ -81,12 +81,17 @@ func (l *link) dialFenced(attempt context.Context, plan dialPlan, shared *poolSh
 	return plan.dial(attempt)
 }
 
+// mayBeMisrouted reports whether a move may have gone ahead without waiting for the backlog.
+func (l *link) mayBeMisrouted() bool {
+	return l.suspect || l.resumed && l.head != nil && l.head.started <= l.shard.pool.lastHeldAt
+}
+
 // backlogStillBelongs reports whether the requests that wait for a connection
 // would take this link if they were dispatched now.
 func (l *link) backlogStillBelongs() bool {
 	p := l.shard.pool
 	var parser resp.RequestParser
-	for rest := l.backlog; len(rest) > 0; {
+	for rest := l.unanswered(); len(rest) > 0; {
 		args, size, _ := parser.Parse(rest, nil)
 		rest = rest[size:]
 		spec, err := command.Resolve(args)

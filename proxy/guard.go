@@ -13,12 +13,13 @@ import (
 // would hand every later reply to the wrong client. So a PING with a text that no
 // script can know marks where the script's reply must have ended.
 func (l *link) guard() {
-	l.ask(ignore{}, 0, false, resp.AppendCommand(nil, "PING", l.guardText(l.offset)))
+	l.guards++
+	l.ask(ignore{}, l.guards, false, resp.AppendCommand(nil, "PING", l.guardText(l.guards)))
 	l.tail.guards = true
 }
 
-func (l *link) guardText(offset int64) string {
-	return l.shard.pool.worker.server.secret + strconv.FormatInt(offset, 36)
+func (l *link) guardText(number int) string {
+	return l.shard.pool.worker.server.secret + strconv.Itoa(number)
 }
 
 // passesGuard reports whether reply is the one that the guard r waits for. Others
@@ -28,7 +29,7 @@ func (l *link) passesGuard(r *request, reply []byte) bool {
 		l.breakDown(fmt.Errorf("it answered a check after a script with %.100q", bytes.TrimSpace(reply[1:])))
 		return false
 	}
-	return resp.Kind(reply[0]) == resp.KindBulk && string(bulkText(reply)) == l.guardText(r.offset)
+	return resp.Kind(reply[0]) == resp.KindBulk && string(bulkText(reply)) == l.guardText(r.part)
 }
 
 // forwardScript is forward for a command that runs a script.

@@ -14,6 +14,8 @@ type handler struct {
 	// apartWrites says that apart needs cross_shard_writes.
 	apartWrites bool
 	access      access
+	// anyReplica means that a replica can answer the command.
+	anyReplica bool
 }
 
 // atOnce is for a command that needs no shard.
@@ -76,6 +78,7 @@ func newHandlers() handlerTable {
 	table[command.Other].access = accessOf(command.ByID(command.Other))
 	for spec := range command.All() {
 		table[spec.ID].access = accessOf(spec)
+		table[spec.ID].anyReplica = table[spec.ID].dispatch == nil && suitsReplicas(spec)
 	}
 	return table
 }

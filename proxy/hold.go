@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -71,12 +72,20 @@ func (h *Hold) Switch(placement *router.Placement, shards []conf.Shard) error {
 	if present := shared.topology.Load().placement.Epoch(); placement.Epoch() < present {
 		return fmt.Errorf("epoch %d is older than %d, which is being served", placement.Epoch(), present)
 	}
-	next, err := newTopology(placement, shards)
+	return h.server.change(h.pool, placement, shards)
+}
+
+// change serves a pool by other shards, and by another placement unless that is nil.
+func (s *Server) change(poolIndex int, placement *router.Placement, shards []conf.Shard) error {
+	shared := s.pools[poolIndex]
+	shared.changing.Lock()
+	defer shared.changing.Unlock()
+	next, err := newTopology(cmp.Or(placement, shared.topology.Load().placement), shards)
 	if err != nil {
 		return err
 	}
 	shared.topology.Store(next)
-	if !h.server.onEveryLoop(h.pool, func(p *pool) { p.use(next) }) {
+	if !s.onEveryLoop(poolIndex, func(p *pool) { p.use(next) }) {
 		return errStopping
 	}
 	return nil
@@ -111,7 +120,7 @@ func (p *pool) startHold(moving func(key []byte) bool) {
 		h.wakeAll()
 	})
 	h.timer.Reset(maxHoldWait)
-	p.hold, w.holds = h, append(w.holds, h)
+	p.hold, p.lastHeldAt, w.holds = h, h.since, append(w.holds, h)
 	for t := range w.tasks {
 		h.earlier = append(h.earlier, t)
 	}
@@ -145,6 +154,9 @@ func (h *poolHold) drained() bool {
 	for _, s := range h.pool.shards {
 		for l := range s.links {
 			if l.head != nil && l.head.started <= h.since && l.blockFor == 0 && !l.suspect {
+				return false
+			}
+			if held := l.unconfirmed.requests; len(held) > 0 && held[0].started <= h.since {
 				return false
 			}
 		}

@@ -98,8 +98,12 @@ func (h hubEar) deliver(kind topicKind, message, fields []byte) {
 			return
 		}
 	}
+	h.push(h.subscribers[kind][string(bulkText(name))], message)
+}
+
+func (h *hub) push(subscribers map[*client]struct{}, message []byte) {
 	h.pushed = h.pushed[:0]
-	for c := range h.subscribers[kind][string(bulkText(name))] {
+	for c := range subscribers {
 		if c.lane.protocol == resp.RESP2 {
 			c.push(message)
 			continue

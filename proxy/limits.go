@@ -48,6 +48,8 @@ const (
 	gatherUpToBytes = 32 << 10
 	nearbyRoundTrip = time.Millisecond
 
+	maxKeptJournalBytes = 256 << 10
+
 	redialDelay = 20 * time.Millisecond
 	// relistenDelay spaces out attempts to hear a lost shard's messages again.
 	relistenDelay = 100 * time.Millisecond

@@ -1,39 +1,33 @@
 package proxy
 
 import (
-	"errors"
 	"fmt"
 	"time"
 
-	"keyway/hotkey"
 	"keyway/internal/eventloop"
 	"keyway/internal/resp"
 )
 
-var (
-	errShardClosed     = errors.New("it closed the connection")
-	errUnexpectedReply = errors.New("it sent a reply to no request")
-	errLinkDiscarded   = errors.New("the client went away")
-)
-
 // link is a pipeline to a shard. It connects when it has something to send, and
-// again after any failure. A failure answers every waiting request with an error
-// and closes the connection, so nothing is sent twice and a late reply meets
-// nobody.
+// again after any failure. A failure closes the connection, so that a late reply
+// meets nobody, and no write that has been sent is sent again.
 type link struct {
 	shard *shard
 	lane  lane
 	loop  *eventloop.Loop
+	// replica is set for a link that goes there instead of to the primary.
+	replica *replica
 
 	conn *eventloop.Conn // nil unless connected
 	dialer
-	// backlog holds what was sent while there was no connection.
-	backlog []byte
+	journal
+	unconfirmed unconfirmed
 
 	// The requests without a reply, oldest first.
 	head, tail *request
 	waiting    int
 	offset     int64 // of the next request, in this connection's stream
+	guards     int   // so far, which numbers them
 
 	timer *eventloop.Timer
 	// blockFor is how long a blocking command may keep the shard silent.
@@ -92,7 +86,7 @@ func newLink(s *shard, in lane) *link {
 
 func (l *link) unsentBytes() int {
 	if l.conn == nil {
-		return len(l.backlog)
+		return len(l.unanswered())
 	}
 	return l.conn.Unsent()
 }
@@ -127,15 +121,17 @@ func (l *link) send(r *request, encoded []byte) {
 	if l.head != nil {
 		l.tail.nextOnLink = r
 	} else {
-		l.head = r
-		if timeout := l.shard.pool.config.Timeout; timeout > 0 && !l.timer.Armed() {
+		l.head, l.journaling = r, l.stateless && l.shard.failsOver
+		if timeout := l.timeout(); timeout > 0 && !l.timer.Armed() {
 			l.timer.Reset(timeout)
 		}
 	}
 	l.tail = r
 
+	if l.conn == nil || l.journaling {
+		l.kept = append(l.kept, encoded...)
+	}
 	if l.conn == nil {
-		l.backlog = append(l.backlog, encoded...)
 		l.connect()
 		return
 	}
@@ -169,7 +165,7 @@ func (l *link) onReply(reply []byte) {
 		l.breakDown(fmt.Errorf("%w: %.100q", errUnexpectedReply, reply))
 		return
 	}
-	if r.guards && !l.passesGuard(r, reply) {
+	if r.guards && !l.passesGuard(r, reply) || l.replica != nil && !l.replicaServes(reply) {
 		return
 	}
 	l.head = r.nextOnLink
@@ -180,8 +176,12 @@ func (l *link) onReply(reply []byte) {
 	}
 	l.heardAt = now
 	l.learned.nearby = l.learned.nearby || now-r.started <= nearbyRoundTrip
-	if s.down {
+	if s.down && l.replica == nil {
 		s.recovered()
+	}
+	if r.confirms || len(l.unconfirmed.requests) > 0 {
+		l.holdForReplica(r, reply)
+		return
 	}
 	l.hand(r, reply)
 }
@@ -194,82 +194,4 @@ func (l *link) hand(r *request, reply []byte) {
 	to, part := r.receiver, r.part
 	l.shard.pool.worker.free(r)
 	to.receive(part, reply)
-}
-
-// checkTimeout fails the link if its oldest request is overdue. The timer is not
-// moved per request: it fires, finds a newer head, and is set again.
-func (l *link) checkTimeout() {
-	if l.head == nil {
-		return
-	}
-	timeout, transferBytes := l.shard.pool.config.Timeout, l.head.size
-	if l.conn != nil {
-		transferBytes += l.conn.Unconsumed()
-	}
-	allowed := timeout + l.blockFor + time.Duration(transferBytes)*time.Second/slowestBytesPerSecond
-	if left := max(l.head.started, l.heardAt) + allowed - l.loop.Elapsed(); left > 0 {
-		l.timer.Reset(min(left, timeout))
-		return
-	}
-	cause := fmt.Errorf("it timed out after %v", timeout)
-	l.shard.stats.Timeouts++
-	l.shard.failed(cause)
-	l.fail(cause)
-}
-
-// breakDown is fail for a fault of the shard or the network.
-func (l *link) breakDown(cause error) {
-	if l.hungUp && errors.Is(cause, errShardClosed) {
-		l.fail(errLinkDiscarded)
-		return
-	}
-	if errors.Is(cause, errShardClosed) {
-		l.shard.stats.LinkEOFs++
-	} else {
-		l.shard.stats.LinkErrors++
-	}
-	if l.head != nil { // Shards may close idle connections.
-		l.shard.failed(cause)
-	}
-	l.fail(cause)
-}
-
-// fail closes the connection and answers every waiting request with an error.
-func (l *link) fail(cause error) {
-	var sent int64
-	if l.conn != nil {
-		sent = l.conn.Sent()
-		l.conn.Close()
-	}
-	if l.inbox != nil {
-		l.inbox.Close()
-	}
-	l.abandonDial()
-	l.failures, l.lastFailure, l.wasConnected = l.failures+1, cause, l.conn != nil
-	failed, name := l.head, l.name
-	// The link is whole again before any receiver can use it.
-	l.conn, l.inbox, l.backlog, l.learned = nil, nil, nil, learned{}
-	l.head, l.tail, l.waiting, l.offset = nil, nil, 0, 0
-	l.timer.Stop()
-
-	for doubted := false; failed != nil; {
-		r := failed
-		failed = r.nextOnLink
-		wasSent := sent >= r.offset+int64(r.size)
-		if heat := l.shard.pool.heat; r.writes && wasSent && !doubted && name != "" && heat.mode() != hotkey.Off {
-			heat.doubts.add(l.shard.name, name)
-			doubted = true
-		}
-		reply := shardFailure(l.shard, cause, r.writes, wasSent)
-		l.shard.stats.Unanswered++
-		if !errors.Is(cause, errLinkDiscarded) {
-			l.shard.pool.stats.ForwardErrors++
-			l.shard.stats.countReply(0, true, l.loop.Elapsed()-r.started)
-		}
-		l.hand(r, reply)
-	}
-	l.releaseStalled()
-	if l.listener != nil && !l.discarded {
-		l.listener.lost(l)
-	}
 }

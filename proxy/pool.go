@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	mathrand "math/rand/v2"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -26,6 +27,7 @@ type poolShared struct {
 	logger      *slog.Logger
 	listener    *eventloop.Listener
 	topology    atomic.Pointer[topology]
+	changing    sync.Mutex // the topology
 	clientCount atomic.Int64
 	holding     atomic.Bool
 	fence       atomic.Uint64
@@ -47,6 +49,8 @@ type poolShared struct {
 type topology struct {
 	placement *router.Placement
 	shards    []conf.Shard // in the placement's order
+	// freshness belongs to the shards' replicas, in the same order.
+	freshness [][]freshness
 }
 
 func newTopology(placement *router.Placement, shards []conf.Shard) (*topology, error) {
@@ -57,6 +61,7 @@ func newTopology(placement *router.Placement, shards []conf.Shard) (*topology, e
 			return nil, fmt.Errorf("the placement's shard %q has no address", name)
 		}
 		t.shards = append(t.shards, shards[index])
+		t.freshness = append(t.freshness, make([]freshness, len(shards[index].Replicas)))
 	}
 	return t, nil
 }
@@ -99,6 +104,8 @@ type pool struct {
 	shards    []*shard          // in the placement's order
 	clients   map[int64]*client // by id
 	hold      *poolHold         // nil unless a hold is on
+	// lastHeldAt is when the latest hold began.
+	lastHeldAt time.Duration
 	hub       *hub
 	trackers  int                       // clients with CLIENT TRACKING on
 	modules   map[string]*moduleCommand // by name
@@ -126,24 +133,31 @@ func newPool(w *worker, index int, shared *poolShared) *pool {
 	return p
 }
 
-// use serves by next from now on. Shards that stay where they are keep their links.
+// use serves by next from now on. Shards that stay keep their links.
 func (p *pool) use(next *topology) {
-	previous := p.shards
+	previous, replaced := p.shards, p.placement != next.placement
 	p.served, p.placement, p.shards = next, next.placement, make([]*shard, len(next.shards))
 	for index, config := range next.shards {
-		kept := slices.IndexFunc(previous, func(s *shard) bool { return s.name == config.Name && s.address == config.Primary })
+		kept := slices.IndexFunc(previous, func(s *shard) bool { return s.name == config.Name })
 		if kept < 0 {
 			p.shards[index] = newShard(p, config)
-			p.hub.catchUp(p.shards[index])
 		} else {
 			p.shards[index] = previous[kept]
 		}
 		p.shards[index].index = index
 	}
+	for index, s := range p.shards {
+		if moved := s.follow(next.shards[index], next.freshness[index]); moved || !slices.Contains(previous, s) {
+			p.hub.catchUp(s)
+		}
+	}
 	for _, s := range previous {
 		if !slices.Contains(p.shards, s) {
 			s.retire()
 		}
+	}
+	if !replaced {
+		return
 	}
 	for _, side := range p.worker.pools { // Another pool may route keys here.
 		for _, c := range side.clients {

@@ -29,7 +29,9 @@ type request struct {
 	size     int
 	// writes says that a failure must tell whether it may have been applied.
 	writes bool
-	guards bool // see link.guard
+	// confirms says that the reply waits until a replica has the write.
+	confirms bool
+	guards   bool // see link.guard
 
 	// The start of the encoded command, for the slow log.
 	excerptSize uint8
@@ -62,7 +64,7 @@ func (w *worker) free(r *request) {
 		r.parked = nil
 	}
 	r.client, r.spec, r.receiver = nil, nil, nil
-	r.done, r.muted, r.guards, r.size = false, false, false, 0
+	r.done, r.muted, r.confirms, r.guards, r.size = false, false, false, false, 0
 	r.next, w.freeRequests = w.freeRequests, r
 	w.freeRequestCount++
 }

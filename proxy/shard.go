@@ -19,17 +19,44 @@ var defaultLane = lane{protocol: resp.RESP2}
 
 func (l lane) index() int { return 2*l.database + int(l.protocol-resp.RESP2) }
 
+// sharedLinks are the links to one server that all of a loop's clients use, by
+// lane index. Each is made on first use.
+type sharedLinks []*link
+
+func (links *sharedLinks) in(l lane, s *shard, r *replica) *link {
+	if index := l.index(); index < len(*links) && (*links)[index] != nil {
+		return (*links)[index]
+	}
+	return links.add(l, s, r)
+}
+
+func (links *sharedLinks) add(l lane, s *shard, r *replica) *link {
+	if missing := l.index() + 1 - len(*links); missing > 0 {
+		*links = append(*links, make([]*link, missing)...)
+	}
+	added := r.newLink(s, l)
+	added.stateless, (*links)[l.index()] = true, added
+	return added
+}
+
 // shard is one loop's links to a shard.
 type shard struct {
 	pool    *pool
 	index   int // in the pool
 	name    string
 	address conf.Address
+	// failsOver means that another server may take the primary's place. It stays
+	// set, since a shard that has lost its last replica may be given the next.
+	failsOver bool
+	replicas  []*replica
+	lagWatch  *lagWatch // on the first loop only
 
-	shared  []*link // by lane index; made on first use
-	idle    []*link // private links without a client
-	links   map[*link]struct{}
-	signals *signals // made on first use
+	shared sharedLinks
+	// confirming links are apart because WAIT blocks whatever follows it.
+	confirming sharedLinks
+	idle       []*link // private links without a client
+	links      map[*link]struct{}
+	signals    *signals // made on first use
 
 	// The links for hot keys: to the copies by protocol, and the keeper's by database.
 	copyLinks  [2]*link
@@ -59,24 +86,11 @@ func (s *shard) owns(key []byte) bool {
 }
 
 // sharedLink returns the link that all of the loop's clients in a lane use.
-func (s *shard) sharedLink(l lane) *link {
-	if index := l.index(); index < len(s.shared) && s.shared[index] != nil {
-		return s.shared[index]
-	}
-	return s.addSharedLink(l)
-}
-
-func (s *shard) addSharedLink(l lane) *link {
-	if missing := l.index() + 1 - len(s.shared); missing > 0 {
-		s.shared = append(s.shared, make([]*link, missing)...)
-	}
-	s.shared[l.index()] = newLink(s, l)
-	return s.shared[l.index()]
-}
+func (s *shard) sharedLink(l lane) *link { return s.shared.in(l, s, nil) }
 
 var errShardRetired = errors.New("it no longer serves this pool")
 
-// retire closes the links to a shard that has left the pool or changed address.
+// retire closes the links to a shard that has left the pool.
 func (s *shard) retire() {
 	s.retired = true
 	for l := range s.links {

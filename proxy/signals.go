@@ -20,6 +20,7 @@ func (s *shard) keySignals() *signals {
 	if s.signals == nil {
 		s.signals = &signals{link: newLink(s, lane{protocol: resp.RESP3}), waiters: map[string][]*signalWait{}}
 		s.signals.link.listener, s.signals.link.setup = s.signals, []string{"CLIENT", "TRACKING", "ON"}
+		s.signals.link.stateless = true // Losing a connection signals every key.
 	}
 	return s.signals
 }
@@ -122,13 +123,17 @@ func (w *signalWait) leave() {
 	}
 }
 
-// waitAcrossShards tries the command whenever one of its keys has changed. It
-// returns nil if it is interrupted, or the deadline passes, first.
 func (t *task) waitAcrossShards(cmd call, deadline time.Duration) []byte {
 	try, _ := t.wayApart(cmd)
 	if try == nil { // A move has parted the keys.
 		return errorReply(errorKeysApart)
 	}
+	return t.waitForSignals(cmd, deadline, try)
+}
+
+// waitForSignals tries the command whenever one of its keys has changed. It
+// returns nil if it is interrupted, or the deadline passes, first.
+func (t *task) waitForSignals(cmd call, deadline time.Duration, try func(*task, call) []byte) []byte {
 	reply := try(t, cmd)
 	if !isNull(reply) {
 		return reply

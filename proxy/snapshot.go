@@ -53,6 +53,9 @@ func (s *shard) addStats(total *ShardStats) {
 	total.LinkEOFs += s.stats.LinkEOFs
 	total.LinkErrors += s.stats.LinkErrors
 	total.Unanswered += s.stats.Unanswered
+	total.Resumed += s.stats.Resumed
+	total.Unconfirmed += s.stats.Unconfirmed
+	total.ReplicaReads += s.stats.ReplicaReads
 	total.Timeouts += s.stats.Timeouts
 	if s.stats.EjectedAt.After(total.EjectedAt) {
 		total.EjectedAt = s.stats.EjectedAt

@@ -82,6 +82,12 @@ type ShardStats struct {
 	Unsent, UnsentBytes   int64
 	// Unanswered counts the requests whose link was lost before their reply.
 	Unanswered uint64
+	// Resumed counts those that went on to another connection instead.
+	Resumed uint64
+	// Unconfirmed counts the writes that failed for want of a replica's confirmation.
+	Unconfirmed uint64
+	// ReplicaReads counts the requests that were routed to a replica.
+	ReplicaReads uint64
 	// LinkEOFs, LinkErrors and Timeouts count the links lost in each way. A failed
 	// attempt to connect is an error.
 	LinkEOFs, LinkErrors, Timeouts uint64

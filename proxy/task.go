@@ -80,6 +80,7 @@ func (t *task) send(l *link, words ...string) {
 	t.replies = append(t.replies, nil)
 	t.missing++
 	l.ask(t, len(t.replies)-1, spec == nil || mayWrite(spec), resp.AppendCommand(nil, words...))
+	t.confirmLast(l)
 	if spec != nil && spec.Group == "scripting" {
 		l.guard()
 	}

@@ -16,6 +16,9 @@ const (
 	errorSpans   = "EXECABORT Transaction discarded because its keys may be on different shards: " + fixByHashTag
 	// queuedOverheadBytes is roughly what an argument costs to keep, beyond its bytes.
 	queuedOverheadBytes = 64
+
+	encodedMulti = "*1\r\n$5\r\nMULTI\r\n"
+	encodedExec  = "*1\r\n$4\r\nEXEC\r\n"
 )
 
 // transaction is what a client has queued since MULTI. No shard sees any of it
@@ -190,14 +193,16 @@ func (tx *transaction) send(c *client, l *link, to *execution) {
 	if c.tracker != nil {
 		c.tracker.announceCaching(l)
 	}
-	l.ask(to, partQueued, false, []byte("*1\r\n$5\r\nMULTI\r\n"))
+	to.client = c
+	l.ask(to, partQueued, false, []byte(encodedMulti))
 	for _, queued := range tx.queued {
 		if !queued.atProxy {
 			writes = writes || mayWrite(queued.spec)
 			l.ask(to, partQueued, false, queued.encoded)
 		}
 	}
-	l.ask(to, partExec, writes, []byte("*1\r\n$4\r\nEXEC\r\n"))
+	l.ask(to, partExec, writes, []byte(encodedExec))
+	c.confirmLast(l)
 	if slices.ContainsFunc(tx.queued, func(queued queuedCall) bool { return queued.spec.Group == "scripting" }) {
 		l.guard()
 	}
@@ -205,6 +210,7 @@ func (tx *transaction) send(c *client, l *link, to *execution) {
 
 // execution receives a shard's replies to a transaction.
 type execution struct {
+	client *client
 	// refusal is the first error at queueing, which the client was not there to see.
 	refusal []byte
 	done    func(reply []byte)

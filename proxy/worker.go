@@ -1,6 +1,9 @@
 package proxy
 
 import (
+	"time"
+
+	"keyway/conf"
 	"keyway/internal/eventloop"
 )
 
@@ -28,6 +31,9 @@ type worker struct {
 	reliefs   []relief
 	effects   effects
 
+	// choosesPaths is set if some pool has write_ack or read_from.
+	choosesPaths bool
+
 	hot *hotSet // nil unless some key is relieved
 	// copyReaders holds every client that may be waiting for a copy.
 	copyReaders []*client
@@ -52,6 +58,7 @@ func newWorker(s *Server) (*worker, error) {
 	w.batchTimer, w.copyTimer = loop.NewTimer(w.flushBatches), loop.NewTimer(w.checkCopyReaders)
 	for index, shared := range s.pools {
 		w.pools = append(w.pools, newPool(w, index, shared))
+		w.choosesPaths = w.choosesPaths || shared.config.WriteAck.Any() || shared.config.ReadFrom != conf.ReadPrimary
 	}
 	return w, nil
 }
@@ -71,6 +78,9 @@ func (w *worker) start() {
 		w.startHeartbeat()
 	}
 	for _, p := range w.pools {
+		if p.config.ReadFrom != conf.ReadPrimary && w == w.server.workers[0] {
+			p.watchLag()
+		}
 		if p.config.Preconnect {
 			for _, s := range p.shards {
 				s.sharedLink(defaultLane).connect()
@@ -78,6 +88,9 @@ func (w *worker) start() {
 		}
 	}
 }
+
+// clock is the start of the loop's round, in a time that all loops share.
+func (w *worker) clock() time.Duration { return w.loop.Now().Sub(w.server.started) }
 
 // run runs task on the loop and waits for it. It returns false if the loop has stopped.
 func (w *worker) run(task func()) bool {

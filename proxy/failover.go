@@ -1,0 +1,79 @@
+package proxy
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+
+	"keyway/conf"
+	"keyway/internal/glob"
+	"keyway/internal/resp"
+)
+
+// switchChannel is where Redis Sentinel announces a new primary.
+const switchChannel = "+switch-master"
+
+var (
+	errPrimaryChanged = errors.New("its primary has been replaced")
+	errNotPrimary     = errors.New("its primary has become a replica")
+)
+
+// SetShards serves a pool's shards from other primaries and replicas, at once and
+// whether or not the pool is held. On a shard with replicas, the requests that
+// have not been sent and the reads go on to the new primary, and a write that has
+// been sent fails. To fail none, hold and drain first.
+func (s *Server) SetShards(pool string, shards []conf.Shard) error {
+	index := s.poolIndex(pool)
+	if index < 0 {
+		return fmt.Errorf("there is no pool %q", pool)
+	}
+	return s.change(index, nil, shards)
+}
+
+// follow takes on a shard's addresses, and reports whether its primary is another.
+func (s *shard) follow(config conf.Shard, fresh []freshness) (moved bool) {
+	previous := s.address
+	s.address, s.failsOver = config.Primary, s.failsOver || len(config.Replicas) > 0
+	s.followReplicas(config.Replicas, fresh)
+	if moved = previous != s.address; moved {
+		for l := range s.links {
+			if l.replica == nil {
+				l.notBefore = 0
+				l.startOver(errPrimaryChanged)
+			}
+		}
+		s.pool.hub.announce(switchChannel, strings.Join([]string{s.name, hostAndPort(previous), hostAndPort(s.address)}, " "))
+	}
+	return moved
+}
+
+// hostAndPort is an address as Sentinel writes it. A socket's port is 0.
+func hostAndPort(address conf.Address) string {
+	if host, port, err := net.SplitHostPort(address.Addr); err == nil {
+		return host + " " + port
+	}
+	return address.Addr + " 0"
+}
+
+// announce publishes a message of the proxy's own to this loop's subscribers.
+func (h *hub) announce(channel, text string) {
+	h.push(h.subscribers[kindChannel][channel], resp.AppendCommand(nil, "message", channel, text))
+	for pattern, subscribers := range h.subscribers[kindPattern] {
+		if glob.Match([]byte(pattern), []byte(channel), false) {
+			h.push(subscribers, resp.AppendCommand(nil, "pmessage", pattern, channel, text))
+		}
+	}
+}
+
+// checkPrimary passes a server that has ROLE disabled.
+func checkPrimary(server *resp.Client) error {
+	role, err := server.Do("ROLE")
+	if elementAt(role, 0).String() == "slave" {
+		return errNotPrimary
+	}
+	if role.Err() != nil {
+		return nil
+	}
+	return err
+}
