@@ -80,6 +80,11 @@ type Pool struct {
 	CrossShardWrites bool
 	HotKeys          hotkey.Settings
 	Guards           []hotkey.Guard
+	WriteAck         WriteAck
+	ReadFrom         ReadPolicy
+	// MaxReplicaLag is how far behind a replica may be and still answer reads.
+	MaxReplicaLag time.Duration
+	Backup        Backup
 	// Embedded says that the shards have only names: the caller starts them.
 	Embedded bool
 	// ShardMaxMemory and ShardMaxMemoryPolicy are Redis's maxmemory settings for

@@ -78,6 +78,7 @@ func TestWithoutAFileThereAreFourEmbeddedShards(t *testing.T) {
 	want := conf.Pool{
 		Name: "main", Listen: tcp("127.0.0.1:7379"), Timeout: 2 * time.Second,
 		Backlog: 4096, ShardConnections: 1, TCPKeepAlive: true, Embedded: true, HotKeys: hotkey.Settings{Mode: hotkey.Split},
+		MaxReplicaLag: time.Second,
 	}
 	for _, name := range []string{"shard-0", "shard-1", "shard-2", "shard-3"} {
 		want.Shards = append(want.Shards, conf.Shard{Name: name})
@@ -114,19 +115,26 @@ pools:
     cross_shard_writes: true
     hotkey: {mode: cache, share: 2%, copy_budget: 1GB, copy_life: 1s, exclude: ["lock:"]}
     protect: [{prefix: "page:", ttl_jitter: 10%, miss_lease: 200ms}]
+    write_ack: replica
+    write_ack_prefixes: ["lock:"]
+    read_from: prefer-replica
+    max_replica_lag: 3s
+    backup: {dir: saved, every: 1h}
     routes: [{prefix: !!binary /w==, shard: 1.10}]
     shards:
       - {name: 1.10, primary: "[::1]:7101", replicas: [db.example:7201], weight: 3}
 `)
 	config := mustLoad(t, "-c", path)
-	expectWarnings(t, config, "k.yaml:26: pools[0].shards[0].replicas: has no effect")
+	expectWarnings(t, config, "k.yaml:31: pools[0].shards[0].replicas: has no effect")
 	config.Warnings = nil
 	expectEqual(t, *config, conf.Config{File: path, DataDir: "1e3", Loops: 10, LogLevel: slog.LevelWarn, LogJSON: true, Pools: []conf.Pool{{
 		Name: "Main.EU", Listen: conf.Address{Network: conf.Unix, Addr: "/tmp/keyway.sock", Mode: 0o660}, Timeout: 400 * time.Millisecond,
 		Password: "0123", ShardPassword: "true", Database: 3, MaxClients: 9, Backlog: 7, ShardConnections: 1, Preconnect: true, CrossShardWrites: true,
-		HotKeys: hotkey.Settings{Mode: hotkey.Cache, Share: 0.02, CopyBudgetBytes: 1 << 30, CopyLife: time.Second, Exclude: []string{"lock:"}},
-		Guards:  []hotkey.Guard{{Prefix: "page:", TTLJitter: 0.1, MissLease: 200 * time.Millisecond}},
-		Shards:  []conf.Shard{{Name: "1.10", Primary: tcp("[::1]:7101"), Replicas: []conf.Address{tcp("db.example:7201")}}},
+		HotKeys:  hotkey.Settings{Mode: hotkey.Cache, Share: 0.02, CopyBudgetBytes: 1 << 30, CopyLife: time.Second, Exclude: []string{"lock:"}},
+		WriteAck: conf.WriteAck{Replica: true, Prefixes: []string{"lock:"}}, ReadFrom: conf.ReadPreferReplica, MaxReplicaLag: 3 * time.Second,
+		Backup: conf.Backup{Dir: "saved", Every: time.Hour, Keep: 7},
+		Guards: []hotkey.Guard{{Prefix: "page:", TTLJitter: 0.1, MissLease: 200 * time.Millisecond}},
+		Shards: []conf.Shard{{Name: "1.10", Primary: tcp("[::1]:7101"), Replicas: []conf.Address{tcp("db.example:7201")}}},
 		Routing: router.Spec{
 			Strategy: router.Ketama, Hash: router.Murmur, HashTag: "<>",
 			Shards: []router.Shard{{Name: "1.10", Weight: 3}}, Routes: []router.Route{{Prefix: "\xff", Shard: "1.10"}},

@@ -49,12 +49,14 @@ func (l *loader) nativePool(p *placedPool) decoder {
 			"embedded": number(&embedded, 1, maxEmbedded),
 			"hotkey":   hotKeyFields(&p.HotKeys).decode,
 			"protect":  guards(&p.Guards),
+			"backup":   p.Backup.decode,
 
 			"shard_persistence":      oneOf(&p.ShardsInMemory, map[string]bool{"on": false, "off": true}),
 			"shard_maxmemory":        nonEmptyText(&p.ShardMaxMemory),
 			"shard_maxmemory_policy": nonEmptyText(&p.ShardMaxMemoryPolicy),
 		}
 		maps.Copy(all, p.connectionFields())
+		maps.Copy(all, p.replicaFields())
 		maps.Copy(all, routingFields(&p.Routing))
 		if err := all.decode(s); err != nil {
 			return err
@@ -67,7 +69,7 @@ func (l *loader) nativePool(p *placedPool) decoder {
 			return s.errorf("shard_maxmemory, its policy and shard_persistence are for embedded shards; set maxmemory and appendonly on the listed ones")
 		}
 		p.setShards(shards)
-		return nil
+		return p.checkWriteAck()
 	}
 }
 

@@ -20,7 +20,7 @@ const (
 	minSamples = 8
 	// timedSamples must all be slow for a key to count as slow.
 	timedSamples = 12
-	// A key with crowdSize others within a factor of two is not what unbalances a pool.
+	// A key with crowdSize others within a factor of two, or above it, is not what unbalances a pool.
 	crowdSize = 64
 )
 
@@ -141,11 +141,17 @@ func (d *Detector) inCrowd(s *slot, cause Cause, size int) bool {
 	level := d.level(s, cause)
 	// The fewer the samples, the further chance may have lifted it above its peers.
 	lowest := level * min(0.5, 1-2.5/math.Sqrt(s.samples))
+	var near, above int
 	for other := range d.sketch.all() {
-		if theirs := d.level(other, cause); theirs > max(lowest, 0) && theirs <= level*2 {
-			if size--; size == 0 {
-				return true
-			}
+		theirs := d.level(other, cause)
+		if theirs > max(lowest, 0) && theirs <= level*2 {
+			near++
+		}
+		if theirs > level {
+			above++
+		}
+		if max(near, above) == size {
+			return true
 		}
 	}
 	return false

@@ -1,6 +1,9 @@
 package hotkey
 
-import "time"
+import (
+	"maps"
+	"time"
+)
 
 // Guard protects the database behind the cached keys that have a prefix.
 type Guard struct {
@@ -28,13 +31,11 @@ const maxLeases = 64 << 10
 // Leases lets one client at a time learn that a key is missing. Its times are on
 // any one monotonic clock. The zero value is ready to use.
 type Leases struct {
-	leases map[ID]*lease
-	// order has every lease, the oldest first, so that old ones can be dropped.
-	order []*lease
+	leases    map[ID]*lease
+	droppedAt time.Duration
 }
 
 type lease struct {
-	id       ID
 	holder   int64
 	until    time.Duration
 	filledAt time.Duration // zero until then
@@ -78,12 +79,11 @@ func (l *Leases) Missed(id ID, reader Reader, now, term time.Duration) Miss {
 		held.waiters[reader.Client] = reader.Wake
 		return Wait
 	}
-	if l.dropEnded(now); len(l.order) < maxLeases && len(id.Name) <= MaxKeyBytes {
+	if l.dropEnded(now); len(l.leases) < maxLeases && len(id.Name) <= MaxKeyBytes {
 		if l.leases == nil {
 			l.leases = map[ID]*lease{}
 		}
-		granted := &lease{id: id, holder: reader.Client, until: now + term}
-		l.leases[id], l.order = granted, append(l.order, granted)
+		l.leases[id] = &lease{holder: reader.Client, until: now + term}
 	}
 	return Answer
 }
@@ -103,11 +103,10 @@ func (l *Leases) Fill(id ID, now time.Duration) {
 // overtakenMemory is how long after its term a lease still knows an overtaken read.
 const overtakenMemory = time.Second
 
+// dropEnded looks at every lease, and so does it only now and then.
 func (l *Leases) dropEnded(now time.Duration) {
-	for len(l.order) > 0 && now >= l.order[0].until+overtakenMemory {
-		if oldest := l.order[0]; l.leases[oldest.id] == oldest {
-			delete(l.leases, oldest.id)
-		}
-		l.order[0], l.order = nil, l.order[1:]
+	if now >= l.droppedAt+overtakenMemory {
+		maps.DeleteFunc(l.leases, func(_ ID, old *lease) bool { return now >= old.until+overtakenMemory })
+		l.droppedAt = now
 	}
 }

@@ -93,6 +93,26 @@ func TestUniformTrafficPromotesNothing(t *testing.T) {
 	}
 }
 
+// Samples are added when their replies come, which after a stall is all at once,
+// and to the pool that holds their keys, which need not be the one that drew them.
+func TestAFloodOfSamplesKeepsItsWeightAndLeavesThePeriodAlone(t *testing.T) {
+	const flood = 200_000
+	sampler := hotkey.NewSampler(rand.NewPCG(1, 2))
+	for range flood {
+		sampler.Add(hotkey.Sample{Key: []byte("k"), Weight: 1})
+	}
+	if weight := sampler.Draw(); weight != 1 {
+		t.Errorf("the next request stands for %v", weight)
+	}
+	var total float64
+	for _, sample := range sampler.Take(tick) {
+		total += sample.Weight
+	}
+	if math.Abs(total/flood-1) > 0.1 {
+		t.Errorf("%d samples weigh %.0f", flood, total)
+	}
+}
+
 func TestEachMeasureFindsItsKeyWhichThenCoolsIntoTheHistory(t *testing.T) {
 	s := simulate()
 	background := func() hotkey.Sample { return s.read(s.random.IntN(1_000_000)) }
@@ -186,6 +206,22 @@ func TestAMissThatTheHoldersWriteOvertookIsReadAgain(t *testing.T) {
 	expect(hotkey.Answer, 4, 113, 114)
 	if woken != 1 {
 		t.Errorf("%d waiters were woken", woken)
+	}
+}
+
+func TestALongLeaseDoesNotKeepEndedOnesInItsPlace(t *testing.T) {
+	var leases hotkey.Leases
+	now := time.Second
+	missed := func(name string, client int64, term time.Duration) hotkey.Miss {
+		return leases.Missed(hotkey.ID{Name: hotkey.Name(name)}, hotkey.Reader{Client: client, SentAt: now}, now, term)
+	}
+	missed("report", 1, time.Hour)
+	for page := range 70_000 {
+		now += time.Millisecond
+		missed(strconv.Itoa(page), 1, time.Second)
+	}
+	if page, report := missed("69999", 2, time.Second), missed("report", 2, time.Hour); page != hotkey.Wait || report != hotkey.Wait {
+		t.Errorf("the second readers got %v and %v", page, report)
 	}
 }
 

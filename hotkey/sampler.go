@@ -38,6 +38,8 @@ type Sample struct {
 type Sampler struct {
 	skip, period int
 	random       *rand.Rand
+	// The draws since the last Take, and the requests that they stand for.
+	draws, requests int
 
 	filling, taken batch
 	notes          int
@@ -45,8 +47,9 @@ type Sampler struct {
 }
 
 type batch struct {
-	samples []Sample
-	keys    []byte
+	samples     []Sample
+	keys        []byte
+	leastWeight float64
 }
 
 // NewSampler returns a sampler that starts by picking every request.
@@ -61,8 +64,12 @@ func (s *Sampler) Due() bool {
 // Draw returns the weight of the request that is due. The gap to the next is
 // random, so that no pattern in a pipeline can hide from it.
 func (s *Sampler) Draw() (weight float64) {
+	weight = float64(s.period)
+	if s.draws, s.requests = s.draws+1, s.requests+s.period; s.draws%maxBatchSamples == 0 {
+		s.period *= 2 // The load has jumped, and the next Take is too far off.
+	}
 	s.skip = s.random.IntN(2*s.period - 1)
-	return float64(s.period)
+	return weight
 }
 
 // WantsNote reports whether to add a note about a request of this size.
@@ -80,6 +87,17 @@ func (s *Sampler) Add(sample Sample) {
 	if len(s.filling.samples) >= maxBatchSamples || len(s.filling.keys) >= maxBatchKeyBytes {
 		s.thin()
 	}
+	s.keep(sample)
+}
+
+// keep gives a sample that is too light for the batch a chance in proportion.
+func (s *Sampler) keep(sample Sample) {
+	if least := s.filling.leastWeight; 0 < sample.Weight && sample.Weight < least {
+		if s.random.Float64()*least >= sample.Weight {
+			return
+		}
+		sample.Weight = least
+	}
 	s.filling.add(sample)
 }
 
@@ -93,23 +111,25 @@ func (b *batch) add(sample Sample) {
 // thin works in place: what is kept only ever moves towards the front.
 func (s *Sampler) thin() {
 	all := s.filling.samples
-	s.filling = batch{all[:0], s.filling.keys[:0]}
+	var total float64
 	for _, sample := range all {
-		if s.random.IntN(2) == 0 {
-			sample.Weight *= 2
-			s.filling.add(sample)
+		total += sample.Weight
+	}
+	s.filling = batch{all[:0], s.filling.keys[:0], 2 * total / float64(len(all))}
+	for _, sample := range all {
+		if sample.Weight > 0 || s.random.IntN(2) == 0 {
+			s.keep(sample)
 		}
 	}
-	s.period *= 2
 }
 
 // Take returns the samples since the last call, which was elapsed ago. They stay
 // valid until the next.
 func (s *Sampler) Take(elapsed time.Duration) []Sample {
-	s.filling, s.taken = batch{s.taken.samples[:0], s.taken.keys[:0]}, s.filling
+	s.filling, s.taken = batch{samples: s.taken.samples[:0], keys: s.taken.keys[:0]}, s.filling
 	s.notes, s.largestNote = 0, 0
 	wanted := samplesPerSecond * max(elapsed, time.Millisecond).Seconds()
-	s.period = max(1, int(math.Ceil(float64(s.period*len(s.taken.samples))/wanted)))
-	s.skip = min(s.skip, 2*s.period)
+	s.period = max(1, int(math.Ceil(float64(s.requests)/wanted)))
+	s.skip, s.draws, s.requests = min(s.skip, 2*s.period), 0, 0
 	return s.taken.samples
 }

@@ -24,7 +24,7 @@ func startPair(t *testing.T, kind shardKind, options ...option) *pair {
 	f.config.Shards[0].Replicas = []conf.Address{f.config.Shards[1].Primary}
 	f.config.Shards, f.config.Routing.Shards = f.config.Shards[:1], f.config.Routing.Shards[:1]
 	p := &pair{f, f.dialShard(0), f.dialShard(1)}
-	p.primary.Expect(ok, "CONFIG", "SET", "repl-diskless-sync-delay", "0")
+	p.primary.Do("CONFIG", "SET", "repl-diskless-sync-delay", "0") // Only Redis has one.
 	p.attach()
 	f.serve()
 	return p
@@ -93,7 +93,9 @@ func TestSentReadsAreRepeatedAndSentWritesAreNot(t *testing.T) {
 		writer.SendRaw("GET k\r\nINCR k\r\nGET k\r\n")
 		transacting.SendRaw("MULTI\r\nGET k\r\nINCR other\r\nEXEC\r\n")
 		p.awaitSent(8)
-		testkit.Eventually(t, "the writes are applied", func() bool { return p.primary.Do("MGET", "k", "other").Elements[1].String() == "1" && p.primary.Do("GET", "k").String() == "2" })
+		testkit.Eventually(t, "the writes are applied", func() bool {
+			return p.primary.Do("MGET", "k", "other").Elements[1].String() == "1" && p.primary.Do("GET", "k").String() == "2"
+		})
 		p.awaitReplica()
 		p.promote()
 

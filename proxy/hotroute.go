@@ -66,9 +66,10 @@ type hotPaths struct {
 
 // touch is a hot key that a command may read or write.
 type touch struct {
-	view   *hotView
-	writes bool
-	index  int // of the argument that names it, or 0
+	view     *hotView
+	writes   bool
+	index    int  // of the argument that names it, or 0
+	repeated bool // by other arguments
 }
 
 func writtenKeys(dst []*hotKey, touches []touch) []*hotKey {
@@ -86,7 +87,9 @@ func (c *client) touches(dst []touch, cmd call) []touch {
 	switch how := c.pool.worker.server.handlers[spec.ID].access; {
 	case spec.Route == command.RouteTransaction && spec.Name == "exec" && c.transaction != nil:
 		for _, queued := range c.transaction.queued {
-			dst = c.touches(dst, queued.call)
+			if dst = c.touches(dst, queued.call); len(dst) > 4*len(set.views) {
+				dst = onePerKey(dst)
+			}
 		}
 	case how == accessNone:
 	case how == accessByTag || how == accessAll:
@@ -111,9 +114,23 @@ func (c *client) touches(dst []touch, cmd call) []touch {
 	return dst
 }
 
+// onePerKey sorts touches by rank, and leaves one of each key, which writes if any did.
+func onePerKey(touches []touch) []touch {
+	slices.SortFunc(touches, func(a, b touch) int { return a.view.rank - b.view.rank })
+	kept := touches[:0]
+	for _, t := range touches {
+		if last := len(kept) - 1; last >= 0 && kept[last].view == t.view {
+			kept[last].writes, kept[last].repeated = kept[last].writes || t.writes, true
+		} else {
+			kept = append(kept, t)
+		}
+	}
+	return kept
+}
+
 func (s *hotSet) named(dst []touch, args [][]byte, index int, writes bool) []touch {
 	for view := s.byName[string(args[index])]; view != nil; view = view.namesake {
-		dst = append(dst, touch{view, writes, index})
+		dst = append(dst, touch{view: view, writes: writes, index: index})
 	}
 	return dst
 }
@@ -135,7 +152,7 @@ func (c *client) routeByHeat(cmd call, lease *leasedRead) verdict {
 
 	var original uint64
 	w.reliefs = w.reliefs[:0]
-	slices.SortFunc(w.touches, func(a, b touch) int { return a.view.rank - b.view.rank })
+	w.touches = onePerKey(w.touches)
 	for _, t := range w.touches {
 		if relief, found := c.reliefFor(cmd, t); found {
 			w.reliefs = append(w.reliefs, relief)
@@ -185,7 +202,7 @@ func (c *client) reliefFor(cmd call, t touch) (found relief, ok bool) {
 	w, view := c.pool.worker, t.view
 	switch how := w.server.handlers[cmd.spec.ID].access; {
 	case how != accessCached && (how != accessSpread || view.cached),
-		view.Database != c.lane.database,
+		view.Database != c.lane.database || t.repeated,
 		// A shard must see the reads of a client that watches or tracks.
 		c.watch != nil || c.tracker != nil,
 		len(w.server.pools) > 1 && c.pool.home(cmd.args[t.index]).index != view.pool,

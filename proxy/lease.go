@@ -51,8 +51,8 @@ func (c *client) noteFills(cmd call) {
 		return
 	}
 	effects := &c.pool.worker.effects
-	for _, index := range c.keyIndexes(cmd) {
-		if key := cmd.args[index]; hotkey.GuardFor(c.pool.config.Guards, key).MissLease > 0 {
+	for index, use := range cmd.spec.Keys(cmd.args) {
+		if key := cmd.args[index]; use.Writes() && hotkey.GuardFor(c.pool.config.Guards, key).MissLease > 0 {
 			effects.filled = append(effects.filled, hotkey.ID{Name: hotkey.Name(key), Database: c.lane.database})
 		}
 	}

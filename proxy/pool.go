@@ -106,9 +106,9 @@ type pool struct {
 	hold      *poolHold         // nil unless a hold is on
 	// lastHeldAt is when the latest hold began.
 	lastHeldAt time.Duration
-	hub       *hub
-	trackers  int                       // clients with CLIENT TRACKING on
-	modules   map[string]*moduleCommand // by name
+	hub        *hub
+	trackers   int                       // clients with CLIENT TRACKING on
+	modules    map[string]*moduleCommand // by name
 
 	sampler     hotkey.Sampler
 	bigBytes    int

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"keyway/hotkey"
 	"keyway/internal/eventloop"
 	"keyway/internal/resp"
 )
@@ -83,11 +84,28 @@ func (t *tracker) intercept(reply []byte) bool {
 	if message, _ := resp.Decode(reply); elementAt(message, 0).String() == "invalidate" {
 		if keys := elementAt(message, 1); keys.Null {
 			t.invalidate(nil)
-		} else {
-			t.invalidate(keys.Raw)
+		} else if visible := withoutCopies(keys); visible != nil {
+			t.invalidate(visible)
 		}
 	}
 	return true
+}
+
+// withoutCopies is needed since BCAST covers every database. It returns nil if no key is left.
+func withoutCopies(keys resp.Value) []byte {
+	if !hotkey.IsCopy(keys.Raw) {
+		return keys.Raw
+	}
+	var visible []string
+	for _, key := range keys.Elements {
+		if !hotkey.IsCopy(key.Text) {
+			visible = append(visible, key.String())
+		}
+	}
+	if visible == nil {
+		return nil
+	}
+	return resp.AppendCommand(nil, visible...)
 }
 
 func (t *tracker) lost(l *link) {

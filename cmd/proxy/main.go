@@ -21,7 +21,9 @@ func main() {
 
 	root := newServeCommand()
 	root.AddCommand(newStatusCommand(), newLocateCommand())
-	root.AddCommand(newAdoptCommand())
+	root.AddCommand(newHotKeysCommand(), newBigKeysCommand(), newWarmCommand())
+	root.AddCommand(newCheckCommand(), newAdoptCommand(), newExportCommand())
+	root.AddCommand(newBackupCommand(), newRestoreCommand(), newImportCommand())
 	root.AddCommand(newShardCommand(), newRebalanceCommand(), newRangeCommand(), newReshardCommand(), newWaitCommand(), newAbortCommand())
 	root.AddCommand(newNutcrackerCommand(), newEmbeddedShardCommand())
 	root.Version = version.String()

@@ -80,6 +80,9 @@ func printStatus(w io.Writer, status admin.Status) {
 			fmt.Fprintf(w, "%s\t%s\t%d\t%s\t%s\t%d\t%d\t%s\n",
 				plain(shard.Name), address, shard.Partitions, keys, memory, shard.Requests, shard.Errors, state)
 		}
+		if pool.NoRelief != "" {
+			fmt.Fprintf(w, "\nno hot key is relieved: %s\n", plain(pool.NoRelief))
+		}
 		printFleet(w, pool)
 	}
 }

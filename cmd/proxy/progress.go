@@ -61,10 +61,15 @@ func isTerminal(out io.Writer) bool {
 }
 
 func (d *progressDisplay) update(status admin.JobStatus) {
-	progress, stage, now := status.Running.Progress, stageOf(status.Running), time.Now()
+	stage := stageOf(status.Running)
 	if status.Outage != "" {
 		stage += ", etcd is away"
 	}
+	d.draw(stage, status.Running.Progress)
+}
+
+func (d *progressDisplay) draw(stage string, progress state.Progress) {
+	now := time.Now()
 	if stage != d.stage || progress.Bytes < d.first.Bytes {
 		d.stage, d.first, d.began, d.written = stage, progress, now, time.Time{}
 	}

@@ -15,6 +15,7 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/admin"
+	"keyway/internal/backup"
 	"keyway/internal/control"
 	"keyway/internal/control/state"
 	"keyway/internal/embedded"
@@ -135,8 +136,15 @@ func (s *service) serve(ctx context.Context, server *proxy.Server, plane *contro
 		return server.Serve(ctx)
 	})
 	plane.Start(server)
+	backups := &backup.Jobs{SpoolDir: s.config.DataDir}
+	for _, pool := range plane.Pools() {
+		group.Go(func() error {
+			backups.Schedule(ctx, pool, s.logger)
+			return nil
+		})
+	}
 	if adminListener != nil {
-		service := &admin.Service{Proxy: server, Control: plane, Pprof: s.config.Pprof, Stopping: ctx.Done()}
+		service := &admin.Service{Proxy: server, Control: plane, Backups: backups, Pprof: s.config.Pprof, Stopping: ctx.Done()}
 		group.Go(func() error { return service.Serve(untilDrained, adminListener) })
 		s.logger.Info("serving the admin interface", "url", "http://"+adminListener.Addr().String())
 	}

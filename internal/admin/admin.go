@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"keyway/internal/backup"
 	"keyway/internal/control"
 	"keyway/proxy"
 )
@@ -28,6 +29,7 @@ const (
 type Service struct {
 	Proxy   *proxy.Server
 	Control *control.Plane
+	Backups *backup.Jobs
 	Pprof   bool
 	// Stopping is closed once the proxy has begun to drain.
 	Stopping <-chan struct{}
@@ -55,6 +57,11 @@ func (s *Service) handler() http.Handler {
 	s.fleetRoutes(mux)
 	s.jobRoutes(mux)
 	s.moveRoutes(mux)
+	s.backupRoutes(mux)
+	s.hotKeyRoutes(mux)
+	s.bigKeyRoutes(mux)
+	handle(mux, checkPath, s.check)
+	handle(mux, exportPath, s.export)
 	if s.Pprof {
 		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
 		mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)

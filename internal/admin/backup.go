@@ -85,7 +85,9 @@ func (s *Service) backupRoutes(mux *http.ServeMux) {
 		if err != nil {
 			return Started{}, err
 		}
-		return s.onPool(r.Pool, func(pool *control.Pool) (uint64, error) { return s.Backups.Import(ctx, pool, r.Source, options, r.Once) })
+		return s.onPool(r.Pool, func(pool *control.Pool) (uint64, error) {
+			return s.Backups.Import(ctx, pool, r.Source, options, r.Once)
+		})
 	})
 	handle(mux, finishImportPath, func(_ context.Context, r poolRequest) (Started, error) {
 		return s.onPool(r.Pool, s.Backups.FinishImport)

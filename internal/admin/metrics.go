@@ -26,6 +26,8 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		pool.counter("client_connections_rejected_total", "Client connections refused by max_clients.", stats.Rejected)
 		pool.counter("client_connections_failed_total", "Client connections that broke, or were closed for a fault.", stats.ClientErrors)
 		pool.counter("forward_errors_total", "Requests that a shard did not answer.", stats.ForwardErrors)
+		report, _ := c.proxy.HotKeys(stats.Name) // The pool exists.
+		pool.hotKeys(stats.HotKeys, report)
 		for name, traffic := range stats.Commands {
 			pool.with("", "command", name).traffic(&traffic, "from clients")
 		}
@@ -36,6 +38,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 			shard.gauge("connections", "Open connections to a shard.", stats.Links)
 			shard.gauge("waiting_requests", "Requests that a shard has yet to answer.", stats.Waiting)
 			shard.gauge("unsent_bytes", "Request bytes that a shard has yet to take.", stats.UnsentBytes)
+			shard.counter("requests_resumed_total", "Requests that were carried over to a new connection or primary.", stats.Resumed)
+			shard.counter("writes_unconfirmed_total", "Writes that no replica confirmed in time.", stats.Unconfirmed)
+			shard.counter("replica_reads_total", "Reads sent to a replica.", stats.ReplicaReads)
 			shard.counter("timeouts_total", "Connections to a shard that were closed for a timeout.", stats.Timeouts)
 			shard.counter("connections_failed_total", "Connections to a shard that broke or could not be made.", stats.LinkErrors+stats.LinkEOFs)
 		}

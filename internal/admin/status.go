@@ -52,6 +52,8 @@ type PoolStatus struct {
 	Proxies []ProxyStatus `json:"proxies,omitempty"`
 	Outage  string        `json:"outage,omitempty"`
 	Job     *RunningJob   `json:"job,omitempty"`
+	// NoRelief says why hot keys are only detected, although the mode asks for more.
+	NoRelief string `json:"no_hotkey_relief,omitempty"`
 	// Strays are the shards that may hold keys which they do not own.
 	Strays []string `json:"strays,omitempty"`
 }
@@ -105,7 +107,7 @@ func (s *Service) describe(ctx context.Context, pool *control.Pool) PoolStatus {
 	status := PoolStatus{
 		Name: config.Name, Listen: s.Proxy.Addr(config.Name).String(), Strategy: placement.Strategy().String(),
 		Epoch: placement.Epoch(), Partitions: placement.Partitions(), Shards: make([]ShardStatus, len(config.Shards)),
-		Outage: problemOf(view.Outage), Job: runningJob(view), Strays: view.Strays,
+		Outage: problemOf(view.Outage), Job: runningJob(view), Strays: view.Strays, NoRelief: s.ownHotKeys(pool).Unavailable,
 	}
 	var probes sync.WaitGroup
 	for i, partitions := range placement.PartitionCounts() {

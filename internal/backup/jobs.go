@@ -36,7 +36,9 @@ func (j *Jobs) start(ctx context.Context, controlled *control.Pool, kind, descri
 	return controlled.Start(ctx, kind, description, func(ctx context.Context, task *control.Task) error {
 		pool := &Pool{
 			Name: controlled.Name(), Placement: controlled.Placement(), Databases: controlled.Databases(), SpoolDir: j.SpoolDir, Report: task.Report,
-			Hold: func(ctx context.Context, during func(context.Context) error) error { return task.Hold(ctx, holdLimit, during) },
+			Hold: func(ctx context.Context, during func(context.Context) error) error {
+				return task.Hold(ctx, holdLimit, during)
+			},
 		}
 		for _, shard := range pool.Placement.Shards() {
 			pool.Shards = append(pool.Shards, task.Server(shard))

@@ -1,0 +1,146 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"keyway/bench/internal/rig"
+	"keyway/hotkey"
+	"keyway/internal/admin"
+	"keyway/internal/resp"
+)
+
+const (
+	hotKey       = "star"
+	pollInterval = 20 * time.Millisecond
+	patience     = 15 * time.Second
+)
+
+type shape struct {
+	shards   int
+	ownStore bool
+	capped   bool
+}
+
+// pool is a set of shards, as the proxies reach them.
+type pool struct {
+	*bench
+	servers   []*rig.Server
+	addresses []string
+	stops     []func()
+}
+
+func (b *bench) withPool(ctx context.Context, s shape, measure func(*pool) error) error {
+	p := &pool{bench: b}
+	defer func() {
+		for _, stop := range p.stops {
+			stop()
+		}
+	}()
+	for range s.shards {
+		server, err := b.startShard(ctx, s.ownStore)
+		if err != nil {
+			return err
+		}
+		address := server.Address()
+		p.servers, p.stops = append(p.servers, server), append(p.stops, server.Stop)
+		if s.capped {
+			limit, err := startCap(address)
+			if err != nil {
+				return err
+			}
+			address, p.stops = limit.listener.Addr().String(), append(p.stops, limit.stop)
+		}
+		p.addresses = append(p.addresses, address)
+	}
+	return measure(p)
+}
+
+func (b *bench) startShard(ctx context.Context, ownStore bool) (*rig.Server, error) {
+	if !ownStore {
+		return b.rig.StartRedis(ctx, rig.OtherCore)
+	}
+	port, err := rig.FreePort()
+	if err != nil {
+		return nil, err
+	}
+	return b.rig.Start(ctx, rig.OtherCore, port, b.store, "--port", port, "--save", "", "--dir", filepath.Join(b.rig.Dir, port))
+}
+
+type proxy struct {
+	*rig.Server
+	admin admin.Client
+}
+
+// withProxy runs one with default settings but for the mode. A capped shard's
+// queue is long, so the timeout is too.
+func (p *pool) withProxy(ctx context.Context, mode hotkey.Mode, measure func(proxy) error) error {
+	port, err := rig.FreePort()
+	if err != nil {
+		return err
+	}
+	adminPort, err := rig.FreePort()
+	if err != nil {
+		return err
+	}
+	file := filepath.Join(p.rig.Dir, port+".yaml")
+	config := fmt.Sprintf("loops: 1\npprof: true\nadmin: 127.0.0.1:%s\ndata_dir: %s.data\npools:\n"+
+		"  - listen: 127.0.0.1:%s\n    timeout: 30s\n    hotkey: {mode: %v}\n    shards:\n", adminPort, file, port, mode)
+	for i, address := range p.addresses {
+		config += fmt.Sprintf("      - {name: s%d, primary: %q}\n", i, address)
+	}
+	if err := os.WriteFile(file, []byte(config), 0o600); err != nil {
+		return err
+	}
+	server, err := p.rig.Start(ctx, rig.MeasuredCore, port, p.keyway, "--config", file)
+	if err != nil {
+		return err
+	}
+	defer server.Stop()
+	return measure(proxy{server, admin.Client{Address: "127.0.0.1:" + adminPort}})
+}
+
+func do(ctx context.Context, address string, words ...string) (resp.Value, error) {
+	c, err := resp.Dial(ctx, "tcp", address)
+	if err != nil {
+		return resp.Value{}, err
+	}
+	defer c.Close()
+	return c.Do(words...)
+}
+
+// commandCounts returns what each shard has executed, as the shard counts it.
+func (p *pool) commandCounts(ctx context.Context) (counts []float64, err error) {
+	for _, server := range p.servers {
+		info, err := do(ctx, server.Address(), "INFO", "stats")
+		if err != nil {
+			return nil, err
+		}
+		count, err := strconv.ParseFloat(resp.InfoFields(info.String())["total_commands_processed"], 64)
+		if err != nil {
+			return nil, err
+		}
+		counts = append(counts, count)
+	}
+	return counts, nil
+}
+
+// await returns how long it took for the hot key to be reported as the mode treats it.
+func (p proxy) await(ctx context.Context, mode hotkey.Mode) (time.Duration, error) {
+	for began := time.Now(); time.Since(began) < patience; time.Sleep(pollInterval) {
+		report, err := p.admin.HotKeys(ctx, "")
+		if err != nil {
+			return 0, err
+		}
+		for _, key := range report.Hot {
+			if key.Name == hotKey && (mode == hotkey.Detect || key.Copies > 0 || key.Treatment == hotkey.Cached) {
+				return time.Since(began), nil
+			}
+		}
+	}
+	return 0, fmt.Errorf("the hot key was not treated in mode %v within %v", mode, patience)
+}

@@ -1,0 +1,218 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"keyway/hotkey"
+	"keyway/internal/resp"
+)
+
+const (
+	settleTime  = 500 * time.Millisecond
+	observeTime = 3 * time.Second
+)
+
+var smallValue = strings.Repeat("x", 64)
+
+func (b *bench) spread(ctx context.Context) error {
+	b.row("4 shards, 90%% of reads on one key\twrites/s\tfound after\tbusiest shard\trequests/s")
+	return b.withPool(ctx, shape{shards: 4}, func(p *pool) error {
+		for _, c := range []struct {
+			mode   hotkey.Mode
+			writes int
+		}{{hotkey.Detect, 0}, {hotkey.Split, 0}, {hotkey.Split, 100}} {
+			err := p.withProxy(ctx, c.mode, func(through proxy) error { return p.measureSpread(ctx, through, c.mode, c.writes) })
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (p *pool) measureSpread(ctx context.Context, through proxy, mode hotkey.Mode, writesPerSecond int) error {
+	if _, err := do(ctx, through.Address(), "SET", hotKey, smallValue); err != nil {
+		return err
+	}
+	readers, writers := skewed(50, "GET", hotKey), &load{}
+	if writesPerSecond > 0 {
+		ticker := time.NewTicker(time.Second / time.Duration(writesPerSecond))
+		defer ticker.Stop()
+		writers = &load{clients: 2, next: func(random *rand.Rand) []string {
+			<-ticker.C
+			return []string{"SET", hotKey, smallValue + strconv.Itoa(random.Int())}
+		}}
+	}
+	return writers.during(ctx, through.Address(), func() error {
+		return readers.during(ctx, through.Address(), func() error {
+			found, err := through.await(ctx, mode)
+			if err != nil {
+				return err
+			}
+			time.Sleep(settleTime)
+			written, _ := writers.observe(time.Second)
+			before, errBefore := p.commandCounts(ctx)
+			rate, _ := readers.observe(observeTime)
+			counts, errAfter := p.commandCounts(ctx)
+			if err := errors.Join(errBefore, errAfter); err != nil {
+				return err
+			}
+			total := 0.0
+			for i := range counts {
+				counts[i] -= before[i]
+				total += counts[i]
+			}
+			p.row("%v\t%.0f\t%v\t%.1f%%\t%.0f", mode, written, found.Round(10*time.Millisecond), 100*slices.Max(counts)/total, rate)
+			return nil
+		})
+	})
+}
+
+// example is a hot key, and how it is read.
+type example struct {
+	name            string
+	shards, clients int
+	write, read     []string
+}
+
+func (b *bench) capacity(ctx context.Context) error {
+	write, read := []string{"SET", hotKey, smallValue}, []string{"GET", hotKey}
+	return b.compareCapped(ctx, example{"64 bytes", 4, 200, write, read}, example{"64 bytes", 12, 200, write, read})
+}
+
+func (b *bench) big(ctx context.Context) error {
+	hash, sorted := []string{"HSET", hotKey}, []string{"ZADD", hotKey}
+	for i := range 1000 {
+		hash = append(hash, fmt.Sprint("field:", i), fmt.Sprintf("%01024d", rand.Int()))
+	}
+	for i := range 50_000 {
+		sorted = append(sorted, strconv.Itoa(i), fmt.Sprint("player:", i))
+	}
+	return b.compareCapped(ctx,
+		example{"1 MB hash, HGETALL", 4, 24, hash, []string{"HGETALL", hotKey}},
+		example{"50,000 members, ZRANGE 0 99", 4, 200, sorted, []string{"ZRANGE", hotKey, "0", "99", "WITHSCORES"}})
+}
+
+func (b *bench) compareCapped(ctx context.Context, examples ...example) error {
+	b.row("capped shards\tshards\tmode\trequests/s\tratio\tp99")
+	for _, e := range examples {
+		err := b.withPool(ctx, shape{shards: e.shards, capped: true}, func(p *pool) error {
+			var baseline float64
+			for _, mode := range []hotkey.Mode{hotkey.Detect, hotkey.Split, hotkey.Cache} {
+				err := p.withProxy(ctx, mode, func(through proxy) error {
+					rate, p99, err := e.measure(ctx, through, mode)
+					if mode == hotkey.Detect {
+						baseline = rate
+					}
+					b.row("%s\t%d\t%v\t%.0f\t%.1f\t%v", e.name, e.shards, mode, rate, rate/baseline, p99)
+					return err
+				})
+				if err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e example) measure(ctx context.Context, through proxy, mode hotkey.Mode) (rate float64, p99 time.Duration, err error) {
+	if _, err := do(ctx, through.Address(), e.write...); err != nil {
+		return 0, 0, err
+	}
+	readers := skewed(e.clients, e.read...)
+	err = readers.during(ctx, through.Address(), func() error {
+		_, err := through.await(ctx, mode)
+		time.Sleep(3 * settleTime) // The queue from before has to drain.
+		rate, p99 = readers.observe(observeTime)
+		return err
+	})
+	return rate, p99, err
+}
+
+const (
+	stalenessWrites = 200
+	// writeInterval leaves the key worth relieving.
+	writeInterval = 15 * time.Millisecond
+)
+
+func (b *bench) staleness(ctx context.Context) error {
+	b.row("until a write from elsewhere is read\tmode\twritten\tp50\tp99\tlongest")
+	for _, ownStore := range []bool{false, true} {
+		for _, mode := range []hotkey.Mode{hotkey.Split, hotkey.Cache} {
+			name := map[bool]string{false: "redis-server", true: "keyway-backend"}[ownStore]
+			err := b.withPool(ctx, shape{shards: 4, ownStore: ownStore}, func(p *pool) error {
+				return p.withProxy(ctx, mode, func(reading proxy) error {
+					return p.withProxy(ctx, mode, func(other proxy) error { return b.measureStaleness(ctx, name, mode, reading, other) })
+				})
+			})
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (b *bench) measureStaleness(ctx context.Context, name string, mode hotkey.Mode, reading, other proxy) error {
+	location, err := reading.admin.Locate(ctx, "", hotKey)
+	if err != nil {
+		return err
+	}
+	if _, err := do(ctx, reading.Address(), "SET", hotKey, smallValue); err != nil {
+		return err
+	}
+	return skewed(8, "GET", hotKey).during(ctx, reading.Address(), func() error {
+		for _, way := range [][2]string{{"on the shard", location.Address}, {"through another proxy", other.Address()}} {
+			if _, err := reading.await(ctx, mode); err != nil {
+				return err
+			}
+			delays, err := delaysUntilRead(ctx, way[1], reading.Address())
+			if err != nil {
+				return err
+			}
+			b.row("%s\t%v\t%s\t%v\t%v\t%v", name, mode, way[0], percentile(delays, 50), percentile(delays, 99), percentile(delays, 100))
+		}
+		_, err := reading.await(ctx, mode)
+		return err
+	})
+}
+
+// delaysUntilRead times from each write's reply to that of the first read which shows it.
+func delaysUntilRead(ctx context.Context, writeTo, readFrom string) (delays []time.Duration, err error) {
+	writer, err := resp.Dial(ctx, "tcp", writeTo)
+	if err != nil {
+		return nil, err
+	}
+	defer writer.Close()
+	reader, err := resp.Dial(ctx, "tcp", readFrom)
+	if err != nil {
+		return nil, err
+	}
+	defer reader.Close()
+	for range stalenessWrites {
+		value := strconv.Itoa(rand.Int())
+		_, err = writer.Do("SET", hotKey, value)
+		written := time.Now()
+		for read := (resp.Value{}); err == nil && read.String() != value; {
+			read, err = reader.Do("GET", hotKey)
+		}
+		if err != nil {
+			return nil, err
+		}
+		delays = append(delays, time.Since(written))
+		time.Sleep(writeInterval)
+	}
+	return delays, nil
+}
