@@ -159,7 +159,7 @@ func (s *Server) loadKey(file *rdb.File, record *rdb.Record) {
 		return
 	}
 	if record.Type == rdb.TypeString {
-		db.PutString(record.Name, nil, file.Reader.String(), deadline, keyspace.Event{})
+		db.PutString(record.Name, nil, file.String(), deadline, keyspace.Event{})
 	} else if value := s.restoreValue(file.Reader, record.Type); file.Err() == nil && !value.Empty() {
 		db.Put(record.Name, nil, value, deadline, keyspace.Event{})
 	}

@@ -65,38 +65,35 @@ func sendAll(c *testkit.Conn, lines ...string) (replies []resp.Value) {
 	return replies
 }
 
-func awaitSave(t testing.TB, c *testkit.Conn) {
-	t.Helper()
-	awaitInfo(t, c, "rdb_bgsave_in_progress", 0)
-}
+// largeSize is how many members each of the large values has.
+const largeSize = 4000
 
 // largeWrite returns a change to one of the large values, or to the keys around them.
-func largeWrite(random *rand.Rand, size int) string {
+func largeWrite(random *rand.Rand) string {
 	forms := strings.Split("HSET hash # new|HSET hash # much-longer-than-it-was-before|HDEL hash #|HSET hash x# v|HEXPIRE aging 9999 FIELDS 1 #|HDEL aging #|"+
 		"SREM set m#|SADD set x#|SPOP set|ZADD zset 7 #|ZREM zset #|ZPOPMIN zset 3|LPOP list|RPUSH list #|LSET list 900 #|LINSERT list BEFORE # x|LREM list 1 #|"+
 		"XDEL stream #-1|XADD stream * f #|XTRIM stream MINID #|XREADGROUP GROUP g c COUNT 2 STREAMS stream >|SETRANGE text # x|APPEND text #|"+
 		"SET key# new|DEL key#|SET fresh# v|RENAME key# moved#|MOVE key# 2|PEXPIREAT key# 9000000000000|APPEND key# x|BF.ADD filter #", "|")
-	return strings.ReplaceAll(forms[random.IntN(len(forms))], "#", strconv.Itoa(random.IntN(size)))
+	return strings.ReplaceAll(forms[random.IntN(len(forms))], "#", strconv.Itoa(random.IntN(largeSize)))
 }
 
 func TestASnapshotIsOfOneMomentWhateverIsWrittenMeanwhile(t *testing.T) {
-	const size = 4000
 	dir, random := t.TempDir(), rand.New(rand.NewPCG(1, 1))
 	s, c := openStore(t, "dir", dir)
 	for _, form := range []string{"SET key# v", "HSET hash # old", "HSETEX aging EX 99999 FIELDS 1 # v", "SADD set m#", "ZADD zset # #", "RPUSH list # #padding-padding-padding", "XADD stream #-1 f #padding-padding"} {
-		pipeline(t, c, size, func(n string) []string { return strings.Fields(strings.ReplaceAll(form, "#", n)) })
+		pipeline(t, c, largeSize, func(n string) []string { return strings.Fields(strings.ReplaceAll(form, "#", n)) })
 	}
 	mustDo(t, c, "SETRANGE text 300000 x", "XGROUP CREATE stream g 0", "BF.ADD filter a")
 	for _, upheaval := range [][]string{nil, {"RENAME hash other", "HDEL other 1 2", "RENAME other hash"}, {"SWAPDB 0 2", "SELECT 2"}, {"FLUSHALL"}} {
 		want, writes := contentsOf(t, s.address), []string{"BGSAVE"}
 		for count := range 600 {
-			if writes = append(writes, largeWrite(random, size)); count == 20 {
+			if writes = append(writes, largeWrite(random)); count == 20 {
 				writes = append(writes, upheaval...)
 			}
 		}
 		sendAll(c, writes...)
 		for infoNumber(t, c, "rdb_bgsave_in_progress") == 1 {
-			sendAll(c, largeWrite(random, size), largeWrite(random, size), largeWrite(random, size))
+			sendAll(c, largeWrite(random), largeWrite(random), largeWrite(random))
 		}
 		expectContents(t, startStore(t, "dir", copyOf(t, dir)), want)
 	}

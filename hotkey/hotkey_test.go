@@ -45,7 +45,10 @@ func (s *simulation) run(span time.Duration, perSecond int, next func() hotkey.S
 		s.now = s.now.Add(tick)
 		samples := s.sampler.Take(tick)
 		promoted, _ := s.detector.Update(s.now, func(yield func(*hotkey.Sample, int) bool) {
-			for i := 0; i < len(samples) && yield(&samples[i], int(crc32.ChecksumIEEE(samples[i].Key)%4)); i++ {
+			for i := range samples {
+				if !yield(&samples[i], int(crc32.ChecksumIEEE(samples[i].Key)%4)) {
+					return
+				}
 			}
 		})
 		s.promoted = append(s.promoted, promoted...)

@@ -55,23 +55,36 @@ func (l *link) silent() bool {
 	return l.head != nil && l.loop.Elapsed()-max(l.head.started, l.heardAt) > copyPatience+l.slowRead
 }
 
-// pickCopy takes the copies in turn, passing over those that would keep a read waiting.
+// pickCopy takes the less busy of the next two copies. Strict turns would let
+// the queue of the slowest shard grow until it held nearly every waiting read.
 func (w *worker) pickCopy(view *hotView, of *generation, protocol resp.Protocol) (*hotCopy, *link) {
+	at, l := w.copyAfter(view.nextCopy, view, of, protocol)
+	if l == nil {
+		return nil, nil
+	}
+	view.nextCopy = at
+	if otherAt, other := w.copyAfter(at, view, of, protocol); other != nil && other.waiting+1 < l.waiting {
+		return of.copies[otherAt], other
+	}
+	return of.copies[at], l
+}
+
+// copyAfter passes over the copies that would keep a read waiting.
+func (w *worker) copyAfter(at int, view *hotView, of *generation, protocol resp.Protocol) (int, *link) {
 	for range of.copies {
-		view.nextCopy = (view.nextCopy + 1) % len(of.copies)
-		if candidate, s := of.copies[view.nextCopy], w.pools[view.pool].shards[view.nextCopy]; candidate.ready.Load() {
-			if l := s.copyLink(protocol); !l.silent() && !l.congested() {
-				return candidate, l
+		if at = (at + 1) % len(of.copies); of.copies[at].ready.Load() {
+			if l := w.pools[view.pool].shards[at].copyLink(protocol); !l.silent() && !l.congested() {
+				return at, l
 			}
 		}
 	}
-	return nil, nil
+	return 0, nil
 }
 
 func (c *client) readCopy(by relief, args [][]byte, encoded []byte, to receiver, part int) {
 	w, paths := c.pool.worker, &c.hot
 	r := w.newCopyRead()
-	*r = copyRead{client: c, relief: by, command: append(r.command[:0], encoded...), reply: r.reply[:0], to: to, part: part, sentAt: c.now()}
+	*r = copyRead{client: c, relief: by, command: append(r.command[:0], encoded...), reply: r.reply[:0], to: to, part: part, sentAt: c.now(), state: copyAsked}
 	if paths.first == nil {
 		paths.first, paths.viaCopies = r, 0
 	} else {

@@ -106,7 +106,7 @@ func dialPool(ctx context.Context, t *target, text string) (*resp.Client, error)
 	}
 	if _, err := server.Do(greeting...); err != nil {
 		server.Close()
-		return nil, fmt.Errorf("%s answered %q; its password, if any, is taken from KEYWAY_PASSWORD", text, err)
+		return nil, fmt.Errorf("%s answered %q; its password, if any, is taken from KEYWAY_PASSWORD", text, err.Error())
 	}
 	return server, server.SetDeadline(time.Time{})
 }

@@ -209,7 +209,7 @@ func TestLoadSpreadsAFileAndRefusesADamagedOne(t *testing.T) {
 	source.run(t, "SAVE")
 	file, err := os.ReadFile(filepath.Join(texts(source.Do("CONFIG", "GET", "dir"))[1], "dump.rdb"))
 	must(t, err)
-	plan := planFor(t, source, scattered(2), targets...)
+	plan := planFor(t, source, scattered, targets...)
 	progress, err := transfer.Load(patient(t), plan, bytes.NewReader(file))
 	must(t, err)
 	if keys := expectMoved(t, source, plan.Route, targets...); keys == 0 || int64(keys) != progress.Keys {

@@ -104,10 +104,8 @@ func byName(_ int, key []byte) int {
 	return 0
 }
 
-// scattered sends a key to one of the targets, or with the same odds to none.
-func scattered(targets int) func(int, []byte) int {
-	return func(_ int, key []byte) int { return int(crc32.ChecksumIEEE(key)%uint32(targets+1)) - 1 }
-}
+// scattered sends a key to one of two targets, or with the same odds to none.
+func scattered(_ int, key []byte) int { return int(crc32.ChecksumIEEE(key)%3) - 1 }
 
 func planFor(t *testing.T, source server, route func(int, []byte) int, targets ...server) transfer.Plan {
 	plan := transfer.Plan{Sources: []transfer.Server{source.endpoint()}, Route: route, SpoolDir: t.TempDir()}

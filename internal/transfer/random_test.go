@@ -37,10 +37,10 @@ func TestRandomWritesOfEveryTypeArrive(t *testing.T) {
 		"replayed from Redis 8 on 7":         {redis8, redis7, together},
 		"replayed from Valkey on Redis 8":    {valkey, redis8, together},
 		"replayed from the store on Redis 7": {store, redis7, together},
-		"parted between stores":              {store, store, scattered(2)},
-		"parted from Redis 8 to the store":   {redis8, store, scattered(2)},
-		"parted from Redis 7 to 8":           {redis7, redis8, scattered(2)},
-		"parted from Redis 8 to Valkey":      {redis8, valkey, scattered(2)},
+		"parted between stores":              {store, store, scattered},
+		"parted from Redis 8 to the store":   {redis8, store, scattered},
+		"parted from Redis 7 to 8":           {redis7, redis8, scattered},
+		"parted from Redis 8 to Valkey":      {redis8, valkey, scattered},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

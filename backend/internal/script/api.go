@@ -221,7 +221,7 @@ func (e *Engine) setReplication(c lua.Call) {
 		refuse(c, "redis.set_repl() requires one argument.")
 	}
 	targets := looseInt(c, 1)
-	if int(targets)&^int(effects.ToAll) != 0 {
+	if targets&^int(effects.ToAll) != 0 {
 		refuse(c, "Invalid replication flags. Use REPL_AOF, REPL_REPLICA, REPL_ALL or REPL_NONE.")
 	}
 	e.host.PropagateTo(effects.Targets(targets))
