@@ -20,8 +20,8 @@ import (
 
 const ok = "+OK\r\n"
 
-// program is the keyway binary, built once.
-var program string
+// The binaries keyway and keyway-backend, built once.
+var program, storeProgram string
 
 func TestMain(m *testing.M) {
 	dir, err := os.MkdirTemp("", "keyway-test-")
@@ -29,9 +29,11 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	defer os.RemoveAll(dir)
-	program = filepath.Join(dir, "keyway")
-	if output, err := exec.Command("go", "build", "-o", program, "keyway/cmd/proxy").CombinedOutput(); err != nil {
-		panic(fmt.Sprintf("%v\n%s", err, output))
+	program, storeProgram = filepath.Join(dir, "keyway"), filepath.Join(dir, "keyway-backend")
+	for path, source := range map[string]string{program: "keyway/cmd/proxy", storeProgram: "keyway/cmd/backend"} {
+		if output, err := exec.Command("go", "build", "-o", path, source).CombinedOutput(); err != nil {
+			panic(fmt.Sprintf("%v\n%s", err, output))
+		}
 	}
 	m.Run()
 }
