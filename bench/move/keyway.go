@@ -35,6 +35,11 @@ func (b *bench) addShard(program string, hashFields int) func(context.Context, *
 			keys, writers = keys+1, append(writers, hashWriter(hash, hashFields))
 		}
 
+		for _, s := range all { // A move refuses a direct client whose last command was a write.
+			if _, err := s.Do("PING"); err != nil {
+				return outcome, err
+			}
+		}
 		outcome.longestPause, err = underWrites(ctx, proxy.Address(), writers, func() (err error) {
 			outcome.seconds, err = timed(ctx, b.keyway, "shard", "add", shardName(firstShards), all[firstShards].address, "--admin", admin)
 			return err
