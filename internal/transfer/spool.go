@@ -5,14 +5,20 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"sync"
 	"sync/atomic"
 
 	"keyway/internal/resp"
 )
 
-// segmentBytes is the unit in which a spool gives disk space back.
-const segmentBytes = 64 << 20
+const (
+	// segmentBytes is the unit in which a spool gives disk space back.
+	segmentBytes = 64 << 20
+	// bytesPerTurn is how much a reader works through before it yields. Readers share
+	// processors with the proxy's event loops, and Go would let each run for 10 ms.
+	bytesPerTurn = 16 << 10
+)
 
 // disk is the space that a transfer's spools share.
 type disk struct {
@@ -45,6 +51,7 @@ func newSpool(d *disk) *spool { return &spool{disk: d, filled: make(chan struct{
 type spoolError struct{ error }
 
 func (s *spool) Write(data []byte) (int, error) {
+	runtime.Gosched()
 	if s.disk.usedBytes.Add(int64(len(data))) > s.disk.maxBytes {
 		return 0, spoolError{fmt.Errorf("the spool has outgrown %s: the targets, or the bandwidth limit, are too slow",
 			resp.HumanBytes(s.disk.maxBytes))}
@@ -93,6 +100,8 @@ func (s *spool) end() {
 
 // poll reads what is there, which may be nothing.
 func (s *spool) poll(buffer []byte) (int, error) {
+	runtime.Gosched()
+	buffer = buffer[:min(len(buffer), bytesPerTurn)]
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	if len(s.segments) > 1 && s.segments[0].read == s.segments[0].written {
