@@ -2,7 +2,7 @@ GOLANGCI_LINT ?= golangci-lint
 FUZZTIME ?= 30s
 SEED ?= 0
 
-.PHONY: all bin/keyway bin/keyway-backend test race lint fuzz long bench docs clean
+.PHONY: all bin/keyway bin/keyway-backend test race lint fuzz long faults bench docs clean
 
 all: bin/keyway bin/keyway-backend
 
@@ -38,8 +38,16 @@ fuzz:
 long:
 	KEYWAY_DIFFTEST_SCALE=100 KEYWAY_DIFFTEST_SEED=$(SEED) go test -timeout 0 -run 'AsRedis|MatchOneRedis' ./backend ./proxy
 
+# The tests that kill processes or simulate faults, with many more rounds.
+faults:
+	KEYWAY_CRASH_ROUNDS=200 go test -timeout 0 -run TestKillingTheStore ./cmd/backend
+	KEYWAY_SCHEDULES=1000000 go test -timeout 0 ./internal/control/...
+
 bench:
 	go run ./bench
+	go run ./bench/hot
+	go run ./bench/store
+	go run ./bench/move
 
 # Rewrites docs/commands.md from the command table.
 docs:

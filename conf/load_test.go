@@ -125,8 +125,6 @@ pools:
       - {name: 1.10, primary: "[::1]:7101", replicas: [db.example:7201], weight: 3}
 `)
 	config := mustLoad(t, "-c", path)
-	expectWarnings(t, config, "k.yaml:31: pools[0].shards[0].replicas: has no effect")
-	config.Warnings = nil
 	expectEqual(t, *config, conf.Config{File: path, DataDir: "1e3", Loops: 10, LogLevel: slog.LevelWarn, LogJSON: true, Pools: []conf.Pool{{
 		Name: "Main.EU", Listen: conf.Address{Network: conf.Unix, Addr: "/tmp/keyway.sock", Mode: 0o660}, Timeout: 400 * time.Millisecond,
 		Password: "0123", ShardPassword: "true", Database: 3, MaxClients: 9, Backlog: 7, ShardConnections: 1, Preconnect: true, CrossShardWrites: true,

@@ -45,7 +45,7 @@ func (l *loader) nativePool(p *placedPool) decoder {
 		var embedded int
 		all := fields{
 			"name":     name(&p.Name),
-			"shards":   list(&shards, l.nativeShard),
+			"shards":   list(&shards, nativeShard),
 			"embedded": number(&embedded, 1, maxEmbedded),
 			"hotkey":   hotKeyFields(&p.HotKeys).decode,
 			"protect":  guards(&p.Guards),
@@ -136,7 +136,7 @@ func embeddedShards(count int) []weightedShard {
 	return shards
 }
 
-func (l *loader) nativeShard(shard *weightedShard) decoder {
+func nativeShard(shard *weightedShard) decoder {
 	return func(s setting) error {
 		shard.weight = 1
 		err := fields{
@@ -145,15 +145,10 @@ func (l *loader) nativeShard(shard *weightedShard) decoder {
 			"replicas": list(&shard.Replicas, shardAddress),
 			"weight":   number(&shard.weight, 1, maxNumber),
 		}.decode(s)
-		switch {
-		case err != nil:
-			return err
-		case shard.Primary == Address{}:
+		if err == nil && shard.Primary == (Address{}) {
 			return s.at("primary").errorf("missing; give the shard's host:port or socket path")
-		case len(shard.Replicas) > 0:
-			l.warn(s.at("replicas"), "has no effect yet: every request goes to the primary")
 		}
-		return nil
+		return err
 	}
 }
 
