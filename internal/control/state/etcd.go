@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -16,6 +17,8 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"keyway/conf"
 )
@@ -29,7 +32,10 @@ const (
 	keepAliveInterval = 10 * time.Second
 )
 
-var errAway = errors.New("etcd does not answer")
+var (
+	errAway      = errors.New("etcd does not answer")
+	errLoggedOut = errors.New("etcd has forgotten this proxy's login")
+)
 
 // etcd is the connection that all pools share. Its keys are
 //
@@ -41,6 +47,8 @@ type etcd struct {
 	// client holds nil until the first connection, since making a client that must
 	// log in fails while etcd is away. Whoever has taken it out has the lock.
 	client chan *clientv3.Client
+	// lastFailure is gRPC's account of a timeout, such as a bad certificate.
+	lastFailure atomic.Pointer[string]
 }
 
 // newEtcd returns nil if the settings name no endpoint.
@@ -57,8 +65,10 @@ func newEtcd(settings conf.Etcd) (*etcd, error) {
 	e := &etcd{prefix: settings.Prefix, client: make(chan *clientv3.Client, 1), config: clientv3.Config{
 		Endpoints: settings.Endpoints, Username: settings.Username, Password: settings.Password, TLS: secure,
 		DialKeepAliveTime: keepAliveInterval, DialKeepAliveTimeout: etcdTimeout, Logger: zap.NewNop(),
-		DialOptions: []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{Backoff: delays, MinConnectTimeout: etcdTimeout})},
 	}}
+	e.config.DialOptions = []grpc.DialOption{
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: delays, MinConnectTimeout: etcdTimeout}), grpc.WithChainUnaryInterceptor(e.observe),
+	}
 	if settings.Username != "" {
 		e.config.DialTimeout = etcdTimeout
 	}
@@ -90,6 +100,19 @@ func tlsConfig(settings conf.Etcd) (*tls.Config, error) {
 	return config, nil
 }
 
+// observe sees each attempt of a request, below the client's own retries.
+func (e *etcd) observe(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+	err := invoke(ctx, method, request, reply, conn, options...)
+	switch {
+	case status.Code(err) == codes.DeadlineExceeded:
+		e.lastFailure.Store(new(status.Convert(err).Message()))
+	case strings.HasSuffix(method, "/Authenticate") && errors.Is(rpctypes.Error(err), rpctypes.ErrInvalidAuthToken):
+		// The client shows its old token even to get a new one, which etcd 3.4 refuses forever.
+		return errLoggedOut
+	}
+	return err
+}
+
 func (e *etcd) connect(ctx context.Context) (client *clientv3.Client, err error) {
 	select {
 	case client = <-e.client:
@@ -101,6 +124,16 @@ func (e *etcd) connect(ctx context.Context) (client *clientv3.Client, err error)
 	}
 	e.client <- client
 	return client, err
+}
+
+// discard has the next request log in afresh.
+func (e *etcd) discard(stale *clientv3.Client) {
+	client := <-e.client
+	if client == stale {
+		client = nil
+		defer stale.Close()
+	}
+	e.client <- client
 }
 
 func (e *etcd) close() {
@@ -122,8 +155,17 @@ func ask[Reply any](ctx context.Context, e *etcd, request func(context.Context, 
 	if err == nil {
 		reply, err = request(ctx, client)
 	}
+	if errors.Is(err, errLoggedOut) {
+		e.discard(client)
+		if client, err = e.connect(ctx); err == nil {
+			reply, err = request(ctx, client)
+		}
+	}
 	if err == nil {
 		return reply, nil
+	}
+	if cause := e.lastFailure.Load(); cause != nil && errors.Is(err, context.DeadlineExceeded) {
+		err = errors.New(*cause)
 	}
 	for _, refusal := range []error{
 		rpctypes.ErrAuthFailed, rpctypes.ErrPermissionDenied, rpctypes.ErrUserEmpty, rpctypes.ErrRequestTooLarge, rpctypes.ErrNoSpace,

@@ -225,3 +225,21 @@ func TestFormatVersion1OpensWithTheSameOwners(t *testing.T) {
 		}
 	}
 }
+
+// The file in testdata/v2 is of a proxy that was killed in its second move. Never write it again.
+func TestFormatVersion2OpensWithNothingLost(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.CopyFS(dir, os.DirFS("testdata/v2")); err != nil {
+		t.Fatal(err)
+	}
+	pool := newPool("main", router.Spec{})
+	for i := range pool.Shards {
+		pool.Shards[i].Primary.Addr = fmt.Sprint("127.0.0.1:", 7101+i)
+	}
+	record := must(startAnd(dir, pool, func(*state.Record) error { return state.ErrUnchanged }))
+	record.Version = 2
+	got, want := must(json.MarshalIndent(record, "", "  ")), must(os.ReadFile("testdata/v2/state/main.json"))
+	if !bytes.Equal(got, bytes.TrimSpace(want)) {
+		t.Errorf("the record has become %s", got)
+	}
+}
