@@ -123,7 +123,7 @@ func (r *Relay) Reset() {
 func (r *Relay) Down() {
 	r.mutex.Lock()
 	if r.listener != nil {
-		r.listener.Close()
+		stopListening(r.listener)
 		r.listener = nil
 	}
 	r.mutex.Unlock()

@@ -38,13 +38,22 @@ func FreePort(t testing.TB) int {
 		port := first + rand.IntN(count)
 		if lockPort(t, port) {
 			if listener, err := net.Listen("tcp", Loopback(port)); err == nil {
-				listener.Close()
+				stopListening(listener)
 				return port
 			}
 		}
 	}
 	t.Fatal("no free port")
 	return 0
+}
+
+// stopListening frees a port at once. After Close alone, a child that another test
+// has forked keeps the socket listening until it calls exec.
+func stopListening(listener net.Listener) {
+	if raw, err := listener.(*net.TCPListener).SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_RDWR) })
+	}
+	listener.Close()
 }
 
 // lockPort takes a lock that the kernel drops if the test binary dies.
