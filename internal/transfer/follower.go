@@ -60,11 +60,12 @@ func newFollower(t *Transfer, index int, s *source) *follower {
 }
 
 // run returns only with the reason that the transfer ends.
-func (f *follower) run(ctx context.Context) error {
+func (f *follower) run(ctx context.Context, afterSnapshot func()) error {
 	defer f.closeLinks()
 	if err := f.copyFirst(ctx); err != nil {
 		return err
 	}
+	afterSnapshot()
 	ticker := time.NewTicker(upkeepInterval)
 	defer ticker.Stop()
 	for {

@@ -31,17 +31,25 @@ type Progress struct {
 // Progress may be called at any time, from any goroutine.
 func (t *Transfer) Progress() Progress {
 	p := Progress{Phase: Following, Bytes: t.sentBytes.Load(), DirtyKeys: t.dirtyKeys.Load()}
+	var sampled, waiting int64
 	for _, f := range t.followers {
 		copied, moved, seen := f.copied.Load(), f.movedKeys.Load(), f.seenKeys.Load()
+		sampled += seen
 		p.Keys += moved
 		p.EstimatedKeys += moved
 		p.LagBytes += max(0, f.source.stream.writtenBytes.Load()-f.appliedBytes.Load())
-		if !copied {
-			p.Phase = Copying
-			// A snapshot is in the order of a hash table, so its start is a fair sample.
-			p.EstimatedKeys += int64(float64(max(0, f.sourceKeys-seen)) * float64(moved) / float64(max(seen, 1)))
+		if copied {
+			continue
 		}
+		p.Phase = Copying
+		if seen == 0 {
+			waiting += f.sourceKeys
+		}
+		// A snapshot is in the order of a hash table, so its start is a fair sample.
+		p.EstimatedKeys += extrapolate(max(0, f.sourceKeys-seen), moved, seen)
 	}
+	// Sources that wait for their turn are taken to be like the others.
+	p.EstimatedKeys += extrapolate(waiting, p.Keys, sampled)
 	switch {
 	case t.finished.Load():
 		p.Phase = Finished
@@ -49,4 +57,9 @@ func (t *Transfer) Progress() Progress {
 		p.Phase = Failed
 	}
 	return p
+}
+
+// extrapolate says how many of the remaining keys move, if moved of seen did.
+func extrapolate(remaining, moved, seen int64) int64 {
+	return int64(float64(remaining) * float64(moved) / float64(max(seen, 1)))
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"keyway/internal/fence"
@@ -27,6 +28,9 @@ const (
 	slowRound  = time.Second
 	// Under a bandwidth limit, a batch is at most a second's worth over this.
 	batchesPerSecond = 50
+	// Sources send their snapshots in about so many waves. All at once they would
+	// starve the clients of shards that share a machine, and fill the spool's disk.
+	snapshotWaves = 4
 )
 
 // ErrClosed is the [Transfer.Err] of a transfer that was closed before it failed.
@@ -66,9 +70,15 @@ func Start(ctx context.Context, plan Plan) (*Transfer, error) {
 		t.Close()
 		return nil, err
 	}
+	turns := semaphore.NewWeighted(int64(len(t.followers)+snapshotWaves-1) / snapshotWaves)
 	for _, f := range t.followers {
-		t.workers.Go(func() { t.end(f.source.receive(plan.KeepSettings)) })
-		t.workers.Go(func() { t.end(f.run(t.life)) })
+		t.workers.Go(func() {
+			if turns.Acquire(t.life, 1) != nil {
+				return
+			}
+			t.workers.Go(func() { t.end(f.source.receive(plan.KeepSettings)) })
+			t.end(f.run(t.life, func() { turns.Release(1) }))
+		})
 	}
 	t.workers.Go(func() { t.end(t.watchTargets()) })
 	return t, nil
