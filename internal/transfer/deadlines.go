@@ -2,6 +2,7 @@ package transfer
 
 import (
 	"bytes"
+	"cmp"
 	"maps"
 	"math"
 	"slices"
@@ -21,7 +22,10 @@ import (
 // moment is a Unix time in milliseconds.
 type moment int64
 
-const never moment = 0
+const (
+	never   moment = 0
+	longAgo moment = 1
+)
 
 func (m moment) passedAt(now moment) bool { return m != never && m <= now }
 
@@ -34,7 +38,7 @@ func earlier(a, b moment) moment {
 
 func parseMoment(digits []byte) moment {
 	millis, _ := resp.ParseInt(digits)
-	return moment(max(millis, 1))
+	return max(moment(millis), longAgo)
 }
 
 // parseTime reads the reply to TIME. Anything else makes every deadline past.
@@ -51,7 +55,14 @@ func parseTime(reply []byte) moment {
 // lifetime holds the deadlines of one key.
 type lifetime struct {
 	key    moment
-	fields map[string]moment
+	fields map[string]fieldLife
+}
+
+type fieldLife struct {
+	deadline moment
+	// exists is false when in doubt: servers replicate a deadline for all the fields
+	// that a command named, even those that the hash lacks.
+	exists bool
 }
 
 // deadlines has the keys of one database that have any.
@@ -65,34 +76,45 @@ func (d deadlines) set(key []byte, life lifetime) {
 	}
 }
 
-func (life *lifetime) setField(field []byte, deadline moment) {
+func (life *lifetime) setField(field []byte, deadline moment, exists bool) {
 	if life.fields == nil {
-		life.fields = map[string]moment{}
+		life.fields = map[string]fieldLife{}
 	}
-	life.fields[string(field)] = deadline
+	life.fields[string(field)] = fieldLife{deadline, exists || life.fields[string(field)].exists}
 }
 
 // lastFieldSample is how many fields are asked for a bound on the last to expire.
 const lastFieldSample = 16
 
+// lastField is a moment no later than the one at which the last field expires.
+func (life lifetime) lastField() moment {
+	first, last, asked := never, never, 0
+	for _, field := range life.fields {
+		if asked++; asked > lastFieldSample {
+			return cmp.Or(last, longAgo)
+		}
+		first = earlier(first, field.deadline)
+		if field.exists {
+			last = max(last, field.deadline)
+		}
+	}
+	return cmp.Or(last, first)
+}
+
 // risk is the first moment at which the key, or a field among args, may be gone.
-func (life lifetime) risk(args [][]byte) moment {
+// shared is for a write that carries one key's value to another.
+func (life lifetime) risk(args [][]byte, shared bool) moment {
 	risk := life.key
 	if len(life.fields) == 0 {
 		return risk
 	}
-	if life.key != never {
-		// A hash goes with its last field, and a write brings it back without its deadline.
-		last, asked := never, 0
-		for _, deadline := range life.fields {
-			if last, asked = max(last, deadline), asked+1; asked == lastFieldSample {
-				break
-			}
-		}
-		risk = earlier(risk, last)
+	if life.key != never || shared {
+		// A hash goes with its last field. A write then brings it back without its
+		// deadline, and a COPY of it leaves the destination as it was.
+		risk = earlier(risk, life.lastField())
 	}
 	for _, arg := range args {
-		risk = earlier(risk, life.fields[string(arg)])
+		risk = earlier(risk, life.fields[string(arg)].deadline)
 	}
 	return risk
 }
@@ -114,13 +136,13 @@ func (d deadlines) follow(w *write) (risk moment) {
 		d.set(key, life)
 		return never
 	case "hset", "hmset":
-		risk = life.risk(nil)
+		risk = life.risk(nil, false)
 		life.forget(args[2:], 2)
 		d.set(key, life)
 		return risk
 	}
 	for _, k := range w.keys {
-		risk = earlier(risk, d[string(k.name)].risk(args[1:]))
+		risk = earlier(risk, d[string(k.name)].risk(args[1:], len(w.keys) > 1))
 	}
 
 	switch w.spec.Name {
@@ -185,11 +207,12 @@ func (life *lifetime) followFields(name string, args [][]byte) {
 		}
 		return
 	}
+	exist := name == "hsetex" || len(fields) == 1 // A command that changes nothing is not replicated.
 	for i := 0; i < len(fields); i += step {
 		if conditional { // The stream does not say for which fields the condition held.
-			life.setField(fields[i], earlier(deadline, life.fields[string(fields[i])]))
+			life.setField(fields[i], earlier(deadline, life.fields[string(fields[i])].deadline), exist)
 		} else {
-			life.setField(fields[i], deadline)
+			life.setField(fields[i], deadline, exist)
 		}
 	}
 }

@@ -72,25 +72,29 @@ func TestWritesThatReachATargetAfterADeadlineAreNotLost(t *testing.T) {
 		for margin := int64(200); ; margin *= 2 { // A slow machine needs longer to write in time.
 			deadline = source.nowMillis() + margin
 			at := " " + strconv.FormatInt(deadline, 10)
-			source.run(t, "DEL hash emptied list sum", "SET extended 1 PXAT"+at, "SET counted 1 PXAT"+at, "SET renamed 1 PXAT"+at, "SET left 1 PXAT"+at,
+			source.run(t, "DEL hash emptied list sum fading overwritten haunted", "SET extended 1 PXAT"+at, "SET counted 1 PXAT"+at, "SET renamed 1 PXAT"+at, "SET left 1 PXAT"+at,
 				"HSET hash a 1 b 1", "HPEXPIREAT hash"+at+" FIELDS 1 a",
 				"HSETEX emptied PXAT"+at+" FIELDS 1 a 1", "EXPIRE emptied 1000",
+				"HSETEX fading PXAT"+at+" FIELDS 1 a 1", "HSET overwritten old 1",
+				"HSET haunted a 1", "EXPIRE haunted 1000", "HGETEX haunted EX 500 FIELDS 2 a ghost", "HPEXPIREAT haunted"+at+" FIELDS 1 a",
 				"RPUSH list a b", "PEXPIREAT list"+at)
 			must(t, move.CatchUp(patient(t)))
 			relay.Stall()
 			source.run(t, "PEXPIRE extended 1000000", "INCR counted", "HPERSIST hash FIELDS 1 a", "HSET emptied b 1",
-				"LMOVE list sum LEFT LEFT", "COPY sum further REPLACE", "COPY renamed other REPLACE", "PERSIST other")
+				"LMOVE list sum LEFT LEFT", "COPY sum further REPLACE", "COPY renamed other REPLACE", "PERSIST other",
+				"COPY fading overwritten REPLACE", "HSET overwritten b 1", "HSET haunted b 1")
 			if source.nowMillis() < deadline {
 				break
 			}
 			relay.Resume()
 		}
 		testkit.Eventually(t, "the deadline", func() bool { return target.nowMillis() > deadline })
-		target.run(t, "HGET emptied a") // This expires the field now, and its hash with it.
+		target.run(t, "HGET emptied a", "HGET fading a", "HGET haunted a") // This expires a field now, and its hash with it.
+		source.run(t, "HGET fading a")
 		relay.Resume()
 		must(t, move.Finish(patient(t)))
-		if keys := expectMoved(t, source, byName, target); keys != 6 {
-			t.Errorf("%d keys are left, want 6", keys)
+		if keys := expectMoved(t, source, byName, target); keys != 8 {
+			t.Errorf("%d keys are left, want 8", keys)
 		}
 	})
 }

@@ -96,7 +96,7 @@ func (c *copier) copyInChunks(l *link, v value, life *lifetime) error {
 			if deadlineMillis != rdb.Unset {
 				deadline := moment(max(deadlineMillis, 1))
 				k.expiring = append(k.expiring, expiringField{string(field), deadline})
-				life.setField(field, deadline)
+				life.setField(field, deadline, true)
 			}
 			k.add(field, text)
 		})
