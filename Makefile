@@ -15,8 +15,9 @@ bin/keyway-backend:
 test:
 	go test ./...
 
+# -short trims the long runs of one client, which "test" has in full.
 race:
-	go test -race -short ./...
+	CGO_ENABLED=1 go test -race -short -vet=off ./...
 
 lint:
 	@unformatted=$$(gofmt -l $$(go list -f '{{.Dir}}' ./...)); \

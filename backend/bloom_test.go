@@ -27,6 +27,9 @@ func countYeses(c *testkit.Conn, name, key, prefix string, items int) (yeses int
 }
 
 func TestABloomFilterForgetsNothingAndErrsBelowItsRate(t *testing.T) {
+	if testing.Short() {
+		t.Skip("millions of probes by one client give the race detector nothing to find")
+	}
 	const items, probes = 30_000, 200_000
 	c := testkit.Dial(t, startStore(t))
 	for _, rate := range []float64{0.1, 0.01, 0.001} {

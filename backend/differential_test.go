@@ -41,7 +41,7 @@ func TestEveryFamilyAnswersAsRedisDoes(t *testing.T) {
 			}
 		})
 	}
-	if t.Failed() || !covered["get"] || !covered["zadd"] { // -run has chosen among the families.
+	if t.Failed() || testing.Short() || !covered["get"] || !covered["zadd"] { // -run may have chosen among the families.
 		return
 	}
 	c := testkit.Dial(t, startStore(t))

@@ -34,7 +34,11 @@ func (f *fixture) awaitStandstill(name string) (taken uint64) {
 }
 
 func TestAStalledShardPausesItsClientsInBoundedMemory(t *testing.T) {
-	const writers, batches, batchSize = 8, 250, 1000 // two million SETs
+	const writers, batchSize = 8, 1000
+	batches := 250 // two million SETs
+	if testing.Short() {
+		batches = 50
+	}
 	f := start(t, stockRedis, withRelays)
 	batch := []byte(strings.Repeat(array("SET", f.keyOn(0, "k"), strings.Repeat("v", 64)), batchSize))
 	before := liveHeapBytes()
@@ -66,7 +70,7 @@ func TestAStalledShardPausesItsClientsInBoundedMemory(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if sets := f.stats().Commands["set"]; sets.Errors != 0 || sets.Requests != writers*batches*batchSize+1 {
+	if sets := f.stats().Commands["set"]; sets.Errors != 0 || sets.Requests != uint64(writers*batches*batchSize+1) {
 		t.Errorf("%d requests, of which %d failed", sets.Requests, sets.Errors)
 	}
 	if kept := liveHeapBytes() - before; kept > 8<<20 {

@@ -7,7 +7,8 @@
 // doubled reply shows at once, and the keys are read back now and then.
 //
 // A run is determined by its seed. KEYWAY_DIFFTEST_SCALE=100 makes runs a hundred
-// times as long, and KEYWAY_DIFFTEST_SEED=7 adds 7 to every seed.
+// times as long, and KEYWAY_DIFFTEST_SEED=7 adds 7 to every seed. Under -short a
+// long run is cut to a tenth.
 package difftest
 
 import (
@@ -61,6 +62,7 @@ const (
 	stepsPerAudit = 40
 	// stepsInReport is how much history a failure shows.
 	stepsInReport = 12
+	longRunSteps  = 1000
 )
 
 // Run fails the test at the first difference. It returns the names of the
@@ -69,6 +71,9 @@ func Run(t testing.TB, options Options) (covered map[string]bool) {
 	t.Helper()
 	options.Seed += uint64(numberFromEnvironment(t, "KEYWAY_DIFFTEST_SEED", 0))
 	options.Steps *= numberFromEnvironment(t, "KEYWAY_DIFFTEST_SCALE", 1)
+	if testing.Short() && options.Steps > longRunSteps {
+		options.Steps /= 10
+	}
 	r := &run{t: t, options: options, covered: map[string]bool{}, source: newSource(t, options)}
 	r.reference, r.subject = r.connect(options.Reference), r.connect(options.Subject)
 	defer r.reference.Close()
