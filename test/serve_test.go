@@ -123,12 +123,14 @@ func TestEmbeddedShardsTakeThePoolsSettings(t *testing.T) {
 }
 
 func TestSIGTERMAnswersWhatWasReceivedAndExitsZero(t *testing.T) {
-	shard := testkit.NewRelay(t, testkit.StartRedis(t).Addr)
+	redis := testkit.StartRedis(t)
+	shard := testkit.NewRelay(t, redis.Addr)
 	k := startKeyway(t, fmt.Sprintf("timeout: 0, shards: [{name: a, primary: %q}]", shard.Addr))
-	c := k.dial()
+	c, direct := k.dial(), testkit.Dial(t, redis.Addr)
+	c.Expect(ok, "SET", "n", "0")
 	shard.DelayReplies()
 	c.Send("INCR", "n")
-	testkit.Eventually(t, "the request is under way", func() bool { return shard.Received() > 0 })
+	testkit.Eventually(t, "the request has run", func() bool { return direct.Do("GET", "n").String() == "1" })
 	k.Signal(syscall.SIGTERM)
 	testkit.Eventually(t, "the proxy drains", func() bool { return strings.Contains(k.Output(), "stopping") })
 	if status, _ := k.get("/readyz"); status != http.StatusServiceUnavailable {
