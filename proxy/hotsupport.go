@@ -11,6 +11,7 @@ import (
 
 	"keyway/conf"
 	"keyway/hotkey"
+	"keyway/internal/fence"
 	"keyway/internal/resp"
 )
 
@@ -100,6 +101,7 @@ func (p *poolShared) survey(ctx context.Context, mode hotkey.Mode) *support {
 
 func (p *poolShared) surveyShard(ctx context.Context, shard conf.Shard, mode hotkey.Mode) (survey shardSurvey) {
 	plan := p.dialPlan(shard.Primary, defaultLane)
+	plan.name = fence.ReaderName
 	ctx, cancel := context.WithTimeout(ctx, plan.timeout)
 	defer cancel()
 	c, err := resp.Dial(ctx, string(shard.Primary.Network), shard.Primary.Addr)

@@ -171,6 +171,34 @@ func TestAMoveThatCannotWorkIsRefusedWithItsReason(t *testing.T) {
 	other.dial().ExpectError([]string{"GET", keys[0]}, "another keyway has moved")
 }
 
+// Keyway's own looks at keys are too short to meet on purpose, so the test learns
+// their connections' names from the shard and then stands in for them.
+func TestKeywaysOwnReadsDoNotStopAMove(t *testing.T) {
+	shard := testkit.StartRedis(t, "--repl-diskless-sync-delay", "0", "--slowlog-log-slower-than", "0", "--slowlog-max-len", "10000")
+	k, observer := startKeyway(t, "shards: [{name: a, primary: '"+shard.Addr+"'}]"), testkit.Dial(t, shard.Addr)
+	c := k.dial()
+	keys := fill(c, 100)
+	c.Do("SETRANGE", "big", "2000000", "x")
+	expectIn(t, k.operate("bigkeys"), "string")
+	c.Expect(":1\r\n", "DEL", "big")
+
+	nameByCommand := map[string]string{}
+	testkit.Eventually(t, "the proxy has tried whether the shard can hold copies", func() bool {
+		for _, entry := range observer.Do("SLOWLOG", "GET", "-1").Elements {
+			nameByCommand[entry.Elements[3].Elements[0].String()] = entry.Elements[5].String()
+		}
+		_, tried := nameByCommand["DUMP"]
+		return tried
+	})
+	for _, command := range []string{"DUMP", "TYPE"} {
+		standIn := testkit.Dial(t, shard.Addr)
+		standIn.Expect(ok, "CLIENT", "SETNAME", nameByCommand[command])
+		standIn.Do(command, keys[0])
+	}
+	k.operate("shard", "add", "b", testkit.StartRedis(t).Addr)
+	k.expectOnly(keys)
+}
+
 func TestAMoveOutlivesItsCommandAndCanBeAborted(t *testing.T) {
 	setting, _ := stockShards(t, 2)
 	k, target := startKeyway(t, setting), testkit.StartRedis(t)

@@ -65,7 +65,7 @@ func kill(client *resp.Client, connections []connection, doomed func(connection)
 // mayWrite tells applications from replicas and monitoring, by their last command.
 // One that has just read a key may well write one next.
 func (c connection) mayWrite() bool {
-	if strings.HasPrefix(c.name, taskNamePrefix) || strings.ContainsAny(c.flags, "SMOP") {
+	if strings.HasPrefix(c.name, taskNamePrefix) || c.name == fence.ReaderName || strings.ContainsAny(c.flags, "SMOP") {
 		return false
 	}
 	if c.lastCommand == "NULL" {

@@ -27,6 +27,10 @@ const (
 	clientPrefix  = "keyway:"
 )
 
+// ReaderName marks a connection on which Keyway only looks at a shard. It needs no
+// fence, and a move does not take it for an application's.
+const ReaderName = "keyway-reader"
+
 // ClientName is how the names of a proxy's connections start. The proxy's id has
 // no slash; one and a serial number may follow.
 func ClientName(proxy string) string { return clientPrefix + proxy }

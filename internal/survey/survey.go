@@ -18,6 +18,7 @@ import (
 
 	"keyway/conf"
 	"keyway/hotkey"
+	"keyway/internal/fence"
 	"keyway/internal/resp"
 )
 
@@ -77,6 +78,7 @@ func connect(ctx context.Context, pool conf.Pool, address conf.Address) (*sessio
 	}
 	var info resp.Value
 	if err == nil {
+		_, _ = s.do("CLIENT", "SETNAME", fence.ReaderName) // A shard may have CLIENT disabled.
 		info, err = s.do("INFO")
 	}
 	if err != nil {
