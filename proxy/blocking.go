@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"bytes"
-	"errors"
 	"time"
 
 	"keyway/internal/command"
@@ -149,7 +148,7 @@ func (t *task) awaitRelease() (released bool) {
 func (t *task) endWithoutResult() []byte {
 	switch t.blocked.interruption {
 	case interruptedByUnblock:
-		return errorReply("UNBLOCKED client unblocked via CLIENT UNBLOCK")
+		return errorReply(errorUnblocked)
 	case interruptedByStop, interruptedByHangUp:
 		t.quit()
 		return nil
@@ -189,33 +188,4 @@ func (t *task) tryWithoutBlocking(s *shard, words []string) []byte {
 
 func isNull(reply []byte) bool {
 	return string(reply) == "*-1\r\n" || string(reply) == "$-1\r\n" || string(reply) == "_\r\n"
-}
-
-// waitOnShard blocks on a private link. It returns nil if it was interrupted first.
-func (t *task) waitOnShard(s *shard, words []string, timeout time.Duration) []byte {
-	if t.interrupted() {
-		return nil
-	}
-	l := s.borrowLink(t.lane)
-	l.blockFor = timeout
-	t.send(l, words...)
-	t.blocked.resting = true
-	t.await(func() bool { return t.missing == 0 || t.interrupted() })
-	t.blocked.resting = false
-	if t.missing == 0 {
-		s.returnLink(l)
-	} else {
-		// Closing the link outright could lose an element that is on its way.
-		l.hangUp()
-		defer l.discard()
-	}
-	reply := t.collectRaw()[0]
-	switch {
-	case isShardFailure(reply) && errors.Is(l.lastFailure, errLinkDiscarded): // so surely nothing was taken
-		return nil
-	case t.blocked.interruption == interruptedByHangUp:
-		t.putBack(s, t.cmd, reply)
-		return nil
-	}
-	return reply
 }

@@ -5,9 +5,12 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
+	"time"
 
 	"keyway/internal/testkit"
+	"keyway/proxy"
 )
 
 func TestABlockedReaderWakesAndNobodyElseWaits(t *testing.T) {
@@ -117,6 +120,64 @@ func TestWhatWasPoppedForAClientThatHungUpIsPutBack(t *testing.T) {
 		testkit.Eventually(t, "the hang-up is seen", func() bool { return f.stats().ClientEOFs == 1 })
 		f.relays[0].Resume()
 		testkit.Eventually(t, pop.wait+" is undone", func() bool { return string(direct.Do(words(pop.read)...).Raw) == pop.want })
+	}
+}
+
+// Redis drops the reply to a connection that ends in the same turn of its loop.
+// Freezing it brings the push and the end of the wait into one turn.
+func TestAnElementPushedAsAWaitEndsIsNotLost(t *testing.T) {
+	const settle = 50 * time.Millisecond // Too short a time could only hide a loss.
+	pushAs := func(t *testing.T, end func(*fixture, *testkit.Conn)) (f *fixture, waiter *testkit.Conn) {
+		f = start(t, stockRedis, withShards(1))
+		waiter, direct := f.dial(), f.dialShard(0)
+		pid, err := strconv.Atoi(infoField(direct, "server", "process_id"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		waiter.Send("BLPOP", "k", "0")
+		f.awaitBlocked(0)
+		signal := func(signal syscall.Signal) {
+			if err := syscall.Kill(pid, signal); err != nil {
+				t.Fatal(err)
+			}
+		}
+		signal(syscall.SIGSTOP)
+		time.Sleep(settle)
+		direct.Send("RPUSH", "k", "job")
+		end(f, waiter)
+		time.Sleep(settle)
+		signal(syscall.SIGCONT)
+		direct.ExpectReplies(integer(1))
+		return f, waiter
+	}
+
+	t.Run("by a hold", func(t *testing.T) {
+		var hold *proxy.Hold
+		f, waiter := pushAs(t, func(f *fixture, _ *testkit.Conn) { hold, _ = f.move("k", "s0") })
+		f.finishMove(hold, f.pool().Placement)
+		waiter.ExpectReplies(array("k", "job"))
+	})
+	t.Run("by a hang-up", func(t *testing.T) {
+		f, _ := pushAs(t, func(f *fixture, waiter *testkit.Conn) {
+			waiter.Close()
+			testkit.Eventually(t, "the hang-up is seen", func() bool { return f.stats().ClientEOFs == 1 })
+		})
+		testkit.Eventually(t, "the waiter is gone", func() bool { return f.stats().Clients == 0 })
+		direct := f.dialShard(0)
+		testkit.Eventually(t, "the element is back", func() bool { return direct.Do("LINDEX", "k", "0").String() == "job" })
+	})
+}
+
+func TestAWaitEndsOnAShardThatDeniesUnblocking(t *testing.T) {
+	for _, denied := range []string{"-client|id", "-client|unblock"} {
+		f := start(t, stockRedis, withShards(2))
+		waiter, key := f.dial(), f.keyOn(0, "k")
+		f.dialShard(0).Expect(ok, "ACL", "SETUSER", "default", denied)
+		waiter.Send("BLPOP", key, "0")
+		f.awaitBlocked(0)
+		f.finishMove(f.move(key, "s1"))
+		f.dial().Expect(integer(1), "RPUSH", key, "job")
+		waiter.ExpectReplies(array(key, "job"))
 	}
 }
 

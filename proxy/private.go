@@ -40,7 +40,7 @@ func (l *link) discard() {
 }
 
 // hangUp ends a private link's wait as a client would, by ceasing to send. The
-// shard then closes the connection, after a reply if one was already due.
+// shard then closes the connection, after any reply that it has already written.
 func (l *link) hangUp() {
 	l.hungUp, l.blockFor, l.heardAt = true, 0, l.loop.Elapsed()
 	if l.conn == nil {
