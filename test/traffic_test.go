@@ -147,6 +147,9 @@ func (tr *traffic) passJobs(c caller) error {
 		if _, err := producer.Do("RPUSH", queue, strconv.Itoa(job)); err != nil {
 			return err
 		}
+		if err := consumer.SetDeadline(time.Now().Add(testkit.Patience)); err != nil {
+			return err
+		}
 		if got, err := consumer.Receive(); err != nil || string(got.Raw) != string(resp.AppendCommand(nil, queue, strconv.Itoa(job))) {
 			return fmt.Errorf("job %d came as %q: %w", job, got.Raw, err)
 		}
