@@ -1,8 +1,9 @@
 GOLANGCI_LINT ?= golangci-lint
 FUZZTIME ?= 30s
 SEED ?= 0
+RACE = CGO_ENABLED=1 go test -race -short -vet=off
 
-.PHONY: all bin/keyway bin/keyway-backend test race lint fuzz long faults bench docs clean
+.PHONY: all bin/keyway bin/keyway-backend test race race-quick lint macos fuzz long faults bench docs clean
 
 all: bin/keyway bin/keyway-backend
 
@@ -17,15 +18,24 @@ test:
 
 # -short trims the long runs of one client, which "test" has in full.
 race:
-	CGO_ENABLED=1 go test -race -short -vet=off ./...
+	$(RACE) ./...
+
+# What goroutines share while serving. The store runs commands on one; others save, log and replicate.
+race-quick:
+	$(RACE) ./proxy ./internal/transfer ./internal/eventloop ./internal/psync ./backend/internal/aof
+	$(RACE) -run 'Snapshot|Save|Log|Rewrit|Replica' ./backend
 
 lint:
 	@unformatted=$$(gofmt -l $$(go list -f '{{.Dir}}' ./...)); \
 		test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
 	go mod tidy -diff
 	go vet ./...
-	GOOS=darwin go build ./cmd/...
+	GOOS=darwin go build ./internal/eventloop
 	$(GOLANGCI_LINT) run ./...
+
+# "lint" cross-builds only the package that has a file per system.
+macos:
+	GOOS=darwin go build ./cmd/...
 
 # Every fuzz target, one after the other.
 fuzz:
