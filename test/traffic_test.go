@@ -63,10 +63,10 @@ func startTraffic(t *testing.T, proxies ...*keyway) *traffic {
 // caller has a connection to each proxy.
 type caller struct {
 	*rand.Rand
-	links []*resp.Client
+	links []*testkit.Conn
 }
 
-func (c caller) anyLink() *resp.Client { return c.links[c.IntN(len(c.links))] }
+func (c caller) anyLink() *testkit.Conn { return c.links[c.IntN(len(c.links))] }
 
 func (c caller) anyKey(prefix string) string {
 	return fmt.Sprintf("%s:{%c}", prefix, keyInitials[c.IntN(len(keyInitials))])
@@ -75,7 +75,7 @@ func (c caller) anyKey(prefix string) string {
 func (tr *traffic) run(seed uint64, client func(caller) error) {
 	c := caller{Rand: rand.New(rand.NewPCG(seed, 0))}
 	for _, k := range tr.proxies {
-		c.links = append(c.links, k.dial().Client)
+		c.links = append(c.links, k.dial())
 	}
 	tr.clients.Go(func() {
 		if err := client(c); err != nil {
@@ -104,8 +104,8 @@ func (tr *traffic) writeEveryType(c caller) error {
 	for ; tr.goesOn(); tr.typed.Add(1) {
 		link, fillIn := c.anyLink(), strings.NewReplacer("@", c.anyKey("typed"), "#", strconv.Itoa(c.IntN(50)))
 		for command := range strings.SplitSeq(fillIn.Replace(forms[c.IntN(len(forms))]), ";") {
-			want, _ := tr.model.Client.Do(strings.Fields(command)...)
-			if got, err := link.Do(strings.Fields(command)...); err != nil || string(got.Raw) != string(want.Raw) {
+			want, _ := tr.model.TryDo(strings.Fields(command)...)
+			if got, err := link.TryDo(strings.Fields(command)...); err != nil || string(got.Raw) != string(want.Raw) {
 				return fmt.Errorf("%s: got %q, want %q: %w", command, got.Raw, want.Raw, err)
 			}
 		}
@@ -117,13 +117,13 @@ func (tr *traffic) writeEveryType(c caller) error {
 func (tr *traffic) writeHotKey(c caller) error {
 	var writtenAt []time.Time
 	for tr.goesOn() {
-		if _, err := c.links[0].Do("SET", hotKey, strconv.Itoa(len(writtenAt))); err != nil {
+		if _, err := c.links[0].TryDo("SET", hotKey, strconv.Itoa(len(writtenAt))); err != nil {
 			return err
 		}
 		writtenAt = append(writtenAt, time.Now())
 		for i := 0; i < 30 && tr.goesOn(); i++ {
 			asked, through := time.Now(), i%len(c.links)
-			reply, err := c.links[through].Do("GET", hotKey)
+			reply, err := c.links[through].TryDo("GET", hotKey)
 			if err != nil {
 				return err
 			}
@@ -140,17 +140,14 @@ func (tr *traffic) writeHotKey(c caller) error {
 func (tr *traffic) passJobs(c caller) error {
 	for job := 0; tr.goesOn(); job++ {
 		queue, consumer, producer := c.anyKey("queue"), c.links[job%2], c.links[1-job%2]
-		if _, err := consumer.Write(resp.AppendCommand(nil, "BLPOP", queue, "0")); err != nil {
+		if err := consumer.Client.Send("BLPOP", queue, "0"); err != nil {
 			return err
 		}
 		time.Sleep(10 * time.Millisecond)
-		if _, err := producer.Do("RPUSH", queue, strconv.Itoa(job)); err != nil {
+		if _, err := producer.TryDo("RPUSH", queue, strconv.Itoa(job)); err != nil {
 			return err
 		}
-		if err := consumer.SetDeadline(time.Now().Add(testkit.Patience)); err != nil {
-			return err
-		}
-		if got, err := consumer.Receive(); err != nil || string(got.Raw) != string(resp.AppendCommand(nil, queue, strconv.Itoa(job))) {
+		if got, err := consumer.TryReceive(); err != nil || string(got.Raw) != string(resp.AppendCommand(nil, queue, strconv.Itoa(job))) {
 			return fmt.Errorf("job %d came as %q: %w", job, got.Raw, err)
 		}
 	}
@@ -163,7 +160,7 @@ type counterCall struct{ command, key string }
 func (tr *traffic) count(c caller) error {
 	for tr.goesOn() {
 		call, called := counterCall{[]string{"GET", "INCR"}[c.IntN(2)], c.anyKey("counter")}, time.Since(tr.began)
-		reply, err := c.anyLink().Do(call.command, call.key)
+		reply, err := c.anyLink().TryDo(call.command, call.key)
 		if err != nil {
 			return fmt.Errorf("%v: %w", call, err)
 		}

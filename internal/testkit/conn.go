@@ -12,8 +12,9 @@ import (
 	"keyway/internal/resp"
 )
 
-// Conn is a client connection that fails its test on any I/O error. Replies are
-// compared as bytes, since decoded values hide $-1 against *-1.
+// Conn is a client connection that fails its test on any I/O error. Its Try
+// methods return the error instead, for goroutines other than the test's own.
+// Replies are compared as bytes, since decoded values hide $-1 against *-1.
 type Conn struct {
 	*resp.Client
 	t testing.TB
@@ -59,14 +60,21 @@ func (c *Conn) SendRaw(data string) {
 // Receive returns the next reply or push message.
 func (c *Conn) Receive() resp.Value {
 	c.t.Helper()
-	reply, err := c.receive()
+	reply, err := c.TryReceive()
 	if err != nil {
 		c.t.Fatalf("receiving a reply: %v", err)
 	}
 	return reply
 }
 
-func (c *Conn) receive() (resp.Value, error) {
+// TryDo is [resp.Client.Do] within [Patience].
+func (c *Conn) TryDo(args ...string) (resp.Value, error) {
+	_ = c.SetDeadline(time.Now().Add(Patience)) // Do reports a closed connection.
+	return c.Client.Do(args...)
+}
+
+// TryReceive is [resp.Client.Receive] within [Patience].
+func (c *Conn) TryReceive() (resp.Value, error) {
 	_ = c.SetReadDeadline(time.Now().Add(Patience)) // Read reports a closed connection.
 	return c.Client.Receive()
 }
@@ -104,7 +112,7 @@ func (c *Conn) ExpectReplies(want ...string) {
 // ExpectClosed checks that the server closes the connection without another reply.
 func (c *Conn) ExpectClosed() {
 	c.t.Helper()
-	if reply, err := c.receive(); !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) {
+	if reply, err := c.TryReceive(); !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) {
 		c.t.Fatalf("got %.300q and error %v, want the connection closed", reply.Raw, err)
 	}
 }
