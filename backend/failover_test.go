@@ -122,3 +122,72 @@ func TestSentinelPromotesTheBestReplicaAndTakesThePrimaryBack(t *testing.T) {
 		t.Errorf("the promoted store's file holds %q", rewritten)
 	}
 }
+
+// failOver detaches two replicas by pointing them at port 0, promotes one, and has the
+// other and the old primary follow it. It returns what a controller sees of that.
+func failOver(t *testing.T, start func() string) (seen []string) {
+	p, sibling := newPair(t, start(), start()), testkit.Dial(t, start())
+	ask := func(c *testkit.Conn, lines ...string) {
+		for index, reply := range sendAll(c, lines...) {
+			seen = append(seen, lines[index]+": "+string(reply.Raw))
+		}
+	}
+	follow(t, sibling, p.primary)
+	ask(p.toPrimary, "CONFIG SET repl-ping-replica-period 3600", "SET a 1")
+	awaitCatchUp(t, p.toPrimary, p.toReplica)
+	awaitCatchUp(t, p.toPrimary, sibling)
+	id, offset := infoField(p.toPrimary, "master_replid"), infoNumber(t, p.toPrimary, "master_repl_offset")
+	look := func(c *testkit.Conn) {
+		fields := resp.InfoFields(c.Do("INFO", "replication").String())
+		for _, name := range []string{
+			"role", "master_port", "master_link_status", "master_link_down_since_seconds", "slave_priority", "slave_read_only",
+			"master_replid", "master_replid2", "slave_repl_offset", "master_repl_offset", "second_repl_offset",
+		} {
+			value := fields[name]
+			switch number, err := strconv.Atoi(value); {
+			case value == id:
+				value = "the old ID"
+			case len(value) == len(id) && strings.Trim(value, "0") != "":
+				value = "a new ID"
+			case err == nil && number >= 0 && strings.HasSuffix(name, "_seconds"):
+				value = "a time"
+			case err == nil && number >= 0 && strings.HasSuffix(name, "_offset"):
+				value = fmt.Sprintf("%+d", number-offset)
+			}
+			seen = append(seen, name+": "+value)
+		}
+	}
+	for _, c := range []*testkit.Conn{p.toReplica, sibling} {
+		ask(c, "REPLICAOF 127.0.0.1 0", "REPLICAOF 127.0.0.1 0", "GET a", "SET a 2", "REPLICAOF localhost 0")
+		look(c)
+	}
+
+	bystander := testkit.Dial(t, p.replica)
+	mustDo(t, bystander, "PING")
+	ask(p.toReplica, "CLIENT PAUSE 600000 WRITE", "MULTI", "REPLICAOF NO ONE", "CLIENT KILL TYPE normal", "EXEC", "CLIENT UNPAUSE")
+	bystander.ExpectClosed()
+	look(p.toReplica)
+	order := "REPLICAOF " + primaryAt(p.replica)
+	for _, c := range []*testkit.Conn{sibling, p.toPrimary} {
+		mustDo(t, c, "CLIENT PAUSE 600000 WRITE", "MULTI", order, "CLIENT KILL TYPE normal")
+		ask(c, "EXEC")
+		awaitText(t, c, "master_link_status", "up")
+		ask(c, "CLIENT UNPAUSE")
+	}
+	ask(p.toReplica, "INCR a", "WAIT 2 0")
+	ask(sibling, "GET a")
+	expectSyncs(t, p.toReplica, 0, 2)
+
+	ask(p.toReplica, "REPLICAOF 127.0.0.1 0")
+	return append(seen, "never up: "+infoField(p.toReplica, "master_link_down_since_seconds"))
+}
+
+func TestAFailoverThatDetachesReplicasFirstGoesAsWithRedis(t *testing.T) {
+	t.Parallel()
+	want := failOver(t, func() string { return testkit.StartRedis(t, "--repl-diskless-sync", "no").Addr })
+	for index, got := range failOver(t, func() string { return startStore(t) }) {
+		if got != want[index] {
+			t.Errorf(" got %q\nwant %q", got, want[index])
+		}
+	}
+}

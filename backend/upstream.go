@@ -39,7 +39,9 @@ type upstream struct {
 	retry  *eventloop.Timer
 	cancel context.CancelFunc // ends the attempt
 	link   *primaryLink       // while up
-	downAt time.Duration      // or 0 if it has never been up
+	// downAt is when the store last lost a primary, this one or a former, or 0 if it
+	// has had no link since it became a replica.
+	downAt time.Duration
 }
 
 type linkState uint8
@@ -87,11 +89,16 @@ func replicaOf(c *client, args [][]byte) error {
 
 func (s *Server) follow(address settings.Address) {
 	s.emitEffects() // Those of a transaction so far are still this primary's.
-	if !s.isReplica() {
+	u := &upstream{server: s, address: address, cancel: func() {}}
+	switch former := s.replication.upstream; {
+	case former == nil:
 		s.releaseBlockedClients()
+	case former.state == linkUp:
+		u.downAt = s.clock.elapsed
+	default:
+		u.downAt = former.downAt
 	}
 	s.unfollow()
-	u := &upstream{server: s, address: address, cancel: func() {}}
 	u.retry = s.newTimer(u.connect)
 	u.retry.Reset(0)
 	s.replication.upstream, s.replication.startedEmpty, s.settings.Replication.Primary = u, false, address
