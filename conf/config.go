@@ -84,6 +84,7 @@ type Pool struct {
 	ReadFrom         ReadPolicy
 	// MaxReplicaLag is how far behind a replica may be and still answer reads.
 	MaxReplicaLag time.Duration
+	Failover      Failover
 	Backup        Backup
 	// Embedded says that the shards have only names: the caller starts them.
 	Embedded bool
@@ -99,7 +100,13 @@ type Shard struct {
 	Name     string
 	Primary  Address
 	Replicas []Address
+	// RunID, if set, is the run_id of the one process that may serve as Primary. A
+	// server that has restarted since may have lost writes.
+	RunID string
 }
+
+// Servers lists the primary, and then the replicas.
+func (s Shard) Servers() []Address { return append([]Address{s.Primary}, s.Replicas...) }
 
 // Eject says when a failing shard's keys go to the other shards, and for how long.
 type Eject struct {

@@ -34,15 +34,19 @@ type nativeEntry struct {
 	HashTag          string          `yaml:"hash_tag"`
 	Partitions       int             `yaml:"partitions,omitempty"`
 	NumericID        bool            `yaml:"numeric_id,omitempty"`
+	Failover         string          `yaml:"failover,omitempty"`
+	Sentinels        []string        `yaml:"sentinels,omitempty,flow"`
+	SentinelPassword string          `yaml:"sentinel_password,omitempty"`
 	Shards           []shardEntry    `yaml:"shards"`
 	Ranges           []rangeEntry    `yaml:"ranges,omitempty"`
 	Routes           []routeEntry    `yaml:"routes,omitempty"`
 }
 
 type shardEntry struct {
-	Name    string `yaml:"name"`
-	Primary string `yaml:"primary"`
-	Weight  int    `yaml:"weight"`
+	Name     string   `yaml:"name"`
+	Primary  string   `yaml:"primary,omitempty"`
+	Replicas []string `yaml:"replicas,omitempty,flow"`
+	Weight   int      `yaml:"weight"`
 }
 
 type rangeEntry struct {
@@ -73,7 +77,7 @@ type twemproxyEntry struct {
 }
 
 // FormatNative writes a config file in Keyway's format with the pools' connection settings,
-// routing and primaries.
+// routing and servers.
 func FormatNative(pools ...Pool) (string, error) {
 	var file nativeFile
 	for _, p := range pools {
@@ -86,10 +90,18 @@ func FormatNative(pools ...Pool) (string, error) {
 			Database: p.Database, MaxClients: p.MaxClients, Backlog: p.Backlog, Preconnect: p.Preconnect, TCPKeepAlive: p.TCPKeepAlive,
 			CrossShardWrites: p.CrossShardWrites, Strategy: spec.Strategy, Hash: spec.Hash, HashTag: cmp.Or(spec.HashTag, "{}"),
 			Partitions: spec.Partitions, NumericID: spec.NumericID,
+			Sentinels: spelled(p.Failover.Sentinels), SentinelPassword: p.Failover.SentinelPassword,
+		}
+		if p.Failover.Off {
+			entry.Failover = "off"
 		}
 		texts := []string{spec.HashTag}
 		for i, shard := range spec.Shards {
-			entry.Shards = append(entry.Shards, shardEntry{shard.Name, p.Shards[i].Primary.Addr, max(shard.Weight, 1)})
+			listed := shardEntry{Name: shard.Name, Weight: max(shard.Weight, 1)}
+			if !p.Failover.BySentinels() {
+				listed.Primary, listed.Replicas = p.Shards[i].Primary.Addr, spelled(p.Shards[i].Replicas)
+			}
+			entry.Shards = append(entry.Shards, listed)
 		}
 		for _, interval := range spec.Ranges {
 			entry.Ranges, texts = append(entry.Ranges, rangeEntry(interval)), append(texts, interval.From)
@@ -158,6 +170,13 @@ func twemproxySpec(placement *router.Placement) (router.Spec, error) {
 			100*plan.Moved, spec.Strategy)
 	}
 	return spec, nil
+}
+
+func spelled(addresses []Address) (texts []string) {
+	for _, address := range addresses {
+		texts = append(texts, address.Addr)
+	}
+	return texts
 }
 
 func (a Address) withMode() string {

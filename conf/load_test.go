@@ -78,7 +78,7 @@ func TestWithoutAFileThereAreFourEmbeddedShards(t *testing.T) {
 	want := conf.Pool{
 		Name: "main", Listen: tcp("127.0.0.1:7379"), Timeout: 2 * time.Second,
 		Backlog: 4096, ShardConnections: 1, TCPKeepAlive: true, Embedded: true, HotKeys: hotkey.Settings{Mode: hotkey.Split},
-		MaxReplicaLag: time.Second,
+		MaxReplicaLag: time.Second, Failover: conf.Failover{DownAfter: time.Second},
 	}
 	for _, name := range []string{"shard-0", "shard-1", "shard-2", "shard-3"} {
 		want.Shards = append(want.Shards, conf.Shard{Name: name})
@@ -119,6 +119,8 @@ pools:
     write_ack_prefixes: ["lock:"]
     read_from: prefer-replica
     max_replica_lag: 3s
+    down_after: 300ms
+    quorum: 2
     backup: {dir: saved, every: 1h}
     routes: [{prefix: !!binary /w==, shard: 1.10}]
     shards:
@@ -130,9 +132,10 @@ pools:
 		Password: "0123", ShardPassword: "true", Database: 3, MaxClients: 9, Backlog: 7, ShardConnections: 1, Preconnect: true, CrossShardWrites: true,
 		HotKeys:  hotkey.Settings{Mode: hotkey.Cache, Share: 0.02, CopyBudgetBytes: 1 << 30, CopyLife: time.Second, Exclude: []string{"lock:"}},
 		WriteAck: conf.WriteAck{Replica: true, Prefixes: []string{"lock:"}}, ReadFrom: conf.ReadPreferReplica, MaxReplicaLag: 3 * time.Second,
-		Backup: conf.Backup{Dir: "saved", Every: time.Hour, Keep: 7},
-		Guards: []hotkey.Guard{{Prefix: "page:", TTLJitter: 0.1, MissLease: 200 * time.Millisecond}},
-		Shards: []conf.Shard{{Name: "1.10", Primary: tcp("[::1]:7101"), Replicas: []conf.Address{tcp("db.example:7201")}}},
+		Failover: conf.Failover{DownAfter: 300 * time.Millisecond, Quorum: 2},
+		Backup:   conf.Backup{Dir: "saved", Every: time.Hour, Keep: 7},
+		Guards:   []hotkey.Guard{{Prefix: "page:", TTLJitter: 0.1, MissLease: 200 * time.Millisecond}},
+		Shards:   []conf.Shard{{Name: "1.10", Primary: tcp("[::1]:7101"), Replicas: []conf.Address{tcp("db.example:7201")}}},
 		Routing: router.Spec{
 			Strategy: router.Ketama, Hash: router.Murmur, HashTag: "<>",
 			Shards: []router.Shard{{Name: "1.10", Weight: 3}}, Routes: []router.Route{{Prefix: "\xff", Shard: "1.10"}},

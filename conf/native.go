@@ -1,6 +1,7 @@
 package conf
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 
@@ -57,6 +58,7 @@ func (l *loader) nativePool(p *placedPool) decoder {
 		}
 		maps.Copy(all, p.connectionFields())
 		maps.Copy(all, p.replicaFields())
+		maps.Copy(all, p.Failover.fields())
 		maps.Copy(all, routingFields(&p.Routing))
 		if err := all.decode(s); err != nil {
 			return err
@@ -69,7 +71,7 @@ func (l *loader) nativePool(p *placedPool) decoder {
 			return s.errorf("shard_maxmemory, its policy and shard_persistence are for embedded shards; set maxmemory and appendonly on the listed ones")
 		}
 		p.setShards(shards)
-		return p.checkWriteAck()
+		return cmp.Or(p.checkServers(), p.checkWriteAck())
 	}
 }
 
@@ -139,16 +141,12 @@ func embeddedShards(count int) []weightedShard {
 func nativeShard(shard *weightedShard) decoder {
 	return func(s setting) error {
 		shard.weight = 1
-		err := fields{
+		return fields{
 			"name":     shardName(&shard.Name),
 			"primary":  shardAddress(&shard.Primary),
 			"replicas": list(&shard.Replicas, shardAddress),
 			"weight":   number(&shard.weight, 1, maxNumber),
 		}.decode(s)
-		if err == nil && shard.Primary == (Address{}) {
-			return s.at("primary").errorf("missing; give the shard's host:port or socket path")
-		}
-		return err
 	}
 }
 

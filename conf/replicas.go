@@ -57,7 +57,7 @@ func (p *placedPool) checkWriteAck() error {
 		return p.place.at("write_ack_prefixes").errorf("has no effect without write_ack: replica")
 	case prefixes > maxAckPrefixes:
 		return p.place.at("write_ack_prefixes").errorf("at most %d prefixes can be listed", maxAckPrefixes)
-	case p.WriteAck.Replica && alone >= 0:
+	case p.WriteAck.Replica && alone >= 0 && !p.Failover.BySentinels():
 		return p.place.at("write_ack").errorf("shard %q has no replicas, so none of its writes could be confirmed", p.Shards[alone].Name)
 	}
 	return nil

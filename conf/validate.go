@@ -43,7 +43,7 @@ func (l *loader) validate() error {
 			}
 		}
 	}
-	return nil
+	return checkOneSteersman(l.pools)
 }
 
 // placement lets the router judge the routing settings, and adds the place to its error.
@@ -73,12 +73,12 @@ func (l *loader) checkListen(pool *placedPool, earlier []placedPool) error {
 
 // checkShardAddresses keeps one server from playing two parts. twemproxy allows that.
 func (p *placedPool) checkShardAddresses() error {
-	if p.Embedded || p.Twemproxy {
+	if p.Embedded || p.Twemproxy || p.Failover.BySentinels() {
 		return nil
 	}
 	users := map[string]string{p.Listen.Addr: "the pool's own listen address"}
 	for i, shard := range p.Shards {
-		for j, address := range append([]Address{shard.Primary}, shard.Replicas...) {
+		for j, address := range shard.Servers() {
 			if user, taken := users[address.Addr]; taken {
 				name := fmt.Sprintf("shards[%d].primary", i)
 				if j > 0 {

@@ -50,7 +50,7 @@ func (l *link) connect() {
 	if l.replica != nil {
 		plan.address = l.replica.address
 	} else {
-		plan.wantsPrimary = s.failsOver && !l.unfenced
+		plan.wantsPrimary, plan.runID = s.failsOver && !l.unfenced, s.runID
 	}
 	if server.id != "" && !shared.config.Twemproxy && !l.unfenced {
 		l.name = fence.ClientName(server.id) + "/" + strconv.FormatInt(server.lastLinkID.Add(1), 10)
@@ -155,8 +155,9 @@ type dialPlan struct {
 	// the handshake is redirected to.
 	inboxHandshake [][]string
 	name           string
-	// wantsPrimary turns down a server that has become a replica.
+	// wantsPrimary turns down a server that has become a replica, or is not runID if that is set.
 	wantsPrimary bool
+	runID        string
 	// check, if set, has the last word on the link's connection.
 	check func(*resp.Client) error
 }
@@ -212,7 +213,7 @@ func (p dialPlan) greet(client *resp.Client, handshake [][]string) (lastReply re
 		}
 	}
 	if p.wantsPrimary {
-		if err := checkPrimary(client); err != nil {
+		if err := checkPrimary(client, p.runID); err != nil {
 			return lastReply, err
 		}
 	}

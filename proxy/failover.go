@@ -17,6 +17,7 @@ const switchChannel = "+switch-master"
 var (
 	errPrimaryChanged = errors.New("its primary has been replaced")
 	errNotPrimary     = errors.New("its primary has become a replica")
+	errRestarted      = errors.New("its primary has restarted, and may have lost writes")
 )
 
 // SetShards serves a pool's shards from other primaries and replicas, at once and
@@ -34,7 +35,8 @@ func (s *Server) SetShards(pool string, shards []conf.Shard) error {
 // follow takes on a shard's addresses, and reports whether its primary is another.
 func (s *shard) follow(config conf.Shard, fresh []freshness) (moved bool) {
 	previous := s.address
-	s.address, s.failsOver = config.Primary, s.failsOver || len(config.Replicas) > 0
+	s.address, s.runID = config.Primary, config.RunID
+	s.failsOver = s.failsOver || len(config.Replicas) > 0 || s.pool.config.Failover.BySentinels()
 	s.followReplicas(config.Replicas, fresh)
 	if moved = previous != s.address; moved {
 		for l := range s.links {
@@ -66,8 +68,17 @@ func (h *hub) announce(channel, text string) {
 	}
 }
 
-// checkPrimary passes a server that has ROLE disabled.
-func checkPrimary(server *resp.Client) error {
+// checkPrimary passes a server that has ROLE disabled, unless it must be a certain process.
+func checkPrimary(server *resp.Client, runID string) error {
+	if runID != "" {
+		info, err := server.Do("INFO", "server")
+		if err != nil {
+			return fmt.Errorf("INFO failed: %w", err)
+		}
+		if resp.InfoFields(info.String())["run_id"] != runID {
+			return errRestarted
+		}
+	}
 	role, err := server.Do("ROLE")
 	if elementAt(role, 0).String() == "slave" {
 		return errNotPrimary

@@ -30,6 +30,21 @@ type Hold struct {
 // those on the whole keyspace. moving is called from every loop. A pool has one
 // hold at a time.
 func (s *Server) Hold(poolName string, moving func(key []byte) bool) (*Hold, error) {
+	return s.hold(poolName, func(p *pool) { p.startHold(moving, false) })
+}
+
+// HoldShard is [Server.Hold] for all that may write to one shard, so that its primary
+// can change: the commands on its keys, and those without keys, such as PUBLISH.
+func (s *Server) HoldShard(poolName, shardName string) (*Hold, error) {
+	return s.hold(poolName, func(p *pool) {
+		p.startHold(func(key []byte) bool {
+			index := p.placement.Shard(key)
+			return index >= 0 && p.shards[index].name == shardName
+		}, true)
+	})
+}
+
+func (s *Server) hold(poolName string, start func(*pool)) (*Hold, error) {
 	index := s.poolIndex(poolName)
 	if index < 0 {
 		return nil, fmt.Errorf("there is no pool %q", poolName)
@@ -37,7 +52,7 @@ func (s *Server) Hold(poolName string, moving func(key []byte) bool) (*Hold, err
 	if s.pools[index].holding.Swap(true) {
 		return nil, fmt.Errorf("pool %q is already held", poolName)
 	}
-	if !s.onEveryLoop(index, func(p *pool) { p.startHold(moving) }) {
+	if !s.onEveryLoop(index, start) {
 		return nil, errStopping
 	}
 	return &Hold{server: s, pool: index}, nil
@@ -101,7 +116,9 @@ func (h *Hold) Release() {
 type poolHold struct {
 	pool   *pool
 	moving func(key []byte) bool
-	since  time.Duration
+	// keyless means that writes without keys are kept back too.
+	keyless bool
+	since   time.Duration
 	// earlier are the tasks that were under way when the hold began.
 	earlier []*task
 	waiting map[*client]struct{}
@@ -109,12 +126,12 @@ type poolHold struct {
 	overdue bool
 }
 
-func (p *pool) startHold(moving func(key []byte) bool) {
+func (p *pool) startHold(moving func(key []byte) bool, keyless bool) {
 	w := p.worker
 	for _, c := range w.copyReaders { // Later, they would ask an owner that Drain has not waited for.
 		c.recallCopyReads()
 	}
-	h := &poolHold{pool: p, moving: moving, since: w.loop.Elapsed(), waiting: map[*client]struct{}{}}
+	h := &poolHold{pool: p, moving: moving, keyless: keyless, since: w.loop.Elapsed(), waiting: map[*client]struct{}{}}
 	h.timer = w.loop.NewTimer(func() {
 		h.overdue = true
 		h.wakeAll()
@@ -177,7 +194,11 @@ func (c *client) holdOn(cmd call) *poolHold {
 			}
 		}
 	}
-	for _, index := range c.keyIndexes(cmd) {
+	keys := c.keyIndexes(cmd)
+	if hold := c.pool.hold; hold != nil && hold.keyless && len(keys) == 0 && mayWrite(cmd.spec) && cmd.spec.Route != command.RouteTransaction {
+		return hold
+	}
+	for _, index := range keys {
 		key := cmd.args[index]
 		if hold := c.pool.home(key).hold; hold != nil && hold.moving(key) {
 			return hold

@@ -45,6 +45,7 @@ type shard struct {
 	index   int // in the pool
 	name    string
 	address conf.Address
+	runID   string // see [conf.Shard]
 	// failsOver means that another server may take the primary's place. It stays
 	// set, since a shard that has lost its last replica may be given the next.
 	failsOver bool
