@@ -1,6 +1,7 @@
 package command_test
 
 import (
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -87,7 +88,49 @@ func TestTheTableHasEveryDataCommandOfRedis8(t *testing.T) {
 	}
 }
 
-func TestKeysAreFoundWhereRedisFindsThem(t *testing.T) {
+// plainCall returns a call of a command whose keys are always in the same positions.
+func plainCall(spec *command.Spec) string {
+	operands := strings.Fields("a b c d e f g h i j")[:max(spec.Arity, 2-spec.Arity)-len(strings.Fields(spec.Title()))]
+	return spec.Title() + " " + strings.Join(operands, " ")
+}
+
+// expectSamePermissions holds a call against the flags that a server gives its keys.
+func expectSamePermissions(t *testing.T, c *testkit.Conn, line string) {
+	t.Helper()
+	needs := map[string]command.Permission{
+		"access": command.MayRead, "update": command.MayWrite, "insert": command.MayWrite, "delete": command.MayWrite,
+	}
+	got, want := map[string]command.Permission{}, map[string]command.Permission{}
+	c.SendRaw("COMMAND GETKEYSANDFLAGS " + line + "\r\n")
+	for _, key := range c.Receive().Elements {
+		for _, flag := range key.Elements[1].Elements {
+			want[key.Elements[0].String()] |= needs[flag.String()]
+		}
+	}
+	if spec, err := command.Resolve(args(line)); err == nil {
+		for index, needed := range spec.Permissions(args(line)) {
+			got[string(args(line)[index])] |= needed
+		}
+	}
+	if !maps.Equal(got, want) {
+		t.Errorf("%s needs %v, want %v", line, got, want)
+	}
+}
+
+func TestKeysOfNewerCommandsNeedWhatTheyDoInRedis8(t *testing.T) {
+	c := testkit.Dial(t, testkit.StartRedis8(t).Addr)
+	lines := []string{"MSETEX 2 a 1 b 2", "DELEX a", "DELEX a IFEQ b", "SET a 1 IFEQ b", "SET a 1 IFEQ b GET"}
+	for spec := range command.All() {
+		if spec.Flags.Has(command.Newer) && !spec.Flags.Has(command.MovableKeys) {
+			lines = append(lines, plainCall(spec))
+		}
+	}
+	for _, line := range lines {
+		expectSamePermissions(t, c, line)
+	}
+}
+
+func TestKeysAreFoundWhereRedisFindsThemAndNeedTheSamePermissions(t *testing.T) {
 	c := testkit.Dial(t, testkit.StartRedis(t).Addr)
 	lines := []string{
 		"EVAL s 2 a b c", "EVAL s 0", "FCALL f 1 a b", "ZUNIONSTORE d 2 a b WEIGHTS 1 2", "ZINTERCARD 2 a b LIMIT 1",
@@ -97,17 +140,37 @@ func TestKeysAreFoundWhereRedisFindsThem(t *testing.T) {
 		"GEORADIUS a 0 0 1 m COUNT 1 STORE b", "GEORADIUSBYMEMBER a store 1 m STOREDIST b",
 		"MIGRATE h 1 a 0 1", `MIGRATE h 1 "" 0 1 AUTH keys KEYS a b`, "OBJECT ENCODING a", "XINFO STREAM a FULL",
 		"PING", "NOSUCH a", "GET", "ZUNION 3 a b", "SPUBLISH c m",
+		"SET a get", "SET a 1 NX get", "BITFIELD a", "BITFIELD a GET u8 0 OVERFLOW SAT", "BITFIELD a GET u8 0 SET u8 0 1", "BITFIELD a GET u8",
 	}
 	for spec := range command.All() {
 		if spec.HasKeys() && !spec.Flags.Has(command.MovableKeys|command.Newer|command.Module) {
-			operands := strings.Fields("a b c d e f g h i j")[:max(spec.Arity, 2-spec.Arity)-len(strings.Fields(spec.Title()))]
-			lines = append(lines, spec.Title()+" "+strings.Join(operands, " "))
+			lines = append(lines, plainCall(spec))
 		}
 	}
 	for _, line := range lines {
 		c.SendRaw("COMMAND GETKEYS " + line + "\r\n")
 		if got, want := ask(t, "COMMAND GETKEYS "+line).Raw, c.Receive().Raw; string(got) != string(want) {
 			t.Errorf("%s: got %q, want %q", line, got, want)
+		}
+		expectSamePermissions(t, c, line)
+	}
+}
+
+func TestAClassIsACategoryACommandOrAModulesCommand(t *testing.T) {
+	module := &command.Spec{Name: "JSON.GET"}
+	for name, want := range map[string][2]*command.Spec{
+		"@READ":      {command.Named("get"), command.Named("set")},
+		"Config":     {command.Named("config|get"), command.Named("get")},
+		"config|get": {command.Named("config|get"), command.Named("config|set")},
+		"json.get":   {module, command.Named("get")},
+	} {
+		if class, ok := command.ClassNamed(name); !ok || !class.Contains(want[0]) || class.Contains(want[1]) {
+			t.Errorf("%s should hold %s and not %s", name, want[0].Name, want[1].Name)
+		}
+	}
+	for _, name := range []string{"", "@", "@no.such", "flushal", "config|no.such", "get|a", "a. b"} {
+		if _, ok := command.ClassNamed(name); ok {
+			t.Errorf("%q names a class", name)
 		}
 	}
 }

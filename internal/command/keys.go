@@ -140,7 +140,7 @@ func (k *keySpec) locate(args [][]byte) (first, last, step int) {
 			return first, first + rest/2 - 1, 1
 		}
 	case k.search == searchSortStore:
-		if index := SortOptions(args).Store; index > 0 {
+		if index := sortStoreIndex(args); index > 0 {
 			return index, index, 1
 		}
 	case k.search == searchGeoStore:

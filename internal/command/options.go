@@ -1,5 +1,10 @@
 package command
 
+import (
+	"iter"
+	"slices"
+)
+
 // Is reports whether arg is the keyword, which must be in lower case. Only
 // ASCII letters fold, as in Redis.
 func Is(arg []byte, keyword string) bool {
@@ -52,20 +57,61 @@ type SortPositions struct {
 }
 
 // SortOptions finds the options of SORT and SORT_RO.
-func SortOptions(args [][]byte) (positions SortPositions) {
-	for i := 2; i+1 < len(args); i++ {
+func SortOptions(args [][]byte) SortPositions {
+	return SortPositions{Store: sortStoreIndex(args), Patterns: slices.Collect(SortPatterns(args))}
+}
+
+// SortPatterns yields the positions of the values of BY and GET, without allocating.
+func SortPatterns(args [][]byte) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for i := nextSortValue(args, 1); i > 0; i = nextSortValue(args, i) {
+			if !Is(args[i-1], "store") && !yield(i) {
+				return
+			}
+		}
+	}
+}
+
+// sortStoreIndex finds the destination of SORT. The last one given counts.
+func sortStoreIndex(args [][]byte) (index int) {
+	for i := nextSortValue(args, 1); i > 0; i = nextSortValue(args, i) {
+		if Is(args[i-1], "store") {
+			index = i
+		}
+	}
+	return index
+}
+
+// nextSortValue returns the position of the next value of STORE, BY or GET, or 0.
+func nextSortValue(args [][]byte, after int) int {
+	for i := after + 1; i+1 < len(args); i++ {
 		switch option := args[i]; {
 		case Is(option, "limit"):
 			i += 2
-		case Is(option, "store"):
-			i++
-			positions.Store = i
-		case Is(option, "by"), Is(option, "get"):
-			i++
-			positions.Patterns = append(positions.Patterns, i)
+		case Is(option, "store"), Is(option, "by"), Is(option, "get"):
+			return i + 1
 		}
 	}
-	return positions
+	return 0
+}
+
+func setReturnsValue(args [][]byte) bool {
+	const firstOption = 3
+	return slices.ContainsFunc(args[firstOption:], func(option []byte) bool { return Is(option, "get") })
+}
+
+func bitfieldOnlyReads(args [][]byte) bool {
+	for rest := args[2:]; len(rest) > 0; {
+		switch {
+		case Is(rest[0], "get") && len(rest) >= 3:
+			rest = rest[3:]
+		case Is(rest[0], "overflow") && len(rest) >= 2:
+			rest = rest[2:]
+		default:
+			return false
+		}
+	}
+	return true
 }
 
 // geoStoreIndex finds the destination of GEORADIUS. The last one given counts.

@@ -1,0 +1,41 @@
+package command
+
+import "iter"
+
+// Permission is what an ACL must grant on a key. A command that only asks
+// whether a key exists, or for its size, needs either part and so names none.
+type Permission uint8
+
+// The parts of a permission.
+const (
+	MayRead Permission = 1 << iota
+	MayWrite
+)
+
+// Permissions yields the position of each key with what this call needs on it.
+func (s *Spec) Permissions(args [][]byte) iter.Seq2[int, Permission] {
+	return func(yield func(int, Permission) bool) {
+		for index, access := range s.Keys(args) {
+			if !yield(index, s.permission(access, args)) {
+				return
+			}
+		}
+	}
+}
+
+// permission narrows access, which is the most that any call of the command does.
+func (s *Spec) permission(access Access, args [][]byte) (needed Permission) {
+	switch {
+	case s.Name == "set" && !setReturnsValue(args):
+		return MayWrite
+	case s.Name == "bitfield" && bitfieldOnlyReads(args), s.ID == Other && s.Flags.Has(ReadOnly):
+		return MayRead
+	}
+	if access&accessReveal != 0 {
+		needed |= MayRead
+	}
+	if access&(accessUpdate|accessInsert|accessDelete) != 0 {
+		needed |= MayWrite
+	}
+	return needed
+}
