@@ -1,0 +1,161 @@
+package shape
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+const (
+	// MaxRules bounds a pool's rules, each of which every request is held against.
+	MaxRules = 64
+	// MaxDelay is the longest that a request waits for its turn.
+	MaxDelay = time.Minute
+	// keptClaims bounds the room that a ticket or bill keeps for its next request.
+	keptClaims = 256
+)
+
+// Limits is an immutable set of rules with their buckets, for all event loops to
+// share. A nil *Limits has no rules.
+type Limits struct {
+	limiters []*limiter
+}
+
+// NewLimits returns nil if there are no rules. A rule that previous has too keeps
+// its buckets and counts, and both sets can be in use at once.
+func NewLimits(rules []Rule, previous *Limits, now time.Time) (*Limits, error) {
+	if len(rules) == 0 {
+		return nil, nil
+	}
+	if len(rules) > MaxRules {
+		return nil, fmt.Errorf("there are %d limits, and a pool can have %d", len(rules), MaxRules)
+	}
+	limiters := make([]*limiter, len(rules))
+	for i, r := range rules {
+		if slices.ContainsFunc(rules[:i], func(earlier Rule) bool { return earlier.Name == r.Name }) {
+			return nil, fmt.Errorf("limit %q is defined twice", r.Name)
+		}
+		var err error
+		if kept := slices.IndexFunc(previous.all(), func(l *limiter) bool { return l.Rule == r }); kept >= 0 {
+			limiters[i] = previous.limiters[kept]
+		} else if limiters[i], err = newLimiter(r, now); err != nil {
+			return nil, err
+		}
+	}
+	return &Limits{limiters}, nil
+}
+
+func (ls *Limits) all() []*limiter {
+	if ls == nil {
+		return nil
+	}
+	return ls.limiters
+}
+
+// Admit decides on a client's next request. With a refusal, which is the text of
+// an error reply, the request has cost nothing and the ticket is unchanged.
+// Otherwise the ticket is paid, and the request may go on unless wait is positive.
+//
+// A request that is put off, for that or any other reason, is admitted again with
+// the same ticket, at no charge. It then waits no longer for a rule that has been
+// lifted. Admit takes no lock, and allocates only to let a ticket grow.
+func (ls *Limits) Admit(t *Ticket, r *Request, now time.Time) (wait time.Duration, refusal string) {
+	if t.paid {
+		for _, c := range t.claims {
+			if c.turn > 0 && slices.Contains(ls.all(), c.limiter) {
+				wait = max(wait, c.turn-now.Sub(c.limiter.started))
+			}
+		}
+		return wait, ""
+	}
+	for _, l := range ls.all() {
+		t.claims = l.appendClaims(t.claims, r)
+	}
+	// Loops that pass this check together overdraw a bucket by a request each, which later ones repay.
+	for i := range t.claims {
+		if c := &t.claims[i]; c.overdrawn(now) {
+			l := c.limiter
+			l.rejected.Add(1)
+			t.claims = emptied(t.claims)
+			return 0, l.refusal
+		}
+	}
+	var slowest *limiter
+	for i := range t.claims {
+		if own := t.claims[i].reserve(r.Bytes, now); own > wait {
+			wait, slowest = own, t.claims[i].limiter
+		}
+	}
+	if slowest != nil {
+		slowest.delayed.Add(1)
+	}
+	t.paid = true
+	return wait, ""
+}
+
+// Ticket records that a client's next request has been charged. The zero value is unpaid.
+type Ticket struct {
+	paid   bool
+	claims []claim
+}
+
+// Paid reports whether the ticket has been paid and not yet spent.
+func (t *Ticket) Paid() bool { return t.paid }
+
+// Spend readies the ticket for the next request, once this one has left the
+// client's input. It leaves in bill, unless that is nil, who pays for the reply.
+func (t *Ticket) Spend(bill *Bill) {
+	if bill != nil {
+		bill.claims = emptied(bill.claims)
+		for _, c := range t.claims {
+			if c.limiter.BytesPerSecond > 0 {
+				bill.claims = append(bill.claims, c)
+			}
+		}
+	}
+	t.paid, t.claims = false, emptied(t.claims)
+}
+
+// Bill names the buckets that pay for a reply. The zero value names none. Reusing
+// a bill reuses its memory.
+type Bill struct {
+	claims []claim
+}
+
+// Due reports whether any bucket pays for the reply.
+func (b *Bill) Due() bool { return len(b.claims) > 0 }
+
+// Settle charges a reply's bytes and empties the bill.
+func (b *Bill) Settle(bytes int, now time.Time) {
+	for _, c := range b.claims {
+		l := c.limiter
+		at := now.Sub(l.started)
+		l.buckets.take(c.subject, at).bytes.charge(c.share*float64(bytes), l.BytesPerSecond, at)
+	}
+	b.claims = emptied(b.claims)
+}
+
+// emptied lets go of the limiters, whose rules may be lifted.
+func emptied(claims []claim) []claim {
+	if cap(claims) > keptClaims {
+		return nil
+	}
+	clear(claims)
+	return claims[:0]
+}
+
+// Usage is a rule with the number of requests that it has held back.
+type Usage struct {
+	Rule     Rule   `json:"rule"`
+	Delayed  uint64 `json:"delayed"`
+	Rejected uint64 `json:"rejected"`
+}
+
+// Usage lists the rules in their order. A request counts for the first rule that
+// rejects it, or for the one that delays it longest.
+func (ls *Limits) Usage() (usage []Usage) {
+	for _, l := range ls.all() {
+		usage = append(usage, Usage{l.Rule, l.delayed.Load(), l.rejected.Load()})
+	}
+	return usage
+}
