@@ -62,6 +62,9 @@ type Pool struct {
 	// Shards has the same names and order as Routing.Shards.
 	Shards  []Shard
 	Routing router.Spec
+	// Cluster, if set, lists some nodes of the Redis Cluster that the pool is.
+	// Shards and Routing.Shards are then empty.
+	Cluster []Address
 	// Password is what clients must send, and ShardPassword what shards are sent.
 	Password, ShardPassword string
 	// Database is the shards' database that clients start in.

@@ -18,6 +18,7 @@ func expectError(t *testing.T, err error, fragments ...string) {
 
 func TestABadFileNamesThePlaceAndWhatIsAllowed(t *testing.T) {
 	const pool, shardA = "pools:\n- name: p\n  ", "shards:\n  - {name: a, primary: 'h:1'}\n  "
+	const cluster = pool + "cluster: [h:1]\n  "
 	const twemproxy = "p:\n  listen: h:1\n  redis: true\n  servers:\n  - h:2:1 a\n  "
 	for _, c := range [][3]string{
 		{"# nothing\n", "", "no settings"},
@@ -49,6 +50,20 @@ func TestABadFileNamesThePlaceAndWhatIsAllowed(t *testing.T) {
 		{pool + "strategy: range", ":2: pools[0].ranges", "from and shard"},
 		{pool + "listen: 0.0.0.0:7380", ":3: pools[0].listen", "--admin"},
 		{pool + "shards: [{name: a}]", ":3: pools[0].shards[0].primary", "missing"},
+		{pool + "cluster: []", ":3: pools[0].cluster", "1 to 64"},
+		{pool + "cluster: [/a.sock]", ":3: pools[0].cluster[0]", "over TCP"},
+		{pool + shardA + "cluster: [h:2]", ":3: pools[0].shards", "the cluster says"},
+		{cluster + "embedded: 2", ":4: pools[0].embedded", "the cluster says"},
+		{cluster + "sentinels: [s:1]", ":4: pools[0].sentinels", "fails over by itself"},
+		{cluster + "failover: on", ":4: pools[0].failover", "fails over by itself"},
+		{cluster + "strategy: jump", ":4: pools[0].strategy", "by slot"},
+		{cluster + "hash_tag: none", ":4: pools[0].hash_tag", "always"},
+		{cluster + "partitions: 8", ":4: pools[0].partitions", "always has 16384"},
+		{cluster + "database: 1", ":4: pools[0].database", "only database 0"},
+		{cluster + "cross_shard_writes: true", ":4: pools[0].cross_shard_writes", "same hash tag"},
+		{cluster + "hotkey: {mode: split}", ":4: pools[0].hotkey.mode", "use cache"},
+		{cluster + "routes: [{prefix: x, shard: a}]", ":4: pools[0].routes[0].shard", "another pool"},
+		{cluster + "routes: [{prefix: x, pool: p}]", ":4: pools[0].routes[0].pool", "p -> p"},
 		{pool + "down_after: 1ms", ":3: pools[0].down_after", "from 100ms"},
 		{pool + "sentinels: [s:1]", ":3: pools[0].sentinels", "list the shards too"},
 		{pool + shardA + "sentinels: [s:1]", ":4: pools[0].shards[0]", "only its name"},

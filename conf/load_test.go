@@ -184,6 +184,7 @@ func TestEveryExampleLoadsAndPlacesKeysAsItsCommentsSay(t *testing.T) {
 		"modulo.yaml":   {"user:5": "b", "cart:5": "b", "user:6": "a"},
 		"range.yaml":    {"user:9999": "a", "user:10000": "b", "user:20000": "a"},
 		"routes.yaml":   {"queue:{foo}": "a", "session:1": ""},
+		"cluster.yaml":  {},
 		"jump.yaml":     {},
 		"ketama.yaml":   {},
 		"twemproxy.yml": {},
@@ -194,7 +195,9 @@ func TestEveryExampleLoadsAndPlacesKeysAsItsCommentsSay(t *testing.T) {
 	}
 	for file, owners := range want {
 		config := mustLoad(t, "-c", filepath.Join("examples", file))
-		expectWarnings(t, config)
+		if expectWarnings(t, config); config.Pools[0].IsCluster() {
+			continue
+		}
 		placement, err := router.New(config.Pools[0].Routing)
 		if err != nil {
 			t.Fatal(err)

@@ -47,6 +47,7 @@ func (l *loader) nativePool(p *placedPool) decoder {
 		all := fields{
 			"name":     name(&p.Name),
 			"shards":   list(&shards, nativeShard),
+			"cluster":  list(&p.Cluster, shardAddress),
 			"embedded": number(&embedded, 1, maxEmbedded),
 			"hotkey":   hotKeyFields(&p.HotKeys).decode,
 			"protect":  guards(&p.Guards),
@@ -62,6 +63,9 @@ func (l *loader) nativePool(p *placedPool) decoder {
 		maps.Copy(all, routingFields(&p.Routing))
 		if err := all.decode(s); err != nil {
 			return err
+		}
+		if s.holds("cluster") {
+			return p.settleCluster()
 		}
 		if p.Embedded = len(shards) == 0; p.Embedded {
 			shards = embeddedShards(embedded)

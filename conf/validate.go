@@ -1,6 +1,7 @@
 package conf
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -32,7 +33,7 @@ func (l *loader) validate() error {
 		if err := l.checkListen(pool, l.pools[:i]); err != nil {
 			return err
 		}
-		if err := pool.checkShardAddresses(); err != nil {
+		if err := cmp.Or(pool.checkShardAddresses(), pool.checkClusterOverrides()); err != nil {
 			return err
 		}
 	}
@@ -48,7 +49,11 @@ func (l *loader) validate() error {
 
 // placement lets the router judge the routing settings, and adds the place to its error.
 func (p *placedPool) placement() (*router.Placement, error) {
-	placement, err := router.New(p.Routing)
+	spec := p.Routing
+	if p.IsCluster() { // Its shards are not known yet, and no setting may name one.
+		spec.Shards = []router.Shard{{Name: "cluster"}}
+	}
+	placement, err := router.New(spec)
 	if wrong, ok := errors.AsType[*router.SpecError](err); ok {
 		name := wrong.Setting
 		if p.Twemproxy {

@@ -34,7 +34,7 @@ func (p *pool) ownSettings() map[string]string {
 	if p.config.MaxClients > 0 {
 		settings["maxclients"] = strconv.Itoa(p.config.MaxClients)
 	}
-	if p.config.Database != 0 {
+	if p.config.Database != 0 || p.cluster != nil {
 		settings["databases"] = "1"
 	}
 	return settings

@@ -48,15 +48,17 @@ func (l *link) connect() {
 	shared := s.pool.poolShared
 	plan := shared.dialPlan(s.address, l.lane)
 	if l.replica != nil {
-		plan.address = l.replica.address
-	} else {
+		if plan.address = l.replica.address; shared.cluster != nil {
+			plan.handshake = append(plan.handshake, []string{"READONLY"})
+		}
+	} else if shared.cluster == nil { // A node that has become a replica redirects by itself.
 		plan.wantsPrimary, plan.runID = s.failsOver && !l.unfenced, s.runID
 	}
 	if server.id != "" && !shared.config.Twemproxy && !l.unfenced {
 		l.name = fence.ClientName(server.id) + "/" + strconv.FormatInt(server.lastLinkID.Add(1), 10)
 		plan.name = l.name
 	}
-	fenced := server.refresh != nil && plan.name != ""
+	fenced := server.refresh != nil && plan.name != "" && shared.cluster == nil
 	if l.setup != nil {
 		plan.handshake = append(plan.handshake, l.setup)
 		if l.lane.protocol == resp.RESP2 {

@@ -36,7 +36,7 @@ func (s *Server) SetShards(pool string, shards []conf.Shard) error {
 func (s *shard) follow(config conf.Shard, fresh []freshness) (moved bool) {
 	previous := s.address
 	s.address, s.runID = config.Primary, config.RunID
-	s.failsOver = s.failsOver || len(config.Replicas) > 0 || s.pool.config.Failover.BySentinels()
+	s.failsOver = s.failsOver || len(config.Replicas) > 0 || s.pool.config.Failover.BySentinels() || s.pool.cluster != nil
 	s.followReplicas(config.Replicas, fresh)
 	if moved = previous != s.address; moved {
 		for l := range s.links {

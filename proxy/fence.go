@@ -137,7 +137,9 @@ func (w *worker) beat() {
 		ctx, cancel := context.WithTimeout(server.dialContext, maxCatchUpWait)
 		defer cancel()
 		for _, shared := range server.pools {
-			_ = server.refresh(ctx, shared.config.Name) // Without an answer, the last placement stands.
+			if shared.cluster == nil {
+				_ = server.refresh(ctx, shared.config.Name) // Without an answer, the last placement stands.
+			}
 		}
 		w.loop.Post(func() {
 			resumeAll(h.waiting)

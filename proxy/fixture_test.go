@@ -152,6 +152,9 @@ func (f *fixture) addShard() {
 }
 
 func (f *fixture) pool() proxy.Pool {
+	if f.config.IsCluster() {
+		return proxy.Pool{Config: f.config}
+	}
 	placement, err := router.New(f.config.Routing)
 	if err != nil {
 		f.t.Fatal(err)

@@ -137,6 +137,9 @@ func (s *Server) SetHotKeyMode(pool string, mode hotkey.Mode) error {
 	if mode > hotkey.Detect && p.config.Twemproxy {
 		return errTwemproxyRelief
 	}
+	if mode == hotkey.Split && p.cluster != nil {
+		return errNoSplitInCluster
+	}
 	if mode > hotkey.Detect {
 		p.heat.support.Store(p.survey(s.dialContext, mode))
 	}

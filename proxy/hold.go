@@ -93,6 +93,9 @@ func (h *Hold) Switch(placement *router.Placement, shards []conf.Shard) error {
 // change serves a pool by other shards, and by another placement unless that is nil.
 func (s *Server) change(poolIndex int, placement *router.Placement, shards []conf.Shard) error {
 	shared := s.pools[poolIndex]
+	if shared.cluster != nil {
+		return errors.New("the pool is a Redis Cluster, which places its own shards")
+	}
 	shared.changing.Lock()
 	defer shared.changing.Unlock()
 	next, err := newTopology(cmp.Or(placement, shared.topology.Load().placement), shards)

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"context"
 	"crypto/rand"
 	"crypto/sha1"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 
 	"keyway/conf"
 	"keyway/hotkey"
+	"keyway/internal/cluster"
 	"keyway/internal/command"
 	"keyway/internal/eventloop"
 	"keyway/router"
@@ -31,7 +33,8 @@ type poolShared struct {
 	clientCount atomic.Int64
 	holding     atomic.Bool
 	fence       atomic.Uint64
-	ejector     *ejector // nil unless auto_eject_hosts is on
+	ejector     *ejector   // nil unless auto_eject_hosts is on
+	cluster     *discovery // nil unless the pool is a Redis Cluster
 
 	// What makes the pool one server to its clients.
 	runID     string
@@ -51,6 +54,8 @@ type topology struct {
 	shards    []conf.Shard // in the placement's order
 	// freshness belongs to the shards' replicas, in the same order.
 	freshness [][]freshness
+	// layout is what a cluster has said, and otherwise nil.
+	layout *cluster.Layout
 }
 
 func newTopology(placement *router.Placement, shards []conf.Shard) (*topology, error) {
@@ -66,13 +71,25 @@ func newTopology(placement *router.Placement, shards []conf.Shard) (*topology, e
 	return t, nil
 }
 
-func openPool(options Pool, logger *slog.Logger) (*poolShared, error) {
+func (p *poolShared) firstTopology(ctx context.Context, placement *router.Placement) (*topology, error) {
+	if !p.config.IsCluster() {
+		return newTopology(placement, p.config.Shards)
+	}
+	if p.config.HotKeys.Mode == hotkey.Split {
+		return nil, errNoSplitInCluster
+	}
+	p.cluster = &discovery{pool: p, doubted: make(chan string, 1)}
+	p.databases.Store(1)
+	return p.cluster.first(ctx)
+}
+
+func openPool(ctx context.Context, options Pool, logger *slog.Logger) (*poolShared, error) {
 	config := options.Config
-	topology, err := newTopology(options.Placement, config.Shards)
+	shared := &poolShared{config: config, logger: logger.With("pool", config.Name), heat: newHeat(config.HotKeys)}
+	topology, err := shared.firstTopology(ctx, options.Placement)
 	if err != nil {
 		return nil, fmt.Errorf("pool %q: %w", config.Name, err)
 	}
-	shared := &poolShared{config: config, logger: logger.With("pool", config.Name), heat: newHeat(config.HotKeys)}
 	shared.runID = fmt.Sprintf("%x", sha1.Sum([]byte(rand.Text())))
 	shared.slowLog.slowerThanMicroseconds.Store(defaultSlowerThan.Microseconds())
 	shared.slowLog.maxLength.Store(defaultSlowLogLength)

@@ -38,7 +38,8 @@ type Options struct {
 }
 
 // Pool is a pool's settings and the placement to serve it by. Every shard of
-// the placement must be among the settings' shards.
+// the placement must be among the settings' shards. A pool that is a Redis Cluster
+// has no placement here: [New] asks the cluster, and the server then follows it.
 type Pool struct {
 	Config    conf.Pool
 	Placement *router.Placement
@@ -108,7 +109,7 @@ func New(options Options) (*Server, error) {
 
 func (s *Server) open(options Options) error {
 	for _, pool := range options.Pools {
-		shared, err := openPool(pool, s.logger)
+		shared, err := openPool(s.dialContext, pool, s.logger)
 		if err != nil {
 			return err
 		}
@@ -147,6 +148,11 @@ func (s *Server) Serve(ctx context.Context) error {
 		s.watchHeat(ctx)
 		return nil
 	})
+	for index, pool := range s.pools {
+		if pool.cluster != nil {
+			s.dials.Go(func() { s.followCluster(s.dialContext, index) })
+		}
+	}
 	returnMemoryUntil(ctx)
 
 	// The first worker goes first: once it has stopped accepting, every accepted

@@ -105,6 +105,9 @@ func (s *shard) failed(cause error) {
 		s.pool.logger.Warn("shard is not answering", "shard", s.name, "address", s.address.String(), "error", cause)
 	}
 	s.down = true
+	if s.pool.cluster != nil {
+		s.pool.cluster.doubt("")
+	}
 	if s.pool.ejector != nil {
 		s.pool.countFailure(s)
 	}
