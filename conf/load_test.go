@@ -227,3 +227,11 @@ func TestAddressesAreParsedToOneSpelling(t *testing.T) {
 		}
 	}
 }
+
+func TestAClusterPoolCachesHotKeysAndLeavesFailoverToTheCluster(t *testing.T) {
+	config := mustLoad(t, "-c", writeFile(t, "pools:\n- {cluster: [h:1], write_ack: replica, hotkey: {min_rate: 5}}\n"))
+	pool := config.Pools[0]
+	expectEqual(t, pool.Cluster, []conf.Address{tcp("h:1")})
+	expectEqual(t, pool.HotKeys.Mode.String(), "cache")
+	expectEqual(t, pool.Failover.ByKeyway() || pool.Embedded || len(pool.Shards) > 0, false)
+}

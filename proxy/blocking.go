@@ -28,6 +28,8 @@ type blockedState struct {
 	resting bool
 	// parked means that it waits for a hold to end.
 	parked bool
+	// signals is set while it waits for its keys to change.
+	signals *signalWait
 }
 
 // interrupt ends the wait of the client's command, if that is a blocking one.
@@ -116,7 +118,7 @@ func (t *task) runBlocking(cmd call) []byte {
 			reply = t.waitAcrossShards(cmd, deadline)
 		} else if owner.failsOver {
 			// Nobody can tell whether a wait on a primary that is lost has taken something.
-			reply = t.waitForSignals(cmd, deadline, func(t *task, cmd call) []byte { return t.tryWithoutBlocking(owner, cmd.words()) })
+			reply = t.waitForSignals(cmd, deadline, func(t *task, cmd call) []byte { return t.tryWithoutBlocking(t.commonOwner(cmd), cmd.words()) })
 		} else if reply = t.tryWithoutBlocking(owner, cmd.words()); isNull(reply) {
 			reply = t.waitOnShard(owner, cmd.words(), timeout)
 		}

@@ -56,6 +56,7 @@ type client struct {
 	hangUpTimer         *eventloop.Timer
 
 	pathState
+	keyOrder    *keyOrder // made on first use
 	hot         hotPaths
 	leasedReads map[hotkey.Name]*leasedRead
 	// label describes the client in samples, while its name is labelledAs.

@@ -31,6 +31,9 @@ func (c *connection) OnInput(input []byte) (consumed int) {
 	if c.current() && l.head != nil && l.conn.Unsent() > 0 {
 		l.flush()
 	}
+	if l.leaving && l.head == nil && c.current() {
+		l.fail(errPrimaryChanged)
+	}
 	if len(l.kept) > 0 {
 		l.trimJournal()
 	}

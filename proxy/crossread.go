@@ -65,7 +65,11 @@ func (t *task) rehearse(cmd call, operands []operand) (failure []byte) {
 	for _, o := range operands {
 		words[o.index] = absentKey
 	}
-	if reply := t.tryWithoutBlocking(operands[0].owner, words); resp.IsError(reply) {
+	owner := operands[0].owner
+	if owner.pool.cluster != nil {
+		owner = owner.pool.owner([]byte(absentKey))
+	}
+	if reply := t.tryWithoutBlocking(owner, words); resp.IsError(reply) {
 		return reply
 	}
 	return nil

@@ -99,7 +99,7 @@ func (c *client) route(cmd call) (result verdict) {
 			return hold.keep(c, cmd)
 		}
 	}
-	if w.choosesPaths && !c.choosePath(cmd) {
+	if w.hasCluster && !c.keepsKeyOrder(cmd) || w.choosesPaths && !c.choosePath(cmd) {
 		return deferred
 	}
 	switch {

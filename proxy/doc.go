@@ -19,4 +19,7 @@
 // A command that cannot go on yet stays unconsumed in the client's input, and the
 // client waits: see waitReason. That one mechanism is back-pressure, the barrier
 // around commands that leave the shared links, and the hold during a move.
+//
+// A pool that is a Redis Cluster takes the same path. discovery keeps its topology
+// up to date, and each link's screen sends on what a node refuses.
 package proxy

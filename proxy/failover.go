@@ -39,8 +39,9 @@ func (s *shard) follow(config conf.Shard, fresh []freshness) (moved bool) {
 	s.failsOver = s.failsOver || len(config.Replicas) > 0 || s.pool.config.Failover.BySentinels() || s.pool.cluster != nil
 	s.followReplicas(config.Replicas, fresh)
 	if moved = previous != s.address; moved {
+		answers := s.pool.cluster != nil && s.pool.served.layout.Answers(previous.Addr)
 		for l := range s.links {
-			if l.replica == nil {
+			if l.replica == nil && (!answers || !l.leave()) {
 				l.notBefore = 0
 				l.startOver(errPrimaryChanged)
 			}

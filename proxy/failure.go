@@ -28,7 +28,7 @@ func (l *link) checkTimeout() {
 	if l.head == nil {
 		return
 	}
-	if l.awaitsPrimary() && l.journaling {
+	if l.awaitsPrimary() && l.resumable() {
 		l.expireBacklog()
 		return
 	}
@@ -44,7 +44,7 @@ func (l *link) checkTimeout() {
 	cause := fmt.Errorf("it timed out after %v", timeout)
 	l.shard.stats.Timeouts++
 	l.blame(cause)
-	l.end(cause, l.journaling)
+	l.end(cause, l.resumable())
 }
 
 // breakDown is for a fault of the shard or the network.
@@ -75,7 +75,7 @@ func (l *link) blame(cause error) {
 // startOver gives up the connection or the attempt, and keeps the requests that can wait for another.
 func (l *link) startOver(cause error) {
 	if !l.awaitsPrimary() {
-		l.end(cause, l.journaling)
+		l.end(cause, l.resumable())
 		return
 	}
 	l.abandonDial()
@@ -97,15 +97,20 @@ func (l *link) end(cause error, resume bool) {
 	}
 	l.abandonDial()
 	l.failures, l.lastFailure, l.wasConnected = l.failures+1, cause, l.conn != nil
-	lost, name := l.takeUnanswered(sent), l.name
+	lost, name, steps := l.takeUnanswered(sent), l.name, l.steps
 	// The link is whole again before any receiver can use it.
 	l.conn, l.inbox, l.learned, l.suspect, l.resumed = nil, nil, learned{}, false, false
+	l.steps, l.leaving = nil, l.leaving && l.stateless
 	l.timer.Stop()
 	if resume {
 		lost = l.resume(lost)
 	}
+	if l.leaving && l.head == nil {
+		delete(l.shard.links, l)
+	}
 
 	l.releaseUnconfirmed(cause)
+	l.handSteps(steps) // Their EXEC is among the lost.
 	doubted := false
 	for _, r := range lost {
 		if heat := l.shard.pool.heat; r.writes && r.wasSent && !doubted && name != "" && heat.mode() != hotkey.Off {

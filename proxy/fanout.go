@@ -15,8 +15,8 @@ const (
 	maxKeptFanOutBytes = 32 << 10
 )
 
-// fanOut is a command split into one request per shard involved, until the
-// replies are merged. It fails if any part does.
+// fanOut is a command split into one request per shard involved, or per slot of a
+// cluster, until the replies are merged. It fails if any part does.
 type fanOut struct {
 	request *request
 	merge   command.Merge
@@ -44,6 +44,9 @@ type fanOutPart struct {
 	next, end int
 	// elements are those of its reply that have not been merged yet.
 	elements []byte
+	// In a cluster, the part is for one slot. firstKey is valid during dispatch.
+	slot     int
+	firstKey []byte
 }
 
 // fanOut dispatches MGET, MSET, DEL and their like.
@@ -58,7 +61,7 @@ func (c *client) fanOut(cmd call) verdict {
 
 	w := c.pool.worker
 	f := w.newFanOut()
-	f.plan(c, operands, step)
+	f.plan(c, operands, step, mayWrite(cmd.spec))
 	if len(f.parts) == 1 {
 		owner := f.parts[0].link.shard
 		w.freeFanOut(f)
@@ -71,6 +74,9 @@ func (c *client) fanOut(cmd call) verdict {
 	requests, start := f.begin(c, cmd, step), 0
 	for i := range f.parts {
 		part := &f.parts[i]
+		if c.tracker != nil && part.firstKey != nil { // Several parts may share the link.
+			c.tracker.announceCaching(part.link)
+		}
 		part.link.ask(f, i, f.writes, requests[start:part.end])
 		c.confirmLast(part.link)
 		start = part.end
@@ -88,11 +94,13 @@ func (f *fanOut) congestedLink() *link {
 }
 
 // plan assigns each key to its shard's part, and sums each part's size in end.
-func (f *fanOut) plan(c *client, operands [][]byte, step int) {
+func (f *fanOut) plan(c *client, operands [][]byte, step int, writes bool) {
 	for i := 0; i < len(operands); i += step {
 		s := c.pool.owner(operands[i])
 		// A shard remembers its part from the last fan-out, which saves a search.
-		if s.part >= len(f.parts) || f.parts[s.part].link.shard != s {
+		if s.pool.cluster != nil {
+			s.part = f.partInSlot(c, s, operands[i], writes)
+		} else if s.part >= len(f.parts) || f.parts[s.part].link.shard != s {
 			s.part = len(f.parts)
 			f.parts = append(f.parts, fanOutPart{link: c.linkTo(s)})
 		}

@@ -252,10 +252,10 @@ func (c *client) fanOutRelieved(cmd call, reliefs []relief) verdict {
 	slices.SortFunc(reliefs, func(a, b relief) int { return a.index - b.index })
 	f, from := w.newFanOut(), 1
 	for _, by := range reliefs {
-		f.plan(c, cmd.args[from:by.index], 1)
+		f.plan(c, cmd.args[from:by.index], 1, false)
 		f.keys, from = append(f.keys, fanOutKey{}), by.index+1
 	}
-	f.plan(c, cmd.args[from:], 1)
+	f.plan(c, cmd.args[from:], 1, false)
 	if l := f.congestedLink(); l != nil {
 		w.freeFanOut(f)
 		return l.stall(c)

@@ -17,6 +17,8 @@ type hub struct {
 	// behind holds the shards that may lack some of the subscriptions.
 	behind map[*shard]struct{}
 	retry  *eventloop.Timer
+	// heeded is the node of a cluster whose messages count: see hubEar.repeats.
+	heeded *shard
 	pushed []byte // scratch space for a message in RESP3
 }
 
@@ -82,7 +84,7 @@ func (h hubEar) intercept(reply []byte) bool {
 			return true
 		}
 	}
-	return false
+	return h.evicted(reply)
 }
 
 func (h hubEar) deliver(kind topicKind, message, fields []byte) {
@@ -90,9 +92,13 @@ func (h hubEar) deliver(kind topicKind, message, fields []byte) {
 	if kind == kindPattern {
 		fields = afterName
 	}
+	channel, payload := resp.Next(fields)
+	if h.repeats(kind, bulkText(channel)) {
+		return
+	}
 	// The proxy's own channels, and notifications about its own keys and about
 	// strays, are nobody's business.
-	if channel, payload := resp.Next(fields); bytes.HasPrefix(bulkText(channel), []byte("__key")) {
+	if bytes.HasPrefix(bulkText(channel), []byte("__key")) {
 		key, notifies := notifiedKey(bulkText(channel), bulkText(payload))
 		if bytes.Contains(fields, []byte(reservedPrefix)) || notifies && kind != kindShardChannel && !h.shard.owns(key) {
 			return
@@ -133,7 +139,10 @@ func bulkText(encoded []byte) []byte {
 	return bytes.TrimSuffix(text, []byte("\r\n"))
 }
 
-func (h *hub) lost(l *link) { h.fallBehind(l.shard) }
+func (h *hub) lost(l *link) {
+	h.fallBehind(l.shard)
+	h.heedConnected()
+}
 
 func (h *hub) fallBehind(s *shard) {
 	if s.retired {

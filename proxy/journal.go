@@ -18,6 +18,9 @@ type journal struct {
 	journaling bool
 }
 
+// resumable reports whether the queue can go on over another connection.
+func (j *journal) resumable() bool { return j.journaling && j.stateless }
+
 // unanswered returns the bytes of the requests in the queue, if they are kept.
 func (l *link) unanswered() []byte {
 	if l.head == nil || l.conn != nil && !l.journaling {
@@ -173,6 +176,12 @@ func clientOf(to receiver) *client {
 		return to.client
 	case *task:
 		return to.client
+	case *errand:
+		return to.client
+	case *publication:
+		return to.client
+	case *frequencyQuery:
+		return to.request.client
 	}
 	return nil
 }

@@ -127,7 +127,7 @@ func (t *task) randomKey(cmd call) []byte {
 }
 
 func (t *task) keys(cmd call) []byte {
-	placement := t.pool.placement
+	found := t.pool.ownedKeys()
 	for _, s := range t.pool.shards {
 		t.send(t.linkTo(s), cmd.words()...)
 	}
@@ -139,7 +139,6 @@ func (t *task) keys(cmd call) []byte {
 		}
 		size += len(reply)
 	}
-	found := ownedKeys{placement: placement}
 	t.compute(size, func() {
 		for index, reply := range replies {
 			found.add(index, reply)

@@ -22,6 +22,7 @@ type link struct {
 	dialer
 	journal
 	unconfirmed unconfirmed
+	screen
 
 	// The requests without a reply, oldest first.
 	head, tail *request
@@ -121,7 +122,7 @@ func (l *link) send(r *request, encoded []byte) {
 	if l.head != nil {
 		l.tail.nextOnLink = r
 	} else {
-		l.head, l.journaling = r, l.stateless && l.shard.failsOver
+		l.head, l.journaling = r, l.shard.failsOver && (l.stateless || l.shard.pool.cluster != nil)
 		if timeout := l.timeout(); timeout > 0 && !l.timer.Armed() {
 			l.timer.Reset(timeout)
 		}
@@ -178,6 +179,9 @@ func (l *link) onReply(reply []byte) {
 	l.learned.nearby = l.learned.nearby || now-r.started <= nearbyRoundTrip
 	if s.down && l.replica == nil {
 		s.recovered()
+	}
+	if s.pool.cluster != nil && l.takesReply(r, reply) {
+		return
 	}
 	if r.confirms || len(l.unconfirmed.requests) > 0 {
 		l.holdForReplica(r, reply)

@@ -53,6 +53,14 @@ func (c *client) resolveModuleCommand(args [][]byte) (spec *command.Spec, known 
 	return m.spec, true, nil
 }
 
+// moduleSpec returns what has been learned about a command outside the table, or nil.
+func (p *pool) moduleSpec(name []byte) *command.Spec {
+	if m := p.modules[string(bytes.ToLower(name))]; m != nil {
+		return m.spec
+	}
+	return nil
+}
+
 func (p *pool) askAbout(name string) *moduleCommand {
 	if len(p.modules) >= maxModuleCommands {
 		maps.DeleteFunc(p.modules, func(_ string, m *moduleCommand) bool { return m.waiting == nil })

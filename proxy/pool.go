@@ -126,6 +126,8 @@ type pool struct {
 	hub        *hub
 	trackers   int                       // clients with CLIENT TRACKING on
 	modules    map[string]*moduleCommand // by name
+	// slotParts is shard.part for each slot of a cluster. It is made on first use.
+	slotParts *[cluster.SlotCount]int32
 
 	sampler     hotkey.Sampler
 	bigBytes    int
@@ -152,7 +154,7 @@ func newPool(w *worker, index int, shared *poolShared) *pool {
 
 // use serves by next from now on. Shards that stay keep their links.
 func (p *pool) use(next *topology) {
-	previous, replaced := p.shards, p.placement != next.placement
+	before, previous, replaced := p.served, p.shards, p.placement != next.placement
 	p.served, p.placement, p.shards = next, next.placement, make([]*shard, len(next.shards))
 	for index, config := range next.shards {
 		kept := slices.IndexFunc(previous, func(s *shard) bool { return s.name == config.Name })
@@ -172,6 +174,9 @@ func (p *pool) use(next *topology) {
 		if !slices.Contains(p.shards, s) {
 			s.retire()
 		}
+	}
+	if p.cluster != nil && before != nil {
+		p.followSlots(before)
 	}
 	if !replaced {
 		return
@@ -209,11 +214,14 @@ func (p *pool) routedPool(key []byte) *pool {
 
 // together reports whether two keys may share an atomic command.
 func (p *pool) together(a, b []byte) bool {
-	if p.placement.Shard(a) >= 0 || p.placement.Shard(b) >= 0 {
-		return p.placement.Together(a, b)
+	switch {
+	case p.placement.Shard(a) < 0 && p.placement.Shard(b) < 0:
+		target := p.routedPool(a)
+		return target == p.routedPool(b) && target.together(a, b)
+	case p.cluster != nil:
+		return p.placement.Locate(a).Partition == p.placement.Locate(b).Partition
 	}
-	target := p.routedPool(a)
-	return target == p.routedPool(b) && target.together(a, b)
+	return p.placement.Together(a, b)
 }
 
 // anyShard returns a shard to ask about the pool as a whole, one that is not

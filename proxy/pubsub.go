@@ -189,7 +189,9 @@ func (c *client) publish(cmd call) verdict {
 	through := c.pool.anyShard()
 	if index := c.pool.placement.Shard(cmd.args[1]); kindOf(cmd.spec) == kindShardChannel && index >= 0 {
 		through = c.pool.shards[index]
-	} else if key, notifies := notifiedKey(cmd.args[1], cmd.args[2]); notifies && c.pool.placement.Shard(key) >= 0 {
+	} else if key, notifies := notifiedKey(cmd.args[1], cmd.args[2]); notifies && c.pool.cluster != nil {
+		return c.refuse(cmd, errorPublishedNotification)
+	} else if notifies && c.pool.placement.Shard(key) >= 0 {
 		through = c.pool.owner(key) // From another shard it would pass for a stray's.
 	}
 	if c.subscriber != nil { // It may hear itself, and then before its next reply.

@@ -27,6 +27,8 @@ const (
 	scanStampBits    = 14
 	scanPositionBits = 64 - scanShardBits - scanStampBits
 	defaultScanCount = 10
+	// scanAgain is the place after one from which a scan cannot go on.
+	scanAgain = -1
 )
 
 func decodeScanCursor(number uint64) scanCursor {
@@ -52,17 +54,22 @@ func (t *task) scan(cmd call) []byte {
 	if !ok {
 		return errorReply("ERR invalid cursor")
 	}
-	shards, found := t.pool.shards, ownedKeys{placement: t.pool.placement}
-	if len(shards) > 1<<scanShardBits {
-		return errorReply(fmt.Sprintf("ERR SCAN covers at most %d shards", 1<<scanShardBits))
+	served, shards, found := t.pool.served, t.pool.shards, t.pool.ownedKeys()
+	epoch, places := found.placement.Epoch(), len(shards)
+	if served.layout != nil { // Each proxy counts a cluster's epochs by itself.
+		epoch, places = served.layout.Digest(), 2*len(shards)
 	}
-	epoch, cursor, words := found.placement.Epoch(), decodeScanCursor(number), cmd.words()
-	if cursor.shard >= len(shards) || cursor.position == 0 && cursor.stamp != scanStamp(epoch, "") {
+	if places > 1<<scanShardBits {
+		return errorReply(fmt.Sprintf("ERR SCAN covers at most %d shards", len(shards)<<scanShardBits/places))
+	}
+	cursor, words := decodeScanCursor(number), cmd.words()
+	if cursor.shard >= places || cursor.position == 0 && cursor.stamp != scanStamp(epoch, "") {
 		cursor = scanCursor{}
 	}
 	for {
 		words[1] = strconv.FormatUint(cursor.position, 10)
-		reply, runID := t.callIdentified(shards[cursor.shard], words)
+		s := shards[cursor.shard%len(shards)]
+		reply, runID := t.callIdentified(s, words)
 		if reply.Err() != nil {
 			return reply.Raw
 		}
@@ -72,16 +79,25 @@ func (t *task) scan(cmd call) []byte {
 		}
 		position, err := strconv.ParseUint(elementAt(reply, 0).String(), 10, scanPositionBits)
 		if err != nil || len(reply.Elements) != 2 {
-			return errorReply("ERR shard " + shards[cursor.shard].name + " sent a cursor that does not fit the pool's")
+			return errorReply("ERR shard " + s.name + " sent a cursor that does not fit the pool's")
 		}
 		found.add(cursor.shard, reply.Elements[1].Raw)
-		switch {
-		case position != 0:
+		if position != 0 {
 			return found.scanReply(scanCursor{cursor.shard, scanStamp(epoch, runID), position})
-		case cursor.shard == len(shards)-1:
+		}
+		next, failure := cursor.shard+1, []byte(nil)
+		if served.layout != nil {
+			next, failure = t.nextInCluster(served, shards, cursor.shard)
+		}
+		switch {
+		case failure != nil:
+			return failure
+		case next == scanAgain: // Any stamp will do but 0, which would end the scan.
+			return found.scanReply(scanCursor{stamp: 1})
+		case next == places:
 			return found.scanReply(scanCursor{})
 		}
-		if cursor = (scanCursor{shard: cursor.shard + 1, stamp: scanStamp(epoch, "")}); found.count > scanCount(cmd) {
+		if cursor = (scanCursor{shard: next, stamp: scanStamp(epoch, "")}); found.count > scanCount(cmd) {
 			return found.scanReply(cursor)
 		}
 	}
@@ -121,16 +137,20 @@ func (t *task) callIdentified(s *shard, words []string) (reply resp.Value, runID
 // holds but does not own, which no client could read.
 type ownedKeys struct {
 	placement *router.Placement
+	anywhere  bool
 	encoded   []byte
 	count     int
 }
 
+func (p *pool) ownedKeys() ownedKeys {
+	return ownedKeys{placement: p.placement, anywhere: p.hasNoStrays()}
+}
+
 func (o *ownedKeys) add(shard int, array []byte) {
-	anywhere := o.placement.Strategy() == router.Random
 	for _, elements := resp.Header(array); len(elements) > 0; {
 		var element []byte
 		element, elements = resp.Next(elements)
-		if key := bulkText(element); anywhere || o.placement.Shard(key) == shard && !hotkey.IsCopy(key) {
+		if key := bulkText(element); o.anywhere || o.placement.Shard(key) == shard && !hotkey.IsCopy(key) {
 			o.encoded = append(o.encoded, element...)
 			o.count++
 		}

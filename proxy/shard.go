@@ -36,6 +36,7 @@ func (links *sharedLinks) add(l lane, s *shard, r *replica) *link {
 	}
 	added := r.newLink(s, l)
 	added.stateless, (*links)[l.index()] = true, added
+	added.leaving = s.retired && s.pool.cluster != nil // A task may still have the shard in hand.
 	return added
 }
 
@@ -83,8 +84,11 @@ func (s *shard) database(l lane) int { return s.pool.config.Database + l.databas
 
 // owns tells the shard's keys from strays, such as those that a move has not swept yet.
 func (s *shard) owns(key []byte) bool {
-	return s.pool.placement.Shard(key) == s.index || s.pool.placement.Strategy() == router.Random
+	return s.pool.placement.Shard(key) == s.index || s.pool.hasNoStrays()
 }
+
+// hasNoStrays reports whether a key can be read on whichever shard has it.
+func (p *pool) hasNoStrays() bool { return p.placement.Strategy() == router.Random || p.cluster != nil }
 
 // sharedLink returns the link that all of the loop's clients in a lane use.
 func (s *shard) sharedLink(l lane) *link { return s.shared.in(l, s, nil) }
@@ -95,7 +99,10 @@ var errShardRetired = errors.New("it no longer serves this pool")
 func (s *shard) retire() {
 	s.retired = true
 	for l := range s.links {
-		l.fail(errShardRetired)
+		if s.pool.cluster == nil || !l.leave() {
+			l.leaving = s.pool.cluster != nil && l.stateless
+			l.fail(errShardRetired)
+		}
 	}
 }
 

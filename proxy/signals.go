@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"keyway/internal/eventloop"
 	"keyway/internal/resp"
 )
 
@@ -67,6 +68,8 @@ type signalWait struct {
 	reads     bool // rather than pops
 	joined    map[waitedKey]struct{}
 	signalled bool
+	// poll stands in for a signal while a cluster's slot migrates.
+	poll *eventloop.Timer
 }
 
 type waitedKey struct {
@@ -102,10 +105,17 @@ func (w *signalWait) arm(cmd call) (failure []byte) {
 		}
 		t.send(waited.signals.link, "EXISTS", waited.key)
 	}
-	return firstError(t.collect())
+	replies := t.collect()
+	if slices.ContainsFunc(replies, func(v resp.Value) bool { return isSlotMoving(v.Raw) }) {
+		w.poll.Reset(maxRetryPause) // No node would signal.
+		return nil
+	}
+	return firstError(replies)
 }
 
 func (w *signalWait) leave() {
+	w.poll.Stop()
+	w.task.blocked.signals = nil
 	var successors []*signalWait
 	for waited := range w.joined {
 		waiters := waited.signals.waiters[waited.key]
@@ -142,6 +152,7 @@ func (t *task) waitForSignals(cmd call, deadline time.Duration, try func(*task, 
 	timer.Reset(deadline - t.now())
 	defer timer.Stop()
 	wait := &signalWait{task: t, reads: cmd.spec.Group == "stream", joined: map[waitedKey]struct{}{}}
+	wait.poll, t.blocked.signals = t.pool.worker.loop.NewTimer(wait.wake), wait
 	defer wait.leave()
 
 	for !t.interrupted() {

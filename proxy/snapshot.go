@@ -55,6 +55,7 @@ func (s *shard) addStats(total *ShardStats) {
 	total.Unanswered += s.stats.Unanswered
 	total.Resumed += s.stats.Resumed
 	total.Unconfirmed += s.stats.Unconfirmed
+	total.Redirected += s.stats.Redirected
 	total.ReplicaReads += s.stats.ReplicaReads
 	total.Timeouts += s.stats.Timeouts
 	if s.stats.EjectedAt.After(total.EjectedAt) {

@@ -86,6 +86,8 @@ type ShardStats struct {
 	Resumed uint64
 	// Unconfirmed counts the writes that failed for want of a replica's confirmation.
 	Unconfirmed uint64
+	// Redirected counts the commands that came here after a cluster's node had refused them.
+	Redirected uint64
 	// ReplicaReads counts the requests that were routed to a replica.
 	ReplicaReads uint64
 	// LinkEOFs, LinkErrors and Timeouts count the links lost in each way. A failed

@@ -259,7 +259,9 @@ func (t *task) exec(call) []byte {
 		}
 	}
 	reply := t.collectRaw()[0]
-	t.unwatch()
+	if t.unwatch(); isSlotMoving(reply) {
+		return resp.AppendNullArray(nil, t.lane.protocol)
+	}
 	if resp.Kind(reply[0]) != resp.KindArray || isNull(reply) {
 		return reply
 	}

@@ -13,10 +13,15 @@ import (
 func (t *task) waitForReplicas(cmd call) []byte {
 	t.beginBlocking()
 	var links []*link
+	var markers []*aside
 	for _, s := range t.pool.shards {
 		l := s.borrowLink(t.lane)
 		l.blockFor, links = parseTimeout(cmd.args[len(cmd.args)-1], time.Millisecond), append(links, l)
-		l.tell("PUBLISH", reservedPrefix+"wait", "")
+		if t.pool.cluster == nil {
+			l.tell("PUBLISH", reservedPrefix+"wait", "")
+		} else {
+			markers = append(markers, t.replicateNothing(l))
+		}
 		t.send(l, cmd.words()...)
 	}
 	t.blocked.resting = true
@@ -34,6 +39,11 @@ func (t *task) waitForReplicas(cmd call) []byte {
 	for _, l := range links {
 		l.shard.returnLink(l)
 	}
+	for _, marker := range markers {
+		if marker.reply.Err() != nil {
+			replies = append(replies, marker.reply)
+		}
+	}
 	if failure := firstError(replies); failure != nil {
 		if t.blocked.interruption > interruptedByTimeout {
 			return t.endWithoutResult()
@@ -48,6 +58,15 @@ func (t *task) waitForReplicas(cmd call) []byte {
 		reply = resp.AppendInt(reply, lowest(replies, func(v resp.Value) int64 { return elementAt(v, i).Int }))
 	}
 	return reply
+}
+
+// replicateNothing stands in for PUBLISH, which a cluster does not replicate. A key
+// would need a slot of the node's; a library that comes and goes needs none.
+func (t *task) replicateNothing(l *link) *aside {
+	l.tell("MULTI")
+	l.tell("FUNCTION", "LOAD", "#!lua name=keyway_wait\nredis.register_function('keyway_wait', function() end)")
+	l.tell("FUNCTION", "DELETE", "keyway_wait")
+	return t.askAside(l, "EXEC")
 }
 
 func lowest(replies []resp.Value, number func(resp.Value) int64) int64 {

@@ -47,13 +47,18 @@ func (t *task) addWatch(cmd call) []byte {
 	if reply.Err() != nil {
 		w.connection = -1
 	}
+	if isSlotMoving(reply.Raw) { // EXEC will have the client try again.
+		return replyOK
+	}
 	return reply.Raw
 }
 
 // holds reports whether the shard would still notice a change of the watched keys.
 func (w *watch) holds(c *client) bool {
 	owner := c.pool.owner(w.key)
-	return w.link.failures == w.connection && w.link.shard == owner && owner.pool.placement.Epoch() == w.epoch
+	// A cluster's node counts a key's migration as a change.
+	placed := owner.pool.placement.Epoch() == w.epoch || owner.pool.cluster != nil
+	return w.link.failures == w.connection && w.link.shard == owner && placed
 }
 
 func (c *client) unwatch() {

@@ -33,6 +33,8 @@ type worker struct {
 
 	// choosesPaths is set if some pool has write_ack or read_from.
 	choosesPaths bool
+	// hasCluster is set if some pool is one. A route can lead any client there.
+	hasCluster bool
 
 	hot *hotSet // nil unless some key is relieved
 	// copyReaders holds every client that may be waiting for a copy.
@@ -59,6 +61,7 @@ func newWorker(s *Server) (*worker, error) {
 	for index, shared := range s.pools {
 		w.pools = append(w.pools, newPool(w, index, shared))
 		w.choosesPaths = w.choosesPaths || shared.config.WriteAck.Any() || shared.config.ReadFrom != conf.ReadPrimary
+		w.hasCluster = w.hasCluster || shared.cluster != nil
 	}
 	return w, nil
 }

@@ -26,6 +26,8 @@ type Layout struct {
 	Nodes  []Node
 	// Epoch is the highest of the nodes' config epochs. A failover raises it.
 	Epoch uint64
+	// deposed are the ids of old primaries that have not yet said that they are replicas.
+	deposed []string
 }
 
 // NewLayout groups nodes into shards. Those of previous, which may be nil, keep
@@ -49,7 +51,7 @@ func NewLayout(nodes []Node, previous *Layout) (*Layout, error) {
 	for i := range l.Shards {
 		l.Shards[i].Replicas = replicas[l.Shards[i].Primary.ID]
 	}
-	l.name(cmp.Or(previous, &Layout{}).Shards)
+	l.name(cmp.Or(previous, &Layout{}))
 	return l, nil
 }
 
@@ -64,9 +66,9 @@ func (s Shard) has(node Node) bool {
 	return s.Primary.ID == node.ID || slices.ContainsFunc(s.Replicas, func(replica Node) bool { return replica.ID == node.ID })
 }
 
-// name lets the shards with slots choose first: for a moment after a failover,
-// the old primary passes for one that has none.
-func (l *Layout) name(previous []Shard) {
+// name lets the shards with slots choose first. For a moment after a failover the
+// old primary passes for one that has none, and it is left out for that long.
+func (l *Layout) name(previous *Layout) {
 	samePrimary := func(now, was Shard) bool { return now.Primary.ID == was.Primary.ID }
 	taken := map[string]bool{}
 	for _, continues := range []func(now, was Shard) bool{
@@ -77,16 +79,24 @@ func (l *Layout) name(previous []Shard) {
 		samePrimary,
 	} {
 		for i, now := range l.Shards {
-			for _, was := range previous {
+			for _, was := range previous.Shards {
 				if l.Shards[i].Name == "" && !taken[was.Name] && continues(now, was) {
 					l.Shards[i].Name, taken[was.Name] = was.Name, true
 				}
 			}
 		}
 	}
-	for _, was := range previous {
+	for _, was := range previous.Shards {
 		taken[was.Name] = true
 	}
+	l.Shards = slices.DeleteFunc(l.Shards, func(now Shard) bool {
+		led := slices.ContainsFunc(previous.Shards, func(was Shard) bool { return samePrimary(now, was) })
+		deposed := now.Name == "" && now.lowestSlot() == SlotCount && (led || slices.Contains(previous.deposed, now.Primary.ID))
+		if deposed {
+			l.deposed = append(l.deposed, now.Primary.ID)
+		}
+		return deposed
+	})
 	for i, shard := range l.Shards {
 		if shard.Name != "" {
 			continue

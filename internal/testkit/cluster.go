@@ -44,7 +44,7 @@ func StartCluster(t testing.TB, primaries int) *Cluster {
 func (c *Cluster) startNode() *ClusterNode {
 	node := &ClusterNode{busPort: strconv.Itoa(FreePort(c.t))}
 	node.Redis = StartRedis(c.t, "--cluster-enabled", "yes", "--cluster-port", node.busPort, "--cluster-node-timeout", "60000",
-		"--cluster-replica-validity-factor", "0", "--cluster-allow-replica-migration", "no", "--repl-diskless-sync-delay", "0")
+		"--cluster-ping-interval", "100", "--cluster-replica-validity-factor", "0", "--cluster-allow-replica-migration", "no", "--repl-diskless-sync-delay", "0")
 	node.Conn = Dial(c.t, node.Addr)
 	node.ID = node.Conn.Do("CLUSTER", "MYID").String()
 	return node
@@ -147,5 +147,8 @@ func (m Migration) Finish() {
 		m.Move(keys[0].String())
 	}
 	m.to.Conn.Expect("+OK\r\n", "CLUSTER", "SETSLOT", m.slot, "NODE", m.to.ID)
-	m.from.Conn.Expect("+OK\r\n", "CLUSTER", "SETSLOT", m.slot, "NODE", m.to.ID)
+	// A node that has lost its last slot may have become a replica already.
+	if err := m.from.Conn.Do("CLUSTER", "SETSLOT", m.slot, "NODE", m.to.ID).Err(); err != nil && !strings.Contains(err.Error(), "only with masters") {
+		m.from.Conn.t.Fatal(err)
+	}
 }

@@ -1,0 +1,129 @@
+package proxy_test
+
+import (
+	"fmt"
+	"net"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"keyway/internal/resp"
+	"keyway/internal/testkit"
+)
+
+// fakeNode claims every slot, and answers commands on keys as a test says.
+type fakeNode struct {
+	address string
+	mutex   sync.Mutex
+	// askedAt has the time of each CLUSTER NODES, and most is the most under way at once.
+	askedAt      []time.Time
+	asking, most int
+}
+
+func startFakeNode(t *testing.T, answer func(self, line string) string) *fakeNode {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	n := &fakeNode{address: listener.Addr().String()}
+	var serving sync.WaitGroup
+	t.Cleanup(func() {
+		listener.Close()
+		serving.Wait()
+	})
+	serving.Go(func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			serving.Go(func() { n.serve(resp.NewClient(conn), answer) })
+		}
+	})
+	return n
+}
+
+func (n *fakeNode) serve(c *resp.Client, answer func(self, line string) string) {
+	defer c.Close()
+	for request, err := c.Receive(); err == nil; request, err = c.Receive() {
+		var words []string
+		for _, word := range request.Elements {
+			words = append(words, word.String())
+		}
+		reply := ok
+		switch words[0] {
+		case "CLUSTER":
+			n.count(+1)
+			reply = bulk("abc " + n.address + "@1 myself,master - 0 0 1 connected 0-16383\n")
+		case "CLIENT": // A refresh ends by naming its connection.
+			n.count(-1)
+		case "PING", "ASKING":
+		default:
+			reply = answer(n.address, strings.Join(words, " "))
+		}
+		_, _ = c.Write([]byte(reply)) // Receiving fails too.
+	}
+}
+
+func (n *fakeNode) count(change int) {
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	if n.asking += change; change > 0 {
+		n.askedAt, n.most = append(n.askedAt, time.Now()), max(n.most, n.asking)
+	}
+}
+
+func TestANodeThatKeepsAnsweringMovedCausesOneRefreshAtATime(t *testing.T) {
+	t.Parallel()
+	var refused atomic.Int64
+	node := startFakeNode(t, func(self, _ string) string {
+		refused.Add(1)
+		return "-MOVED 1 " + self + "\r\n"
+	})
+	const clients, timeout = 20, time.Second
+	f := overCluster(t, node.address, withTimeout(timeout))
+	var waiting []*testkit.Conn
+	for i := range clients {
+		waiting = append(waiting, f.dial())
+		waiting[i].Send("INCR", fmt.Sprint("k", i))
+	}
+	for _, c := range waiting {
+		expectError(t, c.Receive(), "the cluster refused the command for 1s", "MOVED 1 ", "the command was not applied")
+	}
+	f.stop()
+
+	node.mutex.Lock()
+	defer node.mutex.Unlock()
+	// A slow machine only makes for longer pauses and fewer attempts.
+	pause := 20 * time.Millisecond
+	for i := 2; i < len(node.askedAt); i, pause = i+1, min(2*pause, 250*time.Millisecond) {
+		if gap := node.askedAt[i].Sub(node.askedAt[i-1]); gap < pause {
+			t.Errorf("refresh %d came %v after the one before, want at least %v", i, gap, pause)
+		}
+	}
+	if len(node.askedAt) < 2 || node.most != 1 || refused.Load() > clients*90 {
+		t.Errorf("%d refreshes, %d at once, for %d attempts", len(node.askedAt), node.most, refused.Load())
+	}
+}
+
+func TestARefusedCommandFailsOnceALaterOneOnItsKeyHasRun(t *testing.T) {
+	var seen sync.Map
+	node := startFakeNode(t, func(_, line string) string {
+		if _, again := seen.LoadOrStore(line, true); !again && strings.HasSuffix(line, "refused") {
+			return "-CLUSTERDOWN The cluster is down\r\n"
+		}
+		return ok
+	})
+	c := overCluster(t, node.address).dial()
+	c.SendRaw("SET a refused\r\nSET b refused\r\nSET a later\r\n")
+	expectError(t, c.Receive(), "ran a later one on the same key", "the command was not applied")
+	c.ExpectReplies(ok, ok)
+}
+
+func TestARedirectOutOfTheClusterIsNotDialled(t *testing.T) {
+	t.Parallel()
+	stranger := testkit.NewRelay(t, stockRedis(t))
+	node := startFakeNode(t, func(string, string) string { return "-ASK 1 " + stranger.Addr + "\r\n" })
+	overCluster(t, node.address, withTimeout(time.Second)).dial().ExpectError(words("SET k v"), "ASK 1 ", "the command was not applied")
+	if stranger.Received() > 0 {
+		t.Error("a server that the cluster does not list was sent something")
+	}
+}
