@@ -4,7 +4,6 @@ import (
 	"errors"
 	"net"
 
-	"github.com/panjf2000/gnet/v2/pkg/socket"
 	"golang.org/x/sys/unix"
 )
 
@@ -28,10 +27,12 @@ type Handler interface {
 }
 
 // Conn is a stream socket on a loop. Once it is closed its methods do nothing.
+// Under TLS, all input, output and counts are of plaintext.
 type Conn struct {
 	loop    *Loop
 	handler Handler
 	fd      int
+	session *session // or nil, without TLS
 	cause   error
 
 	input  inputBuffer
@@ -56,10 +57,14 @@ type Conn struct {
 // Adopt puts a connected socket on the loop. It takes the socket over, even if
 // it fails. No event is delivered before it returns.
 func (l *Loop) Adopt(s Socket, handler Handler) (*Conn, error) {
-	c := &Conn{loop: l, handler: handler, fd: s.fd}
+	c := &Conn{loop: l, handler: handler, fd: s.fd, session: s.session}
 	if err := l.watch(s.fd, c); err != nil {
 		s.Close()
 		return nil, err
+	}
+	if c.session != nil { // It may have read ahead.
+		c.readable = true
+		c.queueReady()
 	}
 	return c, nil
 }
@@ -68,18 +73,10 @@ func (l *Loop) Adopt(s Socket, handler Handler) (*Conn, error) {
 func (c *Conn) FD() int { return c.fd }
 
 // RemoteAddr asks the kernel for the peer's address. It is nil once the peer is gone.
-func (c *Conn) RemoteAddr() net.Addr { return c.address(unix.Getpeername) }
+func (c *Conn) RemoteAddr() net.Addr { return addressOf(c.fd, unix.Getpeername) }
 
 // LocalAddr asks the kernel for this side's address. It is nil once closed.
-func (c *Conn) LocalAddr() net.Addr { return c.address(unix.Getsockname) }
-
-func (c *Conn) address(query func(fd int) (unix.Sockaddr, error)) net.Addr {
-	address, err := query(c.fd)
-	if err != nil {
-		return nil
-	}
-	return socket.SockaddrToTCPOrUnixAddr(address)
-}
+func (c *Conn) LocalAddr() net.Addr { return addressOf(c.fd, unix.Getsockname) }
 
 // OutlivePeer keeps the connection open after its peer has gone, until the input
 // that came before is consumed. Output is then dropped, and counts as sent.
@@ -116,6 +113,9 @@ func (c *Conn) fail(cause error) {
 }
 
 func (c *Conn) release() {
+	if c.session != nil {
+		c.session.end(nil)
+	}
 	c.loop.unwatch(c.fd)
 	c.fd = -1
 	c.input.release(&c.loop.buffers)

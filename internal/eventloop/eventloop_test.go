@@ -2,6 +2,7 @@ package eventloop_test
 
 import (
 	"bytes"
+	"crypto/tls"
 	"errors"
 	"io"
 	"math/rand/v2"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+	"golang.org/x/sys/unix"
 
 	"keyway/internal/eventloop"
 	"keyway/internal/testkit"
@@ -48,16 +50,25 @@ type echo struct {
 	conn   *eventloop.Conn
 	ended  atomic.Bool
 	closed chan error
+
+	consumed      int
+	drains        atomic.Int64
+	closesOnDrain atomic.Bool
 }
 
 func (e *echo) OnInput(input []byte) int {
 	lines := input[:bytes.LastIndexByte(input, '\n')+1]
 	e.conn.Write(lines)
 	e.conn.Flush()
+	e.consumed += len(lines)
 	return len(lines)
 }
 
-func (e *echo) OnDrain() {}
+func (e *echo) OnDrain() {
+	if e.drains.Add(1); e.closesOnDrain.Load() {
+		e.conn.Close()
+	}
+}
 
 func (e *echo) OnEOF() {
 	if e.ended.Store(true); e.conn.Unconsumed() == 0 {
@@ -67,31 +78,89 @@ func (e *echo) OnEOF() {
 
 func (e *echo) OnClose(cause error) { e.closed <- cause }
 
-// connect returns both ends of a connection. prepare runs before any event.
-func connect(t *testing.T, loop *eventloop.Loop, network, address string, prepare func(*eventloop.Conn)) (net.Conn, *echo) {
-	listener, err := eventloop.Listen(network, address, eventloop.ListenOptions{})
+// transport is how a test's two ends are connected.
+type transport struct {
+	network    string
+	tlsVersion uint16 // or 0 for none
+}
+
+func overEachTransport(t *testing.T, test func(*testing.T, transport)) {
+	for name, over := range map[string]transport{
+		"tcp": {"tcp", 0}, "unix": {"unix", 0}, "tls 1.2": {"tcp", tls.VersionTLS12}, "tls 1.3": {"tcp", tls.VersionTLS13},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, over)
+		})
+	}
+}
+
+// listen serves each connection with an echo. prepare runs before any event.
+func listen(t *testing.T, loop *eventloop.Loop, network string, options eventloop.ListenOptions, prepare func(*eventloop.Conn)) (address string, accepted chan *echo, failed chan error) {
+	if address = "127.0.0.1:0"; network == "unix" {
+		address = testkit.SocketDir(t) + "/s"
+	}
+	listener, err := eventloop.Listen(network, address, options)
 	if err != nil {
 		t.Fatal(err)
 	}
-	server, adopted := &echo{closed: make(chan error, 1)}, make(chan error, 1)
+	accepted, failed = make(chan *echo, 8), make(chan error, 8)
 	onLoop(loop, func() {
-		err = loop.Accept(listener, func(socket eventloop.Socket) {
-			var err error
-			if server.conn, err = loop.Adopt(socket, server); err == nil && prepare != nil {
-				prepare(server.conn)
-			}
-			adopted <- err
-		}, func(err error) { adopted <- err })
+		err = loop.Accept(listener, func(socket eventloop.Socket) { accepted <- adopt(t, loop, socket, prepare) }, func(err error) { failed <- err })
 	})
-	client, dialErr := net.Dial(network, listener.Addr().String())
-	if err := errors.Join(err, dialErr); err != nil {
+	if err != nil {
+		t.Fatal(err)
+	}
+	return listener.Addr().String(), accepted, failed
+}
+
+func adopt(t *testing.T, loop *eventloop.Loop, socket eventloop.Socket, prepare func(*eventloop.Conn)) *echo {
+	e := &echo{closed: make(chan error, 1)}
+	var err error
+	if e.conn, err = loop.Adopt(socket, e); err != nil {
+		t.Error(err)
+	} else if prepare != nil {
+		prepare(e.conn)
+	}
+	return e
+}
+
+func dial(t *testing.T, network, address string) net.Conn {
+	client, err := net.Dial(network, address)
+	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { client.Close() })
-	if err := errors.Join(<-adopted, client.SetDeadline(time.Now().Add(testkit.Patience))); err != nil {
-		t.Fatal(err)
+	_ = client.SetDeadline(time.Now().Add(testkit.Patience))
+	return client
+}
+
+// peer is a test's end of a connection.
+type peer interface {
+	net.Conn
+	CloseWrite() error
+}
+
+// connect returns both ends of a connection.
+func connect(t *testing.T, loop *eventloop.Loop, over transport, prepare func(*eventloop.Conn)) (peer, *echo) {
+	if over.tlsVersion == 0 {
+		address, accepted, _ := listen(t, loop, over.network, eventloop.ListenOptions{}, prepare)
+		return dial(t, over.network, address).(peer), <-accepted
 	}
-	return client, server
+	ofServer, ofClient := tlsConfigs(t)
+	ofServer.MaxVersion = over.tlsVersion
+	address, accepted, _ := listen(t, loop, over.network, eventloop.ListenOptions{TLS: ofServer}, prepare)
+	return shakeHands(t, dial(t, over.network, address), ofClient), <-accepted
+}
+
+func reset(client net.Conn) {
+	if secure, ok := client.(*tls.Conn); ok {
+		client = secure.NetConn()
+	}
+	if tcp, ok := client.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0)
+	}
+	client.Close()
 }
 
 func TestAllOutputArrivesAfterThePeerStopsSending(t *testing.T) {
@@ -100,63 +169,172 @@ func TestAllOutputArrivesAfterThePeerStopsSending(t *testing.T) {
 	for len(text) < 24<<20 {
 		text = append(append(text, bytes.Repeat([]byte{'a' + byte(random.IntN(26))}, random.IntN(1<<random.IntN(21)))...), '\n')
 	}
-	for network, address := range map[string]string{"tcp": "127.0.0.1:0", "unix": testkit.SocketDir(t) + "/s"} {
-		client, server := connect(t, startLoop(t), network, address, nil)
+	overEachTransport(t, func(t *testing.T, over transport) {
+		client, server := connect(t, startLoop(t), over, nil)
 		if _, err := client.Write(text); err != nil {
 			t.Fatal(err)
 		}
-		_ = client.(interface{ CloseWrite() error }).CloseWrite() // Reading would hang.
+		_ = client.CloseWrite() // Reading would hang.
 		if echoed, err := io.ReadAll(client); err != nil || !bytes.Equal(echoed, text) {
-			t.Errorf("%s: got %d of %d bytes, and %v", network, len(echoed), len(text), err)
+			t.Errorf("got %d of %d bytes, and %v", len(echoed), len(text), err)
 		}
 		if cause := <-server.closed; cause != nil {
-			t.Errorf("%s: closed by %v", network, cause)
+			t.Errorf("closed by %v", cause)
 		}
-	}
+	})
 }
 
 func TestAPausedConnectionSlowsItsPeerDown(t *testing.T) {
-	loop := startLoop(t)
-	client, server := connect(t, loop, "tcp", "127.0.0.1:0", (*eventloop.Conn).Pause)
-	_ = client.SetWriteDeadline(time.Now().Add(200 * time.Millisecond))
-	sent, err := client.Write(bytes.Repeat([]byte("\n"), 256<<20))
-	if !errors.Is(err, os.ErrDeadlineExceeded) || sent > 64<<20 {
-		t.Fatalf("wrote %d bytes, and %v", sent, err)
-	}
-	onLoop(loop, server.conn.Resume)
-	if _, err := io.CopyN(io.Discard, client, int64(sent)); err != nil {
-		t.Fatal(err)
-	}
+	flood := bytes.Repeat([]byte("\n"), 128<<20)
+	overEachTransport(t, func(t *testing.T, over transport) {
+		loop := startLoop(t)
+		client, server := connect(t, loop, over, (*eventloop.Conn).Pause)
+		_ = client.SetWriteDeadline(time.Now().Add(200 * time.Millisecond))
+		sent, err := client.Write(flood)
+		if !errors.Is(err, os.ErrDeadlineExceeded) || sent > 64<<20 {
+			t.Fatalf("wrote %d bytes, and %v", sent, err)
+		}
+		onLoop(loop, func() {
+			if held, sent := server.conn.Unconsumed(), server.conn.Sent(); held > 128<<10 || sent > 0 {
+				t.Errorf("while paused, %d bytes were read and %d answered", held, sent)
+			}
+			server.conn.Resume()
+		})
+		if _, err := io.CopyN(io.Discard, client, int64(sent)); err != nil {
+			t.Fatal(err)
+		}
+	})
 }
 
 func TestAPausedConnectionHearsOfTheEndAndKeepsItsInput(t *testing.T) {
-	loop := startLoop(t)
-	client, server := connect(t, loop, "tcp", "127.0.0.1:0", (*eventloop.Conn).Pause)
-	_, _ = client.Write([]byte("kept\n"))
-	_ = client.(*net.TCPConn).CloseWrite()
-	testkit.Eventually(t, "the end is reported", server.ended.Load)
-	onLoop(loop, server.conn.Resume)
-	if echoed, _ := io.ReadAll(io.LimitReader(client, 5)); string(echoed) != "kept\n" {
-		t.Errorf("got %q", echoed)
-	}
+	overEachTransport(t, func(t *testing.T, over transport) {
+		loop := startLoop(t)
+		client, server := connect(t, loop, over, (*eventloop.Conn).Pause)
+		_, _ = client.Write([]byte("kept\n"))
+		_ = client.CloseWrite()
+		testkit.Eventually(t, "the end is reported", server.ended.Load)
+		onLoop(loop, server.conn.Resume)
+		if echoed, _ := io.ReadAll(io.LimitReader(client, 5)); string(echoed) != "kept\n" {
+			t.Errorf("got %q", echoed)
+		}
+	})
 }
 
 func TestCloseWriteFollowsTheOutputAndLeavesInputOpen(t *testing.T) {
-	client, server := connect(t, startLoop(t), "tcp", "127.0.0.1:0", func(conn *eventloop.Conn) {
-		conn.Write([]byte("last words"))
-		conn.CloseWrite()
+	words := bytes.Repeat([]byte("last words"), 1<<20)
+	overEachTransport(t, func(t *testing.T, over transport) {
+		loop := startLoop(t)
+		client, server := connect(t, loop, over, func(conn *eventloop.Conn) {
+			conn.Write(words)
+			conn.CloseWrite()
+		})
+		if got, err := io.ReadAll(client); !bytes.Equal(got, words) || err != nil {
+			t.Errorf("got %d bytes and %v", len(got), err)
+		}
+		_, _ = client.Write([]byte("more"))
+		awaitOnLoop(t, loop, "the input arrives", func() bool { return server.conn.Unconsumed() == len("more") })
 	})
-	if got, err := io.ReadAll(client); string(got) != "last words" || err != nil || len(server.closed) > 0 {
-		t.Errorf("got %q and %v", got, err)
+}
+
+func awaitOnLoop(t *testing.T, loop *eventloop.Loop, what string, condition func() bool) {
+	t.Helper()
+	testkit.Eventually(t, what, func() (holds bool) {
+		onLoop(loop, func() { holds = condition() })
+		return holds
+	})
+}
+
+// backlogBytes is more than the kernel's buffers hold.
+const backlogBytes = 16 << 20
+
+func writeBacklog(conn *eventloop.Conn) {
+	for part := make([]byte, backlogBytes/4096); conn.Unsent() < backlogBytes; {
+		conn.Write(part)
 	}
+	conn.Flush()
+}
+
+func TestThePeerSeesNothingBeyondSent(t *testing.T) {
+	overEachTransport(t, func(t *testing.T, over transport) {
+		loop := startLoop(t)
+		client, server := connect(t, loop, over, writeBacklog)
+		awaitOnLoop(t, loop, "the output starts", func() bool { return server.conn.Sent() > 0 })
+		var sent, seen int64
+		onLoop(loop, func() {
+			// Room in the socket must not draw more out of a connection as it closes.
+			sent = server.conn.Sent()
+			seen, _ = io.CopyN(io.Discard, client, sent/2)
+			server.conn.Close()
+		})
+		rest, _ := io.Copy(io.Discard, client)
+		if seen += rest; seen > sent || seen < sent-64<<10 || sent == backlogBytes {
+			t.Errorf("the peer saw %d bytes, and Sent was %d", seen, sent)
+		}
+		if <-server.closed; server.conn.Sent() != sent {
+			t.Errorf("Sent went from %d to %d", sent, server.conn.Sent())
+		}
+	})
+}
+
+func TestWhatCouldNotBeWrittenAtAllIsNotSent(t *testing.T) {
+	overEachTransport(t, func(t *testing.T, over transport) {
+		loop := startLoop(t)
+		_, server := connect(t, loop, over, nil)
+		onLoop(loop, func() {
+			if err := unix.Shutdown(server.conn.FD(), unix.SHUT_WR); err != nil {
+				t.Error(err)
+			}
+			server.conn.Write([]byte("lost"))
+			server.conn.Flush()
+		})
+		if cause := <-server.closed; !errors.Is(cause, unix.EPIPE) || server.conn.Sent() != 0 {
+			t.Errorf("closed by %v, with %d bytes sent", cause, server.conn.Sent())
+		}
+	})
+}
+
+func TestADrainIsReportedOnceTheKernelHasAllTheOutput(t *testing.T) {
+	overEachTransport(t, func(t *testing.T, over transport) {
+		loop := startLoop(t)
+		client, server := connect(t, loop, over, writeBacklog)
+		awaitOnLoop(t, loop, "the output starts", func() bool { return server.conn.Sent() > 0 })
+		if server.drains.Load() != 0 {
+			t.Error("drained before the peer has read")
+		}
+		server.closesOnDrain.Store(true)
+		if seen, err := io.Copy(io.Discard, client); seen != backlogBytes || err != nil {
+			t.Errorf("got %d bytes and %v", seen, err)
+		}
+		if <-server.closed; server.drains.Load() != 1 || server.conn.Sent() != backlogBytes {
+			t.Errorf("%d drains, and %d bytes sent", server.drains.Load(), server.conn.Sent())
+		}
+	})
+}
+
+func TestInputOutlivesAPeerThatHasGone(t *testing.T) {
+	overEachTransport(t, func(t *testing.T, over transport) {
+		loop := startLoop(t)
+		client, server := connect(t, loop, over, (*eventloop.Conn).OutlivePeer)
+		_, _ = client.Write([]byte("unfinished"))
+		awaitOnLoop(t, loop, "the input arrives", func() bool { return server.conn.Unconsumed() > 0 })
+		onLoop(loop, func() { writeBacklog(server.conn) })
+		reset(client)
+		awaitOnLoop(t, loop, "the output is dropped", func() bool { return server.ended.Load() && server.conn.Unsent() == 0 })
+		onLoop(loop, func() {
+			if c := server.conn; c.Closed() || c.Unconsumed() != len("unfinished") || c.Sent() != backlogBytes {
+				t.Errorf("closed: %v, with %d bytes held and %d sent", c.Closed(), c.Unconsumed(), c.Sent())
+			}
+		})
+	})
 }
 
 func TestAResetIsReportedAsTheCause(t *testing.T) {
-	client, server := connect(t, startLoop(t), "tcp", "127.0.0.1:0", (*eventloop.Conn).Pause)
-	_ = client.(*net.TCPConn).SetLinger(0)
-	client.Close()
-	if cause := <-server.closed; cause == nil {
-		t.Error("no cause")
+	for _, over := range []transport{{"tcp", 0}, {"tcp", tls.VersionTLS13}} {
+		client, server := connect(t, startLoop(t), over, (*eventloop.Conn).Pause)
+		reset(client)
+		if cause := <-server.closed; cause == nil {
+			t.Errorf("%v: no cause", over)
+		}
 	}
 }
 
@@ -190,7 +368,7 @@ func TestEndlessWorkInSlicesLetsConnectionsAndTasksIn(t *testing.T) {
 		again = loop.NewTimer(func() { again.Reset(0) })
 		again.Reset(0)
 	})
-	client, _ := connect(t, loop, "tcp", "127.0.0.1:0", nil)
+	client, _ := connect(t, loop, transport{"tcp", 0}, nil)
 	_, _ = client.Write([]byte("\n"))
 	if _, err := client.Read(make([]byte, 1)); err != nil {
 		t.Fatal(err)

@@ -70,10 +70,8 @@ func (c *Conn) serve() {
 		return
 	}
 	c.loop.readClock()
-	// After a hang-up no more can arrive than the socket holds, so even a paused
-	// connection reads on to the end.
 	wasEnded := c.ended
-	if c.readable && !c.ended && (!c.paused || c.hungUp) {
+	if c.shouldRead() {
 		c.read()
 	}
 	if c.redeliver && c.Unconsumed() > 0 {
@@ -85,9 +83,16 @@ func (c *Conn) serve() {
 	switch {
 	case c.ended && c.broken && (!c.outlivesPeer || c.Unconsumed() == 0):
 		c.fail(ErrHungUp)
-	case c.readable && !c.ended && (!c.paused || c.hungUp):
+	case c.shouldRead():
 		c.queueReady()
 	}
+}
+
+// shouldRead lets even a paused connection find the end of its stream. After a hang-up no
+// more can arrive than the socket holds. TLS can end without one, in a record that only
+// reading shows, so it looks a bounded way ahead.
+func (c *Conn) shouldRead() bool {
+	return c.readable && !c.ended && (!c.paused || c.hungUp || c.session != nil && c.Unconsumed() < readBytes)
 }
 
 func (c *Conn) read() {
@@ -96,7 +101,17 @@ func (c *Conn) read() {
 	if holding {
 		room = c.input.room(&c.loop.buffers)
 	}
-	n, err := receive(c.fd, room)
+	var n int
+	var more bool
+	var err error
+	if c.session != nil {
+		n, more, err = c.session.receive(room, c.hungUp)
+	} else {
+		n, err = receive(c.fd, room)
+		// A short read has emptied the socket, which saves asking again. Only the end
+		// of the stream can still be behind it.
+		more = n == len(room) || c.hungUp
+	}
 	switch {
 	case err == nil:
 	case errors.Is(err, unix.EAGAIN):
@@ -111,9 +126,7 @@ func (c *Conn) read() {
 		c.fail(os.NewSyscallError("read", err))
 		return
 	}
-	// A short read has emptied the socket, which saves asking again. Only the end
-	// of the stream can still be behind it.
-	c.readable = n == len(room) || c.hungUp
+	c.readable = more
 	switch {
 	case n == 0:
 		c.ended = true

@@ -31,6 +31,11 @@ func (i *Interlude) Serve() {
 	defer func() { l.scratch, i.scratch = i.scratch, l.scratch }()
 
 	i.poll()
+	for _, w := range i.known {
+		if listener, ok := w.(*Listener); ok && listener.handshakes != nil {
+			listener.collectHandshakes()
+		}
+	}
 	isStuck := func(c *Conn) bool { return c == i.stuck }
 	for _, c := range takeAllBut(&l.ready, isStuck) {
 		c.queuedReady = false

@@ -1,6 +1,7 @@
 package eventloop
 
 import (
+	"crypto/tls"
 	"errors"
 	"io/fs"
 	"net"
@@ -26,6 +27,13 @@ type ListenOptions struct {
 	KeepAlive time.Duration
 	// Mode is the permissions of a Unix socket's file.
 	Mode fs.FileMode
+
+	// TLS, if set, has each connection finish a handshake before it counts as accepted.
+	TLS *tls.Config
+	// HandshakeTimeout bounds each handshake, by default to 10 seconds.
+	HandshakeTimeout time.Duration
+	// MaxHandshakes bounds those under way, by default to 256. Others wait in the backlog.
+	MaxHandshakes int
 }
 
 // Listener is a bound socket.
@@ -33,6 +41,8 @@ type Listener struct {
 	address net.Addr
 	options ListenOptions
 	fd      int // -1 once closed
+	// handshakes is nil without TLS.
+	handshakes *handshakes
 
 	loop     *Loop
 	accepted func(Socket)
@@ -56,6 +66,9 @@ func Listen(network, address string, options ListenOptions) (*Listener, error) {
 		return nil, err
 	}
 	l := &Listener{address: bound.Addr(), options: options, fd: fd}
+	if options.TLS != nil {
+		l.handshakes = newHandshakes(options)
+	}
 	if file, ok := bound.(*net.UnixListener); ok {
 		file.SetUnlinkOnClose(false)
 		if options.Mode != 0 {
@@ -88,8 +101,8 @@ func removeStaleSocket(path string) {
 func (l *Listener) Addr() net.Addr { return l.address }
 
 // Accept has the loop call accepted with each new connection, and failed when
-// the system refuses one; it then tries again shortly. The listener belongs to
-// the loop from here on.
+// the system refuses one; it then tries again shortly. failed is also given each
+// [*HandshakeError]. The listener belongs to the loop from here on.
 func (l *Loop) Accept(listener *Listener, accepted func(Socket), failed func(error)) error {
 	if err := l.watch(listener.fd, listener); err != nil {
 		return err
@@ -102,11 +115,18 @@ func (l *Loop) Accept(listener *Listener, accepted func(Socket), failed func(err
 func (l *Listener) onEvent(readiness) {
 	l.loop.readClock()
 	for range maxAcceptsPerRound {
+		if l.handshakes != nil && l.handshakes.areFull() {
+			l.awaitRoom()
+			return
+		}
 		fd, _, err := socket.Accept(l.fd)
 		switch {
 		case err == nil:
-			l.tune(fd)
-			l.accepted(Socket{fd})
+			if l.tune(fd); l.handshakes != nil {
+				l.startHandshake(Socket{fd: fd})
+			} else {
+				l.accepted(Socket{fd: fd})
+			}
 		case errors.Is(err, unix.EAGAIN):
 			return
 		case errors.Is(err, unix.EINTR), errors.Is(err, unix.ECONNABORTED):
@@ -117,6 +137,14 @@ func (l *Listener) onEvent(readiness) {
 		}
 	}
 	l.retry.Reset(0)
+}
+
+// awaitRoom makes a place for a client that waits in the backlog, if there is one.
+func (l *Listener) awaitRoom() {
+	if waiting, _ := unix.Poll([]unix.PollFd{{Fd: int32(l.fd), Events: unix.POLLIN}}, 0); waiting > 0 {
+		l.handshakes.crowdOut(l.loop.elapsed)
+	}
+	l.retry.Reset(acceptRetryDelay)
 }
 
 // tune ignores errors: they mean that the peer is gone, which the first read reports.
@@ -131,13 +159,16 @@ func (l *Listener) tune(fd int) {
 	}
 }
 
-// Close stops listening, and removes a Unix socket's file.
+// Close stops listening, ends the handshakes under way, and removes a Unix socket's file.
 func (l *Listener) Close() {
 	if l.fd < 0 {
 		return
 	}
 	if file, ok := l.address.(*net.UnixAddr); ok {
 		os.Remove(file.Name)
+	}
+	if l.handshakes != nil {
+		l.handshakes.abandon()
 	}
 	if l.loop == nil {
 		_ = unix.Close(l.fd)

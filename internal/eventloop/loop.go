@@ -6,6 +6,9 @@
 // those once. Handlers are never re-entered: whatever a method sets off (a
 // write, a redelivery, OnClose) happens later in the round.
 //
+// A connection may speak TLS. Its handshake runs in a goroutine, and its records are
+// then encrypted and decrypted on the loop.
+//
 // Only [Loop.Post] and [Loop.Stop] may be called from other goroutines. All else
 // belongs to the loop's goroutine, or to its creator before [Loop.Run].
 package eventloop

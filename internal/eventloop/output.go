@@ -27,6 +27,18 @@ type outputBuffer struct {
 
 func (b *outputBuffer) size() int { return b.sealedBytes + len(b.tail) - b.offset }
 
+// from returns the unwritten bytes after the first skip, up to the end of their chunk.
+func (b *outputBuffer) from(skip int) []byte {
+	skip += b.offset
+	for _, chunk := range b.sealed {
+		if skip < len(chunk) {
+			return chunk[skip:]
+		}
+		skip -= len(chunk)
+	}
+	return b.tail[skip:]
+}
+
 // startChunk gives the output a tail with room for size bytes.
 func (b *outputBuffer) startChunk(pool *bufferPool, size int) {
 	if len(b.tail) > 0 {
@@ -119,12 +131,19 @@ func (c *Conn) Output() []byte {
 // SetOutput takes back what [Conn.Output] returned, extended.
 func (c *Conn) SetOutput(output []byte) { c.output.tail = output }
 
-// Unsent is the number of output bytes that the kernel has not taken yet.
+// Unsent is the number of output bytes that the kernel has not taken yet. Under
+// TLS, a batch of records counts until the kernel has taken all of it.
 func (c *Conn) Unsent() int { return c.output.size() }
 
 // Sent is the number of output bytes that the kernel has taken. The peer cannot
 // have seen any beyond it. It stays valid after the connection has closed.
-func (c *Conn) Sent() int64 { return c.output.written }
+// Under TLS, a batch of records counts once the kernel has taken any of it.
+func (c *Conn) Sent() int64 {
+	if c.session != nil {
+		return max(c.output.written, c.session.exposed)
+	}
+	return c.output.written
+}
 
 // Flush has the output written at the end of the round.
 func (c *Conn) Flush() {
@@ -148,8 +167,14 @@ func (c *Conn) queueFlush() {
 }
 
 func (c *Conn) flush() {
-	for !c.isClosed && c.output.size() > 0 {
-		tookAll, err := c.output.writeTo(c.fd, &c.loop.buffers)
+	for !c.isClosed && (c.output.size() > 0 || c.owesGoodbye()) {
+		var tookAll bool
+		var err error
+		if c.session != nil {
+			tookAll, err = c.session.send(&c.output, &c.loop.buffers)
+		} else {
+			tookAll, err = c.output.writeTo(c.fd, &c.loop.buffers)
+		}
 		switch {
 		case tookAll, errors.Is(err, unix.EINTR):
 		case err == nil, errors.Is(err, unix.EAGAIN):
@@ -178,6 +203,10 @@ func (c *Conn) flush() {
 		c.wantsDrain = false
 		c.handler.OnDrain()
 	}
+}
+
+func (c *Conn) owesGoodbye() bool {
+	return c.session != nil && (c.closing || c.endsOutput) && c.session.owesGoodbye()
 }
 
 // failWrite first delivers what the peer said before it went: often the reason.

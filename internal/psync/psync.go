@@ -11,6 +11,7 @@ package psync
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -19,6 +20,7 @@ import (
 	"time"
 
 	"keyway/internal/resp"
+	"keyway/internal/tlsconn"
 )
 
 // DefaultTimeout is Redis's repl-timeout.
@@ -37,7 +39,9 @@ type Config struct {
 	FromDisk bool
 	// Timeout bounds each wait for the primary. Zero means [DefaultTimeout].
 	Timeout time.Duration
-	// Dial replaces a plain connection over TCP, or to a Unix socket's path.
+	// TLS secures the connection, unless it is nil or Dial is set.
+	TLS *tls.Config
+	// Dial replaces a connection over TCP, or to a Unix socket's path.
 	Dial func(ctx context.Context, address string) (net.Conn, error)
 	// Acknowledged returns the offset to report, and is called from any goroutine.
 	// If it is nil the link reports 0, and so never satisfies a WAIT for a write.
@@ -69,7 +73,7 @@ func Connect(ctx context.Context, config Config, from Position) (*Link, error) {
 		config.Timeout = DefaultTimeout
 	}
 	if config.Dial == nil {
-		config.Dial = dial
+		config.Dial = config.dial
 	}
 	dialing, cancel := context.WithTimeout(ctx, config.Timeout)
 	defer cancel()
@@ -90,12 +94,12 @@ func Connect(ctx context.Context, config Config, from Position) (*Link, error) {
 	return l, nil
 }
 
-func dial(ctx context.Context, address string) (net.Conn, error) {
+func (c Config) dial(ctx context.Context, address string) (net.Conn, error) {
 	network := "tcp"
 	if strings.HasPrefix(address, "/") {
 		network = "unix"
 	}
-	return new(net.Dialer).DialContext(ctx, network, address)
+	return tlsconn.Dial(ctx, network, address, c.TLS)
 }
 
 func (l *Link) introduce(config Config) error {
@@ -174,6 +178,8 @@ func (l *Link) ask(command ...string) (string, error) {
 	if !isError {
 		return line, nil
 	}
+	// A server that does not know AUTH quotes the password.
+	refusal, _, _ = strings.Cut(refusal, ", with args beginning with")
 	if isPassing(refusal) {
 		return "", fmt.Errorf("%s: %w", command[0], resp.ServerError(refusal))
 	}

@@ -121,6 +121,13 @@ func TestAPrimaryThatDeniesReplicationIsToldFromOneThatIsNotReady(t *testing.T) 
 	}
 }
 
+func TestADenialDoesNotQuoteThePassword(t *testing.T) {
+	config := psync.Config{Address: testkit.StartRedis(t, "--rename-command", "AUTH", "").Addr, Password: "hunter2"}
+	if _, err := psync.Connect(t.Context(), config, psync.Position{}); err == nil || strings.Contains(err.Error(), config.Password) {
+		t.Errorf("got %v", err)
+	}
+}
+
 // script is a primary that answers the handshake, and then sends the given bytes.
 type script struct {
 	net.Conn

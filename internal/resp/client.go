@@ -2,8 +2,11 @@ package resp
 
 import (
 	"context"
+	"crypto/tls"
 	"net"
 	"slices"
+
+	"keyway/internal/tlsconn"
 )
 
 const clientReadBytes = 16 << 10
@@ -20,7 +23,13 @@ type Client struct {
 // Dial connects to a server. The context's deadline, if any, becomes the
 // connection's.
 func Dial(ctx context.Context, network, address string) (*Client, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	return DialTLS(ctx, network, address, nil)
+}
+
+// DialTLS is [Dial] with a TLS handshake, unless config is nil. Under TLS 1.3 a server's
+// refusal of the client's certificate shows only at the first reply.
+func DialTLS(ctx context.Context, network, address string, config *tls.Config) (*Client, error) {
+	conn, err := tlsconn.Dial(ctx, network, address, config)
 	if err != nil {
 		return nil, err
 	}
