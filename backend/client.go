@@ -12,8 +12,12 @@ import (
 	"keyway/internal/resp"
 )
 
-// maxKeptArguments bounds the argument storage that outlives a request.
-const maxKeptArguments = 1024
+const (
+	// maxKeptArguments bounds the argument storage that outlives a request.
+	maxKeptArguments = 1024
+	// maxStrangerOutputBytes bounds the unread replies of a client that lacks the password.
+	maxStrangerOutputBytes = 1 << 20
+)
 
 // client is a connection and its session.
 type client struct {
@@ -34,6 +38,7 @@ type client struct {
 	spec           *command.Spec // the running command, or the last one
 
 	authenticated  bool
+	isStranger     bool // it has never been authenticated
 	isReplaying    bool // see Server.newReplayer
 	closing        bool // close once the current reply is out
 	monitoring     bool
@@ -195,6 +200,10 @@ func (c *client) push(write func(*reply.Writer)) {
 // flush has the output sent, unless the client has let too much of it pile up.
 func (c *client) flush() {
 	c.conn.Flush()
+	if c.isStranger && c.needsPassword() && c.conn.Unsent() > maxStrangerOutputBytes && !c.conn.Closed() {
+		c.server.stats.outputLimitCloses++
+		c.drop("requirepass")
+	}
 	limit := &c.server.settings.OutputLimits.Normal
 	if c.subscriptions.total > 0 {
 		limit = &c.server.settings.OutputLimits.PubSub

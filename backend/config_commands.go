@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"path/filepath"
+	"slices"
 
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/settings"
@@ -79,10 +80,18 @@ func configSet(c *client, args [][]byte) error {
 			return errorf(failed, bytes.ToLower(pairs[2*i]), err)
 		}
 	}
+	configs := c.server.tls
+	if index := slices.IndexFunc(rows, settings.Setting.IsAboutTLS); index >= 0 {
+		var err error
+		if configs, err = readTLS(&changed.TLS); err != nil {
+			return errorf(failed, rows[index].Name, err)
+		}
+	}
 	if err := c.server.switchStorage(&changed.Storage); err != nil {
 		return errorf("ERR CONFIG SET failed - %v", err)
 	}
 	c.server.settings = changed
+	c.server.useTLS(configs)
 	c.server.applySettings()
 	c.server.tolerateMemory()
 	c.server.makeRoom()

@@ -111,7 +111,7 @@ func (c *client) authenticate(user, password []byte) error {
 	if string(user) != defaultUser || required != "" && subtle.ConstantTimeCompare(given[:], wanted[:]) == 0 {
 		return errWrongPassword
 	}
-	c.authenticated = true
+	c.authenticated, c.isStranger = true, false
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"os"
@@ -82,7 +83,7 @@ func (s *Server) reportServer(r *report) {
 	r.text("go_version", runtime.Version())
 	r.count("process_id", os.Getpid())
 	r.text("run_id", s.runID)
-	r.number("tcp_port", s.settings.Port)
+	r.number("tcp_port", cmp.Or(s.settings.Port, s.settings.TLS.Port))
 	r.number("server_time_usec", s.clock.unix().Microseconds())
 	r.number("uptime_in_seconds", int64(s.clock.elapsed/time.Second))
 	r.number("uptime_in_days", int64(s.clock.elapsed/(24*time.Hour)))

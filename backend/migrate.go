@@ -73,7 +73,7 @@ func migrate(c *client, args [][]byte) error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), m.timeout)
 	defer cancel()
-	target, err := resp.Dial(ctx, "tcp", m.address)
+	target, err := resp.DialTLS(ctx, "tcp", m.address, c.server.tls.migrate)
 	if err != nil {
 		return errMigrateConnect
 	}

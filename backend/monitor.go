@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"keyway/backend/internal/reply"
+	"keyway/backend/internal/settings"
 	"keyway/internal/resp"
 )
 
@@ -58,7 +59,13 @@ func redacted(commandName string, args [][]byte) [][]byte {
 	case "hello":
 		isSecret = func(i int) bool { return is(args[i-1], "auth") || i > 1 && is(args[i-2], "auth") }
 	case "config|set":
-		isSecret = func(i int) bool { return is(args[i-1], "requirepass") || is(args[i-1], "masterauth") }
+		// Only what is known to be harmless is shown, since a password may follow a
+		// misspelt name, or lack its quotes.
+		table := new(settings.Settings).Table()
+		isSecret = func(i int) bool {
+			row := slices.IndexFunc(table, func(row settings.Setting) bool { return row.IsCalled(string(args[i-i%2])) })
+			return i > 1 && (row < 0 || i%2 == 1 && table[row].IsSecret())
+		}
 	case "migrate":
 		isSecret = func(i int) bool {
 			return is(args[i-1], "auth") || is(args[i-1], "auth2") || i > 1 && is(args[i-2], "auth2")

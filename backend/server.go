@@ -15,6 +15,7 @@ import (
 	"keyway/backend/internal/history"
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/settings"
+	"keyway/internal/certs"
 	"keyway/internal/eventloop"
 )
 
@@ -28,6 +29,11 @@ type Server struct {
 	listeners     []*eventloop.Listener
 	runID         string
 	clock         clock
+
+	tls         tlsConfigs
+	listenerTLS certs.Holder // tls.clients, for the goroutines of handshakes
+	// nextHandshakeWarning is when a failed handshake may be logged again.
+	nextHandshakeWarning time.Duration
 
 	keyspace *keyspace.Keyspace
 	handlers []handler // by command.ID; nil for a command that the store lacks
@@ -103,10 +109,15 @@ func New(config Config, logger *slog.Logger) (*Server, error) {
 	s.scripts = newScripts(s)
 	s.applySettings()
 
+	configs, err := readTLS(&s.settings.TLS)
+	if err != nil {
+		return nil, err
+	}
+	s.useTLS(configs)
 	if err := os.MkdirAll(s.settings.Dir, folder.DirMode); err != nil {
 		return nil, err
 	}
-	err := s.listen()
+	err = s.listen()
 	if err == nil {
 		s.recovery, err = s.findFiles()
 	}
@@ -122,7 +133,7 @@ func New(config Config, logger *slog.Logger) (*Server, error) {
 	return s, nil
 }
 
-// Addr returns the first TCP address, or the Unix socket if there is none.
+// Addr returns the first TCP address, a plain one before one for TLS, or else the Unix socket.
 func (s *Server) Addr() net.Addr { return s.listeners[0].Addr() }
 
 // Serve loads the store's files, and runs it until ctx ends or a client sends SHUTDOWN.

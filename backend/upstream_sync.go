@@ -1,7 +1,6 @@
 package backend
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,7 +41,7 @@ func (u *upstream) connect() {
 	own := &s.settings.Replication
 	config := psync.Config{
 		Address: u.address.HostPort(), User: own.User, Password: own.Password,
-		ListeningPort: int(cmp.Or(own.AnnouncedPort, s.settings.Port)), Timeout: s.replicationTimeout(),
+		ListeningPort: int(s.announcedPort()), Timeout: s.replicationTimeout(), TLS: s.tls.primary,
 	}
 	var from psync.Position
 	if stream := &s.replication.history; stream.IsRecording() && !u.needsSnapshot {

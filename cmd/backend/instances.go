@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -82,18 +83,24 @@ func withLifeline(ctx context.Context) context.Context {
 
 // instanceFlags repeats the command line, and overrides what instances cannot share.
 func (l *launch) instanceFlags(config backend.Config, index int) ([]string, error) {
-	if valueOf(config, "port") == "0" {
-		return nil, errors.New("--instances needs a first --port other than 0")
-	}
-	port, err := portAfter(valueOf(config, "port"), index)
-	if err != nil {
-		return nil, fmt.Errorf("--port: %w", err)
-	}
 	flags := []string{"--config=" + l.file}
 	for _, override := range l.overrides {
 		flags = append(flags, "--"+override.Name+"="+override.Value)
 	}
-	flags = append(flags, "--port="+port, "--dir="+filepath.Join(valueOf(config, "dir"), port))
+	var port string // names the instance
+	for _, name := range []string{"port", "tls-port"} {
+		if first := valueOf(config, name); first != "0" {
+			own, err := portAfter(first, index)
+			if err != nil {
+				return nil, fmt.Errorf("--%s: %w", name, err)
+			}
+			flags, port = append(flags, "--"+name+"="+own), cmp.Or(port, own)
+		}
+	}
+	if port == "" {
+		return nil, errors.New("--instances needs a first --port or --tls-port other than 0")
+	}
+	flags = append(flags, "--dir="+filepath.Join(valueOf(config, "dir"), port))
 	if path := valueOf(config, "unixsocket"); path != "" {
 		flags = append(flags, "--unixsocket="+path+"."+port)
 	}

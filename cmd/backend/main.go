@@ -119,6 +119,8 @@ func flagFor(err error, config backend.Config) string {
 	switch {
 	case ok && failure.Net == "unix":
 		return "--unixsocket"
+	case ok && strings.HasSuffix(failure.Addr.String(), ":"+valueOf(config, "tls-port")):
+		return "--tls-port"
 	case ok && !strings.HasSuffix(failure.Addr.String(), ":"+valueOf(config, "port")):
 		return "--metrics-addr"
 	}

@@ -102,6 +102,22 @@ func twoFreePorts(t *testing.T) int {
 	}
 }
 
+func TestInstancesHaveTheirOwnTLSPorts(t *testing.T) {
+	first, dir, certificate := twoFreePorts(t), t.TempDir(), testkit.NewCertificate(t)
+	flags := []string{"--port", "0", "--tls-port", strconv.Itoa(first), "--tls-cert-file", certificate.CertFile, "--tls-key-file", certificate.KeyFile}
+	expectExit(t, start(t, flags...), 1, "needs a CA file")
+	flags = append(flags, "--tls-auth-clients", "no")
+	parent := start(t, append(flags, "--instances", "2", "--dir", dir)...)
+	for port := first; port < first+2; port++ {
+		parent.AwaitListening(t, testkit.Loopback(port))
+		c := testkit.DialTLS(t, testkit.Loopback(port), certificate.Client)
+		if got := c.Do("CONFIG", "GET", "dir").Elements[1].String(); got != filepath.Join(dir, strconv.Itoa(port)) {
+			t.Errorf("the instance on port %d has the folder %s", port, got)
+		}
+	}
+	expectExit(t, start(t, flags...), 1, "--tls-port")
+}
+
 func TestInstancesHaveTheirOwnPortsAndFoldersAndEndWithTheirParent(t *testing.T) {
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
 		first, dir := twoFreePorts(t), t.TempDir()

@@ -38,7 +38,7 @@ func (s *Settings) Rewrite(saved Settings) error {
 // rewriteRedisConf puts the setting last, where no include can override it.
 func rewriteRedisConf(content []byte, setting Setting) (rewritten []byte) {
 	for line := range bytes.Lines(content) {
-		if words := strings.Fields(string(line)); len(words) == 0 || !setting.isCalled(words[0]) {
+		if words := strings.Fields(string(line)); len(words) == 0 || !setting.IsCalled(words[0]) {
 			rewritten = append(append(rewritten, bytes.TrimSuffix(line, []byte{'\n'})...), '\n')
 		}
 	}
@@ -60,7 +60,7 @@ func rewriteYAML(content []byte, setting Setting) ([]byte, error) {
 	}
 	value := yaml.Node{Kind: yaml.ScalarNode, Value: setting.Value.String(), Style: yaml.DoubleQuotedStyle}
 	for pair := range slices.Chunk(root.Content, 2) {
-		if setting.isCalled(pair[0].Value) {
+		if setting.IsCalled(pair[0].Value) {
 			value.LineComment = pair[1].LineComment
 			*pair[1], found = value, true
 		}

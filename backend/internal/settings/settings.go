@@ -24,9 +24,11 @@ type Settings struct {
 	MetricsAddress   string
 	Dir              string
 	Password         string
+	IsProtected      bool
 	Databases        int64
 	LogLevel         LogLevel
 
+	TLS         TLS
 	Storage     Storage
 	Replication Replication
 
@@ -95,8 +97,14 @@ type Setting struct {
 	Help       string
 }
 
-func (s Setting) isCalled(name string) bool {
+// IsCalled reports whether name, in any case, is the setting's name or alias.
+func (s Setting) IsCalled(name string) bool {
 	return strings.EqualFold(s.Name, name) || s.Alias != "" && strings.EqualFold(s.Alias, name)
+}
+
+// IsSecret reports whether the value must stay out of logs.
+func (s Setting) IsSecret() bool {
+	return s.Name == "requirepass" || s.Name == "masterauth" || s.Name == "masteruser"
 }
 
 // Value reads and writes a setting as text.
@@ -120,7 +128,7 @@ func Defaults() Settings {
 // Find returns the setting with a name or alias, in any case.
 func (s *Settings) Find(name string) (setting Setting, found bool) {
 	table := s.Table()
-	index := slices.IndexFunc(table, func(row Setting) bool { return row.isCalled(name) })
+	index := slices.IndexFunc(table, func(row Setting) bool { return row.IsCalled(name) })
 	if index < 0 {
 		return setting, false
 	}
@@ -137,7 +145,7 @@ const (
 
 // Table returns every setting.
 func (s *Settings) Table() []Setting {
-	return slices.Concat(s.serverTable(), s.Storage.table(), s.Replication.table(), s.limitTable(), s.memoryTable(), s.encodingTable())
+	return slices.Concat(s.serverTable(), s.TLS.table(), s.Storage.table(), s.Replication.table(), s.limitTable(), s.memoryTable(), s.encodingTable())
 }
 
 func (s *Settings) serverTable() []Setting {
@@ -153,6 +161,7 @@ func (s *Settings) serverTable() []Setting {
 		{"dir", "", ".", AtStart, text{&s.Dir}, "folder for the store's files"},
 		{"databases", "", "16", AtStart, integer{&s.Databases, 1, maxDatabases}, "number of databases"},
 		{"requirepass", "", "", Anytime, text{&s.Password}, "password that clients must give to AUTH"},
+		{"protected-mode", "", "yes", Anytime, boolean{&s.IsProtected}, "while there is no password, serve only clients on loopback or the Unix socket"},
 		{"loglevel", "", "notice", Anytime, choice[LogLevel]{&s.LogLevel, logLevels}, "one of " + strings.Join(logLevels, ", ")},
 		{"notify-keyspace-events", "", "", Anytime, &s.Notifications, "keyspace notifications to publish, as letters of KEg$lshzxetdmnA"},
 		{"slowlog-log-slower-than", "", "10000", Anytime, integer{&s.SlowLogMicros, -1, maxInt64}, "microseconds from which a command enters the slow log, or -1 for never"},

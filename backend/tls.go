@@ -1,0 +1,53 @@
+package backend
+
+import (
+	"crypto/tls"
+	"fmt"
+
+	"keyway/backend/internal/settings"
+)
+
+// tlsConfigs is what the TLS settings' files held when they were read. Each is nil
+// where TLS is off.
+type tlsConfigs struct{ clients, primary, migrate *tls.Config }
+
+func readTLS(wanted *settings.TLS) (configs tlsConfigs, err error) {
+	if wanted.Port != 0 {
+		if configs.clients, err = wanted.Files.Server(wanted.ClientAuth); err != nil {
+			return configs, fmt.Errorf("tls-port: %w", err)
+		}
+	}
+	files := wanted.Files
+	if wanted.ClientCert != "" || wanted.ClientKey != "" {
+		files.Cert, files.Key = wanted.ClientCert, wanted.ClientKey
+	}
+	if wanted.ForReplication {
+		if configs.primary, err = files.ClientOfAnyName(); err != nil {
+			return configs, fmt.Errorf("tls-replication: %w", err)
+		}
+	}
+	if wanted.ForMigrate {
+		if configs.migrate, err = files.ClientOfAnyName(); err != nil {
+			return configs, fmt.Errorf("tls-cluster: %w", err)
+		}
+	}
+	return configs, nil
+}
+
+// useTLS affects new connections only.
+func (s *Server) useTLS(configs tlsConfigs) {
+	s.tls = configs
+	s.listenerTLS.Replace(configs.clients)
+}
+
+// announcedPort is where a primary, and through it Sentinel, is told to find this replica.
+func (s *Server) announcedPort() int64 {
+	switch own := &s.settings; {
+	case own.Replication.AnnouncedPort != 0:
+		return own.Replication.AnnouncedPort
+	case own.TLS.ForReplication && own.TLS.Port != 0:
+		return own.TLS.Port
+	default:
+		return own.Port
+	}
+}
