@@ -40,7 +40,7 @@ func Serve(ctx context.Context, lifeline io.Reader) error {
 	socketDir := filepath.Dir(server.Addr().String())
 	err = server.Serve(ctx)
 	if released.Load() {
-		os.Remove(socketDir) // A killed parent cannot, and this succeeds for the last shard.
+		os.Remove(socketDir) // A killed parent cannot.
 	}
 	return err
 }

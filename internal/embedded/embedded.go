@@ -4,13 +4,18 @@
 // A child's standard input is its lifeline. It carries the settings, which would
 // show a password on a command line, and then nothing. The child ends when it
 // closes, which the kernel sees to even if the parent is killed.
+//
+// A child has no port. Its socket and its files are open to the proxy's user alone,
+// so nobody else can reach the data around the proxy's password.
 package embedded
 
 import (
 	"cmp"
 	"context"
 	"encoding/gob"
+	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"maps"
 	"net/url"
@@ -18,7 +23,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -39,6 +43,8 @@ const (
 	// The delay before a restart doubles while a shard keeps dying young.
 	firstRestartDelay = 10 * time.Millisecond
 	lastRestartDelay  = 5 * time.Second
+
+	privateFolder = 0o700
 )
 
 // Shards are the running children. It is safe for concurrent use.
@@ -46,10 +52,8 @@ type Shards struct {
 	dataDir string
 	logger  *slog.Logger
 
-	mutex     sync.Mutex
-	children  map[string]map[string]*child // By pool and name.
-	socketDir string
-	started   int
+	mutex    sync.Mutex
+	children map[string]map[string]*child // By pool and name.
 }
 
 type child struct {
@@ -98,27 +102,26 @@ func (s *Shards) start(pool conf.Pool, name string) (*child, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A private folder keeps other users out, and the data folder's path may be too
-	// long for a socket's.
-	if s.socketDir == "" {
-		if s.socketDir, err = os.MkdirTemp("", "keyway-"); err != nil {
-			return nil, err
-		}
-	}
 	c := &child{
-		socket:   filepath.Join(s.socketDir, strconv.Itoa(s.started)+".sock"),
 		dir:      filepath.Join(s.dataDir, "shards", url.QueryEscape(pool.Name)+"@"+url.QueryEscape(name)),
 		password: pool.ShardPassword, ended: make(chan struct{}),
 	}
-	s.started++
-	if err := os.MkdirAll(c.dir, 0o700); err != nil {
+	if err := os.MkdirAll(c.dir, privateFolder); err != nil {
 		return nil, err
 	}
-	settings := append([]string{"port", "0", "unixsocket", c.socket, "dir", c.dir, "loglevel", "warning"}, poolSettings(pool)...)
+	// The data folder's path may be too long for a socket's.
+	socketDir, err := os.MkdirTemp("", "keyway-")
+	if err != nil {
+		return nil, err
+	}
+	c.socket = filepath.Join(socketDir, "shard.sock")
+	settings := append([]string{"port", "0", "unixsocket", c.socket, "unixsocketperm", "600", "dir", c.dir, "loglevel", "warning"}, poolSettings(pool)...)
 	lifetime, stop := context.WithCancel(context.Background())
 	c.stop = stop
 	go func() {
 		defer close(c.ended)
+		defer os.Remove(socketDir)
+		defer os.Remove(c.socket)
 		c.supervise(lifetime, program, settings, s.logger.With("pool", pool.Name, "shard", name))
 	}()
 	return c, nil
@@ -201,7 +204,10 @@ func poolSettings(pool conf.Pool) (settings []string) {
 func (c *child) supervise(ctx context.Context, program string, settings []string, logger *slog.Logger) {
 	for delay := firstRestartDelay; ; delay = min(2*delay, lastRestartDelay) {
 		started := time.Now()
-		err := runOnce(ctx, program, settings)
+		err := claimFolder(filepath.Dir(c.socket))
+		if err == nil {
+			err = runOnce(ctx, program, settings)
+		}
 		if ctx.Err() != nil {
 			return
 		}
@@ -216,6 +222,22 @@ func (c *child) supervise(ctx context.Context, program string, settings []string
 		case <-time.After(delay):
 		}
 	}
+}
+
+// claimFolder makes sure that a socket's folder is private. Between two runs of a shard,
+// a cleaner of temporary files may have removed it, and another user taken its name.
+func claimFolder(path string) error {
+	if err := os.Mkdir(path, privateFolder); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	info, err := os.Lstat(path)
+	if err != nil {
+		return err
+	}
+	if !info.IsDir() || info.Mode().Perm() != privateFolder || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() {
+		return fmt.Errorf("%s is no longer a private folder; remove it", path)
+	}
+	return nil
 }
 
 func runOnce(ctx context.Context, program string, settings []string) error {
@@ -242,8 +264,5 @@ func (s *Shards) Stop() {
 	}
 	for _, c := range children {
 		<-c.ended
-	}
-	if s.socketDir != "" {
-		os.RemoveAll(s.socketDir)
 	}
 }
