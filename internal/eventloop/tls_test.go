@@ -121,6 +121,33 @@ func TestADamagedOrCutRecordEndsTheConnectionAfterTheWholeOnes(t *testing.T) {
 	}
 }
 
+// A Unix socket takes a small write whole or not at all.
+func TestABatchThatTheKernelHasRefusedIsNotSentOnClosing(t *testing.T) {
+	loop := startLoop(t)
+	client, _, server := connectRecorder(t, loop, "unix")
+	const partBytes = 1 << 10
+	var sent int64
+	onLoop(loop, func() {
+		var eachRound *eventloop.Timer
+		eachRound = loop.NewTimer(func() {
+			if server.conn.Unsent() < 2*partBytes {
+				server.conn.Write(make([]byte, partBytes))
+				server.conn.Flush()
+				eachRound.Reset(0)
+				return
+			}
+			sent = server.conn.Sent()
+			_, _ = io.CopyN(io.Discard, client, sent-partBytes) // This makes room.
+			server.conn.Close()
+		})
+		eachRound.Reset(0)
+	})
+	<-server.closed
+	if rest, _ := io.Copy(io.Discard, client); rest > partBytes {
+		t.Errorf("the peer saw %d bytes beyond Sent", rest-partBytes)
+	}
+}
+
 func TestADetachedConnectionKeepsWhatTLSHasReadAhead(t *testing.T) {
 	ofServer, ofClient := tlsConfigs(t)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
