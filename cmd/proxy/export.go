@@ -12,6 +12,7 @@ import (
 	"keyway/conf"
 	"keyway/internal/admin"
 	"keyway/internal/control/state"
+	"keyway/internal/sentinel"
 )
 
 func newExportCommand() *cobra.Command {
@@ -105,10 +106,16 @@ func readStoredPool(ctx context.Context, config *conf.Config, pool conf.Pool, lo
 		return storedPool{pool, record}, err
 	}
 	pool.Routing, pool.Shards = record.Placement.Spec(), nil
+	var found map[string]conf.Shard
+	if pool.Failover.BySentinels() {
+		if found, err = sentinel.New(pool.Failover, logger).Find(ctx, record.Placement.Shards()); err != nil {
+			return storedPool{}, err
+		}
+	}
 	for _, name := range record.Placement.Shards() {
-		shard := conf.Shard{Name: name}
-		if address := record.Addresses[name]; address != "" {
-			if shard.Primary, err = conf.ParseAddress(address); err != nil {
+		shard, located := found[name]
+		if !located {
+			if shard, err = record.Shard(name); err != nil {
 				return storedPool{}, err
 			}
 		}

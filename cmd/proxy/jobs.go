@@ -97,7 +97,10 @@ func printOutcome(w io.Writer, outcome state.Outcome) {
 	fmt.Fprintf(w, "%s: ", plain(outcome.Description))
 	switch outcome.Problem {
 	case "":
-		fmt.Fprintf(w, "done in %v, %d keys, %s", outcome.Ended.Sub(outcome.Started).Round(time.Millisecond), outcome.Keys, resp.HumanBytes(outcome.Bytes))
+		fmt.Fprintf(w, "done in %v", outcome.Ended.Sub(outcome.Started).Round(time.Millisecond))
+		if outcome.Keys > 0 {
+			fmt.Fprintf(w, ", %d keys, %s", outcome.Keys, resp.HumanBytes(outcome.Bytes))
+		}
 		if outcome.Held > 0 {
 			fmt.Fprintf(w, ", clients held for %v", outcome.Held.Round(100*time.Microsecond))
 		}

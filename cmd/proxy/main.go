@@ -25,6 +25,7 @@ func main() {
 	root.AddCommand(newCheckCommand(), newAdoptCommand(), newExportCommand())
 	root.AddCommand(newBackupCommand(), newRestoreCommand(), newImportCommand())
 	root.AddCommand(newShardCommand(), newRebalanceCommand(), newRangeCommand(), newReshardCommand(), newWaitCommand(), newAbortCommand())
+	root.AddCommand(newSwitchoverCommand(), newReplicaCommand(), newFailoverCommand())
 	root.AddCommand(newNutcrackerCommand(), newEmbeddedShardCommand())
 	root.Version = version.String()
 	if filepath.Base(os.Args[0]) == "nutcracker" {

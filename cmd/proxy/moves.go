@@ -111,7 +111,7 @@ func newShardCommand() *cobra.Command {
 	addCommand := withMove(&cobra.Command{
 		Use:     "add NAME [ADDR]",
 		Short:   "Add a shard, and move its share of the keys to it",
-		Long:    "Add a shard, and move its share of the keys to it. A pool of embedded shards needs no address.",
+		Long:    "Add a shard, and move its share of the keys to it. A pool of embedded shards, or with Sentinels, takes no address.",
 		Example: "  keyway shard add shard-4\n  keyway shard add e 10.0.0.5:6379 --bandwidth 50mb",
 		Args:    takes(1, 2),
 	}, func(request *admin.MoveRequest, args []string) error {
@@ -121,6 +121,7 @@ func newShardCommand() *cobra.Command {
 		return nil
 	})
 	addCommand.Flags().IntVar(&add.Weight, "weight", 1, "the shard's relative share")
+	addCommand.Flags().StringArrayVar(&add.Replicas, "replica", nil, "the `address` of an empty server to be its replica; may be repeated")
 
 	return group("shard", "Add, remove or replace a shard", addCommand, newReplaceCommand(), withMove(&cobra.Command{
 		Use:     "remove NAME",

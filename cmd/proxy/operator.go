@@ -83,6 +83,7 @@ func printStatus(w io.Writer, status admin.Status) {
 		if pool.NoRelief != "" {
 			fmt.Fprintf(w, "\nno hot key is relieved: %s\n", plain(pool.NoRelief))
 		}
+		printReplicas(w, pool)
 		printFleet(w, pool)
 	}
 }

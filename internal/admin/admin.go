@@ -57,6 +57,7 @@ func (s *Service) handler() http.Handler {
 	s.fleetRoutes(mux)
 	s.jobRoutes(mux)
 	s.moveRoutes(mux)
+	s.failoverRoutes(mux)
 	s.backupRoutes(mux)
 	s.hotKeyRoutes(mux)
 	s.bigKeyRoutes(mux)

@@ -64,7 +64,7 @@ func formatState(record state.Record) (string, error) {
 }
 
 func configNotes(placement *router.Placement) []string {
-	notes := []string{"only the pool's connection settings, routing and primaries are written; keep the rest of your config"}
+	notes := []string{"only the pool's connection settings, routing and servers are written; keep the rest of your config"}
 	if seeded, err := router.New(placement.Spec()); err != nil || len(router.Compare(placement, seeded, nil).Sources()) > 0 {
 		notes = append(notes, "a config does not say which shard owns which partition; to recover lost state you need plain `keyway export`")
 	}
@@ -81,8 +81,8 @@ func (s *Service) export(ctx context.Context, request exportRequest) (Export, er
 	if err != nil {
 		return Export{}, err
 	}
-	secret := pool.Password+pool.ShardPassword != ""
-	pool.Password, pool.ShardPassword = "", "" // Anyone who reaches the admin address may ask.
+	secret := pool.Password+pool.ShardPassword+pool.Failover.SentinelPassword != ""
+	pool.Password, pool.ShardPassword, pool.Failover.SentinelPassword = "", "", "" // Anyone who reaches the admin address may ask.
 	export, err := NewExport(pool, record, request.Form)
 	if secret && request.Form != ExportState {
 		export.Notes = append(export.Notes, "passwords are left out; export with --config to include them")

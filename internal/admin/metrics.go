@@ -1,12 +1,15 @@
 package admin
 
 import (
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"keyway/internal/control"
+	"keyway/internal/control/failover"
+	"keyway/internal/control/state"
 	"keyway/proxy"
 )
 
@@ -68,6 +71,7 @@ func (c jobCollector) Collect(out chan<- prometheus.Metric) {
 		pool.counter("move_restarts_total", "Times that it has begun a move's copy again.", counters.CopiesRestarted)
 		pool.counter("cutovers_abandoned_total", "Holds that it has given up, to try again.", counters.CutoversAbandoned)
 		pool.counter("links_cut_off_total", "Links that it has closed, of proxies that had not confirmed a hold.", counters.LinksCutOff)
+		pool.failovers(view, counters, c.control.ID())
 		if running := runningJob(view); running != nil {
 			job := pool.with("job_", "kind", running.Kind)
 			job.with("", "phase", running.Phase.String()).flag("running", "The present job, by its phase.", true)
@@ -76,6 +80,21 @@ func (c jobCollector) Collect(out chan<- prometheus.Metric) {
 			job.gauge("bytes", "Bytes that it has copied.", running.Progress.Bytes)
 			job.gauge("lag_bytes", "Bytes of writes that it is behind.", running.Progress.LagBytes)
 		}
+	}
+}
+
+func (s series) failovers(view state.View, counters control.Counters, self string) {
+	s.flag("failover_frozen", "Whether the operator has frozen failover.", view.Switches.FailoverFrozen)
+	for _, kind := range state.EventKinds() {
+		s.with("", "kind", string(kind)).counter("primary_changes_total", "New primaries that this proxy has put in place.", counters.NewPrimaries[kind])
+	}
+	for name, group := range view.Groups {
+		shard := s.with("shard_", "shard", name)
+		_, voters := failover.Agreed(view.Members, state.Seat{Name: name, Address: view.Addresses[name]}, 0)
+		shard.flag("primary_down", "Whether this proxy takes a shard's primary for down.", slices.Contains(voters, self))
+		attached := slices.DeleteFunc(slices.Clone(group.Replicas), func(r state.Replica) bool { return r.Standing != state.Attached })
+		shard.gauge("replicas", "Replicas that a shard should have.", int64(len(group.Replicas)))
+		shard.gauge("replicas_attached", "Those of them that could take over.", int64(len(attached)))
 	}
 }
 

@@ -101,15 +101,23 @@ func (s *Service) move(ctx context.Context, request MoveRequest) (reply MoveRepl
 
 // AddShard gives a new shard its share. Without an address it is embedded.
 type AddShard struct {
-	Name    string `json:"name"`
-	Address string `json:"address,omitempty"`
-	Weight  int    `json:"weight,omitempty"`
+	Name     string   `json:"name"`
+	Address  string   `json:"address,omitempty"`
+	Weight   int      `json:"weight,omitempty"`
+	Replicas []string `json:"replicas,omitempty"`
 }
 
 func (c *AddShard) propose(_ context.Context, _ *Service, _ *control.Pool, p *control.Proposal) error {
 	shard, err := conf.ParseShard(c.Name, c.Address)
 	if err != nil {
 		return err
+	}
+	for _, address := range c.Replicas {
+		replica, err := conf.ParseShard(c.Name, address)
+		if err != nil {
+			return fmt.Errorf("--replica: %w", err)
+		}
+		shard.Replicas = append(shard.Replicas, replica.Primary)
 	}
 	p.Kind, p.Description, p.Added = "add", strings.TrimSpace("shard add "+c.Name+" "+c.Address), []conf.Shard{shard}
 	p.To, err = p.From.AddShard(router.Shard{Name: c.Name, Weight: c.Weight})

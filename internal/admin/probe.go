@@ -42,6 +42,9 @@ func probe(ctx context.Context, pool conf.Pool, shard conf.Shard) Health {
 	}
 	info, _ := client.Do("INFO") // A shard may have it disabled, and still serve.
 	fields := resp.InfoFields(info.String())
+	if shard.RunID != "" && fields["run_id"] != shard.RunID {
+		return Health{Problem: "it has restarted, and may have lost writes"}
+	}
 	health := Health{Up: true, Version: fields["redis_version"]}
 	health.MemoryBytes, _ = strconv.ParseInt(fields["used_memory"], 10, 64)
 	for name, value := range fields {

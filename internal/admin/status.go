@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"keyway/internal/control"
+	"keyway/internal/control/state"
 	"keyway/internal/version"
 )
 
@@ -55,7 +56,10 @@ type PoolStatus struct {
 	// NoRelief says why hot keys are only detected, although the mode asks for more.
 	NoRelief string `json:"no_hotkey_relief,omitempty"`
 	// Strays are the shards that may hold keys which they do not own.
-	Strays []string `json:"strays,omitempty"`
+	Strays         []string `json:"strays,omitempty"`
+	FailoverFrozen bool     `json:"failover_frozen,omitempty"`
+	// Events are the latest changes of a primary, oldest first.
+	Events []state.Event `json:"events,omitempty"`
 }
 
 // ShardStatus is the state of one shard.
@@ -66,6 +70,9 @@ type ShardStatus struct {
 	Partitions int    `json:"partitions"`
 	Counts
 	Health
+	Replicas []ReplicaStatus `json:"replicas,omitempty"`
+	// NoFailover says why a shard that Keyway should fail over could not be at present.
+	NoFailover string `json:"no_failover,omitempty"`
 }
 
 // ProxyStatus is the state of one proxy of a fleet.
@@ -108,12 +115,14 @@ func (s *Service) describe(ctx context.Context, pool *control.Pool) PoolStatus {
 		Name: config.Name, Listen: s.Proxy.Addr(config.Name).String(), Strategy: placement.Strategy().String(),
 		Epoch: placement.Epoch(), Partitions: placement.Partitions(), Shards: make([]ShardStatus, len(config.Shards)),
 		Outage: problemOf(view.Outage), Job: runningJob(view), Strays: view.Strays, NoRelief: s.ownHotKeys(pool).Unavailable,
+		FailoverFrozen: view.Switches.FailoverFrozen, Events: view.Events,
 	}
 	var probes sync.WaitGroup
 	for i, partitions := range placement.PartitionCounts() {
 		shard := config.Shards[i]
-		status.Shards[i] = ShardStatus{Name: shard.Name, Address: shard.Primary.String(), Embedded: record.Addresses[shard.Name] == "", Partitions: partitions}
+		status.Shards[i] = ShardStatus{Name: shard.Name, Address: shard.Primary.String(), Embedded: config.Embedded && record.Addresses[shard.Name] == "", Partitions: partitions}
 		probes.Go(func() { status.Shards[i].Health = probe(ctx, config, shard) })
+		probes.Go(func() { status.Shards[i].Replicas, status.Shards[i].NoFailover = describeReplicas(ctx, pool, shard) })
 	}
 	for rank, proxy := range askFleet(ctx, s, pool, trafficPath, s.traffic) {
 		status.Clients += proxy.reply.Clients

@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"reflect"
 	"slices"
 	"time"
 
@@ -24,7 +25,7 @@ type agent struct {
 	*Pool
 	proxy *proxy.Server
 
-	applied *layout // Nil before the first.
+	applied *layout // Nil while the layout must be worked out anew.
 	hold    *hold
 	// plan is for the move of the job planned, and is made ahead of its hold.
 	plan    *router.Plan
@@ -43,6 +44,10 @@ func holds(record state.Record) bool { return record.Job != nil && record.Job.Ph
 
 func (a *agent) run(ctx context.Context) {
 	var asking chan error
+	var relocated <-chan struct{}
+	if a.sentinels != nil {
+		relocated = a.sentinels.Changed()
+	}
 	for {
 		view, changed := a.state.View()
 		var retry <-chan time.Time
@@ -60,6 +65,8 @@ func (a *agent) run(ctx context.Context) {
 			return
 		case <-changed:
 		case <-retry:
+		case <-relocated:
+			a.applied = nil
 		case asking = <-a.syncs:
 		}
 	}
@@ -69,7 +76,7 @@ func (a *agent) apply(ctx context.Context, record state.Record) error {
 	if a.applied != nil && a.applied.record.Serial == record.Serial && a.applied.record.Fence == record.Fence {
 		return nil
 	}
-	next, err := a.lay(record)
+	next, err := a.lay(ctx, record)
 	if err != nil {
 		return err
 	}
@@ -89,20 +96,23 @@ func (a *agent) apply(ctx context.Context, record state.Record) error {
 func (a *agent) switchTo(ctx context.Context, next *layout) error {
 	served := a.served.Load()
 	from, to := served.record.Placement, next.record.Placement
-	if from.Epoch() == to.Epoch() && samePrimaries(served.config.Shards, next.config.Shards) {
+	a.noteNewPrimaries(served, next)
+	if from.Epoch() == to.Epoch() {
+		if !reflect.DeepEqual(served.config.Shards, next.config.Shards) {
+			if err := a.proxy.SetShards(a.Name(), next.config.Shards); err != nil {
+				return err
+			}
+		}
 		a.served.Store(next)
 		return nil
 	}
 	if a.hold == nil {
-		moved := from.Epoch() != to.Epoch()
-		if err := a.startHold(0, func([]byte) bool { return moved }); err != nil {
+		if err := a.startHold(state.Job{}, func([]byte) bool { return true }); err != nil {
 			return err
 		}
-		if moved {
-			ctx, cancel := context.WithTimeout(ctx, lateDrainLimit)
-			defer cancel()
-			_ = a.hold.Drain(ctx)
-		}
+		ctx, cancel := context.WithTimeout(ctx, lateDrainLimit)
+		defer cancel()
+		_ = a.hold.Drain(ctx)
 	}
 	if err := a.hold.Switch(to, next.config.Shards); err != nil {
 		return err
@@ -110,6 +120,24 @@ func (a *agent) switchTo(ctx context.Context, next *layout) error {
 	a.served.Store(next)
 	a.logger.Info("serving a new placement", "epoch", to.Epoch(), "shards", len(next.config.Shards))
 	return nil
+}
+
+// noteNewPrimaries does for a Sentinel's failover what Keyway's own does in the record.
+func (a *agent) noteNewPrimaries(served, next *layout) {
+	for name, shard := range next.shards {
+		former, known := served.shards[name]
+		if !known || former.Primary == shard.Primary {
+			continue
+		}
+		a.logger.Info("serving a shard from a new primary", "shard", name, "from", former.Primary.String(), "to", shard.Primary.String())
+		if a.sentinels == nil {
+			continue
+		}
+		a.count(func(c *Counters) { c.NewPrimaries[state.Failover]++ })
+		if job := next.record.Job; job != nil && job.Owner == a.plane.id {
+			a.plane.running.Go(func() { a.interrupt(a.plane.lifetime, job.Term, name) })
+		}
+	}
 }
 
 func samePrimaries(a, b []conf.Shard) bool {
@@ -135,13 +163,18 @@ func (a *agent) holdFor(record state.Record) error {
 	if a.hold != nil || !holds(record) {
 		return nil
 	}
-	return a.startHold(job.ID, held)
+	return a.startHold(*job, held)
 }
 
-func (a *agent) startHold(job uint64, held func(key []byte) bool) error {
-	started, err := a.proxy.Hold(a.Name(), held)
+func (a *agent) startHold(job state.Job, held func(key []byte) bool) (err error) {
+	var started *proxy.Hold
+	if job.Shard != "" {
+		started, err = a.proxy.HoldShard(a.Name(), job.Shard)
+	} else {
+		started, err = a.proxy.Hold(a.Name(), held)
+	}
 	if err == nil {
-		a.hold = &hold{Hold: started, job: job, since: time.Now(), stopDrain: func() {}}
+		a.hold = &hold{Hold: started, job: job.ID, since: time.Now(), stopDrain: func() {}}
 	}
 	return err
 }

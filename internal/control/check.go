@@ -78,10 +78,12 @@ func (t *Task) checkServers(ctx context.Context, needed []string, inspect func(s
 func (p *Pool) refuseSharedServers(added []conf.Shard) error {
 	ours := map[conf.Address]string{}
 	for _, shard := range slices.Concat(p.Config().Shards, added) {
-		if other, taken := ours[shard.Primary]; taken {
-			return fmt.Errorf("%s is already the address of shard %q", shard.Primary, other)
+		for _, address := range shard.Servers() {
+			if other, taken := ours[address]; taken {
+				return fmt.Errorf("%s is already the address of shard %q", address, other)
+			}
+			ours[address] = shard.Name
 		}
-		ours[shard.Primary] = shard.Name
 	}
 	for _, other := range p.plane.pools {
 		a, b := p.config.Database, other.config.Database

@@ -1,6 +1,11 @@
 package control
 
-import "time"
+import (
+	"maps"
+	"time"
+
+	"keyway/internal/control/state"
+)
 
 // Counters are about this proxy's part in a pool's jobs, since it started.
 type Counters struct {
@@ -15,13 +20,17 @@ type Counters struct {
 	CutoversAbandoned         uint64
 	// LinksCutOff were those of proxies that had not confirmed a hold.
 	LinksCutOff uint64
+	// NewPrimaries counts those that this proxy has stored.
+	NewPrimaries map[state.EventKind]uint64
 }
 
 // Counters returns the present counts.
 func (p *Pool) Counters() Counters {
 	p.counting.Lock()
 	defer p.counting.Unlock()
-	return p.counters
+	counters := p.counters
+	counters.NewPrimaries = maps.Clone(counters.NewPrimaries)
+	return counters
 }
 
 func (p *Pool) count(change func(*Counters)) {

@@ -82,6 +82,14 @@ func (t *Task) raise(ctx context.Context, shards []string) error {
 	})
 }
 
+// spreadFence gives the task's fence to the shards that take no part in its work, only
+// so that a new link there need not ask etcd for it.
+func (t *Task) spreadFence(ctx context.Context, except ...string) {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	_ = t.raise(ctx, slices.DeleteFunc(t.pool.Placement().Shards(), func(shard string) bool { return slices.Contains(except, shard) }))
+}
+
 func (c cutover) cutOff(ctx context.Context) error {
 	members := c.pool.Members()
 	late := func(link connection) bool {
@@ -123,6 +131,12 @@ func (c cutover) warm(ctx context.Context) error {
 // for 0, is given up and repeated, so during may be called more than once.
 func (t *Task) Hold(ctx context.Context, limit time.Duration, during func(context.Context) error) error {
 	c := cutover{Task: t, fenced: t.pool.Placement().Shards(), limit: cmp.Or(limit, DefaultCutoverLimit)}
+	return c.hold(ctx, func(context.Context) error { return nil }, during)
+}
+
+// hold is [Task.Hold], which calls prepare before each attempt.
+func (c cutover) hold(ctx context.Context, prepare, during func(context.Context) error) error {
+	t := c.Task
 	s, action := move.Resume(state.Copying)
 	for {
 		var event move.Event
@@ -146,7 +160,11 @@ func (t *Task) Hold(ctx context.Context, limit time.Duration, during func(contex
 			sleep(ctx, retryPause)
 		case action == move.Copy:
 		case action == move.CatchUp:
-			event = eventOf(c.warm(ctx), move.Refused)
+			err := prepare(ctx)
+			if err == nil {
+				err = c.warm(ctx)
+			}
+			event = eventOf(err, move.Refused)
 		default:
 			event = eventOf(c.perform(ctx, action, during), move.Failed)
 		}

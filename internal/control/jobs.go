@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"keyway/internal/control/failover"
 	"keyway/internal/control/move"
 	"keyway/internal/control/state"
 )
@@ -29,16 +30,20 @@ type Work func(ctx context.Context, task *Task) error
 // Start runs work on this proxy, in the background, and returns the job's ID. It is
 // refused while the pool has another job. If the proxy stops, the job ends as failed.
 func (p *Pool) Start(ctx context.Context, kind, description string, work Work) (uint64, error) {
-	if p.plane.store == nil {
-		return 0, errNoState
+	return p.start(ctx, state.Job{Kind: kind, Description: description}, work)
+}
+
+func (p *Pool) start(ctx context.Context, job state.Job, work Work) (uint64, error) {
+	if p.stateless != nil {
+		return 0, p.stateless
 	}
 	p.launching.Lock()
 	defer p.launching.Unlock()
 	record, err := p.state.Update(ctx, func(r *state.Record) error {
-		if err := startJob(r, kind, description); err != nil {
+		if err := startJob(r, job.Kind, job.Description); err != nil {
 			return err
 		}
-		r.Job.Phase = state.Copying
+		r.Job.Phase, r.Job.Shard = state.Copying, job.Shard
 		move.Claim(r, p.plane.id)
 		return nil
 	})
@@ -148,6 +153,22 @@ func (p *Pool) launch(record state.Record, run func(context.Context, *Task)) {
 		task.logger.Info("running a job", "phase", task.job.Phase.String(), "term", task.job.Term)
 		run(ctx, task)
 	})
+}
+
+// interrupt takes a term's job from its owner, since a shard has a new primary.
+func (p *Pool) interrupt(ctx context.Context, term uint64, shard string) {
+	for ; ctx.Err() == nil; sleep(ctx, storeRetryDelay) {
+		_, err := p.state.Update(ctx, func(r *state.Record) error {
+			if r.Job == nil || r.Job.Term != term {
+				return state.ErrUnchanged
+			}
+			failover.Interrupt(r, state.Event{Time: time.Now().UTC(), Shard: shard})
+			return nil
+		})
+		if err == nil {
+			return
+		}
+	}
 }
 
 // tidy sweeps the shards that were away when a move ended, once all of them are back.

@@ -28,10 +28,10 @@ const (
 )
 
 // connect returns a connection that has logged in and has a name, and no deadline.
-func (p *Pool) connect(ctx context.Context, shard conf.Shard, name string) (*resp.Client, error) {
+func (p *Pool) connect(ctx context.Context, address conf.Address, name string) (*resp.Client, error) {
 	ctx, cancel := context.WithTimeout(ctx, shardTimeout)
 	defer cancel()
-	client, err := resp.Dial(ctx, string(shard.Primary.Network), shard.Primary.Addr)
+	client, err := resp.Dial(ctx, string(address.Network), address.Addr)
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +68,7 @@ func within(ctx context.Context, client *resp.Client, use func() error) error {
 func (p *Pool) answers(ctx context.Context, shard conf.Shard) bool {
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
-	client, err := p.connect(ctx, shard, taskNamePrefix)
+	client, err := p.connect(ctx, shard.Primary, taskNamePrefix)
 	if err == nil {
 		client.Close()
 	}
@@ -80,7 +80,7 @@ func (p *Pool) answers(ctx context.Context, shard conf.Shard) bool {
 func (p *Pool) showPresence(ctx context.Context) {
 	name := fence.ClientName(p.plane.id)
 	open := links{dial: func(ctx context.Context, shard string) (*resp.Client, error) {
-		return p.connect(ctx, p.served.Load().shards[shard], name)
+		return p.connect(ctx, p.served.Load().shards[shard].Primary, name)
 	}}
 	defer open.close()
 	for served := p.Config().Shards; ctx.Err() == nil; sleep(ctx, presenceInterval) {
@@ -103,7 +103,7 @@ func (p *Pool) showPresence(ctx context.Context) {
 // connection and closes it, or this task finds that it has been replaced.
 func (t *Task) Dial(ctx context.Context, shard string) (*resp.Client, error) {
 	prefix := fmt.Sprintf("%s%08x:", taskNamePrefix, crc32.ChecksumIEEE([]byte(t.pool.Name())))
-	client, err := t.pool.connect(ctx, t.shards[shard], prefix+strconv.FormatUint(t.job.Term, 10))
+	client, err := t.pool.connect(ctx, t.shards[shard].Primary, prefix+strconv.FormatUint(t.job.Term, 10))
 	if err != nil || t.job.Term == 0 { // A dry run has no term.
 		return client, err
 	}
@@ -132,15 +132,20 @@ func (t *Task) shutOutEarlierTerms(shard string, client *resp.Client, prefix str
 	if err != nil {
 		return err
 	}
-	_, err = kill(client, connections, func(c connection) bool {
-		digits, ours := strings.CutPrefix(c.name, prefix)
-		term, _ := strconv.ParseUint(digits, 10, 64)
-		return ours && 0 < term && term < t.job.Term
-	})
+	_, err = kill(client, connections, ofEarlierTerm(prefix, t.job.Term))
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
 	t.claimed[shard] = err == nil
 	return err
+}
+
+// ofEarlierTerm matches the connections that are named by a prefix and a lower term.
+func ofEarlierTerm(prefix string, present uint64) func(connection) bool {
+	return func(c connection) bool {
+		digits, ours := strings.CutPrefix(c.name, prefix)
+		term, _ := strconv.ParseUint(digits, 10, 64)
+		return ours && 0 < term && term < present
+	}
 }
 
 // links keeps a connection to each shard open, so that a cut-over dials none.

@@ -11,6 +11,8 @@ import (
 
 	"keyway/internal/control/move"
 	"keyway/internal/control/state"
+	"keyway/internal/fence"
+	"keyway/internal/resp"
 	"keyway/internal/transfer"
 	"keyway/router"
 )
@@ -101,8 +103,21 @@ func (m *mover) perform(ctx context.Context, s move.State) (err error) {
 		if m.copy == nil {
 			return nil
 		}
-		return m.copy.Finish(ctx)
+		if err := m.copy.Finish(ctx); err != nil || !m.pool.config.WriteAck.Any() {
+			return err
+		}
+		return m.links.each(ctx, m.move.Targets, awaitConfirmation)
 	})
+}
+
+// awaitConfirmation returns once a replica has all that its primary has, so that
+// confirmed writes stay so on their new shard. WAIT covers only its own connection's.
+func awaitConfirmation(_ string, client *resp.Client) error {
+	_, err := client.Do("PUBLISH", fence.QuietChannel, "")
+	if err == nil {
+		_, err = client.Do("WAIT", "1", "0")
+	}
+	return err
 }
 
 func (m *mover) startCopy(ctx context.Context) error {
@@ -112,10 +127,7 @@ func (m *mover) startCopy(ctx context.Context) error {
 	if err := m.raise(ctx, m.cutover.fenced); err != nil {
 		return err
 	}
-	// The other shards get the fence only so that a new link need not ask etcd for it.
-	others, cancel := context.WithTimeout(ctx, answerTimeout)
-	defer cancel()
-	_ = m.raise(others, m.from.Shards())
+	m.spreadFence(ctx, m.cutover.fenced...)
 
 	// Whatever a target holds without owning it would come back to life with the commit.
 	err := eachShard(m.move.Targets, func(target string) error { return m.sweep(ctx, target, m.from) })

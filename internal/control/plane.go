@@ -1,8 +1,9 @@
-// Package control changes a pool under traffic. Every proxy runs the same three parts:
+// Package control changes a pool under traffic. Every proxy runs the same parts:
 //
 //	agent       applies the pool's record to the proxy: hold, drain, confirm, switch, release
 //	supervisor  on the elected proxy, claims a job that has no living owner
 //	task        does a job's work; for a move, by the steps of package move
+//	warden      watches a primary; takes the shard's helm to replace it, by the rules of package failover
 //
 // They talk only through the record and the members' confirmations, in package state.
 // Safety rests on two numbers, never on a timer: the fence shuts out a proxy that has
@@ -22,6 +23,7 @@ import (
 	"keyway/conf"
 	"keyway/internal/control/state"
 	"keyway/internal/embedded"
+	"keyway/internal/sentinel"
 	"keyway/internal/version"
 	"keyway/proxy"
 )
@@ -62,9 +64,14 @@ func (p *Plane) open(ctx context.Context, admin string) (err error) {
 		p.id, p.fleet = newIdentity(p.config.Etcd)
 	}
 	for _, config := range p.config.Pools {
-		pool := &Pool{plane: p, config: config, logger: p.logger.With("pool", config.Name), syncs: make(chan chan error)}
+		pool := &Pool{plane: p, config: config, logger: p.logger.With("pool", config.Name), syncs: make(chan chan error), sightings: map[string]sighting{}}
+		pool.counters.NewPrimaries = map[state.EventKind]uint64{}
+		if config.Failover.BySentinels() {
+			pool.sentinels = sentinel.New(config.Failover, pool.logger)
+		}
 		self := state.Member{ID: p.id, Admin: admin, Version: version.String()}
 		if p.store == nil {
+			pool.stateless = errNoState
 			pool.state, err = state.InMemory(config, self)
 		} else {
 			pool.state, err = p.store.Join(ctx, config, self)
@@ -75,7 +82,7 @@ func (p *Plane) open(ctx context.Context, admin string) (err error) {
 		p.pools = append(p.pools, pool)
 	}
 	for _, pool := range p.pools {
-		if err := pool.prepare(); err != nil {
+		if err := pool.prepare(ctx); err != nil {
 			return err
 		}
 	}
@@ -133,6 +140,11 @@ func (p *Plane) Start(server *proxy.Server) {
 		p.running.Go(func() { pool.followSwitches(p.lifetime) })
 		p.running.Go(func() { (&agent{Pool: pool, proxy: server}).run(p.lifetime) })
 		p.running.Go(func() { pool.supervise(p.lifetime) })
+		if pool.sentinels != nil {
+			p.running.Go(func() { pool.sentinels.Run(p.lifetime) })
+		} else if pool.config.Failover.ByKeyway() {
+			p.running.Go(func() { pool.guardShards(p.lifetime) })
+		}
 		if !p.Shared() && !pool.config.Embedded {
 			p.running.Go(func() { pool.showPresence(p.lifetime) })
 		}

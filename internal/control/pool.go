@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -9,6 +10,7 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/control/state"
+	"keyway/internal/sentinel"
 	"keyway/router"
 )
 
@@ -18,6 +20,9 @@ type Pool struct {
 	config conf.Pool // As written: its shards may be out of date.
 	logger *slog.Logger
 	state  *state.Pool
+	// stateless says why the pool can have no job, if it keeps no record.
+	stateless error
+	sentinels *sentinel.Follower // Nil unless they manage the shards.
 
 	served atomic.Pointer[layout]
 	// syncs asks the agent to answer once it has applied the newest view.
@@ -30,8 +35,9 @@ type Pool struct {
 
 	switching sync.Mutex
 
-	counting sync.Mutex
-	counters Counters
+	counting  sync.Mutex
+	counters  Counters
+	sightings map[string]sighting // by shard
 }
 
 // layout is a record with its shards' addresses worked out. It is immutable.
@@ -44,7 +50,7 @@ type layout struct {
 }
 
 // lay starts and stops embedded shards to suit a record.
-func (p *Pool) lay(record state.Record) (*layout, error) {
+func (p *Pool) lay(ctx context.Context, record state.Record) (*layout, error) {
 	names := record.Shards()
 	sockets, err := p.plane.embedded.Keep(p.config, slices.DeleteFunc(slices.Clone(names), func(name string) bool {
 		return !p.config.Embedded || record.Addresses[name] != ""
@@ -53,20 +59,26 @@ func (p *Pool) lay(record state.Record) (*layout, error) {
 		return nil, err
 	}
 	l := &layout{record: record, config: p.config, shards: make(map[string]conf.Shard, len(names))}
-	configured := make(map[string]conf.Shard, len(p.config.Shards))
-	for _, shard := range p.config.Shards {
-		configured[shard.Name] = shard
+	if p.sentinels != nil {
+		if l.shards, err = p.sentinels.Find(ctx, names); err != nil {
+			return nil, fmt.Errorf("pool %q: %w", p.Name(), err)
+		}
+		names = nil
 	}
 	for _, name := range names {
-		shard, address := configured[name], record.Addresses[name]
+		shard, err := record.Shard(name)
+		if err != nil {
+			return nil, err
+		}
 		if socket, embedded := sockets[name]; embedded {
-			shard = conf.Shard{Name: name, Primary: socket}
-		} else if address != shard.Primary.String() {
-			if shard, err = conf.ParseShard(name, address); err != nil {
-				return nil, err
-			}
+			shard.Primary = socket
 		}
 		l.shards[name] = shard
+	}
+	for _, shard := range p.config.Shards {
+		if p.config.Failover.Off && l.shards[shard.Name].Primary == shard.Primary { // Only the config knows its replicas.
+			l.shards[shard.Name] = shard
+		}
 	}
 	l.config.Routing, l.config.Shards = record.Placement.Spec(), nil
 	for _, name := range record.Placement.Shards() {
@@ -75,8 +87,8 @@ func (p *Pool) lay(record state.Record) (*layout, error) {
 	return l, nil
 }
 
-func (p *Pool) prepare() error {
-	first, err := p.lay(p.View().Record)
+func (p *Pool) prepare(ctx context.Context) error {
+	first, err := p.lay(ctx, p.View().Record)
 	p.served.Store(first)
 	return err
 }
@@ -114,12 +126,17 @@ func (p *Pool) leadsIn(view state.View) bool {
 
 // Sync returns once this proxy has applied the newest stored record.
 func (p *Pool) Sync(ctx context.Context) error {
-	if p.plane.store == nil {
+	if p.stateless != nil {
 		return nil
 	}
 	if _, err := p.state.Read(ctx); err != nil {
 		return err
 	}
+	return p.applyView(ctx)
+}
+
+// applyView returns once this proxy has applied the newest record that it has seen.
+func (p *Pool) applyView(ctx context.Context) error {
 	answer := make(chan error, 1)
 	select {
 	case p.syncs <- answer:

@@ -37,8 +37,8 @@ type Preview struct {
 
 // Idle returns the newest placement of a pool that has no job, to derive a proposal from.
 func (p *Pool) Idle(ctx context.Context) (*router.Placement, error) {
-	if p.plane.store == nil {
-		return nil, errNoState
+	if p.stateless != nil {
+		return nil, p.stateless
 	}
 	if err := p.Sync(ctx); err != nil {
 		return nil, err
@@ -50,7 +50,7 @@ func (p *Pool) Idle(ctx context.Context) (*router.Placement, error) {
 // Move stores a move for the controller to carry out, and returns the job's ID, which
 // is 0 if there is nothing to do. What the shards refuse becomes the job's outcome.
 func (p *Pool) Move(ctx context.Context, proposal Proposal) (job uint64, plan *router.Plan, err error) {
-	planned, plan, err := p.resolve(proposal)
+	planned, plan, err := p.resolve(ctx, &proposal)
 	if err != nil || len(planned.Sources) == 0 && reflect.DeepEqual(proposal.From.Spec(), proposal.To.Spec()) {
 		return 0, plan, err
 	}
@@ -63,7 +63,13 @@ func (p *Pool) Move(ctx context.Context, proposal Proposal) (job uint64, plan *r
 		}
 		r.Job.Move = planned
 		for _, shard := range proposal.Added {
+			if p.config.Failover.BySentinels() {
+				break
+			}
 			r.Seat(state.Seat{Name: shard.Name, Address: shard.Primary.String()})
+			for _, replica := range shard.Replicas {
+				r.List(state.Seat{Name: shard.Name, Address: replica.String()})
+			}
 		}
 		return nil
 	})
@@ -75,7 +81,7 @@ func (p *Pool) Move(ctx context.Context, proposal Proposal) (job uint64, plan *r
 
 // Preview is [Pool.Move] that changes nothing.
 func (p *Pool) Preview(ctx context.Context, proposal Proposal) (Preview, error) {
-	planned, plan, err := p.resolve(proposal)
+	planned, plan, err := p.resolve(ctx, &proposal)
 	// An embedded shard is not started just to be looked at.
 	if err != nil || slices.ContainsFunc(proposal.Added, isEmbedded) {
 		return Preview{Plan: plan}, err
@@ -96,14 +102,41 @@ func (p *Pool) Preview(ctx context.Context, proposal Proposal) (Preview, error) 
 
 func isEmbedded(shard conf.Shard) bool { return shard.Primary == conf.Address{} }
 
-func (p *Pool) resolve(proposal Proposal) (*state.Move, *router.Plan, error) {
+// place checks the servers of a new shard, or has the Sentinels name them.
+func (p *Pool) place(ctx context.Context, shard *conf.Shard) error {
+	switch steered := p.config.Failover.ByKeyway() && !isEmbedded(*shard); {
+	case len(shard.Replicas) > 0 && !steered:
+		return errors.New("--replica is for a shard with an address, in a pool that Keyway fails over")
+	case len(shard.Replicas) > conf.MaxReplicas:
+		return fmt.Errorf("a shard can have at most %d replicas", conf.MaxReplicas)
+	case len(shard.Replicas) > 0 && slices.ContainsFunc(shard.Servers(), func(a conf.Address) bool { return a.Network != conf.TCP }):
+		return errors.New("a shard with replicas needs host:port for each of its servers")
+	case len(shard.Replicas) == 0 && steered && p.config.WriteAck.Any():
+		return errors.New("the pool has write_ack: replica, so the new shard needs a --replica")
+	case p.sentinels == nil && !p.config.Embedded && isEmbedded(*shard):
+		return errors.New("give the new shard's address; only a pool of embedded shards starts one itself")
+	case p.sentinels == nil:
+		return nil
+	case !isEmbedded(*shard):
+		return errors.New("give no address; the Sentinels know the shard by its name")
+	}
+	found, err := p.sentinels.Find(ctx, []string{shard.Name})
+	*shard = found[shard.Name]
+	return err
+}
+
+func (p *Pool) resolve(ctx context.Context, proposal *Proposal) (*state.Move, *router.Plan, error) {
 	switch limit := proposal.CutoverLimit; {
 	case limit < 0 || limit > MaxCutoverLimit:
 		return nil, nil, fmt.Errorf("the cut-over's time limit may be up to %v, not %v", MaxCutoverLimit, limit)
 	case proposal.BytesPerSecond < 0:
 		return nil, nil, errors.New("the bandwidth limit is negative")
-	case !p.config.Embedded && slices.ContainsFunc(proposal.Added, isEmbedded):
-		return nil, nil, errors.New("give the new shard's address; only a pool of embedded shards starts one itself")
+	}
+	proposal.Added = slices.Clone(proposal.Added)
+	for i := range proposal.Added {
+		if err := p.place(ctx, &proposal.Added[i]); err != nil {
+			return nil, nil, err
+		}
 	}
 	if err := p.refuseSharedServers(proposal.Added); err != nil {
 		return nil, nil, err

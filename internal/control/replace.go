@@ -25,6 +25,10 @@ func (p *Pool) Replace(ctx context.Context, successor conf.Shard, keepData bool)
 	switch lost, known := served.shards[successor.Name]; {
 	case !known:
 		return 0, fmt.Errorf("there is no shard %q; the shards are %q", successor.Name, placement.Shards())
+	case p.config.Failover.BySentinels():
+		return 0, errors.New("the Sentinels say where this pool's shards are; have them monitor the new server")
+	case served.record.Groups[successor.Name].Index(successor.Primary.Addr) >= 0:
+		return 0, fmt.Errorf("%s is a replica of the shard; `keyway failover promote` makes it the primary", successor.Primary)
 	case isEmbedded(successor):
 		return 0, errors.New("give the new server's address")
 	case served.record.Addresses[successor.Name] == "":
@@ -65,6 +69,12 @@ func (t *Task) replace(ctx context.Context, successor conf.Shard, keepData bool)
 		}
 		r.Retire(successor.Name)
 		r.Seat(state.Seat{Name: successor.Name, Address: successor.Primary.String()})
+		// The replicas have the lost server's data, which nobody has asked to erase.
+		replicas := r.Servers(successor.Name)[1:]
+		delete(r.Groups, successor.Name)
+		for _, address := range replicas {
+			r.List(state.Seat{Name: successor.Name, Address: address})
+		}
 		r.Fence++
 		return nil
 	})
@@ -73,9 +83,7 @@ func (t *Task) replace(ctx context.Context, successor conf.Shard, keepData bool)
 	}
 	// The lost server cannot be fenced, but this makes a proxy that has missed the change ask.
 	t.fence = record.Fence
-	others, cancel := context.WithTimeout(ctx, answerTimeout)
-	defer cancel()
-	_ = t.raise(others, record.Placement.Shards())
+	t.spreadFence(ctx)
 	return t.pool.Sync(ctx)
 }
 

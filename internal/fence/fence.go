@@ -31,6 +31,10 @@ const (
 // fence, and a move does not take it for an application's.
 const ReaderName = "keyway-reader"
 
+// QuietChannel is one whose messages no proxy passes on. Publishing there gives a
+// connection a write of its own for WAIT to wait for.
+const QuietChannel = "__keyway__:wait"
+
 // ClientName is how the names of a proxy's connections start. The proxy's id has
 // no slash; one and a serial number may follow.
 func ClientName(proxy string) string { return clientPrefix + proxy }

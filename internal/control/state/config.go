@@ -2,6 +2,7 @@ package state
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -16,8 +17,27 @@ import (
 // lists a shard that the pool has never had, which can only be meant as an order.
 type verdict struct {
 	refusals, warnings []string
-	// reseated are the shards that the config gives a new address.
-	reseated []Seat
+	// reseated are the shards that the config gives a new address, and listed their new replicas.
+	reseated, listed []Seat
+	// released are the shards that Keyway is no longer to fail over.
+	released []string
+}
+
+// amend makes the changes that the config asks for, or returns [ErrUnchanged].
+func (v verdict) amend(r *Record) error {
+	for _, name := range v.released {
+		delete(r.Groups, name)
+	}
+	for _, seat := range v.reseated {
+		r.Seat(seat)
+	}
+	for _, seat := range v.listed {
+		r.List(seat)
+	}
+	if len(v.released)+len(v.reseated)+len(v.listed) == 0 {
+		return ErrUnchanged
+	}
+	return nil
 }
 
 func configuredSeat(pool conf.Pool, shard conf.Shard) Seat {
@@ -42,26 +62,57 @@ func judge(stored Record, pool conf.Pool, shared bool) (v verdict, err error) {
 		v.warnings = found
 	}
 	names, holders := stored.Shards(), map[string]string{}
-	for name, address := range stored.Addresses {
-		holders[address] = name
-	}
-	for _, shard := range pool.Shards {
-		seat, address := configuredSeat(pool, shard), stored.Addresses[shard.Name]
-		switch holder, held := holders[seat.Address]; {
-		case !slices.Contains(names, seat.Name):
-			if moved && !slices.ContainsFunc(stored.Retired, func(old Seat) bool { return old.Name == seat.Name }) {
-				v.refusals = append(v.refusals, fmt.Sprintf("the pool has never had a shard %q", seat.Name))
-			}
-		case seat.Address == address:
-		case shared || slices.Contains(stored.Retired, seat):
-			v.warnings = append(v.warnings, fmt.Sprintf("shard %q is at %s, not at %s", seat.Name, address, seat.Address))
-		case held:
-			v.refusals = append(v.refusals, fmt.Sprintf("shard %q is now at %s, which holds the keys of shard %q", seat.Name, seat.Address, holder))
-		default:
-			v.reseated = append(v.reseated, seat)
+	for name := range stored.Addresses {
+		for _, address := range stored.Servers(name) {
+			holders[address] = name
 		}
 	}
+	for _, shard := range pool.Shards {
+		switch {
+		case slices.Contains(names, shard.Name):
+			v.judgeServers(stored, pool, shard, holders, shared)
+		case moved && !slices.ContainsFunc(stored.Retired, func(old Seat) bool { return old.Name == shard.Name }):
+			v.refusals = append(v.refusals, fmt.Sprintf("the pool has never had a shard %q", shard.Name))
+		}
+	}
+	if !pool.Failover.ByKeyway() {
+		v.released = slices.Collect(maps.Keys(stored.Groups))
+	}
 	return v, nil
+}
+
+// judgeServers lets a config add replicas, but neither remove one nor undo a failover.
+// holders names the shard of every stored address.
+func (v *verdict) judgeServers(stored Record, pool conf.Pool, shard conf.Shard, holders map[string]string, shared bool) {
+	seat, address, followers := configuredSeat(pool, shard), stored.Addresses[shard.Name], shard.Replicas
+	_, grouped := stored.Groups[shard.Name]
+	listsPrimary := slices.ContainsFunc(shard.Replicas, func(replica conf.Address) bool { return replica.String() == address })
+	switch holder, held := holders[seat.Address]; {
+	case seat.Address == address:
+	case grouped && pool.Failover.ByKeyway() && (holder == seat.Name || listsPrimary):
+		followers = shard.Servers()
+	case holder == seat.Name:
+		v.refusals = append(v.refusals, fmt.Sprintf("the primary of shard %q is %s, and %s has become its replica", seat.Name, address, seat.Address))
+	case shared && seat.Address != "" && address != "" || slices.Contains(stored.Retired, seat):
+		v.warnings = append(v.warnings, fmt.Sprintf("shard %q is at %s, not at %s", seat.Name, address, seat.Address))
+	case held:
+		v.refusals = append(v.refusals, fmt.Sprintf("shard %q is now at %s, which holds the keys of shard %q", seat.Name, seat.Address, holder))
+	default:
+		v.reseated = append(v.reseated, seat)
+	}
+	if !pool.Failover.ByKeyway() {
+		return
+	}
+	for _, follower := range followers {
+		replica := Seat{shard.Name, follower.String()}
+		switch holder, held := holders[replica.Address]; {
+		case holder == shard.Name:
+		case held || slices.Contains(stored.Retired, replica):
+			v.warnings = append(v.warnings, fmt.Sprintf("%s is no longer a server of shard %q", replica.Address, shard.Name))
+		default:
+			v.listed = append(v.listed, replica)
+		}
+	}
 }
 
 // refusal is nil if the config will do. place is where the record is stored.

@@ -24,6 +24,8 @@ type Job struct {
 	AbortAsked bool `json:"abort_asked,omitempty"`
 	// Problem is why a move is being undone.
 	Problem string `json:"problem,omitempty"`
+	// Shard, if set, is the only one that the job's holds concern.
+	Shard string `json:"shard,omitempty"`
 	// Move is nil for the jobs that leave the placement alone. It is replaced, never changed.
 	Move *Move `json:"move,omitempty"`
 }
@@ -60,7 +62,7 @@ const (
 	// Copying fills a move's targets, while the sources own the keys. It is also
 	// where the other jobs do their work.
 	Copying
-	// Holding keeps back the commands on a move's keys, or on all keys for another job.
+	// Holding keeps back the commands on a move's keys, and for another job on its shard's or all.
 	Holding
 	// Sweeping follows the commit, and deletes the moved keys from the sources.
 	Sweeping
@@ -130,6 +132,7 @@ func (r *Record) EndJob(outcome Outcome) {
 			r.Retire(name)
 		}
 		delete(r.Addresses, name)
+		delete(r.Groups, name)
 		r.Strays = slices.DeleteFunc(r.Strays, func(stray string) bool { return stray == name })
 	}
 }

@@ -3,6 +3,7 @@ package state
 import (
 	"context"
 	"errors"
+	"reflect"
 	"sync"
 )
 
@@ -17,6 +18,8 @@ type Member struct {
 	// Confirmed is the fence of the last record that it has applied in full. If that
 	// record holds keys, none of its commands on them is still under way.
 	Confirmed uint64 `json:"confirmed"`
+	// Down are the primaries that it cannot use. The list is replaced, never changed.
+	Down []Seat `json:"down,omitempty"`
 	// Progress is that of the last job that it has owned.
 	Progress Progress `json:"progress,omitzero"`
 }
@@ -128,12 +131,25 @@ func (p *Pool) Update(ctx context.Context, change func(*Record) error) (Record, 
 	}
 }
 
+// Override is [Pool.Update] for a store that is away. It changes this proxy's record
+// alone, which takes the place of the store's once that is back.
+func (p *Pool) Override(change func(*Record) error) (next Record, err error) {
+	p.publish(func(view *View) {
+		next = view.Clone()
+		next.Serial, next.Overrides = next.Serial+1, next.Overrides+1
+		if err = change(&next); err == nil {
+			view.Record, view.revision = next, 0
+		}
+	})
+	return next, err
+}
+
 // Announce changes what this proxy says about itself. It does not wait for the store.
 func (p *Pool) Announce(change func(*Member)) {
 	p.announcing.Lock()
 	defer p.announcing.Unlock()
 	before := p.self
-	if change(&p.self); p.self != before {
+	if change(&p.self); !reflect.DeepEqual(p.self, before) {
 		p.keeper.announce(p.self)
 	}
 }

@@ -17,8 +17,9 @@ import (
 
 const (
 	// formatVersion rises with any change that an older reader would misread, in the
-	// placement's own format too. Version 1 had only addresses and the placement.
-	formatVersion = 2
+	// placement's own format too. Version 1 had only addresses and the placement, and 2
+	// no replicas.
+	formatVersion = 3
 
 	maxRetired  = 4096
 	maxOutcomes = 16
@@ -33,9 +34,15 @@ type Record struct {
 	// Fence rises with every attempt to hold the pool's keys. A proxy may not use a
 	// shard that shows a higher number than the record that it has applied.
 	Fence uint64 `json:"fence"`
+	// Overrides counts the changes that were made without etcd, and that must outlast its return.
+	Overrides uint64 `json:"overrides,omitempty"`
 	// Addresses holds each shard's primary by name, those that a move adds included.
-	// Embedded shards have none: their data goes by their name.
+	// Embedded shards have none, nor do those that Sentinels manage: they go by their name.
 	Addresses map[string]string `json:"addresses"`
+	// Groups are the shards that Keyway fails over, by name.
+	Groups map[string]Group `json:"groups,omitempty"`
+	// Events are the latest changes of a primary, oldest first.
+	Events []Event `json:"events,omitempty"`
 	// Retired are the removed shards and replaced servers, which a config may still list.
 	Retired []Seat `json:"retired,omitempty"`
 	// Strays are the shards that may hold keys which they do not own.
@@ -58,6 +65,8 @@ type Switches struct {
 	// HotKeyMode overrides the config's unless it is nil.
 	HotKeyMode *hotkey.Mode `json:"hotkey_mode,omitempty"`
 	PinnedKeys []hotkey.ID  `json:"pinned_keys,omitempty"`
+	// FailoverFrozen keeps the proxies from changing any server's role unasked.
+	FailoverFrozen bool `json:"failover_frozen,omitempty"`
 }
 
 func seedRecord(pool conf.Pool) (Record, error) {
@@ -65,6 +74,11 @@ func seedRecord(pool conf.Pool) (Record, error) {
 	r := Record{Version: formatVersion, Origin: rand.Text(), Addresses: map[string]string{}, Placement: placement}
 	for _, shard := range pool.Shards {
 		r.Seat(configuredSeat(pool, shard))
+		if pool.Failover.ByKeyway() {
+			for _, replica := range shard.Replicas {
+				r.List(Seat{shard.Name, replica.String()})
+			}
+		}
 	}
 	return r, err
 }
@@ -73,6 +87,11 @@ func seedRecord(pool conf.Pool) (Record, error) {
 func (r Record) Clone() Record {
 	r.Addresses, r.Retired, r.Strays = maps.Clone(r.Addresses), slices.Clone(r.Retired), slices.Clone(r.Strays)
 	r.Outcomes, r.Switches.PinnedKeys = slices.Clone(r.Outcomes), slices.Clone(r.Switches.PinnedKeys)
+	r.Groups, r.Events = maps.Clone(r.Groups), slices.Clone(r.Events)
+	for name, group := range r.Groups {
+		group.Replicas = slices.Clone(group.Replicas)
+		r.Groups[name] = group
+	}
 	if r.Job != nil {
 		r.Job = new(*r.Job)
 	}
@@ -96,8 +115,10 @@ func (r *Record) Seat(seat Seat) {
 }
 
 // Retire notes that a shard has left its present address, or the pool.
-func (r *Record) Retire(name string) {
-	if seat := (Seat{name, r.Addresses[name]}); !slices.Contains(r.Retired, seat) {
+func (r *Record) Retire(name string) { r.retire(Seat{name, r.Addresses[name]}) }
+
+func (r *Record) retire(seat Seat) {
+	if !slices.Contains(r.Retired, seat) {
 		r.Retired = lastOf(append(r.Retired, seat), maxRetired)
 	}
 }
@@ -105,9 +126,10 @@ func (r *Record) Retire(name string) {
 func lastOf[T any](list []T, count int) []T { return list[max(0, len(list)-count):] }
 
 // compare orders records of one origin. The serial alone would do, but for a store
-// that was restored from a backup and has been changed since.
+// that was restored from a backup and has been changed since, and for overrides.
 func (r Record) compare(other Record) int {
-	return cmp.Or(cmp.Compare(r.Placement.Epoch(), other.Placement.Epoch()), cmp.Compare(r.Fence, other.Fence), cmp.Compare(r.Serial, other.Serial))
+	return cmp.Or(cmp.Compare(r.Placement.Epoch(), other.Placement.Epoch()), cmp.Compare(r.Fence, other.Fence),
+		cmp.Compare(r.Overrides, other.Overrides), cmp.Compare(r.Serial, other.Serial))
 }
 
 func parseRecord(data []byte, place string) (r Record, err error) {
@@ -141,9 +163,16 @@ func (r Record) validate() error {
 	if job := r.Job; job != nil && job.Move != nil && job.Move.To == nil && job.Phase < Sweeping {
 		return errors.New("the move has no placement to go to")
 	}
-	for name, address := range r.Addresses {
-		if _, err := conf.ParseAddress(address); err != nil {
-			return fmt.Errorf("the address of shard %q: %w", name, err)
+	for name := range r.Groups {
+		if r.Addresses[name] == "" {
+			return fmt.Errorf("shard %q has replicas and no primary", name)
+		}
+	}
+	for name := range r.Addresses {
+		for _, address := range r.Servers(name) {
+			if _, err := conf.ParseAddress(address); err != nil {
+				return fmt.Errorf("an address of shard %q: %w", name, err)
+			}
 		}
 	}
 	return nil

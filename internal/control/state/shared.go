@@ -53,7 +53,16 @@ func (s *Store) joinFleet(ctx context.Context, pool *Pool, config conf.Pool, see
 	if err != nil {
 		return err
 	}
-	if _, err := admit(pool.view.Record, config, true, k.place(k.name), logger); err != nil {
+	if _, err = admit(pool.view.Record, config, true, k.place(k.name), logger); err == nil && pool.view.Outage == nil {
+		_, err = pool.Update(ctx, func(r *Record) error {
+			verdict, err := judge(*r, config, true)
+			if err != nil {
+				return err
+			}
+			return verdict.amend(r)
+		})
+	}
+	if err != nil {
 		seat.leave()
 		return err
 	}
@@ -90,9 +99,7 @@ func (k *etcdKeeper) start(ctx context.Context, config conf.Pool) error {
 		if err != nil {
 			return err
 		}
-		for _, seat := range verdict.reseated {
-			local.Seat(seat)
-		}
+		_ = verdict.amend(local) // Unchanged will do.
 		if _, _, err := k.put(ctx, 0, *local); err != nil {
 			return err
 		}

@@ -121,14 +121,12 @@ func (s *Store) join(ctx context.Context, pool *Pool, config conf.Pool) error {
 		return err
 	}
 	pool.keeper, pool.view.Members = &fileKeeper{pool: pool}, []Member{pool.self}
-	if unsaved || len(verdict.reseated) > 0 {
-		_, err = pool.Update(ctx, func(r *Record) error {
-			for _, seat := range verdict.reseated {
-				r.Seat(seat)
-			}
-			return nil
-		})
-	}
+	_, err = pool.Update(ctx, func(r *Record) error {
+		if err := verdict.amend(r); !unsaved {
+			return err
+		}
+		return nil
+	})
 	return err
 }
 
@@ -183,8 +181,6 @@ func readStored(ctx context.Context, config *conf.Config, pool conf.Pool, logger
 		return Record{}, err
 	}
 	verdict, err := admit(record, pool, fleet != nil, place, logger)
-	for _, seat := range verdict.reseated {
-		record.Seat(seat)
-	}
+	_ = verdict.amend(&record) // Unchanged will do.
 	return record, err
 }

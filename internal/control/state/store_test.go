@@ -166,7 +166,7 @@ func TestAnUnreadableFileIsExplainedAndLeftAlone(t *testing.T) {
 		good[:len(good)/2]: "corrupt",
 		good + "x":         "corrupt",
 		strings.Replace(good, "0*5462", "0*5461", 1): "only 16383",
-		`{"version": 3, "placement": "new"}`:         "newer keyway",
+		`{"version": 4, "placement": "new"}`:         "newer keyway",
 	} {
 		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 			t.Fatal(err)

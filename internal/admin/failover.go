@@ -1,0 +1,172 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"sync"
+
+	"keyway/internal/control"
+	"keyway/internal/control/state"
+)
+
+const (
+	switchoverPath    = "/api/v1/switchover"
+	addReplicaPath    = "/api/v1/replica/add"
+	removeReplicaPath = "/api/v1/replica/remove"
+	freezePath        = "/api/v1/failover/freeze"
+	promotePath       = "/api/v1/failover/promote"
+)
+
+func (s *Service) failoverRoutes(mux *http.ServeMux) {
+	handle(mux, switchoverPath, s.serverJob((*control.Pool).Switchover))
+	handle(mux, addReplicaPath, s.serverJob((*control.Pool).AddReplica))
+	handle(mux, removeReplicaPath, s.removeReplica)
+	handle(mux, freezePath, s.freeze)
+	handle(mux, promotePath, s.promote)
+}
+
+// ServerRequest names a shard, and one of its servers.
+type ServerRequest struct {
+	Pool    string `json:"pool"`
+	Shard   string `json:"shard"`
+	Address string `json:"address,omitempty"`
+}
+
+// Switchover starts a planned change of primary, to the best replica if no address is given.
+func (c Client) Switchover(ctx context.Context, request ServerRequest) (Started, error) {
+	return post[Started](ctx, c, switchoverPath, request)
+}
+
+// AddReplica starts attaching a server.
+func (c Client) AddReplica(ctx context.Context, request ServerRequest) (Started, error) {
+	return post[Started](ctx, c, addReplicaPath, request)
+}
+
+func (s *Service) serverJob(start func(*control.Pool, context.Context, string, string) (uint64, error)) func(context.Context, ServerRequest) (Started, error) {
+	return func(ctx context.Context, request ServerRequest) (Started, error) {
+		pool, err := s.Control.Pool(request.Pool)
+		if err != nil {
+			return Started{}, err
+		}
+		job, err := start(pool, ctx, request.Shard, request.Address)
+		return Started{pool.Name(), job}, err
+	}
+}
+
+// Removal says whether a removed replica has been told to stop following.
+type Removal struct {
+	Detached bool `json:"detached"`
+}
+
+// RemoveReplica takes a replica from its shard.
+func (c Client) RemoveReplica(ctx context.Context, request ServerRequest) (Removal, error) {
+	return post[Removal](ctx, c, removeReplicaPath, request)
+}
+
+func (s *Service) removeReplica(ctx context.Context, request ServerRequest) (removal Removal, err error) {
+	pool, err := s.Control.Pool(request.Pool)
+	if err == nil {
+		removal.Detached, err = pool.RemoveReplica(ctx, request.Shard, request.Address)
+	}
+	return removal, err
+}
+
+// Freeze is whether a pool's proxies may change roles unasked.
+type Freeze struct {
+	Pool   string `json:"pool"`
+	Frozen bool   `json:"frozen"`
+}
+
+// Freeze stops or allows automatic failover, on every proxy.
+func (c Client) Freeze(ctx context.Context, request Freeze) (Freeze, error) {
+	return post[Freeze](ctx, c, freezePath, request)
+}
+
+func (s *Service) freeze(ctx context.Context, request Freeze) (Freeze, error) {
+	pool, err := s.Control.Pool(request.Pool)
+	if err != nil {
+		return request, err
+	}
+	return Freeze{pool.Name(), request.Frozen}, pool.Freeze(ctx, request.Frozen)
+}
+
+// PromoteRequest asks what a promotion may lose, or with Force makes it.
+type PromoteRequest struct {
+	ServerRequest
+	Force bool `json:"force,omitempty"`
+	// FromPeer marks the request of a proxy that is without etcd.
+	FromPeer bool `json:"from_peer,omitempty"`
+}
+
+// PromoteReply also names the proxies that, with etcd away, have not been told.
+type PromoteReply struct {
+	control.Promotion
+	Untold []string `json:"untold,omitempty"`
+}
+
+// Promote puts a server in the place of a lost primary.
+func (c Client) Promote(ctx context.Context, request PromoteRequest) (PromoteReply, error) {
+	return post[PromoteReply](ctx, c, promotePath, request)
+}
+
+func (s *Service) promote(ctx context.Context, request PromoteRequest) (reply PromoteReply, err error) {
+	pool, err := s.Control.Pool(request.Pool)
+	if err != nil {
+		return reply, err
+	}
+	alone := pool.View().Outage != nil
+	if request.FromPeer && !alone {
+		return reply, errors.New("it reaches etcd, so give the command there")
+	}
+	if !alone || request.FromPeer {
+		reply.Promotion, err = pool.Promote(ctx, request.Shard, request.Address, request.Force)
+		return reply, err
+	}
+	// Every proxy that answers must be in the same plight, or two primaries would be in use.
+	question := PromoteRequest{ServerRequest: ServerRequest{pool.Name(), request.Shard, request.Address}, FromPeer: true}
+	failures := s.askPeers(ctx, pool, question, false)
+	for proxy, err := range failures {
+		if !errors.Is(err, ErrUnreachable) {
+			return reply, fmt.Errorf("the proxy at %s objects: %w", proxy, err)
+		}
+	}
+	if reply.Promotion, err = pool.Promote(ctx, request.Shard, request.Address, request.Force); err != nil {
+		return reply, err
+	}
+	if request.Force {
+		question.Address, question.Force = reply.To, true
+		failures = s.askPeers(context.WithoutCancel(ctx), pool, question, true)
+	}
+	reply.Untold = slices.Sorted(maps.Keys(failures))
+	return reply, nil
+}
+
+// askPeers returns the failures of the proxies last known, by address. They take turns
+// if asked to, since each one's orders would cut the others' short.
+func (s *Service) askPeers(ctx context.Context, pool *control.Pool, request PromoteRequest, inTurn bool) map[string]error {
+	var asking sync.WaitGroup
+	peers := slices.DeleteFunc(slices.Clone(pool.Members()), func(member state.Member) bool { return member.ID == s.Control.ID() })
+	errs := slices.Repeat([]error{ErrUnreachable}, len(peers))
+	patience := peerTimeout + 4*pool.Config().Failover.DownAfter
+	for i, peer := range peers {
+		if peer.Admin != "" {
+			asking.Go(func() { _, errs[i] = Client{Address: peer.Admin, patience: patience}.Promote(ctx, request) })
+		}
+		if inTurn {
+			asking.Wait()
+		}
+	}
+	asking.Wait()
+	failures := map[string]error{}
+	for i, err := range errs {
+		if err != nil {
+			failures[cmp.Or(peers[i].Admin, peers[i].ID)] = err
+		}
+	}
+	return failures
+}

@@ -1,0 +1,140 @@
+// Package failover decides who a shard's primary should be, and what each of its
+// servers must be told. It has no I/O and no clock.
+//
+//	a lost primary:  survey -> Choose -> Claim -> detach -> Choose -> promote -> Succeed -> Mend
+//	a sound one:     survey -> Mend -> Claim -> Mend -> point
+//
+// No phase is stored, because every decision follows from the record and from what
+// the servers say. Whoever comes after a crash surveys them again: a replica that was
+// promoted but never recorded wins the next choice, or is pointed back by Mend.
+//
+// Offsets count only once the replicas are detached. Before that, one could still
+// confirm a write that the chosen one never gets.
+package failover
+
+import (
+	"cmp"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+
+	"keyway/internal/control/state"
+)
+
+// defaultPriority stands in for that of a server whose role keeps INFO from showing it.
+const defaultPriority = 100
+
+// Report is what a server says about itself.
+type Report struct {
+	// Problem says why there was no answer. The rest is then unset.
+	Problem error
+	RunID   string
+	// Follows is the address of its primary, or empty if it is one.
+	Follows string
+	// Linked means that it receives its primary's writes, and Syncing its snapshot.
+	Linked, Syncing, Loading bool
+	// Empty means that it holds no key, and is loading none.
+	Empty    bool
+	Priority int64
+	// History names the stream of writes that it has up to Offset. That stream branched
+	// off from Former at Branch.
+	History, Former string
+	Offset, Branch  int64
+}
+
+// ParseReport reads the fields of INFO.
+func ParseReport(info map[string]string) Report {
+	number := func(name string) int64 {
+		n, _ := strconv.ParseInt(info[name], 10, 64)
+		return n
+	}
+	r := Report{
+		RunID: info["run_id"], Linked: info["master_link_status"] == "up", Syncing: info["master_sync_in_progress"] == "1",
+		Loading: info["loading"] == "1" || info["async_loading"] == "1", Priority: defaultPriority,
+		History: info["master_replid"], Offset: number("master_repl_offset"),
+		Former: info["master_replid2"], Branch: number("second_repl_offset") - 1,
+	}
+	if info["role"] == "slave" {
+		r.Follows, r.Priority = net.JoinHostPort(info["master_host"], info["master_port"]), number("slave_priority")
+	}
+	r.Empty = !r.Loading
+	for _, value := range info {
+		r.Empty = r.Empty && !strings.HasPrefix(value, "keys=")
+	}
+	return r
+}
+
+// Answered reports whether the server did.
+func (r Report) Answered() bool { return r.Problem == nil }
+
+// Reach is how much of a history the server holds, or -1 if it has another.
+func (r Report) Reach(history string) int64 {
+	switch {
+	case !r.Answered() || r.Loading || history == "":
+	case r.History == history:
+		return r.Offset
+	case r.Former == history:
+		return r.Branch
+	}
+	return -1
+}
+
+// InStep reports whether a replica follows a primary, and has caught up with that report of it.
+func (r Report) InStep(primary Report) bool {
+	return r.Linked && r.History == primary.History && r.Offset >= primary.Offset
+}
+
+// Survey is a shard's record with its servers' reports.
+type Survey struct {
+	state.Group
+	// Address is the primary's.
+	Address string
+	Primary Report
+	// Reports are the replicas', in the group's order.
+	Reports []Report
+}
+
+// AnyFollows reports whether some replica would still copy the primary.
+func (s Survey) AnyFollows() bool {
+	return slices.ContainsFunc(s.Reports, func(r Report) bool { return r.Linked || r.Syncing || r.Follows == s.Address })
+}
+
+// StillIs reports whether a server that was chosen has been the same process since.
+func (s Survey) StillIs(heir int, now Report) bool {
+	if heir == Incumbent {
+		return s.Primary.RunID == now.RunID
+	}
+	return s.Reports[heir].RunID == now.RunID
+}
+
+// Ailment is what keeps a primary from serving.
+type Ailment uint8
+
+// The ailments.
+const (
+	Sound Ailment = iota
+	Silent
+	Restarted
+	Demoted
+)
+
+func (a Ailment) String() string {
+	return [...]string{"is sound", "does not answer", "has restarted", "has become a replica"}[a]
+}
+
+// Diagnose judges the report of a group's primary.
+func Diagnose(group state.Group, primary Report) Ailment {
+	switch {
+	case !primary.Answered():
+		return Silent
+	case primary.RunID != cmp.Or(group.RunID, primary.RunID):
+		return Restarted
+	case primary.Follows != "":
+		return Demoted
+	}
+	return Sound
+}
+
+// Ailment is that of the survey's primary.
+func (s Survey) Ailment() Ailment { return Diagnose(s.Group, s.Primary) }

@@ -1,0 +1,126 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"keyway/internal/control/failover"
+	"keyway/internal/control/state"
+)
+
+// Promotion is the operator's choice of a primary in place of a lost one.
+type Promotion struct {
+	Shard string `json:"shard"`
+	From  string `json:"from"`
+	To    string `json:"to"`
+	// Risks say what may be lost.
+	Risks []string `json:"risks"`
+	// Alone means that etcd is away, so that each proxy must be told.
+	Alone bool `json:"without_etcd"`
+	Done  bool `json:"done"`
+}
+
+// Promote makes a server the primary whatever the rules of failover say, or with
+// force unset only tells what that would cost. If to is empty, the one with most data is taken.
+func (p *Pool) Promote(ctx context.Context, shard, to string, force bool) (Promotion, error) {
+	if err := p.refuseUnlessSteered(shard); err != nil {
+		return Promotion{}, err
+	}
+	view := p.View()
+	if _, grouped := view.Groups[shard]; !grouped {
+		return Promotion{}, fmt.Errorf("shard %q has no replica; put a new server in its place with `keyway shard replace`", shard)
+	}
+	servers := p.newServers(taskNamePrefix, nil)
+	defer servers.close()
+	survey := servers.survey(ctx, view.Record, shard, true)
+	promotion := Promotion{Shard: shard, From: survey.Address, To: survey.Address, Alone: view.Outage != nil}
+	if survey.Ailment() == failover.Sound {
+		if promotion.Done = to == survey.Address; promotion.Done {
+			return promotion, nil
+		}
+		return promotion, fmt.Errorf("the primary of shard %q, %s, is sound; `keyway switchover` changes it and loses nothing", shard, survey.Address)
+	}
+	heir, err := forcedHeir(survey, to)
+	if err == nil && force {
+		survey, heir, err = p.force(ctx, shard, survey, to, promotion.Alone)
+	}
+	if err != nil {
+		return promotion, err
+	}
+	if heir != failover.Incumbent {
+		promotion.To = survey.Replicas[heir].Address
+	}
+	promotion.Risks, promotion.Done = p.risks(shard, survey, heir, promotion.Alone), force
+	return promotion, nil
+}
+
+// force returns the survey by which it chose.
+func (p *Pool) force(ctx context.Context, shard string, survey failover.Survey, to string, alone bool) (failover.Survey, int, error) {
+	h, err := p.takeHelm(ctx, shard, survey, survey.Group, alone)
+	if err != nil {
+		return survey, 0, err
+	}
+	defer h.release(ctx)
+	h.detach(ctx)
+	survey = h.Survey
+	heir, err := forcedHeir(survey, to)
+	if err != nil {
+		return survey, 0, cmp.Or(h.problems, err)
+	}
+	if err := h.crown(ctx, heir, state.Forced, "the primary "+survey.Ailment().String(), nil); err != nil {
+		return survey, 0, err
+	}
+	if err := h.point(ctx); err != nil {
+		h.logger.Warn("a replica is left for the controller to point at the new primary", "error", err)
+	}
+	return survey, heir, p.applyView(ctx)
+}
+
+func forcedHeir(survey failover.Survey, to string) (heir int, err error) {
+	if to == "" {
+		return survey.Force()
+	}
+	report := survey.Primary
+	if heir = survey.Index(to); heir >= 0 {
+		report = survey.Reports[heir]
+	} else if to != survey.Address {
+		return 0, fmt.Errorf("%s is not one of the shard's servers; put a new one in its place with `keyway shard replace`", to)
+	}
+	if !report.Answered() {
+		return 0, fmt.Errorf("%s does not answer: %w", to, report.Problem)
+	}
+	return heir, nil
+}
+
+func (p *Pool) risks(shard string, survey failover.Survey, heir int, alone bool) (risks []string) {
+	report := survey.Primary
+	if heir != failover.Incumbent {
+		report = survey.Reports[heir]
+	}
+	seen, reach := p.lastSighting(shard), report.Reach(survey.History)
+	switch {
+	case report.Empty:
+		risks = append(risks, "it is empty: all of the shard's keys are lost, and its replicas will be erased")
+	case reach < 0:
+		risks = append(risks, "it was not following the primary, so any of the shard's writes may be missing")
+	case seen.history != survey.History:
+		risks = append(risks, "the writes that had not reached it are lost; this proxy has not seen how far the primary was")
+	default:
+		risks = append(risks, fmt.Sprintf("it lacks %d bytes of the writes that the primary had when last seen, %v ago; later ones may be lost too",
+			max(seen.offset-reach, 0), time.Since(seen.at).Round(time.Millisecond)))
+	}
+	for i, replica := range survey.Replicas {
+		switch theirs := survey.Reports[i]; {
+		case !theirs.Answered() && replica.Standing != state.Detached:
+			risks = append(risks, fmt.Sprintf("replica %s does not answer and may have newer writes, even confirmed ones, which will be erased", replica.Address))
+		case theirs.Reach(survey.History) > max(reach, 0):
+			risks = append(risks, fmt.Sprintf("replica %s has %d more bytes of writes, which will be erased", replica.Address, theirs.Reach(survey.History)-max(reach, 0)))
+		}
+	}
+	if alone {
+		risks = append(risks, "without etcd, a proxy that is not told goes on with the old primary if that returns, and those writes will be erased")
+	}
+	return risks
+}

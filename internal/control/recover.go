@@ -1,0 +1,133 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"keyway/internal/control/failover"
+	"keyway/internal/control/state"
+)
+
+// surveysPerLapse make ten times down_after, for which a replica may be out of step.
+const surveysPerLapse = 10 * probesPerVerdict / probesPerSurvey
+
+var errFrozen = errors.New("failover is frozen; `keyway failover thaw` allows it again")
+
+// failOver replaces a primary that a quorum takes for down.
+func (w *warden) failOver(ctx context.Context, record state.Record, ailment failover.Ailment) error {
+	w.lapses = lapses{}
+	survey := w.replicas.survey(ctx, record, w.seat.Name, ailment != failover.Silent)
+	if ailment = survey.Ailment(); ailment == failover.Sound {
+		return nil
+	}
+	if record.Switches.FailoverFrozen {
+		return w.followRestart(ctx, survey)
+	}
+	confirmed := w.config.WriteAck.Any()
+	// A silent primary may come back, so its replicas stay unless one can take over.
+	// An empty one would erase them.
+	if _, err := survey.Choose(confirmed); err != nil && (ailment != failover.Restarted || !survey.AnyFollows()) {
+		return fmt.Errorf("the primary %s, and %w", ailment, err)
+	}
+	h, err := w.takeHelm(ctx, w.seat.Name, survey, survey.Group, false)
+	if err != nil {
+		return err
+	}
+	defer h.release(ctx)
+	h.detach(ctx)
+	heir, err := h.Choose(confirmed)
+	if err != nil {
+		return fmt.Errorf("the primary %s, and %w", ailment, cmp.Or(h.problems, err))
+	}
+	kind := state.Failover
+	if heir == failover.Incumbent {
+		kind = state.Restart
+	}
+	if err := h.crown(ctx, heir, kind, "the primary "+ailment.String(), refuseIfFrozen); err != nil {
+		return err
+	}
+	return h.point(ctx)
+}
+
+func refuseIfFrozen(r state.Record) error {
+	if r.Switches.FailoverFrozen {
+		return errFrozen
+	}
+	return nil
+}
+
+// followRestart lets an operator who has frozen failover restart a primary.
+func (w *warden) followRestart(ctx context.Context, survey failover.Survey) error {
+	if survey.Ailment() != failover.Restarted || survey.Primary.Follows != "" || survey.WouldLoseAll() {
+		return fmt.Errorf("the primary %s, and %w", survey.Ailment(), errFrozen)
+	}
+	h, err := w.takeHelm(ctx, w.seat.Name, survey, survey.Group, false)
+	if err != nil {
+		return err
+	}
+	defer h.close()
+	return h.crown(ctx, failover.Incumbent, state.Restart, "the primary has restarted while failover is frozen", nil)
+}
+
+// mend keeps the record of a sound shard true, and its replicas following.
+func (w *warden) mend(ctx context.Context, record state.Record) error {
+	if job := record.Job; holds(record) && job.Shard == w.seat.Name {
+		return nil // A switchover has the roles halfway changed.
+	}
+	survey := w.replicas.survey(ctx, record, w.seat.Name, true)
+	if survey.Ailment() != failover.Sound || ctx.Err() != nil {
+		return nil
+	}
+	group, astray := survey.Mend()
+	w.lapses.regrade(survey, group)
+	if record.Switches.FailoverFrozen {
+		astray = nil
+	}
+	if len(astray) == 0 && failover.Same(group, survey.Group) {
+		return nil
+	}
+	if len(astray) == 0 && record.Job != nil && record.Job.Shard == w.seat.Name && group.History == survey.History {
+		return nil // Not worth a switchover's term.
+	}
+	return w.Pool.mend(ctx, w.seat.Name, survey, group, len(astray) > 0)
+}
+
+// mend stores a shard's group, and then points the replicas if asked to.
+func (p *Pool) mend(ctx context.Context, shard string, survey failover.Survey, group state.Group, point bool) error {
+	h, err := p.takeHelm(ctx, shard, survey, group, false)
+	if err != nil || !point {
+		return err
+	}
+	defer h.release(ctx)
+	if h.look(ctx); h.Ailment() != failover.Sound {
+		return h.Primary.Problem
+	}
+	return h.point(ctx)
+}
+
+// lapses counts the surveys in a row for which each replica has been out of step.
+type lapses struct {
+	// earlier is the primary's report in the last survey, which a replica has had time to reach.
+	earlier failover.Report
+	counts  map[string]int
+}
+
+// regrade changes the standings in group, which is the survey's after Mend.
+func (l *lapses) regrade(survey failover.Survey, group state.Group) {
+	counts := map[string]int{}
+	for i, replica := range group.Replicas {
+		inStep := survey.Reports[i].InStep(survey.Primary) || survey.Reports[i].InStep(l.earlier)
+		if !inStep {
+			counts[replica.Address] = l.counts[replica.Address] + 1
+		}
+		switch {
+		case inStep && replica.Standing == state.Lapsed:
+			group.Replicas[i].Standing = state.Attached
+		case counts[replica.Address] > surveysPerLapse && replica.Standing == state.Attached:
+			group.Replicas[i].Standing = state.Lapsed
+		}
+	}
+	*l = lapses{survey.Primary, counts}
+}

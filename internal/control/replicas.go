@@ -1,0 +1,238 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"keyway/conf"
+	"keyway/internal/control/failover"
+	"keyway/internal/control/move"
+	"keyway/internal/control/state"
+	"keyway/internal/resp"
+)
+
+// steerable returns the newest record, if Keyway may change the roles of this shard's servers.
+func (p *Pool) steerable(ctx context.Context, shard string) (state.Record, error) {
+	if err := p.refuseUnlessSteered(shard); err != nil {
+		return state.Record{}, err
+	}
+	if _, err := p.Idle(ctx); err != nil {
+		return state.Record{}, err
+	}
+	record := p.View().Record
+	_, err := parseServer(shard, record.Addresses[shard])
+	return record, err
+}
+
+func (p *Pool) refuseUnlessSteering() error {
+	switch {
+	case p.stateless != nil:
+		return p.stateless
+	case p.config.Failover.BySentinels():
+		return errors.New("the Sentinels manage this pool's servers; ask them, as with SENTINEL FAILOVER")
+	case p.config.Failover.Off:
+		return errors.New("the pool has failover: off, so Keyway changes no server's role")
+	}
+	return nil
+}
+
+func (p *Pool) refuseUnlessSteered(shard string) error {
+	switch record, err := p.View().Record, p.refuseUnlessSteering(); {
+	case err != nil:
+		return err
+	case !slices.Contains(record.Placement.Shards(), shard):
+		return fmt.Errorf("there is no shard %q; the shards are %q", shard, record.Placement.Shards())
+	case record.Addresses[shard] == "":
+		return fmt.Errorf("shard %q is embedded, and can have no replica", shard)
+	}
+	return nil
+}
+
+// AddReplica starts a job that attaches an empty server to a shard, and waits for its copy.
+func (p *Pool) AddReplica(ctx context.Context, shard, address string) (job uint64, err error) {
+	if _, err = p.steerable(ctx, shard); err == nil {
+		address, err = parseServer(shard, address)
+	}
+	if err != nil {
+		return 0, err
+	}
+	return p.Start(ctx, "replica", fmt.Sprintf("replica add %s %s", shard, address), func(ctx context.Context, task *Task) error {
+		if err := task.enlist(ctx, shard, address); err != nil {
+			return err
+		}
+		servers := p.newServers(taskNamePrefix, nil)
+		defer servers.close()
+		_, err := task.awaitReplica(ctx, servers, shard, address)
+		return err
+	})
+}
+
+// enlist makes a server one of a shard's replicas, unless that would erase or share anything.
+func (t *Task) enlist(ctx context.Context, shard, address string) error {
+	const candidate = "(the new server)"
+	p, server := t.pool, conf.Shard{Name: candidate, Primary: conf.Address{Network: conf.TCP, Addr: address}}
+	if len(p.View().Groups[shard].Replicas) >= conf.MaxReplicas {
+		return fmt.Errorf("a shard can have at most %d replicas", conf.MaxReplicas)
+	}
+	if err := p.refuseSharedServers([]conf.Shard{server}); err != nil {
+		return err
+	}
+	if err := p.refuseSharedPrimary(t.shards[shard]); err != nil {
+		return err
+	}
+	t.shards = maps.Clone(t.shards)
+	t.shards[candidate] = server
+	reports := []failover.Report{{}, {}}
+	both := []string{shard, candidate}
+	err := t.checkServers(ctx, both, func(name string, client *resp.Client) (err error) {
+		reports[slices.Index(both, name)], err = readReport(client)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	trial := failover.Survey{
+		Address: t.shards[shard].Primary.Addr, Primary: reports[0], Reports: reports[1:],
+		Group: state.Group{Replicas: []state.Replica{{Address: address, Standing: state.Listed}}},
+	}
+	if err := trial.Bar(0); err != nil {
+		return fmt.Errorf("%s: %w", address, err)
+	}
+	_, err = p.state.Update(ctx, func(r *state.Record) error {
+		if !t.owns(*r) {
+			return move.ErrDeposed
+		}
+		r.List(state.Seat{Name: shard, Address: address})
+		return nil
+	})
+	return err
+}
+
+// refuseSharedPrimary keeps a failover from leaving another pool behind on the old server.
+func (p *Pool) refuseSharedPrimary(shard conf.Shard) error {
+	for _, other := range p.plane.pools {
+		if other != p && slices.ContainsFunc(other.Config().Shards, func(theirs conf.Shard) bool { return theirs.Primary == shard.Primary }) {
+			return fmt.Errorf("%s also serves pool %q, and a server that Keyway fails over can serve only one", shard.Primary, other.Name())
+		}
+	}
+	return nil
+}
+
+// awaitReplica points a replica at its primary if need be, and returns once it is close behind.
+func (t *Task) awaitReplica(ctx context.Context, servers *servers, shard, address string) (survey failover.Survey, err error) {
+	var earlier failover.Report
+	for busyAt := time.Now(); ctx.Err() == nil; sleep(ctx, syncPollInterval) {
+		survey = servers.survey(ctx, t.pool.View().Record, shard, true)
+		replica := survey.Index(address)
+		if err := refuseUnlessSound(survey); err != nil {
+			return survey, err
+		}
+		if replica < 0 {
+			return survey, failover.ErrOvertaken
+		}
+		report := survey.Reports[replica]
+		if err = report.Problem; err == nil {
+			err = survey.Bar(replica)
+		}
+		if err != nil {
+			return survey, fmt.Errorf("replica %s: %w", address, err)
+		}
+		switch group, astray := survey.Mend(); {
+		case slices.Contains(astray, replica):
+			if err := t.pool.mend(ctx, shard, survey, group, true); err != nil && !errors.Is(err, failover.ErrOvertaken) {
+				return survey, err
+			}
+		case report.InStep(survey.Primary) || report.InStep(earlier):
+			return survey, nil
+		case report.Linked:
+			busyAt = time.Now()
+			t.Report(state.Progress{Stage: "catching up", LagBytes: survey.Primary.Offset - report.Offset})
+		case report.Syncing || report.Loading:
+			busyAt = time.Now()
+			t.Report(state.Progress{Stage: "copying"})
+		case time.Since(busyAt) > maxLinkWait:
+			return survey, fmt.Errorf("replica %s has not reached %s within %v; its log says why", address, survey.Address, maxLinkWait)
+		}
+		earlier = survey.Primary
+	}
+	return survey, context.Cause(ctx)
+}
+
+// RemoveReplica takes a replica from its shard. If it answers, it is first detached, since
+// it would otherwise confirm writes that no failover looks for. It keeps its data.
+func (p *Pool) RemoveReplica(ctx context.Context, shard, address string) (detached bool, err error) {
+	if _, err = p.steerable(ctx, shard); err == nil {
+		address, err = parseServer(shard, address)
+	}
+	if err != nil {
+		return false, err
+	}
+	survey := unsurveyed(p.View().Record, shard)
+	switch replica := survey.Index(address); {
+	case replica < 0:
+		return false, fmt.Errorf("%s is not a replica of shard %q", address, shard)
+	case len(survey.Replicas) == 1 && p.config.WriteAck.Any():
+		return false, fmt.Errorf("%s is the last replica of shard %q, and write_ack needs one; add another first", address, shard)
+	}
+	h, err := p.takeHelm(ctx, shard, survey, survey.Group, false)
+	if err != nil {
+		return false, err
+	}
+	defer h.release(ctx)
+	if report := h.ask(ctx, address, h.patience); report.Follows != "" {
+		detached, h.changed = h.ask(ctx, address, h.patience, detachOrder()).Answered(), []string{address}
+	}
+	_, err = p.state.Update(ctx, func(r *state.Record) error {
+		if err := h.Current(*r, shard); err != nil {
+			return err
+		}
+		r.Unlist(state.Seat{Name: shard, Address: address})
+		return nil
+	})
+	return detached, errors.Join(err, p.Sync(ctx))
+}
+
+// Freeze stops or allows the changes of role that the proxies make unasked.
+func (p *Pool) Freeze(ctx context.Context, frozen bool) error {
+	if err := p.refuseUnlessSteering(); err != nil {
+		return err
+	}
+	return p.ChangeSwitches(ctx, func(switches *state.Switches) error {
+		switches.FailoverFrozen = frozen
+		return nil
+	})
+}
+
+// Survey asks a shard's servers how they stand. If Keyway is to fail the shard over,
+// obstacle is what would keep it from that now.
+func (p *Pool) Survey(ctx context.Context, shard conf.Shard) (survey failover.Survey, obstacle error) {
+	servers, view := p.newServers(taskNamePrefix, nil), p.View()
+	defer servers.close()
+	servers.patience = answerTimeout
+	if _, steered := view.Groups[shard.Name]; !steered {
+		var group state.Group
+		for _, replica := range shard.Replicas {
+			group.Replicas = append(group.Replicas, state.Replica{Address: replica.Addr})
+		}
+		known := state.Record{Addresses: map[string]string{shard.Name: shard.Primary.Addr}, Groups: map[string]state.Group{shard.Name: group}}
+		return servers.survey(ctx, known, shard.Name, true), nil
+	}
+	survey = servers.survey(ctx, view.Record, shard.Name, true)
+	switch quorum := p.config.Failover.Quorum; {
+	case view.Switches.FailoverFrozen:
+		return survey, errFrozen
+	case view.Outage != nil:
+		return survey, errors.New("etcd does not answer")
+	case quorum > len(view.Members):
+		return survey, fmt.Errorf("the quorum is %d proxies, and only %d run", quorum, len(view.Members))
+	}
+	heir, err := survey.Choose(p.config.WriteAck.Any())
+	if err != nil || heir == failover.Incumbent {
+		return survey, err
+	}
+	return survey, servers.use(ctx, survey.Replicas[heir].Address, func(_ string, client *resp.Client) error { return p.plane.refuseRivals(client) })
+}

@@ -1,0 +1,104 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"keyway/conf"
+	"keyway/internal/control/failover"
+	"keyway/internal/control/state"
+	"keyway/internal/resp"
+)
+
+// minGlance is the least time that a server gets to answer.
+const minGlance = 50 * time.Millisecond
+
+var errNotAsked = errors.New("it was not asked")
+
+// servers are connections to a shard's servers, by address.
+type servers struct {
+	links
+	// patience bounds each question.
+	patience time.Duration
+}
+
+// newServers dials with a name, and then has vet see the connection unless that is nil.
+func (p *Pool) newServers(name string, vet func(context.Context, *resp.Client) error) *servers {
+	s := &servers{patience: p.config.Failover.DownAfter}
+	s.dial = func(ctx context.Context, address string) (*resp.Client, error) {
+		server, err := conf.ParseAddress(address)
+		if err != nil {
+			return nil, err
+		}
+		client, err := p.connect(ctx, server, name)
+		if err != nil || vet == nil {
+			return client, err
+		}
+		if err := within(ctx, client, func() error { return vet(ctx, client) }); err != nil {
+			client.Close()
+			return nil, err
+		}
+		return client, nil
+	}
+	return s
+}
+
+func readReport(client *resp.Client) (failover.Report, error) {
+	info, err := client.Do("INFO", "server", "persistence", "replication", "keyspace")
+	if err != nil {
+		return failover.Report{}, fmt.Errorf("INFO: %w", err)
+	}
+	return failover.ParseReport(resp.InfoFields(info.String())), nil
+}
+
+// ask gives a server some orders, and returns its report after them.
+func (s *servers) ask(ctx context.Context, address string, patience time.Duration, orders ...[]string) (report failover.Report) {
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("no answer within %v", patience))
+	defer cancel()
+	err := s.use(ctx, address, func(_ string, client *resp.Client) (err error) {
+		for _, order := range orders {
+			reply, err := client.Do(order...)
+			if failed := slices.IndexFunc(reply.Elements, func(part resp.Value) bool { return part.Err() != nil }); failed >= 0 {
+				err = reply.Elements[failed].Err()
+			}
+			if err != nil {
+				return fmt.Errorf("%s: %w", order[0], err)
+			}
+		}
+		report, err = readReport(client)
+		return err
+	})
+	if err != nil {
+		return failover.Report{Problem: err}
+	}
+	return report
+}
+
+// unsurveyed is a shard of which no server has been asked yet.
+func unsurveyed(record state.Record, shard string) failover.Survey {
+	group, silence := record.Groups[shard], failover.Report{Problem: errNotAsked}
+	return failover.Survey{Group: group, Address: record.Addresses[shard], Primary: silence, Reports: slices.Repeat([]failover.Report{silence}, len(group.Replicas))}
+}
+
+// survey asks a shard's servers side by side. A detached one has been away, and gets
+// only a glance, so that a failover does not wait for the loser of the last.
+func (s *servers) survey(ctx context.Context, record state.Record, shard string, withPrimary bool) failover.Survey {
+	found := unsurveyed(record, shard)
+	var asking sync.WaitGroup
+	if withPrimary {
+		asking.Go(func() { found.Primary = s.ask(ctx, found.Address, s.patience) })
+	}
+	for i, replica := range found.Replicas {
+		patience := s.patience
+		if replica.Standing == state.Detached && !withPrimary {
+			patience = max(patience/probesPerVerdict, minGlance)
+		}
+		asking.Go(func() { found.Reports[i] = s.ask(ctx, replica.Address, patience) })
+	}
+	asking.Wait()
+	return found
+}

@@ -1,0 +1,127 @@
+package state
+
+import (
+	"slices"
+	"time"
+
+	"keyway/conf"
+)
+
+const maxEvents = 32
+
+// Group is what a failover needs to know about a shard with replicas. Its primary is
+// among the record's addresses.
+type Group struct {
+	Replicas []Replica `json:"replicas"`
+	// RunID is the primary's process, and History its replication id. Both are empty
+	// until it has been seen.
+	RunID   string `json:"run_id,omitempty"`
+	History string `json:"history,omitempty"`
+	// Floor is the offset at which it was promoted. A replica short of that lacks
+	// writes that earlier primaries acknowledged.
+	Floor int64 `json:"floor,omitempty"`
+	// Term is the serial of the record that began the latest attempt to change the
+	// servers' roles. Only that attempt may give orders, or store a new primary.
+	Term uint64 `json:"term,omitempty"`
+}
+
+// Replica is a server that should follow a shard's primary.
+type Replica struct {
+	Address  string   `json:"address"`
+	Standing Standing `json:"standing"`
+}
+
+// Standing is what a replica has been to the present primary.
+type Standing string
+
+const (
+	// Listed has never been seen to follow, so any data on it is somebody else's.
+	Listed Standing = "listed"
+	// Attached has been told to follow, and so may have confirmed writes.
+	Attached Standing = "attached"
+	// Lapsed was attached, but has been out of step for too long to be promoted.
+	Lapsed Standing = "lapsed"
+	// Detached served the shard before this primary did, and has been away since.
+	Detached Standing = "detached"
+)
+
+// Index returns the place of the replica with an address, or -1.
+func (g Group) Index(address string) int {
+	return slices.IndexFunc(g.Replicas, func(r Replica) bool { return r.Address == address })
+}
+
+// Servers lists the addresses of a shard's primary, and then of its replicas.
+func (r Record) Servers(shard string) []string {
+	addresses := []string{r.Addresses[shard]}
+	for _, replica := range r.Groups[shard].Replicas {
+		addresses = append(addresses, replica.Address)
+	}
+	return addresses
+}
+
+// Shard returns a shard's servers, of which it has none if it goes by its name.
+func (r Record) Shard(name string) (shard conf.Shard, err error) {
+	shard = conf.Shard{Name: name, RunID: r.Groups[name].RunID}
+	if address := r.Addresses[name]; address != "" {
+		shard.Primary, err = conf.ParseAddress(address)
+	}
+	for _, replica := range r.Groups[name].Replicas {
+		shard.Replicas = append(shard.Replicas, conf.Address{Network: conf.TCP, Addr: replica.Address})
+	}
+	return shard, err
+}
+
+// SetGroup stores a group, or drops it if it has no replicas.
+func (r *Record) SetGroup(shard string, group Group) {
+	if r.Groups == nil {
+		r.Groups = map[string]Group{}
+	}
+	if r.Groups[shard] = group; len(group.Replicas) == 0 {
+		delete(r.Groups, shard)
+	}
+}
+
+// List gives a shard a new replica.
+func (r *Record) List(seat Seat) {
+	group := r.Groups[seat.Name]
+	group.Replicas = append(group.Replicas, Replica{seat.Address, Listed})
+	r.SetGroup(seat.Name, group)
+}
+
+// Unlist takes a replica from its shard, even if a config still lists it.
+func (r *Record) Unlist(seat Seat) {
+	group := r.Groups[seat.Name]
+	group.Replicas = slices.DeleteFunc(group.Replicas, func(replica Replica) bool { return replica.Address == seat.Address })
+	r.SetGroup(seat.Name, group)
+	r.retire(seat)
+}
+
+// Event is a change of a shard's primary.
+type Event struct {
+	Time   time.Time `json:"time"`
+	Kind   EventKind `json:"kind"`
+	Shard  string    `json:"shard"`
+	From   string    `json:"from"`
+	To     string    `json:"to"`
+	Reason string    `json:"reason,omitempty"`
+}
+
+// EventKind says what brought a change about.
+type EventKind string
+
+const (
+	// Failover is the promotion of a replica by the proxies' own decision.
+	Failover EventKind = "failover"
+	// Switchover is a planned one, which loses nothing.
+	Switchover EventKind = "switchover"
+	// Forced is the operator's promotion of a server in place of a lost primary.
+	Forced EventKind = "forced"
+	// Restart is a primary that goes on in a new process, since no replica has more.
+	Restart EventKind = "restart"
+)
+
+// EventKinds lists them all.
+func EventKinds() []EventKind { return []EventKind{Failover, Switchover, Forced, Restart} }
+
+// Note adds an event to the latest.
+func (r *Record) Note(event Event) { r.Events = lastOf(append(r.Events, event), maxEvents) }

@@ -1,0 +1,175 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"keyway/conf"
+	"keyway/internal/control/failover"
+	"keyway/internal/control/move"
+	"keyway/internal/control/state"
+)
+
+const (
+	syncPollInterval    = 20 * time.Millisecond
+	catchUpPollInterval = 200 * time.Microsecond
+	// maxLinkWait is how long a replica may go without even beginning to copy its primary.
+	maxLinkWait = time.Minute
+)
+
+// Switchover starts a job that makes a replica the shard's primary, and loses no write.
+// to is the best replica if it is empty, and is attached first if it is new.
+func (p *Pool) Switchover(ctx context.Context, shard, to string) (job uint64, err error) {
+	record, err := p.steerable(ctx, shard)
+	if err != nil {
+		return 0, err
+	}
+	description := "switchover " + shard
+	if to != "" {
+		if to, err = parseServer(shard, to); err != nil {
+			return 0, err
+		}
+		description += " --to " + to
+	}
+	switch {
+	case to == record.Addresses[shard]:
+		return 0, fmt.Errorf("%s is the primary of shard %q already", to, shard)
+	case to == "" && len(record.Groups[shard].Replicas) == 0:
+		return 0, fmt.Errorf("shard %q has no replica; name an empty server with --to", shard)
+	}
+	return p.start(ctx, state.Job{Kind: "switchover", Description: description, Shard: shard}, func(ctx context.Context, task *Task) error {
+		s := &switchover{Task: task, shard: shard, heir: to, servers: p.newServers(taskNamePrefix, nil)}
+		return s.run(ctx)
+	})
+}
+
+// switchover is a hold on one shard, in which its replica catches up and is crowned.
+type switchover struct {
+	*Task
+	shard, heir string
+	servers     *servers
+	helm        *helm // of the present attempt
+}
+
+func (s *switchover) run(ctx context.Context) (err error) {
+	defer s.servers.close()
+	defer s.releaseHelm(ctx)
+	former := s.pool.View().Addresses[s.shard]
+	if s.heir == "" {
+		survey, err := s.soundSurvey(ctx)
+		if err != nil {
+			return err
+		}
+		heir, err := survey.Readiest()
+		if err != nil {
+			return err
+		}
+		s.heir = survey.Replicas[heir].Address
+	} else if s.pool.View().Groups[s.shard].Index(s.heir) < 0 {
+		if err := s.enlist(ctx, s.shard, s.heir); err != nil {
+			return err
+		}
+		s.SetSummary(fmt.Sprintf("%s stays a replica of the shard", s.heir))
+	}
+	held := cutover{Task: s.Task, fenced: []string{s.shard}, limit: DefaultCutoverLimit}
+	if err := held.hold(ctx, s.prepare, s.swap); err != nil {
+		return err
+	}
+	s.SetSummary(fmt.Sprintf("the primary is %s; %s is its replica, until `keyway replica remove %s %[2]s`", s.heir, former, s.shard))
+	s.links.close()
+	s.spreadFence(ctx, s.shard)
+	return nil
+}
+
+func (s *switchover) releaseHelm(ctx context.Context) {
+	if s.helm != nil {
+		s.helm.release(ctx)
+		s.helm = nil
+	}
+}
+
+func (s *switchover) done() bool { return s.pool.View().Addresses[s.shard] == s.heir }
+
+func (s *switchover) soundSurvey(ctx context.Context) (failover.Survey, error) {
+	survey := s.servers.survey(ctx, s.pool.View().Record, s.shard, true)
+	return survey, refuseUnlessSound(survey)
+}
+
+func refuseUnlessSound(survey failover.Survey) error {
+	if ailment := survey.Ailment(); ailment != failover.Sound {
+		return fmt.Errorf("the primary %s; a lost one is replaced by failover, or by `keyway failover promote`", ailment)
+	}
+	return nil
+}
+
+// prepare does all that can be done before the hold.
+func (s *switchover) prepare(ctx context.Context) error {
+	for {
+		if s.releaseHelm(ctx); s.done() { // The last attempt's change was stored after all.
+			return nil
+		}
+		survey, err := s.awaitReplica(ctx, s.servers, s.shard, s.heir)
+		if err != nil {
+			return err
+		}
+		group, _ := survey.Mend()
+		if s.helm, err = s.pool.takeHelm(ctx, s.shard, survey, group, false); errors.Is(err, failover.ErrOvertaken) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		s.helm.look(ctx)
+		if err := cmp.Or(s.helm.Primary.Problem, s.helm.Reports[group.Index(s.heir)].Problem); !errors.Is(err, failover.ErrOvertaken) {
+			return err
+		}
+	}
+}
+
+// swap runs while no proxy writes to the shard. The pause stops expiry, and the clients
+// that bypass Keyway; the proxies are kept away by the fence, however long this takes.
+func (s *switchover) swap(ctx context.Context) error {
+	if s.done() {
+		return nil
+	}
+	h, heir, former := s.helm, s.helm.Index(s.heir), s.helm.Address
+	pause := []string{"CLIENT", "PAUSE", strconv.FormatInt(DefaultCutoverLimit.Milliseconds(), 10), "WRITE"}
+	if h.Primary = h.ask(ctx, former, h.patience, pause); h.Ailment() != failover.Sound {
+		return errors.Join(fmt.Errorf("the primary %s", h.Ailment()), h.Primary.Problem)
+	}
+	defer h.ask(context.WithoutCancel(ctx), former, h.patience, []string{"CLIENT", "UNPAUSE"})
+	for {
+		report := h.ask(ctx, s.heir, h.patience)
+		if h.Reports[heir] = report; !report.Answered() {
+			return fmt.Errorf("replica %s: %w", s.heir, report.Problem)
+		}
+		if report.InStep(h.Primary) {
+			break
+		}
+		sleep(ctx, catchUpPollInterval)
+	}
+	err := h.crown(ctx, heir, state.Switchover, "the operator has asked for it", func(r state.Record) error {
+		if !s.owns(r) || !holds(r) {
+			return move.ErrDeposed
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if err := h.point(ctx); err != nil {
+		s.logger.Warn("a replica is left for the controller to point at the new primary", "error", err)
+	}
+	return nil
+}
+
+func parseServer(shard, text string) (string, error) {
+	parsed, err := conf.ParseShard(shard, text)
+	if err == nil && parsed.Primary.Network != conf.TCP {
+		err = fmt.Errorf("replication needs TCP, and %q is not host:port", text)
+	}
+	return parsed.Primary.Addr, err
+}

@@ -1,0 +1,206 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"keyway/internal/control/failover"
+	"keyway/internal/control/state"
+	"keyway/internal/fence"
+)
+
+const (
+	// probesPerVerdict go unanswered in down_after. They are counted and not timed, so
+	// that a proxy which was itself frozen misses only one.
+	probesPerVerdict = 10
+	// probesPerSurvey pass between the controller's looks at a sound shard's replicas.
+	probesPerSurvey = 5
+	// refusalsPerVerdict are enough: the host says that the process is gone.
+	refusalsPerVerdict = 2
+)
+
+// guardShards keeps one warden on the primary of every group.
+func (p *Pool) guardShards(ctx context.Context) {
+	var wardens sync.WaitGroup
+	defer wardens.Wait()
+	dismiss := map[state.Seat]context.CancelFunc{}
+	for ctx.Err() == nil {
+		view := p.View()
+		for seat, cancel := range dismiss {
+			if _, grouped := view.Groups[seat.Name]; !grouped || view.Addresses[seat.Name] != seat.Address {
+				cancel()
+				delete(dismiss, seat)
+			}
+		}
+		for name := range view.Groups {
+			if seat := (state.Seat{Name: name, Address: view.Addresses[name]}); dismiss[seat] == nil {
+				ctx, cancel := context.WithCancel(ctx)
+				dismiss[seat] = cancel
+				wardens.Go(func() { p.newWarden(seat).run(ctx) })
+			}
+		}
+		_, _ = p.state.Await(ctx, func(next state.View) bool { return next.Serial != view.Serial })
+	}
+}
+
+// warden watches one primary for this proxy, tells the fleet if it is down, and sees
+// to it that somebody acts: on a quorum by a failover, and otherwise by mending.
+type warden struct {
+	*Pool
+	seat     state.Seat
+	logger   *slog.Logger
+	interval time.Duration
+
+	// latest is the primary's last answer, if heard.
+	latest           failover.Report
+	heard            bool
+	misses, refusals int
+	ailment          failover.Ailment
+	// wait is the number of probes before the next action, and term the group's when it was set.
+	wait   int
+	term   uint64
+	agreed bool
+
+	// The rest belongs to the action under way.
+	replicas *servers
+	lapses   lapses
+	logged   string
+}
+
+func (p *Pool) newWarden(seat state.Seat) *warden {
+	return &warden{
+		Pool: p, seat: seat, logger: p.logger.With("shard", seat.Name), interval: p.config.Failover.DownAfter / probesPerVerdict,
+		replicas: p.newServers(fence.ClientName(p.plane.id), nil), term: p.View().Groups[seat.Name].Term,
+	}
+}
+
+func (w *warden) run(ctx context.Context) {
+	var helpers sync.WaitGroup
+	defer w.replicas.close()
+	defer helpers.Wait()
+	defer w.tell(failover.Sound)
+	reports, ticker := make(chan failover.Report), time.NewTicker(w.interval)
+	defer ticker.Stop()
+	helpers.Go(func() { w.probe(ctx, reports) })
+	var acting chan struct{}
+	stopMending := func() {}
+	for {
+		view, changed := w.state.View()
+		next := w.decide(view)
+		if next != mending {
+			stopMending() // It may be waiting for the very primary that is lost.
+		}
+		if next != watching && acting == nil && w.wait <= 0 {
+			done, ailment := make(chan struct{}), w.ailment
+			mendable, cancel := context.WithCancel(ctx)
+			acting, stopMending, w.wait = done, cancel, probesPerSurvey
+			helpers.Go(func() {
+				defer close(done)
+				defer cancel()
+				if next == mending {
+					w.report(mendable, w.mend(mendable, view.Record))
+				} else { // A failover outlasts its warden, whom the new primary dismisses.
+					w.report(w.plane.lifetime, w.failOver(w.plane.lifetime, view.Record, ailment))
+				}
+			})
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+		case report := <-reports:
+			w.hear(report)
+		case <-ticker.C:
+			w.misses, w.wait = w.misses+1, w.wait-1
+		case <-acting:
+			acting = nil
+		}
+	}
+}
+
+func (w *warden) hear(report failover.Report) {
+	switch {
+	case report.Answered():
+		if report.History != w.latest.History && w.ailment == failover.Sound {
+			w.wait = 0 // Until the record has this, no replica could be recognised.
+		}
+		w.latest, w.heard, w.misses, w.refusals = report, true, 0, 0
+	case errors.Is(report.Problem, errAlive):
+		w.misses, w.refusals = 0, 0
+	case isRefusal(report.Problem):
+		w.refusals++
+	}
+}
+
+// duty is what a view calls on a warden to do.
+type duty uint8
+
+const (
+	watching duty = iota
+	mending
+	failingOver
+)
+
+func (w *warden) decide(view state.View) duty {
+	group, grouped := view.Groups[w.seat.Name]
+	if !grouped || view.Addresses[w.seat.Name] != w.seat.Address {
+		return watching
+	}
+	ailment := failover.Sound
+	if w.misses > probesPerVerdict || w.refusals >= refusalsPerVerdict {
+		ailment = failover.Silent
+	} else if w.heard {
+		if ailment = failover.Diagnose(group, w.latest); ailment == failover.Sound && w.misses == 0 {
+			w.sight(w.seat.Name, w.latest)
+		}
+	}
+	w.tell(ailment)
+
+	quorum, voters := failover.Agreed(view.Members, w.seat, w.config.Failover.Quorum)
+	rank := slices.Index(voters, w.plane.id)
+	agreed := quorum && rank >= 0 && ailment != failover.Sound
+	// The senior voter acts at once. Each of the others waits for those before it, who may be cut off themselves.
+	if agreed && (!w.agreed || rank > 0 && group.Term != w.term) {
+		w.wait = rank * probesPerVerdict
+	}
+	w.agreed, w.term = agreed, group.Term
+	switch {
+	case view.Outage != nil:
+	case agreed:
+		return failingOver
+	case !quorum && ailment == failover.Sound && w.heard && w.leadsIn(view):
+		return mending
+	}
+	return watching
+}
+
+// tell makes this proxy's verdict known to the fleet.
+func (w *warden) tell(ailment failover.Ailment) {
+	if ailment == w.ailment {
+		return
+	}
+	if w.ailment = ailment; ailment != failover.Sound {
+		w.logger.Warn("the primary "+ailment.String(), "address", w.seat.Address)
+	}
+	w.state.Announce(func(self *state.Member) {
+		self.Down = slices.DeleteFunc(slices.Clone(self.Down), func(seat state.Seat) bool { return seat == w.seat })
+		if ailment != failover.Sound {
+			self.Down = append(self.Down, w.seat)
+		}
+	})
+}
+
+// report logs an action's failure once, for as long as it stays the same.
+func (w *warden) report(ctx context.Context, err error) {
+	switch {
+	case err == nil:
+		w.logged = ""
+	case !errors.Is(err, failover.ErrOvertaken) && err.Error() != w.logged && ctx.Err() == nil:
+		w.logged = err.Error()
+		w.logger.Error("cannot put the shard's servers in order", "error", err)
+	}
+}
