@@ -28,12 +28,16 @@ func startFleet(t *testing.T, size int, pool string) *fleet {
 	}
 	f := &fleet{t: t, etcd: testkit.StartEtcd(t, "http")}
 	for range size {
-		k := newKeyway(t)
-		k.start("--config", k.write("keyway.yaml", fmt.Sprintf("etcd: [%q]\npools:\n  - {%s}\n", f.etcd.Addr, pool)))
-		f.proxies = append(f.proxies, k)
-		testkit.Eventually(t, "the proxy joins", func() bool { return len(k.pool().Proxies) == len(f.proxies) })
+		f.join(f.etcd.Addr, pool)
 	}
 	return f
+}
+
+func (f *fleet) join(etcd, pool string) {
+	k := newKeyway(f.t)
+	k.start("--config", k.write("keyway.yaml", fmt.Sprintf("etcd: [%q]\npools:\n  - {%s}\n", etcd, pool)))
+	f.proxies = append(f.proxies, k)
+	testkit.Eventually(f.t, "the proxy joins", func() bool { return len(k.pool().Proxies) == len(f.proxies) })
 }
 
 // addMuteMember makes each hold last its full time, until the result is called.

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"keyway/conf"
@@ -59,7 +61,7 @@ func readReport(client *resp.Client) (failover.Report, error) {
 func (s *servers) ask(ctx context.Context, address string, patience time.Duration, orders ...[]string) (report failover.Report) {
 	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("no answer within %v", patience))
 	defer cancel()
-	err := s.use(ctx, address, func(_ string, client *resp.Client) (err error) {
+	visit := func(_ string, client *resp.Client) (err error) {
 		for _, order := range orders {
 			reply, err := client.Do(order...)
 			if failed := slices.IndexFunc(reply.Elements, func(part resp.Value) bool { return part.Err() != nil }); failed >= 0 {
@@ -71,7 +73,11 @@ func (s *servers) ask(ctx context.Context, address string, patience time.Duratio
 		}
 		report, err = readReport(client)
 		return err
-	})
+	}
+	err := s.use(ctx, address, visit)
+	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
+		err = s.use(ctx, address, visit) // A change of role closes connections. Every order may be repeated.
+	}
 	if err != nil {
 		return failover.Report{Problem: err}
 	}

@@ -1,6 +1,7 @@
 package testkit
 
 import (
+	"bytes"
 	"net"
 	"slices"
 	"sync"
@@ -22,6 +23,7 @@ type Relay struct {
 	listener net.Listener // nil while down
 	conns    map[net.Conn]struct{}
 	sessions []*session
+	shunned  []string
 	running  sync.WaitGroup
 }
 
@@ -30,7 +32,11 @@ type session struct {
 	client   net.Conn
 	requests gate
 	ended    chan struct{}
+	greeting []byte // its first requests, under the relay's mutex
 }
+
+// greetingBytes hold any handshake.
+const greetingBytes = 512
 
 // gate lets bytes through unless it is locked.
 type gate struct {
@@ -94,6 +100,38 @@ func (r *Relay) Detain() (deliver func()) {
 func (r *Relay) Resume() {
 	r.requests.set(false)
 	r.replies.set(false)
+}
+
+// Shun drops the requests of every connection whose handshake holds a text, such as its name.
+func (r *Relay) Shun(text string) {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	r.shunned = append(r.shunned, text)
+}
+
+// Welcome undoes Shun, and cuts the connections that have lost requests by it.
+func (r *Relay) Welcome() {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	for _, s := range r.sessions {
+		if r.shuns(s) {
+			s.client.Close()
+		}
+	}
+	r.shunned = nil
+}
+
+func (r *Relay) shuns(s *session) bool {
+	return slices.ContainsFunc(r.shunned, func(text string) bool { return bytes.Contains(s.greeting, []byte(text)) })
+}
+
+// admit notes a session's requests, and reports whether they may pass.
+func (r *Relay) admit(s *session, requests []byte) bool {
+	r.received.Add(int64(len(requests)))
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	s.greeting = append(s.greeting, requests[:min(len(requests), greetingBytes-len(s.greeting))]...)
+	return !r.shuns(s)
 }
 
 // Received is the number of request bytes read so far.
@@ -165,16 +203,20 @@ func (r *Relay) serve(listener net.Listener, client net.Conn) {
 	r.conns[client], r.conns[server] = struct{}{}, struct{}{}
 	r.mutex.Unlock()
 	if open {
-		r.running.Go(func() { pump(server, client, &r.received, &r.requests, &s.requests) })
-		pump(client, server, new(atomic.Int64), &r.replies)
+		r.running.Go(func() {
+			pump(server, client, func(data []byte) bool { return r.admit(s, data) }, &r.requests, &s.requests)
+		})
+		pump(client, server, func([]byte) bool { return true }, &r.replies)
 	}
 }
 
-func pump(to, from net.Conn, count *atomic.Int64, gates ...*gate) {
+func pump(to, from net.Conn, admit func([]byte) bool, gates ...*gate) {
 	buffer := make([]byte, 32<<10)
 	for {
 		n, readErr := from.Read(buffer)
-		count.Add(int64(n))
+		if !admit(buffer[:n]) {
+			n = 0
+		}
 		for _, through := range gates {
 			through.RLock()
 			through.RUnlock() //nolint:staticcheck // Only passing the gate matters.
