@@ -11,6 +11,7 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/admin"
+	"keyway/internal/control"
 	"keyway/internal/control/state"
 	"keyway/internal/sentinel"
 )
@@ -101,6 +102,9 @@ func (f *storedFlags) read(cmd *cobra.Command, name string) (stored []storedPool
 }
 
 func readStoredPool(ctx context.Context, config *conf.Config, pool conf.Pool, logger *slog.Logger) (storedPool, error) {
+	if pool.IsCluster() {
+		return storedPool{}, fmt.Errorf("pool %q: %w", pool.Name, control.ErrCluster)
+	}
 	record, err := state.ReadStored(ctx, config, pool, logger)
 	if err != nil || pool.Twemproxy {
 		return storedPool{pool, record}, err

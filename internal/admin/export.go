@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"keyway/conf"
+	"keyway/internal/control"
 	"keyway/internal/control/state"
 	"keyway/router"
 )
@@ -93,6 +94,9 @@ func (s *Service) export(ctx context.Context, request exportRequest) (Export, er
 // present returns a pool's newest record, and its settings with that record's shards.
 func (s *Service) present(ctx context.Context, name string) (conf.Pool, state.Record, error) {
 	pool, err := s.Control.Pool(name)
+	if err == nil && pool.Config().IsCluster() {
+		err = control.ErrCluster
+	}
 	if err != nil {
 		return conf.Pool{}, state.Record{}, err
 	}

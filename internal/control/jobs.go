@@ -17,6 +17,9 @@ const (
 	tidyInterval    = 5 * time.Second
 )
 
+// ErrCluster refuses what a Redis Cluster does for itself.
+var ErrCluster = errors.New("the pool is a Redis Cluster, which places, moves and fails over its own keys; use redis-cli --cluster")
+
 var (
 	errStopping = errors.New("the proxy is stopping")
 	errNoState  = errors.New("a twemproxy file keeps no state; turn it into a config of Keyway's own with `keyway adopt`")

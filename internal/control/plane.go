@@ -72,6 +72,10 @@ func (p *Plane) open(ctx context.Context, admin string) (err error) {
 		self := state.Member{ID: p.id, Admin: admin, Version: version.String()}
 		if p.store == nil {
 			pool.stateless = errNoState
+		} else if config.IsCluster() {
+			pool.stateless = ErrCluster
+		}
+		if pool.stateless != nil {
 			pool.state, err = state.InMemory(config, self)
 		} else {
 			pool.state, err = p.store.Join(ctx, config, self)
@@ -133,10 +137,11 @@ func (p *Plane) refresh(ctx context.Context, name string) error {
 
 // Start keeps the proxy in step with the records until [Plane.Close].
 func (p *Plane) Start(server *proxy.Server) {
-	if p.proxy = server; p.store == nil {
-		return
-	}
+	p.proxy = server
 	for _, pool := range p.pools {
+		if pool.stateless != nil {
+			continue
+		}
 		p.running.Go(func() { pool.followSwitches(p.lifetime) })
 		p.running.Go(func() { (&agent{Pool: pool, proxy: server}).run(p.lifetime) })
 		p.running.Go(func() { pool.supervise(p.lifetime) })

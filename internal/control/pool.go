@@ -88,6 +88,10 @@ func (p *Pool) lay(ctx context.Context, record state.Record) (*layout, error) {
 }
 
 func (p *Pool) prepare(ctx context.Context) error {
+	if p.config.IsCluster() {
+		p.served.Store(&layout{config: p.config})
+		return nil
+	}
 	first, err := p.lay(ctx, p.View().Record)
 	p.served.Store(first)
 	return err
@@ -97,15 +101,27 @@ func (p *Pool) prepare(ctx context.Context) error {
 func (p *Pool) Name() string { return p.config.Name }
 
 // Config returns the pool's settings, with the shards and routing that are being served.
-func (p *Pool) Config() conf.Pool { return p.served.Load().config }
+func (p *Pool) Config() conf.Pool {
+	config, _ := p.Served()
+	return config
+}
 
 // Placement returns the placement that is being served.
-func (p *Pool) Placement() *router.Placement { return p.served.Load().record.Placement }
+func (p *Pool) Placement() *router.Placement {
+	_, record := p.Served()
+	return record.Placement
+}
 
 // Served returns [Pool.Config] and the record that it follows from.
 func (p *Pool) Served() (conf.Pool, state.Record) {
 	served := p.served.Load()
-	return served.config, served.record
+	config, record := served.config, served.record
+	// Only the proxy knows a cluster's, and may change them between two questions.
+	for server := p.plane.proxy; config.IsCluster() && record.Placement != server.Placement(p.Name()); {
+		record.Placement = server.Placement(p.Name())
+		config.Routing, config.Shards = record.Placement.Spec(), server.Shards(p.Name())
+	}
+	return config, record
 }
 
 // View returns the pool's state as last seen.

@@ -42,7 +42,7 @@ func (k *fileKeeper) announce(self Member) {
 	k.pool.publish(func(view *View) { view.Members = []Member{self} })
 }
 
-// InMemory returns the state of a twemproxy file's pool, which is its own truth.
+// InMemory returns the state of a pool that is its own truth: a twemproxy file's, or a Redis Cluster.
 func InMemory(config conf.Pool, self Member) (*Pool, error) {
 	record, err := seedRecord(config)
 	pool := &Pool{view: View{Record: record, Members: []Member{self}}, changed: make(chan struct{}), self: self}

@@ -70,6 +70,9 @@ type Switches struct {
 }
 
 func seedRecord(pool conf.Pool) (Record, error) {
+	if pool.IsCluster() {
+		return Record{Version: formatVersion}, nil
+	}
 	placement, err := router.New(pool.Routing)
 	r := Record{Version: formatVersion, Origin: rand.Text(), Addresses: map[string]string{}, Placement: placement}
 	for _, shard := range pool.Shards {

@@ -153,7 +153,7 @@ func ReadStored(ctx context.Context, config *conf.Config, pool conf.Pool, logger
 }
 
 func readStored(ctx context.Context, config *conf.Config, pool conf.Pool, logger *slog.Logger) (Record, error) {
-	if pool.Twemproxy {
+	if pool.Twemproxy || pool.IsCluster() {
 		return seedRecord(pool)
 	}
 	fleet, err := newEtcd(config.Etcd)
