@@ -28,6 +28,7 @@ type detour struct {
 	// connection is the origin's number for the one that refused.
 	connection int
 	errands    []*errand
+	byKey      map[string][]*errand
 	// missing counts the replies that the origin owes before the errands can begin.
 	missing int
 	// giveUpAt moves on with every errand that gets through.
@@ -37,6 +38,7 @@ type detour struct {
 // errand is a refused command, or a transaction, on its way to a node that runs it.
 type errand struct {
 	*detour
+	place int // among the errands
 	steps []step
 	calls []call // without those that the table lacks
 	keys  [][]byte
@@ -63,7 +65,7 @@ func (l *link) detourOf(c *client) *detour {
 		if l.detours == nil {
 			l.detours = map[*client]*detour{}
 		}
-		d := &detour{client: c, origin: l, connection: l.failures, missing: 1}
+		d := &detour{client: c, origin: l, connection: l.failures, missing: 1, byKey: map[string][]*errand{}}
 		l.detours[c], c.fenced = d, true
 		l.ask(d, partMarker, false, resp.AppendCommand(nil, "PING"))
 	}
@@ -71,7 +73,7 @@ func (l *link) detourOf(c *client) *detour {
 }
 
 func newErrand(d *detour, steps []step) *errand {
-	e := &errand{detour: d, steps: steps, pause: minRetryPause}
+	e := &errand{detour: d, place: len(d.errands), steps: steps, pause: minRetryPause}
 	for _, s := range steps {
 		args, _, _ := new(resp.RequestParser).Parse(s.encoded, nil)
 		spec, err := command.Resolve(args)
@@ -118,15 +120,13 @@ func (e *errand) heedProbe(reply []byte) (refused bool) {
 	return false
 }
 
-// overtake fails those of the errands that had to come before a command which has run.
-func overtake(errands []*errand, ran *errand) {
-	keys := make(map[string]bool, len(ran.keys))
+// overtake fails the errands that had to come before a command which has run at its place.
+func (d *detour) overtake(ran *errand) {
 	for _, key := range ran.keys {
-		keys[string(key)] = true
-	}
-	for _, e := range errands {
-		if (e.writes() || ran.writes()) && slices.ContainsFunc(e.keys, func(key []byte) bool { return keys[string(key)] }) {
-			e.failure = errOvertaken
+		for _, e := range d.byKey[string(key)] {
+			if e.place < ran.place && (e.writes() || ran.writes()) {
+				e.failure = errOvertaken
+			}
 		}
 	}
 }
@@ -134,16 +134,19 @@ func overtake(errands []*errand, ran *errand) {
 func (d *detour) add(steps []step, refusal cluster.Refusal) {
 	e := newErrand(d, steps)
 	e.refusal, d.errands = refusal, append(d.errands, e)
+	for _, key := range e.keys {
+		d.byKey[string(key)] = append(d.byKey[string(key)], e)
+	}
 	if probe := e.probe(); probe != nil {
 		d.missing++
-		d.origin.ask(d, len(d.errands)-1, false, probe)
+		d.origin.ask(d, e.place, false, probe)
 	}
 }
 
 // receive takes the reply to the marker, or to the probe for the errand at index.
 func (d *detour) receive(index int, reply []byte) {
 	if index != partMarker && !d.errands[index].heedProbe(reply) {
-		overtake(d.errands[:index], d.errands[index])
+		d.overtake(d.errands[index])
 	}
 	if d.missing--; d.missing > 0 {
 		return
@@ -170,7 +173,6 @@ func (d *detour) goOn() {
 		default:
 			d.origin.failSteps(e.steps, e.failure)
 		}
-		d.errands[0] = nil
 	}
 }
 

@@ -69,7 +69,7 @@ func (l *link) takesReply(r *request, reply []byte) bool {
 	switch {
 	case !refused:
 		if d := l.detours[c]; d != nil {
-			overtake(d.errands, newErrand(d, steps))
+			d.overtake(newErrand(d, steps))
 		}
 		l.handSteps(steps[:len(steps)-1])
 		return false
