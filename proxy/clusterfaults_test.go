@@ -13,9 +13,10 @@ import (
 	"keyway/internal/testkit"
 )
 
-// fakeNode claims every slot, and answers commands on keys as a test says.
+// fakeNode answers commands on keys as a test says. At first it claims every slot.
 type fakeNode struct {
 	address string
+	nodes   atomic.Pointer[string] // its reply to CLUSTER NODES
 	mutex   sync.Mutex
 	// askedAt has the time of each CLUSTER NODES, and most is the most under way at once.
 	askedAt      []time.Time
@@ -28,6 +29,7 @@ func startFakeNode(t *testing.T, answer func(self, line string) string) *fakeNod
 		t.Fatal(err)
 	}
 	n := &fakeNode{address: listener.Addr().String()}
+	n.lists("a " + n.address + "@1 myself,master - 0 0 1 connected 0-16383")
 	var serving sync.WaitGroup
 	t.Cleanup(func() {
 		listener.Close()
@@ -52,7 +54,7 @@ func (n *fakeNode) serve(c *resp.Client, answer func(self, line string) string) 
 		switch words[0] {
 		case "CLUSTER":
 			n.count(+1)
-			reply = bulk("abc " + n.address + "@1 myself,master - 0 0 1 connected 0-16383\n")
+			reply = *n.nodes.Load()
 		case "CLIENT": // A refresh ends by naming its connection.
 			n.count(-1)
 		case "PING", "ASKING":
@@ -61,6 +63,11 @@ func (n *fakeNode) serve(c *resp.Client, answer func(self, line string) string) 
 		}
 		_, _ = c.Write([]byte(reply)) // Receiving fails too.
 	}
+}
+
+func (n *fakeNode) lists(lines ...string) {
+	reply := bulk(strings.Join(lines, "\n"))
+	n.nodes.Store(&reply)
 }
 
 func (n *fakeNode) count(change int) {
@@ -116,6 +123,33 @@ func TestARefusedCommandFailsOnceALaterOneOnItsKeyHasRun(t *testing.T) {
 	c.SendRaw("SET a refused\r\nSET b refused\r\nSET a later\r\n")
 	expectError(t, c.Receive(), "ran a later one on the same key", "the command was not applied")
 	c.ExpectReplies(ok, ok)
+}
+
+func TestAWriteUnderWayAsThePrimaryChangesIsHeardOutAndGoesFirst(t *testing.T) {
+	t.Parallel()
+	var writes atomic.Int64
+	next := startFakeNode(t, func(string, string) string { return integer(int(writes.Add(1))) })
+	arrived, released := make(chan struct{}), make(chan struct{})
+	old := startFakeNode(t, func(string, string) string {
+		close(arrived)
+		select {
+		case <-released:
+		case <-t.Context().Done():
+		}
+		return "-MOVED 1 " + next.address + "\r\n"
+	})
+	f := overCluster(t, old.address, withLoops(1))
+	c := f.dial()
+	c.Send("INCR", "k")
+	<-arrived
+	for _, node := range []*fakeNode{old, next} {
+		node.lists("a "+old.address+"@1 slave b 0 0 2 connected", "b "+next.address+"@1 master - 0 0 2 connected 0-16383")
+	}
+	testkit.Eventually(t, "the loop has the new primary", func() bool { return f.stats().Shards[0].Address == next.address })
+	c.Send("INCR", "k")
+	f.dial().Expect("+PONG\r\n", "PING") // By now the loop has read the second write.
+	close(released)
+	c.ExpectReplies(integer(1), integer(2))
 }
 
 func TestARedirectOutOfTheClusterIsNotDialled(t *testing.T) {
