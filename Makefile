@@ -23,7 +23,7 @@ race:
 # What goroutines share while serving. The store runs commands on one; others save, log and replicate.
 race-quick:
 	$(RACE) ./proxy ./internal/transfer ./internal/eventloop ./internal/psync ./backend/internal/aof
-	$(RACE) -run 'Snapshot|Save|Log|Rewrit|Replica' ./backend
+	$(RACE) -run 'Snapshot|Save|Log|Rewrit|Replica|TLS|Certificate' ./backend
 
 lint:
 	@unformatted=$$(gofmt -l $$(go list -f '{{.Dir}}' ./...)); \
@@ -53,12 +53,14 @@ long:
 faults:
 	KEYWAY_CRASH_ROUNDS=200 go test -timeout 0 -run TestKillingTheStore ./cmd/backend
 	KEYWAY_SCHEDULES=1000000 go test -timeout 0 ./internal/control/...
+	KEYWAY_FAILOVERS=100 KEYWAY_FAILOVER_SEED=$(SEED) go test -timeout 0 -v -run TestFailoversUnderFaults ./test
 
 bench:
 	go run ./bench
 	go run ./bench/hot
 	go run ./bench/store
 	go run ./bench/move
+	go run ./bench/failover
 
 # Rewrites docs/commands.md from the command table.
 docs:

@@ -67,7 +67,7 @@ func (b *bench) startProxy(ctx context.Context, r *rig.Rig, first shards) (proxy
 	if err := errors.Join(portErr, adminErr, os.WriteFile(file, []byte(config), 0o600)); err != nil {
 		return nil, "", err
 	}
-	proxy, err = start(ctx, r, port, b.keyway, "--config", file)
+	proxy, err = r.StartOnBothCores(ctx, port, b.keyway, "--config", file)
 	return proxy, admin, err
 }
 

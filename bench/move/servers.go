@@ -18,12 +18,6 @@ import (
 
 const value64 = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
 
-// start runs a program on both cores: the second taskset overrides the rig's.
-func start(ctx context.Context, r *rig.Rig, port string, words ...string) (*rig.Server, error) {
-	bothCores := fmt.Sprintf("%d,%d", rig.MeasuredCore, rig.OtherCore)
-	return r.Start(ctx, rig.OtherCore, port, "taskset", append([]string{"-c", bothCores}, words...)...)
-}
-
 // shard is a server without persistence, and a connection to it.
 type shard struct {
 	*resp.Client
@@ -41,7 +35,7 @@ func startShards(ctx context.Context, r *rig.Rig, program string, settings func(
 		if err := errors.Join(portErr, settingsErr, os.Mkdir(dir, 0o700)); err != nil {
 			return nil, err
 		}
-		server, err := start(ctx, r, port, append([]string{program, "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", dir}, more...)...)
+		server, err := r.StartOnBothCores(ctx, port, append([]string{program, "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", dir}, more...)...)
 		if err != nil {
 			return nil, err
 		}

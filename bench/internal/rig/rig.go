@@ -102,6 +102,11 @@ func (r *Rig) Start(ctx context.Context, core Core, port, program string, args .
 	return nil, fmt.Errorf("%s did not start:\n%s", program, &s.output)
 }
 
+// StartOnBothCores is [Rig.Start] without pinning: the second taskset overrides the first.
+func (r *Rig) StartOnBothCores(ctx context.Context, port string, words ...string) (*Server, error) {
+	return r.Start(ctx, OtherCore, port, "taskset", append([]string{"-c", fmt.Sprintf("%d,%d", MeasuredCore, OtherCore)}, words...)...)
+}
+
 // StartRedis runs redis-server without persistence.
 func (r *Rig) StartRedis(ctx context.Context, core Core) (*Server, error) {
 	port, err := FreePort()
@@ -113,6 +118,9 @@ func (r *Rig) StartRedis(ctx context.Context, core Core) (*Server, error) {
 
 // Address is where the server listens.
 func (s *Server) Address() string { return "127.0.0.1:" + s.Port }
+
+// Signal sends the server a signal.
+func (s *Server) Signal(signal syscall.Signal) error { return s.cmd.Process.Signal(signal) }
 
 // Stop kills the server, if it still runs.
 func (s *Server) Stop() {

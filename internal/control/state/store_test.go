@@ -43,7 +43,7 @@ func open(dir string) (*state.Store, error) { return state.Open(&conf.Config{Dat
 
 // start does what a proxy does with its state in one run.
 func start(dir string, pool conf.Pool) (*router.Placement, error) {
-	record, err := startAnd(dir, pool, func(*state.Record) error { return state.ErrUnchanged })
+	record, err := startAnd(dir, pool, unchanged)
 	return record.Placement, err
 }
 
@@ -226,20 +226,23 @@ func TestFormatVersion1OpensWithTheSameOwners(t *testing.T) {
 	}
 }
 
-// The file in testdata/v2 is of a proxy that was killed in its second move. Never write it again.
-func TestFormatVersion2OpensWithNothingLost(t *testing.T) {
-	dir := t.TempDir()
-	if err := os.CopyFS(dir, os.DirFS("testdata/v2")); err != nil {
-		t.Fatal(err)
-	}
-	pool := newPool("main", router.Spec{})
-	for i := range pool.Shards {
-		pool.Shards[i].Primary.Addr = fmt.Sprint("127.0.0.1:", 7101+i)
-	}
-	record := must(startAnd(dir, pool, func(*state.Record) error { return state.ErrUnchanged }))
-	record.Version = 2
-	got, want := must(json.MarshalIndent(record, "", "  ")), must(os.ReadFile("testdata/v2/state/main.json"))
-	if !bytes.Equal(got, bytes.TrimSpace(want)) {
-		t.Errorf("the record has become %s", got)
+// The file in testdata/v2 is of a proxy that was killed in its second move, and that in
+// v3 of one that has failed over. Never write them again.
+func TestLaterFormatVersionsOpenWithNothingLost(t *testing.T) {
+	for version := 2; version <= 3; version++ {
+		dir, fixture := t.TempDir(), fmt.Sprint("testdata/v", version)
+		if err := os.CopyFS(dir, os.DirFS(fixture)); err != nil {
+			t.Fatal(err)
+		}
+		pool := newPool("main", router.Spec{})
+		for i := range pool.Shards {
+			pool.Shards[i].Primary.Addr = fmt.Sprint("127.0.0.1:", 7101+i)
+		}
+		record := must(startAnd(dir, pool, unchanged))
+		record.Version = version
+		got, want := must(json.MarshalIndent(record, "", "  ")), must(os.ReadFile(fixture+"/state/main.json"))
+		if !bytes.Equal(got, bytes.TrimSpace(want)) {
+			t.Errorf("the record of version %d has become %s", version, got)
+		}
 	}
 }

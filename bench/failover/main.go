@@ -1,0 +1,107 @@
+// Command failover times the recovery from a lost primary, beside Redis Sentinel, and
+// the pause of a switchover.
+//
+//	go run ./bench/failover
+//
+// Three proxies with etcd, or three Sentinels, watch a primary with two replicas. Both
+// take it for down after a second's silence. Every process may use both cores. It needs
+// Linux, taskset, etcd, redis-server and redis-sentinel.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+	"text/tabwriter"
+	"time"
+
+	"keyway/bench/internal/rig"
+)
+
+// watchers is the number of proxies or Sentinels, and of servers.
+const watchers = 3
+
+// bench is one run of this program.
+type bench struct {
+	rounds, switchovers int
+	keyway, store       string // the programs
+}
+
+func main() {
+	var b bench
+	flag.IntVar(&b.rounds, "rounds", 7, "failovers of each kind, each on new processes")
+	flag.IntVar(&b.switchovers, "switchovers", 20, "switchovers of each kind")
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	err := b.run(ctx)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench/failover:", err)
+		os.Exit(1)
+	}
+}
+
+func (b *bench) run(ctx context.Context) error {
+	programs, err := rig.New()
+	if err != nil {
+		return err
+	}
+	defer programs.Close()
+	if b.keyway, err = programs.Build(ctx, "keyway/cmd/proxy"); err != nil {
+		return err
+	}
+	if b.store, err = programs.Build(ctx, "keyway/cmd/backend"); err != nil {
+		return err
+	}
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	defer table.Flush()
+	if err := b.compareFailovers(ctx, table); err != nil {
+		return err
+	}
+	fmt.Fprintln(table, "\nlongest wait in a switchover\tmedian, ms\tlongest, ms")
+	for _, c := range []struct{ title, program, writeAck string }{
+		{"Redis", "redis-server", "primary"}, {"the store", b.store, "primary"}, {"Redis, write_ack: replica", "redis-server", "replica"},
+	} {
+		pauses, err := b.switchOver(ctx, c.program, c.writeAck)
+		if err != nil {
+			return fmt.Errorf("%s: %w", c.title, err)
+		}
+		fmt.Fprintf(table, "%s\t%.1f\t%.1f\n", c.title, rig.Median(pauses, milliseconds), milliseconds(slices.Max(pauses)))
+	}
+	return nil
+}
+
+func (b *bench) compareFailovers(ctx context.Context, table *tabwriter.Writer) error {
+	contenders := []struct {
+		title string
+		start func(context.Context, *rig.Rig) (*setup, error)
+	}{
+		{"Sentinel", startSentinels},
+		{"Keyway on Redis", b.fleetOf("redis-server", "primary")},
+		{"Keyway on its store", b.fleetOf(b.store, "primary")},
+	}
+	fmt.Fprintln(table, "until the first accepted write\tmedian, ms\tlongest, ms\tof Sentinel's")
+	for _, fault := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
+		outages := make([][]time.Duration, len(contenders))
+		for range b.rounds {
+			for i, contender := range contenders {
+				outage, err := timeOutage(ctx, contender.start, fault)
+				if err != nil {
+					return fmt.Errorf("%s: %w", contender.title, err)
+				}
+				outages[i] = append(outages[i], outage)
+			}
+		}
+		for i, contender := range contenders {
+			median := rig.Median(outages[i], milliseconds)
+			fmt.Fprintf(table, "%s, %s\t%.0f\t%.0f\t%.2f\n", fault, contender.title, median, milliseconds(slices.Max(outages[i])), median/rig.Median(outages[0], milliseconds))
+		}
+	}
+	return nil
+}
+
+func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }

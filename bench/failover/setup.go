@@ -1,0 +1,174 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"keyway/bench/internal/rig"
+	"keyway/internal/admin"
+	"keyway/internal/control/state"
+	"keyway/internal/resp"
+)
+
+// setup is a shard that is ready to lose its primary.
+type setup struct {
+	primary *rig.Server
+	// locate says where a client should send its write.
+	locate func(context.Context) (string, error)
+	// admin is a proxy's, if there are any.
+	admin admin.Client
+}
+
+// startOnFreePort runs the command that describe gives for a port and a folder.
+func startOnFreePort(ctx context.Context, r *rig.Rig, describe func(port, dir string) ([]string, error)) (*rig.Server, error) {
+	port, err := rig.FreePort()
+	if err != nil {
+		return nil, err
+	}
+	dir := filepath.Join(r.Dir, port)
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return nil, err
+	}
+	words, err := describe(port, dir)
+	if err != nil {
+		return nil, err
+	}
+	return r.StartOnBothCores(ctx, port, words...)
+}
+
+// startServers returns the primary first, once the others follow it.
+func startServers(ctx context.Context, r *rig.Rig, program string) (servers []*rig.Server, err error) {
+	for range watchers {
+		server, err := startOnFreePort(ctx, r, func(port, dir string) ([]string, error) {
+			words := []string{program, "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", dir}
+			if program == "redis-server" {
+				words = append(words, "--repl-diskless-sync-delay", "0")
+			}
+			return words, nil
+		})
+		if err == nil && len(servers) > 0 {
+			_, err = ask(ctx, server.Address(), "REPLICAOF", "127.0.0.1", servers[0].Port)
+		}
+		if err != nil {
+			return nil, err
+		}
+		servers = append(servers, server)
+	}
+	return servers, await(ctx, "the replicas follow", func() bool {
+		info, _ := ask(ctx, servers[0].Address(), "INFO", "replication")
+		return strings.Count(info.String(), "state=online") == watchers-1
+	})
+}
+
+func startSentinels(ctx context.Context, r *rig.Rig) (*setup, error) {
+	servers, err := startServers(ctx, r, "redis-server")
+	if err != nil {
+		return nil, err
+	}
+	var sentinels []*rig.Server
+	for range watchers {
+		sentinel, err := startOnFreePort(ctx, r, func(port, dir string) ([]string, error) {
+			file := filepath.Join(dir, "sentinel.conf")
+			config := fmt.Sprintf("bind 127.0.0.1\nport %s\nsentinel monitor a 127.0.0.1 %s 2\nsentinel down-after-milliseconds a 1000\nsentinel failover-timeout a 3000\n", port, servers[0].Port)
+			return []string{"redis-sentinel", file}, os.WriteFile(file, []byte(config), 0o600)
+		})
+		if err != nil {
+			return nil, err
+		}
+		sentinels = append(sentinels, sentinel)
+	}
+	turn := 0
+	locate := func(ctx context.Context) (string, error) { // In turn, so that the first to know counts.
+		turn++
+		place, err := ask(ctx, sentinels[turn%watchers].Address(), "SENTINEL", "GET-MASTER-ADDR-BY-NAME", "a")
+		if len(place.Elements) != 2 {
+			return "", errors.Join(errors.New("the Sentinel names no primary"), err)
+		}
+		return net.JoinHostPort(place.Elements[0].String(), place.Elements[1].String()), nil
+	}
+	return &setup{primary: servers[0], locate: locate}, await(ctx, "the Sentinels know each other", func() bool {
+		return !slices.ContainsFunc(sentinels, func(sentinel *rig.Server) bool {
+			info, _ := ask(ctx, sentinel.Address(), "INFO", "sentinel")
+			return !strings.Contains(info.String(), fmt.Sprintf("slaves=%d,sentinels=%d", watchers-1, watchers))
+		})
+	})
+}
+
+// fleetOf has the defaults, but for write_ack.
+func (b *bench) fleetOf(program, writeAck string) func(context.Context, *rig.Rig) (*setup, error) {
+	return func(ctx context.Context, r *rig.Rig) (*setup, error) {
+		servers, err := startServers(ctx, r, program)
+		if err != nil {
+			return nil, err
+		}
+		etcd, err := startOnFreePort(ctx, r, func(port, dir string) ([]string, error) {
+			peerPort, err := rig.FreePort()
+			clients, peers := "http://127.0.0.1:"+port, "http://127.0.0.1:"+peerPort
+			return []string{
+				"etcd", "--data-dir", dir, "--listen-client-urls", clients, "--advertise-client-urls", clients,
+				"--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers, "--initial-cluster", "default=" + peers,
+			}, err
+		})
+		if err != nil {
+			return nil, err
+		}
+		s := &setup{primary: servers[0]}
+		for range watchers { // Clients use the last, which is not the controller.
+			proxy, err := startOnFreePort(ctx, r, func(port, dir string) ([]string, error) {
+				adminPort, err := rig.FreePort()
+				s.admin.Address = "127.0.0.1:" + adminPort
+				file := filepath.Join(dir, "keyway.yaml")
+				config := fmt.Sprintf("etcd: ['%s']\npools: [{write_ack: %s, shards: [{name: a, primary: '%s', replicas: ['%s', '%s']}]}]",
+					etcd.Address(), writeAck, servers[0].Address(), servers[1].Address(), servers[2].Address())
+				return []string{b.keyway, "--config", file, "--listen", "127.0.0.1:" + port, "--admin", s.admin.Address, "--data-dir", dir},
+					errors.Join(err, os.WriteFile(file, []byte(config), 0o600))
+			})
+			if err != nil {
+				return nil, err
+			}
+			s.locate = func(context.Context) (string, error) { return proxy.Address(), nil }
+		}
+		return s, s.awaitReplicas(ctx)
+	}
+}
+
+func (s *setup) awaitReplicas(ctx context.Context) error {
+	return await(ctx, "the proxies could fail over", func() bool {
+		status, err := s.admin.Status(ctx, "")
+		if err != nil {
+			return false
+		}
+		shard := status.Pools[0].Shards[0]
+		return len(status.Pools[0].Proxies) == watchers && shard.NoFailover == "" && !slices.ContainsFunc(shard.Replicas, func(r admin.ReplicaStatus) bool {
+			return r.Problem != "" || r.Standing != state.Attached
+		})
+	})
+}
+
+func await(ctx context.Context, what string, condition func() bool) error {
+	for deadline := time.Now().Add(time.Minute); !condition(); time.Sleep(20 * time.Millisecond) {
+		if ctx.Err() != nil || time.Now().After(deadline) {
+			return fmt.Errorf("gave up waiting until %s", what)
+		}
+	}
+	return nil
+}
+
+// ask sends one command on a connection of its own.
+func ask(ctx context.Context, address string, words ...string) (resp.Value, error) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	client, err := resp.Dial(ctx, "tcp", address)
+	if err != nil {
+		return resp.Value{}, err
+	}
+	defer client.Close()
+	return client.Do(words...)
+}

@@ -1,0 +1,187 @@
+package failover_test
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"keyway/internal/control/failover"
+	"keyway/internal/control/state"
+)
+
+// server is a replica as the record and its report have it.
+type server struct {
+	standing state.Standing
+	failover.Report
+}
+
+type trait func(*server)
+
+// replica follows the primary p:1 up to an offset.
+func replica(offset int64, traits ...trait) server {
+	s := server{state.Attached, failover.Report{RunID: "r", Follows: "p:1", Priority: 100, History: "h", Offset: offset}}
+	for _, apply := range traits {
+		apply(&s)
+	}
+	return s
+}
+
+func priority(value int64) trait     { return func(s *server) { s.Priority = value } }
+func stands(as state.Standing) trait { return func(s *server) { s.standing = as } }
+func following(address string) trait { return func(s *server) { s.Follows = address } }
+func silent(s *server)               { s.Report = failover.Report{Problem: errors.New("silent")} }
+func empty(s *server)                { s.Empty = true }
+func linked(s *server)               { s.Linked = true }
+func foreign(s *server)              { s.History, s.Follows = "other", "" }
+func promoted(s *server)             { s.History, s.Former, s.Branch, s.Follows = "next", "h", s.Offset, "" }
+func restarted(s *server)            { s.RunID, s.History = "again", "anew" }
+
+func primary(traits ...trait) server {
+	return replica(100, append([]trait{following(""), func(s *server) { s.RunID = "p" }}, traits...)...)
+}
+
+func surveyOf(first server, replicas ...server) failover.Survey {
+	s := failover.Survey{Group: state.Group{RunID: "p", History: "h", Floor: 10}, Address: "p:1", Primary: first.Report}
+	for i, r := range replicas {
+		s.Replicas, s.Reports = append(s.Replicas, state.Replica{Address: fmt.Sprint("r:", i), Standing: r.standing}), append(s.Reports, r.Report)
+	}
+	return s
+}
+
+func TestTheChoiceOfAnHeir(t *testing.T) {
+	lost, blank := primary(silent), primary(restarted, empty)
+	for name, c := range map[string]struct {
+		survey failover.Survey
+		// Each is an heir's index, or a part of the refusal.
+		plain, confirmed string
+	}{
+		"by offset":                  {surveyOf(lost, replica(50), replica(60)), "1", "1"},
+		"by priority":                {surveyOf(lost, replica(50, priority(1)), replica(60)), "0", "1"},
+		"by priority among equals":   {surveyOf(lost, replica(60), replica(60, priority(1))), "1", "1"},
+		"never priority 0":           {surveyOf(lost, replica(50), replica(60, priority(0))), "0", "priority is 0"},
+		"never a lapsed one":         {surveyOf(lost, replica(50, stands(state.Lapsed))), "out of step", "out of step"},
+		"never one below the floor":  {surveyOf(lost, replica(9)), "no replica", "no replica"},
+		"never other data":           {surveyOf(lost, replica(500, foreign)), "no replica", "no replica"},
+		"one is silent":              {surveyOf(lost, replica(50), replica(0, silent)), "0", "r:1 does not answer"},
+		"a former primary is silent": {surveyOf(lost, replica(50), replica(0, silent, stands(state.Detached))), "0", "0"},
+		"after a crash midway":       {surveyOf(lost, replica(60, priority(1)), replica(60, promoted)), "1", "1"},
+		"an empty restart":           {surveyOf(blank, replica(50)), "0", "0"},
+		"and a replica's restart":    {surveyOf(blank, replica(0, restarted)), "0", "0"},
+		"and a silent replica":       {surveyOf(blank, replica(0, silent)), "may have the data", "does not answer"},
+		"and somebody else's data":   {surveyOf(blank, replica(0, foreign, stands(state.Listed))), "-1", "-1"},
+		"and nothing to save":        {surveyOf(blank, replica(0, restarted, empty)), "-1", "-1"},
+		"all restart with data":      {surveyOf(primary(restarted), replica(0, restarted)), "-1", "-1"},
+		"a primary demoted by hand":  {surveyOf(primary(following("r:1")), replica(100), replica(100, promoted)), "1", "1"},
+	} {
+		for confirmed, want := range map[bool]string{false: c.plain, true: c.confirmed} {
+			if heir, err := c.survey.Choose(confirmed); err == nil && fmt.Sprint(heir) != want || err != nil && (len(want) < 3 || !strings.Contains(err.Error(), want)) {
+				t.Errorf("%s, confirmed %v: got %d, %v; want %s", name, confirmed, heir, err, want)
+			}
+		}
+	}
+}
+
+func TestServersNeverSeenInOrderAreFollowedButNotChanged(t *testing.T) {
+	listed := stands(state.Listed)
+	for want, s := range map[string]failover.Survey{
+		"1 <nil>":             surveyOf(primary(following("r:1"), linked), replica(100, listed), replica(100, listed, following(""))),
+		"0 it has never been": surveyOf(primary(following("elsewhere:1"), linked), replica(100, listed)),
+	} {
+		s.RunID, s.History = "", ""
+		if got := fmt.Sprint(s.Choose(false)); !strings.HasPrefix(got, want) {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestMendingPointsOnlyWhatIsTheShards(t *testing.T) {
+	listed, detached := stands(state.Listed), stands(state.Detached)
+	for name, c := range map[string]struct {
+		server
+		after  state.Standing
+		astray bool
+	}{
+		"a follower":               {replica(1, listed), state.Attached, false},
+		"by another address":       {replica(1, linked, following("alias:1")), state.Attached, false},
+		"an empty server":          {replica(0, listed, foreign, empty), state.Attached, true},
+		"a server with other data": {replica(0, listed, foreign), state.Listed, false},
+		"the primary's other name": {primary(listed, empty), state.Listed, false},
+		"a former primary":         {replica(0, detached, foreign), state.Attached, true},
+		"one that is away":         {replica(0, detached, silent), state.Detached, false},
+		"one left detached":        {replica(1, following("127.0.0.1:0")), state.Attached, true},
+	} {
+		if group, astray := surveyOf(primary(), c.server).Mend(); group.Replicas[0].Standing != c.after || len(astray) > 0 != c.astray {
+			t.Errorf("%s is %s, and astray are %v", name, group.Replicas[0].Standing, astray)
+		}
+	}
+}
+
+func TestOnlyAMajorityAgreesOnThePresentPrimary(t *testing.T) {
+	present, former := state.Seat{Name: "a", Address: "p:1"}, state.Seat{Name: "a", Address: "o:1"}
+	for _, c := range []struct {
+		down  []state.Seat
+		least int
+		want  bool
+	}{
+		{[]state.Seat{present}, 0, true}, {[]state.Seat{present}, 2, false}, {[]state.Seat{present, {}}, 0, false},
+		{[]state.Seat{present, former, {}}, 1, false}, {[]state.Seat{{}, present, present}, 0, true},
+	} {
+		var members []state.Member
+		for _, seat := range c.down {
+			members = append(members, state.Member{Down: []state.Seat{seat}})
+		}
+		if got, _ := failover.Agreed(members, present, c.least); got != c.want {
+			t.Errorf("%+v: got %v", c, got)
+		}
+	}
+}
+
+func TestALaterTermShutsOutAnEarlierOnesSuccession(t *testing.T) {
+	s := surveyOf(primary(silent), replica(50), replica(0, silent))
+	r := state.Record{Serial: 7, Addresses: map[string]string{"a": s.Address}, Job: &state.Job{Owner: "x", Term: 3, Move: &state.Move{}}}
+	r.SetGroup("a", s.Group)
+	heir, event := replica(50, promoted).Report, state.Event{Kind: state.Failover, Shard: "a"}
+	if err := s.Claim(&r, "a", s.Group); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := s.Succeed(&r, 0, heir, event); !errors.Is(err, failover.ErrOvertaken) {
+		t.Fatalf("the earlier term got %v", err)
+	}
+	s.Term = 7
+	if _, err := s.Succeed(&r, 0, heir, event); err != nil {
+		t.Fatal(err)
+	}
+	want := state.Group{RunID: "r", History: "next", Floor: 50, Term: 7, Replicas: []state.Replica{{Address: "p:1", Standing: state.Detached}, {Address: "r:1", Standing: state.Detached}}}
+	if r.Addresses["a"] != "r:0" || !failover.Same(r.Groups["a"], want) || r.Job.Term != 0 {
+		t.Errorf("the record is %+v, with the job %+v", r, r.Job)
+	}
+}
+
+// A confirmed write is on some replica that is not detached, so none of those may be
+// silent or further than the heir.
+func TestAnHeirHasEveryConfirmedWrite(t *testing.T) {
+	random, chosen := rand.New(rand.NewPCG(1, 2)), 0
+	traits := []trait{priority(0), priority(1), stands(state.Lapsed), stands(state.Listed), stands(state.Detached), silent, foreign, restarted}
+	for range 20_000 {
+		replicas := make([]server, 1+random.IntN(4))
+		for i := range replicas {
+			replicas[i] = replica(10+random.Int64N(4), slices.DeleteFunc(slices.Clone(traits), func(trait) bool { return random.IntN(10) > 0 })...)
+		}
+		heir, err := surveyOf(primary(silent), replicas...).Choose(true)
+		if err != nil {
+			continue
+		}
+		chosen++
+		for _, r := range replicas {
+			if r.standing != state.Detached && !r.Answered() || r.Reach("h") > replicas[heir].Offset || replicas[heir].History != "h" {
+				t.Fatalf("%d was chosen among %+v", heir, replicas)
+			}
+		}
+	}
+	if chosen < 5000 {
+		t.Errorf("only %d surveys had an heir", chosen)
+	}
+}
