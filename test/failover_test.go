@@ -18,7 +18,7 @@ func TestClientsCarryOnAfterAFailoverAndThePrimaryReturnsAsAReplica(t *testing.T
 		c, subscriber, blocked := k.dial(), k.dial(), k.dial()
 		script := c.Do("SCRIPT", "LOAD", "return redis.call('GET', KEYS[1])").String()
 		k.operate("hotkeys", "pin", "k")
-		setOnAll(c, 3, "k", "before")
+		setOnAll(c, 3, "before")
 		c.Expect(bulk("before"), "GET", "k")
 		subscriber.Do("SUBSCRIBE", "+switch-master")
 		subscriber.Do("SUBSCRIBE", "news")
@@ -27,7 +27,7 @@ func TestClientsCarryOnAfterAFailoverAndThePrimaryReturnsAsAReplica(t *testing.T
 		blocked.Send("BLPOP", "queue", "0")
 		c.Expect(bulk("before"), "GET", "k")
 		subscriber.ExpectReplies(string(resp.AppendCommand(nil, "message", "+switch-master", strings.ReplaceAll("a "+primary.Addr+" "+best.Addr, ":", " "))))
-		setOnAll(c, 2, "k", "after")
+		setOnAll(c, 2, "after")
 		c.Expect(bulk("after"), "GET", "k")
 		c.Expect(bulk("after"), "EVALSHA", script, "1", "k")
 		c.Expect(":1\r\n", "RPUSH", "queue", "job")
@@ -56,7 +56,7 @@ func TestAPrimaryThatRestartedEmptyIsFailedOverAndNotFollowed(t *testing.T) {
 		}
 		k := startReplicated(t, patientPool, primary, replica)
 		c := k.dial()
-		setOnAll(c, 1, "k", "v")
+		setOnAll(c, 1, "v")
 		k.operate("failover", "freeze")
 		primary.Restart(t)
 		c.Send("GET", "k")
@@ -75,7 +75,7 @@ func TestAShardWhoseServersAllRestartWithTheirDataServesAgain(t *testing.T) {
 		durable := []string{"--appendonly", "yes", "--appendfsync", "always"}
 		primary, replica := start(t, durable...), start(t, durable...)
 		k := startReplicated(t, patientPool, primary, replica)
-		setOnAll(k.dial(), 1, "k", "v")
+		setOnAll(k.dial(), 1, "v")
 		replica.Kill()
 		primary.Restart(t)
 		k.dial().Expect(bulk("v"), "GET", "k")
@@ -90,7 +90,7 @@ func TestAFrozenFailoverWaitsForTheOperator(t *testing.T) {
 	t.Parallel()
 	primary, replica := startStore(t), startStore(t)
 	k := startReplicated(t, patientPool, primary, replica)
-	setOnAll(k.dial(), 1, "k", "v")
+	setOnAll(k.dial(), 1, "v")
 	expectIn(t, k.operate("failover", "freeze"), "frozen")
 	primary.Kill()
 	k.awaitLog("failover is frozen")
@@ -108,7 +108,7 @@ func TestWriteAckFailsOverOnlyIfEveryReplicaCanBeAsked(t *testing.T) {
 	t.Parallel()
 	primary, behind, ahead := startStore(t), startStore(t, "--replica-priority", "1"), startStore(t)
 	relay := testkit.NewRelay(t, behind.Addr) // While it is down, nobody can point that replica back.
-	k := startKeyway(t, patientPool+", write_ack: replica, shards: ["+replicated("a", primary.Addr, relay.Addr, ahead.Addr)+"]")
+	k := startKeyway(t, patientPool+", write_ack: replica, shards: ["+replicated(primary.Addr, relay.Addr, ahead.Addr)+"]")
 	k.awaitReplicas()
 	relay.Down()
 	testkit.Dial(t, behind.Addr).Expect(ok, "REPLICAOF", "127.0.0.1", "0")
@@ -126,7 +126,7 @@ func TestProxiesThatDoNotShareTheirStateRefuseToPromote(t *testing.T) {
 	t.Parallel()
 	primary, replica := startStore(t), startStore(t)
 	k := startReplicated(t, patientPool, primary, replica)
-	other := startKeyway(t, patientPool+", shards: ["+replicated("a", primary.Addr, replica.Addr)+"]")
+	other := startKeyway(t, patientPool+", shards: ["+replicated(primary.Addr, replica.Addr)+"]")
 	for _, proxy := range []*keyway{k, other} {
 		testkit.Eventually(t, "each notices the other", func() bool { return strings.Contains(proxy.pool().Shards[0].NoFailover, "another keyway") })
 	}
@@ -140,10 +140,10 @@ func TestProxiesThatDoNotShareTheirStateRefuseToPromote(t *testing.T) {
 func TestAPromotionIsForcedOnEveryProxyWithoutEtcdAndOutlastsItsReturn(t *testing.T) {
 	t.Parallel()
 	primary, replica := startStore(t), startStore(t)
-	f := startFleet(t, 2, patientPool+", shards: ["+replicated("a", primary.Addr, replica.Addr)+"]")
+	f := startFleet(t, 2, patientPool+", shards: ["+replicated(primary.Addr, replica.Addr)+"]")
 	k, peer := f.proxies[0], f.proxies[1]
 	k.awaitReplicas()
-	setOnAll(k.dial(), 1, "k", "v")
+	setOnAll(k.dial(), 1, "v")
 	f.etcd.Kill()
 	primary.Kill()
 	for _, proxy := range f.proxies {
@@ -176,7 +176,7 @@ func startSplitFleet(t *testing.T, pool string) splitFleet {
 	t.Parallel()
 	f := splitFleet{primary: startStore(t), replica: startStore(t)}
 	f.toPrimary = testkit.NewRelay(t, f.primary.Addr)
-	pool += ", shards: [" + replicated("a", f.toPrimary.Addr, f.replica.Addr) + "]"
+	pool += ", shards: [" + replicated(f.toPrimary.Addr, f.replica.Addr) + "]"
 	f.fleet = startFleet(t, 2, pool)
 	f.toEtcd = testkit.NewRelay(t, f.etcd.Addr)
 	f.join(f.toEtcd.Addr, pool)
@@ -235,14 +235,14 @@ func TestAPoolFollowsItsSentinelsThroughAFailoverAndAMove(t *testing.T) {
 	testkit.Eventually(t, "the Sentinel has found the replica", func() bool { return len(k.pool().Shards[0].Replicas) == 1 })
 	k.refuse([]string{"switchover", "a"}, "SENTINEL FAILOVER")
 
-	direct := startKeyway(t, patientPool+", shards: ["+replicated("a", primary.Addr, replica.Addr)+"]")
+	direct := startKeyway(t, patientPool+", shards: ["+replicated(primary.Addr, replica.Addr)+"]")
 	testkit.Eventually(t, "a pool that does not list the Sentinel keeps off", func() bool {
 		return strings.Contains(direct.pool().Shards[0].NoFailover, "a Sentinel at")
 	})
 	direct.Kill()
 
 	keys := fill(k.dial(), 500)
-	setOnAll(k.dial(), 1, "k", "v")
+	setOnAll(k.dial(), 1, "v")
 	load := startLedger(t, k)
 	primary.Kill()
 	k.awaitPrimary(replica.Addr)

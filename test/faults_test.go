@@ -135,7 +135,7 @@ func failOverAndOver(t *testing.T, start serverKind, writeAck string, rounds int
 		hosts = append(hosts, newHost(t, start(t, "--replica-priority", fmt.Sprint(i+1))))
 		addresses = append(addresses, hosts[i].network.Listen)
 	}
-	f := startFleet(t, 3, fmt.Sprintf("write_ack: %s, down_after: 500ms, timeout: 1s, shards: [%s]", writeAck, replicated("a", addresses...)))
+	f := startFleet(t, 3, fmt.Sprintf("write_ack: %s, down_after: 500ms, timeout: 1s, shards: [%s]", writeAck, replicated(addresses...)))
 	witness := f.proxies[2]
 	witness.awaitReplicas()
 	load, faults, others := startLedger(t, f.proxies...), primaryFaults(), troubles()

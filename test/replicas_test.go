@@ -32,9 +32,9 @@ func overBothServers(t *testing.T, test func(t *testing.T, start serverKind)) {
 	}
 }
 
-// replicated is the setting for a shard on these addresses, the primary first.
-func replicated(name string, addresses ...string) string {
-	return fmt.Sprintf("{name: %s, primary: '%s', replicas: ['%s']}", name, addresses[0], strings.Join(addresses[1:], "', '"))
+// replicated is the setting for a shard, a, on these addresses, the primary first.
+func replicated(addresses ...string) string {
+	return fmt.Sprintf("{name: a, primary: '%s', replicas: ['%s']}", addresses[0], strings.Join(addresses[1:], "', '"))
 }
 
 // startReplicated serves one shard, a, from servers that have not been told about each other.
@@ -43,7 +43,7 @@ func startReplicated(t *testing.T, pool string, servers ...*testkit.Redis) *keyw
 	for _, server := range servers {
 		addresses = append(addresses, server.Addr)
 	}
-	k := startKeyway(t, pool+", shards: ["+replicated("a", addresses...)+"]")
+	k := startKeyway(t, pool+", shards: ["+replicated(addresses...)+"]")
 	k.awaitReplicas()
 	return k
 }
@@ -83,9 +83,9 @@ func (k *keyway) awaitLog(fragment string) {
 	testkit.Eventually(k.t, "the log says "+fragment, func() bool { return strings.Contains(k.Output(), fragment) })
 }
 
-// setOnAll writes a key, and waits until this many replicas have it.
-func setOnAll(c *testkit.Conn, replicas int, key, value string) {
-	c.Expect(ok, "SET", key, value)
+// setOnAll writes the key "k", and waits until this many replicas have it.
+func setOnAll(c *testkit.Conn, replicas int, value string) {
+	c.Expect(ok, "SET", "k", value)
 	c.Expect(fmt.Sprintf(":%d\r\n", replicas), "WAIT", fmt.Sprint(replicas), "0")
 }
 
@@ -100,7 +100,7 @@ func infoOf(t *testing.T, server *testkit.Redis) map[string]string {
 func TestASwitchoverLosesNoWriteAndShowsNoError(t *testing.T) {
 	overBothServers(t, func(t *testing.T, start serverKind) {
 		first, second, spare, lone := start(t), start(t), start(t), start(t)
-		shards := fmt.Sprintf("shards: [%s, {name: b, primary: '%s'}]", replicated("a", first.Addr, second.Addr), lone.Addr)
+		shards := fmt.Sprintf("shards: [%s, {name: b, primary: '%s'}]", replicated(first.Addr, second.Addr), lone.Addr)
 		f := startFleet(t, 2, strings.Join([]string{trafficPool, patientPool, shards}, ", "))
 		k := f.proxies[1]
 		k.awaitReplicas()
@@ -133,7 +133,7 @@ func TestReplicasAreAddedAndRemovedButNeverErasedUnasked(t *testing.T) {
 	theirs := testkit.Dial(t, occupied.Addr)
 	theirs.Do("AUTH", "pw")
 	theirs.Expect(ok, "SET", "theirs", "v")
-	setting := patientPool + ", shard_password: pw, shards: [" + replicated("a", primary.Addr, occupied.Addr) + "]"
+	setting := patientPool + ", shard_password: pw, shards: [" + replicated(primary.Addr, occupied.Addr) + "]"
 	k := startKeyway(t, setting)
 	k.dial().Expect(ok, "SET", "k", "v")
 	expectIn(t, k.operate("status"), "data of its own", "cannot fail over")

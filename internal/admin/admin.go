@@ -31,6 +31,8 @@ type Service struct {
 	Control *control.Plane
 	Backups *backup.Jobs
 	Pprof   bool
+	// Token returns what requests must bear at present, or nothing.
+	Token func() string
 	// Stopping is closed once the proxy has begun to drain.
 	Stopping <-chan struct{}
 }
@@ -49,10 +51,14 @@ func (s *Service) handler() http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collector{s.Proxy}, jobCollector{s.Control}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 
-	mux := http.NewServeMux()
+	open, mux := http.NewServeMux(), http.NewServeMux()
+	open.HandleFunc("GET /healthz", s.serveHealth)
+	open.HandleFunc("GET /readyz", s.serveReadiness)
+	for _, path := range []string{"/api/", "/metrics", "/debug/"} {
+		open.Handle(path, s.guard(mux))
+	}
+	s.consoleRoutes(open, mux)
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
-	mux.HandleFunc("GET /healthz", s.serveHealth)
-	mux.HandleFunc("GET /readyz", s.serveReadiness)
 	s.statusRoutes(mux)
 	s.fleetRoutes(mux)
 	s.jobRoutes(mux)
@@ -69,8 +75,7 @@ func (s *Service) handler() http.Handler {
 		mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
 		mux.HandleFunc("GET /debug/pprof/symbol", pprof.Symbol)
 	}
-	// A web page that the operator has open must not be able to change anything.
-	return http.NewCrossOriginProtection().Handler(mux)
+	return open
 }
 
 // serveHealth answers once every event loop has.

@@ -20,6 +20,8 @@ var ErrUnreachable = errors.New("no proxy answers")
 // Client talks to a proxy's admin address.
 type Client struct {
 	Address string
+	// Token is sent unless it is empty.
+	Token string
 	// patience replaces requestTimeout unless it is 0.
 	patience time.Duration
 }
@@ -43,6 +45,9 @@ func call[Reply any](ctx context.Context, c Client, method string, target url.UR
 	request, err := http.NewRequestWithContext(ctx, method, target.String(), bytes.NewReader(body))
 	if err != nil {
 		return reply, fmt.Errorf("--admin %q is not host:port", c.Address)
+	}
+	if c.Token != "" {
+		request.Header.Set("Authorization", "Bearer "+c.Token)
 	}
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {

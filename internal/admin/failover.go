@@ -155,7 +155,9 @@ func (s *Service) askPeers(ctx context.Context, pool *control.Pool, request Prom
 	patience := peerTimeout + 4*pool.Config().Failover.DownAfter
 	for i, peer := range peers {
 		if peer.Admin != "" {
-			asking.Go(func() { _, errs[i] = Client{Address: peer.Admin, patience: patience}.Promote(ctx, request) })
+			asking.Go(func() {
+				_, errs[i] = Client{Address: peer.Admin, Token: s.Token(), patience: patience}.Promote(ctx, request)
+			})
 		}
 		if inTurn {
 			asking.Wait()
