@@ -37,12 +37,14 @@ type Config struct {
 	// File is the config file's path, or empty if there is none.
 	File string
 	// Admin is the admin server's host:port, or empty if it is off.
-	Admin    string
-	DataDir  string
-	Loops    int
-	Pprof    bool
-	LogLevel slog.Level
-	LogJSON  bool
+	Admin string
+	// AdminToken is what requests to it must bear. Without one it answers only on loopback.
+	AdminToken string
+	DataDir    string
+	Loops      int
+	Pprof      bool
+	LogLevel   slog.Level
+	LogJSON    bool
 	// Advertise is where the fleet's other proxies reach Admin, if not at Admin itself.
 	Advertise string
 	Etcd      Etcd
@@ -88,6 +90,9 @@ type Pool struct {
 	// MaxReplicaLag is how far behind a replica may be and still answer reads.
 	MaxReplicaLag time.Duration
 	Failover      Failover
+	Security      Security
+	Traffic       Traffic
+	Mirror        Mirror
 	Backup        Backup
 	// Embedded says that the shards have only names: the caller starts them.
 	Embedded bool

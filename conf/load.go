@@ -112,11 +112,12 @@ func (l *loader) finish() (*Config, error) {
 // processFields are the settings outside any pool.
 func (l *loader) processFields() fields {
 	return fields{
-		"admin":     scalar(&l.Admin, parseAdmin),
-		"advertise": scalar(&l.Advertise, parseAdmin),
-		"data_dir":  nonEmptyText(&l.DataDir),
-		"loops":     number(&l.Loops, 0, maxLoops),
-		"pprof":     boolean(&l.Pprof),
+		"admin":       scalar(&l.Admin, parseAdmin),
+		"advertise":   scalar(&l.Advertise, parseAdmin),
+		"admin_token": nonEmptyText(&l.AdminToken),
+		"data_dir":    nonEmptyText(&l.DataDir),
+		"loops":       number(&l.Loops, 0, maxLoops),
+		"pprof":       boolean(&l.Pprof),
 		"log_level": oneOf(&l.LogLevel, map[string]slog.Level{
 			"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError,
 		}),

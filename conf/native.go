@@ -60,6 +60,9 @@ func (l *loader) nativePool(p *placedPool) decoder {
 		maps.Copy(all, p.connectionFields())
 		maps.Copy(all, p.replicaFields())
 		maps.Copy(all, p.Failover.fields())
+		maps.Copy(all, p.securityFields())
+		maps.Copy(all, p.trafficFields())
+		maps.Copy(all, p.mirrorFields())
 		maps.Copy(all, routingFields(&p.Routing))
 		if err := all.decode(s); err != nil {
 			return err

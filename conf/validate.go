@@ -44,6 +44,11 @@ func (l *loader) validate() error {
 			}
 		}
 	}
+	for i := range l.pools {
+		if err := cmp.Or(l.checkSecurity(&l.pools[i]), l.checkTraffic(&l.pools[i]), l.checkMirror(&l.pools[i])); err != nil {
+			return err
+		}
+	}
 	return checkOneSteersman(l.pools)
 }
 

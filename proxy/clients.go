@@ -97,10 +97,12 @@ func addressText(address, listener net.Addr) string {
 	return listener.String() + ":0"
 }
 
-func (c *client) address() string { return addressText(c.conn.RemoteAddr(), c.pool.listener.Addr()) }
+func (c *client) address() string {
+	return addressText(c.conn.RemoteAddr(), c.pool.listener.Load().Addr())
+}
 
 func (c *client) localAddress() string {
-	return addressText(c.conn.LocalAddr(), c.pool.listener.Addr())
+	return addressText(c.conn.LocalAddr(), c.pool.listener.Load().Addr())
 }
 
 func (c *client) isBlocked() bool { return c.task != nil && c.task.blocked != nil }

@@ -49,7 +49,7 @@ func (d *discovery) doubt(informed string) {
 // first returns the topology to start with.
 func (d *discovery) first(ctx context.Context) (*topology, error) {
 	var failures []error
-	for _, seed := range d.pool.config.Cluster {
+	for _, seed := range d.pool.settings().Cluster {
 		layout, err := d.ask(ctx, seed.Addr, nil)
 		if err == nil {
 			return d.topologyOf(layout, nil)
@@ -89,7 +89,7 @@ func tcpAddress(hostPort string) conf.Address { return conf.Address{Network: con
 // topologyOf keeps the placement of served, which may be nil, unless a slot has
 // another shard. It returns served itself if the servers are the same too.
 func (d *discovery) topologyOf(layout *cluster.Layout, served *topology) (*topology, error) {
-	spec := router.Spec{Routes: d.pool.config.Routing.Routes}
+	spec := router.Spec{Routes: d.pool.settings().Routing.Routes}
 	var shards []conf.Shard
 	for _, found := range layout.Shards {
 		shard := conf.Shard{Name: found.Name, Primary: tcpAddress(found.Primary.Address)}
@@ -122,8 +122,8 @@ func (d *discovery) topologyOf(layout *cluster.Layout, served *topology) (*topol
 }
 
 // followCluster refreshes a pool's topology until ctx ends.
-func (s *Server) followCluster(ctx context.Context, poolIndex int) {
-	d, pause := s.pools[poolIndex].cluster, minLayoutPause
+func (s *Server) followCluster(ctx context.Context, shared *poolShared) {
+	d, pause := shared.cluster, minLayoutPause
 	var loggedAt time.Time
 	for {
 		var informed string
@@ -140,7 +140,7 @@ func (s *Server) followCluster(ctx context.Context, poolIndex int) {
 		case err == nil && next != served:
 			d.logPrimaries(served, next)
 			d.pool.topology.Store(next)
-			s.onEveryLoop(poolIndex, func(p *pool) { p.use(next) })
+			s.onEveryLoop(shared.index, func(p *pool) { p.use(next) })
 			pause = minLayoutPause
 		case err != nil && ctx.Err() == nil && time.Since(loggedAt) >= logInterval:
 			d.pool.logger.Warn("no node of the cluster says where its slots are", "error", err)
@@ -164,7 +164,7 @@ func (d *discovery) refresh(ctx context.Context, served *topology, informed stri
 		switch {
 		case err != nil:
 			failure = fmt.Errorf("%s: %w", address, err)
-		case !layout.SharesNodeWith(served.layout) && !slices.Contains(d.pool.config.Cluster, tcpAddress(address)):
+		case !layout.SharesNodeWith(served.layout) && !slices.Contains(d.pool.settings().Cluster, tcpAddress(address)):
 			failure = fmt.Errorf("%s now belongs to another cluster", address)
 		case layout.Epoch >= served.layout.Epoch:
 			return d.topologyOf(layout, served)
@@ -192,7 +192,7 @@ func (d *discovery) informants(layout *cluster.Layout, informed string) (address
 			addresses = append(addresses, node.Address)
 		}
 	}
-	for _, seed := range d.pool.config.Cluster {
+	for _, seed := range d.pool.settings().Cluster {
 		if !slices.Contains(addresses, seed.Addr) && !slices.Contains(failing, seed.Addr) {
 			addresses = append(addresses, seed.Addr)
 		}
@@ -211,5 +211,5 @@ func (d *discovery) logPrimaries(before, after *topology) {
 
 // patience is how long a command may be sent from node to node.
 func (d *discovery) patience() time.Duration {
-	return cmp.Or(d.pool.config.Timeout, defaultDialTimeout)
+	return cmp.Or(d.pool.settings().Timeout, defaultDialTimeout)
 }

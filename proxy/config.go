@@ -26,10 +26,10 @@ func (p *pool) ownSettings() map[string]string {
 		settingSlowerThan:    strconv.FormatInt(p.slowLog.slowerThanMicroseconds.Load(), 10),
 		settingSlowLogLength: strconv.FormatInt(p.slowLog.maxLength.Load(), 10),
 	}
-	if tcp, ok := p.listener.Addr().(*net.TCPAddr); ok {
+	if tcp, ok := p.listener.Load().Addr().(*net.TCPAddr); ok {
 		settings["bind"], settings["port"] = tcp.IP.String(), strconv.Itoa(tcp.Port)
 	} else {
-		settings["unixsocket"] = p.listener.Addr().String()
+		settings["unixsocket"] = p.listener.Load().Addr().String()
 	}
 	if p.config.MaxClients > 0 {
 		settings["maxclients"] = strconv.Itoa(p.config.MaxClients)

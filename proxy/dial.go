@@ -54,7 +54,7 @@ func (l *link) connect() {
 	} else if shared.cluster == nil { // A node that has become a replica redirects by itself.
 		plan.wantsPrimary, plan.runID = s.failsOver && !l.unfenced, s.runID
 	}
-	if server.id != "" && !shared.config.Twemproxy && !l.unfenced {
+	if server.id != "" && !s.pool.config.Twemproxy && !l.unfenced {
 		l.name = fence.ClientName(server.id) + "/" + strconv.FormatInt(server.lastLinkID.Add(1), 10)
 		plan.name = l.name
 	}
@@ -136,13 +136,13 @@ func (l *link) onDialed(sockets []eventloop.Socket, err error) {
 
 // handshake lists the commands that put a new connection into a lane.
 func (p *poolShared) handshake(l lane) (commands [][]string) {
-	if password := p.config.ShardPassword; password != "" {
+	if password := p.settings().ShardPassword; password != "" {
 		commands = append(commands, []string{"AUTH", password})
 	}
 	if l.protocol == resp.RESP3 {
 		commands = append(commands, []string{"HELLO", "3"})
 	}
-	if database := p.config.Database + l.database; database != 0 {
+	if database := p.settings().Database + l.database; database != 0 {
 		commands = append(commands, []string{"SELECT", strconv.Itoa(database)})
 	}
 	return commands
@@ -165,7 +165,7 @@ type dialPlan struct {
 }
 
 func (p *poolShared) dialPlan(address conf.Address, in lane) dialPlan {
-	return dialPlan{address: address, timeout: cmp.Or(p.config.Timeout, defaultDialTimeout), handshake: p.handshake(in)}
+	return dialPlan{address: address, timeout: cmp.Or(p.settings().Timeout, defaultDialTimeout), handshake: p.handshake(in)}
 }
 
 // dial returns the link's socket, and then its inbox's if it has one.

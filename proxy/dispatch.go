@@ -81,6 +81,13 @@ func (c *client) routeInMode(cmd call, fault error) verdict {
 		return c.reject(cmd, fault.Error())
 	case c.parser.Guest && !cmd.spec.Flags.Has(command.NoAuth):
 		return c.reject(cmd, errorNoAuth)
+	case c.modes&modeRestricted != 0:
+		if denial := c.denial(cmd); denial != "" {
+			c.pool.stats.Denied++
+			return c.reject(cmd, denial)
+		}
+	}
+	switch {
 	case c.modes&modeSubscribed != 0 && c.lane.protocol == resp.RESP2 && !allowedWhileSubscribed(cmd.spec):
 		return c.reject(cmd, "ERR Can't execute '"+cmd.spec.Name+
 			"': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context")
@@ -224,6 +231,9 @@ func (c *client) accept(cmd call) *request {
 	}
 	if monitors := c.pool.monitors.clients.Load(); monitors != nil {
 		c.showTo(*monitors, cmd)
+	}
+	if c.pool.mirroring {
+		c.mirror(r, cmd)
 	}
 	return r
 }

@@ -57,8 +57,7 @@ func (p *pool) setEjected(shard int, ejected bool) {
 	e.failures[shard], e.ejected[shard] = 0, ejected
 	p.topology.Store(&topology{placement: e.whole.Without(slices.Clone(e.ejected)), shards: p.topology.Load().shards})
 	p.placement = p.topology.Load().placement
-	for _, w := range p.worker.server.workers {
-		side := w.pools[p.index]
-		w.loop.Post(func() { side.placement = side.topology.Load().placement })
+	for _, side := range p.sides {
+		side.worker.loop.Post(func() { side.placement = side.topology.Load().placement })
 	}
 }

@@ -25,11 +25,11 @@ var (
 // have not been sent and the reads go on to the new primary, and a write that has
 // been sent fails. To fail none, hold and drain first.
 func (s *Server) SetShards(pool string, shards []conf.Shard) error {
-	index := s.poolIndex(pool)
-	if index < 0 {
-		return fmt.Errorf("there is no pool %q", pool)
+	shared, err := s.pool(pool)
+	if err != nil {
+		return err
 	}
-	return s.change(index, nil, shards)
+	return s.change(shared, nil, shards)
 }
 
 // follow takes on a shard's addresses, and reports whether its primary is another.

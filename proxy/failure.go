@@ -25,7 +25,7 @@ func (l *link) timeout() time.Duration {
 // checkTimeout gives up the connection if its oldest request is overdue. The timer
 // is not moved per request: it fires, finds a newer head, and is set again.
 func (l *link) checkTimeout() {
-	if l.head == nil {
+	if l.head == nil || l.timeout() == 0 { // A reload may have lifted the limit.
 		return
 	}
 	if l.awaitsPrimary() && l.resumable() {

@@ -31,15 +31,15 @@ var (
 // SetFence says that the pool is held or placed as a fence number demands, so
 // that shards which record that number may be used.
 func (s *Server) SetFence(pool string, number uint64) {
-	if index := s.poolIndex(pool); index >= 0 {
-		s.pools[index].fence.Store(number)
+	if shared, err := s.pool(pool); err == nil {
+		shared.fence.Store(number)
 	}
 }
 
 // Shards returns the shards that a pool is served by, in its placement's order.
 func (s *Server) Shards(pool string) []conf.Shard {
-	if index := s.poolIndex(pool); index >= 0 {
-		return slices.Clone(s.pools[index].topology.Load().shards)
+	if shared, err := s.pool(pool); err == nil {
+		return slices.Clone(shared.topology.Load().shards)
 	}
 	return nil
 }
@@ -47,7 +47,7 @@ func (s *Server) Shards(pool string) []conf.Shard {
 // checkFence runs off the loop, on a connection that already has its name.
 // refreshed says that the stored state has been asked since the link began to dial.
 func (p *poolShared) checkFence(shard *resp.Client, refreshed bool) error {
-	theirs, found, err := fence.Read(shard, p.config.Name)
+	theirs, found, err := fence.Read(shard, p.name)
 	switch ours := p.fence.Load(); {
 	case err != nil:
 		return err
@@ -59,7 +59,7 @@ func (p *poolShared) checkFence(shard *resp.Client, refreshed bool) error {
 		return errFenceMissing
 	default:
 		// Only to spare the next link the question: a full shard may refuse it.
-		_ = fence.Raise(shard, p.config.Name, ours)
+		_ = fence.Raise(shard, p.name, ours)
 		return nil
 	}
 }
@@ -74,7 +74,7 @@ func (l *link) dialFenced(attempt context.Context, plan dialPlan, shared *poolSh
 	l.loop.Post(func() { l.suspect = l.suspect || attempt.Err() == nil })
 	ctx, cancel := context.WithTimeout(attempt, plan.timeout)
 	defer cancel()
-	if refreshErr := server.refresh(ctx, shared.config.Name); refreshErr != nil {
+	if refreshErr := server.refresh(ctx, shared.name); refreshErr != nil {
 		return nil, fmt.Errorf("%w; asking for the stored state: %w", err, refreshErr)
 	}
 	plan.check = func(shard *resp.Client) error { return shared.checkFence(shard, true) }
@@ -136,9 +136,9 @@ func (w *worker) beat() {
 	server.dials.Go(func() {
 		ctx, cancel := context.WithTimeout(server.dialContext, maxCatchUpWait)
 		defer cancel()
-		for _, shared := range server.pools {
+		for _, shared := range server.servedPools() {
 			if shared.cluster == nil {
-				_ = server.refresh(ctx, shared.config.Name) // Without an answer, the last placement stands.
+				_ = server.refresh(ctx, shared.name) // Without an answer, the last placement stands.
 			}
 		}
 		w.loop.Post(func() {

@@ -74,7 +74,7 @@ func (s *Server) updateHeat() {
 	s.heatMutex.Lock()
 	defer s.heatMutex.Unlock()
 	now := time.Now()
-	samples := make([][][]hotkey.Sample, len(s.pools)) // by pool and loop
+	samples := make([][][]hotkey.Sample, len(s.allPools())) // by pool and loop
 	for _, w := range s.workers {
 		w.run(func() {
 			for index, p := range w.pools {
@@ -87,10 +87,10 @@ func (s *Server) updateHeat() {
 	}
 	s.heatUpdated = now
 	var relieved []*hotKey
-	for index, shared := range s.pools {
+	for index, shared := range s.allPools() {
 		shared.heat.mutex.Lock()
 		shared.detect(now, samples[index])
-		relieved = append(relieved, s.treat(index, now)...)
+		relieved = append(relieved, s.treat(shared, now)...)
 		shared.heat.mutex.Unlock()
 	}
 	s.relieve(relieved)
@@ -120,21 +120,13 @@ func (p *poolShared) detect(now time.Time, batches [][]hotkey.Sample) {
 	}
 }
 
-func (s *Server) heatOf(pool string) (*poolShared, error) {
-	index := s.poolIndex(pool)
-	if index < 0 {
-		return nil, fmt.Errorf("there is no pool %q", pool)
-	}
-	return s.pools[index], nil
-}
-
 // SetHotKeyMode switches a pool's mode. Like [Server.Stats], it waits for the loops.
 func (s *Server) SetHotKeyMode(pool string, mode hotkey.Mode) error {
-	p, err := s.heatOf(pool)
+	p, err := s.pool(pool)
 	if err != nil || p.heat.mode() == mode {
 		return err
 	}
-	if mode > hotkey.Detect && p.config.Twemproxy {
+	if mode > hotkey.Detect && p.settings().Twemproxy {
 		return errTwemproxyRelief
 	}
 	if mode == hotkey.Split && p.cluster != nil {
@@ -152,7 +144,7 @@ var errTwemproxyRelief = errors.New("a twemproxy file only has hot keys detected
 
 // SetPinnedKeys names the keys to relieve whether or not they are hot.
 func (s *Server) SetPinnedKeys(pool string, keys []hotkey.ID) error {
-	p, err := s.heatOf(pool)
+	p, err := s.pool(pool)
 	if err != nil {
 		return err
 	}
@@ -171,7 +163,7 @@ func (s *Server) SetPinnedKeys(pool string, keys []hotkey.ID) error {
 
 // HotKeys describes a pool's hot and big keys.
 func (s *Server) HotKeys(pool string) (hotkey.Report, error) {
-	p, err := s.heatOf(pool)
+	p, err := s.pool(pool)
 	if err != nil {
 		return hotkey.Report{}, err
 	}
@@ -247,7 +239,7 @@ func (l *partitionLoad) count(sample *hotkey.Sample) {
 // PartitionLoad returns the requests a second for each of a pool's partitions, over
 // the last minute at most. It is nil unless the pool's keys are being counted.
 func (s *Server) PartitionLoad(pool string) []float64 {
-	p, err := s.heatOf(pool)
+	p, err := s.pool(pool)
 	if err != nil || p.heat.mode() == hotkey.Off {
 		return nil
 	}

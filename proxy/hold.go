@@ -23,7 +23,7 @@ const drainPollInterval = time.Millisecond
 // After ten seconds it refuses the commands instead of keeping them waiting.
 type Hold struct {
 	server *Server
-	pool   int
+	pool   *poolShared
 }
 
 // Hold starts keeping back commands on the keys for which moving holds, and
@@ -45,17 +45,17 @@ func (s *Server) HoldShard(poolName, shardName string) (*Hold, error) {
 }
 
 func (s *Server) hold(poolName string, start func(*pool)) (*Hold, error) {
-	index := s.poolIndex(poolName)
-	if index < 0 {
-		return nil, fmt.Errorf("there is no pool %q", poolName)
+	shared, err := s.pool(poolName)
+	if err != nil {
+		return nil, err
 	}
-	if s.pools[index].holding.Swap(true) {
+	if shared.holding.Swap(true) {
 		return nil, fmt.Errorf("pool %q is already held", poolName)
 	}
-	if !s.onEveryLoop(index, start) {
+	if !s.onEveryLoop(shared.index, start) {
 		return nil, errStopping
 	}
-	return &Hold{server: s, pool: index}, nil
+	return &Hold{server: s, pool: shared}, nil
 }
 
 // Drain waits until the shards have answered every command that was sent before
@@ -63,7 +63,7 @@ func (s *Server) hold(poolName string, start func(*pool)) (*Hold, error) {
 func (h *Hold) Drain(ctx context.Context) error {
 	for {
 		drained := true
-		if !h.server.onEveryLoop(h.pool, func(p *pool) { drained = drained && p.hold.drained() }) {
+		if !h.server.onEveryLoop(h.pool.index, func(p *pool) { drained = drained && p.hold.drained() }) {
 			return errStopping
 		}
 		if drained {
@@ -80,7 +80,7 @@ func (h *Hold) Drain(ctx context.Context) error {
 // Switch serves the pool by a new placement, which may differ from the present
 // one only in keys that are held. Its epoch may not be lower.
 func (h *Hold) Switch(placement *router.Placement, shards []conf.Shard) error {
-	shared := h.server.pools[h.pool]
+	shared := h.pool
 	if shared.ejector != nil {
 		return errors.New("a pool with auto_eject_hosts cannot change its placement")
 	}
@@ -91,8 +91,7 @@ func (h *Hold) Switch(placement *router.Placement, shards []conf.Shard) error {
 }
 
 // change serves a pool by other shards, and by another placement unless that is nil.
-func (s *Server) change(poolIndex int, placement *router.Placement, shards []conf.Shard) error {
-	shared := s.pools[poolIndex]
+func (s *Server) change(shared *poolShared, placement *router.Placement, shards []conf.Shard) error {
 	if shared.cluster != nil {
 		return errors.New("the pool is a Redis Cluster, which places its own shards")
 	}
@@ -103,7 +102,7 @@ func (s *Server) change(poolIndex int, placement *router.Placement, shards []con
 		return err
 	}
 	shared.topology.Store(next)
-	if !s.onEveryLoop(poolIndex, func(p *pool) { p.use(next) }) {
+	if !s.onEveryLoop(shared.index, func(p *pool) { p.use(next) }) {
 		return errStopping
 	}
 	return nil
@@ -111,8 +110,8 @@ func (s *Server) change(poolIndex int, placement *router.Placement, shards []con
 
 // Release lets the held commands go on, and ends the hold. Call it once.
 func (h *Hold) Release() {
-	h.server.onEveryLoop(h.pool, (*pool).endHold)
-	h.server.pools[h.pool].holding.Store(false)
+	h.server.onEveryLoop(h.pool.index, (*pool).endHold)
+	h.pool.holding.Store(false)
 }
 
 // poolHold is one loop's side of a hold.

@@ -205,7 +205,7 @@ func (c *client) reliefFor(cmd call, t touch) (found relief, ok bool) {
 		view.Database != c.lane.database || t.repeated,
 		// A shard must see the reads of a client that watches or tracks.
 		c.watch != nil || c.tracker != nil,
-		len(w.server.pools) > 1 && c.pool.home(cmd.args[t.index]).index != view.pool,
+		len(w.pools) > 1 && c.pool.home(cmd.args[t.index]).index != view.pool,
 		cmd.spec.Route == command.RouteFanOut && len(cmd.args) > 2 && !c.mayLeaveFanOut(cmd, t.index):
 		return found, false
 	}

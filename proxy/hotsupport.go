@@ -135,7 +135,7 @@ func (p *poolShared) surveyDatabase(c *resp.Client, survey *shardSurvey) {
 			survey.database = count - 1
 		}
 	}
-	if survey.database == p.config.Database {
+	if survey.database == p.settings().Database {
 		survey.copies, survey.foreignKeys = errors.New("has no database to spare for copies; set hotkey.database, or use mode cache"), true
 		return
 	}
@@ -168,7 +168,7 @@ func (p *poolShared) surveyDatabase(c *resp.Client, survey *shardSurvey) {
 // reserves reports whether a database, as clients number it, is kept for copies.
 func (p *poolShared) reserves(database int64) bool {
 	known := p.heat.support.Load()
-	return p.heat.mode() == hotkey.Split && !p.config.Twemproxy && database > 0 && p.config.Database == 0 &&
+	return p.heat.mode() == hotkey.Split && !p.settings().Twemproxy && database > 0 && p.settings().Database == 0 &&
 		database == p.heat.copyDatabase.Load() && (known == nil || !known.foreignKeys)
 }
 

@@ -61,7 +61,7 @@ func (t *treated) describe(key *hotkey.Key) {
 func (s *Server) obstacle(p *poolShared) error {
 	switch known, mode := p.heat.support.Load(), p.heat.mode(); {
 	case mode <= hotkey.Detect:
-	case p.config.Twemproxy:
+	case p.settings().Twemproxy:
 		return errTwemproxyRelief
 	case s.id == "":
 		return errors.New("the proxy has no id to name its links and copies by")
@@ -72,8 +72,7 @@ func (s *Server) obstacle(p *poolShared) error {
 }
 
 // treat decides about each of a pool's hot keys, and returns those to relieve.
-func (s *Server) treat(index int, now time.Time) (relieved []*hotKey) {
-	p := s.pools[index]
+func (s *Server) treat(p *poolShared, now time.Time) (relieved []*hotKey) {
 	h, served := p.heat, p.topology.Load()
 	hot, settings := h.detector.Hot(h.pinned), h.settings
 	settings.Mode = h.mode()
@@ -113,7 +112,7 @@ func (s *Server) treat(index int, now time.Time) (relieved []*hotKey) {
 			continue
 		}
 		if t.key == nil {
-			t.key, t.counted, t.countedAt = &hotKey{ID: key.ID, pool: index, cached: next == hotkey.Cached}, 0, now
+			t.key, t.counted, t.countedAt = &hotKey{ID: key.ID, pool: p.index, cached: next == hotkey.Cached}, 0, now
 		}
 		t.key.allowanceBytes.Store(int64(allowance))
 		t.key.pinned.Store(key.Pinned)
@@ -126,7 +125,7 @@ func (s *Server) treat(index int, now time.Time) (relieved []*hotKey) {
 func (s *Server) surveyIfDue(p *poolShared, anyHot bool, now time.Time) *support {
 	h := p.heat
 	known, mode := h.support.Load(), h.mode()
-	if mode <= hotkey.Detect || p.config.Twemproxy {
+	if mode <= hotkey.Detect || p.settings().Twemproxy {
 		return nil
 	}
 	stale := known == nil || known.topology != p.topology.Load() || now.After(known.due) && (anyHot || !known.complete)

@@ -20,14 +20,17 @@ import (
 	"keyway/router"
 )
 
-// clientKeepAlive is Redis's default for tcp-keepalive.
-const clientKeepAlive = 300 * time.Second
-
 // poolShared is the part of a pool that all loops see.
 type poolShared struct {
-	config      conf.Pool
-	logger      *slog.Logger
-	listener    *eventloop.Listener
+	name     string
+	index    int
+	sides    []*pool // by loop
+	latest   atomic.Pointer[policy]
+	logger   *slog.Logger
+	listener atomic.Pointer[eventloop.Listener]
+	// stop ends what the pool does unasked, once a reload has removed it.
+	stop        func()
+	removed     atomic.Bool
 	topology    atomic.Pointer[topology]
 	changing    sync.Mutex // the topology
 	clientCount atomic.Int64
@@ -46,6 +49,8 @@ type poolShared struct {
 
 	heat   *heat
 	leases leases
+	trafficShared
+	mirrorShared
 }
 
 // topology is a placement and where its shards are. It is immutable.
@@ -72,10 +77,11 @@ func newTopology(placement *router.Placement, shards []conf.Shard) (*topology, e
 }
 
 func (p *poolShared) firstTopology(ctx context.Context, placement *router.Placement) (*topology, error) {
-	if !p.config.IsCluster() {
-		return newTopology(placement, p.config.Shards)
+	config := p.settings()
+	if !config.IsCluster() {
+		return newTopology(placement, config.Shards)
 	}
-	if p.config.HotKeys.Mode == hotkey.Split {
+	if config.HotKeys.Mode == hotkey.Split {
 		return nil, errNoSplitInCluster
 	}
 	p.cluster = &discovery{pool: p, doubted: make(chan string, 1)}
@@ -83,10 +89,15 @@ func (p *poolShared) firstTopology(ctx context.Context, placement *router.Placem
 	return p.cluster.first(ctx)
 }
 
-func openPool(ctx context.Context, options Pool, logger *slog.Logger) (*poolShared, error) {
+func (s *Server) openPool(options Pool) (*poolShared, error) {
 	config := options.Config
-	shared := &poolShared{config: config, logger: logger.With("pool", config.Name), heat: newHeat(config.HotKeys)}
-	topology, err := shared.firstTopology(ctx, options.Placement)
+	shared := &poolShared{name: config.Name, logger: s.logger.With("pool", config.Name), heat: newHeat(config.HotKeys)}
+	first, err := newPolicy(config, nil)
+	if err != nil {
+		return nil, fmt.Errorf("pool %q: %w", config.Name, err)
+	}
+	shared.latest.Store(first)
+	topology, err := shared.firstTopology(s.dialContext, options.Placement)
 	if err != nil {
 		return nil, fmt.Errorf("pool %q: %w", config.Name, err)
 	}
@@ -98,23 +109,16 @@ func openPool(ctx context.Context, options Pool, logger *slog.Logger) (*poolShar
 	if config.Eject != nil {
 		shared.ejector = newEjector(*config.Eject, options.Placement)
 	}
-
-	listen := eventloop.ListenOptions{Backlog: config.Backlog, Mode: config.Listen.Mode}
-	if config.TCPKeepAlive {
-		listen.KeepAlive = clientKeepAlive
-	}
-	shared.listener, err = eventloop.Listen(string(config.Listen.Network), config.Listen.Addr, listen)
-	if err != nil {
-		return nil, &ListenError{Pool: config.Name, Err: err}
-	}
-	return shared, nil
+	listener, err := s.listen(shared, config)
+	shared.listener.Store(listener)
+	return shared, err
 }
 
 // pool is one loop's side of a pool.
 type pool struct {
 	*poolShared
+	*policy
 	worker *worker
-	index  int
 
 	served    *topology
 	placement *router.Placement
@@ -137,11 +141,13 @@ type pool struct {
 	commands []Traffic // by command ID
 
 	acceptLog logLimiter
+	trafficState
+	mirrorState
 }
 
-func newPool(w *worker, index int, shared *poolShared) *pool {
+func newPool(w *worker, shared *poolShared) *pool {
 	p := &pool{
-		poolShared: shared, worker: w, index: index,
+		poolShared: shared, policy: shared.latest.Load(), worker: w,
 		clients:  map[int64]*client{},
 		modules:  map[string]*moduleCommand{},
 		commands: make([]Traffic, command.Count()),
@@ -209,7 +215,7 @@ func (p *pool) home(key []byte) *pool {
 // routedPool returns the pool that a route sends key to. The configuration has
 // made sure that it exists and that routes form no cycle.
 func (p *pool) routedPool(key []byte) *pool {
-	return p.worker.pools[p.worker.server.poolIndex(p.placement.Locate(key).Pool)]
+	return p.worker.pool(p.placement.Locate(key).Pool)
 }
 
 // together reports whether two keys may share an atomic command.
@@ -228,31 +234,6 @@ func (p *pool) together(a, b []byte) bool {
 // known to be down if there is any.
 func (p *pool) anyShard() *shard {
 	return p.shards[max(0, slices.IndexFunc(p.shards, func(s *shard) bool { return !s.down }))]
-}
-
-// accept hands a new connection to the next loop in turn.
-func (p *pool) accept(socket eventloop.Socket) {
-	if count := p.clientCount.Add(1); p.config.MaxClients > 0 && count > int64(p.config.MaxClients) {
-		p.clientCount.Add(-1)
-		p.stats.Rejected++
-		socket.Refuse("-ERR max number of clients reached\r\n")
-		return
-	}
-	p.stats.Accepted++
-	server := p.worker.server
-	target := server.workers[server.nextWorker].pools[p.index]
-	server.nextWorker = (server.nextWorker + 1) % len(server.workers)
-	if target == p {
-		p.admit(socket)
-	} else if !target.worker.loop.Post(func() { target.admit(socket) }) {
-		socket.Close()
-	}
-}
-
-func (p *pool) acceptFailed(err error) {
-	if p.acceptLog.allow(p.worker.loop) {
-		p.logger.Error("cannot accept clients; if descriptors ran out, raise the limit (ulimit -n)", "error", err)
-	}
 }
 
 // logLimiter keeps a fault that persists to one line per logInterval.

@@ -108,6 +108,9 @@ type offsetMark struct {
 func (p *pool) watchLag() {
 	var timer *eventloop.Timer
 	timer = p.worker.loop.NewTimer(func() {
+		if p.removed.Load() {
+			return
+		}
 		timer.Reset(lagWatchInterval)
 		for _, s := range p.shards {
 			if s.lagWatch == nil {

@@ -51,12 +51,16 @@ type Pool struct {
 type Server struct {
 	logger   *slog.Logger
 	started  time.Time
-	pools    []*poolShared
+	pools    atomic.Pointer[[]*poolShared] // by index; only ever appended to
 	workers  []*worker
 	handlers handlerTable
 	secret   string // random, and never shown to a client
 	id       string
 	refresh  func(ctx context.Context, pool string) error
+
+	// reloading lets one reload run at a time, and none once stopping is set.
+	reloading sync.Mutex
+	stopping  bool
 
 	keeper *keeper
 	// heatMutex lets one update of the hot keys run at a time.
@@ -88,6 +92,8 @@ func (e *ListenError) Unwrap() error { return e.Err }
 // context that has ended: it is what releases them.
 func New(options Options) (*Server, error) {
 	s := &Server{logger: options.Logger, started: time.Now(), handlers: newHandlers(), secret: rand.Text()}
+	s.pools.Store(new([]*poolShared))
+	s.reloading.Lock() // Until Serve.
 	s.id, s.refresh = options.ID, options.Refresh
 	if s.id == "" && slices.ContainsFunc(options.Pools, func(p Pool) bool { return p.Config.HotKeys.Mode != hotkey.Off }) {
 		s.id = rand.Text()
@@ -109,11 +115,12 @@ func New(options Options) (*Server, error) {
 
 func (s *Server) open(options Options) error {
 	for _, pool := range options.Pools {
-		shared, err := openPool(s.dialContext, pool, s.logger)
+		shared, err := s.openPool(pool)
 		if err != nil {
 			return err
 		}
-		s.pools = append(s.pools, shared)
+		shared.index = len(s.allPools())
+		s.publish(shared)
 	}
 	loops := options.Loops
 	if loops <= 0 {
@@ -128,7 +135,7 @@ func (s *Server) open(options Options) error {
 	}
 	s.keeper, s.heatUpdated = &keeper{worker: s.workers[0], tracking: []string{"CLIENT", "TRACKING", "ON"}}, s.started
 	for _, p := range s.workers[0].pools {
-		if err := p.worker.loop.Accept(p.listener, p.accept, p.acceptFailed); err != nil {
+		if err := p.listenOn(p.listener.Load()); err != nil {
 			return err
 		}
 	}
@@ -140,6 +147,9 @@ func (s *Server) open(options Options) error {
 func (s *Server) Serve(ctx context.Context) error {
 	defer s.release()
 	group, ctx := errgroup.WithContext(ctx)
+	for _, shared := range s.allPools() {
+		s.launch(shared)
+	}
 	for _, w := range s.workers {
 		w.loop.Post(w.start)
 		group.Go(w.serve)
@@ -148,12 +158,11 @@ func (s *Server) Serve(ctx context.Context) error {
 		s.watchHeat(ctx)
 		return nil
 	})
-	for index, pool := range s.pools {
-		if pool.cluster != nil {
-			s.dials.Go(func() { s.followCluster(s.dialContext, index) })
-		}
-	}
+	s.reloading.Unlock()
 	returnMemoryUntil(ctx)
+	s.reloading.Lock()
+	s.stopping = true
+	s.reloading.Unlock()
 
 	// The first worker goes first: once it has stopped accepting, every accepted
 	// client is queued on its worker ahead of the drain.
@@ -168,15 +177,15 @@ func (s *Server) Serve(ctx context.Context) error {
 func (s *Server) release() {
 	s.cancelDials()
 	s.dials.Wait()
-	for _, pool := range s.pools {
-		pool.listener.Close()
+	for _, pool := range s.allPools() {
+		pool.listener.Load().Close()
 	}
 }
 
 // Addr returns the address that a pool listens on, or nil if there is no such pool.
 func (s *Server) Addr(pool string) net.Addr {
-	if index := s.poolIndex(pool); index >= 0 {
-		return s.pools[index].listener.Addr()
+	if shared, err := s.pool(pool); err == nil {
+		return shared.listener.Load().Addr()
 	}
 	return nil
 }
@@ -184,19 +193,26 @@ func (s *Server) Addr(pool string) net.Addr {
 // Placement returns the placement that a pool is served by, or nil if there is
 // no such pool.
 func (s *Server) Placement(pool string) *router.Placement {
-	if index := s.poolIndex(pool); index >= 0 {
-		return s.pools[index].topology.Load().placement
+	if shared, err := s.pool(pool); err == nil {
+		return shared.topology.Load().placement
 	}
 	return nil
 }
 
-func (s *Server) poolIndex(name string) int {
-	for index, pool := range s.pools {
-		if pool.config.Name == name {
-			return index
+// allPools includes those that a reload has removed.
+func (s *Server) allPools() []*poolShared { return *s.pools.Load() }
+
+func (s *Server) servedPools() []*poolShared {
+	return slices.DeleteFunc(slices.Clone(s.allPools()), func(p *poolShared) bool { return p.removed.Load() })
+}
+
+func (s *Server) pool(name string) (*poolShared, error) {
+	for _, shared := range s.allPools() {
+		if shared.name == name && !shared.removed.Load() {
+			return shared, nil
 		}
 	}
-	return -1
+	return nil, fmt.Errorf("there is no pool %q", name)
 }
 
 // onEveryLoop runs visit on one loop after another with that loop's side of a

@@ -24,9 +24,10 @@ type modes uint8
 const (
 	modeQueueing modes = 1 << iota // between MULTI and EXEC
 	modeSubscribed
-	modeMuted    // CLIENT REPLY OFF
-	modeSkipping // CLIENT REPLY SKIP, until the next command has been taken
-	modeCaching  // CLIENT CACHING, until the next command or transaction has been
+	modeMuted      // CLIENT REPLY OFF
+	modeSkipping   // CLIENT REPLY SKIP, until the next command has been taken
+	modeCaching    // CLIENT CACHING, until the next command or transaction has been
+	modeRestricted // by its user's rules, or the pool's guards
 )
 
 // session is what a client has set up with its commands.

@@ -9,11 +9,12 @@ import (
 // Stats sums the loops' counters. It waits for each loop in turn, so it blocks
 // until [Server.Serve] has been called. Loops that have stopped count nothing.
 func (s *Server) Stats() Stats {
-	stats := Stats{Started: s.started, Pools: make([]PoolStats, len(s.pools))}
-	for index, shared := range s.pools {
+	pools := s.servedPools()
+	stats := Stats{Started: s.started, Pools: make([]PoolStats, len(pools))}
+	for index, shared := range pools {
 		total := &stats.Pools[index]
-		total.Name, total.Commands = shared.config.Name, map[string]Traffic{}
-		s.onEveryLoop(index, func(p *pool) { p.addStats(total) })
+		total.Name, total.Commands = shared.name, map[string]Traffic{}
+		s.onEveryLoop(shared.index, func(p *pool) { p.addStats(total) })
 	}
 	return stats
 }
@@ -23,6 +24,8 @@ func (p *pool) addStats(total *PoolStats) {
 	total.Clients += int64(len(p.clients))
 	total.Accepted += p.stats.Accepted
 	total.Rejected += p.stats.Rejected
+	total.Denied += p.stats.Denied
+	total.AuthFailures += p.stats.AuthFailures
 	total.ClientEOFs += p.stats.ClientEOFs
 	total.ClientErrors += p.stats.ClientErrors
 	total.ForwardErrors += p.stats.ForwardErrors

@@ -35,6 +35,8 @@ type PoolStats struct {
 	// ClientEOFs and ClientErrors count the connections that a client ended, and
 	// those that broke or were closed for a fault.
 	ClientEOFs, ClientErrors uint64
+	// Denied counts the commands that a user's rules or a guard refused, and AuthFailures the wrong passwords.
+	Denied, AuthFailures uint64
 	// ForwardErrors counts requests that failed because a shard did not answer.
 	ForwardErrors uint64
 	// Fragments counts the shard requests that fan-outs were split into.

@@ -176,8 +176,8 @@ func (t *task) offLoop(work func()) {
 // the client's pool.
 func (t *task) onEveryLoop(visit func(*pool)) {
 	home := t.pool.worker
-	for _, w := range home.server.workers {
-		side := w.pools[t.pool.index]
+	for _, side := range t.pool.sides {
+		w := side.worker
 		if w == home {
 			visit(side)
 			continue

@@ -4,6 +4,7 @@ import (
 	"math"
 	"time"
 
+	"keyway/internal/fence"
 	"keyway/internal/resp"
 )
 
@@ -18,7 +19,7 @@ func (t *task) waitForReplicas(cmd call) []byte {
 		l := s.borrowLink(t.lane)
 		l.blockFor, links = parseTimeout(cmd.args[len(cmd.args)-1], time.Millisecond), append(links, l)
 		if t.pool.cluster == nil {
-			l.tell("PUBLISH", reservedPrefix+"wait", "")
+			l.tell("PUBLISH", fence.QuietChannel, "")
 		} else {
 			markers = append(markers, t.replicateNothing(l))
 		}

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"slices"
 	"time"
 
 	"keyway/conf"
@@ -58,12 +59,30 @@ func newWorker(s *Server) (*worker, error) {
 	}
 	w := &worker{server: s, loop: loop, tasks: map[*task]struct{}{}}
 	w.batchTimer, w.copyTimer = loop.NewTimer(w.flushBatches), loop.NewTimer(w.checkCopyReaders)
-	for index, shared := range s.pools {
-		w.pools = append(w.pools, newPool(w, index, shared))
-		w.choosesPaths = w.choosesPaths || shared.config.WriteAck.Any() || shared.config.ReadFrom != conf.ReadPrimary
-		w.hasCluster = w.hasCluster || shared.cluster != nil
+	for _, shared := range s.allPools() {
+		w.addPool(shared)
+	}
+	for _, p := range w.pools {
+		p.obey(p.policy)
 	}
 	return w, nil
+}
+
+func (w *worker) addPool(shared *poolShared) {
+	p := newPool(w, shared)
+	w.pools, shared.sides = append(w.pools, p), append(shared.sides, p)
+	w.choosesPaths = w.choosesPaths || p.config.WriteAck.Any() || p.config.ReadFrom != conf.ReadPrimary
+	w.hasCluster = w.hasCluster || shared.cluster != nil
+}
+
+// pool returns this loop's side of the latest pool with a name, or nil.
+func (w *worker) pool(name string) *pool {
+	for _, p := range slices.Backward(w.pools) {
+		if p.name == name {
+			return p
+		}
+	}
+	return nil
 }
 
 // serve runs the loop until it stops, and then ends the tasks that still wait.
@@ -80,14 +99,15 @@ func (w *worker) start() {
 	if w.server.refresh != nil {
 		w.startHeartbeat()
 	}
-	for _, p := range w.pools {
-		if p.config.ReadFrom != conf.ReadPrimary && w == w.server.workers[0] {
-			p.watchLag()
-		}
-		if p.config.Preconnect {
-			for _, s := range p.shards {
-				s.sharedLink(defaultLane).connect()
-			}
+}
+
+func (p *pool) start() {
+	if p.config.ReadFrom != conf.ReadPrimary && p == p.sides[0] {
+		p.watchLag()
+	}
+	if p.config.Preconnect {
+		for _, s := range p.shards {
+			s.sharedLink(defaultLane).connect()
 		}
 	}
 }
@@ -117,7 +137,7 @@ func (w *worker) trimScratch() {
 
 func (w *worker) closeListeners() {
 	for _, p := range w.pools {
-		p.listener.Close()
+		p.listener.Load().Close()
 	}
 }
 

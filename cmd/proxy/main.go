@@ -27,6 +27,8 @@ func main() {
 	root.AddCommand(newShardCommand(), newRebalanceCommand(), newRangeCommand(), newReshardCommand(), newWaitCommand(), newAbortCommand())
 	root.AddCommand(newSwitchoverCommand(), newReplicaCommand(), newFailoverCommand())
 	root.AddCommand(newNutcrackerCommand(), newEmbeddedShardCommand())
+	root.AddCommand(newLimitCommands()...)
+	root.AddCommand(newMirrorCommands()...)
 	root.Version = version.String()
 	if filepath.Base(os.Args[0]) == "nutcracker" {
 		root = newNutcrackerCommand()

@@ -144,7 +144,7 @@ func (s *service) serve(ctx context.Context, server *proxy.Server, plane *contro
 		})
 	}
 	if adminListener != nil {
-		service := &admin.Service{Proxy: server, Control: plane, Backups: backups, Pprof: s.config.Pprof, Stopping: ctx.Done(), Token: func() string { return "" }}
+		service := &admin.Service{Proxy: server, Control: plane, Backups: backups, Pprof: s.config.Pprof, Stopping: ctx.Done(), Token: func() string { return s.config.AdminToken }}
 		group.Go(func() error { return service.Serve(untilDrained, adminListener) })
 		s.logger.Info("serving the admin interface", "url", "http://"+adminListener.Addr().String())
 	}

@@ -64,6 +64,8 @@ func (s *Service) handler() http.Handler {
 	s.jobRoutes(mux)
 	s.moveRoutes(mux)
 	s.failoverRoutes(mux)
+	s.limitRoutes(mux)
+	s.mirrorRoutes(mux)
 	s.backupRoutes(mux)
 	s.hotKeyRoutes(mux)
 	s.bigKeyRoutes(mux)

@@ -12,6 +12,7 @@ import (
 
 	"keyway/internal/control"
 	"keyway/internal/control/state"
+	"keyway/proxy"
 	"keyway/router"
 )
 
@@ -92,7 +93,12 @@ type traffic struct {
 }
 
 func (s *Service) traffic(pool *control.Pool) traffic {
-	stats := s.Proxy.Stats().Pools[slices.Index(s.Control.Pools(), pool)]
+	var stats proxy.PoolStats // None, if a reload has just removed the pool.
+	for _, candidate := range s.Proxy.Stats().Pools {
+		if candidate.Name == pool.Name() {
+			stats = candidate
+		}
+	}
 	own := traffic{Epoch: stats.Epoch, Clients: stats.Clients, Shards: map[string]Counts{}}
 	for _, command := range stats.Commands {
 		own.add(Counts{command.Requests, command.Errors})

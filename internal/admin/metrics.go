@@ -28,8 +28,11 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		pool.counter("client_connections_accepted_total", "Client connections accepted.", stats.Accepted)
 		pool.counter("client_connections_rejected_total", "Client connections refused by max_clients.", stats.Rejected)
 		pool.counter("client_connections_failed_total", "Client connections that broke, or were closed for a fault.", stats.ClientErrors)
+		pool.counter("commands_denied_total", "Commands refused by a user's rules or a guard.", stats.Denied)
+		pool.counter("auth_failures_total", "Wrong user names or passwords.", stats.AuthFailures)
 		pool.counter("forward_errors_total", "Requests that a shard did not answer.", stats.ForwardErrors)
 		report, _ := c.proxy.HotKeys(stats.Name) // The pool exists.
+		pool.mirror(c.proxy, stats.Name)
 		pool.hotKeys(stats.HotKeys, report)
 		for name, traffic := range stats.Commands {
 			pool.with("", "command", name).traffic(&traffic, "from clients")
@@ -44,6 +47,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 			shard.counter("requests_resumed_total", "Requests that were carried over to a new connection or primary.", stats.Resumed)
 			shard.counter("writes_unconfirmed_total", "Writes that no replica confirmed in time.", stats.Unconfirmed)
 			shard.counter("replica_reads_total", "Reads sent to a replica.", stats.ReplicaReads)
+			shard.counter("requests_redirected_total", "Commands that came after another node of a cluster had refused them.", stats.Redirected)
 			shard.counter("timeouts_total", "Connections to a shard that were closed for a timeout.", stats.Timeouts)
 			shard.counter("connections_failed_total", "Connections to a shard that broke or could not be made.", stats.LinkErrors+stats.LinkEOFs)
 		}

@@ -86,7 +86,7 @@ func (p *Pool) refuseSharedServers(added []conf.Shard) error {
 		}
 	}
 	for _, other := range p.plane.pools {
-		a, b := p.config.Database, other.config.Database
+		a, b := p.settings().Database, other.settings().Database
 		if other == p || a != 0 && b != 0 && a != b {
 			continue
 		}

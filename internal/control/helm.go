@@ -73,18 +73,6 @@ func (p *Pool) takeHelm(ctx context.Context, shard string, survey failover.Surve
 	return h, nil
 }
 
-// offerPassword lets a server that was set up only as a primary follow another. If it
-// refuses, its link stays down, which status shows.
-func (p *Pool) offerPassword(client *resp.Client) {
-	if p.config.ShardPassword == "" {
-		return
-	}
-	settings, _ := client.Do("CONFIG", "GET", "masterauth")
-	if password, found := settings.Field("masterauth"); found && password.String() == "" {
-		_, _ = client.Do("CONFIG", "SET", "masterauth", p.config.ShardPassword)
-	}
-}
-
 // refuseRivals looks for others who would choose a primary among the same servers.
 func (p *Plane) refuseRivals(server *resp.Client) error {
 	connections, err := listConnections(server)

@@ -27,30 +27,6 @@ const (
 	taskNamePrefix = "keyway-task:"
 )
 
-// connect returns a connection that has logged in and has a name, and no deadline.
-func (p *Pool) connect(ctx context.Context, address conf.Address, name string) (*resp.Client, error) {
-	ctx, cancel := context.WithTimeout(ctx, shardTimeout)
-	defer cancel()
-	client, err := resp.Dial(ctx, string(address.Network), address.Addr)
-	if err != nil {
-		return nil, err
-	}
-	err = within(ctx, client, func() (err error) {
-		if p.config.ShardPassword != "" {
-			_, err = client.Do("AUTH", p.config.ShardPassword)
-		}
-		if err == nil {
-			_, err = client.Do("CLIENT", "SETNAME", name)
-		}
-		return err
-	})
-	if err != nil {
-		client.Close()
-		return nil, err
-	}
-	return client, nil
-}
-
 // within ends use's waits on a connection when ctx does. The connection is of no
 // more use after an error.
 func within(ctx context.Context, client *resp.Client, use func() error) error {

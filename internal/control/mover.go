@@ -103,7 +103,7 @@ func (m *mover) perform(ctx context.Context, s move.State) (err error) {
 		if m.copy == nil {
 			return nil
 		}
-		if err := m.copy.Finish(ctx); err != nil || !m.pool.config.WriteAck.Any() {
+		if err := m.copy.Finish(ctx); err != nil || !m.pool.settings().WriteAck.Any() {
 			return err
 		}
 		return m.links.each(ctx, m.move.Targets, awaitConfirmation)
@@ -226,10 +226,10 @@ func (t *Task) Server(shard string) transfer.Server {
 // Databases lists the shards' databases that hold the pool's keys, or is nil for all.
 // A pool with a database of its own may share its servers.
 func (p *Pool) Databases() []int {
-	if p.config.Database == 0 {
+	if p.settings().Database == 0 {
 		return nil
 	}
-	return []int{p.config.Database}
+	return []int{p.settings().Database}
 }
 
 // outlast waits for the end of an outage of the store, and reports whether there was one.

@@ -64,7 +64,8 @@ func (p *Plane) open(ctx context.Context, admin string) (err error) {
 		p.id, p.fleet = newIdentity(p.config.Etcd)
 	}
 	for _, config := range p.config.Pools {
-		pool := &Pool{plane: p, config: config, logger: p.logger.With("pool", config.Name), syncs: make(chan chan error), sightings: map[string]sighting{}}
+		pool := &Pool{plane: p, logger: p.logger.With("pool", config.Name), syncs: make(chan chan error), sightings: map[string]sighting{}}
+		pool.written.Store(&config)
 		pool.counters.NewPrimaries = map[state.EventKind]uint64{}
 		if config.Failover.BySentinels() {
 			pool.sentinels = sentinel.New(config.Failover, pool.logger)
@@ -147,10 +148,10 @@ func (p *Plane) Start(server *proxy.Server) {
 		p.running.Go(func() { pool.supervise(p.lifetime) })
 		if pool.sentinels != nil {
 			p.running.Go(func() { pool.sentinels.Run(p.lifetime) })
-		} else if pool.config.Failover.ByKeyway() {
+		} else if pool.settings().Failover.ByKeyway() {
 			p.running.Go(func() { pool.guardShards(p.lifetime) })
 		}
-		if !p.Shared() && !pool.config.Embedded {
+		if !p.Shared() && !pool.settings().Embedded {
 			p.running.Go(func() { pool.showPresence(p.lifetime) })
 		}
 	}
@@ -178,7 +179,7 @@ func (p *Plane) Pools() []*Pool { return slices.Clone(p.pools) }
 func (p *Plane) Pool(name string) (*Pool, error) {
 	var names []string
 	for _, pool := range p.pools {
-		names = append(names, pool.config.Name)
+		names = append(names, pool.settings().Name)
 	}
 	switch index := slices.Index(names, name); {
 	case index >= 0:

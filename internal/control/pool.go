@@ -16,10 +16,10 @@ import (
 
 // Pool is the control of one pool. It is safe for concurrent use.
 type Pool struct {
-	plane  *Plane
-	config conf.Pool // As written: its shards may be out of date.
-	logger *slog.Logger
-	state  *state.Pool
+	plane   *Plane
+	written atomic.Pointer[conf.Pool] // Its shards may be out of date.
+	logger  *slog.Logger
+	state   *state.Pool
 	// stateless says why the pool can have no job, if it keeps no record.
 	stateless error
 	sentinels *sentinel.Follower // Nil unless they manage the shards.
@@ -52,13 +52,13 @@ type layout struct {
 // lay starts and stops embedded shards to suit a record.
 func (p *Pool) lay(ctx context.Context, record state.Record) (*layout, error) {
 	names := record.Shards()
-	sockets, err := p.plane.embedded.Keep(p.config, slices.DeleteFunc(slices.Clone(names), func(name string) bool {
-		return !p.config.Embedded || record.Addresses[name] != ""
+	sockets, err := p.plane.embedded.Keep(p.settings(), slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		return !p.settings().Embedded || record.Addresses[name] != ""
 	}))
 	if err != nil {
 		return nil, err
 	}
-	l := &layout{record: record, config: p.config, shards: make(map[string]conf.Shard, len(names))}
+	l := &layout{record: record, config: p.settings(), shards: make(map[string]conf.Shard, len(names))}
 	if p.sentinels != nil {
 		if l.shards, err = p.sentinels.Find(ctx, names); err != nil {
 			return nil, fmt.Errorf("pool %q: %w", p.Name(), err)
@@ -75,8 +75,8 @@ func (p *Pool) lay(ctx context.Context, record state.Record) (*layout, error) {
 		}
 		l.shards[name] = shard
 	}
-	for _, shard := range p.config.Shards {
-		if p.config.Failover.Off && l.shards[shard.Name].Primary == shard.Primary { // Only the config knows its replicas.
+	for _, shard := range p.settings().Shards {
+		if p.settings().Failover.Off && l.shards[shard.Name].Primary == shard.Primary { // Only the config knows its replicas.
 			l.shards[shard.Name] = shard
 		}
 	}
@@ -88,8 +88,8 @@ func (p *Pool) lay(ctx context.Context, record state.Record) (*layout, error) {
 }
 
 func (p *Pool) prepare(ctx context.Context) error {
-	if p.config.IsCluster() {
-		p.served.Store(&layout{config: p.config})
+	if p.settings().IsCluster() {
+		p.served.Store(&layout{config: p.settings()})
 		return nil
 	}
 	first, err := p.lay(ctx, p.View().Record)
@@ -97,8 +97,10 @@ func (p *Pool) prepare(ctx context.Context) error {
 	return err
 }
 
+func (p *Pool) settings() conf.Pool { return *p.written.Load() }
+
 // Name is the pool's.
-func (p *Pool) Name() string { return p.config.Name }
+func (p *Pool) Name() string { return p.settings().Name }
 
 // Config returns the pool's settings, with the shards and routing that are being served.
 func (p *Pool) Config() conf.Pool {

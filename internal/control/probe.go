@@ -46,7 +46,7 @@ func (w *warden) probe(ctx context.Context, reports chan<- failover.Report) {
 }
 
 func (w *warden) probeUntilFailure(ctx context.Context, send func(failover.Report)) error {
-	patience := w.config.Failover.DownAfter
+	patience := w.settings().Failover.DownAfter
 	dialing, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	client, err := w.connect(dialing, conf.Address{Network: conf.TCP, Addr: w.seat.Address}, fence.ClientName(w.plane.id))

@@ -63,7 +63,7 @@ func (p *Pool) Move(ctx context.Context, proposal Proposal) (job uint64, plan *r
 		}
 		r.Job.Move = planned
 		for _, shard := range proposal.Added {
-			if p.config.Failover.BySentinels() {
+			if p.settings().Failover.BySentinels() {
 				break
 			}
 			r.Seat(state.Seat{Name: shard.Name, Address: shard.Primary.String()})
@@ -104,16 +104,16 @@ func isEmbedded(shard conf.Shard) bool { return shard.Primary == conf.Address{} 
 
 // place checks the servers of a new shard, or has the Sentinels name them.
 func (p *Pool) place(ctx context.Context, shard *conf.Shard) error {
-	switch steered := p.config.Failover.ByKeyway() && !isEmbedded(*shard); {
+	switch steered := p.settings().Failover.ByKeyway() && !isEmbedded(*shard); {
 	case len(shard.Replicas) > 0 && !steered:
 		return errors.New("--replica is for a shard with an address, in a pool that Keyway fails over")
 	case len(shard.Replicas) > conf.MaxReplicas:
 		return fmt.Errorf("a shard can have at most %d replicas", conf.MaxReplicas)
 	case len(shard.Replicas) > 0 && slices.ContainsFunc(shard.Servers(), func(a conf.Address) bool { return a.Network != conf.TCP }):
 		return errors.New("a shard with replicas needs host:port for each of its servers")
-	case len(shard.Replicas) == 0 && steered && p.config.WriteAck.Any():
+	case len(shard.Replicas) == 0 && steered && p.settings().WriteAck.Any():
 		return errors.New("the pool has write_ack: replica, so the new shard needs a --replica")
-	case p.sentinels == nil && !p.config.Embedded && isEmbedded(*shard):
+	case p.sentinels == nil && !p.settings().Embedded && isEmbedded(*shard):
 		return errors.New("give the new shard's address; only a pool of embedded shards starts one itself")
 	case p.sentinels == nil:
 		return nil

@@ -25,7 +25,7 @@ func (w *warden) failOver(ctx context.Context, record state.Record, ailment fail
 	if record.Switches.FailoverFrozen {
 		return w.followRestart(ctx, survey)
 	}
-	confirmed := w.config.WriteAck.Any()
+	confirmed := w.settings().WriteAck.Any()
 	// A silent primary may come back, so its replicas stay unless one can take over.
 	// An empty one would erase them.
 	if _, err := survey.Choose(confirmed); err != nil && (ailment != failover.Restarted || !survey.AnyFollows()) {

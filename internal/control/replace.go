@@ -25,7 +25,7 @@ func (p *Pool) Replace(ctx context.Context, successor conf.Shard, keepData bool)
 	switch lost, known := served.shards[successor.Name]; {
 	case !known:
 		return 0, fmt.Errorf("there is no shard %q; the shards are %q", successor.Name, placement.Shards())
-	case p.config.Failover.BySentinels():
+	case p.settings().Failover.BySentinels():
 		return 0, errors.New("the Sentinels say where this pool's shards are; have them monitor the new server")
 	case served.record.Groups[successor.Name].Index(successor.Primary.Addr) >= 0:
 		return 0, fmt.Errorf("%s is a replica of the shard; `keyway failover promote` makes it the primary", successor.Primary)
@@ -97,7 +97,7 @@ func (t *Task) refuseSuccessor(client *resp.Client, keepData bool) error {
 		return errors.New("it is a replica; promote it first, with REPLICAOF NO ONE")
 	}
 	for name, keys := range info {
-		ours := t.pool.config.Database == 0 || name == fmt.Sprint("db", t.pool.config.Database)
+		ours := t.pool.settings().Database == 0 || name == fmt.Sprint("db", t.pool.settings().Database)
 		if strings.HasPrefix(keys, "keys=") && ours && !keepData {
 			return fmt.Errorf("it holds data (%s); if that is this shard's, as from a replica or a backup, say --keep-data", name)
 		}

@@ -32,9 +32,9 @@ func (p *Pool) refuseUnlessSteering() error {
 	switch {
 	case p.stateless != nil:
 		return p.stateless
-	case p.config.Failover.BySentinels():
+	case p.settings().Failover.BySentinels():
 		return errors.New("the Sentinels manage this pool's servers; ask them, as with SENTINEL FAILOVER")
-	case p.config.Failover.Off:
+	case p.settings().Failover.Off:
 		return errors.New("the pool has failover: off, so Keyway changes no server's role")
 	}
 	return nil
@@ -175,7 +175,7 @@ func (p *Pool) RemoveReplica(ctx context.Context, shard, address string) (detach
 	switch replica := survey.Index(address); {
 	case replica < 0:
 		return false, fmt.Errorf("%s is not a replica of shard %q", address, shard)
-	case len(survey.Replicas) == 1 && p.config.WriteAck.Any():
+	case len(survey.Replicas) == 1 && p.settings().WriteAck.Any():
 		return false, fmt.Errorf("%s is the last replica of shard %q, and write_ack needs one; add another first", address, shard)
 	}
 	h, err := p.takeHelm(ctx, shard, survey, survey.Group, false)
@@ -222,7 +222,7 @@ func (p *Pool) Survey(ctx context.Context, shard conf.Shard) (survey failover.Su
 		return servers.survey(ctx, known, shard.Name, true), nil
 	}
 	survey = servers.survey(ctx, view.Record, shard.Name, true)
-	switch quorum := p.config.Failover.Quorum; {
+	switch quorum := p.settings().Failover.Quorum; {
 	case view.Switches.FailoverFrozen:
 		return survey, errFrozen
 	case view.Outage != nil:
@@ -230,7 +230,7 @@ func (p *Pool) Survey(ctx context.Context, shard conf.Shard) (survey failover.Su
 	case quorum > len(view.Members):
 		return survey, fmt.Errorf("the quorum is %d proxies, and only %d run", quorum, len(view.Members))
 	}
-	heir, err := survey.Choose(p.config.WriteAck.Any())
+	heir, err := survey.Choose(p.settings().WriteAck.Any())
 	if err != nil || heir == failover.Incumbent {
 		return survey, err
 	}

@@ -30,7 +30,7 @@ type servers struct {
 
 // newServers dials with a name, and then has vet see the connection unless that is nil.
 func (p *Pool) newServers(name string, vet func(context.Context, *resp.Client) error) *servers {
-	s := &servers{patience: p.config.Failover.DownAfter}
+	s := &servers{patience: p.settings().Failover.DownAfter}
 	s.dial = func(ctx context.Context, address string) (*resp.Client, error) {
 		server, err := conf.ParseAddress(address)
 		if err != nil {

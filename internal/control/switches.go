@@ -31,7 +31,7 @@ func (p *Pool) followSwitches(ctx context.Context) {
 func (p *Pool) applySwitches() error {
 	p.switching.Lock()
 	defer p.switching.Unlock()
-	switches, mode := p.View().Switches, p.config.HotKeys.Mode
+	switches, mode := p.View().Switches, p.settings().HotKeys.Mode
 	if switches.HotKeyMode != nil {
 		mode = *switches.HotKeyMode
 	}

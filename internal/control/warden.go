@@ -73,7 +73,7 @@ type warden struct {
 
 func (p *Pool) newWarden(seat state.Seat) *warden {
 	return &warden{
-		Pool: p, seat: seat, logger: p.logger.With("shard", seat.Name), interval: p.config.Failover.DownAfter / probesPerVerdict,
+		Pool: p, seat: seat, logger: p.logger.With("shard", seat.Name), interval: p.settings().Failover.DownAfter / probesPerVerdict,
 		replicas: p.newServers(fence.ClientName(p.plane.id), nil), term: p.View().Groups[seat.Name].Term,
 	}
 }
@@ -160,7 +160,7 @@ func (w *warden) decide(view state.View) duty {
 	}
 	w.tell(ailment)
 
-	quorum, voters := failover.Agreed(view.Members, w.seat, w.config.Failover.Quorum)
+	quorum, voters := failover.Agreed(view.Members, w.seat, w.settings().Failover.Quorum)
 	rank := slices.Index(voters, w.plane.id)
 	agreed := quorum && rank >= 0 && ailment != failover.Sound
 	// The senior voter acts at once. Each of the others waits for those before it, who may be cut off themselves.

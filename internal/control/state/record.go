@@ -11,7 +11,6 @@ import (
 	"slices"
 
 	"keyway/conf"
-	"keyway/hotkey"
 	"keyway/router"
 )
 
@@ -60,15 +59,6 @@ type Seat struct {
 	Address string `json:"address,omitempty"`
 }
 
-// Switches are the settings that change at run time, on every proxy at once.
-type Switches struct {
-	// HotKeyMode overrides the config's unless it is nil.
-	HotKeyMode *hotkey.Mode `json:"hotkey_mode,omitempty"`
-	PinnedKeys []hotkey.ID  `json:"pinned_keys,omitempty"`
-	// FailoverFrozen keeps the proxies from changing any server's role unasked.
-	FailoverFrozen bool `json:"failover_frozen,omitempty"`
-}
-
 func seedRecord(pool conf.Pool) (Record, error) {
 	if pool.IsCluster() {
 		return Record{Version: formatVersion}, nil
@@ -89,7 +79,7 @@ func seedRecord(pool conf.Pool) (Record, error) {
 // Clone returns a record that can be changed without touching r.
 func (r Record) Clone() Record {
 	r.Addresses, r.Retired, r.Strays = maps.Clone(r.Addresses), slices.Clone(r.Retired), slices.Clone(r.Strays)
-	r.Outcomes, r.Switches.PinnedKeys = slices.Clone(r.Outcomes), slices.Clone(r.Switches.PinnedKeys)
+	r.Outcomes, r.Switches = slices.Clone(r.Outcomes), r.Switches.clone()
 	r.Groups, r.Events = maps.Clone(r.Groups), slices.Clone(r.Events)
 	for name, group := range r.Groups {
 		group.Replicas = slices.Clone(group.Replicas)

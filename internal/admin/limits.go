@@ -1,0 +1,5 @@
+package admin
+
+import "net/http"
+
+func (s *Service) limitRoutes(*http.ServeMux) {}

@@ -1,0 +1,44 @@
+package control
+
+import (
+	"context"
+
+	"keyway/conf"
+	"keyway/internal/resp"
+)
+
+// connect returns a connection that has logged in and has a name, and no deadline.
+func (p *Pool) connect(ctx context.Context, address conf.Address, name string) (*resp.Client, error) {
+	ctx, cancel := context.WithTimeout(ctx, shardTimeout)
+	defer cancel()
+	client, err := resp.Dial(ctx, string(address.Network), address.Addr)
+	if err != nil {
+		return nil, err
+	}
+	err = within(ctx, client, func() (err error) {
+		if p.settings().ShardPassword != "" {
+			_, err = client.Do("AUTH", p.settings().ShardPassword)
+		}
+		if err == nil {
+			_, err = client.Do("CLIENT", "SETNAME", name)
+		}
+		return err
+	})
+	if err != nil {
+		client.Close()
+		return nil, err
+	}
+	return client, nil
+}
+
+// offerPassword lets a server that was set up only as a primary follow another. If it
+// refuses, its link stays down, which status shows.
+func (p *Pool) offerPassword(client *resp.Client) {
+	if p.settings().ShardPassword == "" {
+		return
+	}
+	settings, _ := client.Do("CONFIG", "GET", "masterauth")
+	if password, found := settings.Field("masterauth"); found && password.String() == "" {
+		_, _ = client.Do("CONFIG", "SET", "masterauth", p.settings().ShardPassword)
+	}
+}

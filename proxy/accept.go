@@ -1,0 +1,47 @@
+package proxy
+
+import (
+	"time"
+
+	"keyway/conf"
+	"keyway/internal/eventloop"
+)
+
+// clientKeepAlive is Redis's default for tcp-keepalive.
+const clientKeepAlive = 300 * time.Second
+
+func (s *Server) listen(shared *poolShared, config conf.Pool) (*eventloop.Listener, error) {
+	options := eventloop.ListenOptions{Backlog: config.Backlog, Mode: config.Listen.Mode, TLS: shared.listenerTLS()}
+	if config.TCPKeepAlive {
+		options.KeepAlive = clientKeepAlive
+	}
+	listener, err := eventloop.Listen(string(config.Listen.Network), config.Listen.Addr, options)
+	if err != nil {
+		return nil, &ListenError{Pool: config.Name, Err: err}
+	}
+	return listener, nil
+}
+
+// listenOn is for the first loop, which alone accepts.
+func (p *pool) listenOn(listener *eventloop.Listener) error {
+	if previous := p.listener.Swap(listener); previous != listener {
+		previous.Close()
+	}
+	return p.worker.loop.Accept(listener, p.accept, p.acceptFailed)
+}
+
+// accept hands a new connection to the next loop in turn.
+func (p *pool) accept(socket eventloop.Socket) {
+	if p.turnsAway(socket) || !p.countIn(socket) {
+		return
+	}
+	p.stats.Accepted++
+	server := p.worker.server
+	target := p.sides[server.nextWorker]
+	server.nextWorker = (server.nextWorker + 1) % len(server.workers)
+	if target == p {
+		p.admit(socket)
+	} else if !target.worker.loop.Post(func() { target.admit(socket) }) {
+		socket.Close()
+	}
+}

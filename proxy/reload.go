@@ -1,0 +1,167 @@
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"keyway/conf"
+	"keyway/internal/eventloop"
+)
+
+// policy is a pool's settings, and what has been compiled from them. It is immutable.
+// A loop reads its own pointer to it, and anything else goes through settings.
+type policy struct {
+	config conf.Pool
+	securityPolicy
+	trafficPolicy
+	mirrorPolicy
+}
+
+// newPolicy changes nothing, so that a reload can still be refused. previous is nil at the start.
+func newPolicy(config conf.Pool, previous *policy) (*policy, error) {
+	next := &policy{config: config}
+	var errs [3]error
+	next.securityPolicy, errs[0] = newSecurityPolicy(config, previous)
+	next.trafficPolicy, errs[1] = newTrafficPolicy(config, previous)
+	next.mirrorPolicy, errs[2] = newMirrorPolicy(config, previous)
+	return next, cmp.Or(errs[:]...)
+}
+
+func (p *poolShared) settings() *conf.Pool { return &p.latest.Load().config }
+
+// obey puts a policy in force on this loop.
+func (p *pool) obey(next *policy) {
+	p.policy = next
+	p.applySecurity()
+	p.applyTraffic()
+	p.applyMirror()
+}
+
+// revision is a change to one pool that has been prepared, and can no longer fail.
+type revision struct {
+	*poolShared
+	next     *policy
+	listener *eventloop.Listener // nil unless it is new
+	added    bool
+}
+
+// Reload serves these pools from now on, or changes nothing and says why. A pool that is
+// being served keeps its clients, placement and shards, and takes only its new settings.
+// The clients of a pool that is left out are closed once they have their replies.
+// Like [Server.Stats], it waits for the loops.
+func (s *Server) Reload(pools []Pool) error {
+	s.reloading.Lock()
+	defer s.reloading.Unlock()
+	if s.stopping {
+		return errStopping
+	}
+	var revisions []revision
+	for _, options := range pools {
+		r, err := s.prepare(options)
+		if err != nil {
+			for _, abandoned := range revisions {
+				if abandoned.listener != nil {
+					abandoned.listener.Close()
+				}
+			}
+			return err
+		}
+		revisions = append(revisions, r)
+	}
+
+	for _, r := range revisions { // Every pool is on every loop before a route or a mirror can lead to it.
+		if r.added {
+			s.install(r.poolShared)
+		}
+	}
+	var err error
+	for _, r := range revisions {
+		r.latest.Store(r.next)
+		s.onEveryLoop(r.index, func(p *pool) { p.obey(r.next) })
+		if r.added {
+			s.launch(r.poolShared)
+		}
+		if r.listener != nil {
+			s.workers[0].run(func() { err = errors.Join(err, r.sides[0].listenOn(r.listener)) })
+		}
+	}
+	for _, shared := range s.servedPools() {
+		if !slices.ContainsFunc(revisions, func(r revision) bool { return r.poolShared == shared }) {
+			s.remove(shared)
+		}
+	}
+	return err
+}
+
+func (s *Server) prepare(options Pool) (r revision, err error) {
+	config := options.Config
+	if r.poolShared, _ = s.pool(config.Name); r.poolShared == nil {
+		if r.poolShared, err = s.openPool(options); err != nil {
+			return r, err
+		}
+		return revision{r.poolShared, r.latest.Load(), r.poolShared.listener.Load(), true}, nil
+	}
+	previous := r.latest.Load()
+	if err = config.CheckReload(previous.config); err == nil {
+		r.next, err = newPolicy(config, previous)
+	}
+	if err != nil {
+		return r, fmt.Errorf("pool %q: %w", config.Name, err)
+	}
+	if config.Listen != previous.config.Listen {
+		r.listener, err = s.listen(r.poolShared, config)
+	}
+	return r, err
+}
+
+// install gives a new pool its side on every loop.
+func (s *Server) install(shared *poolShared) {
+	s.heatMutex.Lock()
+	defer s.heatMutex.Unlock()
+	shared.index = len(s.allPools())
+	for _, w := range s.workers {
+		w.run(func() { w.addPool(shared) })
+	}
+	s.publish(shared)
+}
+
+func (s *Server) publish(shared *poolShared) {
+	s.pools.Store(new(append(slices.Clone(s.allPools()), shared)))
+}
+
+// launch starts what a pool does unasked.
+func (s *Server) launch(shared *poolShared) {
+	ctx, cancel := context.WithCancel(s.dialContext)
+	shared.stop = cancel
+	for _, side := range shared.sides {
+		side.worker.loop.Post(side.start)
+	}
+	if shared.cluster != nil {
+		s.dials.Go(func() { s.followCluster(ctx, shared) })
+	}
+}
+
+// remove leaves the pool in its place, which hot keys and other loops know it by.
+func (s *Server) remove(shared *poolShared) {
+	shared.removed.Store(true)
+	shared.stop()
+	s.workers[0].run(shared.listener.Load().Close)
+	s.onEveryLoop(shared.index, func(p *pool) {
+		for _, c := range p.clients {
+			c.finishUp(interruptedByStop)
+		}
+		p.worker.loop.NewTimer(p.close).Reset(drainTimeout)
+	})
+}
+
+func (p *pool) close() {
+	for _, c := range p.clients {
+		c.conn.Close()
+	}
+	for _, s := range p.shards {
+		s.retire()
+	}
+}
