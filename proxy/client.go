@@ -52,8 +52,10 @@ type client struct {
 	// finishing means that the client is closed once it has its replies, and
 	// quitting that it gets no further command executed.
 	finishing, quitting bool
-	gone                bool
-	hangUpTimer         *eventloop.Timer
+	// leaving means that it is to be handed over to another process.
+	leaving     bool
+	gone        bool
+	hangUpTimer *eventloop.Timer
 
 	pathState
 	keyOrder    *keyOrder // made on first use
@@ -65,7 +67,8 @@ type client struct {
 	session
 }
 
-func (p *pool) admit(socket eventloop.Socket) {
+// admit returns nil if the loop cannot take the connection.
+func (p *pool) admit(socket eventloop.Socket) *client {
 	c := &client{pool: p, window: initialWindow}
 	c.id, c.connectedAt = p.worker.server.lastClientID.Add(1), p.worker.loop.Elapsed()
 	c.resetSession()
@@ -73,11 +76,12 @@ func (p *pool) admit(socket eventloop.Socket) {
 	if err != nil {
 		p.clientCount.Add(-1)
 		p.acceptFailed(err)
-		return
+		return nil
 	}
 	c.conn = conn
 	conn.OutlivePeer() // One Redis would have run all that it had read.
 	p.clients[c.id] = c
+	return c
 }
 
 // OnInput dispatches commands until the input ends or one has to wait.
@@ -128,6 +132,8 @@ func (c *client) OnInput(input []byte) (consumed int) {
 func (c *client) mayDispatch() bool {
 	switch {
 	case c.quitting:
+	case c.leaving && c.portable():
+		c.wait(waitRelease)
 	case c.fenced:
 		c.wait(waitBarrier)
 	case c.unanswered >= c.window:
