@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"keyway/internal/fence"
 	"keyway/internal/resp"
 )
 
@@ -33,6 +34,10 @@ func (l *link) holdForReplica(r *request, reply []byte) {
 	if len(u.requests) == 0 {
 		// A shard without replicas must answer before it is taken for silent.
 		patience := cmp.Or(l.timeout(), defaultDialTimeout) * 3 / 4
+		// WAIT covers only its own link's changes. A write that changes nothing may rest on another's.
+		if l.shard.pool.cluster == nil { // A cluster would send this to every node, and not to the replica.
+			l.tell("PUBLISH", fence.QuietChannel, "")
+		}
 		l.ask((*confirmation)(l), 0, false, resp.AppendCommand(nil, "WAIT", "1", milliseconds(max(patience, minWait))))
 	}
 	u.requests, u.replies = append(u.requests, r), append(u.replies, reply...)

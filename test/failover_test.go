@@ -61,6 +61,7 @@ func TestAPrimaryThatRestartedEmptyIsFailedOverAndNotFollowed(t *testing.T) {
 		primary.Restart(t)
 		c.Send("GET", "k")
 		k.awaitLog("the primary has restarted, and failover is frozen")
+		testkit.Eventually(t, "the replica is kept from copying it", func() bool { return infoOf(t, replica)["master_port"] == "0" })
 		k.operate("failover", "thaw")
 		c.ExpectReplies(bulk("v"))
 		if events := k.pool().Events; len(events) != 1 || events[0].To != replica.Addr || events[0].Reason != "the primary has restarted" {
@@ -120,6 +121,23 @@ func TestWriteAckFailsOverOnlyIfEveryReplicaCanBeAsked(t *testing.T) {
 	k.refuse([]string{"failover", "promote", "a"}, relay.Addr+" would be the primary", ahead.Addr+" does not answer", "--force")
 	ahead.Signal(syscall.SIGCONT)
 	k.dial().Expect(bulk("confirmed"), "GET", "k")
+}
+
+func TestAWriteThatChangesNothingWaitsForTheOneThatItRestsOn(t *testing.T) {
+	overBothServers(t, func(t *testing.T, start serverKind) {
+		primary, replica := start(t), start(t)
+		k := startReplicated(t, "down_after: 2s, timeout: 1s, write_ack: replica", primary, replica)
+		direct := testkit.Dial(t, primary.Addr)
+		direct.Do("PUBLISH", "sync", "")
+		direct.Expect(":1\r\n", "WAIT", "1", "0")
+		replica.Signal(syscall.SIGSTOP)
+		testkit.Eventually(t, "the replica has stopped", func() bool {
+			direct.Do("PUBLISH", "sync", "")
+			return direct.Do("WAIT", "1", "100").Int == 0
+		})
+		direct.Expect(":1\r\n", "SADD", "s", "m")
+		k.dial().ExpectError([]string{"SADD", "s", "m"}, "no replica has confirmed")
+	})
 }
 
 func TestProxiesThatDoNotShareTheirStateRefuseToPromote(t *testing.T) {
@@ -198,6 +216,8 @@ func TestAProxyThatAloneLosesSightOfThePrimaryCausesNoFailover(t *testing.T) {
 	if events, role := f.proxies[1].pool().Events, infoOf(t, f.replica)["role"]; len(events) > 0 || role != "slave" {
 		t.Fatalf("the replica is a %s after %+v", role, events)
 	}
+	f.replica.Restart(t)
+	f.proxies[1].awaitReplicas() // Another proxy does the controller's mending.
 	f.blind(1)
 	f.proxies[2].awaitPrimary(f.replica.Addr)
 }

@@ -73,7 +73,7 @@ func (a *agent) run(ctx context.Context) {
 }
 
 func (a *agent) apply(ctx context.Context, record state.Record) error {
-	if a.applied != nil && a.applied.record.Serial == record.Serial && a.applied.record.Fence == record.Fence {
+	if a.applied != nil && a.applied.record.Same(record) {
 		return nil
 	}
 	next, err := a.lay(ctx, record)

@@ -134,6 +134,9 @@ func (t *Task) Hold(ctx context.Context, limit time.Duration, during func(contex
 	return c.hold(ctx, func(context.Context) error { return nil }, during)
 }
 
+// errNeedless is how prepare says that the work of an attempt was stored after all.
+var errNeedless = errors.New("nothing is left to hold for")
+
 // hold is [Task.Hold], which calls prepare before each attempt.
 func (c cutover) hold(ctx context.Context, prepare, during func(context.Context) error) error {
 	t := c.Task
@@ -161,7 +164,9 @@ func (c cutover) hold(ctx context.Context, prepare, during func(context.Context)
 		case action == move.Copy:
 		case action == move.CatchUp:
 			err := prepare(ctx)
-			if err == nil {
+			if errors.Is(err, errNeedless) {
+				return nil
+			} else if err == nil {
 				err = c.warm(ctx)
 			}
 			event = eventOf(err, move.Refused)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -173,11 +174,15 @@ func (l *links) use(ctx context.Context, shard string, visit func(string, *resp.
 	return nil
 }
 
-func (l *links) close() {
+func (l *links) keepOnly(wanted []string) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	for _, client := range l.idle {
-		client.Close()
+	for name, client := range l.idle {
+		if !slices.Contains(wanted, name) {
+			client.Close()
+			delete(l.idle, name)
+		}
 	}
-	l.idle = nil
 }
+
+func (l *links) close() { l.keepOnly(nil) }

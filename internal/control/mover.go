@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"slices"
 	"sync"
@@ -103,11 +104,31 @@ func (m *mover) perform(ctx context.Context, s move.State) (err error) {
 		if m.copy == nil {
 			return nil
 		}
+		if err := m.recheckSentinels(ctx); err != nil {
+			return err
+		}
 		if err := m.copy.Finish(ctx); err != nil || !m.pool.settings().WriteAck.Any() {
 			return err
 		}
 		return m.links.each(ctx, m.move.Targets, awaitConfirmation)
 	})
+}
+
+// recheckSentinels keeps a move from committing against a primary that they have replaced,
+// and that other proxies have left.
+func (m *mover) recheckSentinels(ctx context.Context) error {
+	if m.pool.sentinels == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, m.cutover.limit/4)
+	defer cancel()
+	present, err := m.pool.sentinels.Recheck(ctx, m.cutover.fenced)
+	for name, shard := range present {
+		if shard.Primary != m.shards[name].Primary {
+			return fmt.Errorf("the primary of shard %q has changed", name)
+		}
+	}
+	return err
 }
 
 // awaitConfirmation returns once a replica has all that its primary has, so that

@@ -73,7 +73,7 @@ func (p *Pool) force(ctx context.Context, shard string, survey failover.Survey, 
 		return survey, 0, err
 	}
 	if err := h.point(ctx); err != nil {
-		h.logger.Warn("a replica is left for the controller to point at the new primary", "error", err)
+		h.logger.Warn("a replica is not yet pointed at the new primary", "error", err)
 	}
 	return survey, heir, p.applyView(ctx)
 }

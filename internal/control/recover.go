@@ -25,10 +25,10 @@ func (w *warden) failOver(ctx context.Context, record state.Record, ailment fail
 	if record.Switches.FailoverFrozen {
 		return w.followRestart(ctx, survey)
 	}
-	confirmed := w.settings().WriteAck.Any()
+	ack := w.settings().WriteAck
 	// A silent primary may come back, so its replicas stay unless one can take over.
 	// An empty one would erase them.
-	if _, err := survey.Choose(confirmed); err != nil && (ailment != failover.Restarted || !survey.AnyFollows()) {
+	if _, err := survey.Choose(ack); err != nil && (ailment != failover.Restarted || !survey.AnyFollows()) {
 		return fmt.Errorf("the primary %s, and %w", ailment, err)
 	}
 	h, err := w.takeHelm(ctx, w.seat.Name, survey, survey.Group, false)
@@ -37,7 +37,7 @@ func (w *warden) failOver(ctx context.Context, record state.Record, ailment fail
 	}
 	defer h.release(ctx)
 	h.detach(ctx)
-	heir, err := h.Choose(confirmed)
+	heir, err := h.Choose(ack)
 	if err != nil {
 		return fmt.Errorf("the primary %s, and %w", ailment, cmp.Or(h.problems, err))
 	}
@@ -58,16 +58,22 @@ func refuseIfFrozen(r state.Record) error {
 	return nil
 }
 
-// followRestart lets an operator who has frozen failover restart a primary.
+// followRestart lets an operator who has frozen failover restart a primary. If that comes
+// back empty, its replicas are only kept from copying it.
 func (w *warden) followRestart(ctx context.Context, survey failover.Survey) error {
-	if survey.Ailment() != failover.Restarted || survey.Primary.Follows != "" || survey.WouldLoseAll() {
-		return fmt.Errorf("the primary %s, and %w", survey.Ailment(), errFrozen)
+	frozen, restarted := fmt.Errorf("the primary %s, and %w", survey.Ailment(), errFrozen), survey.Ailment() == failover.Restarted
+	if !restarted || survey.Primary.Follows != "" || survey.WouldLoseAll() && !survey.AnyFollows() {
+		return frozen
 	}
 	h, err := w.takeHelm(ctx, w.seat.Name, survey, survey.Group, false)
 	if err != nil {
 		return err
 	}
 	defer h.close()
+	if survey.WouldLoseAll() {
+		h.detach(ctx)
+		return frozen
+	}
 	return h.crown(ctx, failover.Incumbent, state.Restart, "the primary has restarted while failover is frozen", nil)
 }
 
@@ -76,6 +82,7 @@ func (w *warden) mend(ctx context.Context, record state.Record) error {
 	if job := record.Job; holds(record) && job.Shard == w.seat.Name {
 		return nil // A switchover has the roles halfway changed.
 	}
+	w.replicas.keepOnly(record.Servers(w.seat.Name))
 	survey := w.replicas.survey(ctx, record, w.seat.Name, true)
 	if survey.Ailment() != failover.Sound || ctx.Err() != nil {
 		return nil

@@ -230,7 +230,7 @@ func (p *Pool) Survey(ctx context.Context, shard conf.Shard) (survey failover.Su
 	case quorum > len(view.Members):
 		return survey, fmt.Errorf("the quorum is %d proxies, and only %d run", quorum, len(view.Members))
 	}
-	heir, err := survey.Choose(p.settings().WriteAck.Any())
+	heir, err := survey.Choose(p.settings().WriteAck)
 	if err != nil || heir == failover.Incumbent {
 		return survey, err
 	}

@@ -109,8 +109,8 @@ func refuseUnlessSound(survey failover.Survey) error {
 // prepare does all that can be done before the hold.
 func (s *switchover) prepare(ctx context.Context) error {
 	for {
-		if s.releaseHelm(ctx); s.done() { // The last attempt's change was stored after all.
-			return nil
+		if s.releaseHelm(ctx); s.done() {
+			return errNeedless
 		}
 		survey, err := s.awaitReplica(ctx, s.servers, s.shard, s.heir)
 		if err != nil {
@@ -132,9 +132,6 @@ func (s *switchover) prepare(ctx context.Context) error {
 // swap runs while no proxy writes to the shard. The pause stops expiry, and the clients
 // that bypass Keyway; the proxies are kept away by the fence, however long this takes.
 func (s *switchover) swap(ctx context.Context) error {
-	if s.done() {
-		return nil
-	}
 	h, heir, former := s.helm, s.helm.Index(s.heir), s.helm.Address
 	pause := []string{"CLIENT", "PAUSE", strconv.FormatInt(DefaultCutoverLimit.Milliseconds(), 10), "WRITE"}
 	if h.Primary = h.ask(ctx, former, h.patience, pause); h.Ailment() != failover.Sound {
@@ -161,7 +158,7 @@ func (s *switchover) swap(ctx context.Context) error {
 		return err
 	}
 	if err := h.point(ctx); err != nil {
-		s.logger.Warn("a replica is left for the controller to point at the new primary", "error", err)
+		s.logger.Warn("a replica is not yet pointed at the new primary", "error", err)
 	}
 	return nil
 }

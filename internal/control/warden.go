@@ -17,10 +17,12 @@ const (
 	// probesPerVerdict go unanswered in down_after. They are counted and not timed, so
 	// that a proxy which was itself frozen misses only one.
 	probesPerVerdict = 10
-	// probesPerSurvey pass between the controller's looks at a sound shard's replicas.
+	// probesPerSurvey pass between looks at a sound shard's replicas.
 	probesPerSurvey = 5
 	// refusalsPerVerdict are enough: the host says that the process is gone.
 	refusalsPerVerdict = 2
+	// maxBackOffs double the wait after an action that stores a term, and fails as the last did.
+	maxBackOffs = 4
 )
 
 // guardShards keeps one warden on the primary of every group.
@@ -43,7 +45,7 @@ func (p *Pool) guardShards(ctx context.Context) {
 				wardens.Go(func() { p.newWarden(seat).run(ctx) })
 			}
 		}
-		_, _ = p.state.Await(ctx, func(next state.View) bool { return next.Serial != view.Serial })
+		_, _ = p.state.Await(ctx, func(next state.View) bool { return !next.Same(view.Record) })
 	}
 }
 
@@ -69,6 +71,7 @@ type warden struct {
 	replicas *servers
 	lapses   lapses
 	logged   string
+	repeats  int
 }
 
 func (p *Pool) newWarden(seat state.Seat) *warden {
@@ -87,6 +90,8 @@ func (w *warden) run(ctx context.Context) {
 	defer ticker.Stop()
 	helpers.Go(func() { w.probe(ctx, reports) })
 	var acting chan struct{}
+	var acted duty
+	var actedIn uint64
 	stopMending := func() {}
 	for {
 		view, changed := w.state.View()
@@ -97,7 +102,7 @@ func (w *warden) run(ctx context.Context) {
 		if next != watching && acting == nil && w.wait <= 0 {
 			done, ailment := make(chan struct{}), w.ailment
 			mendable, cancel := context.WithCancel(ctx)
-			acting, stopMending, w.wait = done, cancel, probesPerSurvey
+			acting, acted, actedIn, stopMending, w.wait = done, next, w.term, cancel, probesPerSurvey
 			helpers.Go(func() {
 				defer close(done)
 				defer cancel()
@@ -117,7 +122,9 @@ func (w *warden) run(ctx context.Context) {
 		case <-ticker.C:
 			w.misses, w.wait = w.misses+1, w.wait-1
 		case <-acting:
-			acting = nil
+			if acting = nil; next == acted && w.View().Groups[w.seat.Name].Term != actedIn {
+				w.wait = max(w.wait, (probesPerSurvey<<min(w.repeats, maxBackOffs))-probesPerSurvey)
+			}
 		}
 	}
 }
@@ -172,10 +179,16 @@ func (w *warden) decide(view state.View) duty {
 	case view.Outage != nil:
 	case agreed:
 		return failingOver
-	case !quorum && ailment == failover.Sound && w.heard && w.leadsIn(view):
+	case !quorum && ailment == failover.Sound && w.heard && w.mends(view.Members):
 		return mending
 	}
 	return watching
+}
+
+// mends reports whether this proxy is the senior one of those that see the primary.
+func (w *warden) mends(members []state.Member) bool {
+	senior := slices.IndexFunc(members, func(member state.Member) bool { return !slices.Contains(member.Down, w.seat) })
+	return senior >= 0 && members[senior].ID == w.plane.id
 }
 
 // tell makes this proxy's verdict known to the fleet.
@@ -198,9 +211,12 @@ func (w *warden) tell(ailment failover.Ailment) {
 func (w *warden) report(ctx context.Context, err error) {
 	switch {
 	case err == nil:
-		w.logged = ""
-	case !errors.Is(err, failover.ErrOvertaken) && err.Error() != w.logged && ctx.Err() == nil:
-		w.logged = err.Error()
+		w.logged, w.repeats = "", 0
+	case errors.Is(err, failover.ErrOvertaken) || ctx.Err() != nil:
+	case err.Error() == w.logged:
+		w.repeats++
+	default:
+		w.logged, w.repeats = err.Error(), 0
 		w.logger.Error("cannot put the shard's servers in order", "error", err)
 	}
 }

@@ -59,6 +59,13 @@ func (f *Follower) Find(ctx context.Context, names []string) (map[string]conf.Sh
 	return nil, fmt.Errorf("no Sentinel monitors a primary named %q", missing[0])
 }
 
+// Recheck is [Follower.Find] that asks in any case, and goes by those that answer before ctx ends.
+func (f *Follower) Recheck(ctx context.Context, names []string) (map[string]conf.Shard, error) {
+	err := f.refresh(ctx, names)
+	shards, _ := f.lookUp(names)
+	return shards, err
+}
+
 func (f *Follower) lookUp(names []string) (shards map[string]conf.Shard, missing []string) {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"keyway/conf"
 	"keyway/internal/control/state"
 )
 
@@ -24,8 +25,17 @@ func Agreed(members []state.Member, primary state.Seat, least int) (agreed bool,
 }
 
 // Choose returns who should be the primary in place of the ailing one, or why nobody may.
-// confirmed says that writes which one replica has confirmed must survive.
-func (s Survey) Choose(confirmed bool) (heir int, err error) {
+func (s Survey) Choose(ack conf.WriteAck) (heir int, err error) {
+	confirmed := ack.Any()
+	unfit := func(i int) string {
+		switch {
+		case s.Reports[i].Priority == 0:
+			return "its replica-priority is 0"
+		case s.Replicas[i].Standing == state.Lapsed && !ack.Covers(nil): // Or else it lacks nothing acknowledged.
+			return "it had long been out of step"
+		}
+		return ""
+	}
 	if s.History == "" {
 		return s.presentPrimary()
 	}
@@ -39,7 +49,7 @@ func (s Survey) Choose(confirmed bool) (heir int, err error) {
 		furthest := s.reach(slices.MaxFunc(holders, s.byReach))
 		holders = slices.DeleteFunc(holders, func(i int) bool { return s.reach(i) < furthest })
 	}
-	if fit := slices.DeleteFunc(slices.Clone(holders), func(i int) bool { return s.unfit(i) != "" }); len(fit) > 0 {
+	if fit := slices.DeleteFunc(slices.Clone(holders), func(i int) bool { return unfit(i) != "" }); len(fit) > 0 {
 		return slices.MaxFunc(fit, s.byMerit), nil
 	}
 	switch restarted := s.Ailment() == Restarted; {
@@ -49,7 +59,7 @@ func (s Survey) Choose(confirmed bool) (heir int, err error) {
 		return Incumbent, nil
 	case len(holders) > 0:
 		best := slices.MaxFunc(holders, s.byReach)
-		return 0, fmt.Errorf("replica %s has the newest writes, but %s", s.Replicas[best].Address, s.unfit(best))
+		return 0, fmt.Errorf("replica %s has the newest writes, but %s", s.Replicas[best].Address, unfit(best))
 	}
 	return 0, errors.New("no replica that answers has the primary's data")
 }
@@ -110,21 +120,15 @@ func (s Survey) Readiest() (heir int, err error) {
 
 func (s Survey) awaited(because string, standings ...state.Standing) error {
 	for i, replica := range s.Replicas {
-		if !s.Reports[i].Answered() && slices.Contains(standings, replica.Standing) {
+		switch {
+		case !slices.Contains(standings, replica.Standing):
+		case !s.Reports[i].Answered():
 			return fmt.Errorf("replica %s does not answer, and %s", replica.Address, because)
+		case s.Reports[i].Loading:
+			return fmt.Errorf("replica %s is loading, and %s", replica.Address, because)
 		}
 	}
 	return nil
-}
-
-func (s Survey) unfit(i int) string {
-	switch {
-	case s.Reports[i].Priority == 0:
-		return "its replica-priority is 0"
-	case s.Replicas[i].Standing == state.Lapsed:
-		return "it had long been out of step"
-	}
-	return ""
 }
 
 func (s Survey) withData() []int {
@@ -146,10 +150,21 @@ func (s Survey) reach(i int) int64 { return s.Reports[i].Reach(s.History) }
 
 func (s Survey) byReach(a, b int) int { return cmp.Compare(s.reach(a), s.reach(b)) }
 
-// byMerit puts first a replica that has been promoted already: it may have taken writes.
 func (s Survey) byMerit(a, b int) int {
-	x, y := s.Reports[a], s.Reports[b]
-	return cmp.Or(byTruth(x.Follows == "", y.Follows == ""), cmp.Compare(y.Priority, x.Priority), s.byReach(a, b))
+	return cmp.Or(cmp.Compare(s.class(a), s.class(b)), cmp.Compare(s.Reports[b].Priority, s.Reports[a].Priority), s.byReach(a, b))
+}
+
+// class puts first a replica that has been promoted already, and last one that has
+// restarted from an old file. They look alike, but that the second is behind.
+func (s Survey) class(i int) int {
+	behind := len(s.where(func(other int) bool { return s.reach(other) > s.reach(i) })) > 0
+	switch report := s.Reports[i]; {
+	case behind && (report.Follows == "" || report.Unproven):
+		return -1
+	case report.Follows == "":
+		return 1
+	}
+	return 0
 }
 
 func (s Survey) byData(a, b int) int {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"keyway/conf"
 	"keyway/internal/control/failover"
 	"keyway/internal/control/state"
 )
@@ -34,6 +35,8 @@ func stands(as state.Standing) trait { return func(s *server) { s.standing = as 
 func following(address string) trait { return func(s *server) { s.Follows = address } }
 func silent(s *server)               { s.Report = failover.Report{Problem: errors.New("silent")} }
 func empty(s *server)                { s.Empty = true }
+func loading(s *server)              { s.Loading = true }
+func unproven(s *server)             { s.Unproven = true }
 func linked(s *server)               { s.Linked = true }
 func foreign(s *server)              { s.History, s.Follows = "other", "" }
 func promoted(s *server)             { s.History, s.Former, s.Branch, s.Follows = "next", "h", s.Offset, "" }
@@ -62,7 +65,10 @@ func TestTheChoiceOfAnHeir(t *testing.T) {
 		"by priority":                {surveyOf(lost, replica(50, priority(1)), replica(60)), "0", "1"},
 		"by priority among equals":   {surveyOf(lost, replica(60), replica(60, priority(1))), "1", "1"},
 		"never priority 0":           {surveyOf(lost, replica(50), replica(60, priority(0))), "0", "priority is 0"},
-		"never a lapsed one":         {surveyOf(lost, replica(50, stands(state.Lapsed))), "out of step", "out of step"},
+		"a lapsed one":               {surveyOf(lost, replica(50, stands(state.Lapsed))), "out of step", "0"},
+		"a restart from an old file": {surveyOf(lost, replica(50, promoted), replica(60, priority(200))), "1", "1"},
+		"the same, as a replica":     {surveyOf(lost, replica(50, priority(1), unproven), replica(60)), "1", "1"},
+		"one is loading":             {surveyOf(lost, replica(50), replica(0, loading)), "0", "r:1 is loading"},
 		"never one below the floor":  {surveyOf(lost, replica(9)), "no replica", "no replica"},
 		"never other data":           {surveyOf(lost, replica(500, foreign)), "no replica", "no replica"},
 		"one is silent":              {surveyOf(lost, replica(50), replica(0, silent)), "0", "r:1 does not answer"},
@@ -77,7 +83,7 @@ func TestTheChoiceOfAnHeir(t *testing.T) {
 		"a primary demoted by hand":  {surveyOf(primary(following("r:1")), replica(100), replica(100, promoted)), "1", "1"},
 	} {
 		for confirmed, want := range map[bool]string{false: c.plain, true: c.confirmed} {
-			if heir, err := c.survey.Choose(confirmed); err == nil && fmt.Sprint(heir) != want || err != nil && (len(want) < 3 || !strings.Contains(err.Error(), want)) {
+			if heir, err := c.survey.Choose(conf.WriteAck{Replica: confirmed}); err == nil && fmt.Sprint(heir) != want || err != nil && (len(want) < 3 || !strings.Contains(err.Error(), want)) {
 				t.Errorf("%s, confirmed %v: got %d, %v; want %s", name, confirmed, heir, err, want)
 			}
 		}
@@ -91,7 +97,7 @@ func TestServersNeverSeenInOrderAreFollowedButNotChanged(t *testing.T) {
 		"0 it has never been": surveyOf(primary(following("elsewhere:1"), linked), replica(100, listed)),
 	} {
 		s.RunID, s.History = "", ""
-		if got := fmt.Sprint(s.Choose(false)); !strings.HasPrefix(got, want) {
+		if got := fmt.Sprint(s.Choose(conf.WriteAck{})); !strings.HasPrefix(got, want) {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}
@@ -160,6 +166,16 @@ func TestALaterTermShutsOutAnEarlierOnesSuccession(t *testing.T) {
 	}
 }
 
+func TestASwitchoverStillCountsOnAReplicaThatItCannotReach(t *testing.T) {
+	s := surveyOf(primary(), replica(100), replica(0, silent))
+	r := state.Record{Addresses: map[string]string{"a": s.Address}}
+	r.SetGroup("a", s.Group)
+	next, err := s.Succeed(&r, 0, replica(100, promoted).Report, state.Event{Kind: state.Switchover, Shard: "a"})
+	if err != nil || next.Replicas[1].Standing != state.Attached {
+		t.Errorf("got %+v, %v", next.Group, err)
+	}
+}
+
 // A confirmed write is on some replica that is not detached, so none of those may be
 // silent or further than the heir.
 func TestAnHeirHasEveryConfirmedWrite(t *testing.T) {
@@ -170,7 +186,7 @@ func TestAnHeirHasEveryConfirmedWrite(t *testing.T) {
 		for i := range replicas {
 			replicas[i] = replica(10+random.Int64N(4), slices.DeleteFunc(slices.Clone(traits), func(trait) bool { return random.IntN(10) > 0 })...)
 		}
-		heir, err := surveyOf(primary(silent), replicas...).Choose(true)
+		heir, err := surveyOf(primary(silent), replicas...).Choose(conf.WriteAck{Replica: true})
 		if err != nil {
 			continue
 		}

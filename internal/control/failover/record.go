@@ -46,8 +46,9 @@ func (s Survey) Succeed(r *state.Record, heir int, promoted Report, event state.
 	if heir != Incumbent {
 		next.Address = s.Replicas[heir].Address
 		next.Replicas[heir], next.Reports[heir] = state.Replica{Address: s.Address, Standing: state.Detached}, s.Primary
+		// One that follows a living former primary may confirm its writes again, after a switch back.
 		for i := range next.Replicas {
-			if standing := &next.Replicas[i].Standing; *standing != state.Listed && !next.Reports[i].Answered() {
+			if standing := &next.Replicas[i].Standing; event.Kind != state.Switchover && *standing != state.Listed && !next.Reports[i].Answered() {
 				*standing = state.Detached
 			}
 		}

@@ -34,6 +34,8 @@ type Report struct {
 	Follows string
 	// Linked means that it receives its primary's writes, and Syncing its snapshot.
 	Linked, Syncing, Loading bool
+	// Unproven means that it has not been linked since it started, so its data is from a file.
+	Unproven bool
 	// Empty means that it holds no key, and is loading none.
 	Empty    bool
 	Priority int64
@@ -57,6 +59,7 @@ func ParseReport(info map[string]string) Report {
 	}
 	if info["role"] == "slave" {
 		r.Follows, r.Priority = net.JoinHostPort(info["master_host"], info["master_port"]), number("slave_priority")
+		r.Unproven = number("master_link_down_since_seconds") < 0
 	}
 	r.Empty = !r.Loading
 	for _, value := range info {

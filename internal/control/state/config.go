@@ -28,7 +28,8 @@ func (v verdict) amend(r *Record) error {
 	for _, name := range v.released {
 		delete(r.Groups, name)
 	}
-	for _, seat := range v.reseated {
+	for _, seat := range v.reseated { // What is known of the former servers says nothing about these.
+		delete(r.Groups, seat.Name)
 		r.Seat(seat)
 	}
 	for _, seat := range v.listed {
@@ -106,8 +107,8 @@ func (v *verdict) judgeServers(stored Record, pool conf.Pool, shard conf.Shard, 
 	for _, follower := range followers {
 		replica := Seat{shard.Name, follower.String()}
 		switch holder, held := holders[replica.Address]; {
-		case holder == shard.Name:
-		case held || slices.Contains(stored.Retired, replica):
+		case holder == shard.Name && !slices.Contains(v.reseated, seat):
+		case held && holder != shard.Name || slices.Contains(stored.Retired, replica):
 			v.warnings = append(v.warnings, fmt.Sprintf("%s is no longer a server of shard %q", replica.Address, shard.Name))
 		default:
 			v.listed = append(v.listed, replica)

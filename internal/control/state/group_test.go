@@ -49,6 +49,24 @@ func TestAConfigAddsReplicasButUndoesNoFailoverOrRemoval(t *testing.T) {
 	}
 }
 
+func TestAConfigThatNamesOtherServersInheritsNothingFromTheOldOnes(t *testing.T) {
+	dir := t.TempDir()
+	must(startAnd(dir, poolOn("a:1 r:1"), func(r *state.Record) error {
+		r.SetGroup("a", state.Group{RunID: "old", History: "old", Replicas: []state.Replica{{Address: "r:1", Standing: state.Attached}}})
+		return nil
+	}))
+	group := must(startAnd(dir, poolOn("x:1 y:1"), unchanged)).Groups["a"]
+	if group.RunID+group.History != "" || !slices.Equal(group.Replicas, []state.Replica{{Address: "y:1", Standing: state.Listed}}) {
+		t.Errorf("the group is %+v", group)
+	}
+}
+
+func TestAnOverrideIsAnotherRecordThanOneWithItsSerial(t *testing.T) {
+	if (state.Record{Serial: 5, Placement: must(start(t.TempDir(), poolOn("a:1")))}).Same(state.Record{Serial: 5, Overrides: 1, Placement: must(start(t.TempDir(), poolOn("a:1")))}) {
+		t.Error("a proxy would not apply it")
+	}
+}
+
 func TestTurningFailoverOffNeedsThePresentPrimary(t *testing.T) {
 	dir, stale, present := failedOver(t), poolOn("a:1 r:1"), poolOn("r:1 a:1")
 	stale.Failover.Off, present.Failover.Off = true, true

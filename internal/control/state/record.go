@@ -125,6 +125,9 @@ func (r Record) compare(other Record) int {
 		cmp.Compare(r.Overrides, other.Overrides), cmp.Compare(r.Serial, other.Serial))
 }
 
+// Same reports whether two records of one origin are.
+func (r Record) Same(other Record) bool { return r.compare(other) == 0 }
+
 func parseRecord(data []byte, place string) (r Record, err error) {
 	var header struct{ Version int }
 	if err = json.Unmarshal(data, &header); err == nil && header.Version > formatVersion {
