@@ -26,6 +26,7 @@ func main() {
 	root.AddCommand(newBackupCommand(), newRestoreCommand(), newImportCommand())
 	root.AddCommand(newShardCommand(), newRebalanceCommand(), newRangeCommand(), newReshardCommand(), newWaitCommand(), newAbortCommand())
 	root.AddCommand(newSwitchoverCommand(), newReplicaCommand(), newFailoverCommand())
+	root.AddCommand(newDemoCommand())
 	root.AddCommand(newNutcrackerCommand(), newEmbeddedShardCommand())
 	root.AddCommand(newLimitCommands()...)
 	root.AddCommand(newMirrorCommands()...)

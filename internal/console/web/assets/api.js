@@ -1,0 +1,50 @@
+import { $ } from "./dom.js";
+
+const TOKEN = "keyway-admin-token";
+const PATIENCE_MS = 5000;
+
+// A Refusal is the proxy's own answer, and Silence means that there was none.
+export class Refusal extends Error {}
+export class Silence extends Error {}
+
+function silence(error) {
+  throw new Silence(error.name === "TimeoutError" ? "it has timed out" : error.message);
+}
+
+export const get = (path, query = {}) => request(`${path}?${new URLSearchParams(query)}`, () => ({ signal: AbortSignal.timeout(PATIENCE_MS) }));
+
+// post waits for as long as the work takes, or until signal.
+export const post = (path, body, signal) => request(path, () => ({ method: "POST", body: JSON.stringify(body), signal }));
+
+// options is called for each attempt, so that typing the token does not use up the timeout.
+async function request(path, options) {
+  for (;;) {
+    await login;
+    const token = sessionStorage.getItem(TOKEN);
+    const headers = token ? { Authorization: `Bearer ${token}` } : {};
+    const response = await fetch(`api/v1/${path}`, { ...options(), headers, cache: "no-store" }).catch(silence);
+    if (response.status === 401) {
+      if (token === sessionStorage.getItem(TOKEN)) login ??= askForToken(token !== null);
+      continue;
+    }
+    const reply = await response.json().catch(silence);
+    if (!response.ok) throw new Refusal(reply.error);
+    return reply;
+  }
+}
+
+// login is pending while the token is being asked for.
+let login = null;
+
+function askForToken(wrong) {
+  $("wrong-token").hidden = !wrong;
+  $("login").showModal();
+  return new Promise((resolve) => {
+    $("login").onclose = () => {
+      sessionStorage.setItem(TOKEN, $("token").value.trim());
+      $("token").value = "";
+      login = null;
+      resolve();
+    };
+  });
+}

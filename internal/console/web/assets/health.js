@@ -1,0 +1,86 @@
+// The pool as a whole: what is wrong with it, its shards, and its proxies.
+
+import { switchOver } from "./actions.js";
+import { $, badge, fill, grid, h, listing, notice } from "./dom.js";
+import { bytes, count, plural, whole } from "./format.js";
+
+const FEW_SHARDS = 12;
+const FEW_PROBLEMS = 3;
+
+function problemsOf({ shards, proxies = [], strays = [], outage, job, failover_frozen, no_hotkey_relief }) {
+  return [
+    ...shards.filter((s) => !s.up).map((s) => ["bad", `Shard ${s.name} is down: ${s.problem}`]),
+    outage && ["bad", `Changes and failover wait for etcd: ${outage}`],
+    ...proxies.filter((p) => p.problem).map((p) => ["warn", `Proxy ${p.id}: ${p.problem}`]),
+    ...shards.filter((s) => s.no_failover).map((s) => ["warn", `Shard ${s.name} cannot fail over: ${s.no_failover}`]),
+    ...shards.flatMap((s) => (s.replicas ?? []).filter((r) => r.problem).map((r) => ["warn", `Replica ${r.address} of shard ${s.name}: ${r.problem}`])),
+    failover_frozen && ["warn", "Automatic failover is frozen."],
+    no_hotkey_relief && ["warn", `No hot key is relieved: ${no_hotkey_relief}`],
+    strays.length > 0 && !job && ["warn", `To be swept once they answer: ${strays.join(", ")}`],
+  ].filter(Boolean);
+}
+
+export function showHealth(status) {
+  const problems = problemsOf(status);
+  const down = status.shards.filter((shard) => !shard.up).length;
+  const shards = plural(status.shards.length, "shard");
+  fill($("verdict"),
+    down > 0 ? badge("bad", `${down} of ${shards} down`)
+      : problems.length > 0 ? badge(problems[0][0], plural(problems.length, "problem"))
+        : badge("good", `${shards} up`));
+  if (problems.length === 0) fill($("problems"));
+  else listing($("problems"), { items: problems, few: FEW_PROBLEMS, draw: (shown) => shown.map((problem) => notice(...problem)) });
+}
+
+// A bar compares shards and says nothing of their capacity, so even ones are half full.
+const fullBar = (values) => Math.max(1, ...values, (2 * values.reduce((sum, value) => sum + value, 0)) / values.length);
+const gauge = (value, max, text) => h("span.gauge", h("span", text), h("progress", { value, max, "aria-hidden": "true" }));
+const errorRate = (rate) => h(rate > 0 ? "span.bad" : "span.quiet", count(rate));
+
+export function showShards(pool, { shards }, rates) {
+  if (shards.length === 0) return; // The rates may come before the first status.
+  const load = (shard) => rates.of(shard.name, "requests") || 0;
+  const trouble = (shard) => (!shard.up ? 2 : shard.replicas?.some((replica) => replica.problem) ? 1 : 0);
+  const topLoad = fullBar(shards.map(load));
+  const topMemory = fullBar(shards.map((shard) => shard.memory_bytes));
+  const primaryOnly = (content) => ({ shard, replica }) => !replica && content(shard);
+  const columns = [
+    ["Shard", primaryOnly((s) => h("b", s.name)), "name"],
+    ["Role", ({ shard, replica }) => (replica ? badge(replica.problem ? "warn" : "calm", "replica") : badge(shard.up ? "good" : "bad", shard.up ? "primary" : "down"))],
+    ["Requests/s", primaryOnly((s) => gauge(load(s), topLoad, count(rates.of(s.name, "requests"))))],
+    ["Errors/s", primaryOnly((s) => errorRate(rates.of(s.name, "errors"))), "number"],
+    ["Memory", primaryOnly((s) => gauge(s.memory_bytes, topMemory, s.up ? bytes(s.memory_bytes) : "–")), "memory"],
+    ["Keys", primaryOnly((s) => (s.up ? count(s.keys) : "–")), "number"],
+    ["Address", ({ shard, replica }) => replica?.address ?? (shard.embedded ? "embedded" : shard.address), "quiet"],
+  ];
+  if (shards.some((shard) => shard.replicas)) {
+    columns.push(
+      ["Lag", ({ replica }) => replica && (replica.problem ? h("span.warn", "unknown") : bytes(replica.lag_bytes)), "number"],
+      // Only a replica that Keyway itself steers has a standing.
+      ["", ({ shard, replica }) => replica?.standing && h("button.small",
+        { onclick: () => switchOver(pool, shard, replica), "aria-label": `Switch ${shard.name} over to ${replica.address}` }, "Switch over…"), "number"]);
+  }
+  listing($("shards"), {
+    // A short list keeps its order. A long one begins with what matters.
+    items: shards.length <= FEW_SHARDS ? shards : shards.toSorted((a, b) => trouble(b) - trouble(a) || load(b) - load(a)),
+    few: FEW_SHARDS,
+    draw: (shown) => grid(columns, shown.flatMap((shard) => [{ shard }, ...(shard.replicas ?? []).map((replica) => ({ shard, replica }))])),
+  });
+}
+
+export function showProxies({ proxies = [] }, ownID, rates) {
+  document.body.classList.toggle("fleet", proxies.length > 1);
+  listing($("proxies"), {
+    items: proxies,
+    draw: (shown) => grid([
+      ["Proxy", (p) => [h("b", p.id), p.id === ownID && h("small", " this proxy")]],
+      ["State", (p) => badge(p.problem ? "warn" : "good", p.problem ? "silent" : p.controller ? "controller" : "up")],
+      ["Admin address", (p) => p.admin, "quiet"],
+      ["Version", (p) => p.version, "quiet"],
+      ["Epoch", (p) => p.epoch, "number"],
+      ["Clients", (p) => whole(p.problem ? NaN : p.clients), "number"],
+      ["Requests/s", (p) => count(rates.of(p.id, "requests")), "number"],
+      ["Errors/s", (p) => errorRate(rates.of(p.id, "errors")), "number"],
+    ], shown),
+  });
+}
