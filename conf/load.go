@@ -128,7 +128,7 @@ func (l *loader) processFields() fields {
 // onlyPoolFields are the pool settings that a flag or a variable can override.
 func (l *loader) onlyPoolFields() fields {
 	overrides := fields{}
-	for _, key := range []string{"listen", "timeout", "password", "shard_password"} {
+	for _, key := range slices.AppendSeq([]string{"listen", "timeout"}, maps.Keys(new(placedPool).accessFields())) {
 		overrides[key] = func(s setting) error {
 			if len(l.pools) != 1 {
 				return s.errorf("applies to a config with one pool, but %s has %d; set it in the file", l.File, len(l.pools))

@@ -83,11 +83,9 @@ func (l *loader) nativePool(p *placedPool) decoder {
 }
 
 func (p *placedPool) connectionFields() fields {
-	return fields{
+	all := fields{
 		"listen":             p.listen(ParseAddress),
 		"timeout":            duration(&p.Timeout),
-		"password":           anyText(&p.Password),
-		"shard_password":     anyText(&p.ShardPassword),
 		"database":           number(&p.Database, 0, maxNumber),
 		"max_clients":        number(&p.MaxClients, 0, maxNumber),
 		"backlog":            number(&p.Backlog, 1, maxNumber),
@@ -95,6 +93,8 @@ func (p *placedPool) connectionFields() fields {
 		"tcp_keepalive":      boolean(&p.TCPKeepAlive),
 		"cross_shard_writes": boolean(&p.CrossShardWrites),
 	}
+	maps.Copy(all, p.accessFields())
+	return all
 }
 
 func (p *placedPool) listen(parse func(string) (Address, error)) decoder {

@@ -1,9 +1,204 @@
 package conf
 
-// Security holds a pool's security settings.
-type Security struct{}
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
 
-func (p *placedPool) securityFields() fields { return fields{} }
+	"keyway/internal/acl"
+	"keyway/internal/certs"
+	"keyway/internal/command"
+)
+
+// maxPasswordBytes is the longest argument that a client may send before AUTH.
+const maxPasswordBytes = 16 << 10
+
+// Security holds a pool's security settings. The zero value is the default.
+type Security struct {
+	// PasswordFile and ShardPasswordFile are where the pool's passwords were read, if in files.
+	PasswordFile, ShardPasswordFile string
+	// Users are those beside the one that the pool's password stands for.
+	Users []User
+	// Unprotected serves clients beyond loopback even if they need no password.
+	Unprotected bool
+	// TLS is for clients, and ShardTLS for shards. Each is nil for plain connections.
+	TLS, ShardTLS *TLS
+	// ShardUser is whom the proxy logs in to shards as, if not their default user.
+	ShardUser string
+
+	// The guards hold for every user. A limit of zero is none.
+	DenyCommands  []string
+	ReadOnly      bool
+	MaxValueBytes int
+	MaxKeys       int
+}
+
+// TLS is one side's certificates.
+type TLS struct {
+	// Config has what the files held when they were read.
+	Config                    *tls.Config
+	CertFile, KeyFile, CAFile string
+}
+
+func (p *placedPool) securityFields() fields {
+	s := &p.Security
+	return fields{
+		"users":          list(&s.Users, (*User).decoder),
+		"tls":            listenerTLS(&s.TLS),
+		"shard_tls":      dialerTLS(&s.ShardTLS),
+		"deny_commands":  list(&s.DenyCommands, func(name *string) decoder { return scalar(name, parseDeniedCommand) }),
+		"read_only":      boolean(&s.ReadOnly),
+		"max_value_size": byteSize(&s.MaxValueBytes),
+		"max_keys":       number(&s.MaxKeys, 0, maxNumber),
+	}
+}
+
+// accessFields are the security settings that a variable can override.
+func (p *placedPool) accessFields() fields {
+	s := &p.Security
+	return fields{
+		"password":            writtenPassword(&p.Password, &s.PasswordFile),
+		"password_file":       passwordFile(&p.Password, &s.PasswordFile),
+		"shard_user":          name(&s.ShardUser),
+		"shard_password":      writtenPassword(&p.ShardPassword, &s.ShardPasswordFile),
+		"shard_password_file": passwordFile(&p.ShardPassword, &s.ShardPasswordFile),
+		"protected_mode": func(given setting) error {
+			if p.Twemproxy {
+				return given.errorf("a twemproxy file has no protected mode; set redis_auth, or run `keyway adopt`")
+			}
+			var protected bool
+			err := boolean(&protected)(given)
+			s.Unprotected = !protected
+			return err
+		},
+	}
+}
+
+func writtenPassword(password, path *string) decoder {
+	return func(s setting) error {
+		*path = ""
+		return anyText(password)(s)
+	}
+}
+
+func passwordFile(password, path *string) decoder {
+	return scalar(password, func(text string) (string, error) {
+		*path = text
+		read, err := readPassword(text)
+		if failure, ok := errors.AsType[*fs.PathError](err); ok { // The path may be a misplaced password.
+			err = fmt.Errorf("the file cannot be read: %w", failure.Err)
+		}
+		return read, err
+	})
+}
+
+func readPassword(path string) (string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	content, err := io.ReadAll(io.LimitReader(file, maxPasswordBytes+1))
+	password := strings.TrimRight(string(content), "\r\n")
+	if err == nil && (password == "" || len(content) > maxPasswordBytes || strings.Contains(password, "\n")) {
+		err = fmt.Errorf("the file must hold one line with the password, of at most %d KB", maxPasswordBytes>>10)
+	}
+	return password, err
+}
+
+func parseDeniedCommand(name string) (string, error) {
+	if _, ok := command.ClassNamed(name); !ok {
+		return "", fmt.Errorf("%s is not a command, a subcommand such as config|get, or a category such as @dangerous", shown(name))
+	}
+	if spec := command.Named(name); spec != nil && spec.Flags.Has(command.NoAuth) {
+		return "", fmt.Errorf("%s cannot be denied", spec.Title())
+	}
+	return name, nil
+}
+
+func (t *TLS) fileFields() fields {
+	return fields{"cert_file": nonEmptyText(&t.CertFile), "key_file": nonEmptyText(&t.KeyFile), "ca_file": nonEmptyText(&t.CAFile)}
+}
+
+func (t *TLS) files() certs.Files { return certs.Files{Cert: t.CertFile, Key: t.KeyFile, CA: t.CAFile} }
+
+func listenerTLS(target **TLS) decoder {
+	return func(s setting) (err error) {
+		t, auth := new(TLS), certs.RequiredClientAuth
+		all := t.fileFields()
+		all["client_certificates"] = oneOf(&auth, map[string]certs.ClientAuth{
+			"required": certs.RequiredClientAuth, "optional": certs.OptionalClientAuth,
+		})
+		if err := all.decode(s); err != nil {
+			return err
+		}
+		if t.CAFile == "" && !s.holds("client_certificates") {
+			auth = certs.NoClientAuth
+		}
+		if t.Config, err = t.files().Server(auth); err != nil {
+			return s.errorf("%w", err)
+		}
+		*target = t
+		return nil
+	}
+}
+
+func dialerTLS(target **TLS) decoder {
+	return func(s setting) (err error) {
+		t, serverName := new(TLS), ""
+		all := t.fileFields()
+		all["server_name"] = nonEmptyText(&serverName)
+		if err := all.decode(s); err != nil {
+			return err
+		}
+		if t.Config, err = t.files().Client(serverName); err != nil {
+			return s.errorf("%w", err)
+		}
+		*target = t
+		return nil
+	}
+}
 
 // checkSecurity makes the checks that involve more than one setting.
-func (l *loader) checkSecurity(*placedPool) error { return nil }
+func (l *loader) checkSecurity(p *placedPool) error {
+	if err := cmp.Or(p.place.checkOnePassword("password"), p.place.checkOnePassword("shard_password"), p.checkUsers()); err != nil {
+		return err
+	}
+	if p.Embedded && (p.Security.ShardUser != "" || p.Security.ShardTLS != nil) {
+		return p.place.errorf("shard_user and shard_tls are for listed shards; embedded ones have private sockets")
+	}
+	if p.Twemproxy && p.IsExposed() {
+		l.warn(p.listenPlace, "any client that can reach this address has full access; set redis_auth, or listen on 127.0.0.1")
+	}
+	return nil
+}
+
+func (s setting) checkOnePassword(name string) error {
+	if s.holds(name) && s.holds(name+"_file") {
+		return s.at(name+"_file").errorf("give either this or %s", name)
+	}
+	return nil
+}
+
+// IsProtected reports whether protected mode is on. A twemproxy file stays as open as it was.
+func (p Pool) IsProtected() bool { return !p.Twemproxy && !p.Security.Unprotected }
+
+// IsExposed reports whether the pool listens beyond loopback and asks for no password,
+// so that only protected mode keeps other machines out.
+func (p Pool) IsExposed() bool {
+	host, _ := p.Listen.hostPort()
+	if ip, _ := netip.ParseAddr(host); p.Listen.Network != TCP || host == "localhost" || ip.IsLoopback() {
+		return false
+	}
+	return p.Password == "" && (len(p.Security.Users) == 0 || slices.ContainsFunc(p.Security.Users, func(u User) bool {
+		built, err := acl.NewUser(u.Name, u.AllRules()...)
+		return err == nil && u.Name == acl.DefaultName && built.Enabled() && !built.NeedsPassword()
+	}))
+}

@@ -125,13 +125,13 @@ func (c *client) describe() string {
 	inputBytes, outputBytes := c.conn.Unconsumed(), c.conn.Unsent()+c.parkedBytes
 	return fmt.Sprintf("id=%d addr=%s laddr=%s fd=%d name=%s age=%d idle=%d flags=%s db=%d sub=%d psub=%d ssub=%d multi=%d "+
 		"qbuf=%d qbuf-free=0 argv-mem=0 multi-mem=%d rbs=0 rbp=0 obl=0 oll=0 omem=%d tot-mem=%d events=r cmd=%s "+
-		"user=default redir=%d resp=%d lib-name=%s lib-ver=%s\n",
+		"user=%s redir=%d resp=%d lib-name=%s lib-ver=%s\n",
 		c.id, c.address(), c.localAddress(), c.conn.FD(), c.name,
 		int((c.now() - c.connectedAt).Seconds()), int((c.now() - max(c.lastActive, c.connectedAt)).Seconds()),
 		cmp.Or(string(flags), "N"), c.lane.database,
 		len(subscriptions[kindChannel]), len(subscriptions[kindPattern]), len(subscriptions[kindShardChannel]), queued,
 		inputBytes, queuedBytes, outputBytes, inputBytes+queuedBytes+outputBytes, lastCommand,
-		c.redirect(), c.lane.protocol, c.libraryName, c.libraryVersion)
+		c.userName(), c.redirect(), c.lane.protocol, c.libraryName, c.libraryVersion)
 }
 
 // clientFilter selects clients. It runs on the client's loop.
@@ -248,10 +248,10 @@ func (t *task) killFilters(options [][]byte) (filters []clientFilter, failure []
 			filter = func(c *client) bool { return c.address() == string(value) }
 		case command.Is(name, "laddr"):
 			filter = func(c *client) bool { return c.localAddress() == string(value) }
-		case command.Is(name, "user") && string(value) != "default":
+		case command.Is(name, "user") && t.pool.users.Named(string(value)) == nil:
 			return nil, errorReply(fmt.Sprintf("ERR No such user '%s'", value))
 		case command.Is(name, "user"):
-			continue
+			filter = func(c *client) bool { return c.userName() == string(value) }
 		case command.Is(name, "skipme") && (command.Is(value, "yes") || command.Is(value, "no")):
 			skipSelf = command.Is(value, "yes")
 			continue

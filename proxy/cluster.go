@@ -14,7 +14,6 @@ import (
 	"keyway/conf"
 	"keyway/internal/cluster"
 	"keyway/internal/fence"
-	"keyway/internal/resp"
 	"keyway/router"
 )
 
@@ -66,7 +65,7 @@ func (d *discovery) ask(ctx context.Context, address string, previous *cluster.L
 	}
 	ctx, cancel := context.WithTimeout(ctx, plan.timeout)
 	defer cancel()
-	node, err := resp.Dial(ctx, string(conf.TCP), address)
+	node, err := plan.login.Dial(ctx, plan.address)
 	if err != nil {
 		return nil, err
 	}

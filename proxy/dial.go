@@ -13,6 +13,7 @@ import (
 	"keyway/conf"
 	"keyway/internal/eventloop"
 	"keyway/internal/fence"
+	"keyway/internal/login"
 	"keyway/internal/resp"
 )
 
@@ -136,9 +137,6 @@ func (l *link) onDialed(sockets []eventloop.Socket, err error) {
 
 // handshake lists the commands that put a new connection into a lane.
 func (p *poolShared) handshake(l lane) (commands [][]string) {
-	if password := p.settings().ShardPassword; password != "" {
-		commands = append(commands, []string{"AUTH", password})
-	}
 	if l.protocol == resp.RESP3 {
 		commands = append(commands, []string{"HELLO", "3"})
 	}
@@ -151,6 +149,7 @@ func (p *poolShared) handshake(l lane) (commands [][]string) {
 // dialPlan is all that an attempt needs, so that it touches nothing of the loop's.
 type dialPlan struct {
 	address   conf.Address
+	login     login.Credentials
 	timeout   time.Duration
 	handshake [][]string
 	// inboxHandshake, if set, ends by asking for the id that the last command of
@@ -165,7 +164,8 @@ type dialPlan struct {
 }
 
 func (p *poolShared) dialPlan(address conf.Address, in lane) dialPlan {
-	return dialPlan{address: address, timeout: cmp.Or(p.settings().Timeout, defaultDialTimeout), handshake: p.handshake(in)}
+	config := p.settings()
+	return dialPlan{address: address, login: login.ToShards(*config), timeout: cmp.Or(config.Timeout, defaultDialTimeout), handshake: p.handshake(in)}
 }
 
 // dial returns the link's socket, and then its inbox's if it has one.
@@ -192,7 +192,7 @@ func (p dialPlan) dial(ctx context.Context) ([]eventloop.Socket, error) {
 }
 
 func (p dialPlan) open(ctx context.Context, handshake [][]string, check func(*resp.Client) error) (socket eventloop.Socket, lastReply resp.Value, err error) {
-	client, err := resp.Dial(ctx, string(p.address.Network), p.address.Addr)
+	client, err := p.login.Dial(ctx, p.address)
 	if err != nil {
 		return socket, lastReply, err
 	}

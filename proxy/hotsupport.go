@@ -104,7 +104,7 @@ func (p *poolShared) surveyShard(ctx context.Context, shard conf.Shard, mode hot
 	plan.name = fence.ReaderName
 	ctx, cancel := context.WithTimeout(ctx, plan.timeout)
 	defer cancel()
-	c, err := resp.Dial(ctx, string(shard.Primary.Network), shard.Primary.Addr)
+	c, err := plan.login.Dial(ctx, plan.address)
 	if err != nil {
 		return survey
 	}

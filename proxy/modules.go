@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -102,7 +103,12 @@ func (t *task) moduleOwner(cmd call) (owner *shard, refusal []byte) {
 		return nil, found.Raw
 	}
 	keys, indexes := make([][]byte, len(found.Elements)), make([]int, len(found.Elements))
+	asked := demandOf(cmd, len(keys))
 	for i, key := range found.Elements {
+		if refusal := cmp.Or(t.pool.restrictions.refusal(asked), t.pool.refusalOnRoute(key.Text, asked)); refusal != "" {
+			t.pool.stats.Denied++
+			return nil, errorReply(refusal)
+		}
 		keys[i], indexes[i] = key.Text, i
 	}
 	return t.pool.commonOwner(keys, indexes), errorReply(errorKeysApart)

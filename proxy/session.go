@@ -1,13 +1,12 @@
 package proxy
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
 	"fmt"
 	"strconv"
 	"strings"
 	"time"
 
+	"keyway/internal/acl"
 	"keyway/internal/command"
 	"keyway/internal/resp"
 )
@@ -39,6 +38,8 @@ type session struct {
 
 	lane  lane
 	modes modes
+	// user is the default one for a guest.
+	user *acl.User
 
 	// These are nil while the client makes no use of them.
 	transaction *transaction
@@ -59,7 +60,7 @@ func (c *client) resetSession() {
 	c.stopTracking()
 	c.stopMonitoring()
 	c.lane, c.modes, c.name = defaultLane, 0, ""
-	c.parser.Guest = c.pool.config.Password != ""
+	c.logOut()
 }
 
 // expireModes ends the modes that held for one command, which has been taken.
@@ -118,13 +119,13 @@ func (c *client) ping(cmd call) []byte {
 }
 
 func (c *client) auth(cmd call) []byte {
-	user, password := []byte("default"), cmd.args[len(cmd.args)-1]
+	user, password := []byte(acl.DefaultName), cmd.args[len(cmd.args)-1]
 	switch {
 	case len(cmd.args) > 3:
 		return errorReply(errorSyntax)
 	case len(cmd.args) == 3:
 		user = cmd.args[1]
-	case c.pool.config.Password == "":
+	case !c.pool.users.Named(acl.DefaultName).NeedsPassword():
 		return errorReply("ERR AUTH <password> called without any password configured for the default user. " +
 			"Are you sure your configuration is correct?")
 	}
@@ -132,16 +133,6 @@ func (c *client) auth(cmd call) []byte {
 		return errorReply(errorWrongPass)
 	}
 	return replyOK
-}
-
-func (c *client) authenticate(user, password []byte) bool {
-	// Comparing digests keeps the password's length from showing in the time taken.
-	given, wanted := sha256.Sum256(password), sha256.Sum256([]byte(c.pool.config.Password))
-	if string(user) != "default" || c.pool.config.Password != "" && subtle.ConstantTimeCompare(given[:], wanted[:]) == 0 {
-		return false
-	}
-	c.parser.Guest = false
-	return true
 }
 
 func (c *client) hello(cmd call) []byte {

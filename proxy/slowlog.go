@@ -73,9 +73,9 @@ func excerptWords(spec *command.Spec, excerpt []byte) (words []string) {
 func redact(spec *command.Spec, words []string) {
 	shown := len(words)
 	switch {
-	case spec.Name == "auth":
+	case spec.Name == "auth", spec == command.ByID(command.Other): // An unknown command may be a misspelt AUTH.
 		shown = 1
-	case spec.Name == "hello", spec.Name == "config|set", spec.Route == command.RouteRefused:
+	case spec.Name == "hello", spec.Name == "config|set", spec.Name == "acl|dryrun", spec.Route == command.RouteRefused:
 		shown = 2
 	}
 	for i := shown; i < len(words); i++ {

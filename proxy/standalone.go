@@ -35,8 +35,10 @@ func addServerCommands(table handlerTable) {
 	table.add(atOnce((*client).time), "time")
 	table.add(asTask((*task).lastSave), "lastsave")
 	table.add(always([]byte("*3\r\n$6\r\nmaster\r\n:0\r\n*0\r\n")), "role")
-	table.add(always(appendStrings(nil, "default")), "acl|whoami")
-	table.add(asTask((*task).askAnyShard), "module|list", "acl|cat", "acl|genpass")
+	table.add(atOnce(func(c *client, cmd call) []byte {
+		return c.pool.users.AppendReply(nil, c.lane.protocol, c.user, cmd.spec, cmd.args)
+	}), "acl|whoami", "acl|users", "acl|list", "acl|getuser", "acl|cat", "acl|dryrun")
+	table.add(asTask((*task).askAnyShard), "module|list", "acl|genpass")
 }
 
 func (t *task) askAnyShard(cmd call) []byte { return t.call(t.pool.anyShard(), cmd.words()...).Raw }

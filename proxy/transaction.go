@@ -39,6 +39,8 @@ type queuedCall struct {
 	// atProxy marks a command that touches no data. The proxy answers it right
 	// after the shard has run the others.
 	atProxy bool
+	// denial is the result of a command that the user may not run. The call is then a stand-in.
+	denial []byte
 }
 
 func addTransactionCommands(table handlerTable) {
@@ -118,7 +120,7 @@ func (c *client) queue(cmd call) verdict {
 			return c.reject(cmd, errorKeysApart)
 		}
 	}
-	tx.queued = append(tx.queued, queuedCall{cmd, atProxy})
+	tx.queued = append(tx.queued, queuedCall{call: cmd, atProxy: atProxy})
 	tx.needsTask = tx.needsTask || !cmd.spec.HasKeys() || callsFunction(cmd.spec)
 	return c.answer(cmd, replyQueued)
 }
@@ -145,6 +147,25 @@ func (c *client) placeInTransaction(cmd call) (atProxy bool, refusal string) {
 		return false, c.refusalOf(cmd)
 	}
 	return true, ""
+}
+
+// reviewTransaction judges the queue again at EXEC, since the rules may have changed. As
+// in Redis, a command that the user may not run fails alone. A guard refuses the whole.
+func (c *client) reviewTransaction() (refusal string) {
+	tx := c.transaction
+	for i, queued := range tx.queued {
+		if queued.denial != nil {
+			continue
+		}
+		if refusal := c.guardRefusal(queued.call); refusal != "" {
+			return refusal
+		}
+		if v := c.user.Check(queued.spec, queued.args); !v.Allowed() {
+			denial := errorReply(c.user.RefusalAtExec(v, queued.spec, queued.args))
+			tx.queued[i], tx.needsTask = queuedCall{callOf([]string{"PING"}), true, denial}, true
+		}
+	}
+	return ""
 }
 
 func (c *client) exec(cmd call) verdict {
@@ -274,6 +295,10 @@ func (t *task) completeResults(tx *transaction, executed []byte) []byte {
 	reply := resp.AppendArrayHeader(nil, len(tx.queued))
 	for _, queued := range tx.queued {
 		run := t.pool.worker.server.handlers[queued.spec.ID].run
+		if queued.denial != nil {
+			reply = append(reply, queued.denial...)
+			continue
+		}
 		if queued.atProxy {
 			reply = append(reply, run(t, queued.call)...)
 			continue

@@ -69,6 +69,21 @@ func (u *User) Refusal(v Verdict, spec *command.Spec, args [][]byte) string {
 	return "NOPERM " + u.explain(v, spec, args)
 }
 
+// RefusalAtExec is [User.Refusal] for a call that has been queued in a transaction.
+func (u *User) RefusalAtExec(v Verdict, spec *command.Spec, args [][]byte) string {
+	reason := "execute the command or subcommand"
+	switch v.cause {
+	case deniedSortPattern:
+		return u.Refusal(v, spec, args)
+	case deniedKey:
+		reason = "touch the specified keys"
+	case deniedChannel:
+		reason = "access one of the channels used as arguments"
+	}
+	return "NOPERM ACLs rules changed between the moment the transaction was accumulated and the EXEC call. " +
+		"This command is no longer allowed for the following reason: no permission to " + reason
+}
+
 // explain words a denial as ACL DRYRUN does.
 func (u *User) explain(v Verdict, spec *command.Spec, args [][]byte) string {
 	text := "User " + u.name + " has no permissions to "

@@ -142,5 +142,8 @@ func (u *User) Enabled() bool { return u.enabled }
 // NeedsPassword reports whether the user lacks the rule nopass.
 func (u *User) NeedsPassword() bool { return !u.anyPassword }
 
+// CanLogIn reports whether any password would be accepted.
+func (u *User) CanLogIn() bool { return u.enabled && (u.anyPassword || len(u.digests) > 0) }
+
 // Unrestricted reports whether [User.Check] allows everything.
 func (u *User) Unrestricted() bool { return u.unrestricted }

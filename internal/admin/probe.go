@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"keyway/conf"
+	"keyway/internal/login"
 	"keyway/internal/resp"
 )
 
@@ -26,18 +27,12 @@ type Health struct {
 func probe(ctx context.Context, pool conf.Pool, shard conf.Shard) Health {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	client, err := resp.Dial(ctx, string(shard.Primary.Network), shard.Primary.Addr)
+	client, err := login.ToShards(pool).Dial(ctx, shard.Primary)
 	if err != nil {
 		return Health{Problem: err.Error()}
 	}
 	defer client.Close()
-	if pool.ShardPassword != "" {
-		_, err = client.Do("AUTH", pool.ShardPassword)
-	}
-	if err == nil {
-		_, err = client.Do("PING")
-	}
-	if err != nil {
+	if _, err := client.Do("PING"); err != nil {
 		return Health{Problem: err.Error()}
 	}
 	info, _ := client.Do("INFO") // A shard may have it disabled, and still serve.

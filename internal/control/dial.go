@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"keyway/conf"
+	"keyway/internal/login"
 	"keyway/internal/resp"
 )
 
@@ -11,17 +12,12 @@ import (
 func (p *Pool) connect(ctx context.Context, address conf.Address, name string) (*resp.Client, error) {
 	ctx, cancel := context.WithTimeout(ctx, shardTimeout)
 	defer cancel()
-	client, err := resp.Dial(ctx, string(address.Network), address.Addr)
+	client, err := login.ToShards(p.settings()).Dial(ctx, address)
 	if err != nil {
 		return nil, err
 	}
-	err = within(ctx, client, func() (err error) {
-		if p.settings().ShardPassword != "" {
-			_, err = client.Do("AUTH", p.settings().ShardPassword)
-		}
-		if err == nil {
-			_, err = client.Do("CLIENT", "SETNAME", name)
-		}
+	err = within(ctx, client, func() error {
+		_, err := client.Do("CLIENT", "SETNAME", name)
 		return err
 	})
 	if err != nil {
@@ -34,11 +30,17 @@ func (p *Pool) connect(ctx context.Context, address conf.Address, name string) (
 // offerPassword lets a server that was set up only as a primary follow another. If it
 // refuses, its link stays down, which status shows.
 func (p *Pool) offerPassword(client *resp.Client) {
-	if p.settings().ShardPassword == "" {
+	own := login.ToShards(p.settings())
+	if own.Password == "" {
 		return
 	}
 	settings, _ := client.Do("CONFIG", "GET", "masterauth")
-	if password, found := settings.Field("masterauth"); found && password.String() == "" {
-		_, _ = client.Do("CONFIG", "SET", "masterauth", p.settings().ShardPassword)
+	if password, found := settings.Field("masterauth"); !found || password.String() != "" {
+		return
 	}
+	offer := []string{"CONFIG", "SET", "masterauth", own.Password}
+	if own.User != "" {
+		offer = append(offer, "masteruser", own.User)
+	}
+	_, _ = client.Do(offer...)
 }

@@ -30,6 +30,7 @@ import (
 	"time"
 
 	"keyway/conf"
+	"keyway/internal/login"
 	"keyway/internal/resp"
 )
 
@@ -143,14 +144,11 @@ func (c *child) isEmpty() bool {
 func (c *child) ask(ctx context.Context, command ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	client, err := resp.Dial(ctx, "unix", c.socket)
+	client, err := login.Credentials{Password: c.password}.Dial(ctx, conf.Address{Network: conf.Unix, Addr: c.socket})
 	if err != nil {
 		return "", err
 	}
 	defer client.Close()
-	if c.password != "" {
-		_, _ = client.Do("AUTH", c.password) // If it fails, so does the command.
-	}
 	reply, err := client.Do(command...)
 	return reply.String(), err
 }

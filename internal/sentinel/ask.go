@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"keyway/conf"
+	"keyway/internal/login"
 	"keyway/internal/resp"
 )
 
@@ -20,19 +21,14 @@ const answerTimeout = time.Second
 func (f *Follower) connect(ctx context.Context, address conf.Address) (client *resp.Client, hangUp func(), err error) {
 	limited, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
-	if client, err = resp.Dial(limited, string(address.Network), address.Addr); err != nil {
+	credentials := login.Credentials{Password: f.settings.SentinelPassword}
+	if client, err = credentials.Dial(limited, address); err != nil {
 		return nil, nil, err
 	}
 	stop := context.AfterFunc(ctx, func() { client.Close() })
 	hangUp = func() {
 		stop()
 		client.Close()
-	}
-	if f.settings.SentinelPassword != "" {
-		if _, err := client.Do("AUTH", f.settings.SentinelPassword); err != nil {
-			hangUp()
-			return nil, nil, err
-		}
 	}
 	return client, hangUp, nil
 }

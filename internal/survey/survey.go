@@ -19,6 +19,7 @@ import (
 	"keyway/conf"
 	"keyway/hotkey"
 	"keyway/internal/fence"
+	"keyway/internal/login"
 	"keyway/internal/resp"
 )
 
@@ -67,20 +68,14 @@ type session struct {
 func connect(ctx context.Context, pool conf.Pool, address conf.Address) (*session, error) {
 	dialing, cancel := context.WithTimeout(ctx, replyTimeout)
 	defer cancel()
-	client, err := resp.Dial(dialing, string(address.Network), address.Addr)
+	client, err := login.ToShards(pool).Dial(dialing, address)
 	if err != nil {
 		return nil, err
 	}
 	detach := context.AfterFunc(ctx, func() { client.Close() })
 	s := &session{client: client, pool: pool, close: func() { detach(); client.Close() }}
-	if pool.ShardPassword != "" {
-		_, err = s.do("AUTH", pool.ShardPassword)
-	}
-	var info resp.Value
-	if err == nil {
-		_, _ = s.do("CLIENT", "SETNAME", fence.ReaderName) // A shard may have CLIENT disabled.
-		info, err = s.do("INFO")
-	}
+	_, _ = s.do("CLIENT", "SETNAME", fence.ReaderName) // A shard may have CLIENT disabled.
+	info, err := s.do("INFO")
 	if err != nil {
 		s.close()
 		return nil, err

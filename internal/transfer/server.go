@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"keyway/internal/login"
 	"keyway/internal/resp"
 )
 
@@ -64,14 +66,8 @@ func (s Server) connect(ctx context.Context) (*session, error) {
 		return nil, fmt.Errorf("unreachable: %w", err)
 	}
 	c := &session{resp.NewClient(conn), context.AfterFunc(ctx, func() { conn.Close() })}
-	if s.Password != "" {
-		credentials := []string{"AUTH", s.Password}
-		if s.Username != "" {
-			credentials = []string{"AUTH", s.Username, s.Password}
-		}
-		_, err = c.do(credentials...)
-	}
-	if err != nil {
+	credentials := login.Credentials{User: s.Username, Password: s.Password}
+	if err := cmp.Or(c.SetDeadline(time.Now().Add(replyTimeout)), credentials.Authenticate(c.Client)); err != nil {
 		c.close()
 		return nil, err
 	}
