@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"errors"
+	"net/netip"
 	"time"
 
 	"keyway/hotkey"
@@ -18,7 +19,7 @@ const (
 	waitWindow
 	// waitBarrier ends when all of them are.
 	waitBarrier
-	// waitRelease is ended by what the client waits for: a congested link or a hold.
+	// waitRelease is ended by what the client waits for: a congested link, a hold or a rate limit.
 	waitRelease
 	// waitOutput ends when the client has read its replies. Only this wait goes on
 	// reading, because most clients write a whole pipeline before they read.
@@ -32,12 +33,15 @@ type client struct {
 	pool   *pool
 	conn   *eventloop.Conn
 	parser resp.RequestParser
+	// peer is the zero value on a Unix socket.
+	peer netip.Addr
 
 	// The commands whose replies have not been written yet, oldest first.
 	head, tail  *request
 	unanswered  int
 	parkedBytes int
 	window      int
+	resumeAt    int // unanswered commands, in waitWindow
 	waiting     waitReason
 	dispatching bool // inside OnInput
 	moreInput   bool // follows the command being dispatched
@@ -57,6 +61,9 @@ type client struct {
 	gone        bool
 	hangUpTimer *eventloop.Timer
 
+	limitState
+	idle idleState
+
 	pathState
 	keyOrder    *keyOrder // made on first use
 	hot         hotPaths
@@ -70,11 +77,14 @@ type client struct {
 // admit returns nil if the loop cannot take the connection.
 func (p *pool) admit(socket eventloop.Socket) *client {
 	c := &client{pool: p, window: initialWindow}
+	if !c.countAddressIn(socket) {
+		return nil
+	}
 	c.id, c.connectedAt = p.worker.server.lastClientID.Add(1), p.worker.loop.Elapsed()
 	c.resetSession()
 	conn, err := p.worker.loop.Adopt(socket, c)
 	if err != nil {
-		p.clientCount.Add(-1)
+		c.countOut()
 		p.acceptFailed(err)
 		return nil
 	}
@@ -136,7 +146,8 @@ func (c *client) mayDispatch() bool {
 		c.wait(waitRelease)
 	case c.fenced:
 		c.wait(waitBarrier)
-	case c.unanswered >= c.window:
+	case c.unanswered >= c.window, c.unanswered >= fairWindow && c.mustShare():
+		c.resumeAt = min(c.window, c.unanswered) / 2
 		c.wait(waitWindow)
 	case c.conn.Unsent() >= pauseOutputBytes:
 		c.waiting = waitOutput
@@ -206,7 +217,7 @@ func (c *client) OnEOF() {
 	var sentBefore int64
 	c.hangUpTimer = c.pool.worker.loop.NewTimer(func() {
 		// Unsent replies need no bound here: writing them shows whether it is gone.
-		if sent := c.conn.Sent(); sent > sentBefore || c.conn.Unsent() > 0 {
+		if sent := c.conn.Sent(); sent > sentBefore || c.conn.Unsent() > 0 || c.isDelayed() {
 			sentBefore = sent
 			c.hangUpTimer.Reset(grace)
 			return
@@ -252,6 +263,9 @@ func (c *client) OnClose(cause error) {
 	if c.hangUpTimer != nil {
 		c.hangUpTimer.Stop()
 	}
+	if c.turnTimer != nil {
+		c.turnTimer.Stop()
+	}
 	c.quit()
 	c.gone = true
 	if c.interrupt(interruptedByHangUp); c.task == nil {
@@ -259,7 +273,7 @@ func (c *client) OnClose(cause error) {
 	}
 	delete(c.stalledOn, c)
 	delete(p.clients, c.id)
-	p.clientCount.Add(-1)
+	c.countOut()
 	p.worker.stopIfDrained()
 }
 

@@ -56,7 +56,7 @@ func mayWrite(spec *command.Spec) bool {
 func (c *client) dispatch(args [][]byte, encoded []byte) verdict {
 	spec, err := command.Resolve(args)
 	cmd := call{spec: spec, args: args, encoded: encoded}
-	if err == nil && c.modes == 0 && !c.parser.Guest {
+	if err == nil && c.modes == 0 && !c.parser.Guest && c.pool.limits == nil {
 		return c.route(cmd)
 	}
 
@@ -74,7 +74,7 @@ func (c *client) dispatch(args [][]byte, encoded []byte) verdict {
 	return result
 }
 
-// routeInMode is route for a faulty command, or a client in some special state.
+// routeInMode is route for a faulty command, a client in some special state, or a pool with rate limits.
 func (c *client) routeInMode(cmd call, fault error) verdict {
 	switch {
 	case fault != nil:
@@ -91,13 +91,20 @@ func (c *client) routeInMode(cmd call, fault error) verdict {
 	case c.modes&modeSubscribed != 0 && c.lane.protocol == resp.RESP2 && !allowedWhileSubscribed(cmd.spec):
 		return c.reject(cmd, "ERR Can't execute '"+cmd.spec.Name+
 			"': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context")
-	case c.modes&modeQueueing != 0 && !controlsTransaction(cmd.spec):
+	case c.pool.limits != nil:
+		return c.routeLimited(cmd)
+	}
+	return c.queueOrRoute(cmd)
+}
+
+func (c *client) queueOrRoute(cmd call) verdict {
+	if c.modes&modeQueueing != 0 && !controlsTransaction(cmd.spec) {
 		return c.queue(cmd)
 	}
 	return c.route(cmd)
 }
 
-// route sends a command down its path, unless a hold keeps it back.
+// route sends a command down its path, unless a hold keeps it back or it is shed.
 func (c *client) route(cmd call) (result verdict) {
 	w := c.pool.worker
 	if len(w.holds) > 0 {
@@ -108,6 +115,11 @@ func (c *client) route(cmd call) (result verdict) {
 	}
 	if w.hasCluster && !c.keepsKeyOrder(cmd) || w.choosesPaths && !c.choosePath(cmd) {
 		return deferred
+	}
+	if w.sheds {
+		if spared := c.shedBy(cmd); spared != nil {
+			return c.shed(cmd, spared)
+		}
 	}
 	switch {
 	case len(c.pool.config.Guards) > 0:
@@ -225,6 +237,12 @@ func (c *client) accept(cmd call) *request {
 	c.pool.commands[cmd.spec.ID].countRequest(len(cmd.encoded))
 	if effects := &c.pool.worker.effects; len(effects.written)+len(effects.filled) > 0 {
 		r.beginEffects(effects)
+	}
+	if c.ticket.Paid() {
+		c.spendTicket(r)
+	}
+	if c.mayDegrade(cmd) {
+		c.prepareMiss(r, cmd)
 	}
 	if c.pool.sampler.Due() {
 		c.sample(r, cmd)

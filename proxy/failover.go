@@ -35,6 +35,10 @@ func (s *Server) SetShards(pool string, shards []conf.Shard) error {
 // follow takes on a shard's addresses, and reports whether its primary is another.
 func (s *shard) follow(config conf.Shard, fresh []freshness) (moved bool) {
 	previous := s.address
+	if previous != config.Primary || s.runID != config.RunID { // What was learned is about another process.
+		s.closeBreaker()
+		s.resetShedder()
+	}
 	s.address, s.runID = config.Primary, config.RunID
 	s.failsOver = s.failsOver || len(config.Replicas) > 0 || s.pool.config.Failover.BySentinels() || s.pool.cluster != nil
 	s.followReplicas(config.Replicas, fresh)

@@ -25,6 +25,13 @@ func (l *link) timeout() time.Duration {
 // checkTimeout gives up the connection if its oldest request is overdue. The timer
 // is not moved per request: it fires, finds a newer head, and is set again.
 func (l *link) checkTimeout() {
+	if l.head != nil && l.cutOff() {
+		l.fail(errBreakerOpen)
+		return
+	}
+	if l.head != nil {
+		l.connect() // The breaker may have closed since it kept send from that.
+	}
 	if l.head == nil || l.timeout() == 0 { // A reload may have lifted the limit.
 		return
 	}
@@ -44,6 +51,7 @@ func (l *link) checkTimeout() {
 	cause := fmt.Errorf("it timed out after %v", timeout)
 	l.shard.stats.Timeouts++
 	l.blame(cause)
+	l.countAgainstBreaker()
 	l.end(cause, l.resumable())
 }
 
@@ -60,6 +68,9 @@ func (l *link) breakDown(cause error) {
 	}
 	if l.head != nil { // Shards may close idle connections.
 		l.blame(cause)
+		if !l.shard.failsOver { // There, requests may wait out their timeout for a new primary.
+			l.countAgainstBreaker()
+		}
 	}
 	l.startOver(cause)
 }
@@ -128,6 +139,9 @@ func (l *link) end(cause error, resume bool) {
 // refuse answers a request that has left the link's queue with an error.
 func (l *link) refuse(r *request, cause error, wasSent bool) {
 	l.shard.stats.Unanswered++
+	if errors.Is(cause, errBreakerOpen) {
+		l.shard.stats.BreakerRefusals++
+	}
 	if !errors.Is(cause, errLinkDiscarded) {
 		l.shard.pool.stats.ForwardErrors++
 		l.shard.stats.countReply(0, true, l.loop.Elapsed()-r.started)

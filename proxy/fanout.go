@@ -30,6 +30,8 @@ type fanOut struct {
 	failure []byte // the first error
 	// applied means that some part of a write may have taken effect.
 	applied bool
+	// protocol is set if some parts may degrade to misses.
+	protocol resp.Protocol
 }
 
 type fanOutKey struct {
@@ -39,7 +41,8 @@ type fanOutKey struct {
 
 type fanOutPart struct {
 	link *link
-	keys int
+	// cacheKeys are those of its keys that may read as missing.
+	keys, cacheKeys int
 	// next and end bound the part's request in a buffer, as it is built.
 	next, end int
 	// elements are those of its reply that have not been merged yet.
@@ -71,6 +74,11 @@ func (c *client) fanOut(cmd call) verdict {
 		w.freeFanOut(f)
 		return l.stall(c)
 	}
+	if s := f.cutOffShard(); s != nil && mayWrite(cmd.spec) { // Better than applying it in part.
+		w.freeFanOut(f)
+		s.stats.BreakerRefusals++
+		return c.answer(cmd, shardFailure(s, errBreakerOpen, true, false))
+	}
 	requests, start := f.begin(c, cmd, step), 0
 	for i := range f.parts {
 		part := &f.parts[i]
@@ -88,6 +96,15 @@ func (f *fanOut) congestedLink() *link {
 	for i := range f.parts {
 		if l := f.parts[i].link; l.congested() {
 			return l
+		}
+	}
+	return nil
+}
+
+func (f *fanOut) cutOffShard() *shard {
+	for i := range f.parts {
+		if l := f.parts[i].link; l.cutOff() {
+			return l.shard
 		}
 	}
 	return nil
@@ -129,6 +146,9 @@ func (f *fanOut) begin(c *client, cmd call, step int) (requests []byte) {
 	w := c.pool.worker
 	f.request, f.merge, f.writes, f.missing = c.accept(cmd), cmd.spec.Merge, mayWrite(cmd.spec), len(f.parts)
 	c.pool.stats.Fragments += uint64(len(f.parts))
+	if c.mayDegrade(cmd) {
+		f.prepareMisses(c, cmd)
+	}
 	_, source := resp.Header(cmd.encoded)
 	name, source := resp.Next(source)
 
@@ -150,7 +170,11 @@ func (f *fanOut) begin(c *client, cmd call, step int) (requests []byte) {
 }
 
 func (f *fanOut) receive(index int, reply []byte) {
-	switch part, kind := &f.parts[index], resp.Kind(reply[0]); {
+	part := &f.parts[index]
+	if part.cacheKeys == part.keys && part.link.shard.degrades(reply) {
+		reply = f.missOf(part)
+	}
+	switch kind := resp.Kind(reply[0]); {
 	case resp.IsError(reply):
 		f.failWith(reply)
 	case f.merge == command.MergeOK && kind == resp.KindSimple:

@@ -62,6 +62,9 @@ func (l *link) overdue(r *request) bool {
 // expireBacklog fails only the requests whose own time is up, and lets the attempt to
 // connect go on. Those of a transaction began in one instant, so they go together.
 func (l *link) expireBacklog() {
+	if l.overdue(l.head) {
+		l.countAgainstBreaker()
+	}
 	for l.head != nil && l.overdue(l.head) {
 		cause := fmt.Errorf("it has had no primary for %v", l.timeout())
 		if l.resumed {

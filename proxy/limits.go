@@ -11,6 +11,8 @@ const (
 	maxWindow       = 1024
 	windowBytes     = 16 << 20
 	largeReplyBytes = windowBytes / maxWindow
+	// fairWindow is the most for a client that shares its links with others.
+	fairWindow = 128
 
 	// pauseOutputBytes of unread replies stop a client's commands from being
 	// dispatched; maxOutputBytes disconnect it.

@@ -69,10 +69,10 @@ type listener interface {
 // learned is what a link knows about the process at the other end. It holds for
 // one connection.
 type learned struct {
-	// nearby means that some request was answered within nearbyRoundTrip.
-	nearby    bool
-	runID     string
-	functions map[string]struct{}
+	// answered means that some request was, and nearby that it was within nearbyRoundTrip.
+	answered, nearby bool
+	runID            string
+	functions        map[string]struct{}
 	// scripts were sent at the loop's time scriptsAt.
 	scripts   []scriptID
 	scriptsAt time.Duration
@@ -132,12 +132,15 @@ func (l *link) send(r *request, encoded []byte) {
 	if l.conn == nil || l.journaling {
 		l.kept = append(l.kept, encoded...)
 	}
-	if l.conn == nil {
+	switch {
+	case l.conn != nil:
+		l.conn.Write(encoded)
+		l.flush()
+	case l.cutOff():
+		l.timer.Reset(0) // Not now: the caller may have more to queue, and expects no reply yet.
+	default:
 		l.connect()
-		return
 	}
-	l.conn.Write(encoded)
-	l.flush()
 }
 
 // flush has the requests written at the end of the round, unless they may as well
@@ -175,7 +178,10 @@ func (l *link) onReply(reply []byte) {
 	if l.blockFor == 0 { // A wait that the client asked for says nothing about the shard.
 		s.stats.countReply(len(reply), resp.IsError(reply), now-r.started)
 	}
-	l.heardAt = now
+	if s.shedder != nil && l.stateless && l.replica == nil && l.listener == nil { // Only shared links have the clients' queue.
+		s.shedder.Observe(now - r.started)
+	}
+	l.heardAt, l.learned.answered = now, true
 	l.learned.nearby = l.learned.nearby || now-r.started <= nearbyRoundTrip
 	if s.down && l.replica == nil {
 		s.recovered()

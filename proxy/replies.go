@@ -70,7 +70,7 @@ func shardFailure(s *shard, cause error, writes, sent bool) []byte {
 	switch {
 	case writes && sent:
 		outcome = outcomeMaybeApplied
-	case writes:
+	case writes, errors.Is(cause, errBreakerOpen):
 		outcome = outcomeNotApplied
 	}
 	return errorReply(fmt.Sprintf("%s%s is unavailable: %v%s", shardFailurePrefix, s.name, cause, outcome))

@@ -17,8 +17,10 @@ type request struct {
 	muted    bool          // by CLIENT REPLY
 	started  time.Duration
 	done     bool
+	hasTerms bool
 	parked   []byte // the reply, while earlier ones are missing
 	followUp *followUp
+	terms    *replyTerms // valid if hasTerms
 
 	// In a link's queue.
 	nextOnLink *request
@@ -105,6 +107,9 @@ func (c *client) push(message []byte) {
 // complete gives the client's request its reply.
 func (r *request) complete(reply []byte) {
 	c := r.client
+	if r.hasTerms {
+		reply = r.applyTerms(reply)
+	}
 	if r.spec != nil {
 		latency := c.now() - r.started
 		c.pool.commands[r.spec.ID].countReply(len(reply), len(reply) > 0 && resp.IsError(reply), latency)
@@ -166,7 +171,7 @@ func (c *client) deliver(reply []byte) {
 	case !c.batching:
 		w.startBatch(c)
 	}
-	if c.waiting == waitWindow && c.unanswered <= c.window/2 || c.waiting == waitBarrier && c.head == nil {
+	if c.waiting == waitWindow && c.unanswered <= min(c.resumeAt, c.window/2) || c.waiting == waitBarrier && c.head == nil {
 		c.resume()
 	}
 	c.closeIfFinished()

@@ -5,6 +5,7 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/resp"
+	"keyway/internal/shape"
 	"keyway/router"
 )
 
@@ -68,6 +69,9 @@ type shard struct {
 	// part is the shard's place in the fan-out being planned, if it has one.
 	part int
 
+	shedder *shape.Shedder // nil unless the pool sheds
+	breaker breaker
+
 	// down means that the last thing a link did was fail.
 	down    bool
 	retired bool
@@ -76,7 +80,9 @@ type shard struct {
 }
 
 func newShard(p *pool, config conf.Shard) *shard {
-	return &shard{pool: p, name: config.Name, address: config.Primary, links: map[*link]struct{}{}, lookouts: map[int]*link{}}
+	s := &shard{pool: p, name: config.Name, address: config.Primary, links: map[*link]struct{}{}, lookouts: map[int]*link{}}
+	s.resetShedder()
+	return s
 }
 
 // database is the number on the shard of a lane's database.
@@ -123,6 +129,7 @@ func (s *shard) failed(cause error) {
 // recovered notes the first reply after a failure.
 func (s *shard) recovered() {
 	s.down = false
+	s.closeBreaker()
 	s.pool.logger.Info("shard is answering again", "shard", s.name)
 	if s.pool.ejector != nil {
 		s.pool.ejector.countSuccess(s.index)

@@ -24,6 +24,8 @@ func (p *pool) addStats(total *PoolStats) {
 	total.Clients += int64(len(p.clients))
 	total.Accepted += p.stats.Accepted
 	total.Rejected += p.stats.Rejected
+	total.IdleTimeouts += p.stats.IdleTimeouts
+	total.Limits = p.limits.Usage() // The loops share the counts.
 	total.Denied += p.stats.Denied
 	total.AuthFailures += p.stats.AuthFailures
 	total.ClientEOFs += p.stats.ClientEOFs
@@ -60,6 +62,11 @@ func (s *shard) addStats(total *ShardStats) {
 	total.Unconfirmed += s.stats.Unconfirmed
 	total.Redirected += s.stats.Redirected
 	total.ReplicaReads += s.stats.ReplicaReads
+	total.Shed += s.stats.Shed
+	total.BreakerOpen = total.BreakerOpen || s.breaker.open
+	total.BreakerTrips += s.stats.BreakerTrips
+	total.BreakerRefusals += s.stats.BreakerRefusals
+	total.Degraded += s.stats.Degraded
 	total.Timeouts += s.stats.Timeouts
 	if s.stats.EjectedAt.After(total.EjectedAt) {
 		total.EjectedAt = s.stats.EjectedAt

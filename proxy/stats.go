@@ -30,11 +30,15 @@ type PoolStats struct {
 	// Clients is the number of open client connections.
 	Clients int64
 	// Accepted and Rejected count client connections; a rejected one met the
-	// pool's limit.
+	// pool's limit, or its address's.
 	Accepted, Rejected uint64
 	// ClientEOFs and ClientErrors count the connections that a client ended, and
 	// those that broke or were closed for a fault.
 	ClientEOFs, ClientErrors uint64
+	// IdleTimeouts counts those that were closed for being idle.
+	IdleTimeouts uint64
+	// Limits are the rate limits in force.
+	Limits []LimitUsage
 	// Denied counts the commands that a user's rules or a guard refused, and AuthFailures the wrong passwords.
 	Denied, AuthFailures uint64
 	// ForwardErrors counts requests that failed because a shard did not answer.
@@ -95,6 +99,14 @@ type ShardStats struct {
 	// LinkEOFs, LinkErrors and Timeouts count the links lost in each way. A failed
 	// attempt to connect is an error.
 	LinkEOFs, LinkErrors, Timeouts uint64
+	// Shed counts the commands that were refused to spare the shard.
+	Shed uint64
+	// BreakerOpen says that some loop's circuit breaker is. BreakerTrips counts the times
+	// that one has opened, and BreakerRefusals the requests that it has failed.
+	BreakerOpen                   bool
+	BreakerTrips, BreakerRefusals uint64
+	// Degraded counts the failed reads of cache keys that were answered with a miss.
+	Degraded uint64
 	// EjectedAt is when auto_eject_hosts last ejected the shard, if ever.
 	EjectedAt time.Time
 }

@@ -36,6 +36,8 @@ type worker struct {
 	choosesPaths bool
 	// hasCluster is set if some pool is one. A route can lead any client there.
 	hasCluster bool
+	// sheds is set if some pool has shedding.
+	sheds bool
 
 	hot *hotSet // nil unless some key is relieved
 	// copyReaders holds every client that may be waiting for a copy.
@@ -149,6 +151,7 @@ func (w *worker) drain() {
 		w.loop.Stop()
 	}).Reset(drainTimeout)
 	for _, p := range w.pools {
+		resumeAll(p.delayed)
 		for _, c := range p.clients {
 			c.finishUp(interruptedByStop)
 		}

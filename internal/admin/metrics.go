@@ -26,8 +26,14 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		pool.gauge("epoch", "Epoch of the placement in use.", int64(stats.Epoch))
 		pool.gauge("client_connections", "Open client connections.", stats.Clients)
 		pool.counter("client_connections_accepted_total", "Client connections accepted.", stats.Accepted)
-		pool.counter("client_connections_rejected_total", "Client connections refused by max_clients.", stats.Rejected)
+		pool.counter("client_connections_rejected_total", "Client connections refused by max_clients or max_clients_per_address.", stats.Rejected)
 		pool.counter("client_connections_failed_total", "Client connections that broke, or were closed for a fault.", stats.ClientErrors)
+		pool.counter("client_connections_idled_total", "Client connections closed by idle_timeout.", stats.IdleTimeouts)
+		for _, usage := range stats.Limits {
+			limit := pool.with("limit_", "limit", usage.Rule.Name)
+			limit.counter("delayed_total", "Requests that a rate limit has made wait.", usage.Delayed)
+			limit.counter("rejected_total", "Requests that a rate limit has refused.", usage.Rejected)
+		}
 		pool.counter("commands_denied_total", "Commands refused by a user's rules or a guard.", stats.Denied)
 		pool.counter("auth_failures_total", "Wrong user names or passwords.", stats.AuthFailures)
 		pool.counter("forward_errors_total", "Requests that a shard did not answer.", stats.ForwardErrors)
@@ -48,6 +54,11 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 			shard.counter("writes_unconfirmed_total", "Writes that no replica confirmed in time.", stats.Unconfirmed)
 			shard.counter("replica_reads_total", "Reads sent to a replica.", stats.ReplicaReads)
 			shard.counter("requests_redirected_total", "Commands that came after another node of a cluster had refused them.", stats.Redirected)
+			shard.counter("shed_total", "Commands refused to spare a shard that is behind.", stats.Shed)
+			shard.flag("breaker_open", "Whether a shard's circuit breaker is open on any event loop.", stats.BreakerOpen)
+			shard.counter("breaker_trips_total", "Times that an event loop has opened it.", stats.BreakerTrips)
+			shard.counter("breaker_refusals_total", "Requests that it has failed at once.", stats.BreakerRefusals)
+			shard.counter("degraded_reads_total", "Failed reads of cache keys that were answered with a miss.", stats.Degraded)
 			shard.counter("timeouts_total", "Connections to a shard that were closed for a timeout.", stats.Timeouts)
 			shard.counter("connections_failed_total", "Connections to a shard that broke or could not be made.", stats.LinkErrors+stats.LinkEOFs)
 		}

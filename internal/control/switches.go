@@ -35,5 +35,6 @@ func (p *Pool) applySwitches() error {
 	if switches.HotKeyMode != nil {
 		mode = *switches.HotKeyMode
 	}
-	return errors.Join(p.plane.proxy.SetHotKeyMode(p.Name(), mode), p.plane.proxy.SetPinnedKeys(p.Name(), switches.PinnedKeys))
+	server, name := p.plane.proxy, p.Name()
+	return errors.Join(server.SetLimits(name, switches.Limits), server.SetHotKeyMode(name, mode), server.SetPinnedKeys(name, switches.PinnedKeys))
 }

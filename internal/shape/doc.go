@@ -1,6 +1,5 @@
-// Package shape decides which requests go on, wait or fail: by rate [Limits], by
-// a [Shedder] for a shard that falls behind, and by a [Breaker] for one that
-// fails. It has no I/O and no clock.
+// Package shape decides which requests go on, wait or fail: by rate [Limits], and
+// by a [Shedder] for a shard that falls behind. It has no I/O and no clock.
 //
 // A rate limit holds for one proxy, across its event loops. A request counts
 // against every [Rule] that matches it.

@@ -20,6 +20,8 @@ type Request struct {
 	// Keys are positions in Args, from [command.Spec.KeyIndexes].
 	Keys  []int
 	Bytes int
+	// Essential requests are never rejected. Only the rules that delay count them.
+	Essential bool
 }
 
 // limiter is a rule with its state.
@@ -38,11 +40,9 @@ type limiter struct {
 	delayed, rejected atomic.Uint64
 }
 
-func newLimiter(r Rule, now time.Time) (*limiter, error) {
-	c, err := r.parse()
-	if err != nil {
-		return nil, err
-	}
+// newLimiter takes a valid rule.
+func newLimiter(r Rule, now time.Time) *limiter {
+	c, _ := r.parse()
 	l := &limiter{
 		Rule: r, conditions: c, burst: cmp.Or(time.Duration(r.BurstMillis)*time.Millisecond, defaultBurst),
 		refusal: "ERR rate limit '" + r.Name + "' exceeded", started: now, seed: maphash.MakeSeed(),
@@ -55,7 +55,7 @@ func newLimiter(r Rule, now time.Time) (*limiter, error) {
 		rows = 1
 	}
 	l.buckets = make(buckets, rows)
-	return l, nil
+	return l
 }
 
 // claim is a request's part in one bucket.
@@ -72,7 +72,7 @@ type claim struct {
 func (l *limiter) appendClaims(claims []claim, r *Request) []claim {
 	client := r.Client.Unmap().WithZone("")
 	if l.User != "" && l.User != r.User || l.Client != "" && !l.clients.Contains(client) ||
-		l.Command != "" && !l.commands.Contains(r.Spec) {
+		l.Command != "" && !l.commands.Contains(r.Spec) || r.Essential && l.Action == Reject {
 		return claims
 	}
 	if l.Per == PerKey {

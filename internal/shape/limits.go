@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// MaxRules bounds a pool's rules, each of which every request is held against.
+	// MaxRules bounds a set's rules, each of which every request is held against.
 	MaxRules = 64
 	// MaxDelay is the longest that a request waits for its turn.
 	MaxDelay = time.Minute
@@ -21,28 +21,56 @@ type Limits struct {
 	limiters []*limiter
 }
 
+// Validate says what is wrong with a list of rules, if anything.
+func Validate(rules []Rule) error {
+	if len(rules) > MaxRules {
+		return fmt.Errorf("there are %d limits, and a pool can have %d", len(rules), MaxRules)
+	}
+	for i, r := range rules {
+		if slices.ContainsFunc(rules[:i], func(earlier Rule) bool { return earlier.Name == r.Name }) {
+			return fmt.Errorf("limit %q is defined twice", r.Name)
+		}
+		if err := r.Validate(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // NewLimits returns nil if there are no rules. A rule that previous has too keeps
 // its buckets and counts, and both sets can be in use at once.
 func NewLimits(rules []Rule, previous *Limits, now time.Time) (*Limits, error) {
-	if len(rules) == 0 {
-		return nil, nil
-	}
-	if len(rules) > MaxRules {
-		return nil, fmt.Errorf("there are %d limits, and a pool can have %d", len(rules), MaxRules)
+	if err := Validate(rules); err != nil || len(rules) == 0 {
+		return nil, err
 	}
 	limiters := make([]*limiter, len(rules))
 	for i, r := range rules {
-		if slices.ContainsFunc(rules[:i], func(earlier Rule) bool { return earlier.Name == r.Name }) {
-			return nil, fmt.Errorf("limit %q is defined twice", r.Name)
-		}
-		var err error
-		if kept := slices.IndexFunc(previous.all(), func(l *limiter) bool { return l.Rule == r }); kept >= 0 {
+		if kept := slices.IndexFunc(previous.all(), func(l *limiter) bool { return l.equal(r) }); kept >= 0 {
 			limiters[i] = previous.limiters[kept]
-		} else if limiters[i], err = newLimiter(r, now); err != nil {
-			return nil, err
+		} else {
+			limiters[i] = newLimiter(r, now)
 		}
 	}
 	return &Limits{limiters}, nil
+}
+
+// Merge returns the rules of two sets that have not ended, sharing their buckets. Of two
+// with one name, only the override counts. lastsFor is the time until the first ends, or 0.
+func Merge(base, overrides *Limits, now time.Time) (merged *Limits, lastsFor time.Duration) {
+	var limiters []*limiter
+	for _, l := range slices.Concat(overrides.all(), base.all()) {
+		if l.Ended(now) || slices.ContainsFunc(limiters, func(earlier *limiter) bool { return earlier.Name == l.Name }) {
+			continue
+		}
+		limiters = append(limiters, l)
+		if left := l.Until.Sub(now); !l.Until.IsZero() && (lastsFor == 0 || left < lastsFor) {
+			lastsFor = left
+		}
+	}
+	if limiters == nil {
+		return nil, 0
+	}
+	return &Limits{limiters}, lastsFor
 }
 
 func (ls *Limits) all() []*limiter {
@@ -73,7 +101,7 @@ func (ls *Limits) Admit(t *Ticket, r *Request, now time.Time) (wait time.Duratio
 	}
 	// Loops that pass this check together overdraw a bucket by a request each, which later ones repay.
 	for i := range t.claims {
-		if c := &t.claims[i]; c.overdrawn(now) {
+		if c := &t.claims[i]; !r.Essential && c.overdrawn(now) {
 			l := c.limiter
 			l.rejected.Add(1)
 			t.claims = emptied(t.claims)
@@ -103,36 +131,49 @@ type Ticket struct {
 func (t *Ticket) Paid() bool { return t.paid }
 
 // Spend readies the ticket for the next request, once this one has left the
-// client's input. It leaves in bill, unless that is nil, who pays for the reply.
+// client's input. It adds to bill who pays for the reply.
 func (t *Ticket) Spend(bill *Bill) {
-	if bill != nil {
-		bill.claims = emptied(bill.claims)
-		for _, c := range t.claims {
-			if c.limiter.BytesPerSecond > 0 {
-				bill.claims = append(bill.claims, c)
-			}
+	before := len(bill.claims)
+	for _, c := range t.claims {
+		if c.limiter.BytesPerSecond > 0 {
+			bill.claims = append(bill.claims, c)
 		}
+	}
+	if len(bill.claims) > before {
+		bill.requests++
 	}
 	t.paid, t.claims = false, emptied(t.claims)
 }
 
-// Bill names the buckets that pay for a reply. The zero value names none. Reusing
-// a bill reuses its memory.
-type Bill struct {
-	claims []claim
+// Inherit empties a bill into a paid ticket. If the bill names any bucket, those
+// pay for the ticket's reply instead of its own: EXEC's is that of the commands queued.
+func (t *Ticket) Inherit(bill *Bill) {
+	if len(bill.claims) == 0 {
+		return
+	}
+	t.claims = emptied(t.claims)
+	for _, c := range bill.claims {
+		c.share, c.turn = c.share/float64(bill.requests), 0
+		t.claims = append(t.claims, c)
+	}
+	*bill = Bill{}
 }
 
-// Due reports whether any bucket pays for the reply.
-func (b *Bill) Due() bool { return len(b.claims) > 0 }
+// Bill names the buckets that pay for a reply, which is divided evenly among the
+// requests that have any. The zero value names none. Reusing a bill reuses its memory.
+type Bill struct {
+	claims   []claim
+	requests int
+}
 
 // Settle charges a reply's bytes and empties the bill.
 func (b *Bill) Settle(bytes int, now time.Time) {
 	for _, c := range b.claims {
 		l := c.limiter
 		at := now.Sub(l.started)
-		l.buckets.take(c.subject, at).bytes.charge(c.share*float64(bytes), l.BytesPerSecond, at)
+		l.buckets.take(c.subject, at).bytes.charge(c.share*float64(bytes)/float64(b.requests), l.BytesPerSecond, at)
 	}
-	b.claims = emptied(b.claims)
+	b.claims, b.requests = emptied(b.claims), 0
 }
 
 // emptied lets go of the limiters, whose rules may be lifted.

@@ -195,14 +195,14 @@ func TestARequestThatIsPutOffIsChargedOnceWhateverBecomesOfTheRules(t *testing.T
 	}
 	expectWait(limits, 0, 0)
 	expectWait(limits, 0, 0)
-	ticket.Spend(nil)
+	ticket.Spend(new(shape.Bill))
 	expectWait(limits, 0, 900*time.Millisecond)
 
 	limits = newLimits(t, limits, shape.Rule{Name: "new", RequestsPerSecond: 1000, Action: shape.Reject}, rule)
 	expectWait(limits, 400*time.Millisecond, 500*time.Millisecond)
 	expectWait(newLimits(t, limits), 400*time.Millisecond, 0)
 	expectWait(limits, time.Second, 0)
-	ticket.Spend(nil)
+	ticket.Spend(new(shape.Bill))
 	expectWait(limits, time.Second, 900*time.Millisecond)
 	if got := limits.Usage()[1]; got != (shape.Usage{Rule: rule, Delayed: 2}) {
 		t.Errorf("got %+v", got)
@@ -252,7 +252,7 @@ func TestAReplysBytesAreDividedAmongItsKeys(t *testing.T) {
 	limits.Admit(&ticket, request("app - MGET a b"), at(0))
 	ticket.Spend(&bill)
 	bill.Settle(1970, at(0))
-	if wait, _ := limits.Admit(&ticket, request("app - GET b"), at(0)); wait != 900*time.Millisecond || bill.Due() {
+	if wait, _ := limits.Admit(&ticket, request("app - GET b"), at(0)); wait != 900*time.Millisecond {
 		t.Errorf("the next request waits %v", wait)
 	}
 }
@@ -346,8 +346,41 @@ func BenchmarkAdmit(b *testing.B) {
 			for b.Loop() {
 				now = now.Add(time.Microsecond)
 				limits.Admit(&ticket, r, now)
-				ticket.Spend(nil)
+				ticket.Spend(new(shape.Bill))
 			}
 		})
+	}
+}
+
+func TestAnOverrideStandsInForItsNamesakeUntilItEnds(t *testing.T) {
+	strict, get := oneASecond(shape.Rule{}), request("app - GET k")
+	lenient := shape.Rule{Name: strict.Name, RequestsPerSecond: 1000, Action: shape.Reject, Until: at(time.Second / 2)}
+	base, overrides := newLimits(t, nil, strict), newLimits(t, nil, lenient)
+	passes(base, get, 0)
+	if merged, lastsFor := shape.Merge(base, overrides, at(0)); lastsFor != time.Second/2 || !passes(merged, get, 0) {
+		t.Errorf("the override lasts for %v, with %+v", lastsFor, merged.Usage())
+	}
+	if merged, lastsFor := shape.Merge(base, overrides, lenient.Until); lastsFor != 0 || passes(merged, get, time.Second/2) {
+		t.Errorf("after the override, the rules last for %v, with %+v", lastsFor, merged.Usage())
+	}
+	if merged, _ := shape.Merge(nil, overrides, lenient.Until); merged != nil {
+		t.Errorf("still in force: %+v", merged.Usage())
+	}
+}
+
+func TestAnEssentialRequestWaitsButIsNeverRejected(t *testing.T) {
+	essential := request("app - SELECT 1")
+	essential.Essential = true
+	rejecting := newLimits(t, nil, oneASecond(shape.Rule{}))
+	delaying := newLimits(t, nil, shape.Rule{Name: "r", RequestsPerSecond: 1, Action: shape.Delay})
+	var wait time.Duration
+	for range 100 {
+		var refusal string
+		if wait, refusal = delaying.Admit(new(shape.Ticket), essential, at(0)); refusal != "" || !passes(rejecting, essential, 0) {
+			t.Fatal("it was rejected")
+		}
+	}
+	if wait != shape.MaxDelay || !passes(rejecting, request("app - GET k"), 0) {
+		t.Errorf("the last waits %v, with %+v", wait, rejecting.Usage())
 	}
 }

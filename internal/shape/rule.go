@@ -34,6 +34,17 @@ type Rule struct {
 	// BurstMillis is how much unused time a bucket saves up; 0 means 100.
 	BurstMillis int64  `json:"burst_ms,omitempty"`
 	Action      Action `json:"action"`
+	// Until, if set, is when the rule ends by itself.
+	Until time.Time `json:"until,omitzero"`
+}
+
+// Ended reports whether the rule's time is up.
+func (r Rule) Ended(now time.Time) bool { return !r.Until.IsZero() && !now.Before(r.Until) }
+
+func (r Rule) equal(other Rule) bool {
+	until := r.Until
+	r.Until = other.Until // One instant has many representations.
+	return r == other && until.Equal(other.Until)
 }
 
 // Scope says which requests share a bucket.
@@ -58,7 +69,8 @@ const (
 
 const (
 	defaultBurst = 100 * time.Millisecond
-	maxBurst     = time.Minute
+	// MaxBurst is the most unused time that a bucket can save up.
+	MaxBurst = time.Minute
 )
 
 // ruleName keeps names fit for error replies and for the labels of metrics.
@@ -94,9 +106,9 @@ func (r Rule) parse() (c conditions, err error) {
 	case !slices.Contains([]Scope{PerRule, PerClient, PerUser, PerKey}, r.Per):
 		err = fmt.Errorf("per is %q, not client, user or key", r.Per)
 	case min(r.RequestsPerSecond, r.BytesPerSecond) < 0 || max(r.RequestsPerSecond, r.BytesPerSecond) == 0:
-		err = errors.New("it needs a positive rate of requests, of bytes or of both")
-	case r.BurstMillis < 0 || r.BurstMillis > maxBurst.Milliseconds():
-		err = fmt.Errorf("its burst must be between 0 and %v", maxBurst)
+		err = errors.New("it needs a positive rate, bandwidth or both")
+	case r.BurstMillis < 0 || r.BurstMillis > MaxBurst.Milliseconds():
+		err = fmt.Errorf("its burst must be between 0 and %v", MaxBurst)
 	case r.Action != Delay && r.Action != Reject:
 		err = fmt.Errorf("its action is %q, not delay or reject", r.Action)
 	default:

@@ -1,10 +1,6 @@
 package shape
 
-import (
-	"fmt"
-	"slices"
-	"time"
-)
+import "time"
 
 // Priority ranks users for a [Shedder]. The zero value is Normal.
 type Priority int8
@@ -15,19 +11,6 @@ const (
 	Normal
 	High
 )
-
-var priorityNames = []string{"low", "normal", "high"}
-
-// ParsePriority takes "low", "normal" or "high".
-func ParsePriority(name string) (Priority, error) {
-	index := slices.Index(priorityNames, name)
-	if index < 0 {
-		return Normal, fmt.Errorf("priority %q is not low, normal or high", name)
-	}
-	return Low + Priority(index), nil
-}
-
-func (p Priority) String() string { return priorityNames[p-Low] }
 
 const (
 	shedInterval = 100 * time.Millisecond
@@ -72,18 +55,15 @@ func (s *Shedder) Observe(delay time.Duration) {
 	}
 }
 
-// Sheds reports whether to refuse a request. It must be asked of every priority,
-// High too. oldest is how long the shard's oldest request has waited, or 0: that
+// Served returns the lowest priority that is not shed. It must be asked for every
+// request. oldest is how long the shard's oldest request has waited, or 0: that
 // tells a stalled shard from an idle one.
-func (s *Shedder) Sheds(p Priority, oldest, now time.Duration) bool {
+func (s *Shedder) Served(oldest, now time.Duration) Priority {
 	if now >= s.intervalEnd {
 		s.endInterval(oldest, now)
 	}
-	return p < s.served
+	return s.served
 }
-
-// Served returns the lowest priority that is not shed, as of the last request.
-func (s *Shedder) Served() Priority { return s.served }
 
 func (s *Shedder) endInterval(oldest, now time.Duration) {
 	standing, previous := oldest, s.previous

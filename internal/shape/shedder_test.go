@@ -18,10 +18,11 @@ type queue struct {
 	// sent holds when each unanswered request was sent.
 	sent    []time.Duration
 	stalled bool
+	served  shape.Priority
 }
 
 func newQueue(seed uint64) *queue {
-	return &queue{Shedder: shape.NewShedder(shedTarget), random: rand.New(rand.NewPCG(seed, 0))}
+	return &queue{Shedder: shape.NewShedder(shedTarget), served: shape.Low, random: rand.New(rand.NewPCG(seed, 0))}
 }
 
 // load holds a number for Low, Normal and High.
@@ -34,21 +35,21 @@ func (q *queue) run(length time.Duration, offered load) (shed load, changes int)
 			q.Observe(q.now - q.sent[0])
 			q.sent = q.sent[1:]
 		}
-		before := q.Served()
+		before := q.served
 		for i, rate := range offered {
 			for range int(rate + q.random.Float64()) {
 				var oldest time.Duration
 				if len(q.sent) > 0 {
 					oldest = q.now - q.sent[0]
 				}
-				if q.Sheds(shape.Low+shape.Priority(i), oldest, q.now) {
+				if q.served = q.Served(oldest, q.now); shape.Low+shape.Priority(i) < q.served {
 					shed[i]++
 				} else {
 					q.sent = append(q.sent, q.now)
 				}
 			}
 		}
-		if q.Served() != before {
+		if q.served != before {
 			changes++
 		}
 	}
@@ -98,10 +99,10 @@ func TestADelayNearTheTargetChangesNothing(t *testing.T) {
 		for range 200 {
 			now += 10 * time.Millisecond
 			s.Observe(time.Duration(step.millis) * time.Millisecond)
-			s.Sheds(shape.High, 0, now)
+			s.Served(0, now)
 		}
-		if s.Served() != step.want {
-			t.Errorf("at %d ms the lowest served is %v, want %v", step.millis, s.Served(), step.want)
+		if served := s.Served(0, now); served != step.want {
+			t.Errorf("at %d ms the lowest served is %v, want %v", step.millis, served, step.want)
 		}
 	}
 }
@@ -109,21 +110,10 @@ func TestADelayNearTheTargetChangesNothing(t *testing.T) {
 func TestAStalledShardIsNotTakenForAnIdleOne(t *testing.T) {
 	q := newQueue(0)
 	q.stalled = true
-	if _, changes := q.run(5*time.Second, load{0.1, 0, 0}); changes != 1 || q.Served() != shape.Normal {
-		t.Errorf("%d changes, and the lowest served is %v", changes, q.Served())
+	if _, changes := q.run(5*time.Second, load{0.1, 0, 0}); changes != 1 || q.served != shape.Normal {
+		t.Errorf("%d changes, and the lowest served is %v", changes, q.served)
 	}
-	if q.Sheds(shape.Low, 0, q.now+time.Second) {
+	if q.Served(0, q.now+time.Second) != shape.Low {
 		t.Error("the first request after a pause is shed")
-	}
-}
-
-func TestPrioritiesAreReadByName(t *testing.T) {
-	for name, want := range map[string]shape.Priority{"low": shape.Low, "normal": 0, "high": shape.High} {
-		if got, err := shape.ParsePriority(name); got != want || err != nil || got.String() != name {
-			t.Errorf("%s: got %v, %v", name, got, err)
-		}
-	}
-	if _, err := shape.ParsePriority("urgent"); err == nil {
-		t.Error("urgent is a priority")
 	}
 }

@@ -3,6 +3,7 @@ package state
 import (
 	"slices"
 
+	"keyway/conf"
 	"keyway/hotkey"
 )
 
@@ -13,9 +14,11 @@ type Switches struct {
 	PinnedKeys []hotkey.ID  `json:"pinned_keys,omitempty"`
 	// FailoverFrozen keeps the proxies from changing any server's role unasked.
 	FailoverFrozen bool `json:"failover_frozen,omitempty"`
+	// Limits hold beside the config's, and override those of the same name. Some may have ended.
+	Limits []conf.Limit `json:"limits,omitempty"`
 }
 
 func (s Switches) clone() Switches {
-	s.PinnedKeys = slices.Clone(s.PinnedKeys)
+	s.PinnedKeys, s.Limits = slices.Clone(s.PinnedKeys), slices.Clone(s.Limits)
 	return s
 }
