@@ -15,7 +15,13 @@ func (s *Server) listen(shared *poolShared, config conf.Pool) (*eventloop.Listen
 	if config.TCPKeepAlive {
 		options.KeepAlive = clientKeepAlive
 	}
-	listener, err := eventloop.Listen(string(config.Listen.Network), config.Listen.Addr, options)
+	var listener *eventloop.Listener
+	var err error
+	if file := s.inherited[config.Listen.Addr]; file != nil {
+		listener, err = eventloop.Inherit(file, options)
+	} else {
+		listener, err = eventloop.Listen(string(config.Listen.Network), config.Listen.Addr, options)
+	}
 	if err != nil {
 		return nil, &ListenError{Pool: config.Name, Err: err}
 	}
@@ -30,8 +36,10 @@ func (p *pool) listenOn(listener *eventloop.Listener) error {
 	return p.worker.loop.Accept(listener, p.accept, p.acceptFailed)
 }
 
-// accept hands a new connection to the next loop in turn.
-func (p *pool) accept(socket eventloop.Socket) {
+func (p *pool) accept(socket eventloop.Socket) { p.place(socket, nil) }
+
+// place hands a connection to the next loop in turn, where arrived, if set, sees its client first.
+func (p *pool) place(socket eventloop.Socket, arrived func(*client)) {
 	if p.turnsAway(socket) || !p.countIn(socket) {
 		return
 	}
@@ -39,9 +47,14 @@ func (p *pool) accept(socket eventloop.Socket) {
 	server := p.worker.server
 	target := p.sides[server.nextWorker]
 	server.nextWorker = (server.nextWorker + 1) % len(server.workers)
+	admit := func() {
+		if c := target.admit(socket); c != nil && arrived != nil {
+			arrived(c)
+		}
+	}
 	if target == p {
-		p.admit(socket)
-	} else if !target.worker.loop.Post(func() { target.admit(socket) }) {
+		admit()
+	} else if !target.worker.loop.Post(admit) {
 		socket.Close()
 	}
 }

@@ -15,6 +15,8 @@ const (
 	notInterrupted interruption = iota
 	// interruptedByHold is the only one after which the command waits again.
 	interruptedByHold
+	// interruptedByHandOver has it wait in another process.
+	interruptedByHandOver
 	interruptedByTimeout
 	interruptedByUnblock // CLIENT UNBLOCK ... ERROR
 	interruptedByStop
@@ -98,17 +100,28 @@ func (t *task) runBlocking(cmd call) []byte {
 	t.beginBlocking()
 	timeout := blockingTimeout(cmd)
 	deadline := t.now() + timeout
+	shorten := func() {
+		if timeout != forever {
+			timeout = max(deadline-t.now(), time.Millisecond)
+			cmd = callOf(replaceTimeout(cmd, timeout))
+		}
+	}
+	end := func() []byte {
+		if t.blocked.interruption != interruptedByHandOver {
+			return t.endWithoutResult()
+		}
+		shorten()
+		t.postpone(cmd)
+		return nil
+	}
 	for {
 		if t.holdOn(cmd) != nil || t.blocked.interruption == interruptedByHold {
 			if released := t.awaitRelease(); t.interrupted() {
-				return t.endWithoutResult()
+				return end()
 			} else if !released {
 				return errorReply(errorHeldTooLong)
 			}
-			if timeout != forever {
-				timeout = max(deadline-t.now(), time.Millisecond)
-				cmd = callOf(replaceTimeout(cmd, timeout))
-			}
+			shorten()
 		}
 		if failure := t.pinStreamIDs(&cmd); failure != nil {
 			return failure
@@ -126,7 +139,7 @@ func (t *task) runBlocking(cmd call) []byte {
 			return reply
 		}
 		if t.blocked.interruption != interruptedByHold {
-			return t.endWithoutResult()
+			return end()
 		}
 	}
 }

@@ -140,6 +140,9 @@ type pool struct {
 	stats    PoolStats // the counters only
 	commands []Traffic // by command ID
 
+	// unfinished holds the blocking commands that go with their clients to another process.
+	unfinished map[*client][]byte
+
 	acceptLog logLimiter
 	trafficState
 	mirrorState

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"keyway/conf"
 	"keyway/internal/eventloop"
@@ -153,8 +154,11 @@ func (s *Server) remove(shared *poolShared) {
 		for _, c := range p.clients {
 			c.finishUp(interruptedByStop)
 		}
-		p.worker.loop.NewTimer(p.close).Reset(drainTimeout)
 	})
+	for deadline := time.Now().Add(drainTimeout); shared.clientCount.Load() > 0 && time.Now().Before(deadline); {
+		time.Sleep(drainPollInterval)
+	}
+	s.onEveryLoop(shared.index, (*pool).close)
 }
 
 func (p *pool) close() {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"os"
 	"runtime"
 	"slices"
 	"sync"
@@ -35,6 +36,9 @@ type Options struct {
 	// stored state, through [Server.Hold] and [Server.SetFence]. The proxy calls it,
 	// off its loops, when it has reason to think that it has missed a move.
 	Refresh func(ctx context.Context, pool string) error
+	// Inherited are listening sockets by address, from another process's [Server.Listeners].
+	// The caller closes them after [New].
+	Inherited map[string]*os.File
 }
 
 // Pool is a pool's settings and the placement to serve it by. Every shard of
@@ -61,6 +65,7 @@ type Server struct {
 	// reloading lets one reload run at a time, and none once stopping is set.
 	reloading sync.Mutex
 	stopping  bool
+	inherited map[string]*os.File // only during New
 
 	keeper *keeper
 	// heatMutex lets one update of the hot keys run at a time.
@@ -102,6 +107,8 @@ func New(options Options) (*Server, error) {
 		s.logger = slog.Default()
 	}
 	s.dialContext, s.cancelDials = context.WithCancel(context.Background())
+	s.inherited = options.Inherited
+	defer func() { s.inherited = nil }()
 	if err := s.open(options); err != nil {
 		for _, w := range s.workers {
 			w.loop.Stop()

@@ -28,6 +28,7 @@ func main() {
 	root.AddCommand(newSwitchoverCommand(), newReplicaCommand(), newFailoverCommand())
 	root.AddCommand(newDemoCommand())
 	root.AddCommand(newNutcrackerCommand(), newEmbeddedShardCommand())
+	root.AddCommand(newReloadCommand(), newUpgradeCommand())
 	root.AddCommand(newLimitCommands()...)
 	root.AddCommand(newMirrorCommands()...)
 	root.Version = version.String()

@@ -22,7 +22,9 @@ import (
 
 const (
 	headerTimeout = 10 * time.Second
-	idleTimeout   = 2 * time.Minute
+	// farewellTimeout lets the request that has stopped the proxy have its answer.
+	farewellTimeout = 200 * time.Millisecond
+	idleTimeout     = 2 * time.Minute
 )
 
 // Service describes a running proxy.
@@ -30,6 +32,7 @@ type Service struct {
 	Proxy   *proxy.Server
 	Control *control.Plane
 	Backups *backup.Jobs
+	Process Process
 	Pprof   bool
 	// Token returns what requests must bear at present, or nothing.
 	Token func() string
@@ -37,13 +40,18 @@ type Service struct {
 	Stopping <-chan struct{}
 }
 
-// Serve answers on listener until ctx ends.
+// Serve answers on listener until ctx ends. Closing listener sooner only stops new connections.
 func (s *Service) Serve(ctx context.Context, listener net.Listener) error {
 	server := &http.Server{Handler: s.handler(), ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout}
-	defer context.AfterFunc(ctx, func() { server.Close() })()
-	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+	defer context.AfterFunc(ctx, func() { listener.Close() })()
+	if err := server.Serve(listener); !errors.Is(err, net.ErrClosed) {
 		return err
 	}
+	<-ctx.Done()
+	farewell, cancel := context.WithTimeout(context.Background(), farewellTimeout)
+	defer cancel()
+	_ = server.Shutdown(farewell) // Those still waiting are cut off next.
+	server.Close()
 	return nil
 }
 
@@ -64,6 +72,7 @@ func (s *Service) handler() http.Handler {
 	s.jobRoutes(mux)
 	s.moveRoutes(mux)
 	s.failoverRoutes(mux)
+	s.processRoutes(mux)
 	s.limitRoutes(mux)
 	s.mirrorRoutes(mux)
 	s.backupRoutes(mux)

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"net/url"
 	"sync"
@@ -112,7 +113,7 @@ func (s *Service) describe(ctx context.Context, pool *control.Pool) PoolStatus {
 	config, record := pool.Served()
 	placement, view := record.Placement, pool.View()
 	status := PoolStatus{
-		Name: config.Name, Listen: s.Proxy.Addr(config.Name).String(), Strategy: placement.Strategy().String(),
+		Name: config.Name, Listen: fmt.Sprint(s.Proxy.Addr(config.Name)), Strategy: placement.Strategy().String(),
 		Epoch: placement.Epoch(), Partitions: placement.Partitions(), Shards: make([]ShardStatus, len(config.Shards)),
 		Outage: problemOf(view.Outage), Job: runningJob(view), Strays: view.Strays, NoRelief: s.ownHotKeys(pool).Unavailable,
 		FailoverFrozen: view.Switches.FailoverFrozen, Events: view.Events,

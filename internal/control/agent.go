@@ -73,7 +73,7 @@ func (a *agent) run(ctx context.Context) {
 }
 
 func (a *agent) apply(ctx context.Context, record state.Record) error {
-	if a.applied != nil && a.applied.record.Same(record) {
+	if a.applied != nil && a.applied.record.Same(record) && a.applied.written == a.written.Load() {
 		return nil
 	}
 	next, err := a.lay(ctx, record)
@@ -135,7 +135,7 @@ func (a *agent) noteNewPrimaries(served, next *layout) {
 		}
 		a.count(func(c *Counters) { c.NewPrimaries[state.Failover]++ })
 		if job := next.record.Job; job != nil && job.Owner == a.plane.id {
-			a.plane.running.Go(func() { a.interrupt(a.plane.lifetime, job.Term, name) })
+			a.running.Go(func() { a.interrupt(a.lifetime, job.Term, name) })
 		}
 	}
 }

@@ -85,7 +85,7 @@ func (p *Pool) refuseSharedServers(added []conf.Shard) error {
 			ours[address] = shard.Name
 		}
 	}
-	for _, other := range p.plane.pools {
+	for _, other := range p.plane.Pools() {
 		a, b := p.settings().Database, other.settings().Database
 		if other == p || a != 0 && b != 0 && a != b {
 			continue

@@ -145,12 +145,12 @@ func (p *Pool) launch(record state.Record, run func(context.Context, *Task)) {
 	}
 	task := p.newTask(record)
 	p.launchedTerm = task.job.Term
-	ctx, cancel := context.WithCancelCause(p.plane.lifetime)
-	p.plane.running.Go(func() {
+	ctx, cancel := context.WithCancelCause(p.lifetime)
+	p.running.Go(func() {
 		_, _ = p.state.Await(ctx, func(view state.View) bool { return !task.owns(view.Record) })
 		cancel(move.ErrDeposed)
 	})
-	p.plane.running.Go(func() {
+	p.running.Go(func() {
 		defer cancel(nil)
 		defer task.links.close()
 		task.logger.Info("running a job", "phase", task.job.Phase.String(), "term", task.job.Term)

@@ -13,12 +13,15 @@ package control
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"log/slog"
+	"os"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"keyway/conf"
 	"keyway/internal/control/state"
@@ -30,68 +33,73 @@ import (
 
 // Plane is one proxy's part in controlling its pools.
 type Plane struct {
-	config   *conf.Config
+	config   *conf.Config // As at the start.
 	logger   *slog.Logger
 	store    *state.Store // Nil under a twemproxy file.
 	embedded *embedded.Shards
 	proxy    *proxy.Server
-	pools    []*Pool
+	pools    atomic.Pointer[[]*Pool]
 	// id names this run of the proxy. It starts with fleet, as do those of its peers.
 	id, fleet string
-
-	lifetime context.Context
-	stop     context.CancelFunc
-	running  sync.WaitGroup
+	admin     string
 }
 
 // Open reads or seeds every pool's record, and starts the embedded shards. admin is
-// where other proxies reach this one's admin server.
-func Open(ctx context.Context, config *conf.Config, admin string, logger *slog.Logger) (*Plane, error) {
-	p := &Plane{config: config, logger: logger, embedded: embedded.New(config.DataDir, logger)}
-	p.lifetime, p.stop = context.WithCancel(context.Background())
-	if err := p.open(ctx, admin); err != nil {
+// where other proxies reach this one's admin server. lock is nil, or a predecessor's
+// from [Plane.Bequeath].
+func Open(ctx context.Context, config *conf.Config, admin string, lock *os.File, logger *slog.Logger) (*Plane, error) {
+	p := &Plane{config: config, logger: logger, embedded: embedded.New(config.DataDir, logger), admin: admin}
+	p.pools.Store(new([]*Pool))
+	if err := p.open(ctx, lock); err != nil {
 		p.Close()
 		return nil, err
 	}
 	return p, nil
 }
 
-func (p *Plane) open(ctx context.Context, admin string) (err error) {
+func (p *Plane) open(ctx context.Context, lock *os.File) (err error) {
 	if !p.config.Twemproxy {
-		if p.store, err = state.Open(p.config, p.logger); err != nil {
+		if p.store, err = state.Open(p.config, lock, p.logger); err != nil {
 			return err
 		}
 		p.id, p.fleet = newIdentity(p.config.Etcd)
 	}
 	for _, config := range p.config.Pools {
-		pool := &Pool{plane: p, logger: p.logger.With("pool", config.Name), syncs: make(chan chan error), sightings: map[string]sighting{}}
-		pool.written.Store(&config)
-		pool.counters.NewPrimaries = map[state.EventKind]uint64{}
-		if config.Failover.BySentinels() {
-			pool.sentinels = sentinel.New(config.Failover, pool.logger)
-		}
-		self := state.Member{ID: p.id, Admin: admin, Version: version.String()}
-		if p.store == nil {
-			pool.stateless = errNoState
-		} else if config.IsCluster() {
-			pool.stateless = ErrCluster
-		}
-		if pool.stateless != nil {
-			pool.state, err = state.InMemory(config, self)
-		} else {
-			pool.state, err = p.store.Join(ctx, config, self)
-		}
+		pool, err := p.openPool(ctx, config)
 		if err != nil {
 			return err
 		}
-		p.pools = append(p.pools, pool)
+		p.pools.Store(new(append(p.Pools(), pool)))
 	}
-	for _, pool := range p.pools {
-		if err := pool.prepare(ctx); err != nil {
-			return err
-		}
+	return errors.Join(checkRoutes(p.Pools()), p.embedded.AwaitReady(ctx))
+}
+
+func (p *Plane) openPool(ctx context.Context, config conf.Pool) (pool *Pool, err error) {
+	pool = &Pool{plane: p, logger: p.logger.With("pool", config.Name), syncs: make(chan chan error), sightings: map[string]sighting{}}
+	pool.written.Store(&config)
+	pool.counters.NewPrimaries = map[state.EventKind]uint64{}
+	if config.Failover.BySentinels() {
+		pool.sentinels = sentinel.New(config.Failover, pool.logger)
 	}
-	return p.embedded.AwaitReady(ctx)
+	if p.store == nil {
+		pool.stateless = errNoState
+	} else if config.IsCluster() {
+		pool.stateless = ErrCluster
+	}
+	if self := (state.Member{ID: p.id, Admin: p.admin, Version: version.String()}); pool.stateless != nil {
+		pool.state, err = state.InMemory(config, self)
+	} else {
+		pool.state, err = p.store.Join(ctx, config, self)
+	}
+	if err != nil {
+		return nil, err
+	}
+	pool.lifetime, pool.stop = context.WithCancel(context.Background())
+	if err := pool.prepare(ctx); err != nil {
+		pool.close()
+		return nil, err
+	}
+	return pool, nil
 }
 
 func newIdentity(etcd conf.Etcd) (id, fleet string) {
@@ -113,11 +121,17 @@ func (p *Plane) Shared() bool { return len(p.config.Etcd.Endpoints) > 0 }
 // ProxyOptions describes the proxy to pass to [Plane.Start].
 func (p *Plane) ProxyOptions() proxy.Options {
 	options := proxy.Options{Loops: p.config.Loops, Logger: p.logger, ID: p.id, Refresh: p.refresh}
-	for _, pool := range p.pools {
-		served := pool.served.Load()
-		options.Pools = append(options.Pools, proxy.Pool{Config: served.config, Placement: served.record.Placement, Fence: startingFence(served.record)})
+	for _, pool := range p.Pools() {
+		options.Pools = append(options.Pools, pool.proxyPool(pool.settings()))
 	}
 	return options
+}
+
+// proxyPool is the pool under some settings, with the shards and routing being served.
+func (p *Pool) proxyPool(settings conf.Pool) proxy.Pool {
+	served := p.served.Load()
+	settings.Shards, settings.Routing = served.config.Shards, served.config.Routing
+	return proxy.Pool{Config: settings, Placement: served.record.Placement, Fence: startingFence(served.record)}
 }
 
 // startingFence is one short while the record holds keys, since the proxy does not yet.
@@ -139,33 +153,45 @@ func (p *Plane) refresh(ctx context.Context, name string) error {
 // Start keeps the proxy in step with the records until [Plane.Close].
 func (p *Plane) Start(server *proxy.Server) {
 	p.proxy = server
-	for _, pool := range p.pools {
-		if pool.stateless != nil {
-			continue
-		}
-		p.running.Go(func() { pool.followSwitches(p.lifetime) })
-		p.running.Go(func() { (&agent{Pool: pool, proxy: server}).run(p.lifetime) })
-		p.running.Go(func() { pool.supervise(p.lifetime) })
-		if pool.sentinels != nil {
-			p.running.Go(func() { pool.sentinels.Run(p.lifetime) })
-		} else if pool.settings().Failover.ByKeyway() {
-			p.running.Go(func() { pool.guardShards(p.lifetime) })
-		}
-		if !p.Shared() && !pool.settings().Embedded {
-			p.running.Go(func() { pool.showPresence(p.lifetime) })
-		}
+	for _, pool := range p.Pools() {
+		pool.run()
 	}
+}
+
+func (p *Pool) run() {
+	if p.stateless != nil {
+		return
+	}
+	parts := []func(context.Context){p.followSwitches, (&agent{Pool: p, proxy: p.plane.proxy}).run, p.supervise}
+	if p.sentinels != nil {
+		parts = append(parts, p.sentinels.Run)
+	} else if p.settings().Failover.ByKeyway() {
+		parts = append(parts, p.guardShards)
+	}
+	if !p.plane.Shared() && !p.settings().Embedded {
+		parts = append(parts, p.showPresence)
+	}
+	for _, part := range parts {
+		p.running.Go(func() { part(p.lifetime) })
+	}
+}
+
+func (p *Pool) close() {
+	p.stop()
+	p.launching.Lock()
+	p.closed = true
+	p.launching.Unlock()
+	p.running.Wait()
+	p.state.Leave()
 }
 
 // Close leaves any job for the next controller, leaves the fleet, and ends the embedded shards.
 func (p *Plane) Close() {
-	p.stop()
-	for _, pool := range p.pools {
-		pool.launching.Lock()
-		pool.closed = true
-		pool.launching.Unlock()
+	var closing sync.WaitGroup
+	for _, pool := range p.Pools() {
+		closing.Go(pool.close)
 	}
-	p.running.Wait()
+	closing.Wait()
 	p.embedded.Stop()
 	if p.store != nil {
 		p.store.Close()
@@ -173,21 +199,19 @@ func (p *Plane) Close() {
 }
 
 // Pools are in the config's order.
-func (p *Plane) Pools() []*Pool { return slices.Clone(p.pools) }
+func (p *Plane) Pools() []*Pool { return slices.Clone(*p.pools.Load()) }
 
 // Pool finds the pool with a name, which may be left out if there is only one.
 func (p *Plane) Pool(name string) (*Pool, error) {
 	var names []string
-	for _, pool := range p.pools {
-		names = append(names, pool.settings().Name)
+	pools := p.Pools()
+	for _, pool := range pools {
+		if names = append(names, pool.Name()); pool.Name() == name || name == "" && len(pools) == 1 {
+			return pool, nil
+		}
 	}
-	switch index := slices.Index(names, name); {
-	case index >= 0:
-		return p.pools[index], nil
-	case name != "":
+	if name != "" {
 		return nil, fmt.Errorf("there is no pool %q; the pools are %s", name, strings.Join(names, ", "))
-	case len(names) > 1:
-		return nil, fmt.Errorf("choose one of the pools with --pool: %s", strings.Join(names, ", "))
 	}
-	return p.pools[0], nil
+	return nil, fmt.Errorf("choose one of the pools with --pool: %s", strings.Join(names, ", "))
 }

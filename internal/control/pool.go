@@ -24,6 +24,10 @@ type Pool struct {
 	stateless error
 	sentinels *sentinel.Follower // Nil unless they manage the shards.
 
+	lifetime context.Context
+	stop     context.CancelFunc
+	running  sync.WaitGroup
+
 	served atomic.Pointer[layout]
 	// syncs asks the agent to answer once it has applied the newest view.
 	syncs chan chan error
@@ -43,6 +47,8 @@ type Pool struct {
 // layout is a record with its shards' addresses worked out. It is immutable.
 type layout struct {
 	record state.Record
+	// written are the settings that it was worked out under.
+	written *conf.Pool
 	// config has the placement's shards and routing.
 	config conf.Pool
 	// shards also has those outside the placement.
@@ -58,7 +64,8 @@ func (p *Pool) lay(ctx context.Context, record state.Record) (*layout, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &layout{record: record, config: p.settings(), shards: make(map[string]conf.Shard, len(names))}
+	written := p.written.Load()
+	l := &layout{record: record, written: written, config: *written, shards: make(map[string]conf.Shard, len(names))}
 	if p.sentinels != nil {
 		if l.shards, err = p.sentinels.Find(ctx, names); err != nil {
 			return nil, fmt.Errorf("pool %q: %w", p.Name(), err)
@@ -99,8 +106,11 @@ func (p *Pool) prepare(ctx context.Context) error {
 
 func (p *Pool) settings() conf.Pool { return *p.written.Load() }
 
+// Lifetime ends when the pool is no longer served.
+func (p *Pool) Lifetime() context.Context { return p.lifetime }
+
 // Name is the pool's.
-func (p *Pool) Name() string { return p.settings().Name }
+func (p *Pool) Name() string { return p.written.Load().Name }
 
 // Config returns the pool's settings, with the shards and routing that are being served.
 func (p *Pool) Config() conf.Pool {
@@ -161,7 +171,7 @@ func (p *Pool) applyView(ctx context.Context) error {
 		return <-answer
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-p.plane.lifetime.Done():
+	case <-p.lifetime.Done():
 		return errStopping
 	}
 }

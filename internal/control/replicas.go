@@ -114,7 +114,7 @@ func (t *Task) enlist(ctx context.Context, shard, address string) error {
 
 // refuseSharedPrimary keeps a failover from leaving another pool behind on the old server.
 func (p *Pool) refuseSharedPrimary(shard conf.Shard) error {
-	for _, other := range p.plane.pools {
+	for _, other := range p.plane.Pools() {
 		if other != p && slices.ContainsFunc(other.Config().Shards, func(theirs conf.Shard) bool { return theirs.Primary == shard.Primary }) {
 			return fmt.Errorf("%s also serves pool %q, and a server that Keyway fails over can serve only one", shard.Primary, other.Name())
 		}

@@ -109,7 +109,7 @@ func (w *warden) run(ctx context.Context) {
 				if next == mending {
 					w.report(mendable, w.mend(mendable, view.Record))
 				} else { // A failover outlasts its warden, whom the new primary dismisses.
-					w.report(w.plane.lifetime, w.failOver(w.plane.lifetime, view.Record, ailment))
+					w.report(w.lifetime, w.failOver(w.lifetime, view.Record, ailment))
 				}
 			})
 		}

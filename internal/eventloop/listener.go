@@ -38,9 +38,10 @@ type ListenOptions struct {
 
 // Listener is a bound socket.
 type Listener struct {
-	address net.Addr
-	options ListenOptions
-	fd      int // -1 once closed
+	address   net.Addr
+	options   ListenOptions
+	fd        int // -1 once closed
+	inherited bool
 	// handshakes is nil without TLS.
 	handshakes *handshakes
 
@@ -60,6 +61,11 @@ func Listen(network, address string, options ListenOptions) (*Listener, error) {
 	if err != nil {
 		return nil, err
 	}
+	return listenOn(bound, options)
+}
+
+// listenOn closes bound.
+func listenOn(bound net.Listener, options ListenOptions) (*Listener, error) {
 	defer bound.Close()
 	fd, err := duplicate(bound.(syscall.Conn))
 	if err != nil {
@@ -72,7 +78,7 @@ func Listen(network, address string, options ListenOptions) (*Listener, error) {
 	if file, ok := bound.(*net.UnixListener); ok {
 		file.SetUnlinkOnClose(false)
 		if options.Mode != 0 {
-			err = os.Chmod(address, options.Mode)
+			err = os.Chmod(l.address.String(), options.Mode)
 		}
 	}
 	if err == nil && options.Backlog > 0 {
@@ -113,6 +119,9 @@ func (l *Loop) Accept(listener *Listener, accepted func(Socket), failed func(err
 }
 
 func (l *Listener) onEvent(readiness) {
+	if l.fd < 0 { // A handshake has ended after Leave.
+		return
+	}
 	l.loop.readClock()
 	for range maxAcceptsPerRound {
 		if l.handshakes != nil && l.handshakes.areFull() {
@@ -161,14 +170,14 @@ func (l *Listener) tune(fd int) {
 
 // Close stops listening, ends the handshakes under way, and removes a Unix socket's file.
 func (l *Listener) Close() {
+	if l.handshakes != nil {
+		l.handshakes.abandon()
+	}
 	if l.fd < 0 {
 		return
 	}
-	if file, ok := l.address.(*net.UnixAddr); ok {
+	if file, ok := l.address.(*net.UnixAddr); ok && (!l.inherited || l.loop != nil) {
 		os.Remove(file.Name)
-	}
-	if l.handshakes != nil {
-		l.handshakes.abandon()
 	}
 	if l.loop == nil {
 		_ = unix.Close(l.fd)

@@ -30,7 +30,7 @@ func (k *fileKeeper) swap(_ context.Context, base View, next Record) (bool, erro
 		return false, nil
 	}
 	if k.pool.path != "" {
-		if err := next.write(k.pool.path); err != nil {
+		if err := k.pool.store.save(next, k.pool.path); err != nil {
 			return false, err
 		}
 	}

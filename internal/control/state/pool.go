@@ -50,7 +50,9 @@ var ErrUnchanged = errors.New("the record needs no change")
 
 // Pool is one pool's record and members. It is safe for concurrent use.
 type Pool struct {
+	store  *Store
 	keeper keeper
+	leave  func() // Nil without etcd.
 	path   string // The record, or with etcd its last copy. Empty if nothing is stored.
 
 	mutex   sync.Mutex
@@ -59,6 +61,13 @@ type Pool struct {
 
 	announcing sync.Mutex
 	self       Member
+}
+
+// Leave ends this proxy's membership.
+func (p *Pool) Leave() {
+	if p.leave != nil {
+		p.leave()
+	}
 }
 
 // View returns the state without waiting for the store, and a channel that is

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"sync"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -53,14 +54,8 @@ func (s *Store) joinFleet(ctx context.Context, pool *Pool, config conf.Pool, see
 	if err != nil {
 		return err
 	}
-	if _, err = admit(pool.view.Record, config, true, k.place(k.name), logger); err == nil && pool.view.Outage == nil {
-		_, err = pool.Update(ctx, func(r *Record) error {
-			verdict, err := judge(*r, config, true)
-			if err != nil {
-				return err
-			}
-			return verdict.amend(r)
-		})
+	if err = s.Check(pool, config); err == nil && pool.view.Outage == nil {
+		err = s.Amend(ctx, pool, config)
 	}
 	if err != nil {
 		seat.leave()
@@ -71,9 +66,16 @@ func (s *Store) joinFleet(ctx context.Context, pool *Pool, config conf.Pool, see
 		return err
 	}
 	saved := pool.view.Record
-	s.background.Go(func() { seat.keep(s.lifetime) })
-	s.background.Go(func() { k.follow(s.lifetime) })
-	s.background.Go(func() { k.keepCopy(s.lifetime, saved) })
+	lifetime, stop := context.WithCancel(s.lifetime)
+	var parts sync.WaitGroup
+	parts.Go(func() { seat.keep(lifetime) })
+	parts.Go(func() { k.follow(lifetime) })
+	parts.Go(func() { k.keepCopy(lifetime, saved) })
+	s.background.Go(parts.Wait)
+	pool.leave = func() {
+		stop()
+		parts.Wait()
+	}
 	return nil
 }
 
@@ -191,7 +193,7 @@ func (k *etcdKeeper) keepCopy(ctx context.Context, saved Record) {
 			continue
 		}
 		saved = view.Record
-		if err := saved.write(k.pool.path); err != nil {
+		if err := k.pool.store.save(saved, k.pool.path); err != nil && !errors.Is(err, errSuspended) {
 			k.logger.Error("cannot keep a copy of the record for a start without etcd", "error", err)
 		}
 	}

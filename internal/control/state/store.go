@@ -37,16 +37,48 @@ type Store struct {
 	lifetime   context.Context
 	stop       context.CancelFunc
 	background sync.WaitGroup
+
+	// writing is held while a file is written, which none is while suspended.
+	writing   sync.Mutex
+	suspended bool
+}
+
+var errSuspended = errors.New("the proxy is handing over to a new process")
+
+func (s *Store) save(record Record, path string) error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	if s.suspended {
+		return errSuspended
+	}
+	return record.write(path)
+}
+
+// Suspend leaves the data folder to the process that is given its lock, unless resume is called.
+func (s *Store) Suspend() (lock *os.File, resume func()) {
+	set := func(suspended bool) {
+		s.writing.Lock()
+		defer s.writing.Unlock()
+		s.suspended = suspended
+	}
+	set(true)
+	return s.lock, func() {
+		_ = unix.Flock(int(s.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB) // A successor that failed has released it.
+		set(false)
+	}
 }
 
 // Open creates the data folder if need be, and locks it until Close or the process's end.
-func Open(config *conf.Config, logger *slog.Logger) (s *Store, err error) {
-	s = &Store{dataDir: config.DataDir, logger: logger}
+// lock is nil, or another process's from [Store.Suspend].
+func Open(config *conf.Config, lock *os.File, logger *slog.Logger) (s *Store, err error) {
+	s = &Store{dataDir: config.DataDir, logger: logger, lock: lock}
 	if s.etcd, err = newEtcd(config.Etcd); err != nil {
 		return nil, err
 	}
-	if s.lock, err = lockFolder(config.DataDir); err != nil {
-		return nil, err
+	if lock == nil {
+		if s.lock, err = lockFolder(config.DataDir); err != nil {
+			return nil, err
+		}
 	}
 	s.lifetime, s.stop = context.WithCancel(context.Background())
 	return s, nil
@@ -79,6 +111,9 @@ func (s *Store) Close() error {
 	s.stop()
 	s.background.Wait()
 	s.etcd.close()
+	if s.suspended {
+		return s.lock.Close()
+	}
 	// A child between fork and exec shares the lock, so closing alone may not free it.
 	return errors.Join(unix.Flock(int(s.lock.Fd()), unix.LOCK_UN), s.lock.Close())
 }
@@ -88,7 +123,7 @@ func (s *Store) Close() error {
 //
 // The placement keeps its own order of shards, so match them with the config's by name.
 func (s *Store) Join(ctx context.Context, config conf.Pool, self Member) (*Pool, error) {
-	pool := &Pool{path: recordPath(s.dataDir, config.Name), changed: make(chan struct{}), self: self}
+	pool := &Pool{store: s, path: recordPath(s.dataDir, config.Name), changed: make(chan struct{}), self: self}
 	if err := s.join(ctx, pool, config); err != nil {
 		return nil, fmt.Errorf("pool %q: %w", config.Name, err)
 	}
@@ -127,6 +162,33 @@ func (s *Store) join(ctx context.Context, pool *Pool, config conf.Pool) error {
 		}
 		return nil
 	})
+	return err
+}
+
+// Check says why a config contradicts a pool's record, if it does.
+func (s *Store) Check(pool *Pool, config conf.Pool) error {
+	view, _ := pool.View()
+	place := pool.path
+	if s.etcd != nil {
+		place = s.etcd.place(config.Name)
+	}
+	_, err := admit(view.Record, config, s.etcd != nil, place, s.logger.With("pool", config.Name))
+	return err
+}
+
+// Amend stores the addresses that a config adds or changes. It asks the store only if there are any.
+func (s *Store) Amend(ctx context.Context, pool *Pool, config conf.Pool) error {
+	amend := func(r *Record) error {
+		verdict, err := judge(*r, config, s.etcd != nil)
+		if err != nil {
+			return err
+		}
+		return verdict.amend(r)
+	}
+	if view, _ := pool.View(); errors.Is(amend(new(view.Clone())), ErrUnchanged) {
+		return nil
+	}
+	_, err := pool.Update(ctx, amend)
 	return err
 }
 

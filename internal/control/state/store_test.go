@@ -39,7 +39,9 @@ func newPool(name string, routing router.Spec) conf.Pool {
 
 func quiet() *slog.Logger { return slog.New(slog.DiscardHandler) }
 
-func open(dir string) (*state.Store, error) { return state.Open(&conf.Config{DataDir: dir}, quiet()) }
+func open(dir string) (*state.Store, error) {
+	return state.Open(&conf.Config{DataDir: dir}, nil, quiet())
+}
 
 // start does what a proxy does with its state in one run.
 func start(dir string, pool conf.Pool) (*router.Placement, error) {

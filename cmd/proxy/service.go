@@ -1,0 +1,182 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+	"golang.org/x/sync/errgroup"
+
+	"keyway/conf"
+	"keyway/internal/admin"
+	"keyway/internal/backup"
+	"keyway/internal/control"
+	"keyway/internal/eventloop"
+	"keyway/internal/handover"
+	"keyway/proxy"
+)
+
+// service is a proxy with all that runs beside it.
+type service struct {
+	config *conf.Config // As at the start.
+	logger *slog.Logger
+	// beside, if set, is started once every address is bound, and ends with the proxy.
+	beside func(context.Context, *proxy.Server) error
+
+	// The rest is unset for a proxy that is neither reloaded nor upgraded.
+	load        func() (*conf.Config, error)
+	level       slog.LevelVar
+	signals     <-chan os.Signal
+	predecessor *handover.Peer
+	inherited   map[string]*os.File
+}
+
+// running is a service that has bound its addresses.
+type running struct {
+	*service
+	server        *proxy.Server
+	plane         *control.Plane
+	backups       *backup.Jobs
+	adminListener *net.TCPListener // Nil if that is off.
+	token         atomic.Pointer[string]
+
+	lifetime context.Context
+	stop     context.CancelFunc
+	// changing lets one reload or upgrade run at a time.
+	changing sync.Mutex
+}
+
+// run serves until ctx ends and the clients have been drained.
+func (s *service) run(ctx context.Context) (err error) {
+	for _, warning := range s.config.Warnings {
+		s.logger.Warn(warning)
+	}
+	r := &running{service: s, backups: &backup.Jobs{SpoolDir: s.config.DataDir}}
+	r.token.Store(&s.config.AdminToken)
+	if s.config.Admin != "" {
+		if r.adminListener, err = s.listenForAdmin(); err != nil {
+			return explainListen(err, "--admin")
+		}
+		defer r.adminListener.Close()
+	}
+	lock := s.inherited[lockName+s.config.DataDir]
+	delete(s.inherited, lockName+s.config.DataDir)
+	if r.plane, err = control.Open(ctx, s.config, r.advertised(), lock, s.logger); err != nil && ctx.Err() != nil {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer r.plane.Close()
+	options := r.plane.ProxyOptions()
+	options.Inherited = s.inheritedListeners()
+	r.server, err = proxy.New(options)
+	if failure, ok := errors.AsType[*proxy.ListenError](err); ok {
+		return explainListen(failure, s.listenSetting())
+	} else if err != nil {
+		return err
+	}
+	for _, file := range s.inherited {
+		file.Close()
+	}
+	return r.serve(ctx)
+}
+
+func (s *service) listenForAdmin() (*net.TCPListener, error) {
+	var listener net.Listener
+	var err error
+	if file := s.inherited[adminName+s.config.Admin]; file != nil {
+		listener, err = net.FileListener(file)
+	} else {
+		listener, err = net.Listen("tcp", s.config.Admin)
+	}
+	tcp, _ := listener.(*net.TCPListener)
+	return tcp, err
+}
+
+// advertised is where other proxies reach the admin server, which may listen on every interface.
+func (r *running) advertised() string {
+	if r.adminListener == nil || r.config.Advertise != "" {
+		return r.config.Advertise
+	}
+	address := r.adminListener.Addr().(*net.TCPAddr)
+	if host, err := os.Hostname(); err == nil && address.IP.IsUnspecified() {
+		return net.JoinHostPort(host, strconv.Itoa(address.Port))
+	}
+	return address.String()
+}
+
+func (r *running) serve(ctx context.Context) error {
+	eventloop.CalmRuntime()
+	group, ctx := errgroup.WithContext(ctx)
+	r.lifetime, r.stop = context.WithCancel(ctx)
+	defer r.stop()
+	// The admin server outlasts the drain, so that /readyz can tell of it.
+	untilDrained, drained := context.WithCancel(context.WithoutCancel(ctx))
+	group.Go(func() error {
+		defer drained()
+		return r.server.Serve(r.lifetime)
+	})
+	r.plane.Start(r.server)
+	for _, pool := range r.plane.Pools() {
+		r.attend(pool)
+	}
+	if r.adminListener != nil {
+		service := &admin.Service{
+			Proxy: r.server, Control: r.plane, Backups: r.backups, Process: r, Pprof: r.config.Pprof,
+			Stopping: r.lifetime.Done(), Token: func() string { return *r.token.Load() },
+		}
+		group.Go(func() error { return service.Serve(untilDrained, r.adminListener) })
+		r.logger.Info("serving the admin interface", "url", "http://"+r.adminListener.Addr().String())
+	}
+	if r.beside != nil {
+		group.Go(func() error { return r.beside(untilDrained, r.server) })
+	}
+	if r.predecessor != nil {
+		r.predecessor.Report(nil)
+		r.changing.Lock() // Its clients arrive first.
+		r.takeOver(r.lifetime)
+		r.changing.Unlock()
+	} else {
+		_, _ = daemon.SdNotify(false, daemon.SdNotifyReady) // Only systemd listens.
+	}
+	r.obey(r.lifetime, r.signals)
+	r.logger.Info("stopping once the commands received are answered")
+	err := group.Wait()
+	r.changing.Lock() // A reload under way must end before the plane is closed.
+	defer r.changing.Unlock()
+	return err
+}
+
+// attend starts what runs beside a pool.
+func (r *running) attend(controlled *control.Pool) {
+	go r.backups.Schedule(controlled.Lifetime(), controlled, r.logger)
+	pool := controlled.Config()
+	r.logger.Info("ready", "pool", pool.Name, "listen", r.server.Addr(pool.Name).String(),
+		"strategy", pool.Routing.Strategy.String(), "shards", len(pool.Shards), "embedded", pool.Embedded)
+}
+
+// listenSetting names what changes a pool's address.
+func (s *service) listenSetting() string {
+	switch {
+	case s.config.File == "":
+		return "--listen"
+	case len(s.config.Pools) == 1 && s.beside == nil:
+		return "--listen, or the pool's listen in " + s.config.File
+	}
+	return "the pool's listen in " + s.config.File
+}
+
+func explainListen(err error, setting string) error {
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return fmt.Errorf("%w; choose another address with %s", err, setting)
+	}
+	return fmt.Errorf("%w; the address is set by %s", err, setting)
+}
