@@ -18,6 +18,8 @@ const (
 	quietClientAge = time.Second
 	// maxHandedInputBytes of commands may go with a client. It works off any more here.
 	maxHandedInputBytes = 16 << 20
+	// maxLeaversAtOnce bounds the descriptors that a hand-over takes beyond the clients' own.
+	maxLeaversAtOnce = 256
 )
 
 // Handover is what another process needs in order to go on with a client's connection.
@@ -95,16 +97,13 @@ func (c *client) portable() bool {
 		!c.conn.Secure() && c.conn.Unconsumed() <= maxHandedInputBytes
 }
 
-// maxLeaversAtOnce bounds the descriptors that a hand-over takes beyond the clients' own.
-const maxLeaversAtOnce = 256
-
 func (p *pool) letGo(leavers []leaver) []leaver {
 	for _, c := range p.clients {
 		c.leaving = true
 		switch t, portable := c.task, c.portable(); {
 		case c.conn.Closed() || c.quitting || len(leavers) == maxLeaversAtOnce:
 		case !portable:
-			if c.now()-max(c.lastActive, c.connectedAt) >= quietClientAge {
+			if c.watch == nil && c.transaction == nil && c.now()-max(c.lastActive, c.connectedAt) >= quietClientAge {
 				c.finishUp(interruptedByStop)
 			}
 		case t != nil && t.cmd.spec.ID != command.Other && mayBlock(t.cmd):

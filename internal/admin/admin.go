@@ -23,7 +23,7 @@ import (
 const (
 	headerTimeout = 10 * time.Second
 	// farewellTimeout lets the request that has stopped the proxy have its answer.
-	farewellTimeout = 200 * time.Millisecond
+	farewellTimeout = 2 * time.Second
 	idleTimeout     = 2 * time.Minute
 )
 

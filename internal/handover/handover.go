@@ -119,7 +119,11 @@ func Inherit() (*Peer, map[string]*os.File, error) {
 		return nil, nil, nil
 	}
 	os.Unsetenv(variable)
-	p, err := peerOn(os.NewFile(3, "predecessor"))
+	return inherit(os.NewFile(3, "predecessor"))
+}
+
+func inherit(socket *os.File) (*Peer, map[string]*os.File, error) {
+	p, err := peerOn(socket)
 	for files := map[string]*os.File{}; err == nil; {
 		var m message
 		var file *os.File
