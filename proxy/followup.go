@@ -33,6 +33,8 @@ type followUp struct {
 	keys    []byte // the samples'
 	// operands is the number of keys that share the command's bytes.
 	operands int
+	// copied is set if the command is meant for the mirror too.
+	copied *copiedRequest
 }
 
 func (r *request) follow() *followUp {
@@ -101,6 +103,10 @@ func (c *client) sampleLabel() string {
 func (r *request) finishFollowUp(reply []byte, latency time.Duration) {
 	f, p := r.followUp, r.client.pool
 	endWrites(f.written)
+	if f.copied != nil {
+		r.client.settleCopies(f.copied, reply)
+		f.copied = nil
+	}
 	for _, id := range f.filled {
 		p.fillLease(id)
 	}

@@ -1,11 +1,64 @@
 package admin
 
 import (
+	"context"
 	"net/http"
+	"net/url"
 
 	"keyway/proxy"
 )
 
-func (s *Service) mirrorRoutes(*http.ServeMux) {}
+const mirrorPath = "/api/v1/mirror"
 
-func (s series) mirror(*proxy.Server, string) {}
+// Mirror describes what one proxy has mirrored of a pool.
+type Mirror struct {
+	Pool string `json:"pool"`
+	proxy.MirrorReport
+}
+
+// Mirror describes a pool's mirror. pool may be empty if only one has a mirror.
+func (c Client) Mirror(ctx context.Context, pool string) (Mirror, error) {
+	return get[Mirror](ctx, c, mirrorPath, url.Values{"pool": {pool}})
+}
+
+func (s *Service) mirrorRoutes(mux *http.ServeMux) {
+	mux.HandleFunc("GET "+mirrorPath, func(w http.ResponseWriter, r *http.Request) {
+		mirror, err := s.mirror(r.FormValue("pool"))
+		if err != nil {
+			respond(w, http.StatusNotFound, failure{err.Error()})
+			return
+		}
+		respond(w, http.StatusOK, mirror)
+	})
+}
+
+func (s *Service) mirror(name string) (Mirror, error) {
+	var mirrored []string
+	for _, pool := range s.Control.Pools() {
+		if report, err := s.Proxy.Mirror(pool.Name()); err == nil && report.Pool != "" {
+			mirrored = append(mirrored, pool.Name())
+		}
+	}
+	if name == "" && len(mirrored) == 1 {
+		name = mirrored[0]
+	}
+	pool, err := s.Control.Pool(name)
+	if err != nil {
+		return Mirror{}, err
+	}
+	report, err := s.Proxy.Mirror(pool.Name())
+	return Mirror{pool.Name(), report}, err
+}
+
+func (s series) mirror(server *proxy.Server, pool string) {
+	report, err := server.Mirror(pool)
+	if err != nil || report.Pool == "" {
+		return
+	}
+	s = s.with("mirror_", "mirror", report.Pool)
+	s.gauge("queued_bytes", "Bytes kept for commands that the mirror has yet to answer.", report.QueuedBytes)
+	s.flag("problem", "Whether the mirror's commands wait, or its writes are refused.", report.Problem != "")
+	for outcome, count := range report.Outcomes {
+		s.with("", "outcome", outcome).counter("commands_total", "Commands meant for the mirror, by what became of them.", count)
+	}
+}
