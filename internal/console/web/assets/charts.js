@@ -43,7 +43,7 @@ function chart(id, format, leastTop, lines, figures) {
   const plot = new uPlot({
     width: box.clientWidth,
     height: HEIGHT_PX,
-    padding: [8, 4, 0, 0],
+    padding: [8, 24, 0, 0],
     legend: { show: false },
     cursor: { y: false, drag: { x: false }, sync: { key: "time" } },
     hooks: { setCursor: [showFigures] },

@@ -54,7 +54,7 @@ export const notice = (tone, ...text) => h(`p.notice.${tone}`, text);
 export const note = (...text) => h("p.note", text);
 
 // key shows a name that the API has escaped. A bare quote cannot be part of one.
-export const key = (name) => h("code.key", name || '""');
+export const key = (name) => h("code.key", { title: name }, name || '""');
 
 // grid makes a table. A column is [heading, row => content, class].
 export function grid(columns, rows) {

@@ -58,7 +58,8 @@ export function showShards(pool, { shards }, rates) {
       ["Lag", ({ replica }) => replica && (replica.problem ? h("span.warn", "unknown") : bytes(replica.lag_bytes)), "number"],
       // Only a replica that Keyway itself steers has a standing.
       ["", ({ shard, replica }) => replica?.standing && h("button.small",
-        { onclick: () => switchOver(pool, shard, replica), "aria-label": `Switch ${shard.name} over to ${replica.address}` }, "Switch over…"), "number"]);
+        { onclick: () => switchOver(pool, shard, replica), disabled: Boolean(replica.problem), "aria-label": `Switch over ${shard.name} to ${replica.address}` },
+        "Switch over…"), "number"]);
   }
   listing($("shards"), {
     // A short list keeps its order. A long one begins with what matters.

@@ -3,7 +3,7 @@ import { bytes, count, percent } from "./format.js";
 
 function treatmentOf(hot) {
   const [tone, text] = {
-    split: ["good", `split, ${hot.copies} ${hot.copies === 1 ? "copy" : "copies"}`],
+    split: [hot.copies > 0 ? "good" : "warn", `split, ${hot.copies} ${hot.copies === 1 ? "copy" : "copies"}`],
     cached: ["good", "cached in the proxy"],
     reported: ["warn", "reported only"],
     excluded: ["warn", "left alone: excluded"],

@@ -6,9 +6,13 @@ const HEATS = [["usual", 0, "usual"], ["warm", 2, "2×"], ["hot", 4, "4×"], ["b
 // Below this many requests a second, a cell is never called warm.
 const LEAST_WARM_LOAD = 10;
 
+// A longer list of lanes scrolls, so it begins with the busiest.
+const FEW_LANES = 12;
+
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 
 export function showPartitions({ partitions, columns, shards, measured, lanes }) {
+  if (lanes.length > FEW_LANES) lanes.sort((a, b) => sum(b.load) - sum(a.load));
   const average = sum(lanes.flatMap((lane) => lane.load)) / lanes.flatMap((lane) => lane.owned).filter(Boolean).length;
   const heatOf = (load) => HEATS.findLast(([, times]) => times === 0 || load >= Math.max(times * average, LEAST_WARM_LOAD))[0];
   const firstOf = (column) => Math.ceil((column * partitions) / columns);
