@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"keyway/conf"
+	"keyway/internal/shape"
 	"keyway/internal/testkit"
 	"keyway/proxy"
 	"keyway/router"
@@ -111,6 +112,24 @@ func TestWhatThePoolDidNotApplyHasNoEffectOnTheMirror(t *testing.T) {
 	if got, want := sortedKeys(m.shadow.dial()), words("{k}applied {k}w"); !slices.Equal(got, want) {
 		t.Errorf("the mirror has %q, want %q", got, want)
 	}
+}
+
+func TestAGuardOrALimitOfThePoolKeepsAWriteFromTheMirror(t *testing.T) {
+	m := prepareMirror(t, 1, conf.MirrorWrites)
+	m.config.Security.MaxValueBytes = 8
+	m.config.Traffic.Limits = []conf.Limit{{Name: "slow", Command: "append", BytesPerSecond: 1, Action: shape.Reject}}
+	doEach(m.start().dial(), "SET long 123456789; APPEND k a; APPEND k b")
+	m.expectOutcomes(outcomes{"matched": 1, "skipped_unapplied": 2})
+	m.shadow.dial().Expect("*2\r\n$-1\r\n"+bulk("a"), "MGET", "long", "k")
+}
+
+func TestTheMirrorsLimitsApplyAndItsGuardsDoNot(t *testing.T) {
+	m := prepareMirror(t, 1, conf.MirrorWrites)
+	m.shadow.config.Security.ReadOnly = true
+	m.shadow.config.Traffic.Limits = []conf.Limit{{Name: "slow", User: "mirror", Command: "append", BytesPerSecond: 1, Action: shape.Reject}}
+	doEach(m.start().dial(), "APPEND k a; APPEND k b; MULTI; APPEND k c; EXEC")
+	m.expectOutcomes(outcomes{"matched": 1, "failed": 2})
+	m.shadow.dial().Expect(bulk("a"), "GET", "k")
 }
 
 func TestWhatCannotBeMirroredIsCounted(t *testing.T) {

@@ -7,11 +7,16 @@ import (
 	"syscall"
 
 	"keyway/conf"
+	"keyway/internal/acl"
 	"keyway/internal/eventloop"
 )
 
-// feedClientID marks a feed's client. Others are numbered from 1.
-const feedClientID = 0
+const (
+	// feedClientID marks a feed's client. Others are numbered from 1.
+	feedClientID = 0
+	// feedUser is what rate limits and shedding know it as.
+	feedUser = "mirror"
+)
 
 // feedClient is a mirror's end of its feed. It needs no password, and is not among the
 // pool's clients: nothing counts, lists, closes or hands it over, and a stop does not wait for it.
@@ -27,6 +32,10 @@ type feedClient struct {
 
 // connectFeed returns a connection to a new [feedClient] of a pool.
 func (w *worker) connectFeed(ctx context.Context, to *poolShared, check *separation) (net.Conn, error) {
+	user, err := acl.NewUser(feedUser, "allcommands", "allkeys")
+	if err != nil {
+		return nil, err
+	}
 	ours, theirs, err := socketPair()
 	if err != nil {
 		return nil, err
@@ -34,7 +43,7 @@ func (w *worker) connectFeed(ctx context.Context, to *poolShared, check *separat
 	socket, err := eventloop.Detach(theirs)
 	if err == nil && !w.run(func() {
 		f := &feedClient{client: &client{pool: w.pools[to.index], window: initialWindow}, check: check, ended: ctx}
-		f.id, f.lane = feedClientID, defaultLane
+		f.id, f.lane, f.user = feedClientID, defaultLane, user
 		f.noteTopologies()
 		f.conn, err = w.loop.Adopt(socket, f)
 	}) {
@@ -94,6 +103,9 @@ func (f *feedClient) OnClose(error) {
 	f.quit()
 	f.gone = true
 	delete(f.stalledOn, f.client)
+	if f.turnTimer != nil {
+		f.turnTimer.Stop()
+	}
 }
 
 func socketPair() (a, b net.Conn, err error) {

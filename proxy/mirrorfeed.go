@@ -167,15 +167,19 @@ func (c copiedCommand) asRemoval() []byte {
 }
 
 // receive reads the mirror's replies to a request, and judges them.
-func (f *mirrorFeed) receive(replies *resp.Client, r *copiedRequest) (err error) {
+func (f *mirrorFeed) receive(replies *resp.Client, r *copiedRequest) error {
 	count := 1
 	if r.transaction {
 		count = len(r.copies) + 2
 	}
 	var last resp.Value
 	for range count {
-		if last, err = replies.Receive(); err != nil {
+		reply, err := replies.Receive()
+		if err != nil {
 			return err
+		}
+		if last.Err() == nil { // The first refusal says more than EXEC's.
+			last = reply
 		}
 	}
 	for i, copied := range r.copies {
