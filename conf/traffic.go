@@ -1,6 +1,7 @@
 package conf
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -113,11 +114,26 @@ func (b *Breaker) decode(s setting) error {
 	}.decode(s)
 }
 
+// HasUser reports whether the pool has a user of this name. It always has "default".
+func (p Pool) HasUser(name string) bool {
+	return name == "default" || slices.ContainsFunc(p.Security.Users, func(u User) bool { return u.Name == name })
+}
+
 // checkTraffic makes the checks that involve more than one setting.
 func (l *loader) checkTraffic(p *placedPool) error {
 	t := p.Traffic
 	if err := shape.Validate(t.Limits); err != nil {
 		return p.place.at("limits").errorf("%w", err)
+	}
+	for i, limit := range t.Limits {
+		if limit.User != "" && !p.HasUser(limit.User) {
+			return p.place.at(fmt.Sprintf("limits[%d].user", i)).errorf("%s is not one of the pool's users", shown(limit.User))
+		}
+	}
+	for _, user := range slices.Concat(t.Shedding.LowPriority, t.Shedding.HighPriority) {
+		if !p.HasUser(user) {
+			return p.place.at("shedding").errorf("%s is not one of the pool's users", shown(user))
+		}
 	}
 	switch {
 	case len(t.CachePrefixes) > maxCachePrefixes:

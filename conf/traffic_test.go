@@ -43,6 +43,8 @@ func TestABadTrafficSettingNamesItsPlace(t *testing.T) {
 		{"limits: [{name: a, rate: 1, per: pool}]", "limits[0].per", "client, key, user"},
 		{"limits: [{name: a, bandwidth: 10}]", "limits[0].bandwidth", "kb, mb"},
 		{"limits: [{name: a, rate: 1}, {name: a, rate: 2}]", "limits", "twice"},
+		{"limits: [{name: a, rate: 1, user: bob}]", "limits[0].user", "pool's users"},
+		{"shedding: {target: 9ms, high_priority: [bob]}", "shedding", "pool's users"},
 		{"idle_timeout: 300", "idle_timeout", "its unit"},
 		{"shedding: {low_priority: [default]}", "shedding.target", "missing"},
 		{"shedding: {target: 2s}", "shedding.target", "below the pool's timeout"},

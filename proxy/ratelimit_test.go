@@ -1,6 +1,7 @@
 package proxy_test
 
 import (
+	"io"
 	"slices"
 	"strings"
 	"testing"
@@ -216,4 +217,28 @@ func TestADeepPipelineQueuesLittleBeforeOtherClients(t *testing.T) {
 	}
 	f.relays[0].Resume()
 	flood.ExpectReplies(slices.Repeat([]string{ok}, depth)...)
+}
+
+func TestTrafficRulesAllocateNothing(t *testing.T) {
+	if testkit.RaceDetector {
+		t.Skip("the race detector allocates")
+	}
+	f := start(t, stockRedis, withShards(2), withLoops(1), withTimeout(2*time.Minute), withTraffic(conf.Traffic{
+		Limits:   []conf.Limit{{Name: "wide", Per: shape.PerKey, RequestsPerSecond: 1e8, BytesPerSecond: 1e10, Action: shape.Reject}},
+		Shedding: conf.Shedding{Target: time.Minute}, Breaker: neverProbing, CachePrefixes: []string{"a"},
+	}))
+	c := f.dial()
+	c.Expect(ok, "CONFIG", "SET", "slowlog-log-slower-than", "-1")
+	c.Expect(ok, "MSET", "a", "v", "b", "v")
+	request, want := []byte(array("SET", "a", "v")+array("GET", "a")+array("MGET", "a", "b")), ok+bulk("v")+array("v", "v")
+	reply := make([]byte, len(want))
+	allocations := testing.AllocsPerRun(500, func() {
+		_, _ = c.Write(request) // Reading fails too.
+		if _, err := io.ReadFull(c.Conn, reply); err != nil || string(reply) != want {
+			t.Fatalf("got %q and %v", reply, err)
+		}
+	})
+	if allocations != 0 {
+		t.Errorf("a pipeline takes %v allocations", allocations)
+	}
 }

@@ -144,7 +144,10 @@ func (s *Service) setLimit(ctx context.Context, request SetLimitRequest) (Limits
 	case rule.Ended(time.Now()):
 		return Limits{}, errors.New("the limit's end has passed")
 	}
-	return s.changeLimits(ctx, request.Pool, func(_ *control.Pool, rules []conf.Limit) ([]conf.Limit, error) {
+	return s.changeLimits(ctx, request.Pool, func(pool *control.Pool, rules []conf.Limit) ([]conf.Limit, error) {
+		if rule.User != "" && !pool.Config().HasUser(rule.User) {
+			return nil, fmt.Errorf("the pool has no user %q", rule.User)
+		}
 		rules = append(slices.DeleteFunc(rules, named(rule.Name)), rule)
 		return rules, shape.Validate(rules)
 	})
