@@ -11,7 +11,9 @@ COPY --from=build --chown=nonroot:nonroot /data /data
 USER nonroot
 WORKDIR /data
 VOLUME /data
-# A container's loopback cannot be published. Set KEYWAY_PASSWORD before you publish these.
+# A container's loopback cannot be published, so both ports listen on every interface. They
+# stay closed to the outside until KEYWAY_PASSWORD (or KEYWAY_PASSWORD_FILE) and
+# KEYWAY_ADMIN_TOKEN are set. /healthz and /readyz need neither.
 ENV KEYWAY_ADMIN=0.0.0.0:7380
 EXPOSE 7379 7380
 ENTRYPOINT ["/usr/local/bin/keyway"]

@@ -114,6 +114,9 @@ func (p *Pool) changesUnder(native Pool) ([]string, error) {
 		changes = append(changes, "auto_eject_hosts is dropped: a failing server's keys get errors and do not go to the others; "+
 			"`keyway check` finds keys that past ejections left behind")
 	}
+	if p.IsExposed() {
+		changes = append(changes, "protected_mode is off, so any client that can reach the pool still has full access; set a password")
+	}
 	if p.ShardConnections > 1 {
 		changes = append(changes, "server_connections is dropped: Keyway keeps one link per loop to each server")
 	}

@@ -21,8 +21,7 @@ type nativeEntry struct {
 	Name             string          `yaml:"name"`
 	Listen           string          `yaml:"listen"`
 	Timeout          string          `yaml:"timeout"`
-	Password         string          `yaml:"password,omitempty"`
-	ShardPassword    string          `yaml:"shard_password,omitempty"`
+	Security         securityEntry   `yaml:",inline"`
 	Database         int             `yaml:"database,omitempty"`
 	MaxClients       int             `yaml:"max_clients,omitempty"`
 	Backlog          int             `yaml:"backlog"`
@@ -76,8 +75,8 @@ type twemproxyEntry struct {
 	Servers      []string        `yaml:"servers"`
 }
 
-// FormatNative writes a config file in Keyway's format with the pools' connection settings,
-// routing and servers.
+// FormatNative writes a config file in Keyway's format with the pools' connection and security
+// settings, routing and servers.
 func FormatNative(pools ...Pool) (string, error) {
 	var file nativeFile
 	for _, p := range pools {
@@ -86,7 +85,7 @@ func FormatNative(pools ...Pool) (string, error) {
 		}
 		spec := p.Routing
 		entry := nativeEntry{
-			Name: p.Name, Listen: p.Listen.withMode(), Timeout: p.Timeout.String(), Password: p.Password, ShardPassword: p.ShardPassword,
+			Name: p.Name, Listen: p.Listen.withMode(), Timeout: p.Timeout.String(), Security: p.securityEntry(),
 			Database: p.Database, MaxClients: p.MaxClients, Backlog: p.Backlog, Preconnect: p.Preconnect, TCPKeepAlive: p.TCPKeepAlive,
 			CrossShardWrites: p.CrossShardWrites, Strategy: spec.Strategy, Hash: spec.Hash, HashTag: cmp.Or(spec.HashTag, "{}"),
 			Partitions: spec.Partitions, NumericID: spec.NumericID,
@@ -128,6 +127,9 @@ func FormatTwemproxy(p Pool, placement *router.Placement) (string, error) {
 		return "", err
 	case p.Password != p.ShardPassword:
 		return "", errors.New("password and shard_password differ, and twemproxy has one redis_auth for both")
+	}
+	if err := p.Security.checkForTwemproxy(); err != nil {
+		return "", err
 	}
 	entry := twemproxyEntry{
 		Listen: p.Listen.forTwemproxy(), Redis: true, Distribution: spec.Strategy, Hash: spec.Hash, HashTag: spec.HashTag,

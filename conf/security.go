@@ -174,6 +174,9 @@ func (l *loader) checkSecurity(p *placedPool) error {
 	if p.Embedded && (p.Security.ShardUser != "" || p.Security.ShardTLS != nil) {
 		return p.place.errorf("shard_user and shard_tls are for listed shards; embedded ones have private sockets")
 	}
+	if p.Security.TLS != nil && p.Listen.Network == Unix {
+		return p.place.at("tls").errorf("is for host:port; a socket is protected by its mode")
+	}
 	if p.Twemproxy && p.IsExposed() {
 		l.warn(p.listenPlace, "any client that can reach this address has full access; set redis_auth, or listen on 127.0.0.1")
 	}

@@ -37,8 +37,8 @@ func addServerCommands(table handlerTable) {
 	table.add(always([]byte("*3\r\n$6\r\nmaster\r\n:0\r\n*0\r\n")), "role")
 	table.add(atOnce(func(c *client, cmd call) []byte {
 		return c.pool.users.AppendReply(nil, c.lane.protocol, c.user, cmd.spec, cmd.args)
-	}), "acl|whoami", "acl|users", "acl|list", "acl|getuser", "acl|cat", "acl|dryrun")
-	table.add(asTask((*task).askAnyShard), "module|list", "acl|genpass")
+	}), "acl|whoami", "acl|users", "acl|list", "acl|getuser", "acl|cat", "acl|dryrun", "acl|genpass")
+	table.add(asTask((*task).askAnyShard), "module|list")
 }
 
 func (t *task) askAnyShard(cmd call) []byte { return t.call(t.pool.anyShard(), cmd.words()...).Raw }

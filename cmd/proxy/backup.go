@@ -75,12 +75,13 @@ func newImportCommand() *cobra.Command {
 		Use:   "import SOURCE",
 		Short: "Load an RDB file, or copy a running Redis and follow its writes",
 		Long: "Load an RDB file, or copy a running Redis and follow its writes.\n\n" +
-			"SOURCE is a path on the proxy's machine, or redis://[[USER]:PASSWORD@]HOST[:PORT].\n" +
+			"SOURCE is a path on the proxy's machine, or redis://[[USER]:PASSWORD@]HOST[:PORT], or rediss:// for TLS.\n" +
 			"The password may also be in " + sourcePasswordVariable + ".",
 		Example: "  keyway import dump.rdb\n  keyway import redis://10.0.0.5:6379\n  keyway import --finish",
 	}
 	t, request := newTarget(cmd), addLoadFlags(cmd)
 	cmd.Flags().BoolVar(&request.Once, "once", false, "end as soon as the server is copied, instead of following it")
+	secure := newTLSFlags(cmd)
 	finish := cmd.Flags().Bool("finish", false, "have the running import catch up and end")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		var started admin.Started
@@ -91,7 +92,7 @@ func newImportCommand() *cobra.Command {
 			err = errors.New("import takes either one SOURCE or --finish")
 		default:
 			request.Pool = t.pool
-			if request.Source, err = importSource(args[0]); err == nil {
+			if request.Source, err = importSource(args[0], secure); err == nil {
 				started, err = t.client.Import(cmd.Context(), *request)
 			}
 		}
@@ -107,13 +108,18 @@ func newImportCommand() *cobra.Command {
 }
 
 // importSource completes a source with what only this process knows.
-func importSource(source string) (string, error) {
+func importSource(source string, secure *tlsFlags) (string, error) {
 	if !backup.IsServer(source) {
 		return filepath.Abs(source)
 	}
-	server, err := backup.ParseServer(source)
-	if password := os.Getenv(sourcePasswordVariable); server.Password == "" && password != "" {
-		source = (&url.URL{Scheme: "redis", User: url.UserPassword(server.Username, password), Host: server.Address}).String()
+	server, err := backup.ParseURL(source)
+	if err != nil {
+		return "", err
 	}
-	return source, err
+	written, _ := server.User.Password()
+	if password := os.Getenv(sourcePasswordVariable); written == "" && password != "" {
+		server.User = url.UserPassword(server.User.Username(), password)
+	}
+	err = secure.addTo(server)
+	return server.String(), err
 }

@@ -16,6 +16,7 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/control/state"
+	"keyway/internal/login"
 	"keyway/internal/resp"
 	"keyway/internal/warm"
 )
@@ -37,6 +38,8 @@ func newWarmCommand() *cobra.Command {
 	}
 	t := newTarget(cmd)
 	address := cmd.Flags().String("address", "", "the pool's `address` (default: the one that the proxy reports)")
+	user := cmd.Flags().String("user", "", "`name` to log in as (default: the default user)")
+	secure := newTLSFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		file, err := os.Open(args[0])
 		if err != nil {
@@ -50,7 +53,11 @@ func newWarmCommand() *cobra.Command {
 		if err != nil {
 			return fmt.Errorf("%s: %w; nothing was sent", args[0], err)
 		}
-		server, err := dialPool(cmd.Context(), t, *address)
+		credentials := login.Credentials{User: *user, Password: os.Getenv("KEYWAY_PASSWORD")}
+		if credentials.TLS, err = secure.config(); err != nil {
+			return err
+		}
+		server, err := dialPool(cmd.Context(), t, *address, credentials)
 		if err != nil {
 			return err
 		}
@@ -75,7 +82,7 @@ func withoutBOM(file io.Reader) io.Reader {
 	return transform.NewReader(file, unicode.BOMOverride(transform.Nop))
 }
 
-func dialPool(ctx context.Context, t *target, text string) (*resp.Client, error) {
+func dialPool(ctx context.Context, t *target, text string, credentials login.Credentials) (*resp.Client, error) {
 	if text == "" {
 		status, err := t.client.Status(ctx, t.pool)
 		if err != nil {
@@ -96,17 +103,16 @@ func dialPool(ctx context.Context, t *target, text string) (*resp.Client, error)
 	}
 	ctx, cancel := context.WithTimeout(ctx, warmDialTimeout)
 	defer cancel()
-	server, err := resp.Dial(ctx, string(address.Network), address.Addr)
-	if err != nil {
-		return nil, fmt.Errorf("%w; give the pool's address with --address", err)
+	server, err := credentials.Dial(ctx, address)
+	if err == nil {
+		if _, err = server.Do("HELLO"); err != nil { // Unlike PING, it is open to every user.
+			server.Close()
+		}
 	}
-	greeting := []string{"PING"}
-	if password := os.Getenv("KEYWAY_PASSWORD"); password != "" {
-		greeting = []string{"AUTH", password}
-	}
-	if _, err := server.Do(greeting...); err != nil {
-		server.Close()
-		return nil, fmt.Errorf("%s answered %q; its password, if any, is taken from KEYWAY_PASSWORD", text, err.Error())
+	if refusal, answered := errors.AsType[resp.ServerError](err); answered {
+		return nil, fmt.Errorf("%s answered %q; its password, if any, is taken from KEYWAY_PASSWORD", text, string(refusal))
+	} else if err != nil {
+		return nil, fmt.Errorf("%w; give the pool's address with --address, and --tls if it has TLS", err)
 	}
 	return server, server.SetDeadline(time.Time{})
 }

@@ -1,6 +1,8 @@
 package acl
 
 import (
+	"crypto/rand"
+	"encoding/hex"
 	"fmt"
 	"strings"
 
@@ -8,7 +10,7 @@ import (
 	"keyway/internal/resp"
 )
 
-// AppendReply appends the reply to ACL WHOAMI, USERS, LIST, GETUSER, CAT or
+// AppendReply appends the reply to ACL WHOAMI, USERS, LIST, GETUSER, CAT, GENPASS or
 // DRYRUN, which caller has been allowed to send.
 func (us *Users) AppendReply(dst []byte, protocol resp.Protocol, caller *User, spec *command.Spec, args [][]byte) []byte {
 	switch spec.Name {
@@ -29,6 +31,8 @@ func (us *Users) AppendReply(dst []byte, protocol resp.Protocol, caller *User, s
 		return resp.AppendNull(dst, protocol)
 	case "acl|cat":
 		return appendCategory(dst, spec, args)
+	case "acl|genpass":
+		return appendPassword(dst, spec, args)
 	case "acl|dryrun":
 		return us.appendDryRun(dst, args[2], args[3:])
 	}
@@ -83,6 +87,26 @@ func appendCategory(dst []byte, spec *command.Spec, args [][]byte) []byte {
 		}
 	}
 	return appendList(dst, names)
+}
+
+func appendPassword(dst []byte, spec *command.Spec, args [][]byte) []byte {
+	const defaultBits, maxBits, bitsPerDigit = 256, 4096, 4
+	bits, isNumber := int64(defaultBits), true
+	if len(args) > 2 {
+		bits, isNumber = resp.ParseInt(args[2])
+	}
+	switch {
+	case len(args) > 3:
+		return resp.AppendError(dst, command.BadSubcommand(spec, args).Error())
+	case !isNumber:
+		return resp.AppendError(dst, "ERR value is not an integer or out of range")
+	case bits < 1 || bits > maxBits:
+		return resp.AppendError(dst, fmt.Sprintf("ERR ACL GENPASS argument must be the number of bits for the output password, a positive number up to %d", maxBits))
+	}
+	digits := (bits + bitsPerDigit - 1) / bitsPerDigit
+	random := make([]byte, (digits+1)/2)
+	rand.Read(random)
+	return resp.AppendBulkString(dst, hex.EncodeToString(random)[:digits])
 }
 
 // appendDryRun knows only the commands of the table. Like Redis it passes over SORT's patterns.

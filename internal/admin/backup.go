@@ -27,7 +27,7 @@ type BackupRequest struct {
 // LoadRequest asks for a restore or an import.
 type LoadRequest struct {
 	Pool string `json:"pool"`
-	// Source is an absolute path on the proxy's machine or, for an import, a redis:// URL.
+	// Source is an absolute path on the proxy's machine or, for an import, a redis:// or rediss:// URL.
 	Source        string `json:"source"`
 	Replace       bool   `json:"replace,omitempty"`
 	Merge         bool   `json:"merge,omitempty"`

@@ -42,6 +42,9 @@ func NewExport(pool conf.Pool, record state.Record, form ExportForm) (Export, er
 		err = errors.New("keys are moving; wait for that to end, or run `keyway abort`")
 	case form == ExportTwemproxy:
 		export.Text, err = conf.FormatTwemproxy(pool, record.Placement)
+		if pool.IsProtected() && pool.IsExposed() {
+			export.Notes = []string{"twemproxy has no protected mode: without redis_auth, any client that can reach it has full access"}
+		}
 	case form != ExportState && form != ExportConfig:
 		return Export{}, fmt.Errorf("--as %q is not one of %s, %s, %s", form, ExportState, ExportConfig, ExportTwemproxy)
 	case pool.Twemproxy:
@@ -65,7 +68,7 @@ func formatState(record state.Record) (string, error) {
 }
 
 func configNotes(placement *router.Placement) []string {
-	notes := []string{"only the pool's connection settings, routing and servers are written; keep the rest of your config"}
+	notes := []string{"only the pool's connection and security settings, routing and servers are written; keep the rest of your config"}
 	if seeded, err := router.New(placement.Spec()); err != nil || len(router.Compare(placement, seeded, nil).Sources()) > 0 {
 		notes = append(notes, "a config does not say which shard owns which partition; to recover lost state you need plain `keyway export`")
 	}
@@ -82,8 +85,7 @@ func (s *Service) export(ctx context.Context, request exportRequest) (Export, er
 	if err != nil {
 		return Export{}, err
 	}
-	secret := pool.Password+pool.ShardPassword+pool.Failover.SentinelPassword != ""
-	pool.Password, pool.ShardPassword, pool.Failover.SentinelPassword = "", "", "" // Anyone who reaches the admin address may ask.
+	pool, secret := pool.WithoutPasswords() // Anyone who reaches the admin address may ask.
 	export, err := NewExport(pool, record, request.Form)
 	if secret && request.Form != ExportState {
 		export.Notes = append(export.Notes, "passwords are left out; export with --config to include them")

@@ -3,13 +3,18 @@ package backup
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
 	"net/url"
 	"strings"
+	"time"
 
+	"keyway/internal/certs"
 	"keyway/internal/control/state"
+	"keyway/internal/login"
+	"keyway/internal/tlsconn"
 	"keyway/internal/transfer"
 )
 
@@ -18,18 +23,34 @@ const defaultPort = "6379"
 // IsServer reports whether an import's source is the URL of a server, and not a file's path.
 func IsServer(source string) bool { return strings.Contains(source, "://") }
 
-// ParseServer reads redis://[[user]:password@]host[:port]. Its errors never show the password.
-func ParseServer(source string) (transfer.Server, error) {
+// ParseURL reads redis://[[user]:password@]host[:port], or rediss:// for TLS. Its errors
+// never show the password.
+func ParseURL(source string) (*url.URL, error) {
 	location, err := url.Parse(source)
-	if err != nil || location.Scheme != "redis" || location.Hostname() == "" || strings.Trim(location.Path, "/") != "" {
-		return transfer.Server{}, errors.New("a server to import from is written redis://[[USER]:PASSWORD@]HOST[:PORT]")
+	if err != nil || location.Scheme != "redis" && location.Scheme != "rediss" || location.Hostname() == "" || strings.Trim(location.Path, "/") != "" {
+		return nil, errors.New("a server to import from is written redis://[[USER]:PASSWORD@]HOST[:PORT], or rediss:// for TLS")
 	}
-	server := transfer.Server{
-		Address:  net.JoinHostPort(location.Hostname(), cmp.Or(location.Port(), defaultPort)),
-		Username: location.User.Username(),
+	return location, nil
+}
+
+// serverAt reads the certificate files that a rediss:// URL names in its query.
+func serverAt(source string) (server transfer.Server, err error) {
+	location, err := ParseURL(source)
+	if err != nil {
+		return server, err
 	}
+	var secure *tls.Config
+	if options := location.Query(); location.Scheme == "rediss" {
+		secure, err = certs.Files{CA: options.Get("cacert"), Cert: options.Get("cert"), Key: options.Get("key")}.Client(options.Get("sni"))
+	}
+	address := net.JoinHostPort(location.Hostname(), cmp.Or(location.Port(), defaultPort))
+	server = transfer.Server{Address: address, Username: location.User.Username(), Dial: func(ctx context.Context) (net.Conn, error) {
+		ctx, cancel := context.WithTimeout(ctx, replyTimeout)
+		defer cancel()
+		return tlsconn.Dial(ctx, "tcp", address, secure)
+	}}
 	server.Password, _ = location.User.Password()
-	return server, nil
+	return server, err
 }
 
 // ImportServer copies a running server's keys, and then follows its writes. Once
@@ -115,17 +136,9 @@ func (p *Pool) checkImport(ctx context.Context, plan transfer.Plan, existing Exi
 }
 
 func describeSource(ctx context.Context, source transfer.Server) (info map[string]string, err error) {
-	source.Dial = func(ctx context.Context) (net.Conn, error) {
-		return (&net.Dialer{Timeout: replyTimeout}).DialContext(ctx, "tcp", source.Address)
-	}
-	err = ask(ctx, source, func(s session) (err error) {
-		switch {
-		case source.Password == "":
-		case source.Username == "":
-			_, err = s.do("AUTH", source.Password)
-		default:
-			_, err = s.do("AUTH", source.Username, source.Password)
-		}
+	credentials := login.Credentials{User: source.Username, Password: source.Password}
+	err = ask(ctx, source, func(s session) error {
+		err := cmp.Or(s.client.SetDeadline(time.Now().Add(replyTimeout)), credentials.Authenticate(s.client))
 		if err == nil {
 			info, err = s.info()
 		}

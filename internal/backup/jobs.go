@@ -97,7 +97,7 @@ func (j *Jobs) Import(ctx context.Context, pool *control.Pool, source string, op
 			return "", pool.ImportFile(ctx, source, options)
 		})
 	}
-	server, err := ParseServer(source)
+	server, err := serverAt(source)
 	if err != nil {
 		return 0, err
 	}
