@@ -114,9 +114,10 @@ func (b *Breaker) decode(s setting) error {
 	}.decode(s)
 }
 
-// HasUser reports whether the pool has a user of this name. It always has "default".
+// HasUser reports whether traffic rules can meet a user of this name. Beside the
+// listed ones there are "default", and "mirror" for what another pool mirrors here.
 func (p Pool) HasUser(name string) bool {
-	return name == "default" || slices.ContainsFunc(p.Security.Users, func(u User) bool { return u.Name == name })
+	return name == "default" || name == "mirror" || slices.ContainsFunc(p.Security.Users, func(u User) bool { return u.Name == name })
 }
 
 // checkTraffic makes the checks that involve more than one setting.

@@ -16,7 +16,7 @@ pools:
   - {name: feeds, user: default, client: 10.0.0.0/8, command: "@read", prefix: "feed:", per: key, bandwidth: 2kb, burst: 1s, action: reject}
   max_clients_per_address: 7
   idle_timeout: 5m
-  shedding: {target: 20ms, low_priority: [default]}
+  shedding: {target: 20ms, low_priority: [mirror]}
   breaker: {failures: 9}
   cache_prefixes: ["page:"]
 `)).Pools[0].Traffic
@@ -26,7 +26,7 @@ pools:
 			{Name: "feeds", User: "default", Client: "10.0.0.0/8", Command: "@read", Prefix: "feed:", Per: "key", BytesPerSecond: 2048, BurstMillis: 1000, Action: "reject"},
 		},
 		MaxClientsPerAddress: 7, IdleTimeout: 5 * time.Minute, CachePrefixes: []string{"page:"},
-		Shedding: conf.Shedding{Target: 20 * time.Millisecond, LowPriority: []string{"default"}},
+		Shedding: conf.Shedding{Target: 20 * time.Millisecond, LowPriority: []string{"mirror"}},
 		Breaker:  conf.Breaker{Failures: 9, Cooldown: time.Second},
 	}
 	if !reflect.DeepEqual(got, want) {
