@@ -1,9 +1,11 @@
 GOLANGCI_LINT ?= golangci-lint
 FUZZTIME ?= 30s
 SEED ?= 0
+NFPM ?= go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.44.2
+VERSION ?= $(shell git describe --tags --match 'v[0-9]*' 2>/dev/null || git log -1 --format=v0.0.0-%cd.g%h --date=format:%Y%m%d%H%M)
 RACE = CGO_ENABLED=1 go test -race -short -vet=off
 
-.PHONY: all bin/keyway bin/keyway-backend test race race-quick lint macos fuzz long faults bench docs clean
+.PHONY: all bin/keyway bin/keyway-backend test race race-quick lint macos fuzz long faults bench docs dist dist-check clean
 
 all: bin/keyway bin/keyway-backend
 
@@ -66,5 +68,22 @@ bench:
 docs:
 	go test ./proxy -run TestCommandsPage -update
 
+# Static programs for four systems, and a .deb for each Linux.
+dist: bin/keyway
+	rm -rf dist && mkdir -p dist/completion
+	for shell in bash zsh; do bin/keyway completion $$shell >dist/completion/$$shell; done
+	set -e; for os in linux darwin; do for arch in amd64 arm64; do \
+		for program in keyway:proxy keyway-backend:backend; do \
+			CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -trimpath -ldflags '-s -X keyway/internal/version.release=$(VERSION)' \
+				-o dist/$$os-$$arch/$${program%:*} ./cmd/$${program#*:}; \
+		done; \
+		tar -czf dist/keyway-$(VERSION)-$$os-$$arch.tar.gz LICENSE -C dist/$$os-$$arch keyway keyway-backend; \
+	done; done
+	set -e; for arch in amd64 arm64; do ARCH=$$arch VERSION=$(VERSION) $(NFPM) package -f packaging/nfpm.yaml -p deb -t dist; done
+	cd dist && shasum -a 256 *.tar.gz *.deb >SHA256SUMS
+
+dist-check: dist
+	packaging/check.sh
+
 clean:
-	rm -rf bin
+	rm -rf bin dist

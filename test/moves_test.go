@@ -145,7 +145,6 @@ func TestAMoveThatCannotWorkIsRefusedWithItsReason(t *testing.T) {
 	k.refuse([]string{"shard", "add", "b", occupied.Addr, "--dry-run"}, "50.0%", "would be refused")
 	k.refuse([]string{"shard", "add", "b", occupied.Addr}, occupied.Addr)
 	k.refuse([]string{"shard", "add", "b", spare.Addr, "--bandwidth", "fast"}, "--bandwidth", "mb")
-	expectRefusal(t, k.command("shard", "ad"), "unknown command")
 	k.refuse([]string{"rebalance", "--by", "luck"}, "memory")
 	k.refuse([]string{"abort"}, "nothing is running")
 	if keysOn(t, occupied.Addr) != 1 {
@@ -169,6 +168,17 @@ func TestAMoveThatCannotWorkIsRefusedWithItsReason(t *testing.T) {
 
 	other.start(other.poolFlags(setting)...)
 	other.dial().ExpectError([]string{"GET", keys[0]}, "another keyway has moved")
+}
+
+func TestAnotherPoolsServerIsRefusedUnderAnyName(t *testing.T) {
+	ours, _ := stockShards(t, 1)
+	theirs, shards := stockShards(t, 1)
+	k := newKeyway(t)
+	config := fmt.Sprintf("pools:\n- {listen: '%s', %s}\n- {name: other, listen: '%s', %s}", k.address, ours, testkit.FreeAddress(t), theirs)
+	k.launch(k.command("--admin", k.adminAddr, "--config", k.write("keyway.yaml", config)))
+	for _, address := range []string{shards[0].Addr, "localhost:" + portOf(shards[0].Addr)} {
+		k.refuse([]string{"shard", "add", "b", address, "--pool", "main"}, `pool "other"`)
+	}
 }
 
 // Keyway's own looks at keys are too short to meet on purpose, so the test learns

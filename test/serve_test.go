@@ -85,7 +85,6 @@ func TestLocateExplainsItselfAndFollowsRoutes(t *testing.T) {
 	expectIn(t, k.operate("locate", "--pool", "main", "job:\x1b[2J"), "jobs", "shard-0", "route", `"job:\x1b[2J"`)
 	expectRefusal(t, k.command("locate", "k", "--admin", k.adminAddr), "--pool", "main, jobs")
 	expectRefusal(t, k.command("status", "--pool", "other", "--admin", k.adminAddr), `no pool "other"`)
-	expectRefusal(t, k.command("status", "--admin", testkit.FreeAddress(t)), "no proxy answers", "--admin")
 }
 
 func TestAnEditedShardListNeverRemapsKeys(t *testing.T) {

@@ -23,9 +23,10 @@ const (
 
 func newWaitCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "wait",
-		Short: "Follow the running move or other job to its end, or show how the last one ended",
-		Args:  takes(0, 0),
+		Use:     "wait",
+		Short:   "Follow the running move or other job to its end, or show how the last one ended",
+		Example: "  keyway shard add e 10.0.0.5:6379 --detach && keyway wait",
+		Args:    takes(0, 0),
 	}
 	t := newTarget(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return followJob(cmd, t, admin.Started{Pool: t.pool}) }
@@ -34,9 +35,10 @@ func newWaitCommand() *cobra.Command {
 
 func newAbortCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "abort",
-		Short: "Stop the running move or other job; a move is undone",
-		Args:  takes(0, 0),
+		Use:     "abort",
+		Short:   "Stop the running move or other job; a move is undone",
+		Example: "  keyway abort",
+		Args:    takes(0, 0),
 	}
 	t := newTarget(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

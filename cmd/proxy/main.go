@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -11,34 +12,81 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"keyway/internal/admin"
 	"keyway/internal/embedded"
 	"keyway/internal/version"
 )
+
+// The exit codes other than success.
+const (
+	exitFailed      = 1
+	exitUsage       = 2
+	exitUnreachable = 3
+)
+
+// usageError is a command line that makes no sense.
+type usageError struct{ error }
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	context.AfterFunc(ctx, stop) // A second signal does not wait for the drain.
 
-	root := newServeCommand()
-	root.AddCommand(newStatusCommand(), newLocateCommand())
-	root.AddCommand(newHotKeysCommand(), newBigKeysCommand(), newWarmCommand())
-	root.AddCommand(newCheckCommand(), newAdoptCommand(), newExportCommand())
-	root.AddCommand(newBackupCommand(), newRestoreCommand(), newImportCommand())
-	root.AddCommand(newShardCommand(), newRebalanceCommand(), newRangeCommand(), newReshardCommand(), newWaitCommand(), newAbortCommand())
-	root.AddCommand(newSwitchoverCommand(), newReplicaCommand(), newFailoverCommand())
-	root.AddCommand(newDemoCommand())
-	root.AddCommand(newNutcrackerCommand(), newEmbeddedShardCommand())
-	root.AddCommand(newReloadCommand(), newUpgradeCommand())
-	root.AddCommand(newLimitCommands()...)
-	root.AddCommand(newMirrorCommands()...)
-	root.Version = version.String()
+	root := newRootCommand()
 	if filepath.Base(os.Args[0]) == "nutcracker" {
 		root = newNutcrackerCommand()
 	}
 	root.SilenceUsage, root.SilenceErrors = true, true
-	if err := root.ExecuteContext(ctx); err != nil {
-		fmt.Fprintf(os.Stderr, "%s: %v\n", root.Name(), err)
-		os.Exit(1)
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return
+	}
+	fmt.Fprintf(os.Stderr, "%s: %v\n", root.Name(), err)
+	switch _, misused := errors.AsType[usageError](err); {
+	case misused:
+		fmt.Fprintf(os.Stderr, "See `%s --help`.\n", cmd.CommandPath())
+		os.Exit(exitUsage)
+	case errors.Is(err, admin.ErrUnreachable):
+		os.Exit(exitUnreachable)
+	}
+	os.Exit(exitFailed)
+}
+
+func newRootCommand() *cobra.Command {
+	root := newServeCommand()
+	root.Version = version.String()
+	for _, section := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Look:", append([]*cobra.Command{newStatusCommand(), newLocateCommand(), newHotKeysCommand(), newBigKeysCommand()}, newMirrorCommands()...)},
+		{"Move keys:", []*cobra.Command{newShardCommand(), newRebalanceCommand(), newRangeCommand(), newReshardCommand(), newWaitCommand(), newAbortCommand()}},
+		{"Stay up:", append([]*cobra.Command{newSwitchoverCommand(), newReplicaCommand(), newFailoverCommand(), newReloadCommand(), newUpgradeCommand()}, newLimitCommands()...)},
+		{"Save and load:", []*cobra.Command{newBackupCommand(), newRestoreCommand(), newImportCommand(), newWarmCommand(), newExportCommand()}},
+		{"Take over from twemproxy:", []*cobra.Command{newCheckCommand(), newAdoptCommand(), newNutcrackerCommand()}},
+	} {
+		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})
+		for _, cmd := range section.commands {
+			cmd.GroupID = section.title
+		}
+		root.AddCommand(section.commands...)
+	}
+	root.AddCommand(newDemoCommand(), newEmbeddedShardCommand())
+	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
+	markMisuse(root)
+	return root
+}
+
+func markMisuse(cmd *cobra.Command) {
+	if check := cmd.Args; check != nil {
+		cmd.Args = func(cmd *cobra.Command, args []string) error {
+			if err := check(cmd, args); err != nil {
+				return usageError{err}
+			}
+			return nil
+		}
+	}
+	for _, member := range cmd.Commands() {
+		markMisuse(member)
 	}
 }
 

@@ -102,6 +102,10 @@ func takes(least, most int) cobra.PositionalArgs {
 // group is a command that only holds others. Left alone, cobra takes a misspelt one for success.
 func group(name, short string, members ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	for _, member := range members {
+		first, _, _ := strings.Cut(member.Example, "\n")
+		cmd.Example = strings.TrimPrefix(cmd.Example+"\n"+first, "\n")
+	}
 	cmd.AddCommand(members...)
 	return cmd
 }

@@ -38,7 +38,7 @@ func (m *mover) refuseStrangers(shard string, connections []connection) error {
 // have each sweep away the other's keys.
 func (t *Task) checkServers(ctx context.Context, needed []string, inspect func(string, *resp.Client) error) error {
 	var mutex sync.Mutex
-	shardByRunID := map[string]string{}
+	shardByRunID, poolByRunID := map[string]string{}, t.pool.rivalServers(ctx)
 	identify := func(shard string, client *resp.Client) error {
 		reply, err := client.Do("INFO")
 		if err != nil {
@@ -50,6 +50,8 @@ func (t *Task) checkServers(ctx context.Context, needed []string, inspect func(s
 		switch other, seen := shardByRunID[info["run_id"]]; {
 		case info["keyway_epoch"] != "":
 			return errors.New("it is a Keyway proxy, and a shard must be a server")
+		case poolByRunID[info["run_id"]] != "":
+			return fmt.Errorf("it is the same server as a shard of pool %q", poolByRunID[info["run_id"]])
 		case seen && other != shard && info["run_id"] != "":
 			return fmt.Errorf("it is the same server as shard %q", other)
 		}
@@ -74,6 +76,38 @@ func (t *Task) checkServers(ctx context.Context, needed []string, inspect func(s
 	})
 }
 
+// rivals are the pools whose keys could not be told from this one's on a server of both.
+func (p *Pool) rivals() []*Pool {
+	return slices.DeleteFunc(p.plane.Pools(), func(other *Pool) bool {
+		a, b := p.settings().Database, other.settings().Database
+		return other == p || a != 0 && b != 0 && a != b
+	})
+}
+
+// rivalServers names the pool of each of their primaries that answers, by run_id.
+func (p *Pool) rivalServers(ctx context.Context) map[string]string {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	var mutex sync.Mutex
+	var asking sync.WaitGroup
+	poolByRunID := map[string]string{}
+	for _, rival := range p.rivals() {
+		servers := rival.newServers(taskNamePrefix, nil)
+		defer servers.close()
+		for _, shard := range rival.Config().Shards {
+			asking.Go(func() {
+				if runID := servers.ask(ctx, shard.Primary.Addr, answerTimeout).RunID; runID != "" {
+					mutex.Lock()
+					defer mutex.Unlock()
+					poolByRunID[runID] = rival.Name()
+				}
+			})
+		}
+	}
+	asking.Wait()
+	return poolByRunID
+}
+
 // refuseSharedServers keeps a move from carrying off or sweeping another pool's keys.
 func (p *Pool) refuseSharedServers(added []conf.Shard) error {
 	ours := map[conf.Address]string{}
@@ -85,11 +119,7 @@ func (p *Pool) refuseSharedServers(added []conf.Shard) error {
 			ours[address] = shard.Name
 		}
 	}
-	for _, other := range p.plane.Pools() {
-		a, b := p.settings().Database, other.settings().Database
-		if other == p || a != 0 && b != 0 && a != b {
-			continue
-		}
+	for _, other := range p.rivals() {
 		for _, shard := range other.Config().Shards {
 			if name, shared := ours[shard.Primary]; shared {
 				return fmt.Errorf("shard %q is also a shard of pool %q; pools that share a server can move only if each has a database of its own, other than 0",

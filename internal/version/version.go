@@ -3,8 +3,14 @@ package version
 
 import "runtime/debug"
 
-// String is the module's version, which go build derives from the repository.
+// release is set by the linker, in `make dist`.
+var release string
+
+// String is the release, or else the version that go build derives from the repository.
 func String() string {
+	if release != "" {
+		return release
+	}
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
 		return info.Main.Version
 	}

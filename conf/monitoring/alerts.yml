@@ -1,0 +1,69 @@
+# Prometheus rules for proxies that are scraped as the job "keyway". docs/alerts.md says what to do about each.
+groups:
+  - name: keyway
+    rules:
+      - alert: KeywayDown
+        expr: up{job="keyway"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "The proxy at {{ $labels.instance }} cannot be scraped"}
+      - alert: KeywayShardFailing
+        expr: >-
+          sum by (pool, shard) (rate(keyway_shard_timeouts_total[2m]) + rate(keyway_shard_connections_failed_total[2m])) > 0
+          and on (pool) sum by (pool) (rate(keyway_forward_errors_total[2m])) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations: {summary: "Shard {{ $labels.shard }} of pool {{ $labels.pool }} is failing requests"}
+      - alert: KeywayPrimaryDown
+        expr: max by (pool, shard) (keyway_shard_primary_down) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "The primary of shard {{ $labels.shard }} is down, and has not been replaced"}
+      - alert: KeywayWritesUnconfirmed
+        expr: sum by (pool, shard) (rate(keyway_shard_writes_unconfirmed_total[2m])) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations: {summary: "No replica confirms the writes on shard {{ $labels.shard }}"}
+      - alert: KeywayReplicaMissing
+        expr: min by (pool, shard) (keyway_shard_replicas_attached) < max by (pool, shard) (keyway_shard_replicas)
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "A replica of shard {{ $labels.shard }} is not following"}
+      - alert: KeywayFailedOver
+        expr: sum by (pool) (increase(keyway_primary_changes_total{kind=~"failover|restart"}[10m])) > 0
+        labels: {severity: warning}
+        annotations: {summary: "A primary of pool {{ $labels.pool }} has failed or restarted"}
+      - alert: KeywayFailoverFrozen
+        expr: max by (pool) (keyway_failover_frozen) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: "Failover of pool {{ $labels.pool }} has been frozen for an hour"}
+      - alert: KeywayStateStoreDown
+        expr: keyway_state_store_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "The proxy at {{ $labels.instance }} cannot reach etcd"}
+      - alert: KeywayShardSlow
+        expr: histogram_quantile(0.99, sum by (pool, shard, le) (rate(keyway_shard_request_duration_seconds_bucket[5m]))) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "The p99 of shard {{ $labels.shard }} is above 100 ms"}
+      - alert: KeywayShedding
+        expr: sum by (pool, shard) (rate(keyway_shard_shed_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Requests for shard {{ $labels.shard }} are being shed"}
+      - alert: KeywayClientsRefused
+        expr: sum by (pool) (rate(keyway_client_connections_rejected_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Pool {{ $labels.pool }} is refusing connections"}
+      - alert: KeywayDescriptorsLow
+        expr: process_open_fds{job="keyway"} / process_max_fds{job="keyway"} > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The proxy at {{ $labels.instance }} is running out of descriptors"}
+      - alert: KeywayJobFailed
+        expr: sum by (pool) (increase(keyway_jobs_failed_total[30m])) > 0
+        labels: {severity: warning}
+        annotations: {summary: "A move, backup or other job of pool {{ $labels.pool }} has failed"}

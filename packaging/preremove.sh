@@ -1,0 +1,4 @@
+#!/bin/sh
+# The data under /var/lib stays.
+set -e
+[ "$1" != remove ] || [ ! -d /run/systemd/system ] || systemctl stop keyway.service 'keyway-backend@*.service'
