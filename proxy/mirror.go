@@ -64,9 +64,6 @@ func (p *policy) inShare(key []byte) bool {
 	return float64(xxhash.Sum64(key)) <= p.config.Mirror.Share*math.MaxUint64
 }
 
-// mirrorShared is empty: what loops share of a mirror is the policy's feed.
-type mirrorShared struct{}
-
 // mirrorState is one loop's part in a mirror.
 type mirrorState struct {
 	mirroring bool

@@ -50,7 +50,6 @@ type poolShared struct {
 	heat   *heat
 	leases leases
 	trafficShared
-	mirrorShared
 }
 
 // topology is a placement and where its shards are. It is immutable.

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"keyway/internal/admin"
@@ -22,6 +23,8 @@ const ok = "+OK\r\n"
 
 // The binaries keyway and keyway-backend, built once.
 var program, storeProgram string
+
+var sourcesListed sync.Once
 
 func TestMain(m *testing.M) {
 	dir, err := os.MkdirTemp("", "keyway-test-")
@@ -48,6 +51,7 @@ type keyway struct {
 
 // newKeyway reserves a folder and ports.
 func newKeyway(t *testing.T) *keyway {
+	sourcesListed.Do(func() { testkit.DependOnSources(t, "..") })
 	return &keyway{t: t, dir: t.TempDir(), address: testkit.FreeAddress(t), adminAddr: testkit.FreeAddress(t)}
 }
 

@@ -58,7 +58,7 @@ func newRootCommand() *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Look:", append([]*cobra.Command{newStatusCommand(), newLocateCommand(), newHotKeysCommand(), newBigKeysCommand()}, newMirrorCommands()...)},
+		{"Look:", []*cobra.Command{newStatusCommand(), newLocateCommand(), newHotKeysCommand(), newBigKeysCommand(), newMirrorCommand()}},
 		{"Move keys:", []*cobra.Command{newShardCommand(), newRebalanceCommand(), newRangeCommand(), newReshardCommand(), newWaitCommand(), newAbortCommand()}},
 		{"Stay up:", append([]*cobra.Command{newSwitchoverCommand(), newReplicaCommand(), newFailoverCommand(), newReloadCommand(), newUpgradeCommand()}, newLimitCommands()...)},
 		{"Save and load:", []*cobra.Command{newBackupCommand(), newRestoreCommand(), newImportCommand(), newWarmCommand(), newExportCommand()}},

@@ -14,7 +14,7 @@ import (
 	"keyway/internal/resp"
 )
 
-func newMirrorCommands() []*cobra.Command {
+func newMirrorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "mirror",
 		Short:   "Show what has been mirrored to a second pool, and where the replies differed",
@@ -29,7 +29,7 @@ func newMirrorCommands() []*cobra.Command {
 		}
 		return show(cmd, t, mirror, printMirror)
 	}
-	return []*cobra.Command{cmd}
+	return cmd
 }
 
 func printMirror(w io.Writer, mirror admin.Mirror) {

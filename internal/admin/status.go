@@ -16,6 +16,8 @@ import (
 const (
 	statusPath = "/api/v1/status"
 	locatePath = "/api/v1/locate"
+	// maxProbesAtOnce keeps the status of a large pool from delaying its clients.
+	maxProbesAtOnce = 64
 )
 
 func (s *Service) statusRoutes(mux *http.ServeMux) {
@@ -119,11 +121,19 @@ func (s *Service) describe(ctx context.Context, pool *control.Pool) PoolStatus {
 		FailoverFrozen: view.Switches.FailoverFrozen, Events: view.Events,
 	}
 	var probes sync.WaitGroup
+	turns := make(chan struct{}, maxProbesAtOnce)
+	inTurn := func(probe func()) {
+		probes.Go(func() {
+			turns <- struct{}{}
+			defer func() { <-turns }()
+			probe()
+		})
+	}
 	for i, partitions := range placement.PartitionCounts() {
 		shard := config.Shards[i]
 		status.Shards[i] = ShardStatus{Name: shard.Name, Address: shard.Primary.String(), Embedded: config.Embedded && record.Addresses[shard.Name] == "", Partitions: partitions}
-		probes.Go(func() { status.Shards[i].Health = probe(ctx, config, shard) })
-		probes.Go(func() { status.Shards[i].Replicas, status.Shards[i].NoFailover = describeReplicas(ctx, pool, shard) })
+		inTurn(func() { status.Shards[i].Health = probe(ctx, config, shard) })
+		inTurn(func() { status.Shards[i].Replicas, status.Shards[i].NoFailover = describeReplicas(ctx, pool, shard) })
 	}
 	for rank, proxy := range askFleet(ctx, s, pool, trafficPath, s.traffic) {
 		status.Clients += proxy.reply.Clients

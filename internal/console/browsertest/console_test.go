@@ -2,7 +2,6 @@ package browsertest
 
 import (
 	"fmt"
-	"io/fs"
 	"net/http"
 	"os"
 	"os/exec"
@@ -37,18 +36,8 @@ type keyway struct {
 	replica      *testkit.Redis
 }
 
-// dependOnSources lists the folders that the program is built from. Otherwise go test,
-// which cannot see what a child reads, would repeat a cached result after they change.
-func dependOnSources(t *testing.T) {
-	for _, dir := range []string{"backend", "cmd", "conf", "hotkey", "internal", "proxy", "router"} {
-		if err := filepath.WalkDir("../../../"+dir, func(_ string, _ fs.DirEntry, err error) error { return err }); err != nil {
-			t.Fatal(err)
-		}
-	}
-}
-
 func startKeyway(t *testing.T) *keyway {
-	dependOnSources(t)
+	testkit.DependOnSources(t, "../../..")
 	k := &keyway{dir: t.TempDir(), admin: admin.Client{Address: testkit.FreeAddress(t), Token: token}, main: testkit.FreeAddress(t)}
 	k.program = filepath.Join(k.dir, "keyway")
 	if output, err := exec.Command("go", "build", "-o", k.program, "keyway/cmd/proxy").CombinedOutput(); err != nil {
