@@ -35,7 +35,6 @@ type nativeEntry struct {
 	NumericID        bool            `yaml:"numeric_id,omitempty"`
 	Failover         string          `yaml:"failover,omitempty"`
 	Sentinels        []string        `yaml:"sentinels,omitempty,flow"`
-	SentinelPassword string          `yaml:"sentinel_password,omitempty"`
 	Shards           []shardEntry    `yaml:"shards"`
 	Ranges           []rangeEntry    `yaml:"ranges,omitempty"`
 	Routes           []routeEntry    `yaml:"routes,omitempty"`
@@ -89,7 +88,7 @@ func FormatNative(pools ...Pool) (string, error) {
 			Database: p.Database, MaxClients: p.MaxClients, Backlog: p.Backlog, Preconnect: p.Preconnect, TCPKeepAlive: p.TCPKeepAlive,
 			CrossShardWrites: p.CrossShardWrites, Strategy: spec.Strategy, Hash: spec.Hash, HashTag: cmp.Or(spec.HashTag, "{}"),
 			Partitions: spec.Partitions, NumericID: spec.NumericID,
-			Sentinels: spelled(p.Failover.Sentinels), SentinelPassword: p.Failover.SentinelPassword,
+			Sentinels: spelled(p.Failover.Sentinels),
 		}
 		if p.Failover.Off {
 			entry.Failover = "off"

@@ -8,19 +8,23 @@ import (
 )
 
 type securityEntry struct {
-	Password          string      `yaml:"password,omitempty"`
-	PasswordFile      string      `yaml:"password_file,omitempty"`
-	Users             []userEntry `yaml:"users,omitempty"`
-	ProtectedMode     *bool       `yaml:"protected_mode,omitempty"`
-	TLS               *tlsEntry   `yaml:"tls,omitempty"`
-	ShardUser         string      `yaml:"shard_user,omitempty"`
-	ShardPassword     string      `yaml:"shard_password,omitempty"`
-	ShardPasswordFile string      `yaml:"shard_password_file,omitempty"`
-	ShardTLS          *tlsEntry   `yaml:"shard_tls,omitempty"`
-	DenyCommands      []string    `yaml:"deny_commands,omitempty,flow"`
-	ReadOnly          bool        `yaml:"read_only,omitempty"`
-	MaxValueSize      string      `yaml:"max_value_size,omitempty"`
-	MaxKeys           int         `yaml:"max_keys,omitempty"`
+	Password             string      `yaml:"password,omitempty"`
+	PasswordFile         string      `yaml:"password_file,omitempty"`
+	Users                []userEntry `yaml:"users,omitempty"`
+	ProtectedMode        *bool       `yaml:"protected_mode,omitempty"`
+	TLS                  *tlsEntry   `yaml:"tls,omitempty"`
+	ShardUser            string      `yaml:"shard_user,omitempty"`
+	ShardPassword        string      `yaml:"shard_password,omitempty"`
+	ShardPasswordFile    string      `yaml:"shard_password_file,omitempty"`
+	ShardTLS             *tlsEntry   `yaml:"shard_tls,omitempty"`
+	SentinelUser         string      `yaml:"sentinel_user,omitempty"`
+	SentinelPassword     string      `yaml:"sentinel_password,omitempty"`
+	SentinelPasswordFile string      `yaml:"sentinel_password_file,omitempty"`
+	SentinelTLS          *tlsEntry   `yaml:"sentinel_tls,omitempty"`
+	DenyCommands         []string    `yaml:"deny_commands,omitempty,flow"`
+	ReadOnly             bool        `yaml:"read_only,omitempty"`
+	MaxValueSize         string      `yaml:"max_value_size,omitempty"`
+	MaxKeys              int         `yaml:"max_keys,omitempty"`
 }
 
 type userEntry struct {
@@ -45,6 +49,8 @@ func (p Pool) securityEntry() securityEntry {
 		Password: unlessFrom(s.PasswordFile, p.Password), PasswordFile: s.PasswordFile, TLS: s.TLS.entry(),
 		ShardUser: s.ShardUser, ShardPassword: unlessFrom(s.ShardPasswordFile, p.ShardPassword), ShardPasswordFile: s.ShardPasswordFile,
 		ShardTLS: s.ShardTLS.entry(), DenyCommands: s.DenyCommands, ReadOnly: s.ReadOnly, MaxKeys: s.MaxKeys,
+		SentinelUser: s.SentinelUser, SentinelPassword: unlessFrom(s.SentinelPasswordFile, p.Failover.SentinelPassword),
+		SentinelPasswordFile: s.SentinelPasswordFile, SentinelTLS: s.SentinelTLS.entry(),
 	}
 	if s.MaxValueBytes > 0 {
 		entry.MaxValueSize = fmt.Sprintf("%db", s.MaxValueBytes)

@@ -32,6 +32,9 @@ type Security struct {
 	TLS, ShardTLS *TLS
 	// ShardUser is whom the proxy logs in to shards as, if not their default user.
 	ShardUser string
+	// These are to Sentinels what their namesakes are to shards.
+	SentinelUser, SentinelPasswordFile string
+	SentinelTLS                        *TLS
 
 	// The guards hold for every user. A limit of zero is none.
 	DenyCommands  []string
@@ -57,6 +60,10 @@ func (p *placedPool) securityFields() fields {
 		"read_only":      boolean(&s.ReadOnly),
 		"max_value_size": byteSize(&s.MaxValueBytes),
 		"max_keys":       number(&s.MaxKeys, 0, maxNumber),
+
+		"sentinel_user":          name(&s.SentinelUser),
+		"sentinel_password_file": passwordFile(&p.Failover.SentinelPassword, &s.SentinelPasswordFile),
+		"sentinel_tls":           dialerTLS(&s.SentinelTLS),
 	}
 }
 
@@ -168,8 +175,14 @@ func dialerTLS(target **TLS) decoder {
 
 // checkSecurity makes the checks that involve more than one setting.
 func (l *loader) checkSecurity(p *placedPool) error {
-	if err := cmp.Or(p.place.checkOnePassword("password"), p.place.checkOnePassword("shard_password"), p.checkUsers()); err != nil {
+	one := p.place.checkOnePassword
+	if err := cmp.Or(one("password"), one("shard_password"), one("sentinel_password"), p.checkUsers()); err != nil {
 		return err
+	}
+	for _, name := range []string{"sentinel_user", "sentinel_password_file", "sentinel_tls"} {
+		if p.place.holds(name) && !p.Failover.BySentinels() {
+			return p.place.at(name).errorf("has no effect without sentinels")
+		}
 	}
 	if p.Embedded && (p.Security.ShardUser != "" || p.Security.ShardTLS != nil) {
 		return p.place.errorf("shard_user and shard_tls are for listed shards; embedded ones have private sockets")

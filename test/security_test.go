@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -141,4 +142,16 @@ func TestReplicasFollowAndTakeOverWithTheProxysCredentials(t *testing.T) {
 	direct.Expect(ok, "AUTH", "proxy", "hunter2")
 	expectIn(t, direct.Do("INFO", "replication").String(), "role:master")
 	c.Expect("$1\r\nv\r\n", "GET", "k")
+}
+
+func TestSentinelsAreAskedOverTLSAsAUser(t *testing.T) {
+	k, own, address := newKeyway(t), testkit.NewCertificate(t), testkit.FreeAddress(t)
+	config := fmt.Sprintf("bind 127.0.0.1\nport 0\ntls-port %s\ntls-cert-file %s\ntls-key-file %s\ntls-ca-cert-file %[2]s\n"+
+		"user default off\nuser proxy on >hunter2 &* +@all\nsentinel monitor a 127.0.0.1 %[4]s 1\n",
+		portOf(address), own.CertFile, own.KeyFile, portOf(testkit.StartRedis(t).Addr))
+	testkit.Start(t, exec.Command(testkit.Program(t, "redis-sentinel"), k.write("sentinel.conf", config))).AwaitListening(t, address)
+	k.start(k.poolFlags(fmt.Sprintf("sentinels: [%q], sentinel_user: proxy, sentinel_password_file: %s, shards: [{name: a}], "+
+		"sentinel_tls: {cert_file: %s, key_file: %s, ca_file: %[3]s}", address, k.write("password", "hunter2"), own.CertFile, own.KeyFile))...)
+	k.dial().Expect(ok, "SET", "k", "v")
+	expectIn(t, k.export("config").Text, "sentinel_user: proxy", "sentinel_password_file", "sentinel_tls")
 }

@@ -112,7 +112,7 @@ func readStoredPool(ctx context.Context, config *conf.Config, pool conf.Pool, lo
 	pool.Routing, pool.Shards = record.Placement.Spec(), nil
 	var found map[string]conf.Shard
 	if pool.Failover.BySentinels() {
-		if found, err = sentinel.New(pool.Failover, logger).Find(ctx, record.Placement.Shards()); err != nil {
+		if found, err = sentinel.New(func() conf.Pool { return pool }, logger).Find(ctx, record.Placement.Shards()); err != nil {
 			return storedPool{}, err
 		}
 	}

@@ -79,7 +79,7 @@ func (p *Plane) openPool(ctx context.Context, config conf.Pool) (pool *Pool, err
 	pool.written.Store(&config)
 	pool.counters.NewPrimaries = map[state.EventKind]uint64{}
 	if config.Failover.BySentinels() {
-		pool.sentinels = sentinel.New(config.Failover, pool.logger)
+		pool.sentinels = sentinel.New(pool.settings, pool.logger)
 	}
 	if p.store == nil {
 		pool.stateless = errNoState

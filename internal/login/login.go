@@ -23,11 +23,19 @@ type Credentials struct {
 
 // ToShards returns what a pool's shards are reached with.
 func ToShards(pool conf.Pool) Credentials {
-	c := Credentials{User: pool.Security.ShardUser, Password: pool.ShardPassword}
-	if secure := pool.Security.ShardTLS; secure != nil {
-		c.TLS = secure.Config
+	return credentials(pool.Security.ShardUser, pool.ShardPassword, pool.Security.ShardTLS)
+}
+
+// ToSentinels returns what its Sentinels are reached with.
+func ToSentinels(pool conf.Pool) Credentials {
+	return credentials(pool.Security.SentinelUser, pool.Failover.SentinelPassword, pool.Security.SentinelTLS)
+}
+
+func credentials(user, password string, secure *conf.TLS) Credentials {
+	if secure == nil {
+		return Credentials{User: user, Password: password}
 	}
-	return c
+	return Credentials{user, password, secure.Config}
 }
 
 // Dial returns a connection that has logged in. The context's deadline, if any, becomes

@@ -21,8 +21,7 @@ const answerTimeout = time.Second
 func (f *Follower) connect(ctx context.Context, address conf.Address) (client *resp.Client, hangUp func(), err error) {
 	limited, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
-	credentials := login.Credentials{Password: f.settings.SentinelPassword}
-	if client, err = credentials.Dial(limited, address); err != nil {
+	if client, err = login.ToSentinels(f.pool()).Dial(limited, address); err != nil {
 		return nil, nil, err
 	}
 	stop := context.AfterFunc(ctx, func() { client.Close() })

@@ -21,8 +21,10 @@ const pollInterval = time.Second
 // Follower knows where the Sentinels have some shards. It is safe for concurrent use.
 type Follower struct {
 	settings conf.Failover
-	logger   *slog.Logger
-	changed  chan struct{}
+	// pool returns the newest settings, whose certificates a reload may have replaced.
+	pool    func() conf.Pool
+	logger  *slog.Logger
+	changed chan struct{}
 
 	mutex sync.Mutex
 	known map[string]claim // by name
@@ -36,8 +38,8 @@ type claim struct {
 }
 
 // New returns a follower that knows no shard yet.
-func New(settings conf.Failover, logger *slog.Logger) *Follower {
-	return &Follower{settings: settings, logger: logger, changed: make(chan struct{}, 1), known: map[string]claim{}}
+func New(pool func() conf.Pool, logger *slog.Logger) *Follower {
+	return &Follower{settings: pool().Failover, pool: pool, logger: logger, changed: make(chan struct{}, 1), known: map[string]claim{}}
 }
 
 // Changed receives a value after any shard's servers have changed. It has one reader.
