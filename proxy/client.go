@@ -132,6 +132,8 @@ func (c *client) OnInput(input []byte) (consumed int) {
 	switch {
 	case c.quitting:
 		consumed = len(input)
+	case c.parser.Guest && len(input)-consumed+c.conn.Unsent() > maxGuestBytes:
+		c.drop("it has not logged in, and does not read its replies")
 	case len(input)-consumed > resp.MaxRequestBytes:
 		c.drop("it has sent more than 1 GB that cannot be executed yet")
 	}

@@ -13,6 +13,9 @@ import (
 	"keyway/router"
 )
 
+// maxGuestBytes bounds the unread replies and waiting input of a client that has not logged in.
+const maxGuestBytes = 1 << 20
+
 const protectedModeRefusal = "-DENIED Keyway is running in protected mode: this pool has no password, so it serves only " +
 	"clients on its own machine, through loopback or a Unix socket. To let others in, set the pool's password or users, " +
 	"or KEYWAY_PASSWORD. If everyone who can reach it may have full access, set protected_mode: false, " +

@@ -245,3 +245,10 @@ func TestProtectedModeServesOnlyLoopbackUntilThereIsAPassword(t *testing.T) {
 	f.dial().Expect(pong, "PING")
 	start(t, ownStore, withShards(1), withConfig(func(pool *conf.Pool) { pool.Listen, pool.Twemproxy = f.config.Listen, true })).dial().Expect(pong, "PING")
 }
+
+func TestAGuestThatReadsNoRepliesIsDisconnected(t *testing.T) {
+	f := start(t, ownStore, withShards(1), withUsers(user("app", everyRight)))
+	sent := sendInBackground(f.dial(), strings.Repeat("HELLO\r\n", 500_000))
+	testkit.Eventually(t, "it is disconnected", func() bool { return f.stats().ClientErrors > 0 })
+	<-sent
+}
