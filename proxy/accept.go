@@ -11,7 +11,7 @@ import (
 const clientKeepAlive = 300 * time.Second
 
 func (s *Server) listen(shared *poolShared, config conf.Pool) (*eventloop.Listener, error) {
-	options := eventloop.ListenOptions{Backlog: config.Backlog, Mode: config.Listen.Mode, TLS: shared.listenerTLS()}
+	options := eventloop.ListenOptions{Backlog: config.Backlog, Mode: config.Listen.Mode, TLS: shared.listenerTLS(config)}
 	if config.TCPKeepAlive {
 		options.KeepAlive = clientKeepAlive
 	}

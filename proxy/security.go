@@ -33,8 +33,8 @@ type securityPolicy struct {
 }
 
 func newSecurityPolicy(config conf.Pool, previous *policy) (s securityPolicy, err error) {
-	if previous != nil && (config.Security.TLS == nil) != (previous.config.Security.TLS == nil) {
-		return s, errors.New("turning tls on or off takes `keyway upgrade` or a restart")
+	if previous != nil && config.Listen == previous.config.Listen && (config.Security.TLS == nil) != (previous.config.Security.TLS == nil) {
+		return s, errors.New("turning tls on or off takes another listen address, `keyway upgrade` or a restart")
 	}
 	if s.users, err = usersOf(config); err != nil {
 		return s, err
@@ -118,12 +118,15 @@ func (c *client) mayKeepListening() bool {
 }
 
 // listenerTLS is nil for a pool of plain connections. Each handshake takes the newest certificates.
-func (p *poolShared) listenerTLS() *tls.Config {
-	if p.settings().Security.TLS == nil {
+func (p *poolShared) listenerTLS(config conf.Pool) *tls.Config {
+	if config.Security.TLS == nil {
 		return nil
 	}
 	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
-		return p.settings().Security.TLS.Config, nil
+		if secure := p.settings().Security.TLS; secure != nil {
+			return secure.Config, nil
+		}
+		return nil, errors.New("a reload is closing this address")
 	}}
 }
 

@@ -76,6 +76,10 @@ func TestOnlyClientsWithAValidCertificateGetIn(t *testing.T) {
 	if err := f.server.Reload([]proxy.Pool{f.pool()}); err == nil || !strings.Contains(err.Error(), "restart") {
 		t.Errorf("turning TLS off gave %v", err)
 	}
+	f.reloadWith(withConfig(func(pool *conf.Pool) { pool.Listen = tcp(testkit.FreeAddress(t)) }))
+	f.dial().Expect(bulk("1"), "GET", "a")
+	f.reloadWith(withTLS(valid, authority), withConfig(func(pool *conf.Pool) { pool.Listen = tcp(testkit.FreeAddress(t)) }))
+	testkit.DialTLS(t, f.address(), valid.Client).Expect(bulk("1"), "GET", "a")
 }
 
 func TestCertificatesRotateUnderLoad(t *testing.T) {
