@@ -63,6 +63,7 @@ bench:
 	go run ./bench/store
 	go run ./bench/move
 	go run ./bench/failover
+	go run ./bench/traffic
 
 # Rewrites docs/commands.md from the command table.
 docs:

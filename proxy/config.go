@@ -3,6 +3,7 @@ package proxy
 import (
 	"fmt"
 	"maps"
+	"math"
 	"net"
 	"slices"
 	"strconv"
@@ -22,7 +23,8 @@ const (
 // ownSettings are those in which the proxy, not a shard, is the server.
 func (p *pool) ownSettings() map[string]string {
 	settings := map[string]string{
-		"bind": "", "port": "0", "unixsocket": "", "timeout": "0", "cluster-enabled": "no",
+		"bind": "", "port": "0", "unixsocket": "", "cluster-enabled": "no",
+		"timeout":            strconv.Itoa(int(math.Ceil(p.config.Traffic.IdleTimeout.Seconds()))),
 		settingSlowerThan:    strconv.FormatInt(p.slowLog.slowerThanMicroseconds.Load(), 10),
 		settingSlowLogLength: strconv.FormatInt(p.slowLog.maxLength.Load(), 10),
 	}

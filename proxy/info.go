@@ -64,8 +64,9 @@ func (t *task) info(cmd call) []byte {
 			}
 		}
 	}
+	places := map[string]int{}
 	t.onEveryLoop(func(p *pool) {
-		p.addStats(&r.stats)
+		p.addStats(&r.stats, places)
 		for task := range p.worker.tasks {
 			if task.pool == p && task.blocked != nil {
 				r.blockedClients++

@@ -4,16 +4,13 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
-	"maps"
 	"math"
 	"slices"
-	"time"
 
 	"github.com/cespare/xxhash/v2"
 
 	"keyway/conf"
 	"keyway/internal/command"
-	"keyway/internal/eventloop"
 	"keyway/internal/resp"
 )
 
@@ -30,8 +27,6 @@ const (
 	maxComparedBytes = 1 << 20
 	// copyOverheadBytes is roughly what a copy costs to keep, beyond its bytes.
 	copyOverheadBytes = 256
-	// mirrorSweepInterval is how long a transaction that was given up is remembered.
-	mirrorSweepInterval = time.Second
 )
 
 // mirrorPolicy says which commands are repeated on another pool.
@@ -70,9 +65,6 @@ type mirrorState struct {
 	fed       *mirrorFeed
 	// lastCopied is each client's latest request whose copies have not been released.
 	lastCopied map[*client]*copiedRequest
-	// transactions are kept here because a client has let go of its own when EXEC is accepted.
-	transactions map[*client]*transaction
-	sweepTimer   *eventloop.Timer
 }
 
 // applyMirror brings the loop under a new policy, or its first.
@@ -85,19 +77,10 @@ func (p *pool) applyMirror() {
 	}
 	feed, loop := p.mirrorFeed, p.worker.loop
 	if p.mirroring, p.fed = feed != nil, feed; p.lastCopied == nil {
-		p.lastCopied, p.transactions = map[*client]*copiedRequest{}, map[*client]*transaction{}
-		p.sweepTimer = loop.NewTimer(p.forgetEndedTransactions)
+		p.lastCopied = map[*client]*copiedRequest{}
 	}
 	if feed != nil && p == p.sides[0] {
 		loop.Post(func() { feed.start(p) }) // The server may not be serving yet.
-	}
-	clear(p.transactions)
-}
-
-func (p *pool) forgetEndedTransactions() {
-	maps.DeleteFunc(p.transactions, func(c *client, tx *transaction) bool { return c.transaction != tx })
-	if len(p.transactions) > 0 {
-		p.sweepTimer.Reset(mirrorSweepInterval)
 	}
 }
 
@@ -132,14 +115,9 @@ func (c *client) mirror(r *request, cmd call) {
 	copied := copiedRequest{feed: p.fed}
 	switch {
 	case c.id == feedClientID || c.parser.Guest:
-	case cmd.spec.Route == command.RouteTransaction && cmd.spec.Name == "exec":
-		if tx := p.transactions[c]; tx != nil {
-			delete(p.transactions, c)
-			c.copyTransaction(&copied, tx)
-		}
 	case c.transaction != nil:
-		if p.transactions[c] = c.transaction; !p.sweepTimer.Armed() {
-			p.sweepTimer.Reset(mirrorSweepInterval)
+		if cmd.spec.Name == "exec" {
+			c.copyTransaction(&copied, c.transaction)
 		}
 	case cmd.spec.Accepts(len(cmd.args)):
 		c.copyCommand(&copied, cmd, 0, c.lane.database != 0)

@@ -1,8 +1,6 @@
 package proxy
 
 import (
-	"slices"
-
 	"keyway/internal/command"
 )
 
@@ -12,14 +10,14 @@ func (s *Server) Stats() Stats {
 	pools := s.servedPools()
 	stats := Stats{Started: s.started, Pools: make([]PoolStats, len(pools))}
 	for index, shared := range pools {
-		total := &stats.Pools[index]
+		total, places := &stats.Pools[index], map[string]int{}
 		total.Name, total.Commands = shared.name, map[string]Traffic{}
-		s.onEveryLoop(shared.index, func(p *pool) { p.addStats(total) })
+		s.onEveryLoop(shared.index, func(p *pool) { p.addStats(total, places) })
 	}
 	return stats
 }
 
-func (p *pool) addStats(total *PoolStats) {
+func (p *pool) addStats(total *PoolStats, places map[string]int) {
 	total.Epoch = p.placement.Epoch()
 	total.Clients += int64(len(p.clients))
 	total.Accepted += p.stats.Accepted
@@ -44,9 +42,9 @@ func (p *pool) addStats(total *PoolStats) {
 	}
 	for _, s := range p.shards {
 		// By name, because a switch of placement reaches the loops one by one.
-		index := slices.IndexFunc(total.Shards, func(other ShardStats) bool { return other.Name == s.name })
-		if index < 0 {
-			index = len(total.Shards)
+		index, seen := places[s.name]
+		if !seen {
+			index, places[s.name] = len(total.Shards), len(total.Shards)
 			total.Shards = append(total.Shards, ShardStats{Name: s.name, Address: s.address.String()})
 		}
 		s.addStats(&total.Shards[index])

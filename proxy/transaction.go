@@ -185,8 +185,8 @@ func (c *client) exec(cmd call) verdict {
 	if l.congested() {
 		return l.stall(c)
 	}
+	r := c.accept(cmd) // A mirror copies the transaction here.
 	c.endTransaction()
-	r := c.accept(cmd)
 	tx.send(c, l, &execution{done: r.complete})
 	return taken
 }

@@ -18,7 +18,7 @@ import (
 	"keyway/internal/shape"
 )
 
-func newLimitCommands() []*cobra.Command {
+func newLimitCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "limit",
 		Short:   "Show the rate limits in force, or set and lift one",
@@ -34,7 +34,7 @@ func newLimitCommands() []*cobra.Command {
 		return show(cmd, t, limits, printLimits)
 	}
 	cmd.AddCommand(newSetLimitCommand(), newLiftLimitCommand())
-	return []*cobra.Command{cmd}
+	return cmd
 }
 
 func newSetLimitCommand() *cobra.Command {

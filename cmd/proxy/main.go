@@ -60,7 +60,7 @@ func newRootCommand() *cobra.Command {
 	}{
 		{"Look:", []*cobra.Command{newStatusCommand(), newLocateCommand(), newHotKeysCommand(), newBigKeysCommand(), newMirrorCommand()}},
 		{"Move keys:", []*cobra.Command{newShardCommand(), newRebalanceCommand(), newRangeCommand(), newReshardCommand(), newWaitCommand(), newAbortCommand()}},
-		{"Stay up:", append([]*cobra.Command{newSwitchoverCommand(), newReplicaCommand(), newFailoverCommand(), newReloadCommand(), newUpgradeCommand()}, newLimitCommands()...)},
+		{"Stay up:", []*cobra.Command{newSwitchoverCommand(), newReplicaCommand(), newFailoverCommand(), newLimitCommand(), newReloadCommand(), newUpgradeCommand()}},
 		{"Save and load:", []*cobra.Command{newBackupCommand(), newRestoreCommand(), newImportCommand(), newWarmCommand(), newExportCommand()}},
 		{"Take over from twemproxy:", []*cobra.Command{newCheckCommand(), newAdoptCommand(), newNutcrackerCommand()}},
 	} {
