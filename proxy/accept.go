@@ -38,9 +38,9 @@ func (p *pool) listenOn(listener *eventloop.Listener) error {
 
 func (p *pool) accept(socket eventloop.Socket) { p.place(socket, nil) }
 
-// place hands a connection to the next loop in turn, where arrived, if set, sees its client first.
+// place hands a connection to the next loop in turn, where arrived sees the client of one that has been handed over.
 func (p *pool) place(socket eventloop.Socket, arrived func(*client)) {
-	if p.turnsAway(socket) || !p.countIn(socket) {
+	if p.turnsAway(socket) || !p.countIn(socket, arrived != nil) {
 		return
 	}
 	p.stats.Accepted++
@@ -48,7 +48,7 @@ func (p *pool) place(socket eventloop.Socket, arrived func(*client)) {
 	target := p.sides[server.nextWorker]
 	server.nextWorker = (server.nextWorker + 1) % len(server.workers)
 	admit := func() {
-		if c := target.admit(socket); c != nil && arrived != nil {
+		if c := target.admit(socket, arrived != nil); c != nil && arrived != nil {
 			arrived(c)
 		}
 	}

@@ -55,7 +55,7 @@ func (t *task) beginBlocking() {
 	switch {
 	case t.conn.InputEnded():
 		t.blocked.interruption = interruptedByHangUp
-	case t.pool.worker.draining:
+	case t.pool.ending():
 		t.blocked.interruption = interruptedByStop
 	}
 }

@@ -75,9 +75,9 @@ type client struct {
 }
 
 // admit returns nil if the loop cannot take the connection.
-func (p *pool) admit(socket eventloop.Socket) *client {
+func (p *pool) admit(socket eventloop.Socket, established bool) *client {
 	c := &client{pool: p, window: initialWindow}
-	if !c.countAddressIn(socket) {
+	if !c.countAddressIn(socket, established) {
 		return nil
 	}
 	c.id, c.connectedAt = p.worker.server.lastClientID.Add(1), p.worker.loop.Elapsed()
@@ -101,9 +101,10 @@ func (c *client) OnInput(input []byte) (consumed int) {
 	if w.catchingUp() && len(input) > 0 {
 		c.waitIn(w.heartbeat.waiting)
 	}
+	widest := 0
 	for consumed < len(input) && c.waiting == notWaiting && c.mayDispatch() {
 		args, size, err := c.parser.Parse(input[consumed:], w.args)
-		w.args = args
+		w.args, widest = args, max(widest, len(args))
 		if err != nil {
 			c.pool.stats.ClientErrors++
 			c.enqueueReply(resp.AppendError(nil, "ERR "+err.Error()))
@@ -127,6 +128,7 @@ func (c *client) OnInput(input []byte) (consumed int) {
 		consumed += size
 	}
 	c.dispatching = false
+	clear(w.args[:min(widest, cap(w.args))]) // Or they would keep the input's buffer alive.
 	w.trimScratch()
 
 	switch {

@@ -19,8 +19,9 @@ const (
 )
 
 // countIn reports whether the pool has room for a new connection, and refuses it if not.
-func (p *pool) countIn(socket eventloop.Socket) bool {
-	if count := p.clientCount.Add(1); p.config.MaxClients > 0 && count > int64(p.config.MaxClients) {
+// One that is established, by a former process, is only counted.
+func (p *pool) countIn(socket eventloop.Socket, established bool) bool {
+	if count := p.clientCount.Add(1); p.config.MaxClients > 0 && count > int64(p.config.MaxClients) && !established {
 		p.turnDown(socket, errorMaxClients)
 		return false
 	}
@@ -28,12 +29,12 @@ func (p *pool) countIn(socket eventloop.Socket) bool {
 }
 
 // countAddressIn follows countIn, and does the same for the client's address.
-func (c *client) countAddressIn(socket eventloop.Socket) bool {
+func (c *client) countAddressIn(socket eventloop.Socket, established bool) bool {
 	if peer, isTCP := socket.RemoteAddr().(*net.TCPAddr); isTCP {
 		c.peer = peer.AddrPort().Addr().Unmap()
 	}
 	p := c.pool
-	if count, most := p.addresses.add(c.peer, 1), p.config.Traffic.MaxClientsPerAddress; most > 0 && count > most && c.peer.IsValid() {
+	if count, most := p.addresses.add(c.peer, 1), p.config.Traffic.MaxClientsPerAddress; most > 0 && count > most && c.peer.IsValid() && !established {
 		p.addresses.add(c.peer, -1)
 		p.turnDown(socket, errorMaxClientsPerAddress)
 		return false

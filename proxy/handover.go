@@ -146,7 +146,9 @@ func (p *pool) keepTheRest() {
 		if c.leaving = false; p.unfinished[c] != nil {
 			c.quit()
 		}
-		c.resume()
+		if c.waiting == waitRelease {
+			c.resume()
+		}
 	}
 }
 

@@ -88,6 +88,9 @@ func (s *Server) updateHeat() {
 	s.heatUpdated = now
 	var relieved []*hotKey
 	for index, shared := range s.allPools() {
+		if shared.removed.Load() {
+			continue
+		}
 		shared.heat.mutex.Lock()
 		shared.detect(now, samples[index])
 		relieved = append(relieved, s.treat(shared, now)...)

@@ -59,7 +59,7 @@ func (c *client) routeLimited(cmd call) verdict {
 	switch wait, refusal := p.limits.Admit(&c.ticket, &request, p.worker.loop.Now()); {
 	case refusal != "":
 		return c.reject(cmd, refusal+outcomeNotApplied)
-	case wait > 0 && !p.worker.draining: // A stopping proxy answers what it has read.
+	case wait > 0 && !p.ending(): // A pool that ends answers what it has read.
 		if c.turnTimer == nil {
 			c.turnTimer = p.worker.loop.NewTimer(c.takeTurn)
 		}

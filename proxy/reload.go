@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"keyway/conf"
@@ -99,6 +100,11 @@ func (s *Server) Reload(pools []Pool) error {
 
 func (s *Server) prepare(options Pool) (r revision, err error) {
 	config := options.Config
+	for _, other := range s.servedPools() {
+		if other.name != config.Name && other.settings().Listen == config.Listen && !strings.HasSuffix(config.Listen.Addr, ":0") {
+			return r, fmt.Errorf("pool %q: %s is still that of pool %q; free it in one reload and take it in the next, or use `keyway upgrade`", config.Name, config.Listen, other.name)
+		}
+	}
 	if r.poolShared, _ = s.pool(config.Name); r.poolShared == nil {
 		if r.poolShared, err = s.openPool(options); err != nil {
 			return r, err
@@ -150,15 +156,18 @@ func (s *Server) remove(shared *poolShared) {
 	shared.removed.Store(true)
 	shared.stop()
 	s.workers[0].run(shared.listener.Load().Close)
-	s.onEveryLoop(shared.index, func(p *pool) {
-		for _, c := range p.clients {
-			c.finishUp(interruptedByStop)
-		}
-	})
+	s.onEveryLoop(shared.index, (*pool).drain)
 	for deadline := time.Now().Add(drainTimeout); shared.clientCount.Load() > 0 && time.Now().Before(deadline); {
 		time.Sleep(drainPollInterval)
 	}
-	s.onEveryLoop(shared.index, (*pool).close)
+	s.updateHeat()
+	bare := *shared.latest.Load() // Without what holds memory or runs by itself.
+	bare.config.Traffic, bare.trafficPolicy, bare.mirrorPolicy = conf.Traffic{}, trafficPolicy{}, mirrorPolicy{}
+	shared.latest.Store(&bare)
+	s.onEveryLoop(shared.index, func(p *pool) {
+		p.close()
+		p.obey(&bare)
+	})
 }
 
 func (p *pool) close() {

@@ -151,12 +151,19 @@ func (w *worker) drain() {
 		w.loop.Stop()
 	}).Reset(drainTimeout)
 	for _, p := range w.pools {
-		resumeAll(p.delayed)
-		for _, c := range p.clients {
-			c.finishUp(interruptedByStop)
-		}
+		p.drain()
 	}
 	w.stopIfDrained()
+}
+
+// ending reports whether the proxy is stopping, or a reload has removed the pool.
+func (p *pool) ending() bool { return p.worker.draining || p.removed.Load() }
+
+func (p *pool) drain() {
+	resumeAll(p.delayed)
+	for _, c := range p.clients {
+		c.finishUp(interruptedByStop)
+	}
 }
 
 func (w *worker) stopIfDrained() {

@@ -55,6 +55,7 @@ func TestExitCodesTellMisuseFromAbsenceAndRefusal(t *testing.T) {
 		{"statsu", 2, "unknown command"},
 		{"shard ad", 2, "unknown command"},
 		{"locate", 2, "See `keyway locate --help`"},
+		{"limit set a --rate 1 --for 0s", 2, "at least 1ms"},
 		{"status --jsno", 2, "unknown flag"},
 		{"status --admin " + testkit.FreeAddress(t), 3, "give its admin address with --admin"},
 	} {

@@ -168,7 +168,7 @@ func TestAPromotionIsForcedOnEveryProxyWithoutEtcdAndOutlastsItsReturn(t *testin
 		proxy.awaitLog("changes wait for etcd")
 	}
 	k.refuse([]string{"failover", "promote", "a"}, replica.Addr+" would be", "lacks 0 bytes", "without etcd", "nothing has changed")
-	expectIn(t, k.operate("failover", "promote", "a", "--force"), replica.Addr+" is the primary")
+	expectIn(t, k.operate("failover", "promote", "a", "--force"), replica.Addr+" is the primary", "told: "+peer.adminAddr)
 	peer.dial().Expect(":2\r\n", "APPEND", "k", "w")
 	k.dial().Expect(bulk("vw"), "GET", "k")
 

@@ -37,7 +37,9 @@ func (f *fleet) join(etcd, pool string) {
 	k := newKeyway(f.t)
 	k.start("--config", k.write("keyway.yaml", fmt.Sprintf("etcd: [%q]\npools:\n  - {%s}\n", etcd, pool)))
 	f.proxies = append(f.proxies, k)
-	testkit.Eventually(f.t, "the proxy joins", func() bool { return len(k.pool().Proxies) == len(f.proxies) })
+	for _, member := range f.proxies {
+		testkit.Eventually(f.t, "the proxies know each other", func() bool { return len(member.pool().Proxies) == len(f.proxies) })
+	}
 }
 
 // addMuteMember makes each hold last its full time, until the result is called.

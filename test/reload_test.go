@@ -21,6 +21,7 @@ func TestAReloadChangesPoolsAndDropsNoConnection(t *testing.T) {
 	k.launch(k.command("--admin", k.adminAddr, "--config", configure("timeout: 30s, "+lone)))
 	load := startSteadyClients(t, k.address)
 
+	unborn := fmt.Sprintf("name: extra, embedded: 3, shard_persistence: off, listen: '%s'", primary.Addr) // Its placement must not outlive it.
 	extra := func(listen, more string) string {
 		return fmt.Sprintf("name: extra, embedded: 1, listen: '%s'%s", listen, more)
 	}
@@ -28,7 +29,7 @@ func TestAReloadChangesPoolsAndDropsNoConnection(t *testing.T) {
 		"pools[0].timeout": {"timeout: 5, " + lone},
 		"a change of database takes `keyway upgrade`": {"database: 2, " + lone},
 		"who owns keys":          {"strategy: jump, " + lone},
-		"address already in use": {"max_clients: 1, " + lone, extra(primary.Addr, "")},
+		"address already in use": {"max_clients: 1, " + lone, unborn},
 	} {
 		configure(pools[0], pools[1:]...)
 		k.refuse([]string{"reload"}, "the old settings stay", problem)
@@ -55,8 +56,14 @@ func TestAReloadChangesPoolsAndDropsNoConnection(t *testing.T) {
 		t.Error("the old address still listens")
 	}
 
+	k.operate("limit", "set", "slow", "--rate", "1", "--pool", "extra")
+	old.SendRaw(strings.Repeat("INCR n\r\n", 30))
+	old.ExpectReplies(":1\r\n")
 	configure(both)
 	k.operate("reload")
+	for count := 2; count <= 30; count++ {
+		old.ExpectReplies(fmt.Sprintf(":%d\r\n", count))
+	}
 	old.ExpectClosed()
 	k.refuse([]string{"status", "--pool", "extra"}, `no pool "extra"`)
 	configure(both, extra(second, ""))

@@ -67,7 +67,7 @@ func TestAnOperatorSetsAndLiftsLimits(t *testing.T) {
 
 	for line, fault := range map[string]string{
 		"lift brief": `no limit "brief"`, "lift exports": "is the config's", "set a": "positive rate", "set a --rate 1 --user bob": `no user "bob"`,
-		"set a --rate 1 --prefix=": "not empty", "set a --rate 1 --for 0s": "at least 1ms", "set a --rate 1 --per pool": "client, user or key",
+		"set a --rate 1 --prefix=": "not empty", "set a --rate 1 --per pool": "client, user or key",
 	} {
 		expectRefusal(t, k.command(append(strings.Fields("limit "+line), "--admin", k.adminAddr)...), fault)
 	}

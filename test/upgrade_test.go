@@ -149,6 +149,7 @@ func TestAnUpgradeRefusesNoConnectionAndLeavesNoRequestUnanswered(t *testing.T) 
 	k.refuse([]string{"upgrade"}, "this process goes on", "ended without a word")
 	expectRefusal(t, k.command("--listen", testkit.FreeAddress(t), "--admin", "off"), "another keyway is using the data folder")
 
+	k.write("keyway.yaml", strings.Replace(config, "password: pw", "password: pw, max_clients: 1", 1))
 	install(t, installed, "echo the new release >&2; exec "+program+` "$@"`)
 	first := k.upgrade()
 	load.awaitProgress()
@@ -164,7 +165,7 @@ func TestAnUpgradeRefusesNoConnectionAndLeavesNoRequestUnanswered(t *testing.T) 
 	dressed.Expect("_\r\n", "GET", "none")
 	dressed.Expect(bulk("me"), "CLIENT", "GETNAME")
 	stranger.ExpectError([]string{"GET", "k"}, "NOAUTH")
-	testkit.Dial(t, socket).Expect(ok, "AUTH", "pw")
+	testkit.Dial(t, socket).ExpectReplies("-ERR max number of clients reached\r\n")
 	halfway.SendRaw("lf\r\n")
 	halfway.ExpectReplies(bulk("half"))
 	k.dial().Expect(":1\r\n", "RPUSH", "queue", "job")
@@ -184,6 +185,37 @@ func TestAFleetsControllerIsUpgradedAndThenMovesKeys(t *testing.T) {
 	load.finish()
 	testkit.Eventually(t, "the old process has left", func() bool { return len(k.pool().Proxies) == 2 })
 	expectIn(t, k.operate("shard", "add", "c", testkit.StartRedis(t).Addr), "done")
+}
+
+func TestAProxyThatIsStoppedDuringItsUpgradeLeavesNoSuccessor(t *testing.T) {
+	t.Parallel()
+	setting, _ := stockShards(t, 1)
+	k := newKeyway(t)
+	installed := filepath.Join(k.dir, "keyway")
+	if err := os.Symlink(program, installed); err != nil {
+		t.Fatal(err)
+	}
+	cmd := k.serveCommand(k.poolFlags(setting)...)
+	cmd.Args[0] = installed
+	k.launch(cmd)
+	install(t, installed, "echo starting slowly >&2; exec sleep 600")
+	testkit.Start(t, k.command("upgrade", "--admin", k.adminAddr))
+	k.awaitLog("starting slowly")
+	k.Signal(syscall.SIGTERM)
+	if code := k.ExitCode(t); code != 0 { // That waits for all who share its output.
+		t.Errorf("it exits with %d", code)
+	}
+}
+
+func TestAStartThatFailsStoresNoPlacement(t *testing.T) {
+	t.Parallel()
+	setting, _ := stockShards(t, 2)
+	k, etcd := newKeyway(t), testkit.StartEtcd(t, "http")
+	config := func(pool string) string {
+		return k.write("keyway.yaml", fmt.Sprintf("etcd: [%q]\npools: [{%s}]", etcd.Addr, pool))
+	}
+	expectRefusal(t, k.serveCommand("--listen", etcd.Addr, "--config", config("strategy: jump, "+setting)), "address already in use")
+	k.start("--config", config(setting))
 }
 
 func TestAnUpgradeWithEmbeddedShardsAsksForARestart(t *testing.T) {

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -135,6 +137,9 @@ func printPromotion(w io.Writer, reply admin.PromoteReply) {
 	fmt.Fprintf(w, "%s %s the primary of shard %s\n", plain(reply.To), verb, plain(reply.Shard))
 	for _, risk := range reply.Risks {
 		fmt.Fprintln(w, "-", plain(risk))
+	}
+	if reply.Alone && reply.Done {
+		fmt.Fprintf(w, "- other proxies told: %s; repeat this on any further one\n", plain(cmp.Or(strings.Join(reply.Told, ", "), "none")))
 	}
 	for _, proxy := range reply.Untold {
 		fmt.Fprintf(w, "- the proxy at %s cannot be told\n", plain(proxy))

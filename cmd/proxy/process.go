@@ -142,11 +142,16 @@ func (r *running) Upgrade(ctx context.Context) (upgraded admin.Upgraded, err err
 	if r.load == nil || r.lifetime.Err() != nil {
 		return upgraded, errFixed
 	}
-	successor, err := r.startSuccessor(ctx)
+	successor, err := r.startSuccessor(r.lifetime)
 	if err != nil {
 		return upgraded, r.refuse("no upgrade; this process goes on", err)
 	}
-	defer r.stop()
+	defer func() {
+		if r.lifetime.Err() != nil { // The proxy has been told to stop, whichever process it is.
+			_ = syscall.Kill(successor.PID, syscall.SIGTERM)
+		}
+		r.stop()
+	}()
 	defer successor.Close()
 	upgraded.PID = successor.PID
 	_, _ = daemon.SdNotify(false, fmt.Sprint("MAINPID=", successor.PID)) // Only systemd listens.

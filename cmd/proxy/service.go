@@ -120,9 +120,11 @@ func (r *running) serve(ctx context.Context) error {
 	defer r.stop()
 	// The admin server outlasts the drain, so that /readyz can tell of it.
 	untilDrained, drained := context.WithCancel(context.WithoutCancel(ctx))
+	serving, stopServing := context.WithCancel(untilDrained)
+	defer stopServing()
 	group.Go(func() error {
 		defer drained()
-		return r.server.Serve(r.lifetime)
+		return r.server.Serve(serving)
 	})
 	r.plane.Start(r.server)
 	for _, pool := range r.plane.Pools() {
@@ -149,10 +151,10 @@ func (r *running) serve(ctx context.Context) error {
 	}
 	r.obey(r.lifetime, r.signals)
 	r.logger.Info("stopping once the commands received are answered")
-	err := group.Wait()
-	r.changing.Lock() // A reload under way must end before the plane is closed.
-	defer r.changing.Unlock()
-	return err
+	r.changing.Lock() // Stopping would shut the sockets that an upgrade is sharing.
+	stopServing()
+	r.changing.Unlock()
+	return group.Wait()
 }
 
 // attend starts what runs beside a pool.

@@ -103,9 +103,10 @@ type PromoteRequest struct {
 	FromPeer bool `json:"from_peer,omitempty"`
 }
 
-// PromoteReply also names the proxies that, with etcd away, have not been told.
+// PromoteReply also names the other proxies that this one knows of, if etcd is away.
 type PromoteReply struct {
 	control.Promotion
+	Told   []string `json:"told,omitempty"`
 	Untold []string `json:"untold,omitempty"`
 }
 
@@ -141,6 +142,11 @@ func (s *Service) promote(ctx context.Context, request PromoteRequest) (reply Pr
 	if request.Force {
 		question.Address, question.Force = reply.To, true
 		failures = s.askPeers(context.WithoutCancel(ctx), pool, question, true)
+	}
+	for _, peer := range pool.Members() {
+		if request.Force && peer.ID != s.Control.ID() && failures[cmp.Or(peer.Admin, peer.ID)] == nil {
+			reply.Told = append(reply.Told, peer.Admin)
+		}
 	}
 	reply.Untold = slices.Sorted(maps.Keys(failures))
 	return reply, nil

@@ -159,7 +159,7 @@ func (p *Plane) Start(server *proxy.Server) {
 }
 
 func (p *Pool) run() {
-	if p.stateless != nil {
+	if p.ran = true; p.stateless != nil {
 		return
 	}
 	parts := []func(context.Context){p.followSwitches, (&agent{Pool: p, proxy: p.plane.proxy}).run, p.supervise}
@@ -182,7 +182,9 @@ func (p *Pool) close() {
 	p.closed = true
 	p.launching.Unlock()
 	p.running.Wait()
-	p.state.Leave()
+	if p.state.Leave(); !p.ran {
+		p.state.Retract()
+	}
 }
 
 // Close leaves any job for the next controller, leaves the fleet, and ends the embedded shards.

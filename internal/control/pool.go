@@ -27,6 +27,7 @@ type Pool struct {
 	lifetime context.Context
 	stop     context.CancelFunc
 	running  sync.WaitGroup
+	ran      bool
 
 	served atomic.Pointer[layout]
 	// syncs asks the agent to answer once it has applied the newest view.

@@ -3,6 +3,7 @@ package state
 import (
 	"context"
 	"errors"
+	"os"
 	"reflect"
 	"sync"
 )
@@ -53,7 +54,9 @@ type Pool struct {
 	store  *Store
 	keeper keeper
 	leave  func() // Nil without etcd.
-	path   string // The record, or with etcd its last copy. Empty if nothing is stored.
+	// seed is the record if this proxy has made it from its config, and had none before.
+	seed *Record
+	path string // The record, or with etcd its last copy. Empty if nothing is stored.
 
 	mutex   sync.Mutex
 	view    View
@@ -68,6 +71,19 @@ func (p *Pool) Leave() {
 	if p.leave != nil {
 		p.leave()
 	}
+}
+
+// Retract deletes a record that this proxy has seeded and never served, unless somebody
+// else has taken it up. It would hold a corrected config to the faulty one. Call it after Leave.
+func (p *Pool) Retract() {
+	view, _ := p.View()
+	if p.seed == nil || view.Origin != p.seed.Origin || !view.Same(*p.seed) {
+		return
+	}
+	if k, shared := p.keeper.(*etcdKeeper); shared {
+		k.retract(view.revision)
+	}
+	os.Remove(p.path)
 }
 
 // View returns the state without waiting for the store, and a channel that is

@@ -139,6 +139,16 @@ func (k *etcdKeeper) swap(ctx context.Context, base View, next Record) (stored b
 	return true, nil
 }
 
+// retract deletes the record if it has this revision, and the pool no member. If that fails, it stays.
+func (k *etcdKeeper) retract(revision int64) {
+	key := k.recordKey(k.name)
+	_, _ = ask(context.Background(), k.etcd, func(ctx context.Context, client *clientv3.Client) (*clientv3.TxnResponse, error) {
+		return client.Txn(ctx).If(
+			clientv3.Compare(clientv3.ModRevision(key), "=", revision), clientv3.Compare(clientv3.CreateRevision(k.memberPrefix()), "=", 0).WithPrefix(),
+		).Then(clientv3.OpDelete(key)).Commit()
+	})
+}
+
 // refresh also puts the record back if etcd has lost it, or its latest changes.
 func (k *etcdKeeper) refresh(ctx context.Context) error {
 	for {

@@ -148,6 +148,13 @@ func (s *Store) join(ctx context.Context, pool *Pool, config conf.Pool) error {
 	}
 	pool.view.Record = local
 	logger := s.logger.With("pool", config.Name)
+	if seeded {
+		defer func() {
+			if view, _ := pool.View(); view.Origin == local.Origin {
+				pool.seed = &view.Record
+			}
+		}()
+	}
 	if s.etcd != nil {
 		return s.joinFleet(ctx, pool, config, seeded, logger)
 	}
