@@ -1,63 +1,77 @@
-// Command bench runs Keyway and twemproxy in turn over the same four redis-server
-// shards, and one shard directly, and prints medians and their ratios. It needs
-// Linux, two cores, redis-server with its tools, and nutcracker.
+// Command bench runs Keyway and twemproxy in turn over the same redis-server shards,
+// and prints medians and their ratios.
+//
+//	go run ./bench [speed] [calls] [latency] [scaling] [tenfold] [realistic] [memory]
+//
+// It needs Linux, two cores, redis-server with its tools, nutcracker, and for calls, perf.
 package main
 
 import (
 	"context"
 	"errors"
 	"flag"
-	"fmt"
 	"os"
-	"os/signal"
+	"path/filepath"
 	"regexp"
-	"syscall"
 
 	"keyway/bench/internal/rig"
 )
 
-type options struct {
+// bench is one run of this program.
+type bench struct {
+	rig.Table
+	rig    *rig.Rig
 	rounds int
 	scale  float64
 	only   *regexp.Regexp
 	keyway string
+	// rivals are other builds, measured in the same rounds.
+	rivals []string
+	charts string
 }
 
 func main() {
-	o := options{only: regexp.MustCompile("")}
-	flag.IntVar(&o.rounds, "rounds", 5, "how often each server is measured in each case")
-	flag.Float64Var(&o.scale, "scale", 1, "multiplies the number of requests and keys")
-	flag.StringVar(&o.keyway, "keyway", "", "the `program` to measure (default: built from this checkout)")
-	flag.Func("only", "run the cases whose names match this `regexp`", func(pattern string) (err error) {
-		o.only, err = regexp.Compile(pattern)
+	b := &bench{Table: rig.NewTable(), only: regexp.MustCompile("")}
+	flag.IntVar(&b.rounds, "rounds", 5, "how often each server is measured in each case")
+	flag.Float64Var(&b.scale, "scale", 1, "multiplies the number of requests, and of keys where memory is measured")
+	flag.StringVar(&b.charts, "charts", "", "draw the results of speed and latency in this `folder`")
+	flag.Func("keyway", "the `program` to measure (default: built from this checkout)", func(program string) (err error) {
+		b.keyway, err = filepath.Abs(program)
 		return err
 	})
-	flag.Parse()
-
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-	err := run(ctx, o)
-	stop()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "bench:", err)
-		os.Exit(1)
-	}
+	flag.Func("beside", "another `build` of Keyway to measure in the same rounds; may be repeated", func(program string) error {
+		program, err := filepath.Abs(program)
+		b.rivals = append(b.rivals, program)
+		return err
+	})
+	flag.Func("only", "run the cases of speed and latency whose names match this `regexp`", func(pattern string) (err error) {
+		b.only, err = regexp.Compile(pattern)
+		return err
+	})
+	rig.Main("bench", b.run)
 }
 
-func run(ctx context.Context, o options) error {
-	if o.rounds < 1 || o.scale <= 0 {
+func (b *bench) run(ctx context.Context, r *rig.Rig) (err error) {
+	if b.rig = r; b.rounds < 1 || b.scale <= 0 {
 		return errors.New("-rounds and -scale must be positive")
 	}
-	r, err := rig.New()
-	if err != nil {
+	if b.keyway == "" {
+		if b.keyway, err = r.Build(ctx, "keyway/cmd/proxy"); err != nil {
+			return err
+		}
+	}
+	if err := rig.Pin(ctx, os.Getpid(), rig.OtherCore); err != nil {
 		return err
 	}
-	defer r.Close()
-	p, err := newPool(ctx, r, o.keyway)
-	if err != nil {
-		return err
+	return b.RunParts(ctx,
+		rig.Part{Name: "speed", Run: b.speed}, rig.Part{Name: "calls", Run: b.calls}, rig.Part{Name: "latency", Run: b.latency},
+		rig.Part{Name: "scaling", Run: b.scaling}, rig.Part{Name: "tenfold", Run: b.tenfold},
+		rig.Part{Name: "realistic", Run: b.realistic}, rig.Part{Name: "memory", Run: b.memory})
+}
+
+func verdict(met bool) string {
+	if met {
+		return "met"
 	}
-	if err := compareSpeed(ctx, p, o); err != nil {
-		return err
-	}
-	return measureMemory(ctx, p, o)
+	return "MISSED"
 }

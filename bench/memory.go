@@ -15,23 +15,11 @@ const (
 	idleTargetBytes = 4 << 10
 )
 
-// measureMemory starts a fresh proxy for each figure.
-func measureMemory(ctx context.Context, p *pool, o options) error {
-	for _, c := range []struct {
-		name    string
-		measure func(context.Context, *rig.Server, float64) error
-	}{{"memory of idle clients", measureIdleClients}, {"memory of a bulk load", measureBulkLoad}} {
-		if !o.only.MatchString(c.name) {
-			continue
-		}
-		keyway, err := p.startKeyway(ctx)
-		if err != nil {
+// memory starts a fresh proxy for each figure.
+func (b *bench) memory(ctx context.Context) error {
+	for _, measure := range []func(context.Context, *rig.Server, float64) error{measureIdleClients, measureBulkLoad} {
+		if err := b.withContest(ctx, smallValues, func(c *contest) error { return measure(ctx, c.keyway.Server, b.scale) }); err != nil {
 			return err
-		}
-		err = c.measure(ctx, keyway, o.scale)
-		keyway.Stop()
-		if err != nil {
-			return fmt.Errorf("%s: %w", c.name, err)
 		}
 	}
 	return nil
@@ -39,7 +27,7 @@ func measureMemory(ctx context.Context, p *pool, o options) error {
 
 func measureBulkLoad(ctx context.Context, keyway *rig.Server, scale float64) error {
 	keys := int(pipedKeys * scale)
-	if err := keyway.Fill(ctx, keys, valueBytes); err != nil {
+	if err := keyway.Fill(ctx, keys, smallValues.valueBytes); err != nil {
 		return err
 	}
 	memory, err := keyway.Memory()

@@ -2,19 +2,13 @@ package main
 
 import (
 	"context"
-	"fmt"
-	"os"
 	"slices"
-	"strconv"
-	"text/tabwriter"
 
+	"keyway/bench/internal/chart"
 	"keyway/bench/internal/rig"
 )
 
-const (
-	keyCount   = 100_000
-	valueBytes = 64
-)
+var chartSeries = []string{"Keyway", "twemproxy"}
 
 // speedCase is a load, and the least ratio of requests per CPU-second that
 // Keyway should reach against twemproxy.
@@ -24,100 +18,73 @@ type speedCase struct {
 	target float64
 }
 
-func speedCases() (cases []speedCase) {
-	for _, shape := range []speedCase{
-		{load: rig.Load{Pipeline: 1, Clients: 50, Requests: 100_000}, target: 0.9},
-		{load: rig.Load{Pipeline: 16, Clients: 50, Requests: 600_000}, target: 2.3},
-		{load: rig.Load{Pipeline: 128, Clients: 8, Requests: 1_024_000}, target: 4.5},
-	} {
-		for _, command := range []string{"GET", "SET"} {
-			shape.name = fmt.Sprintf("%s, pipeline %d", command, shape.load.Pipeline)
-			shape.load.Args = []string{"-t", command, "-d", strconv.Itoa(valueBytes)}
-			cases = append(cases, shape)
+func getAndSet(name string, valueBytes, pipeline, clients, requests int, target float64) []speedCase {
+	return []speedCase{
+		{"GET" + name, single("GET", valueBytes, pipeline, clients, requests), target},
+		{"SET" + name, single("SET", valueBytes, pipeline, clients, requests), target},
+	}
+}
+
+func speedCases(valueBytes int) []speedCase {
+	switch valueBytes {
+	case 10 << 10:
+		return getAndSet(" of 10 KB", valueBytes, 1, 50, 50_000, 1.2)
+	case 1 << 20:
+		return getAndSet(" of 1 MB", valueBytes, 1, 8, 1000, 1.2)
+	}
+	return slices.Concat(
+		getAndSet(", pipeline 1", valueBytes, 1, 50, 100_000, 1),
+		getAndSet(", pipeline 16", valueBytes, 16, 50, 600_000, 2.8),
+		getAndSet(", pipeline 128", valueBytes, 128, 8, 1_024_000, 6),
+		[]speedCase{{"MGET of 100, pipeline 1", mget(100, 1, 50, 12_000), 3}, {"MGET of 100, pipeline 16", mget(100, 16, 50, 12_000), 3}})
+}
+
+func (b *bench) speed(ctx context.Context) error {
+	drawing := chart.Chart{Title: "Requests per CPU-second, as a multiple of twemproxy's", Series: chartSeries}
+	for _, data := range []dataset{smallValues, valuesOf(10 << 10), valuesOf(1 << 20)} {
+		cases := slices.DeleteFunc(speedCases(data.valueBytes), func(c speedCase) bool { return !b.only.MatchString(c.name) })
+		if len(cases) == 0 {
+			continue
 		}
-	}
-	mget := append([]string{"MGET"}, slices.Repeat([]string{"key:__rand_int__"}, 100)...)
-	return append(cases,
-		speedCase{"MGET 100, pipeline 1", rig.Load{Pipeline: 1, Clients: 50, Requests: 12_000, Args: mget}, 2},
-		speedCase{"MGET 100, pipeline 16", rig.Load{Pipeline: 16, Clients: 50, Requests: 12_000, Args: mget}, 2})
-}
-
-type contender struct {
-	name    string
-	server  *rig.Server
-	samples []rig.Sample
-}
-
-func compareSpeed(ctx context.Context, p *pool, o options) error {
-	cases := slices.DeleteFunc(speedCases(), func(c speedCase) bool { return !o.only.MatchString(c.name) })
-	if len(cases) == 0 {
-		return nil
-	}
-	keyway, err := p.startKeyway(ctx)
-	if err != nil {
-		return err
-	}
-	defer keyway.Stop()
-	nutcracker, err := p.startNutcracker(ctx)
-	if err != nil {
-		return err
-	}
-	defer nutcracker.Stop()
-	// Every shard gets every key, so that all reads hit under either placement.
-	for _, shard := range p.shards {
-		if err := shard.Fill(ctx, keyCount, valueBytes); err != nil {
+		err := b.withContest(ctx, data, func(c *contest) error {
+			c.addDirect()
+			for _, each := range cases {
+				if err := c.compare(ctx, each.name, each.load); err != nil {
+					return err
+				}
+				ours, theirs := c.keyway.Sample, c.nutcracker.Sample
+				ratio := theirs.CPUMicroseconds / ours.CPUMicroseconds
+				b.Row("  target %.1fx: %s; throughput no lower: %s; p99 no higher: %s\n", each.target, verdict(ratio >= each.target),
+					verdict(ours.RequestsPerSecond >= theirs.RequestsPerSecond), verdict(ours.P99Milliseconds <= theirs.P99Milliseconds))
+				drawing.Groups = append(drawing.Groups, chart.Group{Label: each.name, Values: []float64{ratio, 1}})
+			}
+			return nil
+		})
+		if err != nil {
 			return err
 		}
 	}
+	return drawing.Save(b.charts, "speed.svg")
+}
 
-	const columnWidth = 21
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
-	for _, c := range cases {
-		c.load.Keys, c.load.Requests = keyCount, max(int(float64(c.load.Requests)*o.scale), c.load.Clients*c.load.Pipeline)
-		contenders := []*contender{{name: "keyway", server: keyway}, {name: "nutcracker", server: nutcracker}, {name: "one shard, direct", server: p.shards[0]}}
-		for range o.rounds {
-			for _, who := range contenders {
-				sample, err := who.server.Measure(ctx, c.load)
+// calls counts what the kernel is asked to do, which is nearly the whole cost without pipelining.
+func (b *bench) calls(ctx context.Context) error {
+	return b.withContest(ctx, smallValues, func(c *contest) error {
+		b.Row("for each GET, pipeline 1\tclients\tsystem calls\twake-ups")
+		for _, load := range []rig.Load{single("GET", 0, 1, 1, 20_000), single("GET", 0, 1, 50, 200_000)} {
+			load = c.fit(load)
+			for _, who := range c.all {
+				var sample rig.Sample
+				calls, err := who.SystemCalls(ctx, func() (err error) {
+					sample, err = who.Measure(ctx, load)
+					return err
+				})
 				if err != nil {
-					return fmt.Errorf("%s, %s: %w", c.name, who.name, err)
+					return err
 				}
-				who.samples = append(who.samples, sample)
+				b.Row("%s\t%d\t%.2f\t%.3f", who.name, load.Clients, float64(calls)/float64(load.Requests), sample.WakeUps)
 			}
 		}
-		fmt.Fprintf(table, "%-*s\trequests/s\tCPU us/request\tp50 ms\tp99 ms\tRSS MB\t\n", columnWidth, c.name)
-		printComparison(table, c, contenders)
-		if err := table.Flush(); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func printComparison(table *tabwriter.Writer, c speedCase, contenders []*contender) {
-	var medians [][]float64
-	for _, who := range contenders {
-		row := []float64{
-			rig.Median(who.samples, func(s rig.Sample) float64 { return s.RequestsPerSecond }),
-			rig.Median(who.samples, func(s rig.Sample) float64 { return s.CPUMicroseconds }),
-			rig.Median(who.samples, func(s rig.Sample) float64 { return s.P50Milliseconds }),
-			rig.Median(who.samples, func(s rig.Sample) float64 { return s.P99Milliseconds }),
-			rig.Median(who.samples, func(s rig.Sample) float64 { return float64(s.ResidentBytes) / (1 << 20) }),
-		}
-		medians = append(medians, row)
-		fmt.Fprintf(table, "%s\t%.0f\t%.2f\t%.2f\t%.2f\t%.0f\t\n", who.name, row[0], row[1], row[2], row[3], row[4])
-	}
-	fmt.Fprint(table, "keyway / nutcracker\t")
-	for column := range medians[0] {
-		fmt.Fprintf(table, "%.2f\t", medians[0][column]/medians[1][column])
-	}
-	const cpuColumn = 1
-	ratio := medians[1][cpuColumn] / medians[0][cpuColumn]
-	fmt.Fprintf(table, "\nrequests per CPU-second: %.2fx nutcracker's (target %.1fx: %s)\n\n", ratio, c.target, verdict(ratio >= c.target))
-}
-
-func verdict(met bool) string {
-	if met {
-		return "met"
-	}
-	return "MISSED"
+		return nil
+	})
 }

@@ -12,11 +12,8 @@ import (
 	"context"
 	"flag"
 	"fmt"
-	"os"
-	"os/signal"
 	"slices"
 	"syscall"
-	"text/tabwriter"
 	"time"
 
 	"keyway/bench/internal/rig"
@@ -35,29 +32,17 @@ func main() {
 	var b bench
 	flag.IntVar(&b.rounds, "rounds", 7, "failovers of each kind, each on new processes")
 	flag.IntVar(&b.switchovers, "switchovers", 20, "switchovers of each kind")
-	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-	err := b.run(ctx)
-	stop()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "bench/failover:", err)
-		os.Exit(1)
-	}
+	rig.Main("bench/failover", b.run)
 }
 
-func (b *bench) run(ctx context.Context) error {
-	programs, err := rig.New()
-	if err != nil {
-		return err
-	}
-	defer programs.Close()
+func (b *bench) run(ctx context.Context, programs *rig.Rig) (err error) {
 	if b.keyway, err = programs.Build(ctx, "keyway/cmd/proxy"); err != nil {
 		return err
 	}
 	if b.store, err = programs.Build(ctx, "keyway/cmd/backend"); err != nil {
 		return err
 	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	table := rig.NewTable()
 	defer table.Flush()
 	if err := b.compareFailovers(ctx, table); err != nil {
 		return err
@@ -70,12 +55,12 @@ func (b *bench) run(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("%s: %w", c.title, err)
 		}
-		fmt.Fprintf(table, "%s\t%.1f\t%.1f\n", c.title, rig.Median(pauses, milliseconds), milliseconds(slices.Max(pauses)))
+		fmt.Fprintf(table, "%s\t%.1f\t%.1f\n", c.title, rig.Median(pauses, rig.Milliseconds), rig.Milliseconds(slices.Max(pauses)))
 	}
 	return nil
 }
 
-func (b *bench) compareFailovers(ctx context.Context, table *tabwriter.Writer) error {
+func (b *bench) compareFailovers(ctx context.Context, table rig.Table) error {
 	contenders := []struct {
 		title string
 		start func(context.Context, *rig.Rig) (*setup, error)
@@ -97,11 +82,9 @@ func (b *bench) compareFailovers(ctx context.Context, table *tabwriter.Writer) e
 			}
 		}
 		for i, contender := range contenders {
-			median := rig.Median(outages[i], milliseconds)
-			fmt.Fprintf(table, "%s, %s\t%.0f\t%.0f\t%.2f\n", fault, contender.title, median, milliseconds(slices.Max(outages[i])), median/rig.Median(outages[0], milliseconds))
+			median := rig.Median(outages[i], rig.Milliseconds)
+			fmt.Fprintf(table, "%s, %s\t%.0f\t%.0f\t%.2f\n", fault, contender.title, median, rig.Milliseconds(slices.Max(outages[i])), median/rig.Median(outages[0], rig.Milliseconds))
 		}
 	}
 	return nil
 }
-
-func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }

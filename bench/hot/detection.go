@@ -3,11 +3,9 @@ package main
 import (
 	"context"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"os/exec"
 	"regexp"
-	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -21,27 +19,14 @@ const (
 	topKeys  = 20
 )
 
-// zipf draws ranks with exponent 0.99, which the standard library's cannot.
-func zipf() func(*rand.Rand) int {
-	cumulative, sum := make([]float64, zipfKeys), 0.0
-	for rank := range cumulative {
-		sum += math.Pow(float64(rank+1), -0.99)
-		cumulative[rank] = sum
-	}
-	return func(random *rand.Rand) int {
-		rank, _ := slices.BinarySearch(cumulative, random.Float64()*sum)
-		return rank
-	}
-}
-
 func (b *bench) accuracy(ctx context.Context) error {
-	b.row("traffic\trequests/s\tkeys promoted\tof the true top %d", topKeys)
+	b.Row("traffic\trequests/s\tkeys promoted\tof the true top %d", topKeys)
 	uniform := func(keys int) func(*rand.Rand) int { return func(random *rand.Rand) int { return random.IntN(keys) } }
 	return b.withPool(ctx, shape{shards: 4}, func(p *pool) error {
 		for _, traffic := range []struct {
 			name string
 			draw func(*rand.Rand) int
-		}{{"Zipf 0.99, a million keys", zipf()}, {"uniform, a million keys", uniform(zipfKeys)}, {"uniform, 200 keys", uniform(200)}} {
+		}{{"Zipf 0.99, a million keys", rig.Zipf(zipfKeys)}, {"uniform, a million keys", uniform(zipfKeys)}, {"uniform, 200 keys", uniform(200)}} {
 			readers := &load{clients: 50, next: func(random *rand.Rand) []string { return []string{"GET", rig.Key(traffic.draw(random))} }}
 			err := p.withProxy(ctx, hotkey.Split, func(through proxy) error {
 				return readers.during(ctx, through.Address(), func() error {
@@ -53,7 +38,7 @@ func (b *bench) accuracy(ctx context.Context) error {
 							found++
 						}
 					}
-					b.row("%s\t%.0f\t%d\t%d", traffic.name, rate, len(report.Hot)+len(report.History), found)
+					b.Row("%s\t%.0f\t%d\t%d", traffic.name, rate, len(report.Hot)+len(report.History), found)
 					return err
 				})
 			})
@@ -70,7 +55,7 @@ const detectionCode = `keyway/hotkey\.|\.sample$|finishFollowUp|noteBig|updateHe
 
 // cost reads a CPU profile, since two runs differ by more than the cost.
 func (b *bench) cost(ctx context.Context) error {
-	b.row("uniform GET\tdetection's part of the proxy's CPU time")
+	b.Row("uniform GET\tdetection's part of the proxy's CPU time")
 	return b.withPool(ctx, shape{shards: 4}, func(p *pool) error {
 		for _, pipeline := range []int{1, 16, 128} {
 			err := p.withProxy(ctx, hotkey.Split, func(through proxy) error {
@@ -88,7 +73,7 @@ func (b *bench) cost(ctx context.Context) error {
 				if share == nil {
 					return fmt.Errorf("pprof printed %q: %w", profile, err)
 				}
-				b.row("pipeline %d\t%s of %s", pipeline, share[1], share[2])
+				b.Row("pipeline %d\t%s of %s", pipeline, share[1], share[2])
 				return nil
 			})
 			if err != nil {

@@ -94,9 +94,5 @@ func (l *load) observe(span time.Duration) (perSecond float64, p99 time.Duration
 }
 
 func percentile(values []time.Duration, rank int) time.Duration {
-	if len(values) == 0 {
-		return 0
-	}
-	slices.Sort(values)
-	return values[(len(values)-1)*rank/100].Round(10 * time.Microsecond)
+	return rig.Percentile(values, rank).Round(10 * time.Microsecond)
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strconv"
 	"time"
@@ -79,29 +78,12 @@ type proxy struct {
 // withProxy runs one with default settings but for the mode. A capped shard's
 // queue is long, so the timeout is too.
 func (p *pool) withProxy(ctx context.Context, mode hotkey.Mode, measure func(proxy) error) error {
-	port, err := rig.FreePort()
-	if err != nil {
-		return err
-	}
-	adminPort, err := rig.FreePort()
-	if err != nil {
-		return err
-	}
-	file := filepath.Join(p.rig.Dir, port+".yaml")
-	config := fmt.Sprintf("loops: 1\npprof: true\nadmin: 127.0.0.1:%s\ndata_dir: %s.data\npools:\n"+
-		"  - listen: 127.0.0.1:%s\n    timeout: 30s\n    hotkey: {mode: %v}\n    shards:\n", adminPort, file, port, mode)
-	for i, address := range p.addresses {
-		config += fmt.Sprintf("      - {name: s%d, primary: %q}\n", i, address)
-	}
-	if err := os.WriteFile(file, []byte(config), 0o600); err != nil {
-		return err
-	}
-	server, err := p.rig.Start(ctx, rig.MeasuredCore, port, p.keyway, "--config", file)
+	server, err := p.rig.StartKeyway(ctx, rig.Keyway{Program: p.keyway, Pool: []string{"timeout: 30s", fmt.Sprintf("hotkey: {mode: %v}", mode)}}, p.addresses)
 	if err != nil {
 		return err
 	}
 	defer server.Stop()
-	return measure(proxy{server, admin.Client{Address: "127.0.0.1:" + adminPort}})
+	return measure(proxy{server.Server, admin.Client{Address: server.Admin}})
 }
 
 func do(ctx context.Context, address string, words ...string) (resp.Value, error) {

@@ -22,7 +22,7 @@ const (
 var smallValue = strings.Repeat("x", 64)
 
 func (b *bench) spread(ctx context.Context) error {
-	b.row("4 shards, 90%% of reads on one key\twrites/s\tfound after\tbusiest shard\trequests/s")
+	b.Row("4 shards, 90%% of reads on one key\twrites/s\tfound after\tbusiest shard\trequests/s")
 	return b.withPool(ctx, shape{shards: 4}, func(p *pool) error {
 		for _, c := range []struct {
 			mode   hotkey.Mode
@@ -69,7 +69,7 @@ func (p *pool) measureSpread(ctx context.Context, through proxy, mode hotkey.Mod
 				counts[i] -= before[i]
 				total += counts[i]
 			}
-			p.row("%v\t%.0f\t%v\t%.1f%%\t%.0f", mode, written, found.Round(10*time.Millisecond), 100*slices.Max(counts)/total, rate)
+			p.Row("%v\t%.0f\t%v\t%.1f%%\t%.0f", mode, written, found.Round(10*time.Millisecond), 100*slices.Max(counts)/total, rate)
 			return nil
 		})
 	})
@@ -101,7 +101,7 @@ func (b *bench) big(ctx context.Context) error {
 }
 
 func (b *bench) compareCapped(ctx context.Context, examples ...example) error {
-	b.row("capped shards\tshards\tmode\trequests/s\tratio\tp99")
+	b.Row("capped shards\tshards\tmode\trequests/s\tratio\tp99")
 	for _, e := range examples {
 		err := b.withPool(ctx, shape{shards: e.shards, capped: true}, func(p *pool) error {
 			var baseline float64
@@ -111,7 +111,7 @@ func (b *bench) compareCapped(ctx context.Context, examples ...example) error {
 					if mode == hotkey.Detect {
 						baseline = rate
 					}
-					b.row("%s\t%d\t%v\t%.0f\t%.1f\t%v", e.name, e.shards, mode, rate, rate/baseline, p99)
+					b.Row("%s\t%d\t%v\t%.0f\t%.1f\t%v", e.name, e.shards, mode, rate, rate/baseline, p99)
 					return err
 				})
 				if err != nil {
@@ -148,7 +148,7 @@ const (
 )
 
 func (b *bench) staleness(ctx context.Context) error {
-	b.row("until a write from elsewhere is read\tmode\twritten\tp50\tp99\tlongest")
+	b.Row("until a write from elsewhere is read\tmode\twritten\tp50\tp99\tlongest")
 	for _, ownStore := range []bool{false, true} {
 		for _, mode := range []hotkey.Mode{hotkey.Split, hotkey.Cache} {
 			name := map[bool]string{false: "redis-server", true: "keyway-backend"}[ownStore]
@@ -182,7 +182,7 @@ func (b *bench) measureStaleness(ctx context.Context, name string, mode hotkey.M
 			if err != nil {
 				return err
 			}
-			b.row("%s\t%v\t%s\t%v\t%v\t%v", name, mode, way[0], percentile(delays, 50), percentile(delays, 99), percentile(delays, 100))
+			b.Row("%s\t%v\t%s\t%v\t%v\t%v", name, mode, way[0], percentile(delays, 50), percentile(delays, 99), percentile(delays, 100))
 		}
 		_, err := reading.await(ctx, mode)
 		return err

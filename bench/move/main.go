@@ -12,11 +12,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
-	"os"
-	"os/signal"
 	"slices"
-	"syscall"
-	"text/tabwriter"
 	"time"
 
 	"keyway/bench/internal/rig"
@@ -49,14 +45,7 @@ func main() {
 	flag.IntVar(&b.keys, "keys", 2_000_000, "keys, with values of 64 bytes")
 	flag.IntVar(&b.hashFields, "fields", 5_000_000, "fields of the big hash")
 	flag.IntVar(&b.rounds, "rounds", 3, "moves by Keyway, without the big hash, of which the median time and the worst pause are shown")
-	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-	err := b.run(ctx, flag.Args())
-	stop()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "bench/move:", err)
-		os.Exit(1)
-	}
+	rig.Main("bench/move", b.run)
 }
 
 func (b *bench) parts() []part {
@@ -70,17 +59,13 @@ func (b *bench) parts() []part {
 	}
 }
 
-func (b *bench) run(ctx context.Context, chosen []string) error {
+func (b *bench) run(ctx context.Context, programs *rig.Rig) (err error) {
+	chosen := flag.Args()
 	for _, name := range chosen {
 		if !slices.ContainsFunc(b.parts(), func(p part) bool { return p.name == name }) {
 			return fmt.Errorf("%q is not a part of this benchmark", name)
 		}
 	}
-	programs, err := rig.New()
-	if err != nil {
-		return err
-	}
-	defer programs.Close()
 	if b.keyway, err = programs.Build(ctx, "keyway/cmd/proxy"); err != nil {
 		return err
 	}
@@ -88,7 +73,7 @@ func (b *bench) run(ctx context.Context, chosen []string) error {
 		return err
 	}
 
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	table := rig.NewTable()
 	defer table.Flush()
 	fmt.Fprintf(table, "%d keys, 4 -> 5 shards\tmoved\tseconds\tlongest pause, ms\n", b.keys)
 	for _, p := range b.parts() {

@@ -11,11 +11,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"os/signal"
-	"slices"
-	"strconv"
-	"syscall"
-	"text/tabwriter"
 
 	"keyway/bench/internal/rig"
 )
@@ -27,56 +22,29 @@ type bench struct {
 	rounds    int
 	tests     string
 	pipelines string
-	table     *tabwriter.Writer
+	table     rig.Table
 }
 
 func main() {
-	b := bench{table: tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)}
+	b := bench{table: rig.NewTable()}
 	flag.IntVar(&b.rounds, "rounds", 3, "measurements of throughput of which the median is shown")
 	flag.StringVar(&b.tests, "tests", defaultTests, "redis-benchmark's tests")
 	flag.StringVar(&b.pipelines, "pipelines", "1,16", "pipeline depths")
-	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-	err := b.run(ctx, flag.Args())
-	stop()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "bench/store:", err)
-		os.Exit(1)
-	}
+	rig.Main("bench/store", b.run)
 }
 
-func (b *bench) run(ctx context.Context, chosen []string) (err error) {
-	parts := map[string]func(context.Context) error{
-		"throughput": b.throughput, "memory": b.memory, "pauses": b.pauses, "scaling": b.scaling,
-		"saving": b.savingKeys, "saving-hash": b.savingHash, "logging": b.logging,
-	}
-	all := []string{"throughput", "memory", "pauses", "scaling", "saving", "saving-hash", "logging"}
-	if len(chosen) == 0 {
-		chosen = all
-	}
-	if at := slices.IndexFunc(chosen, func(name string) bool { return parts[name] == nil }); at >= 0 {
-		return fmt.Errorf("%q is not one of %q", chosen[at], all)
-	}
-	if b.rig, err = rig.New(); err != nil {
+func (b *bench) run(ctx context.Context, r *rig.Rig) (err error) {
+	b.rig = r
+	if b.store, err = r.Build(ctx, "keyway/cmd/backend"); err != nil {
 		return err
 	}
-	defer b.rig.Close()
-	if b.store, err = b.rig.Build(ctx, "keyway/cmd/backend"); err != nil {
+	if err := rig.Pin(ctx, os.Getpid(), rig.OtherCore); err != nil {
 		return err
 	}
-	if err := execute(ctx, "taskset", "--all-tasks", "--pid", "--cpu-list", strconv.Itoa(int(rig.OtherCore)), strconv.Itoa(os.Getpid())); err != nil {
-		return err
-	}
-	for _, name := range chosen {
-		if err := parts[name](ctx); err != nil {
-			return fmt.Errorf("%s: %w", name, err)
-		}
-		fmt.Fprintln(b.table)
-		if err := b.table.Flush(); err != nil {
-			return err
-		}
-	}
-	return nil
+	return b.table.RunParts(ctx,
+		rig.Part{Name: "throughput", Run: b.throughput}, rig.Part{Name: "memory", Run: b.memory}, rig.Part{Name: "pauses", Run: b.pauses},
+		rig.Part{Name: "scaling", Run: b.scaling}, rig.Part{Name: "saving", Run: b.savingKeys},
+		rig.Part{Name: "saving-hash", Run: b.savingHash}, rig.Part{Name: "logging", Run: b.logging})
 }
 
 func execute(ctx context.Context, program string, args ...string) error {

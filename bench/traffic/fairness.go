@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"keyway/bench/internal/rig"
@@ -22,12 +21,12 @@ type neighbours struct {
 
 // fairness takes turns between the proxies, so that both meet the same noise.
 func (b *bench) fairness(ctx context.Context) error {
-	nutcracker, err := b.startNutcracker(ctx)
+	nutcracker, err := b.rig.StartNutcracker(ctx, b.shards.Addresses())
 	if err != nil {
 		return err
 	}
 	defer nutcracker.Stop()
-	keyway, err := b.startKeyway(ctx, 1, "")
+	keyway, err := b.rig.StartKeyway(ctx, rig.Keyway{Program: b.keyway}, b.shards.Addresses())
 	if err != nil {
 		return err
 	}
@@ -35,7 +34,7 @@ func (b *bench) fairness(ctx context.Context) error {
 
 	var samples [2][]neighbours
 	for range rounds {
-		for i, server := range []*rig.Server{nutcracker, keyway} {
+		for i, server := range []*rig.Server{nutcracker, keyway.Server} {
 			sample, err := b.besideFlood(ctx, server.Address())
 			if err != nil {
 				return err
@@ -43,11 +42,11 @@ func (b *bench) fairness(ctx context.Context) error {
 			samples[i] = append(samples[i], sample)
 		}
 	}
-	b.row("BESIDE PIPELINE %d\tPOLITE P50, MS\tPOLITE P99, MS\tP99 RATIO\tFLOOD'S REQUESTS/S", floodDepth)
+	b.Row("BESIDE PIPELINE %d\tPOLITE P50, MS\tPOLITE P99, MS\tP99 RATIO\tFLOOD'S REQUESTS/S", floodDepth)
 	p50 := func(n neighbours) float64 { return 1000 * n.p50.Seconds() }
 	p99 := func(n neighbours) float64 { return 1000 * n.p99.Seconds() }
 	for i, name := range []string{"nutcracker", "keyway"} {
-		b.row("%s\t%.2f\t%.2f\t%.2f\t%.0f", name, rig.Median(samples[i], p50), rig.Median(samples[i], p99),
+		b.Row("%s\t%.2f\t%.2f\t%.2f\t%.0f", name, rig.Median(samples[i], p50), rig.Median(samples[i], p99),
 			rig.Median(samples[i], p99)/rig.Median(samples[0], p99), rig.Median(samples[i], func(n neighbours) float64 { return n.flood.requests }))
 	}
 	return nil
@@ -73,7 +72,6 @@ func (b *bench) besideFlood(ctx context.Context, address string) (n neighbours, 
 	if err != nil {
 		return n, err
 	}
-	slices.Sort(latencies)
-	n.p50, n.p99 = latencies[len(latencies)/2], latencies[len(latencies)*99/100]
+	n.p50, n.p99 = rig.Percentile(latencies, 50), rig.Percentile(latencies, 99)
 	return n, nil
 }

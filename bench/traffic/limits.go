@@ -4,19 +4,22 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"keyway/bench/internal/rig"
 )
 
 // limits offers far more than a limit allows, over two loops that share it.
 func (b *bench) limits(ctx context.Context) error {
 	const clients, loops = 8, 2
-	b.row("LIMIT\tACTION\tPIPELINE\tSERVED/S\tOFF BY")
+	b.Row("LIMIT\tACTION\tPIPELINE\tSERVED/S\tOFF BY")
 	for _, c := range []struct{ rate, kilobytes, depth int }{{rate: 1000, depth: 1}, {rate: 50_000, depth: 16}, {kilobytes: 2048, depth: 16}} {
 		for _, action := range []string{"delay", "reject"} {
 			setting := fmt.Sprint("rate: ", c.rate)
 			if c.rate == 0 {
 				setting = fmt.Sprintf("bandwidth: %dkb", c.kilobytes)
 			}
-			server, err := b.startKeyway(ctx, loops, fmt.Sprintf("{name: all, %s, action: %s}", setting, action))
+			rule := fmt.Sprintf("limits: [{name: all, %s, action: %s}]", setting, action)
+			server, err := b.rig.StartKeyway(ctx, rig.Keyway{Program: b.keyway, Loops: loops, Pool: []string{rule}}, b.shards.Addresses())
 			if err != nil {
 				return err
 			}
@@ -31,7 +34,7 @@ func (b *bench) limits(ctx context.Context) error {
 			if c.rate == 0 {
 				got, want = served.bytes/1024, float64(c.kilobytes)
 			}
-			b.row("%s\t%s\t%d\t%.0f\t%+.1f%%", setting, action, c.depth, got, 100*(got/want-1))
+			b.Row("%s\t%s\t%d\t%.0f\t%+.1f%%", setting, action, c.depth, got, 100*(got/want-1))
 		}
 	}
 	return nil

@@ -26,8 +26,8 @@ type Load struct {
 // Sample is what one load measured.
 type Sample struct {
 	RequestsPerSecond float64
-	// CPUMicroseconds is the server's, for each request.
-	CPUMicroseconds                  float64
+	// CPUMicroseconds and WakeUps are the server's, for each request.
+	CPUMicroseconds, WakeUps         float64
 	P50Milliseconds, P99Milliseconds float64
 	Memory
 }
@@ -41,23 +41,46 @@ func (s *Server) Measure(ctx context.Context, load Load) (sample Sample, err err
 	cmd := Pinned(ctx, OtherCore, "redis-benchmark", append(args, load.Args...)...)
 	var complaints bytes.Buffer
 	cmd.Stderr = &complaints
-	before, err := s.CPUTime()
+	var output []byte
+	sample, err = s.account(load.Requests, func() (err error) {
+		if output, err = cmd.Output(); err != nil {
+			return fmt.Errorf("redis-benchmark: %w\n%s", err, &complaints)
+		}
+		return nil
+	})
 	if err != nil {
-		return sample, err
-	}
-	output, err := cmd.Output()
-	if err != nil {
-		return sample, fmt.Errorf("redis-benchmark: %w\n%s", err, &complaints)
-	}
-	after, err := s.CPUTime()
-	if err != nil {
-		return sample, err
-	}
-	sample.CPUMicroseconds = float64((after - before).Nanoseconds()) / 1000 / float64(load.Requests)
-	if sample.Memory, err = s.Memory(); err != nil {
 		return sample, err
 	}
 	return sample, sample.read(output)
+}
+
+// account returns what the requests of work cost the server.
+func (s *Server) account(requests int, work func() error) (sample Sample, err error) {
+	usedBefore, err := s.CPUTime()
+	wokenBefore, wakeErr := s.WakeUps()
+	if err := errors.Join(err, wakeErr, work()); err != nil {
+		return sample, err
+	}
+	used, err := s.CPUTime()
+	woken, wakeErr := s.WakeUps()
+	memory, memoryErr := s.Memory()
+	return Sample{
+		CPUMicroseconds: float64(used-usedBefore) / 1000 / float64(requests),
+		WakeUps:         float64(woken-wokenBefore) / float64(requests),
+		Memory:          memory,
+	}, errors.Join(err, wakeErr, memoryErr)
+}
+
+// MedianSample has the median of each figure, and the last sample's memory.
+func MedianSample(samples []Sample) Sample {
+	return Sample{
+		RequestsPerSecond: Median(samples, func(s Sample) float64 { return s.RequestsPerSecond }),
+		CPUMicroseconds:   Median(samples, func(s Sample) float64 { return s.CPUMicroseconds }),
+		WakeUps:           Median(samples, func(s Sample) float64 { return s.WakeUps }),
+		P50Milliseconds:   Median(samples, func(s Sample) float64 { return s.P50Milliseconds }),
+		P99Milliseconds:   Median(samples, func(s Sample) float64 { return s.P99Milliseconds }),
+		Memory:            samples[len(samples)-1].Memory,
+	}
 }
 
 func (s *Sample) read(output []byte) error {

@@ -5,19 +5,14 @@ package rig
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strconv"
-	"strings"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // Core is the number of a CPU.
@@ -65,6 +60,11 @@ func (r *Rig) Build(ctx context.Context, pkg string) (string, error) {
 // Pinned is a command that runs on one core only.
 func Pinned(ctx context.Context, core Core, program string, args ...string) *exec.Cmd {
 	return exec.CommandContext(ctx, "taskset", append([]string{"-c", strconv.Itoa(int(core)), program}, args...)...)
+}
+
+// Pin moves a running process to a core.
+func Pin(ctx context.Context, pid int, core Core) error {
+	return exec.CommandContext(ctx, "taskset", "--all-tasks", "--pid", "--cpu-list", strconv.Itoa(int(core)), strconv.Itoa(pid)).Run()
 }
 
 // FreePort returns a loopback port that nothing listens on.
@@ -128,39 +128,4 @@ func (s *Server) Stop() {
 		_ = s.cmd.Process.Kill()
 		_ = s.cmd.Wait() // It reports the signal.
 	}
-}
-
-// CPUTime is the user and system time of all the server's threads so far.
-func (s *Server) CPUTime() (time.Duration, error) {
-	const schedulerClock = 2 // The id is what clock_getcpuclockid(3) computes.
-	var used unix.Timespec
-	err := unix.ClockGettime(int32(^s.cmd.Process.Pid<<3|schedulerClock), &used)
-	return time.Duration(used.Nano()), err
-}
-
-// Memory is a process's resident set, now and at its peak.
-type Memory struct{ ResidentBytes, PeakBytes int64 }
-
-// Memory reads the server's resident set from /proc.
-func (s *Server) Memory() (memory Memory, err error) {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.cmd.Process.Pid))
-	for line := range strings.Lines(string(status)) {
-		for name, field := range map[string]*int64{"VmRSS:": &memory.ResidentBytes, "VmHWM:": &memory.PeakBytes} {
-			if words := strings.Fields(line); len(words) > 1 && words[0] == name {
-				kilobytes, parseErr := strconv.ParseInt(words[1], 10, 64)
-				*field, err = kilobytes<<10, errors.Join(err, parseErr)
-			}
-		}
-	}
-	return memory, err
-}
-
-// Median returns the middle one of what pick takes from the samples.
-func Median[Sample any](samples []Sample, pick func(Sample) float64) float64 {
-	values := make([]float64, len(samples))
-	for i, sample := range samples {
-		values[i] = pick(sample)
-	}
-	slices.Sort(values)
-	return (values[len(values)/2] + values[(len(values)-1)/2]) / 2
 }

@@ -1,0 +1,50 @@
+package rig
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// StartShards runs redis-servers on the other core. Each has all the keys, so that
+// every read hits wherever a proxy looks.
+func (r *Rig) StartShards(ctx context.Context, count, keys, valueBytes int) (shards Shards, err error) {
+	for range count {
+		shard, err := r.StartRedis(ctx, OtherCore)
+		if err == nil && keys > 0 {
+			err = shard.Fill(ctx, keys, valueBytes)
+		}
+		if err != nil {
+			return nil, err
+		}
+		shards = append(shards, shard)
+	}
+	return shards, nil
+}
+
+// Shards are the servers behind a proxy.
+type Shards []*Server
+
+// Addresses is where they listen.
+func (s Shards) Addresses() (addresses []string) {
+	for _, shard := range s {
+		addresses = append(addresses, shard.Address())
+	}
+	return addresses
+}
+
+// Stop kills them.
+func (s Shards) Stop() {
+	for _, shard := range s {
+		shard.Stop()
+	}
+}
+
+// CPUTime is the sum of theirs.
+func (s Shards) CPUTime() (sum time.Duration, err error) {
+	for _, shard := range s {
+		used, clockErr := shard.CPUTime()
+		sum, err = sum+used, errors.Join(err, clockErr)
+	}
+	return sum, err
+}
