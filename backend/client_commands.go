@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"keyway/internal/command"
 	"keyway/internal/resp"
 )
 
@@ -54,7 +55,7 @@ func clientSetInfo(c *client, args [][]byte) error {
 	case is(args[2], "lib-ver"):
 		attribute = &c.libraryVersion
 	case !is(args[2], "lib-name"):
-		return errorf("ERR Unrecognized option '%s'", echoed(args[2]))
+		return errorf("ERR Unrecognized option '%s'", command.Echoed(args[2]))
 	}
 	if !isOneWord(string(args[3])) {
 		return errorf("ERR %s cannot contain spaces, newlines or special characters.", args[2])
@@ -92,7 +93,7 @@ func clientUnblock(c *client, args [][]byte) error {
 	var cause error
 	switch {
 	case len(args) > 4:
-		return errSubcommandSyntax(args)
+		return command.BadSubcommand(c.spec, args)
 	case len(args) == 3 || is(args[3], "timeout"):
 	case is(args[3], "error"):
 		cause = resp.ServerError("UNBLOCKED client unblocked via CLIENT UNBLOCK")
@@ -134,7 +135,7 @@ func parseClientType(arg []byte) (clientFilter, error) {
 	case is(arg, "replica"), is(arg, "slave"):
 		return (*client).isAttachedReplica, nil
 	}
-	return nil, errorf("ERR Unknown client type '%s'", echoed(arg))
+	return nil, errorf("ERR Unknown client type '%s'", command.Echoed(arg))
 }
 
 func clientInfo(c *client, _ [][]byte) error {
@@ -261,7 +262,7 @@ func (c *client) parseKillFilters(args [][]byte) (filters []clientFilter, err er
 			filters = append(filters, func(other *client) bool { return other.localAddress() == address })
 		case o.with("user", 1):
 			if user := o.next(); string(user) != defaultUser {
-				err = errorf("ERR No such user '%s'", echoed(user))
+				err = errorf("ERR No such user '%s'", command.Echoed(user))
 			}
 		case o.with("skipme", 1):
 			answer := o.next()

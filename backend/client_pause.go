@@ -62,7 +62,7 @@ func clientPause(c *client, args [][]byte) error {
 	scope := pauseAll
 	switch {
 	case len(args) > 4:
-		return errSubcommandSyntax(args)
+		return command.BadSubcommand(c.spec, args)
 	case len(args) == 3 || is(args[3], "all"):
 	case is(args[3], "write"):
 		scope = pauseWrites

@@ -8,6 +8,7 @@ import (
 
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/settings"
+	"keyway/internal/command"
 	"keyway/internal/glob"
 	"keyway/internal/resp"
 )
@@ -66,7 +67,7 @@ func configSet(c *client, args [][]byte) error {
 	for i := 0; i < len(pairs); i += 2 {
 		switch row, found := changed.Find(string(pairs[i])); {
 		case !found:
-			return errorf("ERR Unknown option or number of arguments for CONFIG SET - '%s'", echoed(pairs[i]))
+			return errorf("ERR Unknown option or number of arguments for CONFIG SET - '%s'", command.Echoed(pairs[i]))
 		case row.Mutability == settings.AtStart:
 			return errorf(failed, pairs[i], "can't set immutable config")
 		case seen[row.Name]:

@@ -21,7 +21,6 @@ const (
 	errProtocolSyntax = resp.ServerError("ERR Protocol version is not an integer or out of range")
 	errProtocol       = resp.ServerError("NOPROTO unsupported protocol version")
 	errClientName     = resp.ServerError("ERR Client names cannot contain spaces, newlines or special characters.")
-	errNoSuchDatabase = resp.ServerError("ERR DB index is out of range")
 )
 
 // defaultUser is the one user there is.
@@ -82,7 +81,7 @@ func (s *Server) parseDB(arg []byte) (*keyspace.DB, error) {
 
 func (s *Server) database(index int) (*keyspace.DB, error) {
 	if index < 0 || index >= s.keyspace.Databases() {
-		return nil, errNoSuchDatabase
+		return nil, command.ErrNoSuchDatabase
 	}
 	return s.keyspace.DB(index), nil
 }
@@ -138,7 +137,7 @@ func hello(c *client, args [][]byte) error {
 				return errClientName
 			}
 		default:
-			return errorf("ERR Syntax error in HELLO option '%s'", echoed(o.next()))
+			return errorf("ERR Syntax error in HELLO option '%s'", command.Echoed(o.next()))
 		}
 	}
 	if credentials != nil {

@@ -135,9 +135,9 @@ func (c *client) admit(spec *command.Spec) error {
 	s := c.server
 	switch {
 	case c.needsPassword() && !spec.Flags.Has(command.NoAuth):
-		return errNoAuth
+		return command.ErrNoAuth
 	case c.transaction.state != noTransaction && spec.Flags.Has(command.NoMulti):
-		return errNotInTransaction
+		return command.ErrNotInTransaction
 	case s.scripts.isRunning():
 		return s.scripts.admitWhileBusy(spec)
 	}

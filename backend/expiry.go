@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"keyway/backend/internal/keyspace"
+	"keyway/internal/command"
 	"keyway/internal/resp"
 )
 
@@ -70,7 +71,7 @@ func parseExpiryCondition(args [][]byte) (when expiryCondition, err error) {
 		case is(arg, "lt"):
 			when.ifSooner = true
 		default:
-			return when, errorf("ERR Unsupported option %s", echoed(arg))
+			return when, errorf("ERR Unsupported option %s", command.Echoed(arg))
 		}
 	}
 	switch {

@@ -3,6 +3,7 @@ package backend
 import (
 	"keyway/backend/internal/hash"
 	"keyway/backend/internal/keyspace"
+	"keyway/internal/command"
 	"keyway/internal/resp"
 )
 
@@ -41,7 +42,9 @@ func (o *options) fields(stride int, badCount resp.ServerError) (fields [][]byte
 	return fields, nil
 }
 
-func (o *options) errUnknown() error { return errorf("ERR unknown argument: %s", echoed(o.next())) }
+func (o *options) errUnknown() error {
+	return errorf("ERR unknown argument: %s", command.Echoed(o.next()))
+}
 
 func (format timeFormat) fieldDeadline(c *client, arg []byte) (keyspace.Deadline, error) {
 	amount, err := parseInt(arg)

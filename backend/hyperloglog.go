@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"keyway/backend/internal/keyspace"
+	"keyway/internal/command"
 	"keyway/internal/hyperloglog"
 	"keyway/internal/resp"
 )
@@ -150,7 +151,7 @@ func pfDebug(c *client, args [][]byte) error {
 			err = c.replyWithRegisters(*sketch)
 		}
 	default:
-		return errorf("ERR Unknown PFDEBUG subcommand '%s'", echoed(action))
+		return errorf("ERR Unknown PFDEBUG subcommand '%s'", command.Echoed(action))
 	}
 	if sketch.IsDense() != wasDense {
 		draft.Commit(keyspace.Unwatched.Event(""))

@@ -123,7 +123,7 @@ func latencyGraph(c *client, args [][]byte) error {
 	const barWidth = 50
 	record, found := c.server.spikes[string(args[2])]
 	if !found {
-		return errorf("ERR No samples available for event '%s'", echoed(args[2]))
+		return errorf("ERR No samples available for event '%s'", command.Echoed(args[2]))
 	}
 	var graph strings.Builder
 	for _, spike := range record.history {

@@ -176,7 +176,7 @@ func (subscribers clientSet) deliver(label string, parts ...[]byte) (receivers i
 
 func (kind topicKind) list(c *client, args [][]byte) error {
 	if len(args) > 3 {
-		return errSubcommandSyntax(args)
+		return command.BadSubcommand(c.spec, args)
 	}
 	var topics []string
 	for topic := range c.server.pubSub[kind] {

@@ -10,6 +10,7 @@ import (
 	"keyway/backend/internal/folder"
 	"keyway/backend/internal/history"
 	"keyway/backend/internal/snapshot"
+	"keyway/internal/command"
 	"keyway/internal/resp"
 )
 
@@ -42,7 +43,7 @@ func configureReplica(c *client, args [][]byte) (err error) {
 			flag, err = parseBetween(value, 0, 1)
 			r.wantsOnlySnapshot = flag == 1
 		default:
-			err = errorf("ERR Unrecognized REPLCONF option: %s", echoed(option))
+			err = errorf("ERR Unrecognized REPLCONF option: %s", command.Echoed(option))
 		}
 		if err != nil {
 			return err

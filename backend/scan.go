@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"keyway/backend/internal/keyspace"
+	"keyway/internal/command"
 	"keyway/internal/glob"
 	"keyway/internal/resp"
 )
@@ -29,7 +30,7 @@ type scanOptions struct {
 func parseCursor(arg []byte) (uint64, error) {
 	cursor, ok := resp.ParseCursor(arg)
 	if !ok {
-		return 0, resp.ServerError("ERR invalid cursor")
+		return 0, command.ErrInvalidCursor
 	}
 	return cursor, nil
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"keyway/backend/internal/script"
+	"keyway/internal/command"
 	"keyway/internal/glob"
 	"keyway/internal/rdb"
 	"keyway/internal/resp"
@@ -43,7 +44,7 @@ func functionLoad(c *client, args [][]byte) error {
 	policy, last := script.Append, len(args)-1
 	for _, option := range args[2:last] {
 		if !is(option, "replace") {
-			return errorf("ERR Unknown option given: %s", echoed(option))
+			return errorf("ERR Unknown option given: %s", command.Echoed(option))
 		}
 		policy = script.Replace
 	}
@@ -68,7 +69,7 @@ func functionList(c *client, args [][]byte) error {
 			}
 			pattern, hasPattern = o.next(), true
 		default:
-			return errorf("ERR Unknown argument %s", echoed(o.next()))
+			return errorf("ERR Unknown argument %s", command.Echoed(o.next()))
 		}
 	}
 	mark, count := c.reply.Mark(), 0
@@ -115,7 +116,7 @@ func (c *client) describeLibrary(library *script.Library, withCode bool) {
 
 func functionDelete(c *client, args [][]byte) error {
 	if !c.server.scripts.engine.DeleteLibrary(string(args[2])) {
-		return resp.ServerError("ERR Library not found")
+		return command.ErrNoSuchLibrary
 	}
 	c.server.noteChange()
 	c.reply.OK()
@@ -125,7 +126,7 @@ func functionDelete(c *client, args [][]byte) error {
 func functionFlush(c *client, args [][]byte) error {
 	switch {
 	case len(args) > 3:
-		return errSubcommandSyntax(args)
+		return command.BadSubcommand(c.spec, args)
 	case !isFlushMode(args[2:]):
 		return resp.ServerError("ERR FUNCTION FLUSH only supports SYNC|ASYNC option")
 	}
@@ -151,7 +152,7 @@ func functionRestore(c *client, args [][]byte) error {
 	policy := script.Append
 	switch {
 	case len(args) > 4:
-		return errSubcommandSyntax(args)
+		return command.BadSubcommand(c.spec, args)
 	case len(args) == 3 || is(args[3], "append"):
 	case is(args[3], "replace"):
 		policy = script.Replace

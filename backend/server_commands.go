@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"time"
 
+	"keyway/internal/command"
 	"keyway/internal/resp"
 )
 
@@ -76,7 +77,7 @@ func swapDB(c *client, args [][]byte) error {
 	}
 	space := c.server.keyspace
 	if min(first, second) < 0 || max(first, second) >= space.Databases() {
-		return errNoSuchDatabase
+		return command.ErrNoSuchDatabase
 	}
 	space.Swap(space.DB(first), space.DB(second))
 	c.reply.OK()
@@ -98,5 +99,5 @@ func lolwut(c *client, _ [][]byte) error {
 }
 
 func refuseCluster(*client, [][]byte) error {
-	return resp.ServerError("ERR This instance has cluster support disabled")
+	return command.ErrNoCluster
 }

@@ -6,6 +6,7 @@ import (
 
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/set"
+	"keyway/internal/command"
 	"keyway/internal/resp"
 )
 
@@ -201,8 +202,6 @@ func (operation setOperation) store(c *client, args [][]byte) error {
 	return err
 }
 
-const errNegativeLimit = resp.ServerError("ERR LIMIT can't be negative")
-
 func sInterCard(c *client, args [][]byte) error {
 	keyCount, err := parseAtLeast(args[1], 1, errNoKeys)
 	if err != nil {
@@ -216,7 +215,7 @@ func sInterCard(c *client, args [][]byte) error {
 		if !o.with("limit", 1) {
 			return errSyntax
 		}
-		if limit, err = parseAtLeast(o.next(), 0, errNegativeLimit); err != nil {
+		if limit, err = parseAtLeast(o.next(), 0, command.ErrNegativeLimit); err != nil {
 			return err
 		}
 	}

@@ -65,7 +65,7 @@ func abridge(args [][]byte) (kept []string) {
 func slowLogGet(c *client, args [][]byte) error {
 	entries, count := c.server.slowLog.entries, 10
 	if len(args) > 3 {
-		return errSubcommandSyntax(args)
+		return command.BadSubcommand(c.spec, args)
 	}
 	if len(args) == 3 {
 		var err error

@@ -10,6 +10,7 @@ import (
 	"keyway/backend/internal/set"
 	"keyway/backend/internal/settings"
 	"keyway/backend/internal/zset"
+	"keyway/internal/command"
 	"keyway/internal/resp"
 )
 
@@ -115,7 +116,7 @@ func (m *combination) parseOptions(args [][]byte) (err error) {
 		case !m.stores && !m.counts && o.flag("withscores"):
 			m.withScores = true
 		case m.counts && o.with("limit", 1):
-			m.limit, err = parseAtLeast(o.next(), 0, errNegativeLimit)
+			m.limit, err = parseAtLeast(o.next(), 0, command.ErrNegativeLimit)
 		default:
 			err = errSyntax
 		}

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"keyway/backend/internal/stream"
+	"keyway/internal/command"
 	"keyway/internal/resp"
 )
 
@@ -135,7 +136,7 @@ func (c *client) parseClaimOptions(claim *claim, o options) (lastID stream.ID, e
 		case o.with("lastid", 1):
 			lastID, err = parseID(o.next())
 		default:
-			err = errorf("ERR Unrecognized XCLAIM option '%s'", echoed(o.next()))
+			err = errorf("ERR Unrecognized XCLAIM option '%s'", command.Echoed(o.next()))
 		}
 	}
 	if claim.atMillis < 0 || claim.atMillis > nowMillis { // The client's clock may be off.

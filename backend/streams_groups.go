@@ -3,6 +3,7 @@ package backend
 import (
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/stream"
+	"keyway/internal/command"
 	"keyway/internal/resp"
 )
 
@@ -10,11 +11,11 @@ const errGroupNeedsKey = resp.ServerError("ERR The XGROUP subcommand requires th
 	"Note that for CREATE you may want to use the MKSTREAM option to create an empty stream automatically.")
 
 func errNoGroup(key, group []byte) error {
-	return errorf("NOGROUP No such consumer group '%s' for key name '%s'", echoed(group), echoed(key))
+	return errorf("NOGROUP No such consumer group '%s' for key name '%s'", command.Echoed(group), command.Echoed(key))
 }
 
 func errNoKeyOrGroup(key, group []byte) error {
-	return errorf("NOGROUP No such key '%s' or consumer group '%s'", echoed(key), echoed(group))
+	return errorf("NOGROUP No such key '%s' or consumer group '%s'", command.Echoed(key), command.Echoed(group))
 }
 
 // groupDraft is a stream that has been opened to change one of its groups.
@@ -71,7 +72,7 @@ type groupOptions struct {
 	read       int64
 }
 
-func parseGroupOptions(args [][]byte) (parsed groupOptions, err error) {
+func (c *client) parseGroupOptions(args [][]byte) (parsed groupOptions, err error) {
 	parsed.read = stream.Unknown
 	for o := (options{args[5:]}); o.more() && err == nil; {
 		switch {
@@ -82,7 +83,7 @@ func parseGroupOptions(args [][]byte) (parsed groupOptions, err error) {
 				err = resp.ServerError("ERR value for ENTRIESREAD must be positive or -1")
 			}
 		default:
-			err = errSubcommandSyntax(args)
+			err = command.BadSubcommand(c.spec, args)
 		}
 	}
 	return parsed, err
@@ -90,7 +91,7 @@ func parseGroupOptions(args [][]byte) (parsed groupOptions, err error) {
 
 func xGroupCreate(c *client, args [][]byte) error {
 	const maxArgs = 8
-	parsed, err := parseGroupOptions(args)
+	parsed, err := c.parseGroupOptions(args)
 	if err != nil {
 		return err
 	}
@@ -101,7 +102,7 @@ func xGroupCreate(c *client, args [][]byte) error {
 	case !draft.Exists() && !parsed.makeStream:
 		err = errGroupNeedsKey
 	case len(args) > maxArgs:
-		err = errSubcommandSyntax(args)
+		err = command.BadSubcommand(c.spec, args)
 	case spells(args[4], "$"):
 		position.LastID = draft.Value.LastID
 	default:
@@ -125,7 +126,7 @@ func xGroupCreate(c *client, args [][]byte) error {
 
 func xGroupSetID(c *client, args [][]byte) error {
 	const maxArgs = 7
-	parsed, err := parseGroupOptions(args)
+	parsed, err := c.parseGroupOptions(args)
 	if err != nil {
 		return err
 	}
@@ -134,7 +135,7 @@ func xGroupSetID(c *client, args [][]byte) error {
 	switch {
 	case err != nil:
 	case len(args) > maxArgs:
-		err = errSubcommandSyntax(args)
+		err = command.BadSubcommand(c.spec, args)
 	case spells(args[4], "$"):
 		position.LastID = draft.Value.LastID
 	default:

@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"keyway/backend/internal/stream"
+	"keyway/internal/command"
 	"keyway/internal/resp"
 )
 
@@ -13,14 +14,14 @@ const errInvalidID = resp.ServerError("ERR Invalid stream ID specified as stream
 
 // spells reports whether an argument is a symbol such as $, where Redis reads it
 // as a C string.
-func spells(arg []byte, symbol string) bool { return string(echoed(arg)) == symbol }
+func spells(arg []byte, symbol string) bool { return string(command.Echoed(arg)) == symbol }
 
 // parseID reads "millis-sequence", or "millis" for sequence 0.
 func parseID(arg []byte) (stream.ID, error) { return parseIDWith(arg, 0) }
 
 func parseIDWith(arg []byte, defaultSequence uint64) (stream.ID, error) {
 	const maxIDBytes = 127
-	millisText, sequenceText, hasSequence := bytes.Cut(echoed(arg), []byte("-"))
+	millisText, sequenceText, hasSequence := bytes.Cut(command.Echoed(arg), []byte("-"))
 	millis, ok := parseIDPart(millisText)
 	id := stream.ID{Millis: millis, Sequence: defaultSequence}
 	if ok && hasSequence {

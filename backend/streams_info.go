@@ -3,6 +3,7 @@ package backend
 import (
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/stream"
+	"keyway/internal/command"
 )
 
 func (c *client) readExistingStream(key []byte) (*stream.Stream, error) {
@@ -93,7 +94,7 @@ func xInfoStream(c *client, args [][]byte) error {
 			return err
 		}
 	default:
-		return errSubcommandSyntax(args)
+		return command.BadSubcommand(c.spec, args)
 	}
 	if count < 0 {
 		count = defaultCount

@@ -5,16 +5,6 @@ import (
 	"strings"
 
 	"keyway/internal/command"
-	"keyway/internal/resp"
-)
-
-const (
-	errNestedMulti      = resp.ServerError("ERR MULTI calls can not be nested")
-	errWatchInMulti     = resp.ServerError("ERR WATCH inside MULTI is not allowed")
-	errExecAlone        = resp.ServerError("ERR EXEC without MULTI")
-	errDiscardAlone     = resp.ServerError("ERR DISCARD without MULTI")
-	errNotInTransaction = resp.ServerError("ERR Command not allowed inside a transaction")
-	errDoomed           = resp.ServerError("EXECABORT Transaction discarded because of previous errors.")
 )
 
 func transactionCommands() family {
@@ -97,7 +87,7 @@ func (c *client) endTransaction() {
 
 func multi(c *client, _ [][]byte) error {
 	if c.transaction.state != noTransaction {
-		return errNestedMulti
+		return command.ErrNestedMulti
 	}
 	c.transaction.state, c.transaction.needs = queueing, command.Loading|command.Stale
 	c.reply.OK()
@@ -106,7 +96,7 @@ func multi(c *client, _ [][]byte) error {
 
 func discard(c *client, _ [][]byte) error {
 	if c.transaction.state == noTransaction {
-		return errDiscardAlone
+		return command.ErrDiscardAlone
 	}
 	c.endTransaction()
 	c.reply.OK()
@@ -116,7 +106,7 @@ func discard(c *client, _ [][]byte) error {
 func exec(c *client, _ [][]byte) error {
 	t := &c.transaction
 	if t.state == noTransaction {
-		return errExecAlone
+		return command.ErrExecAlone
 	}
 	defer c.endTransaction()
 	for watched := range t.watched {
@@ -124,7 +114,7 @@ func exec(c *client, _ [][]byte) error {
 	}
 	switch {
 	case t.state == doomed:
-		return errDoomed
+		return command.ErrDoomed
 	case t.spoiled:
 		c.reply.NullArray()
 		return nil
@@ -141,7 +131,7 @@ func exec(c *client, _ [][]byte) error {
 func watch(c *client, args [][]byte) error {
 	t, s := &c.transaction, c.server
 	if t.state != noTransaction {
-		return errWatchInMulti
+		return command.ErrWatchInMulti
 	}
 	if t.watched == nil {
 		t.watched = map[dbKey]struct{}{}

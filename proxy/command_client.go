@@ -73,7 +73,7 @@ func (c *client) setReplies(cmd call) []byte {
 	case command.Is(choice, "skip"):
 		c.modes |= modeSkipping
 	default:
-		return errorReply(errorSyntax)
+		return errorReply(command.ErrSyntax)
 	}
 	return replyOK
 }
@@ -82,7 +82,7 @@ func (c *client) setReplies(cmd call) []byte {
 func setConnectionFlag(_ *client, cmd call) []byte {
 	switch on := command.Is(cmd.args[2], "on"); {
 	case !on && !command.Is(cmd.args[2], "off"):
-		return errorReply(errorSyntax)
+		return errorReply(command.ErrSyntax)
 	case on && cmd.spec.Name == "client|no-touch":
 		return errorReply("ERR CLIENT NO-TOUCH ON is refused by Keyway, because clients share their connections to the shards")
 	}
@@ -192,7 +192,7 @@ func (t *task) listClients(cmd call) []byte {
 		}
 		filters = append(filters, func(c *client) bool { return wanted[c.id] })
 	default:
-		return errorReply(errorSyntax)
+		return errorReply(command.ErrSyntax)
 	}
 	lines := map[int64]string{}
 	t.eachClient(filters, func(c *client) { lines[c.id] = c.describe() })
@@ -256,12 +256,12 @@ func (t *task) killFilters(options [][]byte) (filters []clientFilter, failure []
 			skipSelf = command.Is(value, "yes")
 			continue
 		default:
-			return nil, errorReply(errorSyntax)
+			return nil, errorReply(command.ErrSyntax)
 		}
 		filters = append(filters, filter)
 	}
 	if len(options) > 0 {
-		return nil, errorReply(errorSyntax)
+		return nil, errorReply(command.ErrSyntax)
 	}
 	return append(filters, func(c *client) bool { return !skipSelf || c != t.client }), nil
 }
@@ -279,7 +279,7 @@ func (t *task) unblockClient(cmd call) []byte {
 	}
 	id, ok := resp.ParseInt(cmd.args[2])
 	if !ok {
-		return errorReply(errorNotInteger)
+		return errorReply(command.ErrNotInteger)
 	}
 	unblocked := false
 	t.findClient(id, func(c *client) { unblocked = c.interrupt(cause) })

@@ -52,7 +52,7 @@ func scanStamp(epoch uint64, runID string) uint64 {
 func (t *task) scan(cmd call) []byte {
 	number, ok := resp.ParseCursor(cmd.args[1])
 	if !ok {
-		return errorReply("ERR invalid cursor")
+		return errorReply(command.ErrInvalidCursor)
 	}
 	served, shards, found := t.pool.served, t.pool.shards, t.pool.ownedKeys()
 	epoch, places := found.placement.Epoch(), len(shards)

@@ -17,7 +17,7 @@ func addServerCommands(table handlerTable) {
 	for spec := range command.All() {
 		switch {
 		case spec.Group == "cluster" && spec.Subcommands == nil:
-			table.add(always(errorReply(errorNoCluster)), spec.Name)
+			table.add(always(errorReply(command.ErrNoCluster)), spec.Name)
 		case spec.Name == "command|docs": // Stock Redis has the full texts, which redis-cli shows.
 			table.add(asTask((*task).askAnyShard), spec.Name)
 		case command.Answers(spec):

@@ -81,7 +81,7 @@ func (t *task) popFirst(cmd call) (reply []byte) {
 	operands, words := t.operands(cmd), cmd.words()
 	before, after := slices.Clone(words[:operands[0].index]), words[operands[len(operands)-1].index+1:]
 	if len(after) == 0 { // The count of keys has swallowed the end to pop from.
-		return errorReply(errorSyntax)
+		return errorReply(command.ErrSyntax)
 	}
 	if cmd.spec.Flags.Has(command.MovableKeys) {
 		before[len(before)-1] = "1"

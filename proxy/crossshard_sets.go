@@ -102,7 +102,7 @@ func (t *task) combineSortedSets(cmd call) []byte {
 		return failure
 	}
 	if slices.ContainsFunc(operands, func(o operand) bool { return o.kind != "none" && o.kind != "set" && o.kind != "zset" }) {
-		return errorReply(errorWrongType)
+		return errorReply(command.ErrWrongType)
 	}
 	if failure := t.rehearse(cmd, operands); failure != nil {
 		return failure
@@ -126,7 +126,7 @@ func (t *task) combine(cmd call, operands []operand, sizeBytes int) (reply []byt
 	}
 	c, ok := parseCombination(cmd, operands)
 	if !ok {
-		return errorReply(errorSyntax)
+		return errorReply(command.ErrSyntax)
 	}
 	t.compute(sizeBytes, func() {
 		inputs := make([]scoredSet, len(operands))

@@ -3,6 +3,7 @@ package proxy
 import (
 	"slices"
 
+	"keyway/internal/command"
 	"keyway/internal/hyperloglog"
 	"keyway/internal/lcs"
 	"keyway/internal/resp"
@@ -17,7 +18,7 @@ func (t *task) fetchStrings(operands []operand) (values []resp.Value, failure []
 		t.send(t.linkTo(o.owner), "GET", o.key)
 	}
 	values = t.collect()
-	if index := slices.IndexFunc(values, func(v resp.Value) bool { return !succeeded(v) && v.String() != errorWrongType }); index >= 0 {
+	if index := slices.IndexFunc(values, func(v resp.Value) bool { return !succeeded(v) && v.String() != command.ErrWrongType.Error() }); index >= 0 {
 		return nil, values[index].Raw
 	}
 	return values, nil

@@ -80,7 +80,7 @@ func (c *client) routeInMode(cmd call, fault error) verdict {
 	case fault != nil:
 		return c.reject(cmd, fault.Error())
 	case c.parser.Guest && !cmd.spec.Flags.Has(command.NoAuth):
-		return c.reject(cmd, errorNoAuth)
+		return c.reject(cmd, command.ErrNoAuth.Error())
 	case c.modes&modeRestricted != 0:
 		if denial := c.denial(cmd); denial != "" {
 			c.pool.stats.Denied++

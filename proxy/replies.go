@@ -15,7 +15,7 @@ var (
 	replyQueued = []byte("+QUEUED\r\n")
 )
 
-func errorReply(text string) []byte { return resp.AppendError(nil, text) }
+func errorReply[T ~string](text T) []byte { return resp.AppendError(nil, string(text)) }
 
 func intReply[T int | int64](value T) []byte { return resp.AppendInt(nil, int64(value)) }
 
@@ -28,12 +28,7 @@ func appendStrings(dst []byte, texts ...string) []byte {
 
 // Redis's own error texts, which clients match.
 const (
-	errorSyntax     = "ERR syntax error"
-	errorNotInteger = "ERR value is not an integer or out of range"
-	errorNoAuth     = "NOAUTH Authentication required."
 	errorWrongPass  = "WRONGPASS invalid username-password pair or user is disabled."
-	errorWrongType  = "WRONGTYPE Operation against a key holding the wrong kind of value"
-	errorNoCluster  = "ERR This instance has cluster support disabled"
 	errorClientName = "ERR Client names cannot contain spaces, newlines or special characters."
 )
 

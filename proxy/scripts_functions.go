@@ -21,7 +21,7 @@ func addFunctionCommands(table handlerTable) {
 	table.add(asTask((*task).loadLibrary), "function|load")
 	table.add(asTask(func(t *task, cmd call) []byte {
 		if cmd.spec.Name == "function|delete" && fence.IsLibrary(string(cmd.args[2])) {
-			return errorReply("ERR Library not found")
+			return errorReply(command.ErrNoSuchLibrary)
 		}
 		t.restoreFunctions(t.pool.shards...)
 		return mergeChanges(t.broadcast(cmd.words()...))

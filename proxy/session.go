@@ -122,7 +122,7 @@ func (c *client) auth(cmd call) []byte {
 	user, password := []byte(acl.DefaultName), cmd.args[len(cmd.args)-1]
 	switch {
 	case len(cmd.args) > 3:
-		return errorReply(errorSyntax)
+		return errorReply(command.ErrSyntax)
 	case len(cmd.args) == 3:
 		user = cmd.args[1]
 	case !c.pool.users.Named(acl.DefaultName).NeedsPassword():
@@ -183,11 +183,11 @@ func (t *task) selectDatabase(cmd call) []byte {
 	number, ok := resp.ParseInt(cmd.args[1])
 	switch {
 	case !ok:
-		return errorReply(errorNotInteger)
+		return errorReply(command.ErrNotInteger)
 	case number != int64(int32(number)):
 		return errorReply("ERR value is out of range, value must between -2147483648 and 2147483647")
 	case number < 0 || number > 0 && number >= t.databases():
-		return errorReply("ERR DB index is out of range")
+		return errorReply(command.ErrNoSuchDatabase)
 	case number > 0:
 		t.awaitSurvey()
 	}

@@ -46,7 +46,7 @@ func parseTrackingOptions(args [][]byte) (o trackingOptions, failure string) {
 			i++
 			var ok bool
 			if o.redirect, ok = resp.ParseInt(args[i]); !ok {
-				return o, errorNotInteger
+				return o, command.ErrNotInteger.Error()
 			}
 			if o.redirect == 0 {
 				return o, errorNoRedirectTarget
@@ -63,7 +63,7 @@ func parseTrackingOptions(args [][]byte) (o trackingOptions, failure string) {
 		case command.Is(option, "noloop"):
 			o.noLoop = true
 		default:
-			return o, errorSyntax
+			return o, command.ErrSyntax.Error()
 		}
 	}
 	return o, ""
@@ -123,7 +123,7 @@ func (t *task) setTracking(cmd call) []byte {
 		t.stopTracking()
 		return replyOK
 	case !command.Is(cmd.args[2], "on"):
-		return errorReply(errorSyntax)
+		return errorReply(command.ErrSyntax)
 	}
 	if conflict := options.conflict(t.tracker); conflict != "" {
 		return errorReply(conflict)
@@ -167,7 +167,7 @@ func (c *client) setCaching(cmd call) []byte {
 	case command.Is(choice, "no") && !c.tracker.options.optOut:
 		return errorReply("ERR CLIENT CACHING NO is only valid when tracking is enabled in OPTOUT mode.")
 	case !command.Is(choice, "yes") && !command.Is(choice, "no"):
-		return errorReply(errorSyntax)
+		return errorReply(command.ErrSyntax)
 	}
 	c.modes |= modeCaching
 	return replyOK

@@ -12,8 +12,7 @@ import (
 )
 
 const (
-	errorAborted = "EXECABORT Transaction discarded because of previous errors."
-	errorSpans   = "EXECABORT Transaction discarded because its keys may be on different shards: " + fixByHashTag
+	errorSpans = "EXECABORT Transaction discarded because its keys may be on different shards: " + fixByHashTag
 	// queuedOverheadBytes is roughly what an argument costs to keep, beyond its bytes.
 	queuedOverheadBytes = 64
 
@@ -60,7 +59,7 @@ func controlsTransaction(spec *command.Spec) bool {
 
 func (c *client) multi(call) []byte {
 	if c.transaction != nil {
-		return errorReply("ERR MULTI calls can not be nested")
+		return errorReply(command.ErrNestedMulti)
 	}
 	c.transaction = &transaction{}
 	c.modes |= modeQueueing
@@ -72,7 +71,7 @@ func (c *client) multi(call) []byte {
 
 func (c *client) discard(call) []byte {
 	if c.endTransaction() == nil {
-		return errorReply("ERR DISCARD without MULTI")
+		return errorReply(command.ErrDiscardAlone)
 	}
 	c.unwatch()
 	return replyOK
@@ -92,7 +91,7 @@ func (c *client) reject(cmd call, text string) verdict {
 		return c.refuse(cmd, "EXECABORT Transaction discarded because of: "+strings.TrimPrefix(text, "ERR "))
 	}
 	if tx := c.transaction; tx != nil && tx.failure == "" {
-		tx.queued, tx.failure = nil, errorAborted
+		tx.queued, tx.failure = nil, command.ErrDoomed.Error()
 		if strings.HasPrefix(text, "CROSSSLOT") {
 			tx.failure = errorSpans
 		}
@@ -132,7 +131,7 @@ func (c *client) placeInTransaction(cmd call) (atProxy bool, refusal string) {
 	switch {
 	case spec.Flags.Has(command.NoMulti), spec.Name == "monitor", strings.HasSuffix(spec.Name, "subscribe"),
 		spec.ID == command.Other && spec.Flags.Has(command.MovableKeys):
-		return false, "ERR Command not allowed inside a transaction"
+		return false, command.ErrNotInTransaction.Error()
 	case spec.Route == command.RouteRefused && run == nil:
 		return false, errorRefused(spec)
 	case spec.HasKeys():
@@ -171,7 +170,7 @@ func (c *client) reviewTransaction() (refusal string) {
 func (c *client) exec(cmd call) verdict {
 	tx := c.transaction
 	if tx == nil {
-		return c.refuse(cmd, "ERR EXEC without MULTI")
+		return c.refuse(cmd, command.ErrExecAlone.Error())
 	}
 	owner := tx.owner(c)
 	switch {

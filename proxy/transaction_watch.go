@@ -1,6 +1,10 @@
 package proxy
 
-import "bytes"
+import (
+	"bytes"
+
+	"keyway/internal/command"
+)
 
 // watch is a client's WATCH: a private link to the shard of the watched keys.
 // Only WATCH and the transaction take it, each behind the barrier.
@@ -16,7 +20,7 @@ type watch struct {
 
 func (c *client) startWatch(cmd call) verdict {
 	if c.transaction != nil {
-		return c.refuse(cmd, "ERR WATCH inside MULTI is not allowed")
+		return c.refuse(cmd, command.ErrWatchInMulti.Error())
 	}
 	return c.startTask(cmd, (*task).addWatch)
 }

@@ -99,7 +99,7 @@ func appendPassword(dst []byte, spec *command.Spec, args [][]byte) []byte {
 	case len(args) > 3:
 		return resp.AppendError(dst, command.BadSubcommand(spec, args).Error())
 	case !isNumber:
-		return resp.AppendError(dst, "ERR value is not an integer or out of range")
+		return resp.AppendError(dst, command.ErrNotInteger.Error())
 	case bits < 1 || bits > maxBits:
 		return resp.AppendError(dst, fmt.Sprintf("ERR ACL GENPASS argument must be the number of bits for the output password, a positive number up to %d", maxBits))
 	}

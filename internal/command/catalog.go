@@ -214,7 +214,7 @@ func (w *catalogWriter) list(filter [][]byte) {
 		wanted = func(s *Spec) bool { return w.Match(filter[2], []byte(s.Name)) }
 	}
 	if wanted == nil {
-		w.fail("ERR syntax error")
+		w.fail(ErrSyntax.Error())
 		return
 	}
 	found := w.where(wanted)

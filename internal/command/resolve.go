@@ -1,7 +1,6 @@
 package command
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"strings"
@@ -75,10 +74,7 @@ func WrongArity(spec *Spec) error {
 }
 
 // excerpt cuts text as Redis's messages do: at a limit, or at a zero byte.
-func excerpt(text []byte, limit int) []byte {
-	text, _, _ = bytes.Cut(text[:min(len(text), limit)], []byte{0})
-	return text
-}
+func excerpt(text []byte, limit int) []byte { return Echoed(text[:min(len(text), limit)]) }
 
 // byName is an open-addressed table of the top-level commands. It is sparse
 // enough that nearly every lookup ends at its first slot.

@@ -29,10 +29,10 @@ func parseOptions(args [][]byte) (o options, err error) {
 			args = args[1:]
 			var ok bool
 			if o.minMatchLength, ok = resp.ParseInt(args[0]); !ok {
-				return o, resp.ServerError("ERR value is not an integer or out of range")
+				return o, command.ErrNotInteger
 			}
 		default:
-			return o, resp.ServerError("ERR syntax error")
+			return o, command.ErrSyntax
 		}
 	}
 	if o.wantsLength && o.wantsMatches {

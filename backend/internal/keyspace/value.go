@@ -4,12 +4,12 @@ import (
 	"slices"
 	"unsafe"
 
+	"keyway/internal/command"
 	"keyway/internal/rdb"
-	"keyway/internal/resp"
 )
 
 // ErrWrongType is the answer to a command for another type of value.
-const ErrWrongType = resp.ServerError("WRONGTYPE Operation against a key holding the wrong kind of value")
+const ErrWrongType = command.ErrWrongType
 
 // Type is a value's type, spelled as the TYPE command does.
 type Type string

@@ -1,0 +1,33 @@
+package command
+
+import (
+	"bytes"
+
+	"keyway/internal/resp"
+)
+
+// Redis's error replies that both the store and the proxy give. Clients match their texts.
+const (
+	ErrSyntax         = resp.ServerError("ERR syntax error")
+	ErrNotInteger     = resp.ServerError("ERR value is not an integer or out of range")
+	ErrWrongType      = resp.ServerError("WRONGTYPE Operation against a key holding the wrong kind of value")
+	ErrNoAuth         = resp.ServerError("NOAUTH Authentication required.")
+	ErrNoSuchDatabase = resp.ServerError("ERR DB index is out of range")
+	ErrNoSuchLibrary  = resp.ServerError("ERR Library not found")
+	ErrNoCluster      = resp.ServerError("ERR This instance has cluster support disabled")
+	ErrInvalidCursor  = resp.ServerError("ERR invalid cursor")
+	ErrNegativeLimit  = resp.ServerError("ERR LIMIT can't be negative")
+
+	ErrNestedMulti      = resp.ServerError("ERR MULTI calls can not be nested")
+	ErrWatchInMulti     = resp.ServerError("ERR WATCH inside MULTI is not allowed")
+	ErrExecAlone        = resp.ServerError("ERR EXEC without MULTI")
+	ErrDiscardAlone     = resp.ServerError("ERR DISCARD without MULTI")
+	ErrNotInTransaction = resp.ServerError("ERR Command not allowed inside a transaction")
+	ErrDoomed           = resp.ServerError("EXECABORT Transaction discarded because of previous errors.")
+)
+
+// Echoed is an argument as Redis repeats it in an error: up to its first NUL.
+func Echoed(arg []byte) []byte {
+	text, _, _ := bytes.Cut(arg, []byte{0})
+	return text
+}
