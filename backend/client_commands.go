@@ -41,8 +41,8 @@ func clientGetName(c *client, _ [][]byte) error {
 }
 
 func clientSetName(c *client, args [][]byte) error {
-	if !isOneWord(string(args[2])) {
-		return errClientName
+	if !command.IsPlainWord(args[2]) {
+		return command.ErrClientName
 	}
 	c.name = string(args[2])
 	c.reply.OK()
@@ -57,7 +57,7 @@ func clientSetInfo(c *client, args [][]byte) error {
 	case !is(args[2], "lib-name"):
 		return errorf("ERR Unrecognized option '%s'", command.Echoed(args[2]))
 	}
-	if !isOneWord(string(args[3])) {
+	if !command.IsPlainWord(args[3]) {
 		return errorf("ERR %s cannot contain spaces, newlines or special characters.", args[2])
 	}
 	*attribute = string(args[3])
@@ -192,7 +192,7 @@ func (c *client) describe() string {
 		c.id, c.address(), c.localAddress(), c.conn.FD(), c.name, (now-c.connectedAt)/time.Second, (now-c.activeAt)/time.Second,
 		c.flagLetters(), c.db.Index(), len(topics[channelTopic]), len(topics[patternTopic]), len(topics[shardTopic]), queued,
 		c.conn.Unconsumed(), c.transaction.queuedBytes, c.conn.Unsent(), c.bufferedBytes(),
-		lastCommand, defaultUser, c.redirectID(), c.reply.Protocol, c.libraryName, c.libraryVersion)
+		lastCommand, defaultUser, c.tracking.inForce().RedirectID(), c.reply.Protocol, c.libraryName, c.libraryVersion)
 }
 
 func (c *client) bufferedBytes() int {
@@ -205,8 +205,8 @@ func (c *client) flagLetters() string {
 	letters := namesOf([]namedFlag{
 		{"O", c.monitoring}, {"S", c.isAttachedReplica()}, {"M", c.isReplaying},
 		{"P", c.subscriptions.total > 0}, {"x", c.transaction.state != noTransaction},
-		{"b", c.wait != nil || isPostponed}, {"t", tracked}, {"R", tracked && c.tracking.redirectBroken},
-		{"B", tracked && c.tracking.broadcast}, {"d", c.transaction.spoiled}, {"U", c.isOnUnixSocket()},
+		{"b", c.wait != nil || isPostponed}, {"t", tracked}, {"R", tracked && c.tracking.RedirectBroken},
+		{"B", tracked && c.tracking.Broadcast}, {"d", c.transaction.spoiled}, {"U", c.isOnUnixSocket()},
 		{"e", c.noEvict}, {"T", c.noTouch},
 	})
 	return cmp.Or(strings.Join(letters, ""), "N")

@@ -12,16 +12,7 @@ import (
 )
 
 // redisVersion is the release whose behaviour the store has.
-const redisVersion = "7.2.0"
-
-const (
-	errWrongPassword  = resp.ServerError("WRONGPASS invalid username-password pair or user is disabled.")
-	errNeedlessAuth   = resp.ServerError("ERR AUTH <password> called without any password configured for the default user. Are you sure your configuration is correct?")
-	errHelloNoAuth    = resp.ServerError("NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO <proto> AUTH <user> <pass> option can be used to authenticate the client and select the RESP protocol version at the same time")
-	errProtocolSyntax = resp.ServerError("ERR Protocol version is not an integer or out of range")
-	errProtocol       = resp.ServerError("NOPROTO unsupported protocol version")
-	errClientName     = resp.ServerError("ERR Client names cannot contain spaces, newlines or special characters.")
-)
+const redisVersion = command.RedisVersion
 
 // defaultUser is the one user there is.
 const defaultUser = "default"
@@ -94,7 +85,7 @@ func auth(c *client, args [][]byte) error {
 	case len(args) == 3:
 		user = args[1]
 	case c.server.settings.Password == "":
-		return errNeedlessAuth
+		return command.ErrNeedlessAuth
 	}
 	if err := c.authenticate(user, args[len(args)-1]); err != nil {
 		return err
@@ -108,61 +99,35 @@ func (c *client) authenticate(user, password []byte) error {
 	required := c.server.settings.Password
 	given, wanted := sha256.Sum256(password), sha256.Sum256([]byte(required))
 	if string(user) != defaultUser || required != "" && subtle.ConstantTimeCompare(given[:], wanted[:]) == 0 {
-		return errWrongPassword
+		return command.ErrWrongPassword
 	}
 	c.authenticated, c.isStranger = true, false
 	return nil
 }
 
 func hello(c *client, args [][]byte) error {
-	protocol, name := c.reply.Protocol, c.name
-	o := options{args[1:]}
-	if o.more() {
-		version, ok := resp.ParseInt(o.next())
-		if !ok {
-			return errProtocolSyntax
-		}
-		if version != int64(resp.RESP2) && version != int64(resp.RESP3) {
-			return errProtocol
-		}
-		protocol = resp.Protocol(version)
+	asked, err := command.ParseHello(args, c.reply.Protocol, c.name)
+	if err != nil {
+		return err
 	}
-	var credentials [][]byte
-	for o.more() {
-		switch {
-		case o.with("auth", 2):
-			credentials = [][]byte{o.next(), o.next()}
-		case o.with("setname", 1):
-			if name = string(o.next()); !isOneWord(name) {
-				return errClientName
-			}
-		default:
-			return errorf("ERR Syntax error in HELLO option '%s'", command.Echoed(o.next()))
-		}
-	}
-	if credentials != nil {
-		if err := c.authenticate(credentials[0], credentials[1]); err != nil {
+	if asked.Credentials != nil {
+		if err := c.authenticate(asked.Credentials[0], asked.Credentials[1]); err != nil {
 			return err
 		}
 	}
 	if c.needsPassword() {
-		return errHelloNoAuth
+		return command.ErrHelloNoAuth
 	}
-	c.reply.Protocol, c.name = protocol, name
+	c.reply.Protocol, c.name = asked.Protocol, asked.Name
 
 	c.reply.Map(7)
 	c.reply.StringField("server", "redis")
 	c.reply.StringField("version", redisVersion)
-	c.reply.IntField("proto", int64(protocol))
+	c.reply.IntField("proto", int64(asked.Protocol))
 	c.reply.IntField("id", c.id)
 	c.reply.StringField("mode", "standalone")
 	c.reply.StringField("role", choose(c.server.isReplica(), "replica", "master"))
 	c.reply.String("modules")
 	c.reply.Array(0)
 	return nil
-}
-
-// isOneWord reports whether text can stand in a line of CLIENT LIST.
-func isOneWord(text string) bool {
-	return !slices.ContainsFunc([]byte(text), func(b byte) bool { return b < '!' || b > '~' })
 }

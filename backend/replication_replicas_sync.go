@@ -36,7 +36,7 @@ func configureReplica(c *client, args [][]byte) (err error) {
 		case is(option, "capa"):
 		case is(option, "listening-port"):
 			r.port, err = parseInt(value)
-		case is(option, "ip-address") && len(value) <= maxAnnouncedHostBytes && isOneWord(string(value)):
+		case is(option, "ip-address") && len(value) <= maxAnnouncedHostBytes && command.IsPlainWord(value):
 			r.host = string(value)
 		case is(option, "rdb-only"):
 			var flag int

@@ -8,6 +8,7 @@ import (
 	"keyway/backend/internal/effects"
 	"keyway/backend/internal/history"
 	"keyway/backend/internal/settings"
+	"keyway/internal/command"
 	"keyway/internal/eventloop"
 	"keyway/internal/resp"
 )
@@ -73,7 +74,7 @@ func replicaOf(c *client, args [][]byte) error {
 		return resp.ServerError("ERR Invalid master port")
 	}
 	address := settings.Address{Host: string(args[1]), Port: port}
-	if address.Host == "" || !isOneWord(address.Host) {
+	if address.Host == "" || !command.IsPlainWord([]byte(address.Host)) {
 		return resp.ServerError("ERR Invalid master host")
 	}
 	if u := s.replication.upstream; u != nil && u.address == address && u.refusedID == "" {

@@ -64,7 +64,7 @@ type Server struct {
 	waiting  waiting
 	watchers map[dbKey][]*client
 	pubSub   pubSub
-	tracking tracking
+	tracking trackingTable
 	monitors []*client
 	pause    pause
 	scripts  *scripts
@@ -99,7 +99,7 @@ func New(config Config, logger *slog.Logger) (*Server, error) {
 		watchers:         map[dbKey][]*client{},
 		waiting:          newWaiting(),
 		pubSub:           newPubSub(),
-		tracking:         newTracking(),
+		tracking:         newTrackingTable(),
 		stats:            newStats(),
 		replication:      replication{history: history.New()},
 		acknowledgements: acknowledgements{waiters: map[*client]func() bool{}},

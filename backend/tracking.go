@@ -10,9 +10,9 @@ import (
 	"keyway/internal/resp"
 )
 
-// tracking tells clients when keys that they may have cached change. As in
+// trackingTable tells clients when keys that they may have cached change. As in
 // Redis it goes by a key's name alone, in whichever database.
-type tracking struct {
+type trackingTable struct {
 	clients int
 	// readers holds the sorted IDs of those who have read a key since it last
 	// changed. An ID may outlive its client.
@@ -30,8 +30,8 @@ type broadcast struct {
 	changedBy map[string]*client
 }
 
-func newTracking() tracking {
-	return tracking{readers: map[string][]int64{}, broadcasts: map[string]*broadcast{}}
+func newTrackingTable() trackingTable {
+	return trackingTable{readers: map[string][]int64{}, broadcasts: map[string]*broadcast{}}
 }
 
 func (c *client) trackReads(spec *command.Spec, args [][]byte) {
@@ -86,14 +86,14 @@ func (s *Server) invalidate(key []byte, event keyspace.Event) {
 
 func (s *Server) invalidateReaders(key string, author *client) {
 	for _, id := range s.tracking.readers[key] {
-		if c := s.clients[id]; c != nil && c.tracking != nil && !c.tracking.broadcast && !c.ignores(author) {
+		if c := s.clients[id]; c != nil && c.tracking != nil && !c.tracking.Broadcast && !c.ignores(author) {
 			c.sendInvalidation([]string{key})
 		}
 	}
 	delete(s.tracking.readers, key)
 }
 
-func (c *client) ignores(author *client) bool { return c.tracking.noLoop && author == c }
+func (c *client) ignores(author *client) bool { return c.tracking.NoLoop && author == c }
 
 // invalidateAll follows a command that has replaced whole databases, and
 // sends one message however many they were.
@@ -130,7 +130,7 @@ func (s *Server) broadcastInvalidations() {
 // it redirects to.
 func (c *client) sendInvalidation(keys []string) {
 	target := c
-	if id := c.tracking.redirect; id != 0 {
+	if id := c.tracking.Redirect; id != 0 {
 		if target = c.server.clients[id]; target == nil {
 			c.reportBrokenRedirect()
 			return
@@ -141,7 +141,7 @@ func (c *client) sendInvalidation(keys []string) {
 		case w.Protocol == resp.RESP3:
 			w.Push(2)
 			w.String("invalidate")
-		case c.tracking.redirect != 0 && target.subscriptions.total > 0:
+		case c.tracking.Redirect != 0 && target.subscriptions.total > 0:
 			w.Push(3)
 			w.String("message")
 			w.String("__redis__:invalidate")
@@ -157,11 +157,11 @@ func (c *client) sendInvalidation(keys []string) {
 }
 
 func (c *client) reportBrokenRedirect() {
-	c.tracking.redirectBroken = true
+	c.tracking.RedirectBroken = true
 	if c.reply.Protocol == resp.RESP3 {
 		c.push(func(w *reply.Writer) {
 			w.Push(2)
-			w.IntField("tracking-redir-broken", c.tracking.redirect)
+			w.IntField("tracking-redir-broken", c.tracking.Redirect)
 		})
 	}
 }

@@ -1,11 +1,12 @@
 package backend
 
 import (
+	"math"
 	"slices"
 	"strings"
 
 	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/tracking"
 )
 
 func trackingCommands() family {
@@ -17,31 +18,23 @@ func trackingCommands() family {
 	}
 }
 
-const (
-	errTwoRedirects     = resp.ServerError("ERR A client can only redirect to a single other client")
-	errNoRedirectTarget = resp.ServerError("ERR The client ID you want redirect to does not exist")
-	errPrefixAlone      = resp.ServerError("ERR PREFIX option requires BCAST mode to be enabled")
-	errSwitchBroadcast  = resp.ServerError("ERR You can't switch BCAST mode on/off before disabling tracking for this client, and then re-enabling it with a different mode.")
-	errOptInBroadcast   = resp.ServerError("ERR OPTIN and OPTOUT are not compatible with BCAST")
-	errOptInAndOut      = resp.ServerError("ERR You can't use both OPTIN and OPTOUT")
-	errSwitchOptIn      = resp.ServerError("ERR You can't switch OPTIN/OPTOUT mode before disabling tracking for this client, and then re-enabling it with a different mode.")
-	errCachingUntracked = resp.ServerError("ERR CLIENT CACHING can be called only when the client is in tracking mode with OPTIN or OPTOUT mode enabled")
-	errCachingYes       = resp.ServerError("ERR CLIENT CACHING YES is only valid when tracking is enabled in OPTIN mode.")
-	errCachingNo        = resp.ServerError("ERR CLIENT CACHING NO is only valid when tracking is enabled in OPTOUT mode.")
-)
-
 // trackingOptions is the state of a client that has turned tracking on.
 type trackingOptions struct {
-	broadcast, optIn, optOut, noLoop bool
-	prefixes                         []string
-	redirect                         int64
-	redirectBroken                   bool
+	tracking.Options
 	// excepted is set by CLIENT CACHING for the next command or transaction.
 	excepted bool
 }
 
+// inForce is nil for a client that does not track.
+func (o *trackingOptions) inForce() *tracking.Options {
+	if o == nil {
+		return nil
+	}
+	return &o.Options
+}
+
 func (o *trackingOptions) wantsReads() bool {
-	return !o.broadcast && (!o.optIn || o.excepted) && (!o.optOut || !o.excepted)
+	return !o.Broadcast && (!o.OptIn || o.excepted) && (!o.OptOut || !o.excepted)
 }
 
 func (o *trackingOptions) afterCommand(c *client, spec *command.Spec) {
@@ -51,7 +44,7 @@ func (o *trackingOptions) afterCommand(c *client, spec *command.Spec) {
 }
 
 func clientTracking(c *client, args [][]byte) error {
-	wanted, err := c.parseTrackingOptions(args[3:])
+	wanted, err := tracking.Parse(args[3:], func(id int64) bool { return c.server.clients[id] != nil })
 	switch {
 	case err != nil:
 		return err
@@ -60,82 +53,21 @@ func clientTracking(c *client, args [][]byte) error {
 	case !is(args[2], "on"):
 		return errSyntax
 	default:
-		if err := wanted.check(c.tracking); err != nil {
+		if err := wanted.Check(c.tracking.inForce(), math.MaxInt); err != nil {
 			return err
 		}
-		c.startTracking(wanted)
+		c.startTracking(&trackingOptions{Options: wanted})
 	}
 	c.reply.OK()
 	return nil
 }
 
-func (c *client) parseTrackingOptions(args [][]byte) (*trackingOptions, error) {
-	wanted := new(trackingOptions)
-	for o := (options{args}); o.more(); {
-		switch {
-		case o.with("redirect", 1):
-			if wanted.redirect != 0 {
-				return nil, errTwoRedirects
-			}
-			var err error
-			if wanted.redirect, err = parseInt(o.next()); err != nil {
-				return nil, err
-			}
-			if c.server.clients[wanted.redirect] == nil {
-				return nil, errNoRedirectTarget
-			}
-		case o.with("prefix", 1):
-			wanted.prefixes = append(wanted.prefixes, string(o.next()))
-		case o.flag("bcast"):
-			wanted.broadcast = true
-		case o.flag("optin"):
-			wanted.optIn = true
-		case o.flag("optout"):
-			wanted.optOut = true
-		case o.flag("noloop"):
-			wanted.noLoop = true
-		default:
-			return nil, errSyntax
-		}
-	}
-	return wanted, nil
-}
-
-// check holds the options against each other and against those in force, if any.
-func (o *trackingOptions) check(current *trackingOptions) error {
-	switch {
-	case !o.broadcast && len(o.prefixes) > 0:
-		return errPrefixAlone
-	case current != nil && current.broadcast != o.broadcast:
-		return errSwitchBroadcast
-	case o.broadcast && (o.optIn || o.optOut):
-		return errOptInBroadcast
-	case o.optIn && o.optOut:
-		return errOptInAndOut
-	case current != nil && (o.optIn && current.optOut || o.optOut && current.optIn):
-		return errSwitchOptIn
-	}
-	const rule = "Prefixes for a single client must not overlap."
-	for i, prefix := range o.prefixes {
-		overlaps := func(other string) bool { return strings.HasPrefix(prefix, other) || strings.HasPrefix(other, prefix) }
-		if current != nil {
-			if at := slices.IndexFunc(current.prefixes, overlaps); at >= 0 {
-				return errorf("ERR Prefix '%s' overlaps with an existing prefix '%s'. %s", prefix, current.prefixes[at], rule)
-			}
-		}
-		if at := slices.IndexFunc(o.prefixes[i+1:], overlaps); at >= 0 {
-			return errorf("ERR Prefix '%s' overlaps with another provided prefix '%s'. %s", prefix, o.prefixes[i+1+at], rule)
-		}
-	}
-	return nil
-}
-
 func (c *client) startTracking(wanted *trackingOptions) {
 	t := &c.server.tracking
-	if wanted.broadcast && len(wanted.prefixes) == 0 {
-		wanted.prefixes = []string{""}
+	if wanted.Broadcast && len(wanted.Prefixes) == 0 {
+		wanted.Prefixes = []string{""}
 	}
-	for _, prefix := range wanted.prefixes {
+	for _, prefix := range wanted.Prefixes {
 		if t.broadcasts[prefix] == nil {
 			t.broadcasts[prefix] = &broadcast{clientSet{}, map[string]*client{}}
 		}
@@ -144,11 +76,11 @@ func (c *client) startTracking(wanted *trackingOptions) {
 	if c.tracking == nil {
 		t.clients++
 	} else {
-		wanted.prefixes = append(wanted.prefixes, c.tracking.prefixes...)
+		wanted.Prefixes = append(wanted.Prefixes, c.tracking.Prefixes...)
 		wanted.excepted = c.tracking.excepted
 	}
-	slices.Sort(wanted.prefixes)
-	wanted.prefixes = slices.Compact(wanted.prefixes)
+	slices.Sort(wanted.Prefixes)
+	wanted.Prefixes = slices.Compact(wanted.Prefixes)
 	c.tracking = wanted
 }
 
@@ -157,7 +89,7 @@ func (c *client) stopTracking() {
 		return
 	}
 	t := &c.server.tracking
-	for _, prefix := range c.tracking.prefixes {
+	for _, prefix := range c.tracking.Prefixes {
 		listeners := t.broadcasts[prefix].listeners
 		if delete(listeners, c); len(listeners) == 0 {
 			delete(t.broadcasts, prefix)
@@ -170,53 +102,20 @@ func (c *client) stopTracking() {
 }
 
 func clientCaching(c *client, args [][]byte) error {
-	switch yes, no := is(args[2], "yes"), is(args[2], "no"); {
-	case c.tracking == nil:
-		return errCachingUntracked
-	case yes && !c.tracking.optIn:
-		return errCachingYes
-	case no && !c.tracking.optOut:
-		return errCachingNo
-	case !yes && !no:
-		return errSyntax
+	if err := c.tracking.inForce().CheckCaching(args[2]); err != nil {
+		return err
 	}
 	c.tracking.excepted = true
 	c.reply.OK()
 	return nil
 }
 
-// redirectID is -1 without tracking, and 0 without redirection.
-func (c *client) redirectID() int64 {
-	if c.tracking == nil {
-		return -1
-	}
-	return c.tracking.redirect
-}
-
 func clientGetRedir(c *client, _ [][]byte) error {
-	c.reply.Int64(c.redirectID())
+	c.reply.Int64(c.tracking.inForce().RedirectID())
 	return nil
 }
 
 func clientTrackingInfo(c *client, _ [][]byte) error {
-	flags, prefixes := []string{"off"}, []string(nil)
-	if o := c.tracking; o != nil {
-		prefixes = o.prefixes
-		flags = namesOf([]namedFlag{
-			{"on", true}, {"bcast", o.broadcast},
-			{"optin", o.optIn}, {"caching-yes", o.optIn && o.excepted},
-			{"optout", o.optOut}, {"caching-no", o.optOut && o.excepted},
-			{"noloop", o.noLoop}, {"broken_redirect", o.redirectBroken},
-		})
-	}
-	c.reply.Map(3)
-	c.reply.String("flags")
-	c.reply.Set(len(flags))
-	for _, flag := range flags {
-		c.reply.String(flag)
-	}
-	c.reply.IntField("redirect", c.redirectID())
-	c.reply.String("prefixes")
-	c.reply.Strings(prefixes...)
+	c.reply.Bytes = c.tracking.inForce().AppendInfo(c.reply.Bytes, c.reply.Protocol, c.tracking != nil && c.tracking.excepted)
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"keyway/internal/command"
 	"keyway/internal/glob"
 	"keyway/internal/resp"
+	"keyway/proxy/internal/slowlog"
 )
 
 const (
@@ -25,8 +26,8 @@ func (p *pool) ownSettings() map[string]string {
 	settings := map[string]string{
 		"bind": "", "port": "0", "unixsocket": "", "cluster-enabled": "no",
 		"timeout":            strconv.Itoa(int(math.Ceil(p.config.Traffic.IdleTimeout.Seconds()))),
-		settingSlowerThan:    strconv.FormatInt(p.slowLog.slowerThanMicroseconds.Load(), 10),
-		settingSlowLogLength: strconv.FormatInt(p.slowLog.maxLength.Load(), 10),
+		settingSlowerThan:    strconv.FormatInt(p.slowLog.SlowerThanMicroseconds.Load(), 10),
+		settingSlowLogLength: strconv.FormatInt(p.slowLog.Length.Load(), 10),
 	}
 	if tcp, ok := p.listener.Load().Addr().(*net.TCPAddr); ok {
 		settings["bind"], settings["port"] = tcp.IP.String(), strconv.Itoa(tcp.Port)
@@ -107,7 +108,7 @@ func (t *task) setConfig(cmd call) []byte {
 			onShards = []string{"CONFIG", "SET", name, string(pair[1])}
 		case settingSlowerThan, settingSlowLogLength:
 			number, ok := resp.ParseInt(pair[1])
-			if !ok || number < -1 || name == settingSlowLogLength && (number < 0 || number > maxSlowLogLength) {
+			if !ok || number < -1 || name == settingSlowLogLength && (number < 0 || number > slowlog.MaxLength) {
 				return errorReply(fmt.Sprintf("ERR CONFIG SET failed (possibly related to argument '%s') - "+
 					"argument must be an integer in its range", name))
 			}
@@ -122,10 +123,10 @@ func (t *task) setConfig(cmd call) []byte {
 		}
 	}
 	if number, set := numbers[settingSlowerThan]; set {
-		t.pool.slowLog.slowerThanMicroseconds.Store(number)
+		t.pool.slowLog.SlowerThanMicroseconds.Store(number)
 	}
 	if number, set := numbers[settingSlowLogLength]; set {
-		t.pool.slowLog.maxLength.Store(number)
+		t.pool.slowLog.Length.Store(number)
 	}
 	return replyOK
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"keyway/internal/command"
 	"keyway/internal/resp"
 	"keyway/internal/version"
 )
@@ -118,7 +119,7 @@ func (r *poolReport) worst(name, usual string) {
 
 func (r *poolReport) server() {
 	uptime := time.Since(r.pool.worker.server.started)
-	r.text("redis_version", redisVersion)
+	r.text("redis_version", command.RedisVersion)
 	r.text("redis_mode", "standalone")
 	r.text("os", runtime.GOOS+" "+runtime.GOARCH)
 	r.number("arch_bits", strconv.IntSize)

@@ -95,13 +95,6 @@ func (t *task) databaseSize(cmd call) []byte {
 	return intReply(sum(sizes))
 }
 
-func sum(numbers []resp.Value) (total int64) {
-	for _, number := range numbers {
-		total += number.Int
-	}
-	return total
-}
-
 // randomKey picks a shard by its share of the keys.
 func (t *task) randomKey(cmd call) []byte {
 	shards := t.pool.shards
@@ -153,16 +146,4 @@ func (t *task) changeEveryShard(cmd call) []byte {
 		return errorReply(refusal)
 	}
 	return mergeChanges(t.broadcast(cmd.words()...))
-}
-
-// mergeChanges is the reply to a write that was sent to every shard.
-func mergeChanges(replies []resp.Value) []byte {
-	failure := firstError(replies)
-	if failure == nil {
-		return replies[0].Raw
-	}
-	if slices.ContainsFunc(replies, func(v resp.Value) bool { return succeeded(v) || mayHaveApplied(v.Raw) }) {
-		return withOutcome(failure, outcomePartlyApplied)
-	}
-	return failure
 }

@@ -32,7 +32,7 @@ type moduleCommand struct {
 // resolveModuleCommand is [command.Resolve] by what the shards' COMMAND INFO
 // says. If that is not known yet, the client waits for it.
 func (c *client) resolveModuleCommand(args [][]byte) (spec *command.Spec, known bool, fault error) {
-	if len(args[0]) > maxCommandNameBytes || !isPlainWord(args[0]) || bytes.ContainsRune(args[0], '|') {
+	if len(args[0]) > maxCommandNameBytes || !command.IsPlainWord(args[0]) || bytes.ContainsRune(args[0], '|') {
 		return nil, true, command.Unknown(args)
 	}
 	name := string(bytes.ToLower(args[0]))

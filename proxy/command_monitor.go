@@ -8,6 +8,7 @@ import (
 
 	"keyway/internal/command"
 	"keyway/internal/resp"
+	"keyway/proxy/internal/slowlog"
 )
 
 // monitors are a pool's clients in MONITOR, on any loop.
@@ -54,7 +55,7 @@ func (c *client) showTo(monitors []*client, cmd call) {
 	}
 	now, words := c.pool.worker.loop.Now(), cmd.words()
 	line := fmt.Appendf(nil, "+%d.%06d [%d %s]", now.Unix(), now.Nanosecond()/1000, c.lane.database, c.address())
-	redact(cmd.spec, words)
+	slowlog.Redact(cmd.spec, words)
 	for _, word := range words {
 		line = resp.AppendQuoted(append(line, ' '), word)
 	}

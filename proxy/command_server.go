@@ -30,7 +30,7 @@ func addServerCommands(table handlerTable) {
 	table.add(asTask((*task).getConfig), "config|get")
 	table.add(asTask((*task).setConfig), "config|set")
 	table.add(atOnce((*client).startMonitoring), "monitor")
-	table.add(atOnce(func(c *client, cmd call) []byte { return c.pool.slowLog.answer(cmd) }),
+	table.add(atOnce(func(c *client, cmd call) []byte { return c.pool.slowLog.Reply(cmd.spec, cmd.args) }),
 		"slowlog|get", "slowlog|len", "slowlog|reset")
 	table.add(atOnce((*client).time), "time")
 	table.add(asTask((*task).lastSave), "lastsave")

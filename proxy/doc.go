@@ -9,7 +9,7 @@
 //	  |                                 +-> startTask -> task.call --> |  several steps
 //	  |                                 +-> answer                     |  the proxy's own
 //	  |                                       |                        |
-//	  | <-- client.deliver <-- complete <-----+------ link.OnInput <-- |
+//	  | <-- client.deliver <-- complete <-----+------ link.onReply <-- |
 //
 // Every command takes a request from the worker's free list and joins its
 // client's queue. A reply at the head of that queue goes straight to the output;
@@ -22,4 +22,23 @@
 //
 // A pool that is a Redis Cluster takes the same path. discovery keeps its topology
 // up to date, and each link's screen sends on what a node refuses.
+//
+// # Files
+//
+// The path above is in client.go, dispatch.go, fanout.go, request.go and link.go, and
+// its bounds are in limits.go. handlers.go lists the commands that leave it, and
+// task.go runs those of several steps. The other files are named by their part:
+//
+//	server, worker, pool, topology, shard   what owns what; reload and upgrade
+//	link_, journal                          dialling, failure, and sending again
+//	session, command_                       the commands that the proxy answers itself
+//	crossshard_                             commands whose keys are on several shards
+//	transaction, blocking, pubsub           these features, over many shards
+//	scripts, tracking_                      likewise
+//	hold, fence, failover                   changing owners and primaries under traffic
+//	replica, cluster, mirror                reading replicas; a Redis Cluster; repeating commands on another pool
+//	hot_, stampede_                         hot keys; sparing the database behind a cache
+//	security, traffic, stats                users and guards; limits and breakers; counters
+//
+// The packages under internal need no client, link or loop.
 package proxy

@@ -12,6 +12,7 @@ import (
 	"keyway/conf"
 	"keyway/internal/command"
 	"keyway/internal/resp"
+	"keyway/proxy/internal/mirror"
 )
 
 // A mirrored command is copied as it is accepted, and the copy is released to the
@@ -87,7 +88,7 @@ func (p *pool) applyMirror() {
 // copiedRequest is a command on its way to the mirror, or those of a transaction.
 type copiedRequest struct {
 	feed        *mirrorFeed
-	copies      []copiedCommand
+	copies      []mirror.Copy
 	transaction bool
 	// sizeBytes is what it has reserved of the queue.
 	sizeBytes int
@@ -96,17 +97,6 @@ type copiedRequest struct {
 	// client's requests are released in the order sent.
 	next             *copiedRequest
 	follows, settled bool
-}
-
-type copiedCommand struct {
-	spec    *command.Spec
-	encoded []byte
-	// place is that of its result in the reply to EXEC.
-	place int
-	// keptKeys numbers the keys that are left of a fan-out, if some were cut out.
-	keptKeys []int
-	// reply is the first pool's, or nil if there was no room for it.
-	reply []byte
 }
 
 // mirror sees each command that is accepted while the pool is mirroring.
@@ -162,20 +152,20 @@ func (c *client) copyCommand(to *copiedRequest, cmd call, place int, inOtherData
 	switch size := len(cmd.encoded) + copyOverheadBytes; {
 	case shared == 0 && len(keys) > 0:
 	case len(keys) == 0, spec.ID == command.Other && spec.Flags.Has(command.MovableKeys):
-		to.feed.count(mirrorKeyless, 1)
+		to.feed.tally.Count(mirror.Keyless, 1)
 	case inOtherDatabase || leavesDatabase(cmd):
-		to.feed.count(mirrorOtherDatabase, 1)
+		to.feed.tally.Count(mirror.OtherDatabase, 1)
 	case spec.Route == command.RouteBlocking && !to.transaction && (spec.ID == command.Other || mayBlock(cmd)):
-		to.feed.count(mirrorBlocking, 1)
+		to.feed.tally.Count(mirror.Blocking, 1)
 	case shared < len(keys) && spec.Route != command.RouteFanOut:
-		to.feed.count(mirrorPartlyShared, 1)
+		to.feed.tally.Count(mirror.PartlyShared, 1)
 	case !to.reserve(size):
-		to.feed.count(mirrorDropped, 1)
+		to.feed.tally.Count(mirror.Dropped, 1)
 	case shared < len(keys):
 		encoded, kept := p.cutToShare(cmd, keys)
-		to.copies = append(to.copies, copiedCommand{spec: spec, encoded: encoded, place: place, keptKeys: kept})
+		to.copies = append(to.copies, mirror.Copy{Spec: spec, Encoded: encoded, Place: place, KeptKeys: kept})
 	default:
-		to.copies = append(to.copies, copiedCommand{spec: spec, encoded: bytes.Clone(cmd.encoded), place: place})
+		to.copies = append(to.copies, mirror.Copy{Spec: spec, Encoded: bytes.Clone(cmd.encoded), Place: place})
 	}
 }
 
@@ -242,12 +232,12 @@ func (r *copiedRequest) keepApplied(reply []byte) {
 	}
 	applied := r.copies[:0]
 	for _, copied := range r.copies {
-		if copied.place >= len(results) || len(results[copied.place]) == 0 || resp.IsError(results[copied.place]) {
-			r.feed.count(mirrorUnapplied, 1)
+		if copied.Place >= len(results) || len(results[copied.Place]) == 0 || resp.IsError(results[copied.Place]) {
+			r.feed.tally.Count(mirror.Unapplied, 1)
 			continue
 		}
-		if result := results[copied.place]; len(result) <= maxComparedBytes && r.reserve(len(result)) {
-			copied.reply = bytes.Clone(result)
+		if result := results[copied.Place]; len(result) <= maxComparedBytes && r.reserve(len(result)) {
+			copied.Reply = bytes.Clone(result)
 		}
 		applied = append(applied, copied)
 	}

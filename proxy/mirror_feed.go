@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"keyway/internal/resp"
+	"keyway/proxy/internal/mirror"
 )
 
 const (
@@ -32,7 +34,8 @@ type mirrorFeed struct {
 	queuedBytes atomic.Int64
 	stopped     context.Context
 	stop        context.CancelFunc
-	mirrorTally
+	tally       mirror.Tally
+	problem     mirrorProblem
 }
 
 func newMirrorFeed(target string) *mirrorFeed {
@@ -51,7 +54,7 @@ func (f *mirrorFeed) start(source *pool) {
 			if f.stopped.Err() != nil {
 				return
 			}
-			f.report(source.logger, fmt.Errorf("the connection to the mirror pool has ended: %w", err))
+			f.problem.report(source.logger, fmt.Errorf("the connection to the mirror pool has ended: %w", err))
 			select {
 			case <-f.stopped.Done():
 			case <-time.After(feedRetryDelay):
@@ -81,7 +84,7 @@ func (f *mirrorFeed) serve(source *pool) error {
 		replies := resp.NewClient(conn)
 		for r := range sent {
 			if err := f.receive(replies, r); err != nil {
-				f.count(mirrorFailed, len(r.copies))
+				f.tally.Count(mirror.Failed, len(r.copies))
 				fail(err)
 			}
 			r.finish()
@@ -122,8 +125,8 @@ func (f *mirrorFeed) send(ctx context.Context, out *bufio.Writer, sent chan<- *c
 func (f *mirrorFeed) admits(r *copiedRequest, check *separation) bool {
 	if !check.apart {
 		all := len(r.copies)
-		r.copies = slices.DeleteFunc(r.copies, func(copied copiedCommand) bool { return mayWrite(copied.spec) })
-		f.count(mirrorSameShards, all-len(r.copies))
+		r.copies = slices.DeleteFunc(r.copies, func(copied mirror.Copy) bool { return mayWrite(copied.Spec) })
+		f.tally.Count(mirror.SameShards, all-len(r.copies))
 	}
 	if len(r.copies) == 0 {
 		r.finish()
@@ -138,32 +141,18 @@ func (r *copiedRequest) encodeTo(out *bufio.Writer, known, wanted *scriptCache) 
 		defer func() { _, _ = out.WriteString(encodedExec) }()
 	}
 	for _, copied := range r.copies {
-		encoded := copied.encoded
-		if strings.HasPrefix(copied.spec.Name, "evalsha") { // A pool gives its shards the scripts that it knows.
-			if id, body, found := known.named(copied.args()[1]); found {
+		encoded := copied.Encoded
+		if strings.HasPrefix(copied.Spec.Name, "evalsha") { // A pool gives its shards the scripts that it knows.
+			if id, body, found := known.named(copied.Args()[1]); found {
 				if _, has := wanted.body(id); !has {
 					wanted.remember([]byte(body))
 				}
 			}
-		} else if copied.spec.Name == "spop" {
-			encoded = copied.asRemoval()
+		} else if copied.Spec.Name == "spop" {
+			encoded = copied.AsRemoval()
 		}
 		_, _ = out.Write(encoded)
 	}
-}
-
-func (c copiedCommand) args() [][]byte {
-	args, _, _ := new(resp.RequestParser).Parse(c.encoded, nil)
-	return args
-}
-
-// asRemoval turns SPOP into SREM, since the mirror would draw other members.
-func (c copiedCommand) asRemoval() []byte {
-	popped, err := resp.Decode(c.reply)
-	if members := leaves(nil, popped); err == nil && !popped.Null && len(members) > 0 {
-		return resp.AppendCommand(nil, append([]string{"SREM", string(c.args()[1])}, members...)...)
-	}
-	return c.encoded
 }
 
 // receive reads the mirror's replies to a request, and judges them.
@@ -183,11 +172,20 @@ func (f *mirrorFeed) receive(replies *resp.Client, r *copiedRequest) error {
 		}
 	}
 	for i, copied := range r.copies {
+		got := last
 		if r.transaction && i < len(last.Elements) {
-			f.judge(copied, last.Elements[i])
+			got = last.Elements[i]
+		}
+		if got.Err() != nil && isOutage(got.Raw) {
+			f.tally.Count(mirror.Failed, 1)
 		} else {
-			f.judge(copied, last)
+			f.tally.Judge(copied, got)
 		}
 	}
 	return nil
+}
+
+// isOutage tells the errors that say nothing about the mirror's data.
+func isOutage(failure []byte) bool {
+	return isShardFailure(failure) || bytes.Contains(failure, []byte(outcomeNotApplied)) || bytes.Contains(failure, []byte(outcomeMaybeApplied))
 }

@@ -50,7 +50,7 @@ func (s keyStore) String() string { return fmt.Sprintf("shard %q of pool %q", s.
 // await returns once apart is up to date, or nothing is mirrored any more.
 func (s *separation) await(ctx context.Context) {
 	for err := s.refresh(ctx); err != nil && ctx.Err() == nil && !s.source.removed.Load(); err = s.refresh(ctx) {
-		s.feed.report(s.source.logger, err)
+		s.feed.problem.report(s.source.logger, err)
 		select {
 		case <-ctx.Done():
 		case <-time.After(feedRetryDelay):
@@ -63,7 +63,7 @@ func (s *separation) await(ctx context.Context) {
 func (s *separation) refresh(ctx context.Context) error {
 	if s.source.settings().Mirror.Commands == conf.MirrorReads {
 		*s = separation{server: s.server, source: s.source, feed: s.feed}
-		s.feed.report(s.source.logger, nil)
+		s.feed.problem.report(s.source.logger, nil)
 		return nil
 	}
 	if s.seen != nil && !slices.ContainsFunc(s.seen, func(seen seenTopology) bool { return seen.pool.topology.Load() != seen.topology }) {
@@ -78,7 +78,7 @@ func (s *separation) refresh(ctx context.Context) error {
 			return fmt.Errorf("waiting to know that the pools share no server: %w", err)
 		}
 		overlap := findOverlap(ours, theirs, infos[:len(ours)], infos[len(ours):])
-		s.feed.report(s.source.logger, overlap)
+		s.feed.problem.report(s.source.logger, overlap)
 		s.apart, s.ours, s.theirs = overlap == nil, ours, theirs
 	}
 	s.seen = slices.Concat(ourPools, theirPools)

@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"context"
 	"crypto/rand"
 	"crypto/sha1"
 	"fmt"
@@ -12,7 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"keyway/conf"
 	"keyway/hotkey"
 	"keyway/internal/cluster"
 	"keyway/internal/command"
@@ -52,42 +50,6 @@ type poolShared struct {
 	trafficShared
 }
 
-// topology is a placement and where its shards are. It is immutable.
-type topology struct {
-	placement *router.Placement
-	shards    []conf.Shard // in the placement's order
-	// freshness belongs to the shards' replicas, in the same order.
-	freshness [][]freshness
-	// layout is what a cluster has said, and otherwise nil.
-	layout *cluster.Layout
-}
-
-func newTopology(placement *router.Placement, shards []conf.Shard) (*topology, error) {
-	t := &topology{placement: placement}
-	for _, name := range placement.Shards() {
-		index := slices.IndexFunc(shards, func(s conf.Shard) bool { return s.Name == name })
-		if index < 0 {
-			return nil, fmt.Errorf("the placement's shard %q has no address", name)
-		}
-		t.shards = append(t.shards, shards[index])
-		t.freshness = append(t.freshness, make([]freshness, len(shards[index].Replicas)))
-	}
-	return t, nil
-}
-
-func (p *poolShared) firstTopology(ctx context.Context, placement *router.Placement) (*topology, error) {
-	config := p.settings()
-	if !config.IsCluster() {
-		return newTopology(placement, config.Shards)
-	}
-	if config.HotKeys.Mode == hotkey.Split {
-		return nil, errNoSplitInCluster
-	}
-	p.cluster = &discovery{pool: p, doubted: make(chan string, 1)}
-	p.databases.Store(1)
-	return p.cluster.first(ctx)
-}
-
 func (s *Server) openPool(options Pool) (*poolShared, error) {
 	config := options.Config
 	shared := &poolShared{name: config.Name, logger: s.logger.With("pool", config.Name), heat: newHeat(config.HotKeys)}
@@ -101,8 +63,7 @@ func (s *Server) openPool(options Pool) (*poolShared, error) {
 		return nil, fmt.Errorf("pool %q: %w", config.Name, err)
 	}
 	shared.runID = fmt.Sprintf("%x", sha1.Sum([]byte(rand.Text())))
-	shared.slowLog.slowerThanMicroseconds.Store(defaultSlowerThan.Microseconds())
-	shared.slowLog.maxLength.Store(defaultSlowLogLength)
+	shared.slowLog.SetDefaults()
 	shared.topology.Store(topology)
 	shared.fence.Store(options.Fence)
 	if config.Eject != nil {
@@ -158,44 +119,6 @@ func newPool(w *worker, shared *poolShared) *pool {
 	p.hub = newHub(p)
 	p.use(shared.topology.Load())
 	return p
-}
-
-// use serves by next from now on. Shards that stay keep their links.
-func (p *pool) use(next *topology) {
-	before, previous, replaced := p.served, p.shards, p.placement != next.placement
-	p.served, p.placement, p.shards = next, next.placement, make([]*shard, len(next.shards))
-	for index, config := range next.shards {
-		kept := slices.IndexFunc(previous, func(s *shard) bool { return s.name == config.Name })
-		if kept < 0 {
-			p.shards[index] = newShard(p, config)
-		} else {
-			p.shards[index] = previous[kept]
-		}
-		p.shards[index].index = index
-	}
-	for index, s := range p.shards {
-		if moved := s.follow(next.shards[index], next.freshness[index]); moved || !slices.Contains(previous, s) {
-			p.hub.catchUp(s)
-		}
-	}
-	for _, s := range previous {
-		if !slices.Contains(p.shards, s) {
-			s.retire()
-		}
-	}
-	if p.cluster != nil && before != nil {
-		p.followSlots(before)
-	}
-	if !replaced {
-		return
-	}
-	for _, side := range p.worker.pools { // Another pool may route keys here.
-		for _, c := range side.clients {
-			if c.tracker != nil {
-				c.tracker.forgetAll()
-			}
-		}
-	}
 }
 
 // owner returns the shard that holds key, which a route may put in another pool.

@@ -26,12 +26,6 @@ func appendStrings(dst []byte, texts ...string) []byte {
 	return dst
 }
 
-// Redis's own error texts, which clients match.
-const (
-	errorWrongPass  = "WRONGPASS invalid username-password pair or user is disabled."
-	errorClientName = "ERR Client names cannot contain spaces, newlines or special characters."
-)
-
 // Errors that one Redis would never give.
 const (
 	fixByHashTag    = "give them the same hash tag, as in {user1}:a and {user1}:b"

@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"fmt"
 	"strconv"
 	"strings"
 	"time"
@@ -10,9 +9,6 @@ import (
 	"keyway/internal/command"
 	"keyway/internal/resp"
 )
-
-// redisVersion is the version of Redis that the proxy answers as.
-const redisVersion = "7.2.0"
 
 // defaultDatabases is assumed of shards that do not say how many they have.
 const defaultDatabases = 16
@@ -126,54 +122,29 @@ func (c *client) auth(cmd call) []byte {
 	case len(cmd.args) == 3:
 		user = cmd.args[1]
 	case !c.pool.users.Named(acl.DefaultName).NeedsPassword():
-		return errorReply("ERR AUTH <password> called without any password configured for the default user. " +
-			"Are you sure your configuration is correct?")
+		return errorReply(command.ErrNeedlessAuth)
 	}
 	if !c.authenticate(user, password) {
-		return errorReply(errorWrongPass)
+		return errorReply(command.ErrWrongPassword)
 	}
 	return replyOK
 }
 
 func (c *client) hello(cmd call) []byte {
-	next, options := c.lane, cmd.args[1:]
-	if len(options) > 0 {
-		version, ok := resp.ParseInt(options[0])
-		if !ok {
-			return errorReply("ERR Protocol version is not an integer or out of range")
-		}
-		if version != int64(resp.RESP2) && version != int64(resp.RESP3) {
-			return errorReply("NOPROTO unsupported protocol version")
-		}
-		next.protocol, options = resp.Protocol(version), options[1:]
+	asked, err := command.ParseHello(cmd.args, c.lane.protocol, c.name)
+	switch {
+	case err != nil:
+		return errorReply(err.Error())
+	case asked.Credentials != nil && !c.authenticate(asked.Credentials[0], asked.Credentials[1]):
+		return errorReply(command.ErrWrongPassword)
+	case c.parser.Guest:
+		return errorReply(command.ErrHelloNoAuth)
 	}
-	var credentials [][]byte
-	name := c.name
-	for len(options) > 0 {
-		switch {
-		case command.Is(options[0], "auth") && len(options) >= 3:
-			credentials, options = options[1:3], options[3:]
-		case command.Is(options[0], "setname") && len(options) >= 2:
-			if !isPlainWord(options[1]) {
-				return errorReply(errorClientName)
-			}
-			name, options = string(options[1]), options[2:]
-		default:
-			return errorReply(fmt.Sprintf("ERR Syntax error in HELLO option '%s'", options[0]))
-		}
-	}
-	if credentials != nil && !c.authenticate(credentials[0], credentials[1]) {
-		return errorReply(errorWrongPass)
-	}
-	if c.parser.Guest {
-		return errorReply("NOAUTH HELLO must be called with the client already authenticated, otherwise the " +
-			"HELLO <proto> AUTH <user> <pass> option can be used to authenticate the client and select the RESP " +
-			"protocol version at the same time")
-	}
-	c.name = name
+	c.name = asked.Name
+	next := lane{asked.Protocol, c.lane.database}
 	c.switchLane(next)
 
-	reply := appendStrings(resp.AppendMapHeader(nil, next.protocol, 7), "server", "redis", "version", redisVersion, "proto")
+	reply := appendStrings(resp.AppendMapHeader(nil, next.protocol, 7), "server", "redis", "version", command.RedisVersion, "proto")
 	reply = appendStrings(resp.AppendInt(reply, int64(next.protocol)), "id")
 	reply = appendStrings(resp.AppendInt(reply, c.id), "mode", "standalone", "role", "master", "modules")
 	return resp.AppendArrayHeader(reply, 0)
@@ -213,14 +184,4 @@ func (t *task) databases() int64 {
 	}
 	t.pool.databases.Store(count)
 	return count
-}
-
-// isPlainWord reports whether text may stand in a line of CLIENT LIST.
-func isPlainWord(text []byte) bool {
-	for _, char := range text {
-		if char < '!' || char > '~' {
-			return false
-		}
-	}
-	return true
 }

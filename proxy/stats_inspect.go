@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"keyway/internal/command"
-	"keyway/internal/resp"
 )
 
 // Traffic sums a pool's commands. Unlike [Server.Stats] it looks at no shard, so its cost
@@ -19,48 +18,13 @@ func (s *Server) Traffic(poolName string) (total Traffic, ok bool) {
 			if traffic.Requests == 0 {
 				continue
 			}
-			if spec := command.ByID(command.ID(id)); spec.Flags.Has(command.Blocking) || spec.Name == "wait" || spec.Name == "waitaof" {
+			if waitsByDesign(command.ByID(command.ID(id))) {
 				traffic.Latency, traffic.LatencySum = [LatencyBuckets]uint64{}, 0
 			}
 			total.add(&traffic)
 		}
 	})
 	return total, ok
-}
-
-// SlowCommand is an entry of SLOWLOG.
-type SlowCommand struct {
-	ID       int64
-	Time     time.Time
-	Duration time.Duration
-	// Words are the start of the command, without any password. They may be any bytes.
-	Words                     []string
-	ClientAddress, ClientName string
-}
-
-// SlowLog returns up to limit of a pool's slow commands, the latest first.
-func (s *Server) SlowLog(poolName string, limit int) (commands []SlowCommand) {
-	shared, err := s.pool(poolName)
-	if err != nil {
-		return nil
-	}
-	log := &shared.slowLog
-	log.mutex.Lock()
-	entries := slices.Clone(log.entries[max(0, len(log.entries)-limit):])
-	log.mutex.Unlock()
-	for _, encoded := range slices.Backward(entries) {
-		entry, _ := resp.Decode(encoded) // The log has encoded it.
-		fields := entry.Elements
-		slow := SlowCommand{
-			ID: fields[0].Int, Time: time.Unix(fields[1].Int, 0), Duration: time.Duration(fields[2].Int) * time.Microsecond,
-			ClientAddress: fields[4].String(), ClientName: fields[5].String(),
-		}
-		for _, word := range fields[3].Elements {
-			slow.Words = append(slow.Words, word.String())
-		}
-		commands = append(commands, slow)
-	}
-	return commands
 }
 
 // ClientInfo describes a client's connection.

@@ -195,16 +195,6 @@ func (t *task) onEveryLoop(visit func(*pool)) {
 	}
 }
 
-// firstError returns the first error among replies, or nil.
-func firstError(replies []resp.Value) []byte {
-	for _, reply := range replies {
-		if reply.Err() != nil {
-			return reply.Raw
-		}
-	}
-	return nil
-}
-
 // ignore is the receiver of replies that nobody needs.
 type ignore struct{}
 
@@ -212,11 +202,3 @@ func (ignore) receive(int, []byte) {}
 
 // tell sends a command whose reply does not matter.
 func (l *link) tell(words ...string) { l.ask(ignore{}, 0, false, resp.AppendCommand(nil, words...)) }
-
-// elementAt is the zero value if a shard's reply is shorter than it should be.
-func elementAt(v resp.Value, index int) resp.Value {
-	if index < len(v.Elements) {
-		return v.Elements[index]
-	}
-	return resp.Value{}
-}

@@ -4,6 +4,7 @@ import (
 	"keyway/hotkey"
 	"keyway/internal/eventloop"
 	"keyway/internal/resp"
+	"keyway/internal/tracking"
 )
 
 const invalidationChannel = "__redis__:invalidate"
@@ -14,7 +15,7 @@ const invalidationChannel = "__redis__:invalidate"
 // forget everything.
 type tracker struct {
 	client  *client
-	options trackingOptions
+	options tracking.Options
 	// target gets the invalidations. It may belong to another loop.
 	target *client
 	links  map[*shard]*link
@@ -26,7 +27,7 @@ func (t *tracker) linkTo(s *shard) *link {
 	l := t.links[s]
 	if l == nil {
 		l = newLink(s, t.client.lane)
-		l.listener, l.setup = t, t.options.command()
+		l.listener, l.setup = t, t.options.Command()
 		t.links[s] = l
 	}
 	t.announceCaching(l)
@@ -37,7 +38,7 @@ func (t *tracker) linkTo(s *shard) *link {
 func (t *tracker) announceCaching(l *link) {
 	switch {
 	case t.client.modes&modeCaching == 0:
-	case t.options.optIn:
+	case t.options.OptIn:
 		l.tell("CLIENT", "CACHING", "YES")
 	default:
 		l.tell("CLIENT", "CACHING", "NO")
@@ -63,7 +64,7 @@ func (t *tracker) startOver() {
 // forgetAll is for when the shards that tracked the client are no longer the ones that would know.
 func (t *tracker) forgetAll() {
 	t.invalidate(nil)
-	if t.options.broadcast {
+	if t.options.Broadcast {
 		t.listenEverywhere()
 	}
 }
@@ -115,7 +116,7 @@ func (t *tracker) lost(l *link) {
 	if l.wasConnected {
 		t.invalidate(nil)
 	}
-	if t.options.broadcast && !t.relisten.Armed() {
+	if t.options.Broadcast && !t.relisten.Armed() {
 		t.relisten.Reset(relistenDelay)
 	}
 }
@@ -171,7 +172,7 @@ func (c *client) reportBrokenRedirect(target *client) {
 	if c.tracker == nil || c.tracker.target != target {
 		return
 	}
-	c.tracker.options.redirectBroken = true
+	c.tracker.options.RedirectBroken = true
 	if c.lane.protocol == resp.RESP3 {
 		c.push(resp.AppendInt(appendStrings(resp.AppendPushHeader(nil, resp.RESP3, 2), "tracking-redir-broken"), target.id))
 	}

@@ -29,13 +29,18 @@ func (s *Service) fleetRoutes(mux *http.ServeMux) {
 
 // servePool answers GETs with what this proxy alone knows about a pool.
 func servePool[Reply any](s *Service, mux *http.ServeMux, path string, describe func(*control.Pool) Reply) {
+	serveFleet(s, mux, path, func(_ context.Context, pool *control.Pool) Reply { return describe(pool) })
+}
+
+// serveFleet answers GETs about a pool, for which describe may ask the other proxies.
+func serveFleet[Reply any](s *Service, mux *http.ServeMux, path string, describe func(context.Context, *control.Pool) Reply) {
 	mux.HandleFunc("GET "+path, func(w http.ResponseWriter, r *http.Request) {
 		pool, err := s.Control.Pool(r.FormValue("pool"))
 		if err != nil {
 			respond(w, http.StatusNotFound, failure{err.Error()})
 			return
 		}
-		respond(w, http.StatusOK, describe(pool))
+		respond(w, http.StatusOK, describe(r.Context(), pool))
 	})
 }
 

@@ -26,14 +26,7 @@ const (
 
 func (s *Service) hotKeyRoutes(mux *http.ServeMux) {
 	servePool(s, mux, ownHotKeysPath, s.ownHotKeys)
-	mux.HandleFunc("GET "+hotKeysPath, func(w http.ResponseWriter, r *http.Request) {
-		pool, err := s.Control.Pool(r.FormValue("pool"))
-		if err != nil {
-			respond(w, http.StatusNotFound, failure{err.Error()})
-			return
-		}
-		respond(w, http.StatusOK, s.hotKeys(r.Context(), pool))
-	})
+	serveFleet(s, mux, hotKeysPath, s.hotKeys)
 	handle(mux, modePath, s.setMode)
 	handle(mux, pinPath, s.pin)
 	handle(mux, unpinPath, s.unpin)

@@ -27,14 +27,7 @@ const (
 
 func (s *Service) limitRoutes(mux *http.ServeMux) {
 	servePool(s, mux, ownLimitsPath, s.ownLimits)
-	mux.HandleFunc("GET "+limitsPath, func(w http.ResponseWriter, r *http.Request) {
-		pool, err := s.Control.Pool(r.FormValue("pool"))
-		if err != nil {
-			respond(w, http.StatusNotFound, failure{err.Error()})
-			return
-		}
-		respond(w, http.StatusOK, s.limits(r.Context(), pool))
-	})
+	serveFleet(s, mux, limitsPath, s.limits)
 	handle(mux, setLimitPath, s.setLimit)
 	handle(mux, liftLimitPath, s.liftLimit)
 }

@@ -11,12 +11,20 @@ const (
 	ErrSyntax         = resp.ServerError("ERR syntax error")
 	ErrNotInteger     = resp.ServerError("ERR value is not an integer or out of range")
 	ErrWrongType      = resp.ServerError("WRONGTYPE Operation against a key holding the wrong kind of value")
-	ErrNoAuth         = resp.ServerError("NOAUTH Authentication required.")
 	ErrNoSuchDatabase = resp.ServerError("ERR DB index is out of range")
 	ErrNoSuchLibrary  = resp.ServerError("ERR Library not found")
 	ErrNoCluster      = resp.ServerError("ERR This instance has cluster support disabled")
 	ErrInvalidCursor  = resp.ServerError("ERR invalid cursor")
 	ErrNegativeLimit  = resp.ServerError("ERR LIMIT can't be negative")
+
+	ErrNoAuth        = resp.ServerError("NOAUTH Authentication required.")
+	ErrWrongPassword = resp.ServerError("WRONGPASS invalid username-password pair or user is disabled.")
+	ErrNeedlessAuth  = resp.ServerError("ERR AUTH <password> called without any password configured for the default user. " +
+		"Are you sure your configuration is correct?")
+	ErrHelloNoAuth = resp.ServerError("NOAUTH HELLO must be called with the client already authenticated, otherwise the " +
+		"HELLO <proto> AUTH <user> <pass> option can be used to authenticate the client and select the RESP " +
+		"protocol version at the same time")
+	ErrClientName = resp.ServerError("ERR Client names cannot contain spaces, newlines or special characters.")
 
 	ErrNestedMulti      = resp.ServerError("ERR MULTI calls can not be nested")
 	ErrWatchInMulti     = resp.ServerError("ERR WATCH inside MULTI is not allowed")

@@ -25,16 +25,6 @@ func (db *DB) Amend(e *Entry) Draft[Value] {
 	return Draft[Value]{Value: e.Value(), db: db, key: e.Key(), entry: e}
 }
 
-// HasAging reports whether any value is [Aging].
-func (k *Keyspace) HasAging() bool {
-	for index := range k.databases {
-		if k.DB(index).aging.Len() > 0 {
-			return true
-		}
-	}
-	return false
-}
-
 // Aged returns an entry with a part that is past its deadline, or nil.
 func (db *DB) Aged() *Entry {
 	if db.aging.Len() == 0 || int64(db.aging.timers[0].deadline) >= db.space.NowMillis {

@@ -7,9 +7,6 @@ import "math"
 type Limit int
 
 const (
-	// DefaultLimit is 8 KB.
-	DefaultLimit Limit = -2
-
 	// countedNodeBytes bounds a node whose Limit is a number of elements.
 	countedNodeBytes = 8 << 10
 	// entryOverheadBytes is the allowance for an element's framing when deciding

@@ -1,7 +1,6 @@
-package proxy
+package mirror
 
 import (
-	"bytes"
 	"fmt"
 	"slices"
 	"strconv"
@@ -11,47 +10,44 @@ import (
 	"keyway/internal/resp"
 )
 
-// judge counts the mirror's reply to a command that succeeded on the first pool.
-func (t *mirrorTally) judge(copied copiedCommand, got resp.Value) {
-	want, err := resp.Decode(copied.reply)
-	cut := copied.keptKeys != nil
-	if cut && copied.spec.Merge == command.MergeArray {
+// Judge counts the mirror's reply to a command that succeeded on the first pool.
+func (t *Tally) Judge(copied Copy, got resp.Value) {
+	want, err := resp.Decode(copied.Reply)
+	cut := copied.KeptKeys != nil
+	if cut && copied.Spec.Merge == command.MergeArray {
 		all := want
 		want.Elements = nil
-		for _, number := range copied.keptKeys {
-			want.Elements = append(want.Elements, elementAt(all, number))
+		for _, number := range copied.KeptKeys {
+			var element resp.Value
+			if number < len(all.Elements) {
+				element = all.Elements[number]
+			}
+			want.Elements = append(want.Elements, element)
 		}
 	}
 	switch {
-	case got.Err() != nil && isOutage(got.Raw):
-		t.count(mirrorFailed, 1)
 	case got.Err() != nil:
 		t.differs(copied, want, got)
-	case err != nil || mayVary(copied) || cut && copied.spec.Merge == command.MergeSum:
-		t.count(mirrorUncompared, 1)
-	case slices.Equal(comparableForm(copied.spec, want), comparableForm(copied.spec, got)):
-		t.count(mirrorMatched, 1)
+	case err != nil || mayVary(copied) || cut && copied.Spec.Merge == command.MergeSum:
+		t.Count(Uncompared, 1)
+	case slices.Equal(comparableForm(copied.Spec, want), comparableForm(copied.Spec, got)):
+		t.Count(Matched, 1)
 	default:
 		t.differs(copied, want, got)
 	}
 }
 
-// isOutage tells the errors that say nothing about the mirror's data.
-func isOutage(failure []byte) bool {
-	return isShardFailure(failure) || bytes.Contains(failure, []byte(outcomeNotApplied)) || bytes.Contains(failure, []byte(outcomeMaybeApplied))
-}
-
 // mayVary reports whether two servers with the same data may answer differently: by their
 // clocks, by chance, or by how they store it. Scripts and modules may do so for all we know.
-func mayVary(copied copiedCommand) bool {
-	spec := copied.spec
+func mayVary(copied Copy) bool {
+	spec := copied.Spec
 	switch name := spec.Name; {
 	case spec.ID == command.Other, spec.Flags.Has(command.Module), spec.Group == "scripting":
 		return true
 	case spec.Group == "stream": // An entry's ID is a time.
 		return name != "xlen"
 	case spec.Group == "geo":
-		return slices.ContainsFunc(copied.args()[2:], func(arg []byte) bool { return command.Is(arg, "any") })
+		return slices.ContainsFunc(copied.Args()[2:], func(arg []byte) bool { return command.Is(arg, "any") })
 	case strings.HasSuffix(name, "ttl"), strings.HasSuffix(name, "expiretime"), strings.HasSuffix(name, "scan"),
 		strings.HasPrefix(name, "object|"), strings.HasPrefix(name, "memory|"):
 		return true
