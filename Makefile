@@ -47,9 +47,9 @@ fuzz:
 		done; \
 	done
 
-# The differential tests, a hundred times as long. SEED=7 picks other sequences.
+# The differential tests, two hundred times as long. SEED=7 picks other sequences.
 long:
-	KEYWAY_DIFFTEST_SCALE=100 KEYWAY_DIFFTEST_SEED=$(SEED) go test -timeout 0 -run 'AsRedis|MatchOneRedis' ./backend ./proxy
+	KEYWAY_DIFFTEST_SCALE=200 KEYWAY_DIFFTEST_SEED=$(SEED) go test -timeout 0 -run 'AsRedis|MatchOneRedis' ./backend ./proxy
 
 # The tests that kill processes or simulate faults, with many more rounds.
 faults:

@@ -26,6 +26,7 @@ func ownOuterHost(t *testing.T) string {
 }
 
 func TestProtectedModeServesOnlyLocalClientsUntilThereIsAPassword(t *testing.T) {
+	t.Parallel()
 	host, port, socket := ownOuterHost(t), strconv.Itoa(testkit.FreePort(t)), testkit.SocketDir(t)+"/s"
 	authority := testkit.NewCertificate(t)
 	authority.Client.ServerName = "127.0.0.1"
@@ -54,6 +55,7 @@ func TestProtectedModeServesOnlyLocalClientsUntilThereIsAPassword(t *testing.T) 
 }
 
 func TestAClientWithoutThePasswordCannotFillTheMemory(t *testing.T) {
+	t.Parallel()
 	address := startStore(t, "requirepass", "word")
 	for request, want := range map[string]string{
 		"*11\r\n":                     "unauthenticated multibulk length",
@@ -81,6 +83,7 @@ func TestAClientWithoutThePasswordCannotFillTheMemory(t *testing.T) {
 }
 
 func TestNoPasswordShowsInMonitorOrTheSlowLog(t *testing.T) {
+	t.Parallel()
 	address := startStore(t, "slowlog-log-slower-than", "0")
 	c, monitor := testkit.Dial(t, address), testkit.Dial(t, address)
 	mustDo(t, monitor, "MONITOR")

@@ -15,6 +15,7 @@ import (
 )
 
 func TestSettingsHaveRedisDefaults(t *testing.T) {
+	t.Parallel()
 	store, redis := storeAndRedis(t)
 	ours := strings.Fields("port bind dir metrics-addr tune-runtime script-max-memory")
 	for pair := range slices.Chunk(store.Do("CONFIG", "GET", "*").Elements, 2) {
@@ -25,6 +26,7 @@ func TestSettingsHaveRedisDefaults(t *testing.T) {
 }
 
 func TestConfigSetAcceptsAndRefusesAsRedisDoes(t *testing.T) {
+	t.Parallel()
 	store, redis := storeAndRedis(t)
 	for _, pairs := range [][]string{
 		{"maxmemory", "1GB"}, {"maxmemory", "2k0"}, {"maxmemory", "-1"}, {"MaxMemory-Policy", "AllKeys-LRU"}, {"maxmemory-policy", "x"},
@@ -60,6 +62,7 @@ func loadedValue(t *testing.T, path, name string) string {
 }
 
 func TestARedisConfIsReadAndItsUnsupportedDirectivesAreNamed(t *testing.T) {
+	t.Parallel()
 	included := writeFile(t, "more.conf", "maxmemory 2mb\n")
 	path := writeFile(t, "redis.conf", "# comment\n\nREQUIREPASS \"a b\\x21\"\nsave 900 1\nsave 60 5\nappendonly no\ndaemonize yes\ninclude "+included)
 	config := backend.DefaultConfig()
@@ -75,12 +78,14 @@ func TestARedisConfIsReadAndItsUnsupportedDirectivesAreNamed(t *testing.T) {
 }
 
 func TestYAMLValuesKeepTheirSpelling(t *testing.T) {
+	t.Parallel()
 	if got := loadedValue(t, writeFile(t, "store.yaml", "requirepass: 0123\nappendonly: no\n"), "requirepass"); got != "0123" {
 		t.Errorf("requirepass is %q", got)
 	}
 }
 
 func TestABadFileIsRefusedWithThePlaceAndTheCause(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct{ name, content, want string }{
 		{"a.yaml", "port: 1\nmaxmemroy: 1gb\n", `a.yaml:2: unknown setting "maxmemroy"`},
 		{"a.yaml", "bind: [a, b]\n", "a.yaml:1: bind takes one value"},
@@ -96,12 +101,14 @@ func TestABadFileIsRefusedWithThePlaceAndTheCause(t *testing.T) {
 }
 
 func TestAZeroConfigIsRefused(t *testing.T) {
+	t.Parallel()
 	if _, err := backend.New(backend.Config{}, slog.Default()); err == nil {
 		t.Error("New accepted it")
 	}
 }
 
 func TestConfigRewriteSavesChangesAndKeepsComments(t *testing.T) {
+	t.Parallel()
 	for name, content := range map[string]string{"a.conf": "# mine\ntimeout 500\nmaxclients 9", "a.yaml": "# mine\ntimeout: 500\nmaxclients: 9\n"} {
 		path := writeFile(t, name, content)
 		config := backend.DefaultConfig()
@@ -123,6 +130,7 @@ func TestConfigRewriteSavesChangesAndKeepsComments(t *testing.T) {
 }
 
 func TestInfoCountsAsRedisDoes(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, c *testkit.Conn) {
 		c.Do("GET", "forgotten")
 		c.Expect(ok, "CONFIG", "RESETSTAT")
@@ -142,6 +150,7 @@ func TestInfoCountsAsRedisDoes(t *testing.T) {
 }
 
 func TestLatencyRecordsSlowCommands(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, c *testkit.Conn) {
 		c.Expect(ok, "CONFIG", "SET", "latency-monitor-threshold", "1")
 		c.Do("SET", "a", strings.Repeat("ab", 1500))
@@ -163,6 +172,7 @@ func TestLatencyRecordsSlowCommands(t *testing.T) {
 }
 
 func TestMetricsAreServedToPrometheus(t *testing.T) {
+	t.Parallel()
 	address := testkit.FreeAddress(t)
 	c := testkit.Dial(t, startStore(t, "metrics-addr", address))
 	c.Do("SET", "a", "1")

@@ -27,6 +27,7 @@ func onBoth(t *testing.T, scenario func(t *testing.T, c *testkit.Conn)) {
 }
 
 func TestWaitersAreServedInOrderOfArrivalAndBeforeTheNextCommand(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, c *testkit.Conn) {
 		first := blockedClient(t, c, "BLPOP", "other", "q", "q", "0")
 		second := blockedClient(t, c, "BLMPOP", "0", "1", "q", "LEFT", "COUNT", "2")
@@ -41,6 +42,7 @@ func TestWaitersAreServedInOrderOfArrivalAndBeforeTheNextCommand(t *testing.T) {
 }
 
 func TestCommandsBehindABlockedOneWaitForIt(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, c *testkit.Conn) {
 		waiter := blockedClient(t, c, "BZPOPMIN", "z", "0")
 		waiter.Send("SET", "done", "1")
@@ -51,6 +53,7 @@ func TestCommandsBehindABlockedOneWaitForIt(t *testing.T) {
 }
 
 func TestAMovedElementWakesTheNextWaiter(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, c *testkit.Conn) {
 		last := blockedClient(t, c, "BLPOP", "to", "0")
 		mover := blockedClient(t, c, "BLMOVE", "from", "to", "LEFT", "LEFT", "0")
@@ -61,6 +64,7 @@ func TestAMovedElementWakesTheNextWaiter(t *testing.T) {
 }
 
 func TestAWaiterIgnoresOtherTypesAndWhatATransactionTakesBack(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, c *testkit.Conn) {
 		waiter := blockedClient(t, c, "BLPOP", "q", "0")
 		c.SendRaw("MULTI\r\nRPUSH q gone\r\nDEL q\r\nEXEC\r\nSET q text\r\nRPUSH source x\r\nRENAME source q\r\n")
@@ -69,6 +73,7 @@ func TestAWaiterIgnoresOtherTypesAndWhatATransactionTakesBack(t *testing.T) {
 }
 
 func TestSwappingDatabasesWakesWaiters(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, c *testkit.Conn) {
 		waiter := blockedClient(t, c, "BLPOP", "q", "0")
 		c.SendRaw("SELECT 1\r\nRPUSH q x\r\nSWAPDB 0 1\r\n")
@@ -77,6 +82,7 @@ func TestSwappingDatabasesWakesWaiters(t *testing.T) {
 }
 
 func TestAWaiterThatHasLeftTakesNothing(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, c *testkit.Conn) {
 		blockedClient(t, c, "BLPOP", "q", "0").Close()
 		awaitInfo(t, c, "blocked_clients", 0)
@@ -86,6 +92,7 @@ func TestAWaiterThatHasLeftTakesNothing(t *testing.T) {
 }
 
 func TestClientUnblockEndsAWaitAsATimeoutOrAsAnError(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, c *testkit.Conn) {
 		waiter := testkit.Dial(t, c.RemoteAddr().String())
 		id := waiter.Do("CLIENT", "ID").String()
@@ -99,6 +106,7 @@ func TestClientUnblockEndsAWaitAsATimeoutOrAsAnError(t *testing.T) {
 }
 
 func TestWatchNoticesEveryKindOfChangeAndNothingElse(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, c *testkit.Conn) {
 		other := testkit.Dial(t, c.RemoteAddr().String())
 		const aborted, executed = "*-1\r\n", "*0\r\n"

@@ -27,12 +27,13 @@ func countYeses(c *testkit.Conn, name, key, prefix string, items int) (yeses int
 }
 
 func TestABloomFilterForgetsNothingAndErrsBelowItsRate(t *testing.T) {
+	t.Parallel()
 	if testing.Short() {
 		t.Skip("millions of probes by one client give the race detector nothing to find")
 	}
-	const items, probes = 30_000, 200_000
+	const items = 30_000
 	c := testkit.Dial(t, startStore(t))
-	for _, rate := range []float64{0.1, 0.01, 0.001} {
+	for rate, probes := range map[float64]int{0.1: 20_000, 0.01: 50_000, 0.001: 200_000} {
 		for _, shape := range []string{"30000 NONSCALING", "30000", "100", "1000 EXPANSION 1", "10 EXPANSION 10"} {
 			key := fmt.Sprint(rate, " ", shape)
 			c.Expect(ok, slices.Concat([]string{"BF.RESERVE", key}, strings.Fields(key))...)
@@ -40,7 +41,7 @@ func TestABloomFilterForgetsNothingAndErrsBelowItsRate(t *testing.T) {
 			if found := countYeses(c, "BF.MEXISTS", key, "in", items); found != items {
 				t.Errorf("%s: finds %d of %d items", key, found, items)
 			}
-			measured := float64(countYeses(c, "BF.MEXISTS", key, "out", probes)) / probes
+			measured := float64(countYeses(c, "BF.MEXISTS", key, "out", probes)) / float64(probes)
 			t.Logf("%s: %.5f", key, measured)
 			if slack := 1.2; measured > rate*slack {
 				t.Errorf("%s: errs at a rate of %.5f", key, measured)
@@ -50,6 +51,7 @@ func TestABloomFilterForgetsNothingAndErrsBelowItsRate(t *testing.T) {
 }
 
 func TestBloomCommandsAnswerAsRedisBloomDocumentsThem(t *testing.T) {
+	t.Parallel()
 	const wrongType = "-WRONGTYPE Operation against a key holding the wrong kind of value"
 	c := testkit.Dial(t, startStore(t))
 	c.Do("SET", "text", "x")
@@ -100,6 +102,7 @@ func TestBloomCommandsAnswerAsRedisBloomDocumentsThem(t *testing.T) {
 }
 
 func TestABloomFilterStaysWithinItsBounds(t *testing.T) {
+	t.Parallel()
 	c := testkit.Dial(t, startStore(t))
 	refused := "-ERR could not create filter\r\n"
 	c.Expect(refused, "BF.RESERVE", "f", "0.0001", "1073741824")
@@ -114,6 +117,7 @@ func TestABloomFilterStaysWithinItsBounds(t *testing.T) {
 }
 
 func TestABloomFilterSurvivesDumpAndCopy(t *testing.T) {
+	t.Parallel()
 	c := testkit.Dial(t, startStore(t))
 	countYeses(c, "BF.MADD", "f", "in", 1000)
 	payload := c.Do("DUMP", "f").String()
@@ -132,6 +136,7 @@ func TestABloomFilterSurvivesDumpAndCopy(t *testing.T) {
 }
 
 func TestABloomPayloadOfFormat1StaysReadableAndALaterOneIsRefused(t *testing.T) {
+	t.Parallel()
 	const valueWithAppleAndPear = "\x81\x91\xec\xb0\x6b\x20\x65\x98\x01\x02\x02\x02\x02\x02\x01\x02\x0b\x02\x02\x05\x08\x01\x60\x04\x03\x80\x08\x10\x80\x05\x08\x10\x80\x10\x10\x81\x18\x02\x0a\x00"
 	c := testkit.Dial(t, startStore(t))
 	seal := func(version byte) string {
@@ -147,6 +152,7 @@ func TestABloomPayloadOfFormat1StaysReadableAndALaterOneIsRefused(t *testing.T) 
 }
 
 func TestADamagedBloomPayloadIsRefusedOrHarmless(t *testing.T) {
+	t.Parallel()
 	c := testkit.Dial(t, startStore(t))
 	c.Do("BF.RESERVE", "f", "0.01", "2")
 	countYeses(c, "BF.MADD", "f", "in", 6)

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"keyway/internal/command"
+	"keyway/internal/resp"
 	"keyway/internal/testkit"
 )
 
@@ -34,6 +35,7 @@ func eachCollection(t *testing.T, check func(t *testing.T, c *testkit.Conn, pref
 }
 
 func TestRandomPicksAreMembersAndRepeatOnlyForANegativeCount(t *testing.T) {
+	t.Parallel()
 	eachCollection(t, func(t *testing.T, c *testkit.Conn, prefix string, members map[string]bool) {
 		pick := map[string]string{"H": "HRANDFIELD", "S": "SRANDMEMBER", "Z": "ZRANDMEMBER"}[prefix]
 		size := len(members)
@@ -61,6 +63,7 @@ func TestRandomPicksAreMembersAndRepeatOnlyForANegativeCount(t *testing.T) {
 }
 
 func TestAScanInSmallStepsMeetsEveryMember(t *testing.T) {
+	t.Parallel()
 	eachCollection(t, func(t *testing.T, c *testkit.Conn, prefix string, members map[string]bool) {
 		for cursor := ""; cursor != "0"; {
 			page := c.Do(prefix+"SCAN", "k", cursor, "COUNT", "7").Elements
@@ -78,6 +81,7 @@ func TestAScanInSmallStepsMeetsEveryMember(t *testing.T) {
 // A crash would end this process. Unlike the differential test this needs no
 // forms, so it reaches every command that the store has or gains.
 func TestNoArgumentsCrashTheStore(t *testing.T) {
+	t.Parallel()
 	c := testkit.Dial(t, startStore(t, "proto-max-bulk-len", "1mb"))
 	words := append(addSamples(t, c, 3), strings.Fields(
 		"0 1 2 3 -1 -2 (1 [a - + * $ > 0-1 1e308 -inf nan 4294967296 9223372036854775807 -9223372036854775807 -9223372036854775808 "+
@@ -92,6 +96,7 @@ func TestNoArgumentsCrashTheStore(t *testing.T) {
 		}
 		addSamples(t, c, 3)
 		const attempts = 150
+		var requests []byte
 		for range attempts {
 			args := strings.Split(spec.Name, "|")
 			for len(args) < max(spec.Arity, -spec.Arity) || spec.Arity < 0 && random.IntN(3) > 0 {
@@ -102,10 +107,10 @@ func TestNoArgumentsCrashTheStore(t *testing.T) {
 			}
 			// In a transaction nothing blocks.
 			for _, request := range [][]string{{"MULTI"}, args, {"EXEC"}, {"RESET"}} {
-				c.Send(request...)
+				requests = resp.AppendCommand(requests, request...)
 			}
 		}
-		c.Send("ECHO", "survived")
+		c.SendRaw(string(requests) + encode("ECHO survived"))
 		for c.Receive().String() != "survived" {
 			continue
 		}

@@ -10,6 +10,7 @@ import (
 )
 
 func TestAStoreCanListenOnAUnixSocketAlone(t *testing.T) {
+	t.Parallel()
 	path := filepath.Join(testkit.SocketDir(t), "store.sock")
 	address := startStore(t, "port", "0", "unixsocket", path, "unixsocketperm", "600")
 	testkit.Dial(t, address).Expect("+PONG\r\n", "PING")
@@ -19,6 +20,7 @@ func TestAStoreCanListenOnAUnixSocketAlone(t *testing.T) {
 }
 
 func TestEveryReplyArrivesAfterTheClientStopsSending(t *testing.T) {
+	t.Parallel()
 	c := testkit.Dial(t, startStore(t))
 	c.SendRaw("SET a 1\r\n\r\nNOSUCH\r\nMSET b 1 c\r\nGET a\r\n")
 	c.CloseWrite()
@@ -28,6 +30,7 @@ func TestEveryReplyArrivesAfterTheClientStopsSending(t *testing.T) {
 }
 
 func TestAMalformedRequestClosesOnlyItsConnection(t *testing.T) {
+	t.Parallel()
 	address := startStore(t)
 	bad, good := testkit.Dial(t, address), testkit.Dial(t, address)
 	bad.SendRaw("PING\r\n*1\r\n$x\r\n")
@@ -37,6 +40,7 @@ func TestAMalformedRequestClosesOnlyItsConnection(t *testing.T) {
 }
 
 func TestAnHTTPRequestRunsNoCommand(t *testing.T) {
+	t.Parallel()
 	address := startStore(t)
 	browser := testkit.Dial(t, address)
 	browser.SendRaw("POST / HTTP/1.1\r\nHost: localhost\r\n\r\nSET a 1\r\n")
@@ -45,6 +49,7 @@ func TestAnHTTPRequestRunsNoCommand(t *testing.T) {
 }
 
 func TestNothingRunsBeforeThePasswordIsGiven(t *testing.T) {
+	t.Parallel()
 	address := startStore(t, "requirepass", "secret")
 	c := testkit.Dial(t, address)
 	c.ExpectError([]string{"GET", "a"}, "NOAUTH")
@@ -59,6 +64,7 @@ func TestNothingRunsBeforeThePasswordIsGiven(t *testing.T) {
 }
 
 func TestAValueLargerThanAnyBufferComesBackWhole(t *testing.T) {
+	t.Parallel()
 	c := testkit.Dial(t, startStore(t))
 	value := strings.Repeat("0123456789", 1<<20)
 	c.Expect(ok, "SET", "big", value)
@@ -68,6 +74,7 @@ func TestAValueLargerThanAnyBufferComesBackWhole(t *testing.T) {
 }
 
 func TestClientsBeyondMaxclientsAreRefusedAndCounted(t *testing.T) {
+	t.Parallel()
 	address := startStore(t, "maxclients", "1")
 	first := testkit.Dial(t, address)
 	first.Expect("+PONG\r\n", "PING")
@@ -78,6 +85,7 @@ func TestClientsBeyondMaxclientsAreRefusedAndCounted(t *testing.T) {
 }
 
 func TestIdleClientsAreClosedButNotSubscribers(t *testing.T) {
+	t.Parallel()
 	address := startStore(t, "timeout", "1")
 	subscriber := testkit.Dial(t, address)
 	subscriber.Do("SUBSCRIBE", "news")
@@ -86,6 +94,7 @@ func TestIdleClientsAreClosedButNotSubscribers(t *testing.T) {
 }
 
 func TestASubscriberThatDoesNotReadIsClosedAtItsOutputLimit(t *testing.T) {
+	t.Parallel()
 	address := startStore(t, "client-output-buffer-limit", "pubsub 1mb 0 0")
 	subscriber, publisher := testkit.Dial(t, address), testkit.Dial(t, address)
 	subscriber.Do("SUBSCRIBE", "news")
@@ -95,6 +104,7 @@ func TestASubscriberThatDoesNotReadIsClosedAtItsOutputLimit(t *testing.T) {
 }
 
 func TestATransactionThatOutgrowsTheQueryLimitClosesItsClient(t *testing.T) {
+	t.Parallel()
 	address := startStore(t, "client-query-buffer-limit", "1mb")
 	c, value := testkit.Dial(t, address), strings.Repeat("x", 600<<10)
 	c.Expect(ok, "MULTI")
@@ -105,6 +115,7 @@ func TestATransactionThatOutgrowsTheQueryLimitClosesItsClient(t *testing.T) {
 }
 
 func TestClientKillClosesTheChosenConnection(t *testing.T) {
+	t.Parallel()
 	address := startStore(t)
 	victim, killer := testkit.Dial(t, address), testkit.Dial(t, address)
 	victim.Expect(ok, "CLIENT", "SETNAME", "victim")
@@ -117,12 +128,14 @@ func TestClientKillClosesTheChosenConnection(t *testing.T) {
 }
 
 func TestClientReplySilencesReplies(t *testing.T) {
+	t.Parallel()
 	c := testkit.Dial(t, startStore(t))
 	c.SendRaw("CLIENT REPLY SKIP\r\nINCR n\r\nINCR n\r\nCLIENT REPLY OFF\r\nINCR n\r\nNOSUCH\r\nCLIENT REPLY ON\r\nINCR n\r\n")
 	c.ExpectReplies(":2\r\n", ok, ":4\r\n")
 }
 
 func TestAWritePauseHoldsWritesInOrderAndLetsReadsThrough(t *testing.T) {
+	t.Parallel()
 	address := startStore(t)
 	writer, admin := testkit.Dial(t, address), testkit.Dial(t, address)
 	admin.Expect(ok, "CLIENT", "PAUSE", "600000", "WRITE")

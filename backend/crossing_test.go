@@ -61,6 +61,7 @@ func writeBothFiles(t *testing.T, c *testkit.Conn, withFieldExpiry bool) {
 }
 
 func TestFilesCrossBothWays(t *testing.T) {
+	t.Parallel()
 	for _, p := range peers() {
 		t.Run("to "+p.name, func(t *testing.T) {
 			t.Parallel()
@@ -92,6 +93,7 @@ func TestFilesCrossBothWays(t *testing.T) {
 }
 
 func TestASnapshotHasTheLowestVersionThatHoldsItsValues(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	_, c := openStore(t, "dir", dir)
 	for _, step := range []struct{ command, header string }{
@@ -129,6 +131,7 @@ func (p pair) expectEqual(t *testing.T) {
 // The same random commands go to a store and to Redis. Each has the other kind as a
 // replica, and the store also a replica of its own kind and a log.
 func TestRandomWritesReachReplicasAndTheLog(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	s, _ := openStore(t, "dir", dir, "appendonly", "yes")
 	redis := testkit.StartRedis(t, "--hz", "500", "--locale-collate", "C", "--repl-diskless-sync-delay", "0")
@@ -153,6 +156,7 @@ func TestRandomWritesReachReplicasAndTheLog(t *testing.T) {
 }
 
 func TestEveryTypeCrossesBothWaysInAFullResynchronization(t *testing.T) {
+	t.Parallel()
 	for _, p := range peers() {
 		t.Run(p.name, func(t *testing.T) {
 			t.Parallel()

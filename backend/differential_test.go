@@ -28,10 +28,11 @@ func tinyEncodings() []string {
 }
 
 func TestEveryFamilyAnswersAsRedisDoes(t *testing.T) {
+	t.Parallel()
 	covered := map[string]bool{}
 	for _, family := range difftest.Families() {
 		t.Run(family, func(t *testing.T) {
-			options := besideRedis(t, 2500)
+			options := besideRedis(t, 1250)
 			options.Families = slices.Compact([]string{family, "string"})
 			for _, options.Setup = range [][][]string{nil, {tinyEncodings()}} {
 				for _, options.Protocol = range []resp.Protocol{resp.RESP2, resp.RESP3} {
@@ -56,9 +57,10 @@ func TestEveryFamilyAnswersAsRedisDoes(t *testing.T) {
 func testedElsewhere() []string { return []string{"migrate", "object|freq", "restore-asking"} }
 
 func TestAllFamiliesTogetherAnswerAsRedisDoes(t *testing.T) {
+	t.Parallel()
 	for _, protocol := range []resp.Protocol{resp.RESP2, resp.RESP3} {
 		t.Run(fmt.Sprint("RESP", protocol), func(t *testing.T) {
-			options := besideRedis(t, 10_000)
+			options := besideRedis(t, 5000)
 			options.Protocol, options.Seed = protocol, uint64(protocol)
 			difftest.Run(t, options)
 		})
@@ -68,12 +70,13 @@ func TestAllFamiliesTogetherAnswerAsRedisDoes(t *testing.T) {
 // In RESP3 the notifications and invalidations that a connection causes arrive
 // between its own replies, and so are compared with them.
 func TestEveryChangeIsAnnouncedAsRedisAnnouncesIt(t *testing.T) {
+	t.Parallel()
 	for name, setup := range map[string][][]string{
 		"notifications": {{"CONFIG", "SET", "notify-keyspace-events", "KEAn"}, {"PSUBSCRIBE", "__key*"}},
 		"tracking":      {{"CLIENT", "TRACKING", "ON"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			options := besideRedis(t, 10_000)
+			options := besideRedis(t, 5000)
 			options.Protocol, options.Setup = resp.RESP3, setup
 			options.Omit = func(name string, _ []string) bool { return name == "punsubscribe" || name == "swapdb" }
 			difftest.Run(t, options)

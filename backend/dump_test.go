@@ -58,6 +58,7 @@ func storeAndRedis(t *testing.T) (store, redis *testkit.Conn) {
 }
 
 func TestPayloadsCrossBothWaysWithRedis(t *testing.T) {
+	t.Parallel()
 	store, redis := storeAndRedis(t)
 	for from, to := range map[*testkit.Conn]*testkit.Conn{store: redis, redis: store} {
 		from.Do("FLUSHALL")
@@ -78,6 +79,7 @@ func seal(value string) string {
 }
 
 func TestTheEncodingsOfOlderRedisAreRestoredAsRedisRestoresThem(t *testing.T) {
+	t.Parallel()
 	// "a", 12, -2, 300, 70000, 5000000000
 	const ziplist = "\x26" + "\x26\x00\x00\x00\x1b\x00\x00\x00\x06\x00" + "\x00\x01a" + "\x03\xfd" + "\x02\xfe\xfe" +
 		"\x03\xc0\x2c\x01" + "\x04\xf0\x70\x11\x01" + "\x05\xe0\x00\xf2\x05\x2a\x01\x00\x00\x00" + "\xff"
@@ -93,6 +95,7 @@ func TestTheEncodingsOfOlderRedisAreRestoredAsRedisRestoresThem(t *testing.T) {
 }
 
 func TestADamagedPayloadIsRefusedOrGivesAValueThatRedisAccepts(t *testing.T) {
+	t.Parallel()
 	store, redis := storeAndRedis(t)
 	random := rand.New(rand.NewPCG(1, 1))
 	for _, key := range addSamples(t, redis, 2, 12) {
@@ -112,6 +115,7 @@ func TestADamagedPayloadIsRefusedOrGivesAValueThatRedisAccepts(t *testing.T) {
 }
 
 func TestDeclaredSizesInAPayloadAreNotBelieved(t *testing.T) {
+	t.Parallel()
 	c := testkit.Dial(t, startStore(t))
 	const huge = "\x81\x00\x00\x7f\xff\xff\xff\xff\xff"
 	for valueType := range rdb.TypeStream3 + 1 {
@@ -123,6 +127,7 @@ func TestDeclaredSizesInAPayloadAreNotBelieved(t *testing.T) {
 }
 
 func TestMigrateMovesKeysWithTheirDeadlinesAndKeepsThoseRefused(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, c *testkit.Conn) {
 		address := startStore(t, "requirepass", "secret")
 		host, port, _ := net.SplitHostPort(address)

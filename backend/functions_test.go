@@ -15,6 +15,7 @@ func libraryWith(name, function, body string) string {
 }
 
 func TestLibrariesLoadAsInRedis(t *testing.T) {
+	t.Parallel()
 	const register, callback = "redis.register_function", "callback = function() return 1 end"
 	sources := []string{
 		"", "return 1", "#!lua name=a", "#!lua\n", "#!js name=a\n", "#! name=a\n", "#!lua name=\n", "#!lua name=a-b\n", "#!js name=a-b\n",
@@ -54,6 +55,7 @@ func TestLibrariesLoadAsInRedis(t *testing.T) {
 }
 
 func TestScriptingCommandsRefuseBadArgumentsAsRedisDoes(t *testing.T) {
+	t.Parallel()
 	inBothProtocols(t, func(both twins) {
 		both.agree("FUNCTION", "LOAD", libraryWith("lib", "f", "return 1"))
 		digest := both.redis.Do("SCRIPT", "LOAD", "return").String()
@@ -73,6 +75,7 @@ func TestScriptingCommandsRefuseBadArgumentsAsRedisDoes(t *testing.T) {
 }
 
 func TestFunctionDumpsCrossBothWays(t *testing.T) {
+	t.Parallel()
 	both := startTwins(t, "2")
 	both.agree("FUNCTION", "LOAD", libraryWith("one", "f", "return 1"+strings.Repeat(" --[[ compressible ]]", 50)))
 	both.agree("FUNCTION", "LOAD", libraryWith("two", "g", "return 2"))
@@ -100,6 +103,7 @@ func TestFunctionDumpsCrossBothWays(t *testing.T) {
 }
 
 func TestFullMemoryStopsScriptsAsInRedis(t *testing.T) {
+	t.Parallel()
 	both := startTwins(t, "2")
 	both.agree("FUNCTION", "LOAD", libraryWith("lib", "f", "return 1"))
 	both.agree("CONFIG", "SET", "maxmemory", "1")
@@ -114,6 +118,7 @@ func TestFullMemoryStopsScriptsAsInRedis(t *testing.T) {
 }
 
 func TestAScriptsCommandsAreSeenLikeAnyOthers(t *testing.T) {
+	t.Parallel()
 	both := startTwins(t, "3")
 	both.agree("CLIENT", "TRACKING", "on")
 	both.agree("SUBSCRIBE", "channel")
@@ -140,6 +145,7 @@ func TestAScriptsCommandsAreSeenLikeAnyOthers(t *testing.T) {
 
 // A script's client has no connection, which no handler may take for granted.
 func TestEveryCommandCanBeCalledFromAScript(t *testing.T) {
+	t.Parallel()
 	c := testkit.Dial(t, startStore(t, "slowlog-log-slower-than", "0"))
 	for _, name := range c.Do("COMMAND", "LIST").Elements {
 		for _, filler := range []string{"0", "1", "k"} {

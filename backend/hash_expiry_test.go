@@ -55,6 +55,7 @@ func fieldCommand(random *rand.Rand) []string {
 }
 
 func TestFieldExpiryAnswersAndAnnouncesAsRedis8Does(t *testing.T) {
+	t.Parallel()
 	for seed, protocol := range []string{"2", "3"} {
 		servers := []*testkit.Conn{testkit.Dial(t, testkit.StartRedis8(t).Addr), testkit.Dial(t, startStore(t))}
 		for _, c := range servers {
@@ -69,9 +70,10 @@ func TestFieldExpiryAnswersAndAnnouncesAsRedis8Does(t *testing.T) {
 		for step := 0; step < 6000 && failures < 10; step++ {
 			args := fieldCommand(random)
 			var replies [2]string
+			for _, c := range servers {
+				c.SendRaw(encode(strings.Join(args, " "), "ECHO marker"))
+			}
 			for i, c := range servers {
-				c.Send(args...)
-				c.Send("ECHO", "marker")
 				for reply := c.Receive(); reply.String() != "marker"; reply = c.Receive() {
 					replies[i] += string(reply.Raw)
 				}
@@ -85,6 +87,7 @@ func TestFieldExpiryAnswersAndAnnouncesAsRedis8Does(t *testing.T) {
 }
 
 func TestFieldDeadlinesSurviveDumpAndRestoreBetweenServers(t *testing.T) {
+	t.Parallel()
 	store, redis := testkit.Dial(t, startStore(t)), testkit.Dial(t, testkit.StartRedis8(t).Addr)
 	for _, way := range [][2]*testkit.Conn{{store, redis}, {redis, store}, {testkit.Dial(t, testkit.StartValkey(t).Addr), store}} {
 		from, to := way[0], way[1]
@@ -102,6 +105,7 @@ func TestFieldDeadlinesSurviveDumpAndRestoreBetweenServers(t *testing.T) {
 }
 
 func TestAStreamFromRedis8IsRestored(t *testing.T) {
+	t.Parallel()
 	store, redis := testkit.Dial(t, startStore(t)), testkit.Dial(t, testkit.StartRedis8(t).Addr)
 	for _, line := range []string{"XADD s 1-1 f v", "XGROUP CREATE s g 0", "XREADGROUP GROUP g c STREAMS s >"} {
 		redis.Do(strings.Fields(line)...)
@@ -111,6 +115,7 @@ func TestAStreamFromRedis8IsRestored(t *testing.T) {
 }
 
 func TestFieldsThatNobodyReadsExpireWhereverTheirHashHasGone(t *testing.T) {
+	t.Parallel()
 	const fields = 3000
 	c := testkit.Dial(t, startStore(t))
 	before := infoNumber(t, c, "used_memory")
@@ -130,6 +135,7 @@ func TestFieldsThatNobodyReadsExpireWhereverTheirHashHasGone(t *testing.T) {
 }
 
 func TestDueFieldsAreGoneForEveryCommandBeforeTheyAreDeleted(t *testing.T) {
+	t.Parallel()
 	const due = 20 * 128 // more than these commands delete between them
 	c := testkit.Dial(t, startStore(t))
 	args := []string{"HSETEX", "h", "PX", "1", "FIELDS", strconv.Itoa(due)}

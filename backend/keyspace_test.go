@@ -8,6 +8,7 @@ import (
 )
 
 func TestKeysExpireWithoutBeingLookedAtAndGiveTheirMemoryBack(t *testing.T) {
+	t.Parallel()
 	c := testkit.Dial(t, startStore(t))
 	c.Expect(ok, "SET", "lasting", "v", "EX", "1000")
 	before := infoNumber(t, c, "used_memory")
@@ -20,6 +21,7 @@ func TestKeysExpireWithoutBeingLookedAtAndGiveTheirMemoryBack(t *testing.T) {
 }
 
 func TestAKeyPastItsDeadlineIsGoneForEveryCommand(t *testing.T) {
+	t.Parallel()
 	c := testkit.Dial(t, startStore(t))
 	c.SendRaw("MULTI\r\nSET a v PXAT 1\r\nKEYS *\r\nSCAN 0\r\nRANDOMKEY\r\nSET a v PXAT 1\r\nGET a\r\nEXEC\r\n")
 	for range 7 {
@@ -29,6 +31,7 @@ func TestAKeyPastItsDeadlineIsGoneForEveryCommand(t *testing.T) {
 }
 
 func TestScanReturnsEveryLastingKeyWhileOthersComeAndGo(t *testing.T) {
+	t.Parallel()
 	c := testkit.Dial(t, startStore(t))
 	const lasting = 500
 	pipeline(t, c, lasting, func(n string) []string { return []string{"SET", "lasting:" + n, "v"} })
@@ -49,6 +52,7 @@ func TestScanReturnsEveryLastingKeyWhileOthersComeAndGo(t *testing.T) {
 }
 
 func TestEachConnectionKeepsItsDatabase(t *testing.T) {
+	t.Parallel()
 	address := startStore(t)
 	a, b := testkit.Dial(t, address), testkit.Dial(t, address)
 	a.Expect(ok, "SELECT", "15")

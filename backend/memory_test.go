@@ -25,6 +25,7 @@ func fill(t *testing.T, c *testkit.Conn, prefix string, count int, options ...st
 func countKeys(c *testkit.Conn, prefix string) int { return len(c.Do("KEYS", prefix+"*").Elements) }
 
 func TestWithoutEvictionAFullStoreRefusesOnlyWhatWouldGrow(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(_ *testing.T, c *testkit.Conn) {
 		c.Expect(ok, "SET", "a", "1")
 		c.Expect(ok, "CONFIG", "SET", "maxmemory", "1")
@@ -38,6 +39,7 @@ func TestWithoutEvictionAFullStoreRefusesOnlyWhatWouldGrow(t *testing.T) {
 }
 
 func TestEveryPolicyKeepsMemoryWithinTheLimit(t *testing.T) {
+	t.Parallel()
 	for _, policy := range []string{
 		"allkeys-lru", "allkeys-lfu", "allkeys-random", "volatile-lru", "volatile-lfu", "volatile-random", "volatile-ttl",
 	} {
@@ -58,6 +60,7 @@ func TestEveryPolicyKeepsMemoryWithinTheLimit(t *testing.T) {
 }
 
 func TestEvictionSparesTheKeysThatItsPolicyValues(t *testing.T) {
+	t.Parallel()
 	for policy, options := range map[string]struct{ valued, others []string }{
 		"allkeys-lru":  {[]string{"0", "IDLETIME", "1"}, []string{"0", "IDLETIME", "1000"}},
 		"allkeys-lfu":  {[]string{"0", "FREQ", "100"}, []string{"0", "FREQ", "2"}},
@@ -82,6 +85,7 @@ func TestEvictionSparesTheKeysThatItsPolicyValues(t *testing.T) {
 }
 
 func TestLargeWritesCannotOutrunTheEvictionOfSmallKeys(t *testing.T) {
+	t.Parallel()
 	const limitBytes, valueBytes = 8 << 20, 1 << 20
 	c := testkit.Dial(t, startStore(t, "maxmemory", strconv.Itoa(limitBytes), "maxmemory-policy", "allkeys-random"))
 	fill(t, c, "small", 70_000)
@@ -98,6 +102,7 @@ func TestLargeWritesCannotOutrunTheEvictionOfSmallKeys(t *testing.T) {
 }
 
 func TestUseIsRecordedAsIdleTimeOrAsFrequency(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, c *testkit.Conn) {
 		c.Do("SET", "model", "v")
 		c.Expect(ok, "RESTORE", "k", "0", c.Do("DUMP", "model").String(), "IDLETIME", "5000")
@@ -120,6 +125,7 @@ func TestUseIsRecordedAsIdleTimeOrAsFrequency(t *testing.T) {
 }
 
 func TestTheMemoryAccountIsEvenAfterAnyCommands(t *testing.T) {
+	t.Parallel()
 	options := besideRedis(t, 4000)
 	options.Seed = 99
 	difftest.Run(t, options)
@@ -134,6 +140,7 @@ func TestTheMemoryAccountIsEvenAfterAnyCommands(t *testing.T) {
 }
 
 func TestMemoryUsageFollowsTheSizeOfEachType(t *testing.T) {
+	t.Parallel()
 	c := testkit.Dial(t, startStore(t))
 	const members, memberBytes = 2000, 100
 	for _, add := range [][]string{{"APPEND", "string"}, {"RPUSH", "list"}, {"SADD", "set"}, {"HSET", "hash"}, {"ZADD", "zset", "1"}} {
@@ -151,6 +158,7 @@ func TestMemoryUsageFollowsTheSizeOfEachType(t *testing.T) {
 }
 
 func TestCollectionsChangeEncodingWhereRedisDoes(t *testing.T) {
+	t.Parallel()
 	store, redis := testkit.Dial(t, startStore(t)), testkit.Dial(t, testkit.StartRedis(t).Addr)
 	compare := func(args ...string) {
 		t.Helper()

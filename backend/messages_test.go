@@ -22,6 +22,7 @@ func trackingClient(t *testing.T, c *testkit.Conn, options ...string) *testkit.C
 func invalidation(keys ...string) string { return ">2\r\n$10\r\ninvalidate\r\n" + array(keys...) }
 
 func TestAMessageReachesChannelPatternAndShardSubscribersApart(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, c *testkit.Conn) {
 		byName, byPattern, byShard := another(t, c), another(t, c), another(t, c)
 		byName.Do("SUBSCRIBE", "news")
@@ -38,6 +39,7 @@ func TestAMessageReachesChannelPatternAndShardSubscribersApart(t *testing.T) {
 }
 
 func TestCreationMissesAndExpiryAreAnnounced(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, c *testkit.Conn) {
 		c.Expect(ok, "CONFIG", "SET", "notify-keyspace-events", "Kxnm")
 		listener := another(t, c)
@@ -51,6 +53,7 @@ func TestCreationMissesAndExpiryAreAnnounced(t *testing.T) {
 }
 
 func TestTrackingReportsAChangeOncePerReadAndAFlushAsNull(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, c *testkit.Conn) {
 		reader := trackingClient(t, c, "NOLOOP")
 		reader.Do("MGET", "a", "own")
@@ -64,6 +67,7 @@ func TestTrackingReportsAChangeOncePerReadAndAFlushAsNull(t *testing.T) {
 }
 
 func TestOptInAndOptOutApplyToTheNextCommandOnly(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, c *testkit.Conn) {
 		in, out := trackingClient(t, c, "OPTIN"), trackingClient(t, c, "OPTOUT")
 		for reader, answer := range map[*testkit.Conn]string{in: "YES", out: "NO"} {
@@ -80,6 +84,7 @@ func TestOptInAndOptOutApplyToTheNextCommandOnly(t *testing.T) {
 }
 
 func TestBroadcastTrackingReportsUnreadKeysUnderItsPrefix(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, c *testkit.Conn) {
 		reader := trackingClient(t, c, "BCAST", "PREFIX", "user:")
 		c.Do("MSET", "user:2", "b", "order:1", "x", "user:1", "a")
@@ -89,6 +94,7 @@ func TestBroadcastTrackingReportsUnreadKeysUnderItsPrefix(t *testing.T) {
 }
 
 func TestInvalidationsCanBeRedirectedToASubscriberUntilItLeaves(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, c *testkit.Conn) {
 		listener := another(t, c)
 		id := listener.Do("CLIENT", "ID").String()
@@ -105,6 +111,7 @@ func TestInvalidationsCanBeRedirectedToASubscriberUntilItLeaves(t *testing.T) {
 }
 
 func TestAFullTrackingTableTellsReadersWhatItForgets(t *testing.T) {
+	t.Parallel()
 	c := testkit.Dial(t, startStore(t, "tracking-table-max-keys", "2"))
 	reader := trackingClient(t, c)
 	reader.Do("MGET", "a", "b", "c")
@@ -115,6 +122,7 @@ func TestAFullTrackingTableTellsReadersWhatItForgets(t *testing.T) {
 }
 
 func TestMonitorShowsCommandsQuotedAndWithoutPasswords(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, c *testkit.Conn) {
 		monitor := another(t, c)
 		monitor.Expect(ok, "MONITOR")
@@ -131,6 +139,7 @@ func TestMonitorShowsCommandsQuotedAndWithoutPasswords(t *testing.T) {
 }
 
 func TestTheSlowLogKeepsTheLatestCommandsAbridged(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, c *testkit.Conn) {
 		c.Expect(ok, "CONFIG", "SET", "slowlog-log-slower-than", "0", "slowlog-max-len", "2")
 		c.Do(append([]string{"RPUSH", "k"}, strings.Split(strings.Repeat("x", 40), "")...)...)

@@ -20,6 +20,7 @@ func expectSyncs(t *testing.T, primary *testkit.Conn, full, partial int) {
 }
 
 func TestEffectsArePassedOnInDeterministicForm(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	s, c := openStore(t, "dir", dir, "appendonly", "yes")
 	waiter := testkit.Dial(t, s.address)
@@ -37,6 +38,7 @@ func TestEffectsArePassedOnInDeterministicForm(t *testing.T) {
 }
 
 func TestAReplicaContinuesFromTheBacklogOrElseStartsOver(t *testing.T) {
+	t.Parallel()
 	for name, primary := range map[string]string{
 		"store": startStore(t, "repl-backlog-size", "16kb"), "redis": testkit.StartRedis(t, "--repl-backlog-size", "16kb", "--repl-diskless-sync", "no").Addr,
 	} {
@@ -60,6 +62,7 @@ func TestAReplicaContinuesFromTheBacklogOrElseStartsOver(t *testing.T) {
 }
 
 func TestAPromotionInAChainNeedsNoFullResynchronization(t *testing.T) {
+	t.Parallel()
 	for name, addresses := range map[string][3]string{
 		"a store is promoted": {testkit.StartRedis(t, "--repl-diskless-sync-delay", "0").Addr, startStore(t), testkit.StartRedis(t).Addr},
 		"redis is promoted":   {startStore(t), testkit.StartRedis(t, "--repl-diskless-sync-delay", "0").Addr, startStore(t)},
@@ -91,6 +94,7 @@ func TestAPromotionInAChainNeedsNoFullResynchronization(t *testing.T) {
 func primaryAt(address string) string { return strings.Replace(address, ":", " ", 1) }
 
 func TestBothEndsContinueAfterARestartFromTheirSnapshots(t *testing.T) {
+	t.Parallel()
 	ofPrimary := []string{"dir", t.TempDir(), "save", "3600 1", "port", strconv.Itoa(testkit.FreePort(t))}
 	primary, c := openStore(t, ofPrimary...)
 	ofReplica := []string{"dir", t.TempDir(), "save", "3600 1", "replicaof", primaryAt(primary.address)}
@@ -111,6 +115,7 @@ func TestBothEndsContinueAfterARestartFromTheirSnapshots(t *testing.T) {
 }
 
 func TestAPrimaryThatReturnsFromAnOlderSnapshotContinuesInTheRightDatabase(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	p := newPair(t, startStore(t, "dir", dir), startStore(t))
 	mustDo(t, p.toPrimary, "SELECT 4", "INCR a", "SAVE", "INCR a")
@@ -138,6 +143,7 @@ func TestAReplicaThatIsStillLoadingStaysAttachedAndConfirmsNothing(t *testing.T)
 }
 
 func TestAReplicaLogsWhatItIsSent(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	primary, c := openStore(t)
 	replica, r := openStore(t, "dir", dir, "appendonly", "yes", "appendfsync", "always")
@@ -151,6 +157,7 @@ func TestAReplicaLogsWhatItIsSent(t *testing.T) {
 }
 
 func TestAReplicaHidesExpiredKeysAndLeavesTheirDeletionToThePrimary(t *testing.T) {
+	t.Parallel()
 	primary, c := openStore(t)
 	relay := testkit.NewRelay(t, primary.address)
 	_, r := openStore(t)
@@ -167,6 +174,7 @@ func TestAReplicaHidesExpiredKeysAndLeavesTheirDeletionToThePrimary(t *testing.T
 }
 
 func TestAReplicaRefusesWhatRedisRefuses(t *testing.T) {
+	t.Parallel()
 	nobody := primaryAt(testkit.FreeAddress(t))
 	var transcripts [2][]string
 	for index, address := range []string{testkit.StartRedis(t).Addr, startStore(t)} {
@@ -193,6 +201,7 @@ func TestAReplicaRefusesWhatRedisRefuses(t *testing.T) {
 }
 
 func TestWaitCountsTheReplicasThatHaveTheClientsWrites(t *testing.T) {
+	t.Parallel()
 	primary, c := openStore(t, "requirepass", "secret", "min-replicas-to-write", "1")
 	relay := testkit.NewRelay(t, primary.address)
 	replica, r := openStore(t, "replicaof", primaryAt(relay.Addr), "replica-priority", "7")
@@ -225,6 +234,7 @@ func TestWaitCountsTheReplicasThatHaveTheClientsWrites(t *testing.T) {
 }
 
 func TestAPausedReplicaAppliesNothingUntilThePauseEnds(t *testing.T) {
+	t.Parallel()
 	p := newPair(t, startStore(t), startStore(t))
 	subscriber := testkit.Dial(t, p.replica)
 	subscriber.Do("SUBSCRIBE", "news")
@@ -238,6 +248,7 @@ func TestAPausedReplicaAppliesNothingUntilThePauseEnds(t *testing.T) {
 }
 
 func TestAReplicaIsNotWipedByAPrimaryThatRestartedEmpty(t *testing.T) {
+	t.Parallel()
 	for name, writes := range map[string][]string{"still empty": nil, "written to since": {"SET new v"}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -261,6 +272,7 @@ func TestAReplicaIsNotWipedByAPrimaryThatRestartedEmpty(t *testing.T) {
 }
 
 func TestAReplicaStartsOverAfterACommandThatItLacks(t *testing.T) {
+	t.Parallel()
 	p := newPair(t, testkit.StartRedis8(t, "--repl-diskless-sync-delay", "0").Addr, startStore(t))
 	mustDo(t, p.toPrimary, "XADD log 1-1 f v", "XADD log 1-2 f v", "XDELEX log DELREF IDS 1 1-1", "SET after v")
 	awaitCatchUp(t, p.toPrimary, p.toReplica)
@@ -268,6 +280,7 @@ func TestAReplicaStartsOverAfterACommandThatItLacks(t *testing.T) {
 }
 
 func TestAReplicaThatDoesNotReadIsClosedAtItsLimit(t *testing.T) {
+	t.Parallel()
 	primary, c := openStore(t, "client-output-buffer-limit", "replica 2mb 0 0")
 	stuck := testkit.Dial(t, primary.address)
 	stuck.SendRaw(string(resp.AppendCommand(nil, "PSYNC", "?", "-1")))

@@ -79,6 +79,7 @@ const scriptHelpers = `local function show(...) local t = {} for i = 1, select('
 	`local function each(f, ...) local t = {} for i = 1, select('#', ...) do t[i] = show(pcall(f, (select(i, ...)))) end return t end `
 
 func TestScriptsAnswerAsInRedis(t *testing.T) {
+	t.Parallel()
 	paths, err := filepath.Glob("testdata/scripts/*.lua")
 	if err != nil || len(paths) == 0 {
 		t.Fatalf("no scripts: %v", err)

@@ -25,6 +25,7 @@ func expectErrorWith(t *testing.T, c *testkit.Conn, fragment string) {
 }
 
 func TestEveryKindOfRunawayScriptCanBeKilled(t *testing.T) {
+	t.Parallel()
 	address := startStore(t, "busy-reply-threshold", "1", "loglevel", "nothing")
 	runner, other := testkit.Dial(t, address), testkit.Dial(t, address)
 	for _, script := range []string{
@@ -53,6 +54,7 @@ func TestEveryKindOfRunawayScriptCanBeKilled(t *testing.T) {
 }
 
 func TestClientsOfABusyServerHearWhatRedisSays(t *testing.T) {
+	t.Parallel()
 	const library = "#!lua name=l\nredis.register_function('spin', function() while true do end end)"
 	for kill, spin := range map[string][]string{"SCRIPT": evalOf("while true do end"), "FUNCTION": {"FCALL", "spin", "0"}} {
 		t.Run(kill, func(t *testing.T) {
@@ -87,6 +89,7 @@ func TestClientsOfABusyServerHearWhatRedisSays(t *testing.T) {
 }
 
 func TestAScriptThatHasWrittenYieldsOnlyToShutdown(t *testing.T) {
+	t.Parallel()
 	address := startStore(t, "busy-reply-threshold", "1", "loglevel", "nothing")
 	runner, other := testkit.Dial(t, address), testkit.Dial(t, address)
 	runner.Send(evalOf("redis.call('set', 'k', 'v') while true do end")...)
@@ -99,12 +102,14 @@ func TestAScriptThatHasWrittenYieldsOnlyToShutdown(t *testing.T) {
 
 // The end of the test stops the store as SIGTERM does, and waits for that.
 func TestStoppingTheServerEndsARunawayScript(t *testing.T) {
+	t.Parallel()
 	address := startStore(t, "busy-reply-threshold", "1", "loglevel", "nothing")
 	testkit.Dial(t, address).Send(evalOf("redis.call('set', 'k', 'v') while true do pcall(error) end")...)
 	awaitBusy(t, testkit.Dial(t, address))
 }
 
 func TestClientsThatLeaveABusyServerFreeTheirPlaces(t *testing.T) {
+	t.Parallel()
 	address := startStore(t, "busy-reply-threshold", "1", "loglevel", "nothing", "maxclients", "5")
 	runner, other := testkit.Dial(t, address), testkit.Dial(t, address)
 	runner.Send(evalOf("while true do end")...)
@@ -122,6 +127,7 @@ func TestClientsThatLeaveABusyServerFreeTheirPlaces(t *testing.T) {
 }
 
 func TestASlowScriptIsAtomic(t *testing.T) {
+	t.Parallel()
 	address := startStore(t, "busy-reply-threshold", "1", "loglevel", "nothing")
 	runner, waiter, other := testkit.Dial(t, address), testkit.Dial(t, address), testkit.Dial(t, address)
 	waiter.Send("BLPOP", "list", "0")
@@ -194,6 +200,7 @@ func TestHostileScriptsGetAnErrorAndLeaveTheStoreServing(t *testing.T) {
 }
 
 func TestRecursionThroughDeepExpressionsOverflowsCleanly(t *testing.T) {
+	t.Parallel()
 	c := testkit.Dial(t, startStore(t))
 	body := strings.Repeat("{type(", 300) + "f()" + strings.Repeat(")}", 300)
 	c.ExpectError(evalOf("local function f() return "+body+" end f()"), "stack overflow")
@@ -206,6 +213,7 @@ func TestGarbageAndLargeIndexesDoNotCountAsAScriptsMemory(t *testing.T) {
 }
 
 func TestSyntaxErrorsNameTheirLine(t *testing.T) {
+	t.Parallel()
 	c := testkit.Dial(t, startStore(t))
 	for script, line := range map[string]int{"break": 1, "\nreturn 'open": 2, "\n\nreturn 1x": 3, "if true then\n": 2, "x": 1, "goto x": 1, "(f()) = 1": 1} {
 		c.ExpectError(evalOf(script), "ERR Error compiling script (new function): user_script:"+strconv.Itoa(line)+": ")
@@ -213,5 +221,6 @@ func TestSyntaxErrorsNameTheirLine(t *testing.T) {
 }
 
 func TestTablesKeepTheOrderOfTheirKeys(t *testing.T) {
+	t.Parallel()
 	testkit.Dial(t, startStore(t)).Expect("$19\r\n{\"z\":1,\"a\":2,\"m\":3}\r\n", evalOf("return cjson.encode({z = 1, a = 2, m = 3})")...)
 }

@@ -78,6 +78,7 @@ func largeWrite(random *rand.Rand) string {
 }
 
 func TestASnapshotIsOfOneMomentWhateverIsWrittenMeanwhile(t *testing.T) {
+	t.Parallel()
 	dir, random := t.TempDir(), rand.New(rand.NewPCG(1, 1))
 	s, c := openStore(t, "dir", dir)
 	for _, form := range []string{"SET key# v", "HSET hash # old", "HSETEX aging EX 99999 FIELDS 1 # v", "SADD set m#", "ZADD zset # #", "RPUSH list # #padding-padding-padding", "XADD stream #-1 f #padding-padding"} {
@@ -100,6 +101,7 @@ func TestASnapshotIsOfOneMomentWhateverIsWrittenMeanwhile(t *testing.T) {
 }
 
 func TestSaveRulesAndShutdownSaveButNoSaveDoesNot(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	s, c := openStore(t, "dir", dir, "save", "1 2")
 	mustDo(t, c, "SET a 1", "SET b 1")
@@ -119,6 +121,7 @@ func TestSaveRulesAndShutdownSaveButNoSaveDoesNot(t *testing.T) {
 }
 
 func TestAFolderInUseIsRefusedToASecondStore(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	_, idle := openStore(t, "dir", dir)
 	if files := filesIn(t, dir); len(files) > 0 {
@@ -135,6 +138,7 @@ func TestAFolderInUseIsRefusedToASecondStore(t *testing.T) {
 }
 
 func TestTheLogCanBeSwitchedOnAndOffAndIsRewrittenAsItGrows(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	s, c := openStore(t, "dir", dir, "auto-aof-rewrite-min-size", "10kb")
 	sendAll(c, "SET a 1", "CONFIG SET appendonly yes", "BGREWRITEAOF", "CONFIG SET appendonly no", "INCR a", "MULTI", "INCR a", "CONFIG SET appendonly yes", "INCR a", "EXEC")
@@ -152,6 +156,7 @@ func TestTheLogCanBeSwitchedOnAndOffAndIsRewrittenAsItGrows(t *testing.T) {
 }
 
 func TestTheLogStartsFromASnapshotOrFromASingleFileOfRedis6(t *testing.T) {
+	t.Parallel()
 	fromSnapshot, fromSingle := t.TempDir(), t.TempDir()
 	s, c := openStore(t, "dir", fromSnapshot)
 	mustDo(t, c, "SET a 1", "SAVE")
@@ -176,12 +181,14 @@ func folderWithLog(t *testing.T, commands string) (dir, tail string) {
 }
 
 func TestAReplayedKeyDoesNotExpireBeforeTheCommandThatExtendsIt(t *testing.T) {
+	t.Parallel()
 	dir, _ := folderWithLog(t, encode("SET a 1 PXAT 5", "INCR a", "PERSIST a", "SET b 1", "PEXPIREAT b 5", "INCR b"))
 	_, c := openStore(t, "dir", dir, "appendonly", "yes")
 	c.Expect("*2\r\n$1\r\n2\r\n"+null, "MGET", "a", "b")
 }
 
 func TestATornEndOfTheLogIsCutOff(t *testing.T) {
+	t.Parallel()
 	whole, next := encode("SET a 1"), encode("INCR a")
 	for name, torn := range map[string]string{
 		"in a length": next[:6], "in the last line": next[:len(next)-1], "in a transaction": encode("MULTI", "INCR a"), "by zeros": next[:9] + strings.Repeat("\x00", 9000),
@@ -217,6 +224,7 @@ func expectRefusedStart(t *testing.T, dir string, settings []string, fragments .
 }
 
 func TestDamageStopsTheStartAndLeavesTheFilesAlone(t *testing.T) {
+	t.Parallel()
 	whole := encode("SET a 1")
 	for name, damaged := range map[string]string{
 		"garbage": "garbage\r\n", "a length too short": "*1\r\n$3\r\nMULTI\r\n", "a length too long": "*2\r\n$3\r\nDEL\r\n$9000\r\na\r\n",
@@ -253,6 +261,7 @@ func TestDamageStopsTheStartAndLeavesTheFilesAlone(t *testing.T) {
 }
 
 func TestAValueThatTheStoreCannotHoldIsNamed(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	c := testkit.Dial(t, testkit.StartRedis8(t, "--dir", dir).Addr)
 	if c.Do("ARSET", "exotic", "0", "v").Err() != nil {
@@ -263,6 +272,7 @@ func TestAValueThatTheStoreCannotHoldIsNamed(t *testing.T) {
 }
 
 func TestAfterAFailedSyncWritesAreRefusedUntilARewrite(t *testing.T) {
+	t.Parallel()
 	dir, tail := folderWithLog(t, "")
 	if os.Remove(tail) != nil || os.Symlink(os.DevNull, tail) != nil { // It takes writes, but cannot be synced.
 		t.Fatal("cannot replace the file")
@@ -287,6 +297,7 @@ func TestAfterAFailedSyncWritesAreRefusedUntilARewrite(t *testing.T) {
 }
 
 func TestFilesThatARewriteHasSupersededAreRemovedAtTheStart(t *testing.T) {
+	t.Parallel()
 	dir := copyOf(t, "testdata/folder-v1")
 	putFile(t, filepath.Join(dir, "appendonlydir", "appendonly.aof.2.incr.aof.copy"), "the operator's")
 	want := filesIn(t, dir)
@@ -301,6 +312,7 @@ func TestFilesThatARewriteHasSupersededAreRemovedAtTheStart(t *testing.T) {
 
 // These are the steps of docs/storage.md.
 func TestAMistakenFlushIsUndoneByCuttingTheLog(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	s, c := openStore(t, "dir", dir, "appendonly", "yes")
 	mustDo(t, c, "SET precious v", "flushall", "SET later v")
@@ -316,6 +328,7 @@ func TestAMistakenFlushIsUndoneByCuttingTheLog(t *testing.T) {
 // The folder was written by the first version that kept files, and must never be
 // written anew. A change of format adds another beside it.
 func TestTheFolderOfTheFirstVersionOpens(t *testing.T) {
+	t.Parallel()
 	for _, appendOnly := range []string{"no", "yes"} {
 		_, c := openStore(t, "dir", copyOf(t, "testdata/folder-v1"), "appendonly", appendOnly)
 		for line := range strings.Lines(readFile(t, "testdata/folder-v1.txt")) {

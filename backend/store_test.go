@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"keyway/backend"
+	"keyway/internal/resp"
 	"keyway/internal/testkit"
 )
 
@@ -17,6 +18,11 @@ const (
 	ok   = "+OK\r\n"
 	null = "$-1\r\n"
 )
+
+func TestMain(m *testing.M) {
+	testkit.RunMoreInParallel()
+	m.Run()
+}
 
 // startStore runs a store until the test ends, and returns its address. settings
 // alternates names and values.
@@ -120,9 +126,11 @@ func awaitInfo(t testing.TB, c *testkit.Conn, name string, want int) {
 // be an error.
 func pipeline(t testing.TB, c *testkit.Conn, count int, command func(number string) []string) {
 	t.Helper()
+	var requests []byte
 	for i := range count {
-		c.Send(command(strconv.Itoa(i))...)
+		requests = resp.AppendCommand(requests, command(strconv.Itoa(i))...)
 	}
+	c.SendRaw(string(requests))
 	for range count {
 		if err := c.Receive().Err(); err != nil {
 			t.Fatal(err)

@@ -33,6 +33,7 @@ func describeStream(c *testkit.Conn) string {
 }
 
 func TestAStreamsPayloadCrossesBothWaysWithRedis(t *testing.T) {
+	t.Parallel()
 	redis := testkit.Dial(t, testkit.StartRedis(t, "--sanitize-dump-payload", "yes").Addr)
 	store := testkit.Dial(t, startStore(t))
 	for _, way := range [][2]*testkit.Conn{{redis, store}, {store, redis}} {
@@ -50,6 +51,7 @@ func TestAStreamsPayloadCrossesBothWaysWithRedis(t *testing.T) {
 }
 
 func TestAStreamLoadsFromTheFormatsOfOlderRedises(t *testing.T) {
+	t.Parallel()
 	redis, store := testkit.Dial(t, testkit.StartRedis(t).Addr), testkit.Dial(t, startStore(t))
 	store.Do("XADD", "s", "5-1", "a", "1")
 	r, nodes := rdb.NewReader([]byte(store.Do("DUMP", "s").String()[1:])), rdb.Writer{}
@@ -128,6 +130,7 @@ func restoreDamaged(t *testing.T, c *testkit.Conn, key string, uses ...string) {
 }
 
 func TestADamagedStreamPayloadIsRefusedOrHarmless(t *testing.T) {
+	t.Parallel()
 	c := testkit.Dial(t, startStore(t, "stream-node-max-entries", "4"))
 	buildStream(t, c, 9)
 	restoreDamaged(t, c, "s", "XINFO STREAM s FULL", "XREVRANGE s + -", "XREADGROUP GROUP g ann STREAMS s s 0 >", "XDEL s 3-7 4-7",

@@ -58,6 +58,7 @@ func (s *scene) play(line string) {
 }
 
 func TestBlockedStreamReadersWakeAsInRedis(t *testing.T) {
+	t.Parallel()
 	const (
 		group  = "XGROUP CREATE s g $ MKSTREAM"
 		reader = "wait XREAD BLOCK 0 STREAMS s $"
@@ -90,6 +91,7 @@ func TestBlockedStreamReadersWakeAsInRedis(t *testing.T) {
 }
 
 func TestApproximateTrimmingStopsWhereRedisDoes(t *testing.T) {
+	t.Parallel()
 	redis, store := testkit.Dial(t, testkit.StartRedis(t).Addr), testkit.Dial(t, startStore(t))
 	for _, c := range []*testkit.Conn{redis, store} {
 		pipeline(t, c, 30_000, func(number string) []string {
@@ -103,6 +105,7 @@ func TestApproximateTrimmingStopsWhereRedisDoes(t *testing.T) {
 }
 
 func TestAStreamGivesBackAllTheMemoryItCounted(t *testing.T) {
+	t.Parallel()
 	const entries = 5000
 	c := testkit.Dial(t, startStore(t))
 	usage := func() int64 { return c.Do("MEMORY", "USAGE", "s").Int }
@@ -128,6 +131,7 @@ func TestAStreamGivesBackAllTheMemoryItCounted(t *testing.T) {
 }
 
 func TestAStreamStaysOrderedWhenItsLastIDIsSetBackBehindDeletedEntries(t *testing.T) {
+	t.Parallel()
 	c := testkit.Dial(t, startStore(t))
 	for _, line := range []string{"XADD s 5 a 1", "XADD s 9 a 1", "XDEL s 9", "XTRIM s MINID 7", "XSETID s 9 MAXDELETEDID 1", "XSETID s 1", "XADD s 2 a 1"} {
 		if err := c.Do(strings.Fields(line)...).Err(); err != nil {

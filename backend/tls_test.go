@@ -92,6 +92,7 @@ func TestRedisCLIAndGoRedisAreServedOnlyWithAValidCertificate(t *testing.T) {
 }
 
 func TestClientCertificatesMayBeOptionalOrNotAskedFor(t *testing.T) {
+	t.Parallel()
 	authority := testkit.NewCertificate(t)
 	address, expired := startTLSStore(t, authority), authority.Issue(t, time.Now().Add(-time.Minute))
 	c := testkit.DialTLS(t, address, authority.Client)
@@ -196,6 +197,7 @@ func TestAReplicaChecksItsPrimaryAndMayShowAnotherCertificate(t *testing.T) {
 }
 
 func TestMigrateUsesTLSWhenToldTo(t *testing.T) {
+	t.Parallel()
 	authority := testkit.NewCertificate(t)
 	c, target := testkit.DialTLS(t, startTLSStore(t, authority), authority.Client), startTLSStore(t, authority)
 	migrate := strings.Fields("MIGRATE " + primaryAt(target) + " k 0 60000")
@@ -207,6 +209,7 @@ func TestMigrateUsesTLSWhenToldTo(t *testing.T) {
 }
 
 func TestANewTLSClientCanKillASlowScript(t *testing.T) {
+	t.Parallel()
 	authority := testkit.NewCertificate(t)
 	address := startTLSStore(t, authority, "busy-reply-threshold", "1")
 	stuck, watcher := testkit.DialTLS(t, address, authority.Client), testkit.DialTLS(t, address, authority.Client)

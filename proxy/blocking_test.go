@@ -14,6 +14,7 @@ import (
 )
 
 func TestABlockedReaderWakesAndNobodyElseWaits(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		f := start(t, kind, withLoops(1), withShards(1))
 		a, b := f.dial(), f.dial()
@@ -26,11 +27,13 @@ func TestABlockedReaderWakesAndNobodyElseWaits(t *testing.T) {
 }
 
 func TestBlockingOutlastsThePoolsTimeout(t *testing.T) {
+	t.Parallel()
 	c := start(t, ownStore, withTimeout(shortTimeout)).dial()
 	c.Expect("*-1\r\n", "BLPOP", "queue", "0.8")
 }
 
 func TestBlockingCommandsAnswerAsRedisOnOneShardAndAcrossSeveral(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		sameAsRedis(t, kind, `
 			BLPOP a 0.01
@@ -82,6 +85,7 @@ func (f *fixture) awaitWaitingAcross(count int) {
 }
 
 func TestAWaiterThatHasGoneTakesNothing(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		f := start(t, kind)
 		c, queue := f.dial(), f.keyOn(0, "q")
@@ -102,6 +106,7 @@ func TestAWaiterThatHasGoneTakesNothing(t *testing.T) {
 }
 
 func TestWhatWasPoppedForAClientThatHungUpIsPutBack(t *testing.T) {
+	t.Parallel()
 	for _, pop := range []struct{ wait, push, read, want string }{
 		{"BLPOP k 0", "RPUSH k a b c", "LRANGE k 0 -1", array("a", "b", "c")},
 		{"BRPOP k 0", "RPUSH k a b c", "LRANGE k 0 -1", array("a", "b", "c")},
@@ -126,6 +131,7 @@ func TestWhatWasPoppedForAClientThatHungUpIsPutBack(t *testing.T) {
 // Redis drops the reply to a connection that ends in the same turn of its loop.
 // Freezing it brings the push and the end of the wait into one turn.
 func TestAnElementPushedAsAWaitEndsIsNotLost(t *testing.T) {
+	t.Parallel()
 	const settle = 50 * time.Millisecond // Too short a time could only hide a loss.
 	pushAs := func(t *testing.T, end func(*fixture, *testkit.Conn)) (f *fixture, waiter *testkit.Conn) {
 		f = start(t, stockRedis, withShards(1))
@@ -169,6 +175,7 @@ func TestAnElementPushedAsAWaitEndsIsNotLost(t *testing.T) {
 }
 
 func TestAWaitEndsOnAShardThatDeniesUnblocking(t *testing.T) {
+	t.Parallel()
 	for _, denied := range []string{"-client|id", "-client|unblock"} {
 		f := start(t, stockRedis, withShards(2))
 		waiter, key := f.dial(), f.keyOn(0, "k")
@@ -182,6 +189,7 @@ func TestAWaitEndsOnAShardThatDeniesUnblocking(t *testing.T) {
 }
 
 func TestWaitersAcrossShardsWakeInTurnAndTakeOneElementEach(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		f := start(t, kind, withLoops(1))
 		c, a, b := f.dial(), f.keyOn(0, "a"), f.keyOn(1, "b")
@@ -205,6 +213,7 @@ func TestWaitersAcrossShardsWakeInTurnAndTakeOneElementEach(t *testing.T) {
 }
 
 func TestEveryElementIsDeliveredExactlyOnceAcrossShards(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		const consumers, elements = 6, 1500
 		f := start(t, kind)
@@ -249,6 +258,7 @@ func TestEveryElementIsDeliveredExactlyOnceAcrossShards(t *testing.T) {
 }
 
 func TestAWaiterIsToldWhenItsShardGoesOrStopsBeingAPrimary(t *testing.T) {
+	t.Parallel()
 	f := start(t, stockRedis, withRelays)
 	c, a, b := f.dial(), f.keyOn(0, "a"), f.keyOn(1, "b")
 	host, port, _ := strings.Cut(stockRedis(t), ":")
@@ -264,6 +274,7 @@ func TestAWaiterIsToldWhenItsShardGoesOrStopsBeingAPrimary(t *testing.T) {
 }
 
 func TestAFullShardCanStillBeReadAndEmptied(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		f := start(t, kind, withShards(2))
 		c, queue, empty := f.dial(), f.keyOn(0, "queue"), f.keyOn(1, "empty")
@@ -279,6 +290,7 @@ func TestAFullShardCanStillBeReadAndEmptied(t *testing.T) {
 }
 
 func TestOnePushDoesNotWakeEveryWaiterAcrossShards(t *testing.T) {
+	t.Parallel()
 	const waiters = 100
 	f := start(t, ownStore, withLoops(1))
 	a, b := f.keyOn(0, "a"), f.keyOn(1, "b")

@@ -15,6 +15,7 @@ const breakerOpen = "is unavailable: its circuit breaker is open" + unapplied
 var neverProbing = conf.Breaker{Failures: 1, Cooldown: time.Hour}
 
 func TestAnOpenBreakerFailsEveryKindOfCommandWithoutDialling(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withShards(2), withLoops(1), withRelays, withTraffic(conf.Traffic{Breaker: neverProbing}))
 	c, lost, other := f.dial(), f.keyOn(0, "k"), f.keyOn(1, "k")
 	f.relays[0].Down()
@@ -37,6 +38,7 @@ func TestAnOpenBreakerFailsEveryKindOfCommandWithoutDialling(t *testing.T) {
 }
 
 func TestOnlyFailuresInARowOpenTheBreakerAndAProbeClosesIt(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withShards(1), withLoops(1), withRelays, withTraffic(conf.Traffic{Breaker: conf.Breaker{Failures: 2, Cooldown: time.Millisecond}}))
 	c := f.dial()
 	for i := range 3 {
@@ -60,6 +62,7 @@ func TestOnlyFailuresInARowOpenTheBreakerAndAProbeClosesIt(t *testing.T) {
 }
 
 func TestTheBreakerLetsRequestsWaitForTheNextPrimary(t *testing.T) {
+	t.Parallel()
 	p := startPair(t, ownStore, withLoops(1), withTraffic(conf.Traffic{Breaker: neverProbing, Shedding: conf.Shedding{Target: time.Millisecond, LowPriority: []string{"default"}}}))
 	p.relays[0].Down()
 	c := p.dial()
@@ -76,6 +79,7 @@ func TestTheBreakerLetsRequestsWaitForTheNextPrimary(t *testing.T) {
 }
 
 func TestANewPrimaryClosesTheBreakerAtOnce(t *testing.T) {
+	t.Parallel()
 	p := startPair(t, ownStore, withLoops(1), withTimeout(shortTimeout), withTraffic(conf.Traffic{Breaker: neverProbing}))
 	p.relays[0].Down()
 	c := p.dial()
@@ -88,6 +92,7 @@ func TestANewPrimaryClosesTheBreakerAtOnce(t *testing.T) {
 }
 
 func TestOnlyReadsOfCacheKeysDegradeToMisses(t *testing.T) {
+	t.Parallel()
 	for name, breaker := range map[string]conf.Breaker{"dialling": {}, "cut off": neverProbing} {
 		t.Run(name, func(t *testing.T) {
 			f := start(t, ownStore, withShards(2), withRelays, withTraffic(conf.Traffic{CachePrefixes: []string{"page:"}, Breaker: breaker}))
@@ -124,6 +129,7 @@ func TestOnlyReadsOfCacheKeysDegradeToMisses(t *testing.T) {
 }
 
 func TestSheddingRefusesWholeCommandsThatNeedTheShard(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withShards(2), withLoops(1), withRelays)
 	waiting, c, slow, other := f.dial(), f.dial(), f.keyOn(0, "k"), f.keyOn(1, "k")
 	waiting.Expect(ok, "SET", slow, "v")

@@ -11,6 +11,7 @@ import (
 )
 
 func TestEveryReplyArrivesAfterTheClientStopsSending(t *testing.T) {
+	t.Parallel()
 	const count = 5000
 	f := start(t, ownStore)
 	f.dial().Expect(integer(1), "RPUSH", "queue", "job")
@@ -29,6 +30,7 @@ func TestEveryReplyArrivesAfterTheClientStopsSending(t *testing.T) {
 }
 
 func TestPausedClientsAreStillSeenToHangUp(t *testing.T) {
+	t.Parallel()
 	for name, hangUp := range map[string]func(*net.TCPConn){
 		"by closing":   func(*net.TCPConn) {},
 		"by resetting": func(conn *net.TCPConn) { _ = conn.SetLinger(0) },
@@ -58,6 +60,7 @@ func TestPausedClientsAreStillSeenToHangUp(t *testing.T) {
 }
 
 func TestQuitFollowsTheEarlierRepliesAndEndsTheRest(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore)
 	c := f.dial()
 	c.SendRaw("SET a 1\r\nQUIT\r\nSET a 2\r\n")
@@ -67,6 +70,7 @@ func TestQuitFollowsTheEarlierRepliesAndEndsTheRest(t *testing.T) {
 }
 
 func TestStoppingAnswersWhatWasReceivedAndReleasesWaiters(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withRelays)
 	busy, idle, blocked, address := f.dial(), f.dial(), f.dial(), f.address()
 	idle.Expect("+PONG\r\n", "PING")
@@ -89,6 +93,7 @@ func TestStoppingAnswersWhatWasReceivedAndReleasesWaiters(t *testing.T) {
 }
 
 func TestCommandsOfAClientThatWritesAndLeavesAllRun(t *testing.T) {
+	t.Parallel()
 	for _, listen := range []conf.Address{tcp("127.0.0.1:0"), {Network: conf.Unix, Addr: testkit.SocketDir(t) + "/s"}} {
 		f := start(t, ownStore, withConfig(func(pool *conf.Pool) { pool.Listen = listen }))
 		c := f.dial()

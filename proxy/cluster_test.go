@@ -2,7 +2,6 @@ package proxy_test
 
 import (
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,6 +25,7 @@ func overCluster(t *testing.T, seed string, options ...option) *fixture {
 }
 
 func TestASeedThatIsNoClusterIsNamed(t *testing.T) {
+	t.Parallel()
 	standalone, absent := stockRedis(t), testkit.FreeAddress(t)
 	config := conf.Pool{Name: poolName, Listen: tcp("127.0.0.1:0"), Cluster: []conf.Address{tcp(absent), tcp(standalone)}}
 	_, err := proxy.New(proxy.Options{Pools: []proxy.Pool{{Config: config}}})
@@ -43,7 +43,7 @@ type clustered struct {
 	nodes   []*testkit.ClusterNode
 }
 
-// One cluster serves all of these, since it takes seconds to form.
+// One cluster serves all of these, since it takes seconds to form. One counts allocations, so it runs alone.
 func TestOverACluster(t *testing.T) {
 	cluster := testkit.StartCluster(t, 3)
 	for name, test := range map[string]func(*testing.T, clustered){
@@ -143,18 +143,7 @@ func clusterForwardingAllocatesNothing(t *testing.T, f clustered) {
 	}
 	c := f.dial()
 	c.Expect(ok, "CONFIG", "SET", "slowlog-log-slower-than", "-1")
-	request := []byte(array("MSET", "a", "v", "b", "v", "{a}", "v") + array("GET", "b") + array("MGET", "a", "b"))
-	want := ok + bulk("v") + array("v", "v")
-	reply := make([]byte, len(want))
-	allocations := testing.AllocsPerRun(2000, func() { // The average hides a refresh of the layout.
-		_, _ = c.Write(request) // Reading fails too.
-		if _, err := io.ReadFull(c.Conn, reply); err != nil || string(reply) != want {
-			t.Fatalf("got %q and %v", reply, err)
-		}
-	})
-	if allocations != 0 {
-		t.Errorf("a pipeline takes %v allocations", allocations)
-	}
+	expectNoAllocation(t, c, array("MSET", "a", "v", "b", "v", "{a}", "v")+array("GET", "b")+array("MGET", "a", "b"), ok+bulk("v")+array("v", "v"))
 }
 
 func commandsFollowMigratedKeys(t *testing.T, f clustered) {

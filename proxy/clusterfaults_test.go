@@ -112,6 +112,7 @@ func TestANodeThatKeepsAnsweringMovedCausesOneRefreshAtATime(t *testing.T) {
 }
 
 func TestARefusedCommandFailsOnceALaterOneOnItsKeyHasRun(t *testing.T) {
+	t.Parallel()
 	var seen sync.Map
 	node := startFakeNode(t, func(_, line string) string {
 		if _, again := seen.LoadOrStore(line, true); !again && strings.HasSuffix(line, "refused") {

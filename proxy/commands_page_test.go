@@ -80,6 +80,7 @@ func commandsPage() string {
 }
 
 func TestCommandsPageIsCurrent(t *testing.T) {
+	t.Parallel()
 	const path = "../docs/commands.md"
 	if *update {
 		if err := os.WriteFile(path, []byte(commandsPage()), 0o644); err != nil {
@@ -92,6 +93,7 @@ func TestCommandsPageIsCurrent(t *testing.T) {
 }
 
 func TestEveryCommandThatTheTableDoesNotRefuseHasAWay(t *testing.T) {
+	t.Parallel()
 	handlers := newHandlers()
 	for spec := range command.All() {
 		routesItself := spec.Route <= command.RouteBlocking || spec.Route == command.RouteRefused

@@ -11,6 +11,7 @@ import (
 )
 
 func TestReadsAcrossShardsGiveRedissExactResults(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		sameAsRedis(t, kind, `
 			SADD a x y
@@ -50,6 +51,7 @@ func TestReadsAcrossShardsGiveRedissExactResults(t *testing.T) {
 }
 
 func TestWritesAcrossShardsAreRefusedUnlessAllowed(t *testing.T) {
+	t.Parallel()
 	c := start(t, ownStore).dial()
 	c.Expect(integer(1), "SADD", "a", "x")
 	for _, line := range []string{
@@ -62,6 +64,7 @@ func TestWritesAcrossShardsAreRefusedUnlessAllowed(t *testing.T) {
 }
 
 func TestWritesAcrossShardsGiveRedissResultsWhenAllowed(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		sameAsRedis(t, kind, `
 			SADD a 1 2 3
@@ -119,6 +122,7 @@ func TestWritesAcrossShardsGiveRedissResultsWhenAllowed(t *testing.T) {
 }
 
 func TestAFailureMidwayDuplicatesAndNeverLoses(t *testing.T) {
+	t.Parallel()
 	for _, move := range []struct{ fill, move, count string }{
 		{"RPUSH src x", "LMOVE src dst LEFT LEFT", "LLEN"},
 		{"SADD src x", "SMOVE src dst x", "SCARD"},
@@ -151,6 +155,7 @@ func TestAFailureMidwayDuplicatesAndNeverLoses(t *testing.T) {
 }
 
 func TestWorkersThatRaceToMoveElementsGetEachOnce(t *testing.T) {
+	t.Parallel()
 	const workers, jobs = 4, 200
 	f := start(t, ownStore, withCrossShardWrites)
 	c := f.dial()
@@ -178,6 +183,7 @@ func TestWorkersThatRaceToMoveElementsGetEachOnce(t *testing.T) {
 }
 
 func TestKeysPastTheSizeLimitAreRefusedBeforeTheyAreFetched(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withCrossShardWrites)
 	c := f.dial()
 	c.Do("SETRANGE", "big", strconv.Itoa(40<<20), "x")
@@ -192,6 +198,7 @@ func TestKeysPastTheSizeLimitAreRefusedBeforeTheyAreFetched(t *testing.T) {
 }
 
 func TestLargeSetsAreCombinedOffTheLoop(t *testing.T) {
+	t.Parallel()
 	c := start(t, ownStore).dial()
 	for _, key := range []string{"even", "third"} {
 		sadd := []string{"SADD", key}

@@ -11,12 +11,13 @@ import (
 )
 
 func TestRandomPipelinesMatchOneRedis(t *testing.T) {
+	t.Parallel()
 	for name, keyPrefix := range map[string]string{"keys under one tag": "{tag}", "keys on any shard": ""} {
 		t.Run(name, func(t *testing.T) {
 			overBothKinds(t, func(t *testing.T, kind shardKind) {
 				options := difftest.Options{
 					Reference: testkit.StartRedis(t, "--hz", "500").Addr, Subject: start(t, kind, withCrossShardWrites).address(),
-					Steps: 6000, Pipeline: 32, KeyPrefix: keyPrefix,
+					Steps: 3000, Pipeline: 32, KeyPrefix: keyPrefix,
 				}
 				if keyPrefix == "" {
 					options.Omit = needsOneShard

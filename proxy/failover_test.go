@@ -60,6 +60,7 @@ func (p *pair) awaitSent(requests int64) {
 }
 
 func TestRequestsWaitForTheNextPrimary(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		p := startPair(t, kind)
 		plain, scripted, watching := p.dial(), p.dial(), p.dial()
@@ -83,6 +84,7 @@ func TestRequestsWaitForTheNextPrimary(t *testing.T) {
 }
 
 func TestSentReadsAreRepeatedAndSentWritesAreNot(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		p := startPair(t, kind, withLoops(1))
 		reader, writer, transacting := p.dial(), p.dial(), p.dial()
@@ -110,6 +112,7 @@ func TestSentReadsAreRepeatedAndSentWritesAreNot(t *testing.T) {
 }
 
 func TestUnsentWritesGoToTheNextPrimaryOnce(t *testing.T) {
+	t.Parallel()
 	p := startPair(t, ownStore, withLoops(1))
 	big, c := p.dial(), p.dial()
 	digest := c.Do("SCRIPT", "LOAD", "return redis.call('INCR', KEYS[1])").String()
@@ -129,6 +132,7 @@ func TestUnsentWritesGoToTheNextPrimaryOnce(t *testing.T) {
 }
 
 func TestEachRequestWaitsForAPrimaryOnlyItsOwnTimeout(t *testing.T) {
+	t.Parallel()
 	p := startPair(t, ownStore, withLoops(1), withTimeout(time.Second))
 	p.relays[0].Down()
 	c := p.dial()
@@ -166,6 +170,7 @@ func TestEachRequestWaitsForAPrimaryOnlyItsOwnTimeout(t *testing.T) {
 }
 
 func TestAPrimaryThatHasBecomeAReplicaIsNotUsed(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		p := startPair(t, kind)
 		p.primary.Expect(ok, "REPLICAOF", "127.0.0.1", strconv.Itoa(testkit.FreePort(t)))
@@ -178,6 +183,7 @@ func TestAPrimaryThatHasBecomeAReplicaIsNotUsed(t *testing.T) {
 }
 
 func TestWaitersAndSubscribersFollowTheNextPrimary(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		p := startPair(t, kind)
 		popper, mover, reader, subscriber, c := p.dial(), p.dial(), p.dial(), p.dial(), p.dial()
@@ -214,6 +220,7 @@ func withWriteAck(prefixes ...string) option {
 }
 
 func TestAConfirmedWriteIsOnTheReplica(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		p := startPair(t, kind, withWriteAck())
 		c := p.dial()
@@ -228,6 +235,7 @@ func TestAConfirmedWriteIsOnTheReplica(t *testing.T) {
 }
 
 func TestWithoutAReplicaOnlyCoveredWritesAreInDoubt(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		p := startPair(t, kind, withWriteAck("lock:"), withTimeout(time.Second))
 		p.primary.Do("RPUSH", "lock:queue", "x")
@@ -281,6 +289,7 @@ func (p *pair) awaitReadsFrom(c *testkit.Conn, server string) {
 }
 
 func TestAConnectionReadsItsOwnWritesBesideALaggingReplica(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		p := startPair(t, kind, withReadsFrom(conf.ReadPreferReplica, time.Minute))
 		p.markReplica()
@@ -300,6 +309,7 @@ func TestAConnectionReadsItsOwnWritesBesideALaggingReplica(t *testing.T) {
 }
 
 func TestAReplicaThatLagsOrFailsIsPassedOver(t *testing.T) {
+	t.Parallel()
 	p := startPair(t, stockRedis, withReadsFrom(conf.ReadPreferReplica, 500*time.Millisecond))
 	p.markReplica()
 	c := p.dial()
@@ -323,6 +333,7 @@ func TestAReplicaThatLagsOrFailsIsPassedOver(t *testing.T) {
 }
 
 func TestReadsFromAnyServerAreSpread(t *testing.T) {
+	t.Parallel()
 	p := startPair(t, ownStore, withReadsFrom(conf.ReadAny, time.Minute), withLoops(1))
 	p.markReplica()
 	clients := []*testkit.Conn{p.dial(), p.dial()}

@@ -11,6 +11,7 @@ import (
 )
 
 func TestALateReplyMeetsNobody(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withRelays, withLoops(1), withTimeout(shortTimeout))
 	a, b, keyA, keyB := f.dial(), f.dial(), f.keyOn(0, "a"), f.keyOn(0, "b")
 	f.dialShard(0).Expect(ok, "MSET", keyA, "for a", keyB, "for b")
@@ -23,6 +24,7 @@ func TestALateReplyMeetsNobody(t *testing.T) {
 }
 
 func TestASilentShardFailsItsOwnKeysWhileOthersAreServed(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withRelays, withTimeout(shortTimeout))
 	c, other, silent, healthy := f.dial(), f.dial(), f.keyOn(0, "k"), f.keyOn(1, "k")
 	f.relays[0].Stall()
@@ -37,6 +39,7 @@ func TestASilentShardFailsItsOwnKeysWhileOthersAreServed(t *testing.T) {
 }
 
 func TestAnErrorSaysWhetherTheWriteMayHaveBeenApplied(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withRelays)
 	c, key, healthy := f.dial(), f.keyOn(0, "k"), f.keyOn(1, "k")
 	direct := f.dialShard(0)
@@ -61,6 +64,7 @@ func TestAnErrorSaysWhetherTheWriteMayHaveBeenApplied(t *testing.T) {
 // From Jepsen: unique numbers are pushed under faults, and the list then shows
 // any loss, duplicate or reordering.
 func TestCutLinksLoseNoAcknowledgedWriteAndRepeatNone(t *testing.T) {
+	t.Parallel()
 	const writers, pushes = 4, 3000
 	f := start(t, ownStore, withRelays, withShards(1))
 	outcomes := make([][]string, writers)
@@ -114,6 +118,7 @@ func TestCutLinksLoseNoAcknowledgedWriteAndRepeatNone(t *testing.T) {
 }
 
 func TestAShardThatComesAndGoesNeverShowsAnOverwrittenValue(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withRelays)
 	c, key := f.dial(), f.keyOn(0, "k")
 	for round := range 3 {
@@ -127,6 +132,7 @@ func TestAShardThatComesAndGoesNeverShowsAnOverwrittenValue(t *testing.T) {
 }
 
 func TestAWrongShardPasswordIsNamedAndNothingRuns(t *testing.T) {
+	t.Parallel()
 	protected := func(t testing.TB) string { return testkit.StartRedis(t, "--requirepass", "right").Addr }
 	for password, fragment := range map[string]string{"wrong": "AUTH failed: WRONGPASS", "": "NOAUTH"} {
 		f := start(t, protected, withShards(1), withConfig(func(pool *conf.Pool) { pool.ShardPassword = password }))
@@ -137,6 +143,7 @@ func TestAWrongShardPasswordIsNamedAndNothingRuns(t *testing.T) {
 }
 
 func TestClientsPastTheLimitAreRefused(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withConfig(func(pool *conf.Pool) { pool.MaxClients = 1 }))
 	first := f.dial()
 	first.Expect("+PONG\r\n", "PING")

@@ -31,6 +31,7 @@ func (f *fixture) raiseFence(shard int, number uint64) {
 }
 
 func TestAProxyBehindTheFenceCannotWrite(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		f := start(t, kind, withShards(1), withRefresh(func(context.Context, *fixture) error { return nil }))
 		f.raiseFence(0, 3)
@@ -50,6 +51,7 @@ func TestAProxyBehindTheFenceCannotWrite(t *testing.T) {
 }
 
 func TestAWriteThatWaitedForTheFenceIsSentOnlyIfItsKeyHasStayed(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withShards(2), withLoops(1), withRefresh(func(ctx context.Context, f *fixture) error {
 		spec := f.config.Routing
 		spec.Routes = []router.Route{{Prefix: "moved", Shard: "s1"}}
@@ -75,6 +77,7 @@ func TestAWriteThatWaitedForTheFenceIsSentOnlyIfItsKeyHasStayed(t *testing.T) {
 }
 
 func TestAShardThatHasLostItsFenceIsUsedOnceControlHasAnswered(t *testing.T) {
+	t.Parallel()
 	var reachable atomic.Bool
 	f := start(t, ownStore, withShards(1), withRefresh(func(context.Context, *fixture) error {
 		if !reachable.Load() {
@@ -91,6 +94,7 @@ func TestAShardThatHasLostItsFenceIsUsedOnceControlHasAnswered(t *testing.T) {
 }
 
 func TestStraysAreNeitherDrawnNorNotified(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withShards(2))
 	c, listener := f.dial(), f.dial()
 	c.Expect(ok, "CONFIG", "SET", "notify-keyspace-events", "E$")

@@ -22,7 +22,10 @@ import (
 	"keyway/router"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	testkit.RunMoreInParallel()
+	goleak.VerifyTestMain(m)
+}
 
 const (
 	ok       = "+OK\r\n"

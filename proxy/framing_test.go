@@ -46,6 +46,7 @@ func texts(reply resp.Value) (elements []string) {
 }
 
 func TestARequestAndItsReplyMayBeSplitAtEveryByte(t *testing.T) {
+	t.Parallel()
 	const reply = "*4\r\n:7\r\n%1\r\n+k\r\n*0\r\n$4\r\na\r\nb\r\n|1\r\n+ttl\r\n,1.5\r\n_\r\n"
 	cuts := make(chan int, 1)
 	var roundTrip func()
@@ -70,6 +71,7 @@ func TestARequestAndItsReplyMayBeSplitAtEveryByte(t *testing.T) {
 }
 
 func TestValuesAroundEveryBufferSizePassUnchanged(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore)
 	c, a, b := f.dial(), f.keyOn(0, "a"), f.keyOn(1, "b")
 	for _, size := range []int{0, 2 << 10, 4 << 10, 16 << 10, 32 << 10, 64 << 10, 128 << 10, 1 << 20, 8 << 20} {
@@ -82,6 +84,7 @@ func TestValuesAroundEveryBufferSizePassUnchanged(t *testing.T) {
 }
 
 func TestRepliesOfAnyDepthAndTypePassUnchanged(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		sameAsRedis(t, kind, `
 			EVAL "return {7,{8,{}},{ok='OK'},false}" 1 k
@@ -98,12 +101,14 @@ func TestRepliesOfAnyDepthAndTypePassUnchanged(t *testing.T) {
 }
 
 func TestBlankLinesGetNoReplyAndInlineCommandsWork(t *testing.T) {
+	t.Parallel()
 	c := start(t, ownStore).dial()
 	c.SendRaw("\r\n\n*0\r\n*-1\r\nSET k \"a b\\x00\"\n  \r\nGET k\r\n\r\n" + array("ECHO", "\x00\xff\r\n"))
 	c.ExpectReplies(ok, bulk("a b\x00"), bulk("\x00\xff\r\n"))
 }
 
 func TestAFaultyCommandGetsRedissErrorAndTheConnectionLives(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore)
 	c := f.dial()
 	c.SendRaw("SET a 1\r\nMSET b 1 c\r\nGET a\r\nGET b\r\nNOSUCH x\r\nPING\r\n")
@@ -132,6 +137,7 @@ func TestAFaultyCommandGetsRedissErrorAndTheConnectionLives(t *testing.T) {
 }
 
 func TestAMalformedRequestClosesOnlyItsOwnConnection(t *testing.T) {
+	t.Parallel()
 	f, oracle := start(t, ownStore), stockRedis(t)
 	bystander := f.dial()
 	for _, malformed := range []string{
@@ -149,6 +155,7 @@ func TestAMalformedRequestClosesOnlyItsOwnConnection(t *testing.T) {
 }
 
 func TestAShardThatSendsNonsenseFailsOnlyItsRequests(t *testing.T) {
+	t.Parallel()
 	f := start(t, scriptedShard(func(conn net.Conn, request []string) {
 		_, _ = conn.Write([]byte(map[string]string{
 			"garbage": "HTTP/1.1 400\r\n", "good": ok, "short": "*0\r\n",
@@ -161,6 +168,7 @@ func TestAShardThatSendsNonsenseFailsOnlyItsRequests(t *testing.T) {
 }
 
 func TestClientsAndShardsMayUseIPv6AndUnixSockets(t *testing.T) {
+	t.Parallel()
 	inner := start(t, ownStore, withConfig(func(pool *conf.Pool) {
 		pool.Listen = conf.Address{Network: conf.Unix, Addr: testkit.SocketDir(t) + "/proxy.sock"}
 	}))

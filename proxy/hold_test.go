@@ -31,6 +31,7 @@ func (f *fixture) finishMove(hold *proxy.Hold, next *router.Placement) {
 }
 
 func TestAHoldKeepsMovingKeysBackUntilTheirOwnerHasChanged(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withRelays)
 	earlier, held, other := f.dial(), f.dial(), f.dial()
 	moving, staying := f.keyOn(0, "moving"), f.keyOn(1, "staying")
@@ -59,6 +60,7 @@ func TestAHoldKeepsMovingKeysBackUntilTheirOwnerHasChanged(t *testing.T) {
 }
 
 func TestABlockedClientFollowsItsKeyAndOthersDoNotDelayTheDrain(t *testing.T) {
+	t.Parallel()
 	f := start(t, stockRedis)
 	follower, bystander, moving, staying := f.dial(), f.dial(), f.keyOn(0, "moving"), f.keyOn(1, "staying")
 	follower.Send("BLPOP", moving, "50")
@@ -76,6 +78,7 @@ func TestABlockedClientFollowsItsKeyAndOthersDoNotDelayTheDrain(t *testing.T) {
 }
 
 func TestAMoveVoidsAWatchAndCarriesAQueuedTransaction(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore)
 	watcher, queuer, key := f.dial(), f.dial(), f.keyOn(0, "k")
 	watcher.SendRaw(array("WATCH", key) + "MULTI\r\n" + array("SET", key, "watcher"))
@@ -92,6 +95,7 @@ func TestAMoveVoidsAWatchAndCarriesAQueuedTransaction(t *testing.T) {
 }
 
 func TestAnAddedShardGetsScriptsFunctionsAndSubscriptions(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		f := start(t, kind, withShards(2))
 		c, subscriber := f.dial(), f.dial()
@@ -109,6 +113,7 @@ func TestAnAddedShardGetsScriptsFunctionsAndSubscriptions(t *testing.T) {
 }
 
 func TestAWaitAcrossShardsFollowsItsKey(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore)
 	waiter, moving := f.dial(), f.keyOn(0, "moving")
 	waiter.Send("BLPOP", f.keyOn(1, "staying"), moving, "0")
@@ -120,6 +125,7 @@ func TestAWaitAcrossShardsFollowsItsKey(t *testing.T) {
 }
 
 func TestAWaiterThatLeavesDuringAHoldTakesNothing(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore)
 	before, during, producer, key := f.dial(), f.dial(), f.dial(), f.keyOn(0, "queue")
 	before.Send("BLPOP", key, "0")
@@ -136,6 +142,7 @@ func TestAWaiterThatLeavesDuringAHoldTakesNothing(t *testing.T) {
 }
 
 func TestAnInterruptedWaitWhoseReplyIsLostIsNotRepeated(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withRelays, withShards(1))
 	waiter, direct := f.dial(), f.dialShard(0)
 	waiter.Send("BLMOVE", "from", "to", "LEFT", "LEFT", "0")
@@ -151,6 +158,7 @@ func TestAnInterruptedWaitWhoseReplyIsLostIsNotRepeated(t *testing.T) {
 }
 
 func TestAMoveEmptiesClientsCachesAndBroadcastsCoverTheNewShard(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withShards(2))
 	reader, listener := f.dialRESP3(), f.dialRESP3()
 	reader.Expect(ok, "CLIENT", "TRACKING", "ON")

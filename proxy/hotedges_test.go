@@ -32,6 +32,7 @@ func TestATransactionCostsNoMemoryForEachHotKeyThatEachOfItsScriptsMayWrite(t *t
 
 // Looking through the cold keys for each mention would hold the loop for many minutes.
 func TestAnMGETThatRepeatsAHotKeyTakesLinearTime(t *testing.T) {
+	t.Parallel()
 	const half = 150_000
 	f := start(t, stockRedis, withHotKeys(onlyPinned(hotkey.Split)))
 	c := f.dial()
@@ -45,6 +46,7 @@ func TestAnMGETThatRepeatsAHotKeyTakesLinearTime(t *testing.T) {
 }
 
 func TestABroadcastTrackerHearsNothingOfCopies(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		f := start(t, kind, withHotKeys(onlyPinned(hotkey.Split)))
 		listener, c := f.dialRESP3(), f.dial()
@@ -61,6 +63,7 @@ func TestABroadcastTrackerHearsNothingOfCopies(t *testing.T) {
 }
 
 func TestOnlyAWriteOfALeasedKeyEndsItsLease(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withGuard(hotkey.Guard{Prefix: "page:", MissLease: testkit.Patience}))
 	holder, other := f.dial(), f.dial()
 	holder.Expect("$-1\r\n", "GET", "page:{1}")
@@ -77,6 +80,7 @@ func TestOnlyAWriteOfALeasedKeyEndsItsLease(t *testing.T) {
 }
 
 func TestHotKeysOfOneNameStayApartByDatabase(t *testing.T) {
+	t.Parallel()
 	overBothModes(t, func(t *testing.T, mode hotkey.Mode) {
 		f := start(t, stockRedis, withHotKeys(onlyPinned(mode)))
 		first, second := f.dial(), f.dialRESP3()

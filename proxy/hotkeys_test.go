@@ -106,6 +106,7 @@ func TestAHotKeyIsFoundSpreadEvenlyAndLetGo(t *testing.T) {
 }
 
 func TestEveryTypeReadsTheSameWhenRelieved(t *testing.T) {
+	t.Parallel()
 	reads := []string{
 		"GET s", "STRLEN s", "GETRANGE s 9 10", "GETBIT s 0", "BITPOS s 0", "MGET s cold none h", "EXISTS s", "TYPE z", "HGET s f",
 		"HGETALL h", "HGET h nofield", "HMGET h nofield f", "HEXISTS h nofield", "HLEN h", "HRANDFIELD h",
@@ -136,6 +137,7 @@ func TestEveryTypeReadsTheSameWhenRelieved(t *testing.T) {
 }
 
 func TestAVanishedCopyPassesForNothing(t *testing.T) {
+	t.Parallel()
 	f := start(t, stockRedis, withHotKeys(onlyPinned(hotkey.Split)))
 	c := f.dial()
 	c.Expect(integer(1), "HSET", "h", "f", "old")
@@ -159,6 +161,7 @@ func TestAVanishedCopyPassesForNothing(t *testing.T) {
 }
 
 func TestAWriteFromElsewhereIsSeen(t *testing.T) {
+	t.Parallel()
 	overBothModes(t, func(t *testing.T, mode hotkey.Mode) {
 		overBothKinds(t, func(t *testing.T, kind shardKind) {
 			settings := onlyPinned(mode)
@@ -223,14 +226,17 @@ func TestAWriteThatTimedOutCannotLandBehindACopy(t *testing.T) {
 }
 
 func TestAKeyIsLeftAloneWithItsReason(t *testing.T) {
+	t.Parallel()
 	settings := hotkey.Settings{Mode: hotkey.Split, MinRate: 20, CopyBudgetBytes: 100 << 10, Exclude: []string{"lock:"}}
 	f := start(t, ownStore, withHotKeys(settings))
 	c := f.dial()
 	c.Expect(ok, "SET", "big", strings.Repeat("x", 200<<10))
 	want := map[string]hotkey.Treatment{"big": hotkey.OverBudget, "lock:a": hotkey.Excluded, "counter": hotkey.NotWorthIt, "fine": hotkey.Copied}
 	testkit.Eventually(t, "every key has its treatment", func() bool {
-		for _, line := range []string{"STRLEN big", "GET lock:a", "INCR counter", "GET counter", "GET fine"} {
-			c.Do(words(line)...)
+		const rounds, lines = 20, "STRLEN big\r\nGET lock:a\r\nINCR counter\r\nGET counter\r\nGET fine\r\n"
+		c.SendRaw(strings.Repeat(lines, rounds)) // One at a time, a busy machine would stay below MinRate.
+		for range rounds * strings.Count(lines, "\n") {
+			c.Receive()
 		}
 		return !slices.ContainsFunc([]string{"big", "lock:a", "counter", "fine"}, func(name string) bool { return f.hotKey(name).Treatment != want[name] })
 	})
@@ -240,6 +246,7 @@ func TestAKeyIsLeftAloneWithItsReason(t *testing.T) {
 }
 
 func TestTheLastDatabaseIsReservedUnlessItIsInUse(t *testing.T) {
+	t.Parallel()
 	c := start(t, ownStore, withHotKeys(onlyPinned(hotkey.Split))).dial()
 	for _, line := range []string{"SELECT 15", "MOVE k 15", "COPY {k}a {k}b DB 15", "SWAPDB 0 15"} {
 		expectError(t, c.Do(words(line)...), "DB index is out of range", "hotkey.database")
@@ -276,6 +283,7 @@ func withGuard(guard hotkey.Guard) option {
 }
 
 func TestOfFiveHundredClientsThatMissALeasedKeyOneGetsNil(t *testing.T) {
+	t.Parallel()
 	for _, mode := range []hotkey.Mode{hotkey.Off, hotkey.Split, hotkey.Cache} {
 		f := start(t, ownStore, withHotKeys(onlyPinned(mode)), withGuard(hotkey.Guard{Prefix: "page:", MissLease: testkit.Patience}))
 		if mode != hotkey.Off {
@@ -306,6 +314,7 @@ func TestOfFiveHundredClientsThatMissALeasedKeyOneGetsNil(t *testing.T) {
 }
 
 func TestALeaseHoldsNobodyPastItsTermAndKeepsTheOrder(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withGuard(hotkey.Guard{Prefix: "page:", MissLease: 100 * time.Millisecond}),
 		withGuard(hotkey.Guard{Prefix: "page:slow:", MissLease: 4 * time.Second}))
 	const null = "$-1\r\n"
@@ -325,6 +334,7 @@ func TestALeaseHoldsNobodyPastItsTermAndKeepsTheOrder(t *testing.T) {
 }
 
 func TestJitterSpreadsExpiryUnderItsPrefixOnly(t *testing.T) {
+	t.Parallel()
 	c := start(t, ownStore, withGuard(hotkey.Guard{Prefix: "page:", TTLJitter: 0.5})).dial()
 	for _, form := range []string{"SET %s ex EX 1000", "SET %s v GET px 1000000", "SETEX %s 1000 v", "PSETEX %s 1000000 v", "EXPIRE %s 1000", "PEXPIRE %s 1000000", "GETEX %s EX 1000"} {
 		var lives []int64

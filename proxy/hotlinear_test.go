@@ -242,6 +242,7 @@ func onlyPinned(mode hotkey.Mode) hotkey.Settings {
 }
 
 func TestAHotKeysHistoryIsLinearizable(t *testing.T) {
+	t.Parallel()
 	for _, mode := range []hotkey.Mode{hotkey.Split, hotkey.Cache} {
 		t.Run(mode.String(), func(t *testing.T) {
 			overBothKinds(t, func(t *testing.T, kind shardKind) {

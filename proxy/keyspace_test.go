@@ -44,6 +44,7 @@ func scanAll(t *testing.T, c *testkit.Conn, between func(step int), options ...s
 }
 
 func TestScanFindsEveryKeyThatStaysWhileOthersComeAndGo(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		c := start(t, kind).dial()
 		want := fill(c, "stay", 2000)
@@ -59,6 +60,7 @@ func TestScanFindsEveryKeyThatStaysWhileOthersComeAndGo(t *testing.T) {
 }
 
 func TestScanStartsAgainWhenAShardHasRestarted(t *testing.T) {
+	t.Parallel()
 	shard := testkit.StartRedis(t)
 	f := start(t, func(testing.TB) string { return shard.Addr }, withShards(1))
 	c := f.dial()
@@ -76,6 +78,7 @@ func TestScanStartsAgainWhenAShardHasRestarted(t *testing.T) {
 }
 
 func TestWholeKeyspaceCommandsAnswerAsOneRedis(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		sameAsRedis(t, kind, `
 			RANDOMKEY
@@ -103,6 +106,7 @@ func TestWholeKeyspaceCommandsAnswerAsOneRedis(t *testing.T) {
 }
 
 func TestListingsLeaveOutKeysThatAShardDoesNotOwn(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore)
 	c := f.dial()
 	want := fill(c, "k", 5000)
@@ -116,6 +120,7 @@ func TestListingsLeaveOutKeysThatAShardDoesNotOwn(t *testing.T) {
 }
 
 func TestRandomKeyDrawsFromEveryShard(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore)
 	c, missing := f.dial(), map[string]bool{}
 	for shard := range f.shards {
@@ -129,6 +134,7 @@ func TestRandomKeyDrawsFromEveryShard(t *testing.T) {
 }
 
 func TestWholeKeyspaceCommandsFailRatherThanSkipAShard(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withRelays)
 	c := f.dial()
 	f.relays[2].Down()

@@ -75,6 +75,7 @@ func sortedKeys(c *testkit.Conn) (keys []string) {
 }
 
 func TestTheShareIsByHashTagAndFanOutsAreCutToIt(t *testing.T) {
+	t.Parallel()
 	m := prepareMirror(t, 0.25, conf.MirrorBoth, withCrossShardWrites).start()
 	c, set, get := m.dial(), words("MSET"), words("MGET")
 	for n := range 12 {
@@ -92,6 +93,7 @@ func TestTheShareIsByHashTagAndFanOutsAreCutToIt(t *testing.T) {
 }
 
 func TestOnlyTheChosenKindOfCommandIsMirrored(t *testing.T) {
+	t.Parallel()
 	for commands, want := range map[conf.MirrorCommands]outcomes{conf.MirrorReads: {"differed": 2}, conf.MirrorWrites: {"matched": 2}} {
 		m := prepareMirror(t, 1, commands).start()
 		doEach(m.dial(), "INCR k; GET k; MULTI; INCR k; GET k; EXEC")
@@ -100,6 +102,7 @@ func TestOnlyTheChosenKindOfCommandIsMirrored(t *testing.T) {
 }
 
 func TestWhatThePoolDidNotApplyHasNoEffectOnTheMirror(t *testing.T) {
+	t.Parallel()
 	m := prepareMirror(t, 1, conf.MirrorWrites, withConfig(func(p *conf.Pool) { p.Password = "secret" })).start()
 	c := m.dial()
 	m.dialShard(m.server.Placement(poolName).Shard([]byte("k"))).Expect(ok, "SET", "k", "text")
@@ -115,6 +118,7 @@ func TestWhatThePoolDidNotApplyHasNoEffectOnTheMirror(t *testing.T) {
 }
 
 func TestAGuardOrALimitOfThePoolKeepsAWriteFromTheMirror(t *testing.T) {
+	t.Parallel()
 	m := prepareMirror(t, 1, conf.MirrorWrites)
 	m.config.Security.MaxValueBytes = 8
 	m.config.Traffic.Limits = []conf.Limit{{Name: "slow", Command: "append", BytesPerSecond: 1, Action: shape.Reject}}
@@ -124,6 +128,7 @@ func TestAGuardOrALimitOfThePoolKeepsAWriteFromTheMirror(t *testing.T) {
 }
 
 func TestTheMirrorsLimitsApplyAndItsGuardsDoNot(t *testing.T) {
+	t.Parallel()
 	m := prepareMirror(t, 1, conf.MirrorWrites)
 	m.shadow.config.Security.ReadOnly = true
 	m.shadow.config.Traffic.Limits = []conf.Limit{{Name: "slow", User: "mirror", Command: "append", BytesPerSecond: 1, Action: shape.Reject}}
@@ -133,6 +138,7 @@ func TestTheMirrorsLimitsApplyAndItsGuardsDoNot(t *testing.T) {
 }
 
 func TestWhatCannotBeMirroredIsCounted(t *testing.T) {
+	t.Parallel()
 	m := prepareMirror(t, 1, conf.MirrorBoth).start()
 	doEach(m.dial(), "PING; PUBLISH c m; FLUSHALL; EVAL return 0; RPUSH l a b; BLPOP l 1; MULTI; BLPOP l 1; EXEC; LSET l 0 x;"+
 		"MOVE l 1; SELECT 1; SET one 1; MULTI; SET {t}one 1; SELECT 0; SET {t}zero 0; EXEC")
@@ -144,6 +150,7 @@ func TestWhatCannotBeMirroredIsCounted(t *testing.T) {
 }
 
 func TestRepliesThatMayRightlyDifferAreNoDifferences(t *testing.T) {
+	t.Parallel()
 	m := prepareMirror(t, 1, conf.MirrorBoth)
 	m.shadow.kind, m.shadow.config.Shards, m.shadow.config.Routing.Shards = stockRedis, nil, nil
 	m.shadow.addShard()
@@ -159,6 +166,7 @@ func TestRepliesThatMayRightlyDifferAreNoDifferences(t *testing.T) {
 }
 
 func TestDifferencesAreSampledWithoutValues(t *testing.T) {
+	t.Parallel()
 	m := prepareMirror(t, 1, conf.MirrorReads).start()
 	c, long := m.dial(), "\x1b"+strings.Repeat("k", 200)
 	doEach(c, "SET "+long+" secret; HSET h a 1 b 2; RPUSH l a b; SET typed secret")
@@ -183,6 +191,7 @@ func TestDifferencesAreSampledWithoutValues(t *testing.T) {
 }
 
 func TestAScriptReachesAMirrorThatLacksIt(t *testing.T) {
+	t.Parallel()
 	const script = "return redis.call('INCR', KEYS[1])"
 	m := prepareMirror(t, 1, conf.MirrorWrites).start()
 	c := m.dial()
@@ -193,6 +202,7 @@ func TestAScriptReachesAMirrorThatLacksIt(t *testing.T) {
 }
 
 func TestAMirroredCommandIsNotMirroredAgainAndNeedsNoPassword(t *testing.T) {
+	t.Parallel()
 	m := prepareMirror(t, 1, conf.MirrorWrites)
 	m.shadow.config.Mirror = conf.Mirror{Pool: poolName, Share: 1, Commands: conf.MirrorWrites}
 	m.shadow.config.Password, m.shadow.config.MaxClients = "secret", 1
@@ -206,6 +216,7 @@ func TestAMirroredCommandIsNotMirroredAgainAndNeedsNoPassword(t *testing.T) {
 }
 
 func TestWritesKeepTheirOrderAcrossLoopsAndThroughAMoveOfTheMirror(t *testing.T) {
+	t.Parallel()
 	m := prepareMirror(t, 1, conf.MirrorWrites).start()
 	key, clients := m.shadow.keyOn(0, "list"), []*testkit.Conn{m.dial(), m.dialRESP3()}
 	hold, err := m.server.Hold("shadow", func([]byte) bool { return true })
@@ -222,6 +233,7 @@ func TestWritesKeepTheirOrderAcrossLoopsAndThroughAMoveOfTheMirror(t *testing.T)
 }
 
 func TestALaterWriteDoesNotOvertakeASlowFanOut(t *testing.T) {
+	t.Parallel()
 	m := prepareMirror(t, 1, conf.MirrorWrites, withRelays).start()
 	c, fast, slow := m.dial(), m.keyOn(0, "k"), m.keyOn(1, "k")
 	c.Expect(ok, "SET", slow, "0")
@@ -236,6 +248,7 @@ func TestALaterWriteDoesNotOvertakeASlowFanOut(t *testing.T) {
 }
 
 func TestAMirrorThatIsDownIsNoDifference(t *testing.T) {
+	t.Parallel()
 	m := prepareMirror(t, 1, conf.MirrorReads).start()
 	m.shadow.relays[0].Down()
 	m.dial().Do("GET", m.shadow.keyOn(0, "k"))
@@ -243,6 +256,7 @@ func TestAMirrorThatIsDownIsNoDifference(t *testing.T) {
 }
 
 func TestWritesWaitUntilEveryServerHasSaidWhoItIs(t *testing.T) {
+	t.Parallel()
 	m := prepareMirror(t, 1, conf.MirrorWrites)
 	m.shadow.relays[0].Down()
 	m.start().dial().Expect(integer(1), "INCR", "k")
@@ -255,6 +269,7 @@ func TestWritesWaitUntilEveryServerHasSaidWhoItIs(t *testing.T) {
 }
 
 func TestWritesStopWhenTheMirrorGainsOneOfThePoolsServersUnderAnotherAddress(t *testing.T) {
+	t.Parallel()
 	const key = "pinned"
 	for database, want := range []outcomes{{"matched": 2, "failed": 1, "skipped_same_shards": 1}, {"matched": 4}} {
 		m := prepareMirror(t, 1, conf.MirrorBoth)
@@ -284,6 +299,7 @@ func TestWritesStopWhenTheMirrorGainsOneOfThePoolsServersUnderAnotherAddress(t *
 }
 
 func TestAReloadStartsWidensAndEndsAMirror(t *testing.T) {
+	t.Parallel()
 	m := prepareMirror(t, 1, conf.MirrorReads)
 	settings := m.config.Mirror
 	m.config.Mirror = conf.Mirror{}
@@ -310,6 +326,7 @@ func TestAReloadStartsWidensAndEndsAMirror(t *testing.T) {
 }
 
 func TestARedisClusterCanBeAMirror(t *testing.T) {
+	t.Parallel()
 	m := prepareMirror(t, 1, conf.MirrorBoth)
 	cluster := testkit.StartCluster(t, 2)
 	m.shadow.config = conf.Pool{Name: "shadow", Listen: tcp("127.0.0.1:0"), Cluster: []conf.Address{tcp(cluster.Nodes[0].Addr)}}

@@ -12,6 +12,7 @@ import (
 )
 
 func TestPipelinedPairsOfSetAndDelLeaveNoKey(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		const pairs = 10_000
 		f := start(t, kind)
@@ -32,6 +33,7 @@ func TestPipelinedPairsOfSetAndDelLeaveNoKey(t *testing.T) {
 }
 
 func TestRepliesKeepRequestOrderBehindASlowShard(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withRelays)
 	c, slow, fast := f.dial(), f.keyOn(0, "slow"), f.keyOn(1, "fast")
 	c.Expect(integer(2), "RPUSH", slow, "a", "b")
@@ -49,6 +51,7 @@ func TestRepliesKeepRequestOrderBehindASlowShard(t *testing.T) {
 
 // Each client checks its own keys against a model, over every path a command can take.
 func TestConcurrentPipelinesSeeTheirOwnWritesInOrder(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore)
 	var clients sync.WaitGroup
 	for id := range uint64(8) {

@@ -16,6 +16,7 @@ func (f *fixture) publishOnShard(shard int, channel, message string) {
 }
 
 func TestSubscriptionsAnswerAsRedis(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		sameAsRedis(t, kind, `
 			UNSUBSCRIBE
@@ -47,6 +48,7 @@ func TestSubscriptionsAnswerAsRedis(t *testing.T) {
 }
 
 func TestAMessagePublishedAnywhereReachesEachSubscriberOnce(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		f := start(t, kind)
 		near, nearToo, modern, far := f.dial(), f.dial(), f.dialRESP3(), f.secondProxy().dial()
@@ -82,6 +84,7 @@ func TestAMessagePublishedAnywhereReachesEachSubscriberOnce(t *testing.T) {
 }
 
 func TestShardChannelsAreANameSpaceOfTheirOwn(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore)
 	subscriber, c := f.dial(), f.dial()
 	for shard := range f.shards {
@@ -94,6 +97,7 @@ func TestShardChannelsAreANameSpaceOfTheirOwn(t *testing.T) {
 }
 
 func TestMessagesKeepTheirOrderAndFollowTheWritesBeforeThem(t *testing.T) {
+	t.Parallel()
 	const count = 500
 	f := start(t, ownStore, withRelays)
 	subscriber, c, key := f.dial(), f.dial(), f.keyOn(3, "k")
@@ -113,6 +117,7 @@ func TestMessagesKeepTheirOrderAndFollowTheWritesBeforeThem(t *testing.T) {
 }
 
 func TestKeyspaceNotificationsComeFromEveryShard(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		f := start(t, kind, withCrossShardWrites)
 		subscriber, c := f.dial(), f.dial()
@@ -129,6 +134,7 @@ func TestKeyspaceNotificationsComeFromEveryShard(t *testing.T) {
 }
 
 func TestSubscriptionsSurviveAShardsAbsence(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withRelays)
 	before, during := f.dial(), f.dial()
 	before.Do("SUBSCRIBE", "a")
@@ -146,6 +152,7 @@ func TestSubscriptionsSurviveAShardsAbsence(t *testing.T) {
 }
 
 func TestASubscriberHearsMessagesWhileItIsBlocked(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore)
 	c := f.dialRESP3()
 	c.Do("SUBSCRIBE", "news")
@@ -156,6 +163,7 @@ func TestASubscriberHearsMessagesWhileItIsBlocked(t *testing.T) {
 }
 
 func TestASubscriberThatDoesNotReadIsDisconnected(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withShards(1))
 	f.dial().Do("SUBSCRIBE", "flood")
 	c, message := f.dial(), strings.Repeat("m", 1<<20)

@@ -1,7 +1,6 @@
 package proxy_test
 
 import (
-	"io"
 	"slices"
 	"strings"
 	"testing"
@@ -46,6 +45,7 @@ func (f *fixture) setLimits(limits ...conf.Limit) {
 }
 
 func TestALimitRejectsWhatItMatchesOnEveryLoop(t *testing.T) {
+	t.Parallel()
 	limit := trickle(conf.Limit{Prefix: "feed:", Command: "@write", User: "default", Client: "127.0.0.0/8"})
 	f := start(t, ownStore, withLimits(limit))
 	first, second := f.dial(), f.dial()
@@ -65,6 +65,7 @@ func TestALimitRejectsWhatItMatchesOnEveryLoop(t *testing.T) {
 }
 
 func TestALimitAbortsATransactionAndSparesWhatSetsAConnectionUp(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withLimits(trickle(conf.Limit{})))
 	c := f.dial()
 	c.Expect(ok, "MULTI")
@@ -80,6 +81,7 @@ func TestALimitAbortsATransactionAndSparesWhatSetsAConnectionUp(t *testing.T) {
 }
 
 func TestRepliesCountAgainstABandwidthLimitHoweverTheyCome(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withLoops(1), withConfig(func(pool *conf.Pool) { pool.HotKeys.Mode = hotkey.Cache }))
 	c, value := f.dial(), strings.Repeat("v", 10_000)
 	c.Expect(ok, "MSET", "big", value, "big:hot", value)
@@ -105,6 +107,7 @@ func TestRepliesCountAgainstABandwidthLimitHoweverTheyCome(t *testing.T) {
 }
 
 func TestADelayedPipelineIsAnsweredInOrderAndNoSoonerThanItsRateAllows(t *testing.T) {
+	t.Parallel()
 	const count, rate = 400, 2000
 	f := start(t, ownStore, withLimits(conf.Limit{Name: "slow", RequestsPerSecond: rate, BurstMillis: 1, Action: shape.Delay}))
 	c, began := f.dial(), time.Now()
@@ -120,6 +123,7 @@ func TestADelayedPipelineIsAnsweredInOrderAndNoSoonerThanItsRateAllows(t *testin
 }
 
 func TestADelayEndsWithItsLimitOrTheProxy(t *testing.T) {
+	t.Parallel()
 	limit := conf.Limit{Name: "slow", Key: "k", BytesPerSecond: 10, Action: shape.Delay}
 	for name, end := range map[string]func(*fixture){"lifted": func(f *fixture) { f.setLimits() }, "stopped": func(f *fixture) { f.stop() }} {
 		t.Run(name, func(t *testing.T) {
@@ -140,6 +144,7 @@ func TestADelayEndsWithItsLimitOrTheProxy(t *testing.T) {
 }
 
 func TestALimitSetAtRunTimeOverridesTheConfigsUntilItEnds(t *testing.T) {
+	t.Parallel()
 	configured := trickle(conf.Limit{})
 	f := start(t, ownStore, withLimits(configured))
 	c := f.dial()
@@ -158,6 +163,7 @@ func TestALimitSetAtRunTimeOverridesTheConfigsUntilItEnds(t *testing.T) {
 }
 
 func TestConnectionsAreLimitedByAddress(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore)
 	admitted := func() *testkit.Conn {
 		c := f.dial()
@@ -181,6 +187,7 @@ func TestConnectionsAreLimitedByAddress(t *testing.T) {
 }
 
 func TestOnlyIdleClientsTimeOut(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withLoops(1))
 	f.setLimits(conf.Limit{Name: "slow", Key: "slow", BytesPerSecond: 10, Action: shape.Delay})
 	blocked, subscribed, monitoring, delayed, key := f.dial(), f.dial(), f.dial(), f.dial(), f.keyOn(0, "queue")
@@ -206,6 +213,7 @@ func TestOnlyIdleClientsTimeOut(t *testing.T) {
 }
 
 func TestADeepPipelineQueuesLittleBeforeOtherClients(t *testing.T) {
+	t.Parallel()
 	const depth, fairWindow = 1000, 128
 	f := start(t, ownStore, withShards(1), withLoops(1), withRelays)
 	flood, polite := f.dial(), f.dial()
@@ -230,15 +238,5 @@ func TestTrafficRulesAllocateNothing(t *testing.T) {
 	c := f.dial()
 	c.Expect(ok, "CONFIG", "SET", "slowlog-log-slower-than", "-1")
 	c.Expect(ok, "MSET", "a", "v", "b", "v")
-	request, want := []byte(array("SET", "a", "v")+array("GET", "a")+array("MGET", "a", "b")), ok+bulk("v")+array("v", "v")
-	reply := make([]byte, len(want))
-	allocations := testing.AllocsPerRun(500, func() {
-		_, _ = c.Write(request) // Reading fails too.
-		if _, err := io.ReadFull(c.Conn, reply); err != nil || string(reply) != want {
-			t.Fatalf("got %q and %v", reply, err)
-		}
-	})
-	if allocations != 0 {
-		t.Errorf("a pipeline takes %v allocations", allocations)
-	}
+	expectNoAllocation(t, c, array("SET", "a", "v")+array("GET", "a")+array("MGET", "a", "b"), ok+bulk("v")+array("v", "v"))
 }

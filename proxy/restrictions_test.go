@@ -26,6 +26,7 @@ func (f *fixture) expectRefusals(fragments map[string]string) {
 }
 
 func TestGuardsRefuseCommandsAndSizes(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withSecurity(conf.Security{DenyCommands: words("KEYS config|set @connection"), MaxKeys: 2, MaxValueBytes: 10}))
 	f.expectRefusals(map[string]string{
 		"keys *": "denies the 'keys' command", "CONFIG SET a b": "deny_commands", "PING": "deny_commands", "CONFIG GET port": "",
@@ -42,6 +43,7 @@ func TestGuardsRefuseCommandsAndSizes(t *testing.T) {
 }
 
 func TestAReadOnlyPoolRunsNothingThatMayWrite(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withShards(2))
 	c := f.dial()
 	c.Expect(ok, "MULTI")
@@ -58,6 +60,7 @@ func TestAReadOnlyPoolRunsNothingThatMayWrite(t *testing.T) {
 }
 
 func TestAPoolsGuardsHoldForKeysThatAreRoutedToIt(t *testing.T) {
+	t.Parallel()
 	other := prepare(t, ownStore, withShards(1), withConfig(func(pool *conf.Pool) { pool.Name = "other" }))
 	f := prepare(t, ownStore, withShards(1), withCrossShardWrites)
 	f.config.Routing.Routes = []router.Route{{Prefix: "away:", Pool: "other"}}
@@ -77,6 +80,7 @@ func TestAPoolsGuardsHoldForKeysThatAreRoutedToIt(t *testing.T) {
 }
 
 func TestRulesAndGuardsHoldForModulesCommands(t *testing.T) {
+	t.Parallel()
 	module := func(t testing.TB) string {
 		return scriptedShard(func(conn net.Conn, request []string) {
 			reply := ok

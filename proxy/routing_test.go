@@ -14,6 +14,7 @@ import (
 )
 
 func TestFanOutsAnswerAsOneRedis(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		sameAsRedis(t, kind, `
 			MSET a 1 b 2 c 3 d 4 e "" a 5
@@ -28,6 +29,7 @@ func TestFanOutsAnswerAsOneRedis(t *testing.T) {
 }
 
 func TestAFanOutSendsOneRequestToEachShardInvolved(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore)
 	mget := []string{"MGET"}
 	for i := range 30 {
@@ -42,6 +44,7 @@ func TestAFanOutSendsOneRequestToEachShardInvolved(t *testing.T) {
 }
 
 func TestHashTagsDecideAsInRedisCluster(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withShards(16))
 	c := f.dial()
 	for key, hashed := range map[string]string{"}a{b}": "b", "{}x": "{}x", "a{}{b}": "a{}{b}", "{{a}}": "{a"} {
@@ -53,6 +56,7 @@ func TestHashTagsDecideAsInRedisCluster(t *testing.T) {
 }
 
 func TestKeysThatShareAShardOnlyByLuckMayNotShareACommand(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore)
 	c, a, b := f.dial(), f.keyOn(0, "a"), f.keyOn(0, "b")
 	c.Expect(ok, "SET", a, "v")
@@ -66,6 +70,7 @@ func TestKeysThatShareAShardOnlyByLuckMayNotShareACommand(t *testing.T) {
 }
 
 func TestSortPatternsMustStayOnTheKeysShard(t *testing.T) {
+	t.Parallel()
 	c := start(t, stockRedis).dial()
 	c.SendRaw("RPUSH {u}ids 1 2\r\nMSET {u}w1 9 {u}w2 3\r\nSORT {u}ids BY {u}w* GET # GET {u}w*\r\nSORT {u}ids BY nosort\r\n")
 	c.ExpectReplies(integer(2), ok, array("2", "3", "1", "9"), array("1", "2"))
@@ -75,6 +80,7 @@ func TestSortPatternsMustStayOnTheKeysShard(t *testing.T) {
 }
 
 func TestEveryKeyedCommandOfTheTableReachesItsKeysShard(t *testing.T) {
+	t.Parallel()
 	arrived := make(chan string, 64)
 	index := 0
 	f := start(t, func(t testing.TB) string {
@@ -127,6 +133,7 @@ func exampleCall(spec *command.Spec, key string) []string {
 }
 
 func TestCommandsOfRedis8PassThrough(t *testing.T) {
+	t.Parallel()
 	c := start(t, redis8).dial()
 	c.Expect(integer(1), "HSETEX", "h", "EX", "100", "FIELDS", "1", "f", "v")
 	c.Expect("*1\r\n:1\r\n", "HPERSIST", "h", "FIELDS", "1", "f")
@@ -134,6 +141,7 @@ func TestCommandsOfRedis8PassThrough(t *testing.T) {
 }
 
 func TestModuleCommandsAreRoutedByWhatTheShardsSayOfTheirKeys(t *testing.T) {
+	t.Parallel()
 	info := func(name, flags string, arity, first, last int) string {
 		return "*1\r\n*6\r\n" + bulk(name) + integer(arity) + array(words(flags)...) + integer(first) + integer(last) + integer(1)
 	}
@@ -176,6 +184,7 @@ func TestModuleCommandsAreRoutedByWhatTheShardsSayOfTheirKeys(t *testing.T) {
 }
 
 func TestRoutesPinPrefixesToAShardOrAnotherPool(t *testing.T) {
+	t.Parallel()
 	other := prepare(t, ownStore, withShards(2), withConfig(func(pool *conf.Pool) { pool.Name = "other" }))
 	f := prepare(t, ownStore)
 	f.config.Routing.Routes = []router.Route{{Prefix: "pin:", Shard: "s1"}, {Prefix: "away:", Pool: "other"}}
@@ -191,6 +200,7 @@ func TestRoutesPinPrefixesToAShardOrAnotherPool(t *testing.T) {
 }
 
 func TestOnlyAutoEjectHostsLetsIllHealthRemapKeys(t *testing.T) {
+	t.Parallel()
 	twemproxy := withConfig(func(pool *conf.Pool) { pool.Routing.Strategy, pool.Routing.Twemproxy = router.Ketama, true })
 	ejecting := withConfig(func(pool *conf.Pool) { pool.Eject = &conf.Eject{FailureLimit: 2, RetryAfter: time.Second} })
 
@@ -213,6 +223,7 @@ func TestOnlyAutoEjectHostsLetsIllHealthRemapKeys(t *testing.T) {
 }
 
 func TestBloomFiltersWorkOnEveryShard(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore)
 	c := f.dial()
 	for shard := range f.shards {

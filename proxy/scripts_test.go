@@ -12,6 +12,7 @@ func library(body string) string {
 }
 
 func TestScriptsAndFunctionsAnswerAsRedis(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		sameAsRedis(t, kind, `
 			EVALSHA e0e1f9fabfc9d4800c877a703b823ac0578ff8db 1 a
@@ -47,6 +48,7 @@ func TestScriptsAndFunctionsAnswerAsRedis(t *testing.T) {
 }
 
 func TestWhatWasLoadedWhileAShardWasDownRunsThereInPipelineOrder(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		f := start(t, kind, withRelays)
 		c, key := f.dial(), f.keyOn(0, "k")
@@ -64,6 +66,7 @@ func TestWhatWasLoadedWhileAShardWasDownRunsThereInPipelineOrder(t *testing.T) {
 }
 
 func TestAShardThatLostItsScriptsGetsThemAgain(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		f := start(t, kind)
 		c, direct, key := f.dial(), f.dialShard(1), f.keyOn(1, "k")
@@ -85,6 +88,7 @@ func TestAShardThatLostItsScriptsGetsThemAgain(t *testing.T) {
 }
 
 func TestScriptKillReachesABusyShard(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		f := start(t, kind, withLoops(1))
 		f.dialShard(2).Expect(ok, "CONFIG", "SET", "busy-reply-threshold", "10")
@@ -96,6 +100,7 @@ func TestScriptKillReachesABusyShard(t *testing.T) {
 }
 
 func TestAScriptsErrorCannotForgeTheNextClientsReply(t *testing.T) {
+	t.Parallel()
 	const throw = `error('a\r\n+forged')`
 	f := start(t, stockRedis, withRelays, withLoops(1), withShards(1))
 	thrower, next := f.dial(), f.dial()

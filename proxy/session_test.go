@@ -12,6 +12,7 @@ import (
 )
 
 func TestConnectionCommandsAnswerAsRedis(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		sameAsRedis(t, kind, `
 			PING
@@ -75,6 +76,7 @@ func TestConnectionCommandsAnswerAsRedis(t *testing.T) {
 }
 
 func TestHandshakesApplyBeforeTheNextCommandOfTheSameWrite(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withConfig(func(pool *conf.Pool) { pool.Password = "pw" }))
 	c := f.dial()
 	c.SendRaw("GET k\r\nAUTH wrong\r\nHELLO 3\r\nAUTH pw\r\nPING\r\nSET k zero\r\nSELECT 1\r\nGET k\r\nHELLO 3\r\nGET k\r\nRESET\r\nGET k\r\n")
@@ -99,6 +101,7 @@ func TestHandshakesApplyBeforeTheNextCommandOfTheSameWrite(t *testing.T) {
 }
 
 func TestEachClientKeepsItsDatabaseWhenALinkDrops(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withRelays, withLoops(1), withShards(1))
 	a, b := f.dial(), f.dial()
 	a.Expect(ok, "SELECT", "1")
@@ -111,6 +114,7 @@ func TestEachClientKeepsItsDatabaseWhenALinkDrops(t *testing.T) {
 }
 
 func TestAPoolOnOneDatabaseCannotReachTheOthers(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withShards(1), withConfig(func(pool *conf.Pool) { pool.Database = 3 }))
 	c, direct := f.dial(), f.dialShard(0)
 	direct.Expect(ok, "SET", "foreign", "v")
@@ -129,12 +133,14 @@ func TestAPoolOnOneDatabaseCannotReachTheOthers(t *testing.T) {
 }
 
 func TestClientReplySilencesRepliesAndStillRunsCommands(t *testing.T) {
+	t.Parallel()
 	c := start(t, ownStore).dial()
 	c.SendRaw("CLIENT REPLY SKIP\r\nINCR n\r\nINCR n\r\nCLIENT REPLY OFF\r\nINCR n\r\nNOSUCH\r\nMGET a b\r\nCLIENT REPLY ON\r\nINCR n\r\n")
 	c.ExpectReplies(integer(2), ok, integer(4))
 }
 
 func TestClientsOfEveryLoopAreListedKilledAndUnblocked(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withLoops(3))
 	operator, named, blocked := f.dial(), f.dial(), f.dial()
 	named.Expect(ok, "CLIENT", "SETNAME", "worker")
@@ -158,6 +164,7 @@ func TestClientsOfEveryLoopAreListedKilledAndUnblocked(t *testing.T) {
 }
 
 func TestInfoLooksLikeOneRedisAndSumsThePool(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		f := start(t, kind, withRelays)
 		c := f.dial()
@@ -193,6 +200,7 @@ func TestInfoLooksLikeOneRedisAndSumsThePool(t *testing.T) {
 }
 
 func TestConfigGetHidesTheShardsSecrets(t *testing.T) {
+	t.Parallel()
 	protected := func(t testing.TB) string {
 		return testkit.StartRedis(t, "--requirepass", "hunter2", "--masterauth", "hunter2").Addr
 	}
@@ -204,6 +212,7 @@ func TestConfigGetHidesTheShardsSecrets(t *testing.T) {
 }
 
 func TestCommandsThatWouldDamageAShardAreRefused(t *testing.T) {
+	t.Parallel()
 	f := start(t, stockRedis, withShards(1))
 	c := f.dial()
 	for _, line := range []string{
@@ -219,6 +228,7 @@ func TestCommandsThatWouldDamageAShardAreRefused(t *testing.T) {
 }
 
 func TestMonitorShowsEveryLoopsCommandsAsText(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore)
 	monitor, c := f.dial(), f.dial()
 	monitor.Expect(ok, "MONITOR")
@@ -233,6 +243,7 @@ func TestMonitorShowsEveryLoopsCommandsAsText(t *testing.T) {
 }
 
 func TestTheSlowLogKeepsTheStartOfSlowCommands(t *testing.T) {
+	t.Parallel()
 	c := start(t, ownStore).dial()
 	c.Expect(ok, "CLIENT", "SETNAME", "me")
 	c.Expect(ok, "CONFIG", "SET", "slowlog-log-slower-than", "0", "slowlog-max-len", "3")
@@ -254,6 +265,7 @@ func TestTheSlowLogKeepsTheStartOfSlowCommands(t *testing.T) {
 }
 
 func TestWaitCountsReplicasThatHaveTheClientsWrites(t *testing.T) {
+	t.Parallel()
 	primary := testkit.StartRedis(t, "--repl-diskless-sync-delay", "0")
 	feed := testkit.NewRelay(t, primary.Addr)
 	host, port, _ := strings.Cut(feed.Addr, ":")

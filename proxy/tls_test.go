@@ -52,6 +52,7 @@ func (f *fixture) pingOverTLS(config *tls.Config) (shown []byte, err error) {
 }
 
 func TestOnlyClientsWithAValidCertificateGetIn(t *testing.T) {
+	t.Parallel()
 	authority := testkit.NewCertificate(t)
 	f, valid := start(t, ownStore, withShards(2), withTLS(authority.Issue(t, inAnHour()), authority)), authority.Issue(t, inAnHour())
 	cli := exec.Command(testkit.Program(t, "redis-cli"), "-u", "rediss://"+f.address(), "--cacert", authority.CertFile, "--cert", valid.CertFile, "--key", valid.KeyFile, "--tls", "MSET", "a", "1", "b", "2")
@@ -83,6 +84,7 @@ func TestOnlyClientsWithAValidCertificateGetIn(t *testing.T) {
 }
 
 func TestCertificatesRotateUnderLoad(t *testing.T) {
+	t.Parallel()
 	authority := testkit.NewCertificate(t)
 	f, own := start(t, ownStore, withShards(2), withTLS(authority.Issue(t, inAnHour()), authority)), authority.Issue(t, inAnHour())
 	client := redis.NewClient(&redis.Options{Addr: f.address(), TLSConfig: own.Client, MaxRetries: -1, DialTimeout: testkit.Patience, ReadTimeout: testkit.Patience})
@@ -114,6 +116,7 @@ func TestCertificatesRotateUnderLoad(t *testing.T) {
 }
 
 func TestAShardWithoutAuthDoesNotHaveItsPasswordRepeated(t *testing.T) {
+	t.Parallel()
 	withoutAuth := func(t testing.TB) string { return testkit.StartRedis(t, "--rename-command", "AUTH", "").Addr }
 	f := start(t, withoutAuth, withShards(1), withConfig(func(pool *conf.Pool) { pool.ShardPassword = "hunter2" }))
 	if reply := f.dial().Do("GET", "k").String(); !strings.Contains(reply, "unknown command 'AUTH'") || strings.Contains(reply, "hunter2") {

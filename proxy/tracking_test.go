@@ -11,6 +11,7 @@ func invalidation(keys ...string) string { return ">2\r\n" + bulk("invalidate") 
 const invalidateAll = ">2\r\n$10\r\ninvalidate\r\n_\r\n"
 
 func TestTrackingOptionsAnswerAsRedis(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		sameAsRedis(t, kind, `
 			CLIENT TRACKINGINFO
@@ -39,6 +40,7 @@ func TestTrackingOptionsAnswerAsRedis(t *testing.T) {
 }
 
 func TestATrackingClientHearsOnceOfEachKeyThatItRead(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		f := start(t, kind)
 		c, writer, a, b := f.dialRESP3(), f.dial(), f.keyOn(0, "a"), f.keyOn(1, "b")
@@ -60,6 +62,7 @@ func TestATrackingClientHearsOnceOfEachKeyThatItRead(t *testing.T) {
 }
 
 func TestOptInTracksOnlyTheNextCommandOrTransaction(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		f := start(t, kind)
 		c, writer := f.dialRESP3(), f.dial()
@@ -75,6 +78,7 @@ func TestOptInTracksOnlyTheNextCommandOrTransaction(t *testing.T) {
 }
 
 func TestAnInvalidationNeverOvertakesTheReplyThatItConcerns(t *testing.T) {
+	t.Parallel()
 	f := start(t, stockRedis, withRelays)
 	c, slow, key := f.dialRESP3(), f.keyOn(0, "slow"), f.keyOn(1, "k")
 	c.Expect(ok, "CLIENT", "TRACKING", "ON")
@@ -89,6 +93,7 @@ func TestAnInvalidationNeverOvertakesTheReplyThatItConcerns(t *testing.T) {
 }
 
 func TestInvalidationsMayBeRedirectedInRESP2(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		f := start(t, kind)
 		inbox, c := f.dial(), f.dial()
@@ -103,6 +108,7 @@ func TestInvalidationsMayBeRedirectedInRESP2(t *testing.T) {
 }
 
 func TestALostLinkEmptiesTheClientsCacheAndBroadcastsResume(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withRelays)
 	c, key := f.dialRESP3(), f.keyOn(2, "user:")
 	c.Expect(ok, "CLIENT", "TRACKING", "ON", "BCAST", "PREFIX", "user:")
@@ -117,6 +123,7 @@ func TestALostLinkEmptiesTheClientsCacheAndBroadcastsResume(t *testing.T) {
 }
 
 func TestTheProxysOwnTransactionsLeaveATrackingClientsWatchAlone(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withCrossShardWrites)
 	c, other, key := f.dial(), f.dial(), f.keyOn(0, "k")
 	c.Expect(ok, "CLIENT", "TRACKING", "ON")

@@ -9,6 +9,7 @@ import (
 )
 
 func TestTransactionsAnswerAsRedis(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		sameAsRedis(t, kind, `
 			EXEC
@@ -76,6 +77,7 @@ func TestTransactionsAnswerAsRedis(t *testing.T) {
 }
 
 func TestATransactionThatSpansShardsIsRefusedWhole(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore)
 	c, a, b := f.dial(), f.keyOn(0, "a"), f.keyOn(1, "b")
 	for _, script := range [][]string{
@@ -96,10 +98,12 @@ func TestATransactionThatSpansShardsIsRefusedWhole(t *testing.T) {
 }
 
 func TestAPoolOfOneShardTakesAnyTransaction(t *testing.T) {
+	t.Parallel()
 	sameAsRedis(t, ownStore, "MULTI\nMSET a 1 b 2\nDBSIZE\nFLUSHDB\nDBSIZE\nEXEC", withShards(1))
 }
 
 func TestAShardsRefusalAtQueueingIsNamed(t *testing.T) {
+	t.Parallel()
 	f := start(t, stockRedis, withShards(1))
 	f.dialShard(0).Expect(ok, "CONFIG", "SET", "maxmemory", "1")
 	c := f.dial()
@@ -110,6 +114,7 @@ func TestAShardsRefusalAtQueueingIsNamed(t *testing.T) {
 }
 
 func TestSelectInATransactionDoesNotMoveOtherClients(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withLoops(1))
 	a, b := f.dial(), f.dial()
 	b.Expect(ok, "SET", "k", "zero")
@@ -119,6 +124,7 @@ func TestSelectInATransactionDoesNotMoveOtherClients(t *testing.T) {
 }
 
 func TestAWatchFailsWhenItsLinkWasLost(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withRelays, withShards(1))
 	c := f.dialRESP3()
 	c.Expect(ok, "WATCH", "k")
@@ -129,6 +135,7 @@ func TestAWatchFailsWhenItsLinkWasLost(t *testing.T) {
 }
 
 func TestAWatchDoesNotOutliveItsClient(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withLoops(1))
 	first, second := f.dial(), f.dial()
 	first.Expect(ok, "WATCH", "{k}1")
@@ -139,6 +146,7 @@ func TestAWatchDoesNotOutliveItsClient(t *testing.T) {
 }
 
 func TestOptimisticIncrementsAreNeverLost(t *testing.T) {
+	t.Parallel()
 	const clients, increments = 6, 50
 	f := start(t, ownStore)
 	var running sync.WaitGroup

@@ -46,6 +46,7 @@ func (f *fixture) reloadWith(options ...option) {
 }
 
 func TestUsersGetTheRepliesThatRedisGives(t *testing.T) {
+	t.Parallel()
 	f, redis := start(t, ownStore, withCrossShardWrites, withUsers(user("u", ""))), stockRedis(t)
 	admin, ours, theirs := testkit.Dial(t, redis), f.dialAs("u"), testkit.Dial(t, redis)
 	admin.Expect(ok, "ACL", "SETUSER", "u", "on", ">u")
@@ -119,6 +120,7 @@ func TestUsersGetTheRepliesThatRedisGives(t *testing.T) {
 }
 
 func TestTheRulesFollowAClientThroughAuthHelloAndReset(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withShards(1), withUsers(conf.User{Name: "default", Rules: words("nopass ~* +get")}, user("root", everyRight), user("gone", "off +@all")))
 	c := f.dial()
 	for _, logIn := range []string{"AUTH root root", "HELLO 2 AUTH root root"} {
@@ -141,6 +143,7 @@ func TestTheRulesFollowAClientThroughAuthHelloAndReset(t *testing.T) {
 }
 
 func TestListingUsersTurnsTheDefaultOneOff(t *testing.T) {
+	t.Parallel()
 	c := start(t, ownStore, withShards(1), withUsers(user("app", everyRight))).dial()
 	c.ExpectError(words("GET k"), "NOAUTH")
 	c.ExpectError(words("AUTH default any"), "WRONGPASS")
@@ -149,6 +152,7 @@ func TestListingUsersTurnsTheDefaultOneOff(t *testing.T) {
 }
 
 func TestARestrictedUserRunsScriptsOnlyIfTheyAreNamed(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withShards(1), withUsers(user("app", "~a* &* +@all"), user("trusted", "~a* +@all +eval")))
 	f.dialAs("app").ExpectError([]string{"EVAL", "return redis.call('GET', 'b')", "0"}, "NOPERM", "+eval")
 	trusted := f.dialAs("trusted")
@@ -157,6 +161,7 @@ func TestARestrictedUserRunsScriptsOnlyIfTheyAreNamed(t *testing.T) {
 }
 
 func TestHotKeysGiveNoWayAroundARule(t *testing.T) {
+	t.Parallel()
 	overBothModes(t, func(t *testing.T, mode hotkey.Mode) {
 		f := start(t, ownStore, withLoops(1), withHotKeys(hotkey.Settings{Mode: mode}), withUsers(user("root", everyRight), user("app", "~a* ~__* +@all")))
 		root, app := f.dialAs("root"), f.dialAs("app")
@@ -175,6 +180,7 @@ func TestHotKeysGiveNoWayAroundARule(t *testing.T) {
 }
 
 func TestAReloadReachesClientsThatAreConnected(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withShards(2), withUsers(user("app", everyRight), user("removed", everyRight), user("off", everyRight)))
 	doing := func(line string) *testkit.Conn {
 		c := f.dialAs("app")
@@ -203,6 +209,7 @@ func TestAReloadReachesClientsThatAreConnected(t *testing.T) {
 }
 
 func TestAMisspeltAuthShowsNoPassword(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withShards(1))
 	monitor, c := f.dial(), f.dial()
 	c.Expect(ok, "CONFIG", "SET", "slowlog-log-slower-than", "0")
@@ -231,6 +238,7 @@ func ownOuterHost(t *testing.T) string {
 }
 
 func TestProtectedModeServesOnlyLoopbackUntilThereIsAPassword(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withShards(1), withConfig(func(pool *conf.Pool) { pool.Listen = tcp(ownOuterHost(t) + ":0") }))
 	refused := f.dial()
 	expectError(t, refused.Receive(), "DENIED", "password", "protected_mode: false")
@@ -247,6 +255,7 @@ func TestProtectedModeServesOnlyLoopbackUntilThereIsAPassword(t *testing.T) {
 }
 
 func TestAGuestThatReadsNoRepliesIsDisconnected(t *testing.T) {
+	t.Parallel()
 	f := start(t, ownStore, withShards(1), withUsers(user("app", everyRight)))
 	sent := sendInBackground(f.dial(), strings.Repeat("HELLO\r\n", 500_000))
 	testkit.Eventually(t, "it is disconnected", func() bool { return f.stats().ClientErrors > 0 })

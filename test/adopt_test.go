@@ -49,6 +49,7 @@ func expectKeys(t *testing.T, c *testkit.Conn, keys []string) {
 }
 
 func TestAnAdoptedConfigFindsWhatTwemproxyWroteUnderEveryHash(t *testing.T) {
+	t.Parallel()
 	_, shards := stockShards(t, 3)
 	var file string
 	var addresses []string
@@ -74,6 +75,7 @@ func TestAnAdoptedConfigFindsWhatTwemproxyWroteUnderEveryHash(t *testing.T) {
 }
 
 func TestAdoptSaysWhatChangesAndWhatItCannotDo(t *testing.T) {
+	t.Parallel()
 	pool := func(name string, port int, settings, servers string) string {
 		return fmt.Sprintf("%s: {listen: '127.0.0.1:%d', redis: true, %s servers: [%s]}\n", name, port, settings, servers)
 	}

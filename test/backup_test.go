@@ -77,6 +77,7 @@ func writeInTurn(t *testing.T, address string, writers int, command func(writer,
 // Each writer goes round its own keys, which lie on all shards. At any one moment it
 // has written an unbroken run of numbers; snapshots of different moments leave a gap.
 func TestABackupUnderWritesRestoresElsewhereAsOnePointInTime(t *testing.T) {
+	t.Parallel()
 	const writers, keys = 3, 16
 	key := func(writer, turn int) string { return fmt.Sprintf("turns:%d:%d", writer, turn%keys) }
 	overBothKinds(t, 4, func(t *testing.T, shards string) {
@@ -119,6 +120,7 @@ func TestABackupUnderWritesRestoresElsewhereAsOnePointInTime(t *testing.T) {
 }
 
 func TestABackupIsPlainFilesWithOnlyThePoolsOwnData(t *testing.T) {
+	t.Parallel()
 	open, closed := testkit.StartRedis(t), testkit.StartRedis8(t, "--rename-command", "CONFIG", "")
 	k := startKeyway(t, fmt.Sprintf("shards: [{name: a, primary: %q}, {name: b, primary: %q}]", open.Addr, closed.Addr))
 	for _, shard := range []*testkit.Redis{open, closed} { // Each key is a stray on one of them.
@@ -139,6 +141,7 @@ func TestABackupIsPlainFilesWithOnlyThePoolsOwnData(t *testing.T) {
 }
 
 func TestABackupThatAShardDeniesLeavesNothing(t *testing.T) {
+	t.Parallel()
 	k := startKeyway(t, fmt.Sprintf("shards: [{name: a, primary: %q}]", testkit.StartRedis(t, "--rename-command", "PSYNC", "").Addr))
 	expectRefusal(t, k.operator("backup", "saved"), "shard a", "replication is denied")
 	if _, err := os.Stat(filepath.Join(k.dir, "saved")); !os.IsNotExist(err) {
@@ -148,6 +151,7 @@ func TestABackupThatAShardDeniesLeavesNothing(t *testing.T) {
 }
 
 func TestRestoringOverDataTakesAChoiceAndAnIntactBackup(t *testing.T) {
+	t.Parallel()
 	fixture, _ := filepath.Abs("testdata/backup-v1")
 	k := startKeyway(t, "embedded: 3")
 	c := k.dial()
@@ -190,6 +194,7 @@ func TestRestoringOverDataTakesAChoiceAndAnIntactBackup(t *testing.T) {
 }
 
 func TestScheduledBackupsKeepOnlyTheNewest(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	for _, name := range []string{"main-20200101T000000Z/SHA256SUMS", "main-20200102T000000Z/shard-0.rdb", "main-notes/SHA256SUMS", "other-20200101T000000Z/SHA256SUMS"} {
 		path := filepath.Join(dir, name)

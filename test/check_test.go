@@ -8,6 +8,7 @@ import (
 )
 
 func TestCheckFindsKeysThatTwemproxyWouldNotLookFor(t *testing.T) {
+	t.Parallel()
 	_, shards := stockShards(t, 3)
 	address, _ := startNutcracker(t, "", shards)
 	writeKeys(testkit.Dial(t, address), taggedKeys("k"))
@@ -33,6 +34,7 @@ func TestCheckFindsKeysThatTwemproxyWouldNotLookFor(t *testing.T) {
 }
 
 func TestCheckExaminesARunningProxysShards(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, 2, func(t *testing.T, shards string) {
 		k := startKeyway(t, shards)
 		writeKeys(k.dial(), taggedKeys("k"))

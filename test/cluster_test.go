@@ -61,6 +61,7 @@ func TestAPlainClientCountsOnWhileRedisCliReshardsACluster(t *testing.T) {
 }
 
 func TestKeywayDoesNotStartOverASeedThatIsNoCluster(t *testing.T) {
+	t.Parallel()
 	k, seed := newKeyway(t), testkit.StartRedis(t).Addr
 	expectRefusal(t, k.serveCommand(k.poolFlags(fmt.Sprintf("cluster: [%q]", seed))...), seed, "cluster support disabled")
 }

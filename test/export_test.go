@@ -34,6 +34,7 @@ func (k *keyway) replaceState(record string) {
 }
 
 func TestLostStateIsRecoveredFromAnExport(t *testing.T) {
+	t.Parallel()
 	setting, _ := stockShards(t, 2)
 	k, keys := startKeyway(t, setting), taggedKeys("k")
 	writeKeys(k.dial(), keys)
@@ -59,6 +60,7 @@ func TestLostStateIsRecoveredFromAnExport(t *testing.T) {
 }
 
 func TestAnAdoptedPoolGrowsAndGoesBackToTwemproxy(t *testing.T) {
+	t.Parallel()
 	for _, distribution := range []string{"ketama", "modula"} {
 		t.Run(distribution, func(t *testing.T) {
 			t.Parallel()
@@ -97,6 +99,7 @@ func TestAnAdoptedPoolGrowsAndGoesBackToTwemproxy(t *testing.T) {
 }
 
 func TestExportSaysWhyAPoolCannotBeATwemproxyFile(t *testing.T) {
+	t.Parallel()
 	const shards = "shards: [{name: a, primary: '127.0.0.1:1'}]"
 	for want, pool := range map[string]string{
 		"no slot strategy": shards,

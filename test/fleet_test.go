@@ -11,7 +11,6 @@ import (
 
 	"keyway/internal/admin"
 	"keyway/internal/control/state"
-	"keyway/internal/resp"
 	"keyway/internal/testkit"
 )
 
@@ -78,12 +77,14 @@ func startStore(t *testing.T, flags ...string) *testkit.Redis {
 }
 
 func TestAFleetGrowsShrinksAndChangesStrategyUnderTraffic(t *testing.T) {
+	t.Parallel()
 	for name, start := range map[string]func(*testing.T) *testkit.Redis{
 		"store":   func(t *testing.T) *testkit.Redis { return startStore(t) },
 		"redis 7": func(t *testing.T) *testkit.Redis { return testkit.StartRedis(t) },
 		"redis 8": func(t *testing.T) *testkit.Redis { return testkit.StartRedis8(t) },
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			var shards []string
 			for _, name := range "abcd" {
 				shards = append(shards, fmt.Sprintf("{name: %c, primary: %q}", name, start(t).Addr))
@@ -140,9 +141,7 @@ func (m troubledMove) expectEnd(epoch uint64) {
 		k.t.Errorf("the epoch is %d, want %d", got, epoch)
 	}
 	c := k.dial()
-	for _, key := range m.keys {
-		c.Expect(string(resp.AppendBulkString(nil, padded(key))), "GET", key)
-	}
+	expectFilled(c, m.keys)
 	c.Expect(fmt.Sprintf(":%d\r\n", len(matching(c, "*"))), "DBSIZE")
 }
 
@@ -154,6 +153,7 @@ func denyScan(t *testing.T, server *testkit.Redis) (allow func()) {
 }
 
 func TestAnotherProxyTakesOverFromAControllerKilledInAnyPhase(t *testing.T) {
+	t.Parallel()
 	for phase, linger := range map[state.Phase]func(*testing.T, troubledMove) (goOn func()){
 		state.Copying: func(_ *testing.T, m troubledMove) func() {
 			m.begin()
@@ -257,6 +257,7 @@ func TestAMoveIsUndoneIfItsTargetStaysDead(t *testing.T) {
 }
 
 func TestAMoveResumesIfItsSourceReturns(t *testing.T) {
+	t.Parallel()
 	source := testkit.StartRedis(t, "--appendonly", "yes", "--appendfsync", "always")
 	k := startKeyway(t, fmt.Sprintf("shards: [{name: a, primary: %q}]", source.Addr))
 	keys := fill(k.dial(), 4000)

@@ -17,6 +17,7 @@ func savedFile(server *testkit.Conn) (path string) {
 }
 
 func TestAnRDBFileIsImportedWhicheverServerWroteIt(t *testing.T) {
+	t.Parallel()
 	k := startKeyway(t, "embedded: 3")
 	for _, server := range []*testkit.Redis{testkit.StartRedis8(t), testkit.StartValkey(t)} {
 		source := testkit.Dial(t, server.Addr)
@@ -29,6 +30,7 @@ func TestAnRDBFileIsImportedWhicheverServerWroteIt(t *testing.T) {
 }
 
 func TestAFileThatThePoolCannotHoldIsRefusedBeforeAnythingIsDeleted(t *testing.T) {
+	t.Parallel()
 	shard := testkit.StartRedis(t, "--maxmemory", "4mb", "--databases", "4")
 	k := startKeyway(t, fmt.Sprintf("shards: [{name: a, primary: %q}]", shard.Addr))
 	k.dial().Do("SET", "mine", "1")
@@ -61,6 +63,7 @@ func everything(c *testkit.Conn) (lines []string) {
 }
 
 func TestAContinuousImportConvergesWithARedisUnderWrites(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, 3, func(t *testing.T, shards string) {
 		redis := testkit.StartRedis(t, "--repl-diskless-sync-delay", "0", "--user", "importer", "on", ">s3cr3t/@", "~*", "&*", "+@all")
 		source, k := testkit.Dial(t, redis.Addr), startKeyway(t, shards)
@@ -96,6 +99,7 @@ func TestAContinuousImportConvergesWithARedisUnderWrites(t *testing.T) {
 }
 
 func TestAnImportNeverEmptiesThePoolUnasked(t *testing.T) {
+	t.Parallel()
 	setting, shards := stockShards(t, 2)
 	k, redis := startKeyway(t, setting), testkit.StartRedis(t, "--repl-diskless-sync-delay", "0")
 	c, source := k.dial(), testkit.Dial(t, redis.Addr)

@@ -67,7 +67,7 @@ func keepWriting(ctx context.Context, address string, random *rand.Rand, write f
 		if err != nil {
 			continue
 		}
-		for ; err == nil && ctx.Err() == nil; time.Sleep(time.Millisecond) {
+		for ; err == nil && ctx.Err() == nil; time.Sleep(clientPause) {
 			if err = client.SetDeadline(time.Now().Add(testkit.Patience)); err == nil {
 				err = write(random, client)
 			}

@@ -40,6 +40,7 @@ func (k *keyway) goRedis() *redis.Client {
 }
 
 func TestGoRedis(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, 4, func(t *testing.T, shards string) {
 		ctx, client := patiently(t), startKeyway(t, shards).goRedis()
 		_, err := client.Pipelined(ctx, func(pipe redis.Pipeliner) error {
@@ -79,6 +80,7 @@ func TestGoRedis(t *testing.T) {
 }
 
 func TestRueidisWithItsClientCache(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, 4, func(t *testing.T, shards string) {
 		ctx, k := patiently(t), startKeyway(t, shards)
 		client, err := rueidis.NewClient(rueidis.ClientOption{InitAddress: []string{k.address}})
@@ -104,6 +106,7 @@ func TestRueidisWithItsClientCache(t *testing.T) {
 }
 
 func TestRedsync(t *testing.T) {
+	t.Parallel()
 	contend := func(t *testing.T, pools ...redsyncredis.Pool) {
 		locks, ctx := redsync.New(pools...), patiently(t)
 		held, rival := locks.NewMutex("lock"), locks.NewMutex("lock")
@@ -136,6 +139,7 @@ func TestRedsync(t *testing.T) {
 }
 
 func TestAsynq(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, 4, func(t *testing.T, shards string) {
 		ctx, connection := patiently(t), asynq.RedisClientOpt{Addr: startKeyway(t, shards).address}
 		client, inspector := asynq.NewClient(connection), asynq.NewInspector(connection)

@@ -34,10 +34,11 @@ func TestMain(m *testing.M) {
 	defer os.RemoveAll(dir)
 	program, storeProgram = filepath.Join(dir, "keyway"), filepath.Join(dir, "keyway-backend")
 	for path, source := range map[string]string{program: "keyway/cmd/proxy", storeProgram: "keyway/cmd/backend"} {
-		if output, err := exec.Command("go", "build", "-o", path, source).CombinedOutput(); err != nil {
+		if output, err := exec.Command("go", "build", "-ldflags=-w", "-o", path, source).CombinedOutput(); err != nil {
 			panic(fmt.Sprintf("%v\n%s", err, output))
 		}
 	}
+	testkit.RunMoreInParallel()
 	m.Run()
 }
 

@@ -71,6 +71,7 @@ func (r *reader) enter(line, shown string) {
 }
 
 func TestTheManualListsEveryAdminRoute(t *testing.T) {
+	t.Parallel()
 	sources, _ := filepath.Glob("../internal/admin/*.go")
 	page, count := readFile(t, "../docs/api.md"), 0
 	for _, source := range sources {
@@ -86,6 +87,7 @@ func TestTheManualListsEveryAdminRoute(t *testing.T) {
 }
 
 func TestTheManualsLinksLeadSomewhere(t *testing.T) {
+	t.Parallel()
 	pages, _ := filepath.Glob("../docs/*.md")
 	for _, page := range append(pages, "../README.md", "../CONTRIBUTING.md") {
 		for _, link := range regexp.MustCompile(`\]\(([\w./-]*)(?:#([\w-]+))?\)`).FindAllStringSubmatch(readFile(t, page), -1) {

@@ -26,6 +26,7 @@ func (k *keyway) awaitMirror() admin.Mirror {
 
 // The mirror is frozen and has no timeout, so a client that waited for it would never be answered.
 func TestAStalledMirrorCostsClientsNothing(t *testing.T) {
+	t.Parallel()
 	const clients, batches, pipeline, valueBytes, queueBytes = 4, 40, 50, 8 << 10, 32 << 20
 	ours, _ := stockShards(t, 2)
 	theirs, shadows := stockShards(t, 1)

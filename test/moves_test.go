@@ -28,16 +28,20 @@ func fill(c *testkit.Conn, count int) (keys []string) {
 
 func padded(key string) string { return fmt.Sprintf("%-100s", key) }
 
-// expectOnly checks that the shards hold the keys that fill wrote, and no other.
-func (k *keyway) expectOnly(keys []string) {
-	k.t.Helper()
+func expectFilled(c *testkit.Conn, keys []string) {
 	values := make([]string, len(keys))
 	for i, key := range keys {
 		values[i] = padded(key)
 	}
+	c.Expect(string(resp.AppendCommand(nil, values...)), append([]string{"MGET"}, keys...)...)
+}
+
+// expectOnly checks that the shards hold the keys that fill wrote, and no other.
+func (k *keyway) expectOnly(keys []string) {
+	k.t.Helper()
 	c := k.dial()
 	defer c.Close()
-	c.Expect(string(resp.AppendCommand(nil, values...)), append([]string{"MGET"}, keys...)...)
+	expectFilled(c, keys)
 	c.Expect(fmt.Sprintf(":%d\r\n", len(keys)), "DBSIZE")
 }
 
@@ -61,6 +65,7 @@ func keysOn(t *testing.T, address string) int64 {
 }
 
 func TestEmbeddedShardsAreAddedAndRemoved(t *testing.T) {
+	t.Parallel()
 	k := startKeyway(t, "")
 	keys := fill(k.dial(), 1000)
 	expectIn(t, k.operate("shard", "add", "shard-4", "--dry-run"), "20.0% of the pool moves", "shard-4  0.0%    20.0%")
@@ -88,6 +93,7 @@ func TestEmbeddedShardsAreAddedAndRemoved(t *testing.T) {
 }
 
 func TestEveryKindOfMoveKeepsEveryKey(t *testing.T) {
+	t.Parallel()
 	setting, _ := stockShards(t, 3)
 	k := startKeyway(t, "strategy: jump, partitions: 16, "+setting)
 	keys := fill(k.dial(), 500)
@@ -111,6 +117,7 @@ func TestEveryKindOfMoveKeepsEveryKey(t *testing.T) {
 }
 
 func TestAConfigThatLagsBehindMovesStillStarts(t *testing.T) {
+	t.Parallel()
 	setting, shards := stockShards(t, 2)
 	k := startKeyway(t, setting)
 	keys := fill(k.dial(), 200)
@@ -129,6 +136,7 @@ func TestAConfigThatLagsBehindMovesStillStarts(t *testing.T) {
 }
 
 func TestAMoveThatCannotWorkIsRefusedWithItsReason(t *testing.T) {
+	t.Parallel()
 	setting, shards := stockShards(t, 1)
 	k := startKeyway(t, setting)
 	keys := fill(k.dial(), 200)
@@ -171,6 +179,7 @@ func TestAMoveThatCannotWorkIsRefusedWithItsReason(t *testing.T) {
 }
 
 func TestAnotherPoolsServerIsRefusedUnderAnyName(t *testing.T) {
+	t.Parallel()
 	ours, _ := stockShards(t, 1)
 	theirs, shards := stockShards(t, 1)
 	k := newKeyway(t)
@@ -184,6 +193,7 @@ func TestAnotherPoolsServerIsRefusedUnderAnyName(t *testing.T) {
 // Keyway's own looks at keys are too short to meet on purpose, so the test learns
 // their connections' names from the shard and then stands in for them.
 func TestKeywaysOwnReadsDoNotStopAMove(t *testing.T) {
+	t.Parallel()
 	shard := testkit.StartRedis(t, "--repl-diskless-sync-delay", "0", "--slowlog-log-slower-than", "0", "--slowlog-max-len", "10000")
 	k, observer := startKeyway(t, "shards: [{name: a, primary: '"+shard.Addr+"'}]"), testkit.Dial(t, shard.Addr)
 	c := k.dial()
@@ -210,6 +220,7 @@ func TestKeywaysOwnReadsDoNotStopAMove(t *testing.T) {
 }
 
 func TestAMoveOutlivesItsCommandAndCanBeAborted(t *testing.T) {
+	t.Parallel()
 	setting, _ := stockShards(t, 2)
 	k, target := startKeyway(t, setting), testkit.StartRedis(t)
 	keys := fill(k.dial(), 10_000)
@@ -232,6 +243,7 @@ func TestAMoveOutlivesItsCommandAndCanBeAborted(t *testing.T) {
 }
 
 func TestAProxyThatWorksAloneResumesItsMoveAfterACrash(t *testing.T) {
+	t.Parallel()
 	setting, _ := stockShards(t, 2)
 	k := startKeyway(t, setting)
 	keys := fill(k.dial(), 5000)
@@ -244,6 +256,7 @@ func TestAProxyThatWorksAloneResumesItsMoveAfterACrash(t *testing.T) {
 }
 
 func TestALostShardIsReplacedForGood(t *testing.T) {
+	t.Parallel()
 	setting, shards := stockShards(t, 2)
 	k, successor := startKeyway(t, setting), testkit.StartRedis(t)
 	c := k.dial()

@@ -36,6 +36,7 @@ func (k *keyway) request(method, path string, headers ...string) int {
 }
 
 func TestAWebPageCannotDriveTheAdminServer(t *testing.T) {
+	t.Parallel()
 	k := startKeyway(t, "embedded: 1")
 	for header, want := range map[string]int{
 		"Origin: http://" + k.adminAddr:             http.StatusOK,
@@ -55,6 +56,7 @@ func TestAWebPageCannotDriveTheAdminServer(t *testing.T) {
 }
 
 func TestATokenGuardsAllButTheHealthChecks(t *testing.T) {
+	t.Parallel()
 	k := newKeyway(t)
 	k.start("--config", k.write("keyway.yaml", "admin_token: hunter2\npools: [{embedded: 1}]"))
 	for path, open := range map[string]bool{"/api/v1/status": false, "/metrics": false, "/healthz": true, "/readyz": true} {
@@ -83,6 +85,7 @@ func lockedRedis(t *testing.T, authority testkit.Certificate) string {
 }
 
 func TestEveryJobReachesShardsOverTLSAndShowsNoSecret(t *testing.T) {
+	t.Parallel()
 	k, authority := newKeyway(t), testkit.NewCertificate(t)
 	own, keys := authority.Issue(t, time.Now().Add(time.Hour)), taggedKeys("k")
 	files := fmt.Sprintf("{cert_file: %s, key_file: %s, ca_file: %s}", own.CertFile, own.KeyFile, authority.CertFile)
@@ -130,6 +133,7 @@ func TestEveryJobReachesShardsOverTLSAndShowsNoSecret(t *testing.T) {
 }
 
 func TestReplicasFollowAndTakeOverWithTheProxysCredentials(t *testing.T) {
+	t.Parallel()
 	k, authority := newKeyway(t), testkit.NewCertificate(t)
 	replica := lockedRedis(t, authority)
 	k.start(k.poolFlags(fmt.Sprintf("shard_tls: {cert_file: %s, key_file: %s, ca_file: %[1]s}, shard_user: proxy, shard_password: hunter2, "+
@@ -145,6 +149,7 @@ func TestReplicasFollowAndTakeOverWithTheProxysCredentials(t *testing.T) {
 }
 
 func TestSentinelsAreAskedOverTLSAsAUser(t *testing.T) {
+	t.Parallel()
 	k, own, address := newKeyway(t), testkit.NewCertificate(t), testkit.FreeAddress(t)
 	config := fmt.Sprintf("bind 127.0.0.1\nport 0\ntls-port %s\ntls-cert-file %s\ntls-key-file %s\ntls-ca-cert-file %[2]s\n"+
 		"user default off\nuser proxy on >hunter2 &* +@all\nsentinel monitor a 127.0.0.1 %[4]s 1\n",

@@ -25,6 +25,7 @@ func setKeys(c *testkit.Conn, count int) (keys []string) {
 }
 
 func TestWithoutAConfigItServesFourEmbeddedShards(t *testing.T) {
+	t.Parallel()
 	k := startKeyway(t, "")
 	c := k.dial()
 	keys := setKeys(c, 200)
@@ -47,6 +48,7 @@ func TestWithoutAConfigItServesFourEmbeddedShards(t *testing.T) {
 }
 
 func TestEveryStrategyPutsKeysWhereLocateSays(t *testing.T) {
+	t.Parallel()
 	for name, settings := range map[string]string{
 		"slot":      "strategy: slot",
 		"modulo":    "strategy: modulo, partitions: 64",
@@ -77,6 +79,7 @@ func TestEveryStrategyPutsKeysWhereLocateSays(t *testing.T) {
 }
 
 func TestLocateExplainsItselfAndFollowsRoutes(t *testing.T) {
+	t.Parallel()
 	k := newKeyway(t)
 	config := fmt.Sprintf("pools:\n  - {name: main, listen: %q, routes: [{prefix: 'job:', pool: jobs}]}\n  - {name: jobs, listen: %q, embedded: 1}\n",
 		k.address, testkit.FreeAddress(t))
@@ -88,6 +91,7 @@ func TestLocateExplainsItselfAndFollowsRoutes(t *testing.T) {
 }
 
 func TestAnEditedShardListNeverRemapsKeys(t *testing.T) {
+	t.Parallel()
 	const a, b, c = `{name: a, primary: "127.0.0.1:%d"}`, `{name: b, primary: "127.0.0.1:%d"}`, `{name: c, primary: "127.0.0.1:%d"}`
 	first, second, third := fmt.Sprintf(a, testkit.FreePort(t)), fmt.Sprintf(b, testkit.FreePort(t)), fmt.Sprintf(c, testkit.FreePort(t))
 	k := startKeyway(t, "shards: ["+first+", "+second+"]")
@@ -105,6 +109,7 @@ func TestAnEditedShardListNeverRemapsKeys(t *testing.T) {
 }
 
 func TestBadSettingsAndBusyPortsAreExplained(t *testing.T) {
+	t.Parallel()
 	k := startKeyway(t, "embedded: 1")
 	other := newKeyway(t)
 	expectIn(t, run(t, other.command("-t")), "ok")
@@ -116,12 +121,14 @@ func TestBadSettingsAndBusyPortsAreExplained(t *testing.T) {
 }
 
 func TestEmbeddedShardsTakeThePoolsSettings(t *testing.T) {
+	t.Parallel()
 	k := startKeyway(t, "embedded: 2, shard_maxmemory: 10mb, shard_maxmemory_policy: allkeys-lru, shard_password: secret")
 	expectIn(t, k.dial().Do("INFO", "memory").String(), "maxmemory:20971520", "maxmemory_policy:allkeys-lru")
 	testkit.Dial(t, k.status().Pools[0].Shards[0].Address).ExpectError([]string{"GET", "k"}, "NOAUTH")
 }
 
 func TestSIGTERMAnswersWhatWasReceivedAndExitsZero(t *testing.T) {
+	t.Parallel()
 	redis := testkit.StartRedis(t)
 	shard := testkit.NewRelay(t, redis.Addr)
 	k := startKeyway(t, fmt.Sprintf("timeout: 0, shards: [{name: a, primary: %q}]", shard.Addr))
@@ -153,6 +160,7 @@ func pidOfShard(t *testing.T, socket string) int {
 }
 
 func TestAnEmbeddedShardIsRestartedAndEndsWithTheProxy(t *testing.T) {
+	t.Parallel()
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
 		k := startKeyway(t, "embedded: 1")
 		c, socket := k.dial(), k.status().Pools[0].Shards[0].Address
@@ -176,6 +184,7 @@ func TestAnEmbeddedShardIsRestartedAndEndsWithTheProxy(t *testing.T) {
 }
 
 func TestTheAdminServerReportsTrafficAndHealth(t *testing.T) {
+	t.Parallel()
 	setting, shards := stockShards(t, 2)
 	k := startKeyway(t, setting)
 	c := k.dial()

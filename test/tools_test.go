@@ -16,6 +16,7 @@ func (k *keyway) redisTool(name string, args ...string) *exec.Cmd {
 }
 
 func TestRedisCLI(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, 4, func(t *testing.T, shards string) {
 		const count = 20_000
 		k := startKeyway(t, shards)
@@ -44,6 +45,7 @@ func TestRedisCLI(t *testing.T) {
 }
 
 func TestAFullRunOfRedisBenchmark(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, 4, func(t *testing.T, shards string) {
 		output := run(t, startKeyway(t, shards).redisTool("redis-benchmark", "-q", "-n", "1000", "-r", "1000"))
 		expectIn(t, output, "PING_INLINE: ", "ZPOPMIN: ", "LRANGE_600", "MSET (10 keys): ", "XADD: ")
@@ -65,12 +67,14 @@ func python(t *testing.T, module string) string {
 }
 
 func TestRedisPy(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, 4, func(t *testing.T, shards string) {
 		expectIn(t, run(t, exec.Command(python(t, "redis"), "testdata/redis_py.py", startKeyway(t, shards).port())), "passed")
 	})
 }
 
 func TestCelery(t *testing.T) {
+	t.Parallel()
 	interpreter := python(t, "celery, redis")
 	overBothKinds(t, 1, func(t *testing.T, shards string) {
 		expectIn(t, run(t, exec.Command(interpreter, "testdata/celery_tasks.py", startKeyway(t, shards).port())), "passed")
@@ -88,12 +92,14 @@ func node(t *testing.T, script string, args ...string) *exec.Cmd {
 }
 
 func TestIoredis(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, 4, func(t *testing.T, shards string) {
 		expectIn(t, run(t, node(t, "ioredis.mjs", startKeyway(t, shards).port())), "passed")
 	})
 }
 
 func TestBullMQ(t *testing.T) {
+	t.Parallel()
 	overBothKinds(t, 4, func(t *testing.T, shards string) {
 		expectIn(t, run(t, node(t, "bullmq.mjs", startKeyway(t, shards).port(), "{mail}")), "passed")
 	})

@@ -26,6 +26,8 @@ const (
 	trafficPool = "hotkey: {exclude: [counter, typed]}"
 	// Spread over the alphabet, these land in every range of keys.
 	keyInitials = "0369cfilorux"
+	// clientPause follows each request of a background client, which would otherwise take a whole processor.
+	clientPause = 2 * time.Millisecond
 )
 
 // traffic is clients of every kind on several proxies. Any error is a failure.
@@ -86,7 +88,7 @@ func (tr *traffic) run(seed uint64, client func(caller) error) {
 }
 
 func (tr *traffic) goesOn() bool {
-	time.Sleep(time.Millisecond)
+	time.Sleep(clientPause)
 	return tr.ctx.Err() == nil
 }
 

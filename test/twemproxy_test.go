@@ -40,6 +40,7 @@ func startNutcracker(t *testing.T, settings string, shards []*testkit.Redis) (ad
 }
 
 func TestKeywayAndTwemproxyServeOneLivePool(t *testing.T) {
+	t.Parallel()
 	for _, settings := range []string{"", "  distribution: modula\n  hash: murmur\n  hash_tag: \"[]\"\n  redis_db: 2\n  timeout: 5000\n  preconnect: true\n"} {
 		_, shards := stockShards(t, 3)
 		address, _ := startNutcracker(t, settings, shards)
@@ -59,6 +60,7 @@ func TestKeywayAndTwemproxyServeOneLivePool(t *testing.T) {
 }
 
 func TestARandomPoolSpreadsOneKey(t *testing.T) {
+	t.Parallel()
 	_, shards := stockShards(t, 2)
 	k := newKeyway(t)
 	k.launch(k.command("--config", k.write("nutcracker.yml", twemproxyFile(k.address, "  distribution: random\n", shards))))
@@ -92,6 +94,7 @@ func readStats(t *testing.T, address string) map[string]int64 {
 }
 
 func TestUnderTheNameNutcrackerItTakesTwemproxysFlagsAndSignals(t *testing.T) {
+	t.Parallel()
 	_, shards := stockShards(t, 2)
 	_, realStats := startNutcracker(t, "", shards)
 	k := newKeyway(t)
@@ -113,7 +116,7 @@ func TestUnderTheNameNutcrackerItTakesTwemproxysFlagsAndSignals(t *testing.T) {
 		t.Fatal(err)
 	}
 	daemon, _ := os.FindProcess(pid)
-	t.Cleanup(func() { _ = daemon.Kill() })
+	testkit.EndWithTest(t, pid)
 	expectRefusal(t, k.command(append([]string{"nutcracker", "-d"}, flags...)...), "--stats-port")
 
 	c := k.dial()
@@ -147,6 +150,7 @@ func TestUnderTheNameNutcrackerItTakesTwemproxysFlagsAndSignals(t *testing.T) {
 }
 
 func TestAMemcachedPoolIsRefused(t *testing.T) {
+	t.Parallel()
 	k := newKeyway(t)
 	file := k.write("n.yml", "cache:\n  listen: "+k.address+"\n  servers:\n    - 127.0.0.1:11211:1\n")
 	expectRefusal(t, k.command("nutcracker", "-t", "-c", file), "n.yml", "cache", "memcached")

@@ -121,6 +121,7 @@ func install(t *testing.T, path, script string) {
 }
 
 func TestAnUpgradeRefusesNoConnectionAndLeavesNoRequestUnanswered(t *testing.T) {
+	t.Parallel()
 	setting, _ := stockShards(t, 2)
 	k, socket := newKeyway(t), filepath.Join(testkit.SocketDir(t), "s")
 	config := fmt.Sprintf("pools:\n- {listen: '%s', timeout: 30s, %s}\n- {name: other, listen: '%s', password: pw, shards: [{name: a, primary: '%s'}]}",

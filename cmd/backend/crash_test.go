@@ -94,6 +94,7 @@ func expectPrefix(t *testing.T, c *testkit.Conn, all []*writer) (lost int) {
 
 // KEYWAY_CRASH_ROUNDS sets the number of rounds for each policy.
 func TestKillingTheStoreLosesNothingAcknowledgedOrLeavesAPrefix(t *testing.T) {
+	t.Parallel()
 	rounds, err := strconv.Atoi(cmp.Or(os.Getenv("KEYWAY_CRASH_ROUNDS"), "6"))
 	if err != nil {
 		t.Fatal(err)
@@ -168,6 +169,7 @@ func hasDrafts(dir string) bool {
 }
 
 func TestAFolderIsLockedAgainstASecondProcessUntilTheFirstDies(t *testing.T) {
+	t.Parallel()
 	args := []string{"--dir", t.TempDir(), "--appendonly", "yes"}
 	first, _ := serveLoaded(t, args...)
 	expectExit(t, start(t, append(args, "--port", strconv.Itoa(testkit.FreePort(t)))...), 1, "in use by another store")
@@ -176,6 +178,7 @@ func TestAFolderIsLockedAgainstASecondProcessUntilTheFirstDies(t *testing.T) {
 }
 
 func TestAScriptThatAShutdownCutsShortLeavesNothingInTheFiles(t *testing.T) {
+	t.Parallel()
 	args := []string{"--dir", t.TempDir(), "--appendonly", "yes", "--save", "3600 1", "--busy-reply-threshold", "1"}
 	process, c := serveLoaded(t, args...)
 	c.Expect("+OK\r\n", "SET", "before", "v")

@@ -21,6 +21,7 @@ func TestMain(m *testing.M) {
 		main()
 		return
 	}
+	testkit.RunMoreInParallel()
 	os.Exit(m.Run())
 }
 
@@ -46,6 +47,7 @@ func expectExit(t *testing.T, process *testkit.Process, code int, fragment strin
 }
 
 func TestFlagsOverrideTheFileAndSIGTERMExitsCleanly(t *testing.T) {
+	t.Parallel()
 	file := filepath.Join(t.TempDir(), "redis.conf")
 	if err := os.WriteFile(file, []byte("maxmemory 1mb\ntimeout 900\nsupervised systemd\n"), 0o600); err != nil {
 		t.Fatal(err)
@@ -57,6 +59,7 @@ func TestFlagsOverrideTheFileAndSIGTERMExitsCleanly(t *testing.T) {
 }
 
 func TestShutdownExitsCleanly(t *testing.T) {
+	t.Parallel()
 	process, c := serve(t)
 	c.Send("SHUTDOWN", "NOSAVE")
 	c.ExpectClosed()
@@ -64,6 +67,7 @@ func TestShutdownExitsCleanly(t *testing.T) {
 }
 
 func TestAFailureToStartNamesTheFlagAtFault(t *testing.T) {
+	t.Parallel()
 	_, c := serve(t)
 	busy := c.RemoteAddr().(*net.TCPAddr)
 	expectExit(t, start(t, "--port", strconv.Itoa(busy.Port)), 1, "--port")
@@ -73,6 +77,7 @@ func TestAFailureToStartNamesTheFlagAtFault(t *testing.T) {
 }
 
 func TestMemoryIsGivenBackAfterAFlush(t *testing.T) {
+	t.Parallel()
 	_, c := serve(t)
 	residentBytes := func() int {
 		_, rest, _ := strings.Cut(c.Do("INFO", "memory").String(), "used_memory_rss:")
@@ -103,6 +108,7 @@ func twoFreePorts(t *testing.T) int {
 }
 
 func TestInstancesHaveTheirOwnTLSPorts(t *testing.T) {
+	t.Parallel()
 	first, dir, certificate := twoFreePorts(t), t.TempDir(), testkit.NewCertificate(t)
 	flags := []string{"--port", "0", "--tls-port", strconv.Itoa(first), "--tls-cert-file", certificate.CertFile, "--tls-key-file", certificate.KeyFile}
 	expectExit(t, start(t, flags...), 1, "needs a CA file")
@@ -119,6 +125,7 @@ func TestInstancesHaveTheirOwnTLSPorts(t *testing.T) {
 }
 
 func TestInstancesHaveTheirOwnPortsAndFoldersAndEndWithTheirParent(t *testing.T) {
+	t.Parallel()
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
 		first, dir := twoFreePorts(t), t.TempDir()
 		parent := start(t, "--instances", "2", "--port", strconv.Itoa(first), "--dir", dir)

@@ -1,7 +1,6 @@
 package testkit
 
 import (
-	"context"
 	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/tls"
@@ -12,8 +11,6 @@ import (
 	"path/filepath"
 	"testing"
 	"time"
-
-	"keyway/internal/resp"
 )
 
 // Certificate serves both ends of a connection on 127.0.0.1.
@@ -80,12 +77,5 @@ func newCertificate(t testing.TB, authority *tls.Certificate, expiry time.Time) 
 // DialTLS is [Dial] for a TCP address that speaks TLS.
 func DialTLS(t testing.TB, address string, config *tls.Config) *Conn {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), Patience)
-	defer cancel()
-	client, err := resp.DialTLS(ctx, "tcp", address, config)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { client.Close() })
-	return &Conn{Client: client, t: t}
+	return dial(t, "tcp", address, config)
 }

@@ -2,6 +2,7 @@ package testkit
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"strings"
@@ -15,6 +16,7 @@ import (
 // Conn is a client connection that fails its test on any I/O error. Its Try
 // methods return the error instead, for goroutines other than the test's own.
 // Replies are compared as bytes, since decoded values hide $-1 against *-1.
+// It always has a deadline, [Patience] after its latest command or reply.
 type Conn struct {
 	*resp.Client
 	t testing.TB
@@ -27,12 +29,23 @@ func Dial(t testing.TB, address string) *Conn {
 	if strings.HasPrefix(address, "/") {
 		network = "unix"
 	}
-	client, err := resp.Dial(context.Background(), network, address)
+	return dial(t, network, address, nil)
+}
+
+func dial(t testing.TB, network, address string, config *tls.Config) *Conn {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	defer cancel()
+	client, err := resp.DialTLS(ctx, network, address, config)
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { client.Close() })
 	return &Conn{Client: client, t: t}
+}
+
+func (c *Conn) renewDeadline() {
+	_ = c.SetDeadline(time.Now().Add(Patience)) // The next read or write reports a closed connection.
 }
 
 // Do sends a command and returns its reply, which may be an error.
@@ -48,11 +61,16 @@ func (c *Conn) Send(args ...string) {
 	c.SendRaw(string(resp.AppendCommand(nil, args...)))
 }
 
+// Write writes within [Patience].
+func (c *Conn) Write(data []byte) (int, error) {
+	c.renewDeadline()
+	return c.Conn.Write(data)
+}
+
 // SendRaw writes bytes as they are.
 func (c *Conn) SendRaw(data string) {
 	c.t.Helper()
-	_ = c.SetWriteDeadline(time.Now().Add(Patience)) // Write reports a closed connection.
-	if _, err := io.WriteString(c.Conn, data); err != nil {
+	if _, err := io.WriteString(c, data); err != nil {
 		c.t.Fatalf("sending %.100q: %v", data, err)
 	}
 }
@@ -69,13 +87,13 @@ func (c *Conn) Receive() resp.Value {
 
 // TryDo is [resp.Client.Do] within [Patience].
 func (c *Conn) TryDo(args ...string) (resp.Value, error) {
-	_ = c.SetDeadline(time.Now().Add(Patience)) // Do reports a closed connection.
+	c.renewDeadline()
 	return c.Client.Do(args...)
 }
 
 // TryReceive is [resp.Client.Receive] within [Patience].
 func (c *Conn) TryReceive() (resp.Value, error) {
-	_ = c.SetReadDeadline(time.Now().Add(Patience)) // Read reports a closed connection.
+	c.renewDeadline()
 	return c.Client.Receive()
 }
 

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 )
 
 // Program returns the path of an outside program. If it is missing the test is
@@ -41,7 +42,7 @@ type Process struct {
 }
 
 // Start runs cmd in a process group of its own, which is killed when the test
-// ends. Its output is logged if the test fails.
+// ends or the test binary dies. Its output is logged if the test fails.
 func Start(t testing.TB, cmd *exec.Cmd) *Process {
 	t.Helper()
 	p := &Process{Cmd: cmd, exited: make(chan struct{})}
@@ -50,8 +51,10 @@ func Start(t testing.TB, cmd *exec.Cmd) *Process {
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
+	release := killIfOrphaned(t, cmd.Process.Pid)
 	go func() {
 		_ = cmd.Wait() // ExitCode tells how it ended.
+		release()
 		close(p.exited)
 	}()
 	t.Cleanup(func() {
@@ -82,7 +85,11 @@ func (p *Process) Exited() bool {
 // ExitCode waits for the process to end. It is -1 if a signal ended it.
 func (p *Process) ExitCode(t testing.TB) int {
 	t.Helper()
-	Eventually(t, p.Path+" exits", p.Exited)
+	select {
+	case <-p.exited:
+	case <-time.After(Patience):
+		t.Fatalf("gave up waiting until %s exits", p.Path)
+	}
 	return p.ProcessState.ExitCode()
 }
 

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
+	"sync"
 	"testing"
 )
 
@@ -14,12 +15,17 @@ type Redis struct {
 	Addr string
 }
 
+var isRedis72 = sync.OnceValue(func() bool {
+	version, _ := exec.Command("redis-server", "--version").Output()
+	return bytes.Contains(version, []byte(" v=7.2."))
+})
+
 // StartRedis starts the reference, redis-server 7.2 from the PATH, without
 // persistence. settings are further flags.
 func StartRedis(t testing.TB, settings ...string) *Redis {
 	t.Helper()
 	path := Program(t, "redis-server")
-	if version, _ := exec.Command(path, "--version").Output(); !bytes.Contains(version, []byte(" v=7.2.")) {
+	if !isRedis72() {
 		Missing(t, "the redis-server on the PATH is not version 7.2")
 	}
 	return startRedis(t, path, settings)

@@ -19,7 +19,10 @@ import (
 	"keyway/internal/transfer"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	testkit.RunMoreInParallel()
+	goleak.VerifyTestMain(m)
+}
 
 // server is a running server with a connection to it.
 type server struct {

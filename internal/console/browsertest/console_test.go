@@ -40,7 +40,7 @@ func startKeyway(t *testing.T) *keyway {
 	testkit.DependOnSources(t, "../../..")
 	k := &keyway{dir: t.TempDir(), admin: admin.Client{Address: testkit.FreeAddress(t), Token: token}, main: testkit.FreeAddress(t)}
 	k.program = filepath.Join(k.dir, "keyway")
-	if output, err := exec.Command("go", "build", "-o", k.program, "keyway/cmd/proxy").CombinedOutput(); err != nil {
+	if output, err := exec.Command("go", "build", "-ldflags=-w", "-o", k.program, "keyway/cmd/proxy").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
 	primary := testkit.StartRedis(t, "--repl-diskless-sync-delay", "0")
