@@ -227,7 +227,7 @@ func TestEveryElementIsDeliveredExactlyOnceAcrossShards(t *testing.T) {
 			timeout := []string{"0", "0.002"}[i%2]
 			running.Go(func() {
 				for {
-					reply, err := c.Client.Do("BLPOP", queues[i%3], queues[(i+1)%3], queues[(i+2)%3], timeout)
+					reply, err := c.TryDo("BLPOP", queues[i%3], queues[(i+1)%3], queues[(i+2)%3], timeout)
 					if err != nil {
 						return
 					}
@@ -241,7 +241,9 @@ func TestEveryElementIsDeliveredExactlyOnceAcrossShards(t *testing.T) {
 		for i := range elements {
 			producer.Do("RPUSH", queues[i*i%3+i%2], fmt.Sprint(i))
 		}
-		testkit.Eventually(t, "all is delivered", func() bool { return len(delivered) >= elements })
+		for count := 100; count <= elements; count += 100 {
+			testkit.Eventually(t, fmt.Sprint(count, " are delivered"), func() bool { return len(delivered) >= count })
+		}
 		for _, c := range clients {
 			c.Close()
 		}

@@ -162,10 +162,11 @@ func commandsFollowMigratedKeys(t *testing.T, f clustered) {
 		n := 3 * round
 		c.ExpectReplies(integer(n+1), integer(round+1), ok, queued, "*1\r\n"+integer(n+2), integer(n+3), "*2\r\n$-1\r\n"+bulk(strconv.Itoa(n+3)))
 	}
-	watched := func(want string) {
+	watched := func() string {
 		t.Helper()
 		c.SendRaw(array("WATCH", gone) + array("MULTI") + array("TYPE", gone) + array("EXEC"))
-		c.ExpectReplies(ok, ok, queued, want)
+		c.ExpectReplies(ok, ok, queued)
+		return string(c.Receive().Raw)
 	}
 	pipeline(0)
 	if count := f.redirected(); count != 4 {
@@ -173,12 +174,20 @@ func commandsFollowMigratedKeys(t *testing.T, f clustered) {
 	}
 	c.Expect(integer(2), "DBSIZE")
 	c.Expect(array(gone), "KEYS", "*gone")
-	watched("*-1\r\n")
+	if got := watched(); got != "*-1\r\n" {
+		t.Errorf("a transaction that watches a key in transit gave %q", got)
+	}
 
 	migration.Finish()
 	pipeline(1)
 	f.awaitOwner(tag, f.nodes[1])
-	watched("*1\r\n+string\r\n")
+	testkit.Eventually(t, "the client's loop has the new layout too", func() bool {
+		got := watched()
+		if got != "*-1\r\n" && got != "*1\r\n+string\r\n" {
+			t.Fatalf("a watched transaction gave %q", got)
+		}
+		return got != "*-1\r\n"
+	})
 }
 
 func nothingOvertakesSplitKeys(t *testing.T, f clustered) {

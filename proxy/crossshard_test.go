@@ -166,9 +166,9 @@ func TestWorkersThatRaceToMoveElementsGetEachOnce(t *testing.T) {
 	c.Do(append([]string{"RPUSH", "jobs"}, want...)...)
 	var running sync.WaitGroup
 	for range workers {
-		worker := f.dial().Client
+		worker := f.dial()
 		running.Go(func() {
-			for job, err := worker.Do("RPOPLPUSH", "jobs", "taken"); !job.Null; job, err = worker.Do("RPOPLPUSH", "jobs", "taken") {
+			for job, err := worker.TryDo("RPOPLPUSH", "jobs", "taken"); !job.Null; job, err = worker.TryDo("RPOPLPUSH", "jobs", "taken") {
 				if err != nil {
 					t.Error(err)
 					return

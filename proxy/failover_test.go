@@ -139,7 +139,7 @@ func TestEachRequestWaitsForAPrimaryOnlyItsOwnTimeout(t *testing.T) {
 	c.Send("INCR", "k")
 	first := make(chan string)
 	go func() {
-		reply, _ := c.Client.Receive()
+		reply, _ := c.TryReceive()
 		first <- reply.String()
 	}()
 	// Others keep joining the queue, so some are young when the first gives up.

@@ -80,7 +80,7 @@ func TestCutLinksLoseNoAcknowledgedWriteAndRepeatNone(t *testing.T) {
 					f.relays[0].Cut()
 				}
 				for range 20 {
-					reply, err := c.Client.Receive()
+					reply, err := c.TryReceive()
 					if err != nil {
 						t.Error(err)
 						return

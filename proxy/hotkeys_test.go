@@ -296,9 +296,9 @@ func TestOfFiveHundredClientsThatMissALeasedKeyOneGetsNil(t *testing.T) {
 		values := make(chan string, len(clients))
 		for _, c := range clients {
 			go func() {
-				reply, err := c.Client.Do("GET", "page:1")
+				reply, err := c.TryDo("GET", "page:1")
 				if err == nil && reply.Null {
-					_, err = c.Client.Do("SET", "page:1", "rendered")
+					_, err = c.TryDo("SET", "page:1", "rendered")
 				}
 				values <- fmt.Sprint(reply.String(), err)
 			}()

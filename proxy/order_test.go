@@ -60,7 +60,7 @@ func TestConcurrentPipelinesSeeTheirOwnWritesInOrder(t *testing.T) {
 			requests, replies := modelledPipeline(id, 3000)
 			sent := sendInBackground(c, requests)
 			for i, want := range replies {
-				if got, err := c.Client.Receive(); err != nil || string(got.Raw) != want {
+				if got, err := c.TryReceive(); err != nil || string(got.Raw) != want {
 					t.Errorf("client %d, reply %d: got %q (%v), want %q", id, i, got.Raw, err, want)
 					c.Close()
 					break

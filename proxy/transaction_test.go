@@ -151,15 +151,15 @@ func TestOptimisticIncrementsAreNeverLost(t *testing.T) {
 	f := start(t, ownStore)
 	var running sync.WaitGroup
 	for range clients {
-		c := f.dial().Client
+		c := f.dial()
 		running.Go(func() {
 			for done := 0; done < increments; {
-				_, _ = c.Do("WATCH", "n") // EXEC shows any failure.
-				read, _ := c.Do("GET", "n")
+				_, _ = c.TryDo("WATCH", "n") // EXEC shows any failure.
+				read, _ := c.TryDo("GET", "n")
 				n, _ := strconv.Atoi(read.String())
-				_, _ = c.Do("MULTI")
-				_, _ = c.Do("SET", "n", strconv.Itoa(n+1))
-				if outcome, err := c.Do("EXEC"); err != nil {
+				_, _ = c.TryDo("MULTI")
+				_, _ = c.TryDo("SET", "n", strconv.Itoa(n+1))
+				if outcome, err := c.TryDo("EXEC"); err != nil {
 					t.Error(err)
 					return
 				} else if !outcome.Null {

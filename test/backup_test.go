@@ -60,7 +60,7 @@ func writeInTurn(t *testing.T, address string, writers int, command func(writer,
 		c := testkit.Dial(t, address)
 		group.Go(func() {
 			for turn := 0; !stopping.Load(); turn++ {
-				if _, err := c.Client.Do(command(writer, turn)...); err != nil {
+				if _, err := c.TryDo(command(writer, turn)...); err != nil {
 					t.Errorf("%q: %v", command(writer, turn), err)
 					return
 				}

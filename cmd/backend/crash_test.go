@@ -48,7 +48,7 @@ func (w *writer) run(c *testkit.Conn, acknowledged *atomic.Int64) {
 			return
 		}
 		for range 4 * batch {
-			reply, err := c.Client.Receive()
+			reply, err := c.TryReceive()
 			if err != nil {
 				return
 			}
