@@ -85,8 +85,7 @@ func TestANewPrimaryClosesTheBreakerAtOnce(t *testing.T) {
 	c := p.dial()
 	c.ExpectError(words("INCR k"), "no primary")
 	c.ExpectError(words("INCR k"), breakerOpen)
-	p.config.Timeout = testkit.Patience
-	p.reloadTraffic(p.config.Traffic)
+	p.setTimeout(testkit.Patience)
 	p.promote()
 	c.Expect(integer(1), "INCR", "k")
 }

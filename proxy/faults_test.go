@@ -17,6 +17,7 @@ func TestALateReplyMeetsNobody(t *testing.T) {
 	f.dialShard(0).Expect(ok, "MSET", keyA, "for a", keyB, "for b")
 	f.relays[0].DelayReplies()
 	a.ExpectError([]string{"GET", keyA}, "shard s0", "timed out")
+	f.setTimeout(testkit.Patience)
 	b.Send("GET", keyB)
 	f.relays[0].Resume()
 	b.ExpectReplies(bulk("for b"))

@@ -182,6 +182,15 @@ func (f *fixture) serve(others ...proxy.Pool) {
 	f.server, f.stop = server, serveUntilCleanup(f.t, server.Serve)
 }
 
+// setTimeout lets a test have a short timeout only for what is meant to time out.
+func (f *fixture) setTimeout(timeout time.Duration) {
+	f.t.Helper()
+	f.config.Timeout = timeout
+	if err := f.server.Reload([]proxy.Pool{f.pool()}); err != nil {
+		f.t.Fatal(err)
+	}
+}
+
 // secondProxy serves the same shards.
 func (f *fixture) secondProxy() *fixture {
 	other := *f

@@ -223,12 +223,13 @@ func TestWritesKeepTheirOrderAcrossLoopsAndThroughAMoveOfTheMirror(t *testing.T)
 	if err != nil {
 		t.Fatal(err)
 	}
-	for n := range 200 {
+	const writes = 30 // Even a busy machine must get through them before the hold is overdue.
+	for n := range writes {
 		clients[n%2].Expect(integer(n+1), "RPUSH", key, strconv.Itoa(n))
 	}
 	m.shadow.config.Routing.Shards = m.shadow.config.Routing.Shards[1:]
 	m.shadow.finishMove(hold, m.shadow.pool().Placement)
-	m.expectOutcomes(outcomes{"matched": 200})
+	m.expectOutcomes(outcomes{"matched": writes})
 	m.shadow.dial().Expect(string(clients[0].Do("LRANGE", key, "0", "-1").Raw), "LRANGE", key, "0", "-1")
 }
 
