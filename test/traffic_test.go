@@ -27,7 +27,7 @@ const (
 	// Spread over the alphabet, these land in every range of keys.
 	keyInitials = "0369cfilorux"
 	// clientPause follows each request of a background client, which would otherwise take a whole processor.
-	clientPause = 2 * time.Millisecond
+	clientPause = 3 * time.Millisecond
 )
 
 // traffic is clients of every kind on several proxies. Any error is a failure.

@@ -7,7 +7,7 @@ import (
 )
 
 // testsPerProcessor is more than one because parallel tests mostly wait, for timers and for other processes.
-const testsPerProcessor = 4
+const testsPerProcessor = 6
 
 // RunMoreInParallel raises the default of go test's -parallel. Call it from TestMain.
 func RunMoreInParallel() {
