@@ -85,7 +85,7 @@ func TestANewPrimaryClosesTheBreakerAtOnce(t *testing.T) {
 	c := p.dial()
 	c.ExpectError(words("INCR k"), "no primary")
 	c.ExpectError(words("INCR k"), breakerOpen)
-	p.setTimeout(testkit.Patience)
+	p.bePatient()
 	p.promote()
 	c.Expect(integer(1), "INCR", "k")
 }

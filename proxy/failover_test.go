@@ -237,7 +237,7 @@ func TestAConfirmedWriteIsOnTheReplica(t *testing.T) {
 func TestWithoutAReplicaOnlyCoveredWritesAreInDoubt(t *testing.T) {
 	t.Parallel()
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
-		p := startPair(t, kind, withWriteAck("lock:"), withTimeout(time.Second))
+		p := startPair(t, kind, withWriteAck("lock:"), withTimeout(modestTimeout))
 		p.primary.Do("RPUSH", "lock:queue", "x")
 		p.replica.Expect(ok, "REPLICAOF", "NO", "ONE")
 		writes := [][]string{

@@ -17,7 +17,7 @@ func TestALateReplyMeetsNobody(t *testing.T) {
 	f.dialShard(0).Expect(ok, "MSET", keyA, "for a", keyB, "for b")
 	f.relays[0].DelayReplies()
 	a.ExpectError([]string{"GET", keyA}, "shard s0", "timed out")
-	f.setTimeout(testkit.Patience)
+	f.bePatient()
 	b.Send("GET", keyB)
 	f.relays[0].Resume()
 	b.ExpectReplies(bulk("for b"))
@@ -26,12 +26,12 @@ func TestALateReplyMeetsNobody(t *testing.T) {
 
 func TestASilentShardFailsItsOwnKeysWhileOthersAreServed(t *testing.T) {
 	t.Parallel()
-	f := start(t, ownStore, withRelays, withTimeout(shortTimeout))
+	f := start(t, ownStore, withRelays, withTimeout(modestTimeout))
 	c, other, silent, healthy := f.dial(), f.dial(), f.keyOn(0, "k"), f.keyOn(1, "k")
 	f.relays[0].Stall()
 	c.Send("GET", silent)
 	other.Expect(ok, "SET", healthy, "v")
-	expectError(t, c.Receive(), "shard s0 is unavailable", "timed out after 300ms")
+	expectError(t, c.Receive(), "shard s0 is unavailable", "timed out after 2s")
 	c.ExpectError([]string{"MGET", healthy, silent}, "shard s0")
 	c.ExpectError([]string{"EXISTS", healthy, silent}, "shard s0")
 	if timeouts := f.stats().Shards[0].Timeouts; timeouts != 3 {

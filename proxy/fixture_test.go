@@ -33,6 +33,8 @@ const (
 	poolName = "main"
 	// shortTimeout is for tests of a shard that never answers.
 	shortTimeout = 300 * time.Millisecond
+	// modestTimeout is for tests in which others must answer within it, even on a busy machine.
+	modestTimeout = 2 * time.Second
 )
 
 func bulk(text string) string { return string(resp.AppendBulkString(nil, text)) }
@@ -182,10 +184,10 @@ func (f *fixture) serve(others ...proxy.Pool) {
 	f.server, f.stop = server, serveUntilCleanup(f.t, server.Serve)
 }
 
-// setTimeout lets a test have a short timeout only for what is meant to time out.
-func (f *fixture) setTimeout(timeout time.Duration) {
+// bePatient ends a short timeout, once what was meant to time out has.
+func (f *fixture) bePatient() {
 	f.t.Helper()
-	f.config.Timeout = timeout
+	f.config.Timeout = testkit.Patience
 	if err := f.server.Reload([]proxy.Pool{f.pool()}); err != nil {
 		f.t.Fatal(err)
 	}

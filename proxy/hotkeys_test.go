@@ -206,7 +206,7 @@ func TestAnUnreportedChangeIsSeenWithinACopysLife(t *testing.T) {
 
 func TestAWriteThatTimedOutCannotLandBehindACopy(t *testing.T) {
 	t.Parallel()
-	f := start(t, stockRedis, withLoops(1), withHotKeys(onlyPinned(hotkey.Split)), withConfig(func(pool *conf.Pool) {
+	f := start(t, stockRedis, withLoops(1), withTimeout(modestTimeout), withHotKeys(onlyPinned(hotkey.Split)), withConfig(func(pool *conf.Pool) {
 		pool.HotKeys.CopyLife = time.Hour
 	}), withRelays)
 	c, key := f.dial(), f.keyOn(0, "k")
@@ -215,9 +215,7 @@ func TestAWriteThatTimedOutCannotLandBehindACopy(t *testing.T) {
 	f.awaitRelief(c, bulk("old"), "GET", key)
 	shard := f.dialShard(0)
 	deliver := f.relays[0].Detain()
-	f.setTimeout(shortTimeout)
 	expectError(t, c.Do("SET", key, "late"), "may have been applied")
-	f.setTimeout(testkit.Patience)
 	testkit.Eventually(t, "copies are used again", func() bool {
 		before := f.stats().HotKeys.CopyReads
 		c.Do("GET", key)
