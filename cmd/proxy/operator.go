@@ -3,18 +3,15 @@ package main
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"io"
 	"os"
 	"strconv"
 	"strings"
 	"text/tabwriter"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"keyway/internal/admin"
-	"keyway/internal/resp"
 )
 
 const defaultAdmin = "127.0.0.1:7380"
@@ -43,104 +40,6 @@ func show[Result any](cmd *cobra.Command, t *target, result Result, asText func(
 	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
 	asText(table, result)
 	return table.Flush()
-}
-
-func newStatusCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:     "status",
-		Short:   "Show a running proxy's pools and shards",
-		Example: "  keyway status\n  keyway status --admin 127.0.0.1:7380 --json",
-		Args:    cobra.NoArgs,
-	}
-	t := newTarget(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		status, err := t.client.Status(cmd.Context(), t.pool)
-		if err != nil {
-			return err
-		}
-		return show(cmd, t, status, printStatus)
-	}
-	return cmd
-}
-
-func printStatus(w io.Writer, status admin.Status) {
-	fmt.Fprintf(w, "keyway %s, up %v\n", status.Version, time.Duration(status.UptimeSeconds)*time.Second)
-	for _, pool := range status.Pools {
-		fmt.Fprintf(w, "\npool %s on %s: %s, epoch %d, %d clients, %d requests, %d errors\n",
-			plain(pool.Name), plain(pool.Listen), pool.Strategy, pool.Epoch, pool.Clients, pool.Requests, pool.Errors)
-		fmt.Fprintln(w, "SHARD\tADDRESS\tPARTITIONS\tKEYS\tMEMORY\tREQUESTS\tERRORS\tSTATE")
-		for _, shard := range pool.Shards {
-			address, keys, memory, state := plain(shard.Address), "-", "-", "down: "+plain(shard.Problem)
-			if shard.Embedded {
-				address = "embedded"
-			}
-			if shard.Up {
-				keys, memory, state = strconv.FormatInt(shard.Keys, 10), resp.HumanBytes(shard.MemoryBytes), "up"
-			}
-			fmt.Fprintf(w, "%s\t%s\t%d\t%s\t%s\t%d\t%d\t%s\n",
-				plain(shard.Name), address, shard.Partitions, keys, memory, shard.Requests, shard.Errors, state)
-		}
-		if pool.NoRelief != "" {
-			fmt.Fprintf(w, "\nno hot key is relieved: %s\n", plain(pool.NoRelief))
-		}
-		printReplicas(w, pool)
-		printFleet(w, pool)
-	}
-}
-
-func printFleet(w io.Writer, pool admin.PoolStatus) {
-	if len(pool.Proxies) > 0 {
-		fmt.Fprintln(w, "\nPROXY\tADMIN\tEPOCH\tCLIENTS\tREQUESTS\tERRORS\tSTATE")
-	}
-	for _, proxy := range pool.Proxies {
-		state := plain(cmp.Or(proxy.Problem, "up"))
-		if proxy.Controller {
-			state += ", controller"
-		}
-		fmt.Fprintf(w, "%s\t%s\t%d\t%d\t%d\t%d\t%s\n",
-			plain(proxy.ID), plain(cmp.Or(proxy.Admin, "-")), proxy.Epoch, proxy.Clients, proxy.Requests, proxy.Errors, state)
-	}
-	if pool.Outage != "" {
-		fmt.Fprintf(w, "\nchanges wait: %s\n", plain(pool.Outage))
-	}
-	if job := pool.Job; job != nil {
-		fmt.Fprintf(w, "\n%s: %s\n", plain(job.Description), describeProgress(stageOf(job), job.Progress))
-	} else if len(pool.Strays) > 0 {
-		fmt.Fprintf(w, "\nto be swept once they answer: %s\n", plain(strings.Join(pool.Strays, ", ")))
-	}
-}
-
-func newLocateCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:     "locate KEY",
-		Short:   "Show which shard owns a key, and why",
-		Example: "  keyway locate '{user1}:cart'",
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) != 1 {
-				return fmt.Errorf("locate takes one KEY, not %d", len(args))
-			}
-			return nil
-		},
-	}
-	t := newTarget(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		location, err := t.client.Locate(cmd.Context(), t.pool, args[0])
-		if err != nil {
-			return err
-		}
-		return show(cmd, t, location, printLocation)
-	}
-	return cmd
-}
-
-func printLocation(w io.Writer, location admin.Location) {
-	fmt.Fprintf(w, "pool\t%s\nshard\t%s\naddress\t%s\n", plain(location.Pool), plain(location.Shard), plain(location.Address))
-	if location.Route != "" {
-		fmt.Fprintf(w, "route\t%s\n", plain(location.Route))
-	}
-	if location.Partition >= 0 {
-		fmt.Fprintf(w, "partition\t%d\nplaced by\t%s\n", location.Partition, plain(location.Hashed))
-	}
 }
 
 // plain quotes text that would otherwise act on the terminal, or not show at all.

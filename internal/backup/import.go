@@ -53,12 +53,12 @@ func serverAt(source string) (server transfer.Server, err error) {
 	return server, err
 }
 
-// ImportServer copies a running server's keys, and then follows its writes. Once
+// importServer copies a running server's keys, and then follows its writes. Once
 // finish is closed, it returns as soon as it has all that the server had by then.
 //
 // It never starts over by itself: that would take emptying the pool, and clients may
 // have moved there already.
-func (p *Pool) ImportServer(ctx context.Context, source transfer.Server, options Options, finish <-chan struct{}) error {
+func (p *Pool) importServer(ctx context.Context, source transfer.Server, options Options, finish <-chan struct{}) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	plan := p.plan(options)

@@ -86,7 +86,7 @@ func describe(m *Manifest, err error) (string, error) {
 	return fmt.Sprintf("the data is that of pool %q at %s", m.Pool, m.Taken.Format(time.RFC3339)), nil
 }
 
-// Import starts [Pool.ImportFile] or [Pool.ImportServer]. The latter goes on until
+// Import starts importFile or importServer. The latter goes on until
 // [Jobs.FinishImport], unless once is set.
 func (j *Jobs) Import(ctx context.Context, pool *control.Pool, source string, options Options, once bool) (uint64, error) {
 	if !IsServer(source) {
@@ -94,7 +94,7 @@ func (j *Jobs) Import(ctx context.Context, pool *control.Pool, source string, op
 			return 0, err
 		}
 		return j.start(ctx, pool, "import", "import from "+source, 0, func(ctx context.Context, pool *Pool) (string, error) {
-			return "", pool.ImportFile(ctx, source, options)
+			return "", pool.importFile(ctx, source, options)
 		})
 	}
 	server, err := serverAt(source)
@@ -109,7 +109,7 @@ func (j *Jobs) Import(ctx context.Context, pool *control.Pool, source string, op
 	j.mutex.Lock()
 	defer j.mutex.Unlock()
 	job, err := j.start(ctx, pool, "import", "import from "+server.Address, 0, func(ctx context.Context, pool *Pool) (string, error) {
-		return "", pool.ImportServer(ctx, server, options, finishing)
+		return "", pool.importServer(ctx, server, options, finishing)
 	})
 	if err != nil {
 		return 0, err

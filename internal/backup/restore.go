@@ -61,8 +61,8 @@ func (p *Pool) Restore(ctx context.Context, dir string, options Options) (*Manif
 	return m, p.load(ctx, files, options)
 }
 
-// ImportFile loads an RDB file.
-func (p *Pool) ImportFile(ctx context.Context, path string, options Options) error {
+// importFile loads an RDB file.
+func (p *Pool) importFile(ctx context.Context, path string, options Options) error {
 	return p.load(ctx, []file{{path: path}}, options)
 }
 

@@ -11,7 +11,7 @@ import (
 
 // twemproxy's levels of verbosity.
 const (
-	MaxVerbosity     = 11
+	maxVerbosity     = 11
 	DefaultVerbosity = 5
 	warnVerbosity    = 4
 	debugVerbosity   = 7
@@ -63,7 +63,7 @@ func (l *Log) reopen() error {
 }
 
 func (l *Log) setVerbosity(verbosity int) {
-	switch l.verbosity = min(max(verbosity, 0), MaxVerbosity); {
+	switch l.verbosity = min(max(verbosity, 0), maxVerbosity); {
 	case l.verbosity >= debugVerbosity:
 		l.level.Set(slog.LevelDebug)
 	case l.verbosity > warnVerbosity:
@@ -79,7 +79,7 @@ func (l *Log) setVerbosity(verbosity int) {
 // file, SIGTTIN and SIGTTOU raise and lower the verbosity, and SIGUSR1 and
 // SIGUSR2 do nothing.
 func (l *Log) FollowSignals(ctx context.Context) {
-	signals := make(chan os.Signal, MaxVerbosity)
+	signals := make(chan os.Signal, maxVerbosity)
 	signal.Notify(signals, syscall.SIGHUP, syscall.SIGTTIN, syscall.SIGTTOU, syscall.SIGUSR1, syscall.SIGUSR2)
 	go func() {
 		for {

@@ -23,8 +23,8 @@ import (
 	"keyway/internal/tlsconn"
 )
 
-// DefaultTimeout is Redis's repl-timeout.
-const DefaultTimeout = time.Minute
+// defaultTimeout is Redis's repl-timeout.
+const defaultTimeout = time.Minute
 
 // Config says how to reach a primary.
 type Config struct {
@@ -37,7 +37,7 @@ type Config struct {
 	// FromDisk makes the primary save the snapshot as its own file first. Unlike one
 	// sent from memory, that begins without waiting for further replicas.
 	FromDisk bool
-	// Timeout bounds each wait for the primary. Zero means [DefaultTimeout].
+	// Timeout bounds each wait for the primary. Zero means defaultTimeout.
 	Timeout time.Duration
 	// TLS secures the connection, unless it is nil or Dial is set.
 	TLS *tls.Config
@@ -70,7 +70,7 @@ func (e *DeniedError) Error() string {
 // cannot give that. The link lasts until it is closed or ctx ends.
 func Connect(ctx context.Context, config Config, from Position) (*Link, error) {
 	if config.Timeout == 0 {
-		config.Timeout = DefaultTimeout
+		config.Timeout = defaultTimeout
 	}
 	if config.Dial == nil {
 		config.Dial = config.dial

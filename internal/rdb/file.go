@@ -116,9 +116,6 @@ func (f *File) Offset() int64 {
 	return f.input.offset(f.rest)
 }
 
-// Rest returns what follows the file in its source, once Next has returned [io.EOF].
-func (f *File) Rest() io.Reader { return io.MultiReader(bytes.NewReader(f.rest), f.input.source) }
-
 // Value returns the current key's value as it is encoded. If that is more than
 // maxBytes, ok is false and the value is still to be read. ok is also false on a
 // fault, and where no value is next.

@@ -282,7 +282,9 @@ func TestAHugeValueIsReadInBoundedMemoryAfterItWasTooLongToHold(t *testing.T) {
 	if read != elements || string(record.Name) != "huge" || memory.HeapAlloc > maxHeapBytes {
 		t.Errorf("read %d elements of %q with %d bytes in use", read, record.Name, memory.HeapAlloc)
 	}
-	if _, err := f.Next(); !errors.Is(err, io.EOF) || string(must(io.ReadAll(f.Rest()))) != "commands" {
+	const headerBytes, endBytes = 9, 9
+	sizeBytes := int64(headerBytes + len(head.Bytes) + elements*len(element.Bytes) + endBytes)
+	if _, err := f.Next(); !errors.Is(err, io.EOF) || f.Offset() != sizeBytes {
 		t.Errorf("the file ended with %v, or not before what follows it", err)
 	}
 }

@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	// MaxRules bounds a set's rules, each of which every request is held against.
-	MaxRules = 64
+	// maxRules bounds a set's rules, each of which every request is held against.
+	maxRules = 64
 	// MaxDelay is the longest that a request waits for its turn.
 	MaxDelay = time.Minute
 	// keptClaims bounds the room that a ticket or bill keeps for its next request.
@@ -23,8 +23,8 @@ type Limits struct {
 
 // Validate says what is wrong with a list of rules, if anything.
 func Validate(rules []Rule) error {
-	if len(rules) > MaxRules {
-		return fmt.Errorf("there are %d limits, and a pool can have %d", len(rules), MaxRules)
+	if len(rules) > maxRules {
+		return fmt.Errorf("there are %d limits, and a pool can have %d", len(rules), maxRules)
 	}
 	for i, r := range rules {
 		if slices.ContainsFunc(rules[:i], func(earlier Rule) bool { return earlier.Name == r.Name }) {

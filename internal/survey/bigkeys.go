@@ -12,8 +12,8 @@ import (
 	"keyway/router"
 )
 
-// MaxBigKeys bounds the keys that [BigKeys] lists.
-const MaxBigKeys = 1000
+// maxBigKeys bounds the keys that [BigKeys] lists.
+const maxBigKeys = 1000
 
 // BigKey is a key that a scan has found big.
 type BigKey struct {
@@ -46,7 +46,7 @@ func BigKeys(ctx context.Context, pool conf.Pool, placement *router.Placement, k
 			at, seen := slices.BinarySearchFunc(total.Keys, key, func(a, b BigKey) int { return hotkey.BiggestFirst(a.BigKey, b.BigKey) })
 			if !seen { // A scan may return a key twice.
 				total.Found++
-				total.Keys = slices.Insert(total.Keys, at, key)[:min(total.Found, MaxBigKeys)]
+				total.Keys = slices.Insert(total.Keys, at, key)[:min(total.Found, maxBigKeys)]
 			}
 		}
 		progress(BigScan{Scanned: total.Scanned, Total: total.Total, Found: total.Found})

@@ -11,8 +11,8 @@ import (
 // Stays is the route of a key that does not move.
 const Stays = -1
 
-// DefaultMaxSpoolBytes is the bound on spool files for a plan that names none.
-const DefaultMaxSpoolBytes = 32 << 30
+// defaultMaxSpoolBytes is the bound on spool files for a plan that names none.
+const defaultMaxSpoolBytes = 32 << 30
 
 // ErrRestart marks a failure after which a new transfer may succeed: a source was
 // flushed, or a server or a link was lost. Sweep the targets before starting it.

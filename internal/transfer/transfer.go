@@ -61,7 +61,7 @@ type Transfer struct {
 // Start connects to the plan's servers and begins to copy. ctx bounds only this call.
 func Start(ctx context.Context, plan Plan) (*Transfer, error) {
 	t := newTransfer(plan)
-	space := &disk{dir: plan.SpoolDir, maxBytes: cmp.Or(plan.MaxSpoolBytes, DefaultMaxSpoolBytes)}
+	space := &disk{dir: plan.SpoolDir, maxBytes: cmp.Or(plan.MaxSpoolBytes, defaultMaxSpoolBytes)}
 	for index, server := range plan.Sources {
 		s := &source{Server: server, snapshot: newSpool(space), stream: newSpool(space), life: t.life}
 		t.followers = append(t.followers, newFollower(t, index, s))

@@ -33,9 +33,9 @@ const (
 
 // The ways in which a filter runs out of room.
 const (
-	ErrTooLarge   = resp.ServerError("ERR could not create filter")
+	errTooLarge   = resp.ServerError("ERR could not create filter")
 	ErrFull       = resp.ServerError("ERR non scaling filter is full")
-	ErrCannotGrow = resp.ServerError("ERR problem inserting into filter")
+	errCannotGrow = resp.ServerError("ERR problem inserting into filter")
 )
 
 // Filter implements [keyspace.Value]. The zero value holds nothing, and must be
@@ -61,7 +61,7 @@ func (f *Filter) Reserve(errorRate float64, capacity, expansion, maxBytes int) e
 		probes++
 	}
 	if !f.grow(layer{capacity: capacity, probes: probes}, maxBytes) {
-		return ErrTooLarge
+		return errTooLarge
 	}
 	return nil
 }
@@ -108,7 +108,7 @@ func (f *Filter) Add(item []byte, maxBytes int) (added bool, err error) {
 	case f.expansion == 0:
 		return false, ErrFull
 	case !f.grow(f.nextLayer(), maxBytes):
-		return false, ErrCannotGrow
+		return false, errCannotGrow
 	}
 	for at, mask := range f.layers[len(f.layers)-1].probe(hash) {
 		*at |= mask

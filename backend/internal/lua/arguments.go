@@ -30,7 +30,7 @@ func (c Call) Number(number int) float64 {
 	c.SpendBytes(len(arg.Text()))
 	value, ok := arg.ToNumber()
 	if !ok {
-		c.FailKind(number, KindNumber)
+		c.failKind(number, KindNumber)
 	}
 	return value
 }
@@ -56,7 +56,7 @@ func (c Call) IntOr(number, otherwise int) int { return int(int32(c.LongOr(numbe
 func (c Call) Text(number int) string {
 	text, ok := c.Arg(number).ToText()
 	if !ok {
-		c.FailKind(number, KindString)
+		c.failKind(number, KindString)
 	}
 	return text
 }
@@ -76,13 +76,13 @@ func (c Call) Table(number int) *Table { return c.OfKind(number, KindTable).Tabl
 func (c Call) OfKind(number int, kind Kind) Value {
 	arg := c.Arg(number)
 	if arg.kind != kind {
-		c.FailKind(number, kind)
+		c.failKind(number, kind)
 	}
 	return arg
 }
 
-// FailKind raises the error for an argument of the wrong kind.
-func (c Call) FailKind(number int, wanted Kind) {
+// failKind raises the error for an argument of the wrong kind.
+func (c Call) failKind(number int, wanted Kind) {
 	got := "no value"
 	if number <= len(c.Args) {
 		got = c.Arg(number).kind.String()
@@ -112,4 +112,4 @@ func (c Call) FailArg(number int, complaint string) {
 }
 
 // HasRoom reports whether the function may return that many values.
-func (c Call) HasRoom(results int) bool { return results <= MaxValues-len(c.Args) }
+func (c Call) HasRoom(results int) bool { return results <= maxValues-len(c.Args) }

@@ -8,8 +8,8 @@ import (
 const (
 	// MaxStringBytes bounds a string, as it does in the keyspace.
 	MaxStringBytes = 512 << 20
-	// MaxValues bounds the values that a library function returns, as in Lua 5.1.
-	MaxValues = 8000
+	// maxValues bounds the values that a library function returns, as in Lua 5.1.
+	maxValues = 8000
 
 	// stepsPerCheckpoint is about a tenth of a millisecond of work.
 	stepsPerCheckpoint = 1 << 14

@@ -38,8 +38,8 @@ const (
 	ValueBytes = 24
 	// TableBytes is the size of an empty [Table].
 	TableBytes = 80
-	// EntryBytes is the size of a key outside the array, with its value and index.
-	EntryBytes = 2*ValueBytes + 8
+	// entryBytes is the size of a key outside the array, with its value and index.
+	entryBytes = 2*ValueBytes + 8
 )
 
 // NewArray returns a table that takes over values as its elements.

@@ -97,7 +97,7 @@ func (t *Table) resizeArray(payer *Thread, size int) {
 		return
 	}
 	// A run may end while it pays, and a library's tables outlive it: so pay first.
-	reserve(payer, size*ValueBytes+max(len(old)-size, 0)*EntryBytes/2, 0)
+	reserve(payer, size*ValueBytes+max(len(old)-size, 0)*entryBytes/2, 0)
 	for i := size; i < len(old); i++ {
 		if !old[i].IsNil() {
 			t.addEntry(nil, entry{Int(i + 1), old[i]})
@@ -136,7 +136,7 @@ func (t *Table) rebuildEntries(payer *Thread) {
 		}
 	}
 	capacity := max(2*live, leastCapacity)
-	reserve(payer, capacity*EntryBytes, 0)
+	reserve(payer, capacity*entryBytes, 0)
 	old := t.entries
 	if t.entries, t.index = make([]entry, 0, capacity), nil; capacity > maxSearchedEntries {
 		t.index = &hashIndex{maphash.MakeSeed(), make([]int32, roundUp(2*capacity))}

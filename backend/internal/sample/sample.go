@@ -18,8 +18,8 @@ type Source[T comparable] struct {
 	Draw func() T
 }
 
-// Distinct yields count different members, or all if there are no more.
-func (s Source[T]) Distinct(count int) iter.Seq[T] {
+// distinct yields count different members, or all if there are no more.
+func (s Source[T]) distinct(count int) iter.Seq[T] {
 	return func(yield func(T) bool) {
 		// Drawing until enough differ repeats little only while most stay undrawn.
 		if s.Draw == nil || count > s.Len/3 {
@@ -55,11 +55,11 @@ func (s Source[T]) selectInOrder(count int, yield func(T) bool) {
 	}
 }
 
-// Pick is Distinct for a positive count. For a negative one it yields that many
+// Pick yields distinct members for a positive count. For a negative one it yields that many
 // independent draws, as SRANDMEMBER does.
 func (s Source[T]) Pick(count int) iter.Seq[T] {
 	if count >= 0 {
-		return s.Distinct(count)
+		return s.distinct(count)
 	}
 	return func(yield func(T) bool) {
 		draw := s.Draw

@@ -14,8 +14,8 @@ package move
 import "keyway/internal/control/state"
 
 const (
-	// PatientCutovers are given up rather than cut off a proxy that is alive but slow.
-	PatientCutovers = 3
+	// patientCutovers are given up rather than cut off a proxy that is alive but slow.
+	patientCutovers = 3
 	maxCutovers     = 20
 	maxCopies       = 5
 	maxSweeps       = 3
@@ -216,7 +216,7 @@ func (s State) afterFailure(problem string) (State, Action) {
 		}
 		return s.do(Pause)
 	case Await, Hold, Raise, CutOff, Finish, Commit:
-		if s.Doing == Await && s.Cutovers > PatientCutovers {
+		if s.Doing == Await && s.Cutovers > patientCutovers {
 			return s.do(Raise)
 		}
 		if s.Cutovers >= maxCutovers {

@@ -1,0 +1,80 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"keyway/internal/admin"
+	"keyway/internal/resp"
+)
+
+func newStatusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "status",
+		Short:   "Show a running proxy's pools and shards",
+		Example: "  keyway status\n  keyway status --admin 127.0.0.1:7380 --json",
+		Args:    cobra.NoArgs,
+	}
+	t := newTarget(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		status, err := t.client.Status(cmd.Context(), t.pool)
+		if err != nil {
+			return err
+		}
+		return show(cmd, t, status, printStatus)
+	}
+	return cmd
+}
+
+func printStatus(w io.Writer, status admin.Status) {
+	fmt.Fprintf(w, "keyway %s, up %v\n", status.Version, time.Duration(status.UptimeSeconds)*time.Second)
+	for _, pool := range status.Pools {
+		fmt.Fprintf(w, "\npool %s on %s: %s, epoch %d, %d clients, %d requests, %d errors\n",
+			plain(pool.Name), plain(pool.Listen), pool.Strategy, pool.Epoch, pool.Clients, pool.Requests, pool.Errors)
+		fmt.Fprintln(w, "SHARD\tADDRESS\tPARTITIONS\tKEYS\tMEMORY\tREQUESTS\tERRORS\tSTATE")
+		for _, shard := range pool.Shards {
+			address, keys, memory, state := plain(shard.Address), "-", "-", "down: "+plain(shard.Problem)
+			if shard.Embedded {
+				address = "embedded"
+			}
+			if shard.Up {
+				keys, memory, state = strconv.FormatInt(shard.Keys, 10), resp.HumanBytes(shard.MemoryBytes), "up"
+			}
+			fmt.Fprintf(w, "%s\t%s\t%d\t%s\t%s\t%d\t%d\t%s\n",
+				plain(shard.Name), address, shard.Partitions, keys, memory, shard.Requests, shard.Errors, state)
+		}
+		if pool.NoRelief != "" {
+			fmt.Fprintf(w, "\nno hot key is relieved: %s\n", plain(pool.NoRelief))
+		}
+		printReplicas(w, pool)
+		printFleet(w, pool)
+	}
+}
+
+func printFleet(w io.Writer, pool admin.PoolStatus) {
+	if len(pool.Proxies) > 0 {
+		fmt.Fprintln(w, "\nPROXY\tADMIN\tEPOCH\tCLIENTS\tREQUESTS\tERRORS\tSTATE")
+	}
+	for _, proxy := range pool.Proxies {
+		state := plain(cmp.Or(proxy.Problem, "up"))
+		if proxy.Controller {
+			state += ", controller"
+		}
+		fmt.Fprintf(w, "%s\t%s\t%d\t%d\t%d\t%d\t%s\n",
+			plain(proxy.ID), plain(cmp.Or(proxy.Admin, "-")), proxy.Epoch, proxy.Clients, proxy.Requests, proxy.Errors, state)
+	}
+	if pool.Outage != "" {
+		fmt.Fprintf(w, "\nchanges wait: %s\n", plain(pool.Outage))
+	}
+	if job := pool.Job; job != nil {
+		fmt.Fprintf(w, "\n%s: %s\n", plain(job.Description), describeProgress(stageOf(job), job.Progress))
+	} else if len(pool.Strays) > 0 {
+		fmt.Fprintf(w, "\nto be swept once they answer: %s\n", plain(strings.Join(pool.Strays, ", ")))
+	}
+}
