@@ -110,7 +110,10 @@ func (w *signalWait) arm(cmd call) (failure []byte) {
 		w.poll.Reset(maxRetryPause) // No node would signal.
 		return nil
 	}
-	return firstError(replies)
+	if failure = firstError(replies); failure != nil && mayWrite(cmd.spec) {
+		return failedBeforeWriting(failure)
+	}
+	return failure
 }
 
 func (w *signalWait) leave() {
