@@ -83,7 +83,7 @@ func (w *worker) copyAfter(at int, view *hotView, of *generation, protocol resp.
 
 func (c *client) readCopy(by relief, args [][]byte, encoded []byte, to receiver, part int) {
 	w, paths := c.pool.worker, &c.hot
-	r := w.newCopyRead()
+	r := reuse(&w.freeCopyReads)
 	*r = copyRead{client: c, relief: by, command: append(r.command[:0], encoded...), reply: r.reply[:0], to: to, part: part, sentAt: c.now(), state: copyAsked}
 	if paths.first == nil {
 		paths.first, paths.viaCopies = r, 0
@@ -199,16 +199,6 @@ func (w *worker) checkCopyReaders() {
 	if len(w.copyReaders) > 0 {
 		w.copyTimer.Reset(copyPatience / 2)
 	}
-}
-
-func (w *worker) newCopyRead() *copyRead {
-	last := len(w.freeCopyReads) - 1
-	if last < 0 {
-		return new(copyRead)
-	}
-	r := w.freeCopyReads[last]
-	w.freeCopyReads = w.freeCopyReads[:last]
-	return r
 }
 
 func (w *worker) freeCopyRead(r *copyRead) {
