@@ -115,7 +115,7 @@ func (p *poolShared) detect(now time.Time, batches [][]hotkey.Sample) {
 	})
 	for _, key := range promoted {
 		p.logger.Info("a key has turned hot", "key", key.Name.String(), "database", key.Database,
-			"by", key.Causes, "reads_per_second", int(key.Reads), "writes_per_second", int(key.Writes))
+			"by", fmt.Sprintf("%v", key.Causes), "reads_per_second", int(key.Reads), "writes_per_second", int(key.Writes))
 	}
 	for _, key := range cooled {
 		p.logger.Info("a hot key has cooled", "key", key.Name.String(), "database", key.Database,
