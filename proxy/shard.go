@@ -76,7 +76,9 @@ type shard struct {
 	down    bool
 	retired bool
 	downLog logLimiter
-	stats   ShardStats // the counters only
+	// downLogged keeps a shard that flaps from filling the log with its recoveries.
+	downLogged bool
+	stats      ShardStats // the counters only
 }
 
 func newShard(p *pool, config conf.Shard) *shard {
@@ -116,6 +118,7 @@ func (s *shard) retire() {
 func (s *shard) failed(cause error) {
 	if s.downLog.allow(s.pool.worker.loop) {
 		s.pool.logger.Warn("shard is not answering", "shard", s.name, "address", s.address.String(), "error", cause)
+		s.downLogged = true
 	}
 	s.down = true
 	if s.pool.cluster != nil {
@@ -130,7 +133,10 @@ func (s *shard) failed(cause error) {
 func (s *shard) recovered() {
 	s.down = false
 	s.closeBreaker()
-	s.pool.logger.Info("shard is answering again", "shard", s.name)
+	if s.downLogged {
+		s.pool.logger.Info("shard is answering again", "shard", s.name)
+		s.downLogged = false
+	}
 	if s.pool.ejector != nil {
 		s.pool.ejector.countSuccess(s.index)
 	}
