@@ -1,11 +1,12 @@
 GOLANGCI_LINT ?= golangci-lint
 FUZZTIME ?= 30s
 SEED ?= 0
+SOAK ?= 20m
 NFPM ?= go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.44.2
 VERSION ?= $(shell git describe --tags --match 'v[0-9]*' 2>/dev/null || git log -1 --format=v0.0.0-%cd.g%h --date=format:%Y%m%d%H%M)
 RACE = CGO_ENABLED=1 go test -race -short -vet=off
 
-.PHONY: all bin/keyway bin/keyway-backend test race race-quick lint macos fuzz long faults bench docs dist dist-check clean
+.PHONY: all bin/keyway bin/keyway-backend test race race-quick lint macos fuzz long faults soak bench docs dist dist-check clean
 
 all: bin/keyway bin/keyway-backend
 
@@ -57,6 +58,10 @@ faults:
 	KEYWAY_SCHEDULES=1000000 go test -timeout 0 ./internal/control/...
 	KEYWAY_FAILOVERS=100 KEYWAY_FAILOVER_SEED=$(SEED) go test -timeout 0 -v -run TestFailoversUnderFaults ./test
 	go test -timeout 0 -count 10 -run 'AMove|AFleet|Frozen|TakesOver' ./test
+
+# Mixed clients under overlapping faults. An even SEED runs two proxies with etcd, an odd one a lone proxy.
+soak:
+	CI=true KEYWAY_SOAK=$(SOAK) KEYWAY_SOAK_SEED=$(SEED) go test -count=1 -timeout 0 -v -run '^TestSoak$$' ./test
 
 bench:
 	go run ./bench
