@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"keyway/internal/smallfile"
 	"keyway/router"
 )
 
@@ -136,9 +137,12 @@ var errChecksum = errors.New("it is not what " + checksumsName + " says")
 
 func damaged(path string, cause error) error { return fmt.Errorf("%s is damaged: %w", path, cause) }
 
+// maxManifestMB leaves room for a placement of the most partitions.
+const maxManifestMB = 64
+
 // readManifest checks the manifest, but not yet the files that it names.
 func readManifest(dir string) (*Manifest, error) {
-	listing, err := os.ReadFile(filepath.Join(dir, checksumsName))
+	listing, err := smallfile.Read(filepath.Join(dir, checksumsName), maxManifestMB)
 	if err != nil {
 		return nil, fmt.Errorf("%s is not a complete backup: %w", dir, err)
 	}
@@ -148,7 +152,7 @@ func readManifest(dir string) (*Manifest, error) {
 		checksums[name] = checksum
 	}
 	path := filepath.Join(dir, manifestName)
-	content, err := os.ReadFile(path)
+	content, err := smallfile.Read(path, maxManifestMB)
 	if err != nil {
 		return nil, err
 	}

@@ -7,8 +7,9 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"os"
 	"time"
+
+	"keyway/internal/smallfile"
 )
 
 // ClientAuth says whether a server asks its clients for certificates.
@@ -96,7 +97,7 @@ func (f Files) read() (own []tls.Certificate, authorities *x509.CertPool, err er
 	if f.CA == "" {
 		return own, nil, nil
 	}
-	content, err := os.ReadFile(f.CA)
+	content, err := smallfile.Read(f.CA, smallfile.SettingsMB)
 	if err != nil {
 		return nil, nil, fmt.Errorf("the CA file: %w", err)
 	}
@@ -106,11 +107,24 @@ func (f Files) read() (own []tls.Certificate, authorities *x509.CertPool, err er
 	return own, authorities, nil
 }
 
+// LoadPair is [tls.LoadX509KeyPair] with a bound on the files' sizes.
+func LoadPair(certFile, keyFile string) (tls.Certificate, error) {
+	cert, err := smallfile.Read(certFile, smallfile.SettingsMB)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	key, err := smallfile.Read(keyFile, smallfile.SettingsMB)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	return tls.X509KeyPair(cert, key)
+}
+
 func (f Files) readPair() (tls.Certificate, error) {
 	if f.Cert == "" || f.Key == "" {
 		return tls.Certificate{}, errors.New("a certificate file and a key file must be given together")
 	}
-	pair, err := tls.LoadX509KeyPair(f.Cert, f.Key)
+	pair, err := LoadPair(f.Cert, f.Key)
 	switch now := time.Now(); {
 	case err != nil:
 		err = fmt.Errorf("the certificate %s with the key %s: %w", f.Cert, f.Key, err)

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"keyway/internal/resp"
+	"keyway/internal/smallfile"
 )
 
 // ErrUnknown is wrapped by the error for a name that is not in the table.
@@ -46,7 +46,7 @@ func isYAML(path string) bool { return filepath.Ext(path) == ".yaml" || filepath
 
 // loadYAML takes scalars as they are spelled, so that 0123 and no stay text.
 func (s *Settings) loadYAML(path string) error {
-	content, err := os.ReadFile(path)
+	content, err := smallfile.Read(path, smallfile.SettingsMB)
 	if err != nil {
 		return err
 	}
@@ -80,7 +80,7 @@ func (s *Settings) loadRedisConf(path string, depth int) (skipped []string, err 
 	if depth > maxIncludeDepth {
 		return nil, fmt.Errorf("includes are nested more than %d deep", maxIncludeDepth)
 	}
-	content, err := os.ReadFile(path)
+	content, err := smallfile.Read(path, smallfile.SettingsMB)
 	if err != nil {
 		return nil, err
 	}

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"os"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -21,6 +20,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"keyway/conf"
+	"keyway/internal/certs"
+	"keyway/internal/smallfile"
 )
 
 const (
@@ -82,7 +83,7 @@ func tlsConfig(settings conf.Etcd) (*tls.Config, error) {
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if settings.CAFile != "" {
-		authorities, err := os.ReadFile(settings.CAFile)
+		authorities, err := smallfile.Read(settings.CAFile, smallfile.SettingsMB)
 		if err != nil {
 			return nil, fmt.Errorf("ca_file: %w", err)
 		}
@@ -91,7 +92,7 @@ func tlsConfig(settings conf.Etcd) (*tls.Config, error) {
 		}
 	}
 	if settings.CertFile != "" {
-		pair, err := tls.LoadX509KeyPair(settings.CertFile, settings.KeyFile)
+		pair, err := certs.LoadPair(settings.CertFile, settings.KeyFile)
 		if err != nil {
 			return nil, fmt.Errorf("cert_file and key_file: %w", err)
 		}
