@@ -115,7 +115,7 @@ func (s *scripts) endRun() {
 // Call implements [script.Host].
 func (s *scripts) Call(args [][]byte, protocol resp.Protocol) []byte {
 	c := &s.client
-	c.reply.Bytes, c.reply.Protocol = c.reply.Bytes[:0], protocol
+	c.reply.Bytes, c.reply.Protocol, c.reply.MaxBytes = c.reply.Bytes[:0], protocol, s.MaxMemoryBytes()
 	spec, err := s.server.resolve(args)
 	switch {
 	case spec == nil:

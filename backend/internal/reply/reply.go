@@ -12,7 +12,13 @@ import (
 type Writer struct {
 	Bytes    []byte
 	Protocol resp.Protocol
+	// MaxBytes, unless 0, is the size of Bytes past which values are left out: a short
+	// command can name one value any number of times. Such output must be discarded.
+	MaxBytes int64
 }
+
+// Overflowed reports whether Bytes has passed MaxBytes.
+func (w *Writer) Overflowed() bool { return w.MaxBytes > 0 && int64(len(w.Bytes)) > w.MaxBytes }
 
 // OK writes the status OK.
 func (w *Writer) OK() { w.Bytes = append(w.Bytes, "+OK\r\n"...) }
@@ -39,10 +45,18 @@ func (w *Writer) Bool(value bool) { w.Bytes = resp.AppendBool(w.Bytes, w.Protoco
 func (w *Writer) Double(value float64) { w.Bytes = resp.AppendDouble(w.Bytes, w.Protocol, value) }
 
 // Bulk writes a string.
-func (w *Writer) Bulk(value []byte) { w.Bytes = resp.AppendBulk(w.Bytes, value) }
+func (w *Writer) Bulk(value []byte) {
+	if !w.Overflowed() {
+		w.Bytes = resp.AppendBulk(w.Bytes, value)
+	}
+}
 
 // String writes a string.
-func (w *Writer) String(value string) { w.Bytes = resp.AppendBulkString(w.Bytes, value) }
+func (w *Writer) String(value string) {
+	if !w.Overflowed() {
+		w.Bytes = resp.AppendBulkString(w.Bytes, value)
+	}
+}
 
 // BulkOrNull writes a string if it was found.
 func (w *Writer) BulkOrNull(value []byte, found bool) {

@@ -149,6 +149,9 @@ func (e *Engine) execute(c lua.Call) (result lua.Value, isError bool) {
 		c.End(err)
 	}
 	reader := replyReader{c.Thread, e.host.Call(args, e.run.protocol)}
+	if int64(len(reader.rest)) > e.host.MaxMemoryBytes() { // The host has cut it short.
+		c.End(lua.ErrMemory)
+	}
 	isError = resp.IsError(reader.rest)
 	return reader.value(), isError
 }
