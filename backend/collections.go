@@ -80,7 +80,8 @@ const (
 	maxRepeatedPicks = 1 << 24
 	maxPickedBytes   = resp.MaxArgumentBytes
 
-	errOutOfRange = resp.ServerError("ERR value is out of range")
+	errOutOfRange   = resp.ServerError("ERR value is out of range")
+	errTooManyPicks = errOutOfRange + ": a negative count may ask for 16777216 picks or 512 MB at most"
 )
 
 // pickRequest is the arguments of HRANDFIELD, SRANDMEMBER and ZRANDMEMBER.
@@ -112,7 +113,7 @@ func (p pickRequest) answer(c *client, length int, pick func(proceed func() bool
 	picks := min(p.count, length)
 	if p.count < 0 && length > 0 {
 		if picks = -p.count; picks > maxRepeatedPicks {
-			return errOutOfRange
+			return errTooManyPicks
 		}
 	}
 	switch picks = max(picks, 0); {
@@ -129,7 +130,7 @@ func (p pickRequest) answer(c *client, length int, pick func(proceed func() bool
 		pick(isBounded)
 	}
 	if !isBounded() {
-		return errOutOfRange
+		return errTooManyPicks
 	}
 	return nil
 }

@@ -50,7 +50,7 @@ func TestRandomPicksAreMembersAndRepeatOnlyForANegativeCount(t *testing.T) {
 				t.Errorf("a count of %d gave %d different members, want %d", count, len(seen), wantDistinct)
 			}
 		}
-		c.Expect("-ERR value is out of range\r\n", pick, "k", "-9000000000000")
+		c.Expect("-ERR value is out of range: a negative count may ask for 16777216 picks or 512 MB at most\r\n", pick, "k", "-9000000000000")
 		if prefix == "S" {
 			for _, member := range append(c.Do("SPOP", "k", strconv.Itoa(size-1)).Elements, c.Do("SPOP", "k")) {
 				delete(members, member.String())

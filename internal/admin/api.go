@@ -3,6 +3,8 @@ package admin
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"net/http"
 )
 
@@ -26,6 +28,9 @@ func handle[Request, Reply any](mux *http.ServeMux, path string, serve func(cont
 		decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxRequestBytes))
 		decoder.DisallowUnknownFields()
 		if err := decoder.Decode(&request); err != nil {
+			if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+				err = fmt.Errorf("it may have at most %d MB", maxRequestBytes>>20)
+			}
 			respond(w, http.StatusBadRequest, failure{"the request's body: " + err.Error()})
 			return
 		}

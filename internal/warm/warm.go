@@ -57,7 +57,10 @@ func each(file io.Reader, visit func(line int, args [][]byte) error) error {
 			return fmt.Errorf("line %d: %w", line, err)
 		}
 	}
-	if err := scanner.Err(); err != nil {
+	switch err := scanner.Err(); {
+	case errors.Is(err, bufio.ErrTooLong):
+		return fmt.Errorf("line %d: a command or a comment may have at most %d GB", line, resp.MaxRequestBytes>>30)
+	case err != nil:
 		return fmt.Errorf("line %d: %w", line, err)
 	}
 	return nil
