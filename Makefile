@@ -6,7 +6,7 @@ NFPM ?= go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.44.2
 VERSION ?= $(shell git describe --tags --match 'v[0-9]*' 2>/dev/null || git log -1 --format=v0.0.0-%cd.g%h --date=format:%Y%m%d%H%M)
 RACE = CGO_ENABLED=1 go test -race -short -vet=off
 
-.PHONY: all bin/keyway bin/keyway-backend test race race-quick lint macos fuzz long faults soak bench docs dist dist-check clean
+.PHONY: all bin/keyway bin/keyway-backend test race race-quick lint macos fuzz long faults limits soak bench docs dist dist-check clean
 
 all: bin/keyway bin/keyway-backend
 
@@ -62,6 +62,10 @@ faults:
 # Mixed clients under overlapping faults. An even SEED runs two proxies with etcd, an odd one a lone proxy.
 soak:
 	CI=true KEYWAY_SOAK=$(SOAK) KEYWAY_SOAK_SEED=$(SEED) go test -count=1 -timeout 0 -v -run '^TestSoak$$' ./test
+
+# The manual's limits, with those that take gigabytes. It needs Linux and 8 GB of memory.
+limits:
+	KEYWAY_LIMITS=all go test -count 1 -timeout 0 -v -run 'TestThe(ProxysLimits|StoresLimits|AdminAPIsLimits|LimitsOfFiles)' ./test
 
 bench:
 	go run ./bench
