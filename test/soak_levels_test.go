@@ -29,8 +29,9 @@ func (l levels) String() string {
 // private links, connections to its peers, and buffers.
 func (l levels) within(before levels) bool {
 	const (
-		spareLinks       = 6 * soakLoops * restingShards
-		spareDescriptors = 8
+		spareLinks = 6 * soakLoops * restingShards
+		// Whichever proxy tends a shard connects to its replicas, and that duty changes hands.
+		spareDescriptors = 12
 		spareGoroutines  = 8
 		// A loop keeps 4 MB of scratch and 1 MB of buffers. The rest is for hot keys' tables and the console's history.
 		spareHeapKB = (5*soakLoops + 4) << 10
