@@ -72,8 +72,8 @@ func TestTheProxysLimits(t *testing.T) {
 			}
 		})},
 		{"tracked prefixes", onProxy(), 0, answers(prefixes(1024), ok), answers(prefixes(30_000), "at most 1024 prefixes")},
-		{"a transaction's queue", onProxy(), hugeMB, queues(1000, mb, "*1000\r\n"), queues(4000, mb, "EXECABORT")},
-		{"a transaction's queue of small commands", onProxy(), hugeMB, queues(4_500_000, 1, "*4500000\r\n"), queues(12_000_000, 1, "EXECABORT")},
+		{"a transaction's queue", onProxy(), hugeMB, queuesSets(1000, mb, "*1000\r\n"), queuesSets(4000, mb, "EXECABORT")},
+		{"a transaction's queue of small commands", onProxy(), hugeMB, queuesSets(4_500_000, 1, "*4500000\r\n"), queuesSets(12_000_000, 1, "EXECABORT")},
 		{"a subscriber's unread messages", onProxy(), 256, func(t *trial) {
 			subscriber := t.subscriber()
 			t.expect(t.send(repeat(30, encoded("PUBLISH", "news", strings.Repeat("v", mb)))), 30, ":1")
@@ -215,8 +215,8 @@ func (t *trial) subscriber() *testkit.Conn {
 	return c
 }
 
-// queues is a transaction of SETs, which is refused by name if it cannot be executed.
-func queues(count, valueBytes int, outcome string) func(*trial) {
+// queuesSets is a transaction of SETs, which is refused by name if it cannot be executed.
+func queuesSets(count, valueBytes int, outcome string) func(*trial) {
 	return func(t *trial) {
 		c := t.send(oneCommand("MULTI"), repeat(count, encoded("SET", "k", strings.Repeat("v", valueBytes))), oneCommand("EXEC"))
 		t.expect(c, 1, ok)
