@@ -182,8 +182,8 @@ func TestAWriteFromElsewhereIsSeen(t *testing.T) {
 	})
 }
 
+// It runs alone, since a copy must be made and read within its short life.
 func TestAnUnreportedChangeIsSeenWithinACopysLife(t *testing.T) {
-	t.Parallel()
 	overBothModes(t, func(t *testing.T, mode hotkey.Mode) {
 		overBothKinds(t, func(t *testing.T, kind shardKind) {
 			settings := onlyPinned(mode)

@@ -215,15 +215,15 @@ func TestAMirroredCommandIsNotMirroredAgainAndNeedsNoPassword(t *testing.T) {
 	c.Expect(bulk("1"), "GET", "k")
 }
 
+// It runs alone, since its writes must be through before the hold is overdue.
 func TestWritesKeepTheirOrderAcrossLoopsAndThroughAMoveOfTheMirror(t *testing.T) {
-	t.Parallel()
 	m := prepareMirror(t, 1, conf.MirrorWrites).start()
 	key, clients := m.shadow.keyOn(0, "list"), []*testkit.Conn{m.dial(), m.dialRESP3()}
 	hold, err := m.server.Hold("shadow", func([]byte) bool { return true })
 	if err != nil {
 		t.Fatal(err)
 	}
-	const writes = 30 // Even a busy machine must get through them before the hold is overdue.
+	const writes = 30
 	for n := range writes {
 		clients[n%2].Expect(integer(n+1), "RPUSH", key, strconv.Itoa(n))
 	}

@@ -109,7 +109,9 @@ func TestAWholePipelineMayBeWrittenBeforeAnyReplyIsRead(t *testing.T) {
 		}
 		pipeline.WriteString(array("GET", key))
 	}
-	c.SendRaw(pipeline.String())
+	for part := range slices.Chunk([]byte(pipeline.String()), 1<<20) { // Each has its own deadline.
+		c.SendRaw(string(part))
+	}
 	for i := range count {
 		c.ExpectReplies(bulk(value + strconv.Itoa(i%16)))
 	}
