@@ -86,6 +86,7 @@ func (c *client) OnInput(input []byte) (consumed int) {
 			break
 		}
 		if size == 0 {
+			c.conn.Expect(c.parser.Awaited())
 			c.limitQuery(len(input) - consumed)
 			break
 		}

@@ -42,6 +42,7 @@ type Config struct {
 	AdminToken string
 	DataDir    string
 	Loops      int
+	Pacing     bool
 	Pprof      bool
 	LogLevel   slog.Level
 	LogJSON    bool

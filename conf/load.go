@@ -85,7 +85,7 @@ type placedPool struct {
 }
 
 func newLoader() *loader {
-	return &loader{Config: Config{DataDir: defaultDataDir}}
+	return &loader{Config: Config{DataDir: defaultDataDir, Pacing: true}}
 }
 
 func (l *loader) warn(place fmt.Stringer, text string) {
@@ -117,6 +117,7 @@ func (l *loader) processFields() fields {
 		"admin_token": nonEmptyText(&l.AdminToken),
 		"data_dir":    nonEmptyText(&l.DataDir),
 		"loops":       number(&l.Loops, 0, maxLoops),
+		"pacing":      boolean(&l.Pacing),
 		"pprof":       boolean(&l.Pprof),
 		"log_level": oneOf(&l.LogLevel, map[string]slog.Level{
 			"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError,

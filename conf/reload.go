@@ -30,6 +30,7 @@ func (c *Config) CheckReload(running *Config) error {
 		fixed{"admin or advertise", c.Admin == running.Admin && c.Advertise == running.Advertise},
 		fixed{"data_dir", c.DataDir == running.DataDir},
 		fixed{"loops", c.Loops == running.Loops},
+		fixed{"pacing", c.Pacing == running.Pacing},
 		fixed{"pprof", c.Pprof == running.Pprof},
 		fixed{"log_format", c.LogJSON == running.LogJSON},
 		fixed{"etcd", same(c.Etcd, running.Etcd)},

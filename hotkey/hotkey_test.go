@@ -38,7 +38,7 @@ func (s *simulation) run(span time.Duration, perSecond int, next func() hotkey.S
 		for range perSecond / int(time.Second/tick) {
 			if s.sampler.Due() {
 				sample := next()
-				sample.Weight = s.sampler.Draw()
+				sample.Weight = s.sampler.Draw(1)
 				s.sampler.Add(sample)
 			}
 		}
@@ -96,6 +96,25 @@ func TestUniformTrafficPromotesNothing(t *testing.T) {
 	}
 }
 
+func TestRequestsOfManyKeysYieldNoMoreSamples(t *testing.T) {
+	const requestsPerTick, wantedPerTick = 20_000, 2000
+	for _, keys := range []int{1, 8} {
+		sampler, samples, total := hotkey.NewSampler(rand.NewPCG(1, 2)), 0, 0.0
+		for range 4 {
+			samples, total = 0, 0
+			for range requestsPerTick {
+				if sampler.Due() {
+					samples, total = samples+keys, total+sampler.Draw(keys)
+				}
+			}
+			sampler.Take(tick)
+		}
+		if math.Abs(float64(samples)/wantedPerTick-1) > 0.2 || math.Abs(total/requestsPerTick-1) > 0.2 {
+			t.Errorf("with %d keys in a request, %d samples stand for %.0f requests", keys, samples, total)
+		}
+	}
+}
+
 // Samples are added when their replies come, which after a stall is all at once,
 // and to the pool that holds their keys, which need not be the one that drew them.
 func TestAFloodOfSamplesKeepsItsWeightAndLeavesThePeriodAlone(t *testing.T) {
@@ -104,7 +123,7 @@ func TestAFloodOfSamplesKeepsItsWeightAndLeavesThePeriodAlone(t *testing.T) {
 	for range flood {
 		sampler.Add(hotkey.Sample{Key: []byte("k"), Weight: 1})
 	}
-	if weight := sampler.Draw(); weight != 1 {
+	if weight := sampler.Draw(1); weight != 1 {
 		t.Errorf("the next request stands for %v", weight)
 	}
 	var total float64

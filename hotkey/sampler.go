@@ -34,12 +34,13 @@ type Sample struct {
 	Latency time.Duration
 }
 
-// Sampler picks about 8,000 of one loop's requests a second, whatever its load.
+// Sampler takes about 8,000 samples a second from one loop's requests, whatever its load.
 type Sampler struct {
 	skip, period int
 	random       *rand.Rand
-	// The draws since the last Take, and the requests that they stand for.
-	draws, requests int
+	// drawn counts samples since the period was set, and offered those that picking
+	// every request would have given since the last Take.
+	drawn, offered int
 
 	filling, taken batch
 	notes          int
@@ -61,12 +62,12 @@ func (s *Sampler) Due() bool {
 	return s.skip < 0
 }
 
-// Draw returns the weight of the request that is due. The gap to the next is
-// random, so that no pattern in a pipeline can hide from it.
-func (s *Sampler) Draw() (weight float64) {
-	weight = float64(s.period)
-	if s.draws, s.requests = s.draws+1, s.requests+s.period; s.draws%maxBatchSamples == 0 {
-		s.period *= 2 // The load has jumped, and the next Take is too far off.
+// Draw returns the weight of the request that is due, which will yield so many samples.
+// The gap to the next is random, so that no pattern in a pipeline can hide from it.
+func (s *Sampler) Draw(samples int) (weight float64) {
+	weight, samples = float64(s.period), max(samples, 1)
+	if s.drawn, s.offered = s.drawn+samples, s.offered+samples*s.period; s.drawn >= maxBatchSamples {
+		s.drawn, s.period = 0, 2*s.period // The load has jumped, and the next Take is too far off.
 	}
 	s.skip = s.random.IntN(2*s.period - 1)
 	return weight
@@ -129,7 +130,7 @@ func (s *Sampler) Take(elapsed time.Duration) []Sample {
 	s.filling, s.taken = batch{samples: s.taken.samples[:0], keys: s.taken.keys[:0]}, s.filling
 	s.notes, s.largestNote = 0, 0
 	wanted := samplesPerSecond * max(elapsed, time.Millisecond).Seconds()
-	s.period = max(1, int(math.Ceil(float64(s.requests)/wanted)))
-	s.skip, s.draws, s.requests = min(s.skip, 2*s.period), 0, 0
+	s.period = max(1, int(math.Ceil(float64(s.offered)/wanted)))
+	s.skip, s.drawn, s.offered = min(s.skip, 2*s.period), 0, 0
 	return s.taken.samples
 }

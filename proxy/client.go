@@ -101,6 +101,9 @@ func (c *client) OnInput(input []byte) (consumed int) {
 	if w.catchingUp() && len(input) > 0 {
 		c.waitIn(w.heartbeat.waiting)
 	}
+	if w.paces && c.head == nil {
+		w.notePeriod(c.now() - c.lastActive)
+	}
 	widest := 0
 	for consumed < len(input) && c.waiting == notWaiting && c.mayDispatch() {
 		args, size, err := c.parser.Parse(input[consumed:], w.args)
@@ -112,6 +115,7 @@ func (c *client) OnInput(input []byte) (consumed int) {
 			break
 		}
 		if size == 0 {
+			c.conn.Expect(c.parser.Awaited())
 			break
 		}
 		if len(args) > 0 {

@@ -5,9 +5,11 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"keyway/conf"
 	"keyway/internal/testkit"
+	"keyway/proxy"
 )
 
 func TestALateReplyMeetsNobody(t *testing.T) {
@@ -36,6 +38,23 @@ func TestASilentShardFailsItsOwnKeysWhileOthersAreServed(t *testing.T) {
 	c.ExpectError([]string{"EXISTS", healthy, silent}, "shard s0")
 	if timeouts := f.stats().Shards[0].Timeouts; timeouts != 3 {
 		t.Errorf("counted %d timeouts, want 3", timeouts)
+	}
+}
+
+func TestAShorterTimeoutAppliesFromTheReloadOn(t *testing.T) {
+	t.Parallel()
+	for _, before := range []time.Duration{time.Hour, 0} {
+		f := start(t, ownStore, withRelays, withTimeout(before))
+		c, key := f.dial(), f.keyOn(0, "k")
+		c.Expect(ok, "SET", key, "v")
+		f.relays[0].Stall()
+		c.Send("GET", key)
+		testkit.Eventually(t, "the read is on its link", func() bool { return f.stats().Shards[0].Requests == 2 })
+		f.config.Timeout = 50 * time.Millisecond
+		if err := f.server.Reload([]proxy.Pool{f.pool()}); err != nil {
+			t.Fatal(err)
+		}
+		expectError(t, c.Receive(), "timed out after 50ms")
 	}
 }
 

@@ -134,7 +134,7 @@ func (l *link) send(r *request, encoded []byte) {
 	}
 	switch {
 	case l.conn != nil:
-		l.conn.Write(encoded)
+		l.conn.Pass(encoded)
 		l.flush()
 	case l.cutOff():
 		l.timer.Reset(0) // Not now: the caller may have more to queue, and expects no reply yet.

@@ -23,6 +23,7 @@ func (c *connection) OnInput(input []byte) (consumed int) {
 			l.breakDown(err)
 		}
 		if size == 0 {
+			c.conn.Expect(c.framer.Awaited())
 			break
 		}
 		l.onReply(input[consumed : consumed+size])

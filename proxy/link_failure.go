@@ -22,6 +22,15 @@ func (l *link) timeout() time.Duration {
 	return l.shard.pool.config.Timeout
 }
 
+// applyTimeout has the links check at once, since their timers may be set by a longer timeout.
+func (p *pool) applyTimeout() {
+	for _, s := range p.shards {
+		for l := range s.links {
+			l.timer.Reset(0)
+		}
+	}
+}
+
 // checkTimeout gives up the connection if its oldest request is overdue. The timer
 // is not moved per request: it fires, finds a newer head, and is set again.
 func (l *link) checkTimeout() {

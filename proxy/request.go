@@ -148,7 +148,7 @@ func (c *client) deliver(reply []byte) {
 	w, closed := c.pool.worker, c.conn.Closed()
 	for {
 		if !closed {
-			c.conn.Write(reply)
+			c.conn.Pass(reply)
 		}
 		r := c.head
 		c.head = r.next

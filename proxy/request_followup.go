@@ -66,12 +66,13 @@ func (c *client) sample(r *request, cmd call) {
 	if c.pool.heat.mode() == hotkey.Off {
 		return
 	}
-	weight := c.pool.sampler.Draw()
 	if !cmd.spec.HasKeys() || !cmd.spec.Accepts(len(cmd.args)) || c.parser.Guest {
+		c.pool.sampler.Draw(0)
 		return
 	}
 	keys := c.keyIndexes(cmd)
 	f, drawn := r.follow(), min(len(keys), maxSampledKeys)
+	weight := c.pool.sampler.Draw(drawn)
 	f.operands = len(keys)
 	for i := range drawn {
 		pick := i + rand.IntN(len(keys)-i)

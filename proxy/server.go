@@ -25,7 +25,9 @@ import (
 type Options struct {
 	// Loops is the number of event loops; 0 means one per CPU.
 	Loops int
-	Pools []Pool
+	// NoPacing has busy loops wake for every packet, instead of gathering them for up to 100 µs.
+	NoPacing bool
+	Pools    []Pool
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
 	// ID tells this proxy from others on the same shards, where it names its
@@ -138,6 +140,7 @@ func (s *Server) open(options Options) error {
 		if err != nil {
 			return err
 		}
+		w.paces = !options.NoPacing
 		s.workers = append(s.workers, w)
 	}
 	s.keeper, s.heatUpdated = &keeper{worker: s.workers[0], tracking: []string{"CLIENT", "TRACKING", "ON"}}, s.started

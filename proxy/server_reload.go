@@ -37,6 +37,7 @@ func (p *poolShared) settings() *conf.Pool { return &p.latest.Load().config }
 // obey puts a policy in force on this loop.
 func (p *pool) obey(next *policy) {
 	p.policy = next
+	p.applyTimeout()
 	p.applySecurity()
 	p.applyTraffic()
 	p.applyMirror()

@@ -120,7 +120,7 @@ func (p *Plane) Shared() bool { return len(p.config.Etcd.Endpoints) > 0 }
 
 // ProxyOptions describes the proxy to pass to [Plane.Start].
 func (p *Plane) ProxyOptions() proxy.Options {
-	options := proxy.Options{Loops: p.config.Loops, Logger: p.logger, ID: p.id, Refresh: p.refresh}
+	options := proxy.Options{Loops: p.config.Loops, NoPacing: !p.config.Pacing, Logger: p.logger, ID: p.id, Refresh: p.refresh}
 	for _, pool := range p.Pools() {
 		options.Pools = append(options.Pools, pool.proxyPool(pool.settings()))
 	}

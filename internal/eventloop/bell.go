@@ -42,6 +42,8 @@ func (b *bell) endRound() {
 	more := b.loop.endRound()
 	if b.ringing = false; more {
 		b.ring()
+	} else {
+		b.loop.rest()
 	}
 }
 

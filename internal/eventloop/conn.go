@@ -147,5 +147,6 @@ func (c *Conn) onEvent(ready readiness) {
 	if ready.readable || ready.hungUp {
 		c.readable = true
 		c.serve()
+		c.loop.pacer.count(c.loop.elapsed)
 	}
 }

@@ -58,7 +58,7 @@ type echo struct {
 
 func (e *echo) OnInput(input []byte) int {
 	lines := input[:bytes.LastIndexByte(input, '\n')+1]
-	e.conn.Write(lines)
+	e.conn.Pass(lines)
 	e.conn.Flush()
 	e.consumed += len(lines)
 	return len(lines)

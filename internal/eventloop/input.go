@@ -11,27 +11,45 @@ import (
 type inputBuffer struct {
 	bytes []byte
 	start int
+	// expected is the least size of the message at start, if the handler has told.
+	expected int
 }
 
 func (b *inputBuffer) unconsumed() []byte { return b.bytes[b.start:] }
 
-// room returns space for one more read. Moving or doubling only when that frees
-// as much as it copies keeps a large message linear.
+// room returns space for one more read. A read stops soon after the end of an expected
+// message, so that little of the next one has to be moved.
 func (b *inputBuffer) room(pool *bufferPool) []byte {
-	const leastRoomBytes = readBytes / 4
-	if held := b.unconsumed(); cap(b.bytes)-len(b.bytes) < leastRoomBytes {
-		if needed := 2*len(held) + leastRoomBytes; needed <= cap(b.bytes) {
-			b.bytes = append(b.bytes[:0], held...)
-		} else {
-			grown := append(pool.get(needed), held...)
-			pool.put(b.bytes)
-			b.bytes = grown
-		}
-		b.start = 0
+	const (
+		leastRoomBytes   = readBytes / 4
+		largestReadBytes = 16 * readBytes
+		// A declared length is trusted with memory once this part of it has come.
+		trustedPart = 32
+	)
+	held := len(b.unconsumed())
+	size, free := max(readBytes, held), leastRoomBytes
+	if missing := b.expected - held; missing > readBytes && b.expected <= trustedPart*held {
+		size, free = missing+leastRoomBytes, missing+leastRoomBytes
+	} else if missing > 0 && held > readBytes {
+		size = min(size, missing+leastRoomBytes)
 	}
-	const largestReadBytes = 16 * readBytes
-	size := min(max(readBytes, len(b.unconsumed())), largestReadBytes)
-	return b.bytes[len(b.bytes):min(len(b.bytes)+size, cap(b.bytes))]
+	if cap(b.bytes)-len(b.bytes) < free {
+		b.makeRoom(pool, free)
+	}
+	return b.bytes[len(b.bytes):min(len(b.bytes)+min(size, largestReadBytes), cap(b.bytes))]
+}
+
+// makeRoom frees at least as much as it copies, which keeps a large message linear.
+func (b *inputBuffer) makeRoom(pool *bufferPool, free int) {
+	held := b.unconsumed()
+	if needed := len(held) + max(len(held), free); needed <= cap(b.bytes) {
+		b.bytes = append(b.bytes[:0], held...)
+	} else {
+		grown := append(pool.get(needed), held...)
+		pool.put(b.bytes)
+		b.bytes = grown
+	}
+	b.start = 0
 }
 
 func (b *inputBuffer) release(pool *bufferPool) {
@@ -52,6 +70,10 @@ func (c *Conn) Resume() {
 // Unconsumed is the number of bytes kept for the handler. Inside OnInput, use
 // the length of its argument instead.
 func (c *Conn) Unconsumed() int { return len(c.input.unconsumed()) }
+
+// Expect may be called by OnInput, with the least size of the message that it leaves
+// unfinished. A large one is then read into its place, instead of being moved as it grows.
+func (c *Conn) Expect(size int) { c.input.expected = size }
 
 // InputEnded reports whether OnEOF has been called.
 func (c *Conn) InputEnded() bool { return c.ended }
@@ -148,7 +170,7 @@ func (c *Conn) deliverHeld() {
 }
 
 func (c *Conn) deliver(input []byte) (consumed int) {
-	c.redeliver = false
+	c.redeliver, c.input.expected = false, 0
 	switch {
 	case c.Closed():
 		// Closing over unread bytes would reset the connection and could destroy

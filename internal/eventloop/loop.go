@@ -40,6 +40,8 @@ type Loop struct {
 	poller   *netpoll.Poller
 	watchers []watcher // by descriptor
 	bell     *bell
+	pacer    pacer
+	sleeper  sleeper
 	timers   timerQueue
 	buffers  bufferPool
 	scratch  []byte // every connection reads here first, so idle ones hold no buffer
@@ -69,7 +71,11 @@ func New() (*Loop, error) {
 	}
 	l := &Loop{poller: poller, scratch: make([]byte, readBytes), started: time.Now()}
 	l.readClock()
+	if l.sleeper, err = openSleeper(); err != nil {
+		return nil, errors.Join(err, poller.Close())
+	}
 	if l.bell, err = newBell(l); err != nil {
+		l.sleeper.close()
 		return nil, errors.Join(err, poller.Close())
 	}
 	return l, nil
@@ -99,6 +105,7 @@ func (l *Loop) Run() error {
 	l.releaseClosed()
 	l.closeUnwatched(0)
 	l.timers.stopAlarm()
+	l.sleeper.close()
 	return errors.Join(err, l.poller.Close())
 }
 

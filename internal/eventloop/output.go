@@ -110,6 +110,32 @@ func (c *Conn) Write(data []byte) {
 	c.output.tail = append(c.output.tail, data...)
 }
 
+// Pass is Write for data that need not wait for Flush. If it is large, the kernel
+// takes what it can at once, which saves copying that.
+func (c *Conn) Pass(data []byte) {
+	if len(data) >= chunkBytes {
+		data = c.sendAtOnce(data)
+	}
+	c.Write(data)
+}
+
+// sendAtOnce leaves errors for the flush to meet again.
+func (c *Conn) sendAtOnce(data []byte) (rest []byte) {
+	if c.session != nil || c.blocked || c.isClosed {
+		return data
+	}
+	c.queueFlush()
+	if c.output.size() > 0 {
+		if _, _ = c.output.writeTo(c.fd, &c.loop.buffers); c.output.size() > 0 {
+			return data
+		}
+	}
+	n, _ := send(c.fd, data)
+	n = max(n, 0)
+	c.output.written += int64(n)
+	return data[n:]
+}
+
 // makeRoom lets a small tail grow, so that buffers settle at the size of a
 // round's output and one plain send writes it.
 func (c *Conn) makeRoom(size int) {

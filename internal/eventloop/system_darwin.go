@@ -3,6 +3,7 @@ package eventloop
 import (
 	"os"
 	"syscall"
+	"time"
 
 	"github.com/panjf2000/gnet/v2/pkg/netpoll"
 	"golang.org/x/sys/unix"
@@ -39,6 +40,13 @@ func openBell() (watched, rung int, err error) {
 func ringBell(fd int) { _, _ = unix.Write(fd, []byte{1}) }
 
 func silenceBell(fd int) { _, _ = unix.Read(fd, make([]byte, 1)) }
+
+// sleeper is Go's own timer, which kqueue keeps to the microsecond.
+type sleeper struct{}
+
+func openSleeper() (sleeper, error)      { return sleeper{}, nil }
+func (sleeper) sleep(span time.Duration) { time.Sleep(span) }
+func (sleeper) close()                   {}
 
 // CalmRuntime has an effect only on Linux.
 func CalmRuntime() {}

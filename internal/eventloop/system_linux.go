@@ -54,6 +54,24 @@ func ringBell(fd int) {
 
 func silenceBell(int) {}
 
+// sleeper is a timerfd, to which the kernel's timer slack does not apply.
+type sleeper int
+
+func openSleeper() (sleeper, error) {
+	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC)
+	return sleeper(fd), os.NewSyscallError("timerfd_create", err)
+}
+
+// sleep does not tell the scheduler, whose hand-over would cost more. A signal ends it early.
+func (s sleeper) sleep(span time.Duration) {
+	alarm, expiries := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(span))}, uint64(0)
+	if _, _, errno := unix.RawSyscall6(unix.SYS_TIMERFD_SETTIME, uintptr(s), 0, uintptr(unsafe.Pointer(&alarm)), 0, 0, 0); errno == 0 {
+		_, _, _ = unix.RawSyscall(unix.SYS_READ, uintptr(s), uintptr(unsafe.Pointer(&expiries)), unsafe.Sizeof(expiries))
+	}
+}
+
+func (s sleeper) close() { _ = unix.Close(int(s)) }
+
 // CalmRuntime is for a program that is mostly one loop on one processor. Go's
 // monitor thread takes that processor away whenever the loop waits, and then
 // wakes every 20 µs to watch it, which costs up to a sixth of the CPU time. A

@@ -15,7 +15,11 @@ type ReplyFramer struct {
 	position  int // of the first value not yet passed
 	remaining int // values from position on; 0 between replies
 	searched  int // no line ends between position and here
+	awaited   int
 }
+
+// Awaited is the least size of the unfinished reply, by the lengths that it has declared.
+func (f *ReplyFramer) Awaited() int { return f.awaited }
 
 // Frame returns the size of the reply that starts at buf[0]. A size of 0 means
 // that more bytes are needed: call again with the same bytes and those that
@@ -52,6 +56,7 @@ func (f *ReplyFramer) Frame(buf []byte) (size int, err error) {
 			return 0, unknownKind(kind)
 		}
 		if next > len(buf) {
+			f.awaited = next
 			break
 		}
 		if buf[next-1] != '\n' || remaining > maxReplyLength {

@@ -33,7 +33,11 @@ type RequestParser struct {
 	position  int // of the first header not yet passed
 	remaining int // arguments from position on
 	searched  int // no line ends between position and here
+	awaited   int
 }
+
+// Awaited is the least size of the unfinished request, by the lengths that it has declared.
+func (p *RequestParser) Awaited() int { return p.awaited }
 
 // Parse reads the request that starts at buf[0]. It returns the arguments,
 // built in scratch's storage and pointing into buf, and the request's size.
@@ -93,6 +97,7 @@ func (p *RequestParser) parseArguments(buf []byte, args [][]byte, position, rema
 		}
 		end := start + length
 		if end+crlfBytes > len(buf) {
+			p.awaited = end + crlfBytes
 			break
 		}
 		if buf[end] != '\r' || buf[end+1] != '\n' {
@@ -105,7 +110,7 @@ func (p *RequestParser) parseArguments(buf []byte, args [][]byte, position, rema
 		p.position, p.remaining = position, remaining
 		return args[:0], 0, nil
 	}
-	p.position, p.searched = 0, 0
+	p.position, p.searched, p.awaited = 0, 0, 0
 	return args, position, nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"runtime"
 	"slices"
 	"time"
 
@@ -31,6 +32,8 @@ const drainTimeout = time.Minute
 
 // Offer runs the load against the server. Any error or miss fails it.
 func (s *Server) Offer(ctx context.Context, load Arrivals) (Sample, error) {
+	// With one processor, replies would wait unread while the sender sleeps in the kernel.
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(4))
 	random := rand.New(rand.NewPCG(1, 0))
 	schedule, clients := load.schedule(random), make([]*openClient, load.Clients)
 	for i := range clients {
