@@ -235,15 +235,7 @@ func (f *fanOut) appendMerged(dst []byte) []byte {
 	return dst
 }
 
-func (w *worker) newFanOut() *fanOut {
-	last := len(w.freeFanOuts) - 1
-	if last < 0 {
-		return new(fanOut)
-	}
-	f := w.freeFanOuts[last]
-	w.freeFanOuts = w.freeFanOuts[:last]
-	return f
-}
+func (w *worker) newFanOut() *fanOut { return reuse(&w.freeFanOuts) }
 
 func (w *worker) freeFanOut(f *fanOut) {
 	if len(w.freeFanOuts) < maxFreeFanOuts && cap(f.replies) <= maxKeptFanOutBytes && cap(f.keys) <= maxKeptScratchSize {

@@ -23,4 +23,5 @@ func expectCollected[Item any](t *testing.T, take func() *Item, free, grow func(
 func TestAFreeListLetsGoOfWhatItDoesNotTakeBack(t *testing.T) {
 	w, large := new(worker), make([]byte, 1<<20)
 	expectCollected(t, func() *copyRead { return reuse(&w.freeCopyReads) }, w.freeCopyRead, func(r *copyRead) { r.reply = large })
+	expectCollected(t, w.newFanOut, w.freeFanOut, func(f *fanOut) { f.replies = large })
 }
