@@ -156,6 +156,9 @@ func (c *client) beginReply() reply.Mark {
 	s.current, s.keyspace.NoTouch = c, c.noTouch
 	s.keyspace.NowMillis = s.clock.unix().Milliseconds()
 	c.reply.Bytes, c.replying = c.conn.Output(), true
+	if c.reply.MaxBytes = c.outputLimit().HardBytes; c.reply.MaxBytes > 0 {
+		c.reply.MaxBytes += int64(len(c.reply.Bytes))
+	}
 	return c.reply.Mark()
 }
 
@@ -169,6 +172,11 @@ func (c *client) endReply(start reply.Mark) {
 	case replySkipThis:
 		c.reply.Rewind(start)
 		c.replyMode = replyOn
+	}
+	if c.reply.Overflowed() {
+		c.reply.Rewind(start)
+		c.server.stats.outputLimitCloses++
+		defer c.drop("client-output-buffer-limit")
 	}
 	if c.deferredPushes != nil {
 		c.reply.Bytes, c.deferredPushes = append(c.reply.Bytes, c.deferredPushes...), nil
@@ -205,10 +213,7 @@ func (c *client) flush() {
 		c.server.stats.outputLimitCloses++
 		c.drop("requirepass")
 	}
-	limit := &c.server.settings.OutputLimits.Normal
-	if c.subscriptions.total > 0 {
-		limit = &c.server.settings.OutputLimits.PubSub
-	}
+	limit := c.outputLimit()
 	if limit.HardBytes == 0 && limit.SoftBytes == 0 || c.conn.Closed() {
 		return
 	}
@@ -216,6 +221,13 @@ func (c *client) flush() {
 		c.server.stats.outputLimitCloses++
 		c.drop("client-output-buffer-limit")
 	}
+}
+
+func (c *client) outputLimit() *settings.OutputLimit {
+	if c.subscriptions.total > 0 {
+		return &c.server.settings.OutputLimits.PubSub
+	}
+	return &c.server.settings.OutputLimits.Normal
 }
 
 // isOverLimit also keeps the time since which the soft limit has been passed.

@@ -93,7 +93,8 @@ func (c *Conn) serve() {
 	}
 	c.loop.readClock()
 	wasEnded := c.ended
-	if c.shouldRead() {
+	// A read at every Resume would outrun a handler that takes little between its pauses.
+	if backlogged := c.redeliver && c.Unconsumed() >= readBytes; !backlogged && c.shouldRead() {
 		c.read()
 	}
 	if c.redeliver && c.Unconsumed() > 0 {

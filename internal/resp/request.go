@@ -103,7 +103,9 @@ func (p *RequestParser) parseArguments(buf []byte, args [][]byte, position, rema
 		if buf[end] != '\r' || buf[end+1] != '\n' {
 			p.irregular = true // Redis skips these two bytes unseen.
 		}
-		args = append(args, buf[start:end:end])
+		if p.position == 0 { // A resumed pass only looks for the end.
+			args = append(args, buf[start:end:end])
+		}
 		position = end + crlfBytes
 	}
 	if remaining > 0 {
