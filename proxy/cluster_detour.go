@@ -228,7 +228,7 @@ func (e *errand) send(to *shard, asking bool) {
 		e.awaited++
 	}
 	if e.runsScript() {
-		l.guard()
+		l.markScriptEnd()
 	}
 	if probe := e.probe(); probe != nil {
 		announce()

@@ -28,7 +28,7 @@ type link struct {
 	head, tail *request
 	waiting    int
 	offset     int64 // of the next request, in this connection's stream
-	guards     int   // so far, which numbers them
+	markers    int   // so far, which numbers them
 
 	timer *eventloop.Timer
 	// blockFor is how long a blocking command may keep the shard silent.
@@ -169,7 +169,7 @@ func (l *link) onReply(reply []byte) {
 		l.breakDown(fmt.Errorf("%w: %.100q", errUnexpectedReply, reply))
 		return
 	}
-	if r.guards && !l.passesGuard(r, reply) || l.replica != nil && !l.replicaServes(reply) {
+	if r.isMarker && !l.reachesMarker(r, reply) || l.replica != nil && !l.replicaServes(reply) {
 		return
 	}
 	l.head = r.nextOnLink

@@ -33,7 +33,7 @@ type request struct {
 	writes bool
 	// confirms says that the reply waits until a replica has the write.
 	confirms bool
-	guards   bool // see link.guard
+	isMarker bool // see link.markScriptEnd
 
 	// The start of the encoded command, for the slow log.
 	excerptSize uint8
@@ -66,7 +66,7 @@ func (w *worker) free(r *request) {
 		r.parked = nil
 	}
 	r.client, r.spec, r.receiver = nil, nil, nil
-	r.done, r.muted, r.confirms, r.guards, r.size = false, false, false, false, 0
+	r.done, r.muted, r.confirms, r.isMarker, r.size = false, false, false, false, 0
 	r.next, w.freeRequests = w.freeRequests, r
 	w.freeRequestCount++
 }

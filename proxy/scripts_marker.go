@@ -8,28 +8,28 @@ import (
 	"keyway/internal/resp"
 )
 
-// guard follows a script on a link. Redis (7.2 and 8) copies the line breaks of an
+// markScriptEnd follows a script on a link. Redis (7.2 and 8) copies the line breaks of an
 // error that a script throws into its reply, which makes two replies of one, and
 // would hand every later reply to the wrong client. So a PING with a text that no
 // script can know marks where the script's reply must have ended.
-func (l *link) guard() {
-	l.guards++
-	l.ask(ignore{}, l.guards, false, resp.AppendCommand(nil, "PING", l.guardText(l.guards)))
-	l.tail.guards = true
+func (l *link) markScriptEnd() {
+	l.markers++
+	l.ask(ignore{}, l.markers, false, resp.AppendCommand(nil, "PING", l.markerText(l.markers)))
+	l.tail.isMarker = true
 }
 
-func (l *link) guardText(number int) string {
+func (l *link) markerText(number int) string {
 	return l.shard.pool.worker.server.secret + strconv.Itoa(number)
 }
 
-// passesGuard reports whether reply is the one that the guard r waits for. Others
+// reachesMarker reports whether reply is the one that the marker r waits for. Others
 // are dropped. An error may be PING's own, so it ends the connection.
-func (l *link) passesGuard(r *request, reply []byte) bool {
+func (l *link) reachesMarker(r *request, reply []byte) bool {
 	if resp.IsError(reply) {
 		l.breakDown(fmt.Errorf("it answered a check after a script with %.100q", bytes.TrimSpace(reply[1:])))
 		return false
 	}
-	return resp.Kind(reply[0]) == resp.KindBulk && string(bulkText(reply)) == l.guardText(r.part)
+	return resp.Kind(reply[0]) == resp.KindBulk && string(bulkText(reply)) == l.markerText(r.part)
 }
 
 // forwardScript is forward for a command that runs a script.
@@ -37,6 +37,6 @@ func (c *client) forwardScript(s *shard, cmd call) verdict {
 	if c.forward(s, cmd) == deferred {
 		return deferred
 	}
-	c.linkTo(s).guard()
+	c.linkTo(s).markScriptEnd()
 	return taken
 }

@@ -82,7 +82,7 @@ func (t *task) send(l *link, words ...string) {
 	l.ask(t, len(t.replies)-1, spec == nil || mayWrite(spec), resp.AppendCommand(nil, words...))
 	t.confirmLast(l)
 	if spec != nil && spec.Group == "scripting" {
-		l.guard()
+		l.markScriptEnd()
 	}
 }
 

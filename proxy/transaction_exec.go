@@ -67,7 +67,7 @@ func (tx *transaction) send(c *client, l *link, to *execution) {
 	l.ask(to, partExec, writes, []byte(encodedExec))
 	c.confirmLast(l)
 	if slices.ContainsFunc(tx.queued, func(queued queuedCall) bool { return queued.spec.Group == "scripting" }) {
-		l.guard()
+		l.markScriptEnd()
 	}
 }
 
