@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -14,15 +13,9 @@ import (
 	"golang.org/x/time/rate"
 
 	"keyway/hotkey"
-	"keyway/internal/resp"
-	"keyway/router"
 )
 
-const (
-	heatInterval = 250 * time.Millisecond
-	// loadWindow is the least that [Server.PartitionLoad] looks back, and half the most.
-	loadWindow = 30 * time.Second
-)
+const heatInterval = 250 * time.Millisecond
 
 // heat is what all loops share about a pool's hot keys.
 type heat struct {
@@ -188,70 +181,4 @@ func (s *Server) HotKeys(pool string) (hotkey.Report, error) {
 		}
 	}
 	return report, nil
-}
-
-// objectFrequency serves redis-cli --hotkeys from the proxy's own counts, where
-// the shards keep none.
-func (c *client) objectFrequency(cmd call) verdict {
-	owner := c.pool.owner(cmd.args[2])
-	l := c.linkTo(owner)
-	if l.congested() {
-		return l.stall(c)
-	}
-	id := hotkey.ID{Name: hotkey.Name(cmd.args[2]), Database: c.lane.database}
-	l.ask(&frequencyQuery{c.accept(cmd), owner.pool.heat, id}, 0, false, cmd.encoded)
-	return taken
-}
-
-type frequencyQuery struct {
-	request *request
-	heat    *heat
-	id      hotkey.ID
-}
-
-func (q *frequencyQuery) receive(_ int, reply []byte) {
-	if q.heat.mode() != hotkey.Off && resp.IsError(reply) && bytes.Contains(reply, []byte("LFU")) {
-		q.heat.mutex.Lock()
-		reply = intReply(int64(q.heat.detector.Frequency(q.id)))
-		q.heat.mutex.Unlock()
-	}
-	q.request.complete(reply)
-}
-
-// partitionLoad counts requests by partition, in two windows.
-type partitionLoad struct {
-	placement        *router.Placement
-	earlier, current map[int]float64
-	since, turned    time.Time
-}
-
-func (l *partitionLoad) advance(now time.Time, placement *router.Placement) {
-	if l.placement != placement {
-		*l = partitionLoad{placement: placement, current: map[int]float64{}, since: now, turned: now}
-	} else if now.Sub(l.turned) >= loadWindow {
-		l.earlier, l.current, l.since, l.turned = l.current, map[int]float64{}, l.turned, now
-	}
-}
-
-func (l *partitionLoad) count(sample *hotkey.Sample) {
-	if partition := l.placement.Locate(sample.Key).Partition; partition >= 0 {
-		l.current[partition] += sample.Weight
-	}
-}
-
-// PartitionLoad returns the requests a second for each of a pool's partitions, over
-// the last minute at most. It is nil unless the pool's keys are being counted.
-func (s *Server) PartitionLoad(pool string) []float64 {
-	p, err := s.pool(pool)
-	if err != nil || p.heat.mode() == hotkey.Off {
-		return nil
-	}
-	p.heat.mutex.Lock()
-	defer p.heat.mutex.Unlock()
-	load, placement := &p.heat.load, p.topology.Load().placement
-	rates, seconds := make([]float64, placement.Partitions()), time.Since(load.since).Seconds()
-	for partition := 0; load.placement == placement && partition < len(rates); partition++ {
-		rates[partition] = (load.earlier[partition] + load.current[partition]) / seconds
-	}
-	return rates
 }
