@@ -43,6 +43,9 @@ func killIfOrphaned(t testing.TB, group int) (release func()) {
 // test ends or the test binary dies.
 func EndWithTest(t testing.TB, group int) {
 	t.Helper()
+	if group <= 1 { // To kill(2), 0 is the caller's own group and -1 is every process.
+		t.Fatalf("%d names no process group", group)
+	}
 	release := killIfOrphaned(t, group)
 	t.Cleanup(func() {
 		_ = syscall.Kill(-group, syscall.SIGKILL) // It may have ended by itself.
