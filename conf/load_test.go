@@ -84,7 +84,7 @@ func TestWithoutAFileThereAreFourEmbeddedShards(t *testing.T) {
 		want.Shards = append(want.Shards, conf.Shard{Name: name})
 		want.Routing.Shards = append(want.Routing.Shards, router.Shard{Name: name, Weight: 1})
 	}
-	expectEqual(t, *mustLoad(t), conf.Config{Admin: "127.0.0.1:7380", DataDir: "keyway-data", Loops: runtime.GOMAXPROCS(0), Pools: []conf.Pool{want}})
+	expectEqual(t, *mustLoad(t), conf.Config{Admin: "127.0.0.1:7380", DataDir: "keyway-data", Loops: runtime.GOMAXPROCS(0), Pacing: true, Pools: []conf.Pool{want}})
 
 	poolless := mustLoad(t, "-c", writeFile(t, "\ufeffloops: 1\r\n"))
 	expectEqual(t, poolless.Pools, []conf.Pool{want})
@@ -96,6 +96,7 @@ func TestEverySettingIsReadAsWritten(t *testing.T) {
 admin: off
 data_dir: 1e3
 loops: 010
+pacing: false
 log_level: warn
 log_format: json
 pools:
