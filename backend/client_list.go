@@ -34,7 +34,7 @@ func parseClientType(arg []byte) (clientFilter, error) {
 	case is(arg, "replica"), is(arg, "slave"):
 		return (*client).isAttachedReplica, nil
 	}
-	return nil, errorf("ERR Unknown client type '%s'", command.Echoed(arg))
+	return nil, command.UnknownClientType(arg)
 }
 
 func clientInfo(c *client, _ [][]byte) error {
@@ -57,7 +57,7 @@ func clientList(c *client, args [][]byte) error {
 		for _, arg := range args[3:] {
 			id, ok := resp.ParseInt(arg)
 			if !ok {
-				return resp.ServerError("ERR Invalid client ID")
+				return command.ErrInvalidClientID
 			}
 			if other := c.server.clients[id]; other != nil {
 				listed = append(listed, other)
@@ -128,7 +128,7 @@ func namesOf(flags []namedFlag) (names []string) {
 func clientKill(c *client, args [][]byte) error {
 	if len(args) == 3 {
 		if c.kill(func(other *client) bool { return other.address() == string(args[2]) }) == 0 {
-			return resp.ServerError("ERR No such client")
+			return command.ErrNoSuchClient
 		}
 		c.reply.OK()
 		return nil
@@ -147,7 +147,7 @@ func (c *client) parseKillFilters(args [][]byte) (filters []clientFilter, err er
 		switch {
 		case o.with("id", 1):
 			var id int
-			id, err = parseAtLeast(o.next(), 1, "ERR client-id should be greater than 0")
+			id, err = parseAtLeast(o.next(), 1, command.ErrClientIDTooSmall)
 			filters = append(filters, func(other *client) bool { return other.id == int64(id) })
 		case o.with("type", 1):
 			var filter clientFilter
@@ -161,7 +161,7 @@ func (c *client) parseKillFilters(args [][]byte) (filters []clientFilter, err er
 			filters = append(filters, func(other *client) bool { return other.localAddress() == address })
 		case o.with("user", 1):
 			if user := o.next(); string(user) != defaultUser {
-				err = errorf("ERR No such user '%s'", command.Echoed(user))
+				err = command.NoSuchUser(user)
 			}
 		case o.with("skipme", 1):
 			answer := o.next()

@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -24,7 +23,7 @@ func typeFilter(name []byte) (clientFilter, []byte) {
 	case "master", "replica", "slave":
 		return func(*client) bool { return false }, nil
 	}
-	return nil, errorReply(fmt.Sprintf("ERR Unknown client type '%s'", name))
+	return nil, errorReply(command.UnknownClientType(name))
 }
 
 // eachClient calls visit, on its own loop, for every open client that passes the filters.
@@ -64,7 +63,7 @@ func (t *task) listClients(cmd call) []byte {
 		for _, text := range options[1:] {
 			id, ok := resp.ParseInt(text)
 			if !ok {
-				return errorReply("ERR Invalid client ID")
+				return errorReply(command.ErrInvalidClientID)
 			}
 			wanted[id] = true
 		}
@@ -102,7 +101,7 @@ func (t *task) killClients(cmd call) []byte {
 	case !byAddress:
 		return intReply(killed)
 	case killed == 0:
-		return errorReply("ERR No such client")
+		return errorReply(command.ErrNoSuchClient)
 	}
 	return replyOK
 }
@@ -115,7 +114,7 @@ func (t *task) killFilters(options [][]byte) (filters []clientFilter, failure []
 		case command.Is(name, "id"):
 			id, ok := resp.ParseInt(value)
 			if !ok || id < 1 {
-				return nil, errorReply("ERR client-id should be greater than 0")
+				return nil, errorReply(command.ErrClientIDTooSmall)
 			}
 			filter = func(c *client) bool { return c.id == id }
 		case command.Is(name, "type"):
@@ -127,7 +126,7 @@ func (t *task) killFilters(options [][]byte) (filters []clientFilter, failure []
 		case command.Is(name, "laddr"):
 			filter = func(c *client) bool { return c.localAddress() == string(value) }
 		case command.Is(name, "user") && t.pool.users.Named(string(value)) == nil:
-			return nil, errorReply(fmt.Sprintf("ERR No such user '%s'", value))
+			return nil, errorReply(command.NoSuchUser(value))
 		case command.Is(name, "user"):
 			filter = func(c *client) bool { return c.userName() == string(value) }
 		case command.Is(name, "skipme") && (command.Is(value, "yes") || command.Is(value, "no")):

@@ -26,6 +26,10 @@ const (
 		"protocol version at the same time")
 	ErrClientName = resp.ServerError("ERR Client names cannot contain spaces, newlines or special characters.")
 
+	ErrNoSuchClient     = resp.ServerError("ERR No such client")
+	ErrInvalidClientID  = resp.ServerError("ERR Invalid client ID")
+	ErrClientIDTooSmall = resp.ServerError("ERR client-id should be greater than 0")
+
 	ErrNestedMulti      = resp.ServerError("ERR MULTI calls can not be nested")
 	ErrWatchInMulti     = resp.ServerError("ERR WATCH inside MULTI is not allowed")
 	ErrExecAlone        = resp.ServerError("ERR EXEC without MULTI")
@@ -33,6 +37,16 @@ const (
 	ErrNotInTransaction = resp.ServerError("ERR Command not allowed inside a transaction")
 	ErrDoomed           = resp.ServerError("EXECABORT Transaction discarded because of previous errors.")
 )
+
+// UnknownClientType refuses the TYPE of CLIENT LIST and CLIENT KILL.
+func UnknownClientType(name []byte) resp.ServerError {
+	return resp.ServerError("ERR Unknown client type '" + string(Echoed(name)) + "'")
+}
+
+// NoSuchUser refuses the USER of CLIENT KILL.
+func NoSuchUser(name []byte) resp.ServerError {
+	return resp.ServerError("ERR No such user '" + string(Echoed(name)) + "'")
+}
 
 // Echoed is an argument as Redis repeats it in an error: up to its first NUL.
 func Echoed(arg []byte) []byte {
