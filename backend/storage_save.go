@@ -8,6 +8,7 @@ import (
 	"keyway/backend/internal/folder"
 	"keyway/backend/internal/reply"
 	"keyway/backend/internal/snapshot"
+	"keyway/internal/durable"
 	"keyway/internal/resp"
 )
 
@@ -54,12 +55,12 @@ func (s *Server) planSave() (plan snapshotPlan, err error) {
 		return plan, err
 	}
 	path, changes := s.snapshotPath(), s.keyspace.Changes()
-	plan.publish = func() error { return folder.Publish(plan.file, path) }
+	plan.publish = func() error { return durable.Publish(plan.file, path) }
 	plan.finish = func(err error) error {
 		if err == nil {
 			s.saving.savedAt, s.saving.savedChanges = s.clock.unix(), changes
 		} else {
-			folder.Discard(plan.file)
+			durable.Discard(plan.file)
 		}
 		s.answerSave(err)
 		return err

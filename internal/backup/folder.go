@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"keyway/internal/durable"
 	"keyway/internal/smallfile"
 	"keyway/router"
 )
@@ -99,14 +100,6 @@ func writeFile(path string, write func(io.Writer) error) (checksum string, err e
 	return hexSum(digest), errors.Join(err, file.Close())
 }
 
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
-}
-
 // seal completes a folder whose shards' files are on disk.
 func (m *Manifest) seal(dir string) error {
 	checksum, err := writeFile(filepath.Join(dir, manifestName), func(w io.Writer) error {
@@ -130,7 +123,7 @@ func (m *Manifest) seal(dir string) error {
 	if err == nil {
 		err = os.Rename(draft, filepath.Join(dir, checksumsName))
 	}
-	return errors.Join(err, syncDir(dir), syncDir(filepath.Dir(dir)))
+	return errors.Join(err, durable.SyncDir(dir), durable.SyncDir(filepath.Dir(dir)))
 }
 
 var errChecksum = errors.New("it is not what " + checksumsName + " says")

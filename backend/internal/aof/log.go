@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"keyway/backend/internal/folder"
+	"keyway/internal/durable"
 )
 
 const (
@@ -55,7 +56,7 @@ func New(place Place, manifest Manifest, widen func() (narrow func())) (*Log, er
 		return nil, err
 	}
 	folder.RemoveDrafts(place.Dir)
-	return &Log{place: place, manifest: manifest, widen: widen}, folder.SyncDir(filepath.Dir(place.Dir))
+	return &Log{place: place, manifest: manifest, widen: widen}, durable.SyncDir(filepath.Dir(place.Dir))
 }
 
 // Continue makes the log whole, for a store that has just replayed its files.
@@ -79,7 +80,7 @@ func (l *Log) extend() error {
 		return err
 	}
 	manifest := append(slices.Clone(l.manifest), next)
-	if err = folder.SyncDir(l.place.Dir); err == nil {
+	if err = durable.SyncDir(l.place.Dir); err == nil {
 		err = l.place.writeManifest(manifest)
 	}
 	if err != nil {
@@ -209,7 +210,7 @@ func (l *Log) Abandon(cause error) {
 	case l.isWhole:
 		l.tail.Close()
 	default:
-		folder.Discard(l.tail)
+		durable.Discard(l.tail)
 	}
 	l.tail, l.isWhole, l.buffer, l.syncing = nil, false, nil, nil
 	l.writeErr, l.lossErr = nil, cmp.Or(cause, l.lossErr)

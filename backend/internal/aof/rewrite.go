@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"keyway/backend/internal/folder"
+	"keyway/internal/durable"
 )
 
 // Rewrite replaces a log's files by a snapshot and the commands that follow it.
@@ -38,7 +39,7 @@ func (l *Log) BeginRewrite() (*Rewrite, error) {
 		l.tail, err = folder.NewDraft(l.place.Dir)
 	}
 	if err != nil {
-		folder.Discard(draft)
+		durable.Discard(draft)
 		return nil, l.failRewrite(err)
 	}
 	l.written = l.appended
@@ -53,11 +54,11 @@ func (l *Log) failRewrite(cause error) error {
 }
 
 // Publish names the complete snapshot. It may be called from any goroutine.
-func (r *Rewrite) Publish() error { return folder.Publish(r.Draft, r.log.place.Path(r.base)) }
+func (r *Rewrite) Publish() error { return durable.Publish(r.Draft, r.log.place.Path(r.base)) }
 
 // Cancel ends a rewrite that is no longer wanted.
 func (r *Rewrite) Cancel() {
-	folder.Discard(r.Draft)
+	durable.Discard(r.Draft)
 	os.Remove(r.log.place.Path(r.base))
 	if r.log.tail == r.tail && !r.log.isWhole {
 		r.log.Abandon(nil)
@@ -101,7 +102,7 @@ func (r *Rewrite) commit() (Manifest, error) {
 	if !l.isWhole {
 		next := l.place.next(l.manifest, incremental)
 		l.manifest = append(l.manifest, next)
-		if err := errors.Join(os.Rename(l.tail.Name(), l.place.Path(next)), folder.SyncDir(l.place.Dir)); err != nil {
+		if err := errors.Join(os.Rename(l.tail.Name(), l.place.Path(next)), durable.SyncDir(l.place.Dir)); err != nil {
 			return nil, err
 		}
 	}

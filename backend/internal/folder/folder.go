@@ -1,5 +1,4 @@
-// Package folder is a store's data folder: its lock, and files that appear whole or
-// not at all.
+// Package folder is a store's data folder: its lock, and the drafts of its files.
 package folder
 
 import (
@@ -9,6 +8,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"keyway/internal/durable"
 )
 
 // The permissions of what a store creates.
@@ -52,46 +53,13 @@ func (l *Lock) Release() {
 // NewDraft creates a file that is to be published or discarded.
 func NewDraft(dir string) (*os.File, error) { return os.CreateTemp(dir, draftPattern) }
 
-// Publish closes a draft and puts it at path. Whenever the machine stops, path has
-// its old content or the whole of the new. A draft that fails is discarded.
-func Publish(draft *os.File, path string) error {
-	err := errors.Join(draft.Sync(), draft.Close())
-	if err == nil {
-		err = os.Rename(draft.Name(), path)
-	}
-	if err != nil {
-		Discard(draft)
-		return err
-	}
-	return SyncDir(filepath.Dir(path))
-}
-
-// Discard closes and removes a draft.
-func Discard(draft *os.File) {
-	draft.Close()
-	os.Remove(draft.Name())
-}
-
 // WriteFile publishes content at path.
 func WriteFile(path string, content []byte) error {
 	draft, err := NewDraft(filepath.Dir(path))
 	if err != nil {
 		return err
 	}
-	if _, err := draft.Write(content); err != nil {
-		Discard(draft)
-		return err
-	}
-	return Publish(draft, path)
-}
-
-// SyncDir makes the names in a folder durable.
-func SyncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return durable.Replace(draft, path, content)
 }
 
 // RemoveDrafts removes what a crash has left in a locked folder. One that stays

@@ -10,6 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"keyway/internal/durable"
 	"keyway/internal/resp"
 )
 
@@ -81,10 +82,9 @@ func replaceFile(path string, content []byte) error {
 	if err != nil {
 		return err
 	}
-	defer os.Remove(draft.Name())
-	_, err = draft.Write(content)
-	if err = errors.Join(err, draft.Chmod(info.Mode()), draft.Sync(), draft.Close()); err != nil {
+	if err := draft.Chmod(info.Mode()); err != nil {
+		durable.Discard(draft)
 		return err
 	}
-	return os.Rename(draft.Name(), path)
+	return durable.Replace(draft, path, content)
 }

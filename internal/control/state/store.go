@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"keyway/conf"
+	"keyway/internal/durable"
 )
 
 const (
@@ -85,7 +86,7 @@ func Open(config *conf.Config, lock *os.File, logger *slog.Logger) (s *Store, er
 }
 
 func lockFolder(dataDir string) (*os.File, error) {
-	if err := makeFolder(filepath.Join(dataDir, folderName)); err != nil {
+	if err := durable.MkdirAll(filepath.Join(dataDir, folderName), 0o700); err != nil {
 		return nil, fmt.Errorf("cannot use the data folder %s (change it with --data-dir): %w", dataDir, err)
 	}
 	// Package os opens files close-on-exec, so no child process keeps the lock alive.
