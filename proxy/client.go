@@ -102,7 +102,8 @@ func (c *client) OnInput(input []byte) (consumed int) {
 		c.waitIn(w.heartbeat.waiting)
 	}
 	if w.paces && c.head == nil {
-		w.notePeriod(c.now() - c.lastActive)
+		w.pace.notePeriod(c.now() - c.lastActive)
+		w.loop.Pace(w.pace.allowed())
 	}
 	widest := 0
 	for consumed < len(input) && c.waiting == notWaiting && c.mayDispatch() {

@@ -36,9 +36,6 @@ const (
 	batchDelay   = 2 * time.Millisecond
 )
 
-// longestPeriod keeps a client that has been idle from outweighing the busy ones in a loop's pace.
-const longestPeriod = 2 * time.Millisecond
-
 // Bounds on a link.
 const (
 	// congestedBytes not yet taken by a shard stop the clients that need it.

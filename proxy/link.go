@@ -69,14 +69,17 @@ type listener interface {
 // learned is what a link knows about the process at the other end. It holds for
 // one connection.
 type learned struct {
-	// answered means that some request was, and nearby that it was within nearbyRoundTrip.
-	answered, nearby bool
-	runID            string
-	functions        map[string]struct{}
+	// answered means that some request was, and fastest is then the least time that one took.
+	answered  bool
+	fastest   time.Duration
+	runID     string
+	functions map[string]struct{}
 	// scripts were sent at the loop's time scriptsAt.
 	scripts   []scriptID
 	scriptsAt time.Duration
 }
+
+func (k *learned) isNearby() bool { return k.answered && k.fastest <= nearbyRoundTrip }
 
 func newLink(s *shard, in lane) *link {
 	l := &link{shard: s, lane: in, loop: s.pool.worker.loop}
@@ -148,7 +151,7 @@ func (l *link) send(r *request, encoded []byte) {
 // shard has a queue to work on, the next batch gathers and leaves when it is done.
 func (l *link) flush() {
 	busy := l.head.offset < l.conn.Sent() && l.offset-l.head.offset >= gatherFromBytes
-	if !busy || !l.learned.nearby || l.conn.Unsent() >= gatherUpToBytes {
+	if !busy || !l.learned.isNearby() || l.conn.Unsent() >= gatherUpToBytes {
 		l.conn.Flush()
 	}
 }
@@ -181,8 +184,9 @@ func (l *link) onReply(reply []byte) {
 	if s.shedder != nil && l.stateless && l.replica == nil && l.listener == nil { // Only shared links have the clients' queue.
 		s.shedder.Observe(now - r.started)
 	}
-	l.heardAt, l.learned.answered = now, true
-	l.learned.nearby = l.learned.nearby || now-r.started <= nearbyRoundTrip
+	if l.heardAt = now; !l.learned.answered || now-r.started < l.learned.fastest {
+		l.learned.answered, l.learned.fastest = true, now-r.started
+	}
 	if s.down && l.replica == nil {
 		s.recovered()
 	}

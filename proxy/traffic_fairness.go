@@ -10,5 +10,5 @@ func (c *client) mustShare() bool {
 }
 
 func (s *shard) distant() bool {
-	return slices.ContainsFunc(s.shared, func(l *link) bool { return l != nil && l.learned.answered && !l.learned.nearby })
+	return slices.ContainsFunc(s.shared, func(l *link) bool { return l != nil && l.learned.answered && !l.learned.isNearby() })
 }

@@ -48,9 +48,8 @@ type worker struct {
 	batching   []*client
 	batchTimer *eventloop.Timer
 
-	// period is a moving average of the time between a client's requests, if the loop paces.
-	paces  bool
-	period time.Duration
+	paces bool
+	pace  pace
 
 	tasks     map[*task]struct{}
 	holds     []*poolHold
@@ -116,14 +115,6 @@ func (p *pool) start() {
 			s.sharedLink(defaultLane).connect()
 		}
 	}
-}
-
-// notePeriod takes the time between two requests of a client. The loop may gather events
-// for a small part of the usual one, so that a few clients in a hurry are never slowed.
-func (w *worker) notePeriod(period time.Duration) {
-	const memoryRequests, part = 16, 8
-	w.period += (min(period, longestPeriod) - w.period) / memoryRequests
-	w.loop.Pace(w.period / part)
 }
 
 // clock is the start of the loop's round, in a time that all loops share.

@@ -7,7 +7,7 @@ import (
 
 const (
 	// longestPace bounds what pacing adds to an event's wait.
-	longestPace = 100 * time.Microsecond
+	longestPace = 400 * time.Microsecond
 	// A nap pays if it gathers so many events, and outlasts its own system calls.
 	worthwhileEvents = 3
 	shortestNap      = 15 * time.Microsecond
@@ -25,7 +25,7 @@ type pacer struct {
 	began, lastEnded time.Duration
 }
 
-// Pace lets rounds begin this far apart, but at most 100 µs, while events come so fast
+// Pace lets rounds begin this far apart, but at most 400 µs, while events come so fast
 // that several would gather. By default the loop never waits.
 func (l *Loop) Pace(pace time.Duration) { l.pacer.pace = min(pace, longestPace) }
 
@@ -47,14 +47,11 @@ func (p *pacer) count(now time.Duration) {
 
 // napAfter ends a round.
 func (p *pacer) napAfter(now time.Duration) time.Duration {
-	const (
-		memoryRounds = 8
-		// longestGap lets one pause end the naps, and a few busy rounds bring them back.
-		longestGap = 4 * longestPace
-	)
+	const memoryRounds = 8
 	if p.events == 0 {
 		return 0
 	}
+	longestGap := 4 * p.pace // One pause ends the naps, and a few busy rounds bring them back.
 	p.gap += (min((now-p.lastEnded)/time.Duration(p.events), longestGap) - p.gap) / memoryRounds
 	p.events, p.lastEnded = 0, now
 	if nap := p.began + p.pace - now; nap >= shortestNap && worthwhileEvents*p.gap <= p.pace {

@@ -26,8 +26,8 @@ func play(p *pacer, gap, work time.Duration) (rounds int, longestNap time.Durati
 
 func TestALoopNapsOnlyWhileThatGathersEventsAndItHasTimeToSpare(t *testing.T) {
 	const microsecond = time.Microsecond
-	p := &pacer{pace: longestPace}
-	if rounds, nap := play(p, 10*microsecond, 4*microsecond); rounds > 110 || nap > longestPace {
+	p := &pacer{pace: 100 * microsecond}
+	if rounds, nap := play(p, 10*microsecond, 4*microsecond); rounds > 110 || nap > p.pace {
 		t.Errorf("a stream of events took %d rounds, with naps of up to %v", rounds, nap)
 	}
 	if rounds, nap := play(p, 50*microsecond, 4*microsecond); rounds != 1000 || nap != 0 {

@@ -1,0 +1,31 @@
+package proxy
+
+import (
+	"testing"
+	"time"
+)
+
+func TestThePaceIsShortUnlessRequestsQueueAtTheShards(t *testing.T) {
+	t.Parallel()
+	const us, ms = time.Microsecond, time.Millisecond
+	var p pace // Each case begins where the last has left it.
+	for _, c := range []struct {
+		name                   string
+		period, queueing, want time.Duration
+	}{
+		{"one client in a hurry", 80 * us, 0, 10 * us},
+		{"many clients at leisure", time.Second, 0, 100 * us},
+		{"busy shards", 3 * ms, 300 * us, 300 * us},
+		{"busy shards, and clients in a hurry", 400 * us, 300 * us, 50 * us},
+		{"a stalled shard", time.Second, time.Minute, 500 * us},
+		{"the stall is over", time.Second, 0, 100 * us},
+	} {
+		for range 500 {
+			p.notePeriod(c.period)
+			p.noteQueueing(c.queueing + p.allowed()) // A reply waits out the nap.
+		}
+		if got := p.allowed(); (got - c.want).Abs() > us {
+			t.Errorf("%s: the pace is %v, want %v", c.name, got, c.want)
+		}
+	}
+}
