@@ -6,7 +6,7 @@ const (
 	smallBufferBytes     = 4 << 10
 	maxKeptBufferBytes   = 128 << 10
 	maxKeptBytes         = 1 << 20
-	maxPooledBufferBytes = 8 << 20
+	maxPooledBufferBytes = 32 << 20
 )
 
 // bufferPool lends buffers to connections for as long as they hold bytes.
