@@ -30,7 +30,7 @@ func (b *bench) latency(ctx context.Context) error {
 	drawing := chart.Chart{Title: "p99 latency at a fixed rate of GETs, in ms", Series: chartSeries}
 	err := b.withContest(ctx, smallValues, func(c *contest) error {
 		c.addDirect()
-		for _, load := range []struct{ rate, pipeline int }{{2000, 1}, {10_000, 1}, {20_000, 1}, {50_000, 16}, {100_000, 16}, {150_000, 16}} {
+		for _, load := range []struct{ rate, pipeline int }{{2000, 1}, {10_000, 1}, {20_000, 1}, {50_000, 16}, {100_000, 16}} {
 			name := fmt.Sprintf("%d/s, pipeline %d", load.rate, load.pipeline)
 			if !b.only.MatchString(name) {
 				continue
