@@ -17,7 +17,7 @@ import (
 func TestSettingsHaveRedisDefaults(t *testing.T) {
 	t.Parallel()
 	store, redis := storeAndRedis(t)
-	ours := strings.Fields("port bind dir metrics-addr tune-runtime script-max-memory")
+	ours := strings.Fields("port bind dir metrics-addr tune-runtime pacing script-max-memory")
 	for pair := range slices.Chunk(store.Do("CONFIG", "GET", "*").Elements, 2) {
 		if name := pair[0].String(); !slices.Contains(ours, name) {
 			redis.Expect(array(name, pair[1].String()), "CONFIG", "GET", name)

@@ -74,6 +74,9 @@ const (
 func (c *client) OnInput(input []byte) (consumed int) {
 	s := c.server
 	s.syncClock()
+	if s.settings.Paces {
+		s.loop.NotePeriod(s.clock.elapsed - c.activeAt)
+	}
 	c.activeAt = s.clock.elapsed
 	usedArguments := 0
 	for consumed < len(input) && c.wait == nil && !c.conn.Closed() && !s.isStopping {

@@ -102,8 +102,7 @@ func (c *client) OnInput(input []byte) (consumed int) {
 		c.waitIn(w.heartbeat.waiting)
 	}
 	if w.paces && c.head == nil {
-		w.pace.notePeriod(c.now() - c.lastActive)
-		w.loop.Pace(w.pace.allowed())
+		w.loop.NotePeriod(c.now() - c.lastActive)
 	}
 	widest := 0
 	for consumed < len(input) && c.waiting == notWaiting && c.mayDispatch() {

@@ -18,7 +18,7 @@ func (c *connection) current() bool { return c.link.conn == c.conn || c.link.inb
 func (c *connection) OnInput(input []byte) (consumed int) {
 	l := c.link
 	if l.head != nil && l.blockFor == 0 && l.learned.answered {
-		l.shard.pool.worker.pace.noteQueueing(max(l.loop.Elapsed()-l.head.started-l.learned.fastest, 0))
+		l.loop.NoteQueueing(max(l.loop.Elapsed()-l.head.started-l.learned.fastest, 0))
 	}
 	for consumed < len(input) && c.current() {
 		size, err := c.framer.Frame(input[consumed:])

@@ -49,7 +49,6 @@ type worker struct {
 	batchTimer *eventloop.Timer
 
 	paces bool
-	pace  pace
 
 	tasks     map[*task]struct{}
 	holds     []*poolHold

@@ -134,7 +134,7 @@ func (c *Conn) onEvent(ready readiness) {
 	if c.isClosed {
 		return
 	}
-	if bell := c.loop.bell; c.loop.eager && !bell.ringing {
+	if bell := c.loop.bell; c.loop.eager && !bell.ringing && !c.loop.pacer.gathers() {
 		bell.ringing = true
 		defer bell.endRound()
 	}

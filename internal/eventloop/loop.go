@@ -40,6 +40,7 @@ type Loop struct {
 	poller   *netpoll.Poller
 	watchers []watcher // by descriptor
 	bell     *bell
+	pace     pace
 	pacer    pacer
 	sleeper  sleeper
 	timers   timerQueue
@@ -159,7 +160,8 @@ func (l *Loop) readClock() {
 
 // SetEager makes a round of each connection's input, which saves two system calls
 // for each batch of events. It suits a server whose connections do not write to
-// a common one, and so gain nothing from waiting for each other.
+// a common one, and so gain nothing from waiting for each other. While the loop naps
+// between rounds, they are whole ones again.
 func (l *Loop) SetEager(eager bool) { l.eager = eager }
 
 // OnRoundEnd registers hook to run after a round's input has been handled and

@@ -6,8 +6,6 @@ import (
 )
 
 const (
-	// longestPace bounds what pacing adds to an event's wait.
-	longestPace = 400 * time.Microsecond
 	// A nap pays if it gathers so many events, and outlasts its own system calls.
 	worthwhileEvents = 3
 	shortestNap      = 15 * time.Microsecond
@@ -25,19 +23,18 @@ type pacer struct {
 	began, lastEnded time.Duration
 }
 
-// Pace lets rounds begin this far apart, but at most 400 µs, while events come so fast
-// that several would gather. By default the loop never waits.
-func (l *Loop) Pace(pace time.Duration) { l.pacer.pace = min(pace, longestPace) }
-
 // rest follows a round that has left no work.
 func (l *Loop) rest() {
-	if l.pacer.pace < shortestNap {
+	if l.pacer.pace = l.pace.allowed(); l.pacer.pace < shortestNap {
 		l.pacer.events = 0
 	} else if nap := l.pacer.napAfter(time.Since(l.started)); nap > 0 {
 		runtime.Gosched() // The nap keeps the processor.
 		l.sleeper.sleep(nap)
 	}
 }
+
+// gathers reports whether events come fast enough for naps.
+func (p *pacer) gathers() bool { return p.pace >= shortestNap && worthwhileEvents*p.gap <= p.pace }
 
 func (p *pacer) count(now time.Duration) {
 	if p.events++; p.events == 1 {
@@ -54,7 +51,7 @@ func (p *pacer) napAfter(now time.Duration) time.Duration {
 	longestGap := 4 * p.pace // One pause ends the naps, and a few busy rounds bring them back.
 	p.gap += (min((now-p.lastEnded)/time.Duration(p.events), longestGap) - p.gap) / memoryRounds
 	p.events, p.lastEnded = 0, now
-	if nap := p.began + p.pace - now; nap >= shortestNap && worthwhileEvents*p.gap <= p.pace {
+	if nap := p.began + p.pace - now; nap >= shortestNap && p.gathers() {
 		return nap
 	}
 	return 0

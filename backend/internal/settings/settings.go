@@ -43,6 +43,7 @@ type Settings struct {
 	MaxMemoryBytes     int64
 	Eviction           keyspace.Eviction
 	TuneRuntime        bool
+	Paces              bool
 	Notifications      Notifications
 	SlowLogMicros      int64
 	MaxSlowLogEntries  int64
@@ -192,7 +193,8 @@ func (s *Settings) memoryTable() []Setting {
 		{"maxmemory-samples", "", "5", Anytime, integer{&s.Eviction.Samples, 1, 64}, "keys compared for each one evicted"},
 		{"lfu-log-factor", "", "10", Anytime, integer{&s.Eviction.LogFactor, 0, maxInt32}, "how slowly a key's frequency counter grows"},
 		{"lfu-decay-time", "", "1", Anytime, integer{&s.Eviction.DecayMinutes, 0, maxInt32}, "idle minutes that lower a frequency counter by one"},
-		{"tune-runtime", "", "yes", AtStart, boolean{&s.TuneRuntime}, "pace the garbage collector of the whole process; no for a store that shares one"},
+		{"tune-runtime", "", "yes", AtStart, boolean{&s.TuneRuntime}, "tune the garbage collector of the whole process; no for a store that shares one"},
+		{"pacing", "", "yes", AtStart, boolean{&s.Paces}, "with many busy clients, let packets gather for up to 100 microseconds, which saves CPU time"},
 	}
 }
 

@@ -1,4 +1,4 @@
-package proxy
+package eventloop
 
 import (
 	"testing"
@@ -6,9 +6,8 @@ import (
 )
 
 func TestThePaceIsShortUnlessRequestsQueueAtTheShards(t *testing.T) {
-	t.Parallel()
 	const us, ms = time.Microsecond, time.Millisecond
-	var p pace // Each case begins where the last has left it.
+	var l Loop // Each case begins where the last has left it.
 	for _, c := range []struct {
 		name                   string
 		period, queueing, want time.Duration
@@ -17,14 +16,14 @@ func TestThePaceIsShortUnlessRequestsQueueAtTheShards(t *testing.T) {
 		{"many clients at leisure", time.Second, 0, 100 * us},
 		{"busy shards", 3 * ms, 300 * us, 300 * us},
 		{"busy shards, and clients in a hurry", 400 * us, 300 * us, 50 * us},
-		{"a stalled shard", time.Second, time.Minute, 500 * us},
+		{"a stalled shard", time.Second, time.Minute, 400 * us},
 		{"the stall is over", time.Second, 0, 100 * us},
 	} {
 		for range 500 {
-			p.notePeriod(c.period)
-			p.noteQueueing(c.queueing + p.allowed()) // A reply waits out the nap.
+			l.NotePeriod(c.period)
+			l.NoteQueueing(c.queueing + l.pace.allowed()) // A reply waits out the nap.
 		}
-		if got := p.allowed(); (got - c.want).Abs() > us {
+		if got := l.pace.allowed(); (got - c.want).Abs() > us {
 			t.Errorf("%s: the pace is %v, want %v", c.name, got, c.want)
 		}
 	}
