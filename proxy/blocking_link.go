@@ -39,7 +39,7 @@ func (t *task) waitOnShard(s *shard, words []string, timeout time.Duration) []by
 	reply := t.collectRaw()[0]
 	switch {
 	case calledOff && bytes.Equal(reply, errorReply(errorUnblocked)),
-		isShardFailure(reply) && errors.Is(l.lastFailure, errLinkDiscarded):
+		calledOff && isShardFailure(reply) && errors.Is(l.lastFailure, errLinkDiscarded):
 		return nil
 	case t.blocked.interruption == interruptedByHangUp:
 		t.putBack(s, t.cmd, reply)
