@@ -205,7 +205,8 @@ func TestAProxyFrozenAcrossTheCutOverWritesNothingToTheOldOwner(t *testing.T) {
 	m.begin()
 	m.operator.awaitCopying()
 	frozen := m.fleet.proxies[2]
-	frozen.Signal(syscall.SIGSTOP)
+	// A command that it has half done when its links are closed rightly gets an error.
+	m.betweenRequests(func() { frozen.Freeze(t) })
 	expectIn(t, m.operator.operate("wait"), "done")
 	frozen.Signal(syscall.SIGCONT)
 	m.expectEnd(2)

@@ -42,6 +42,8 @@ type traffic struct {
 	clients sync.WaitGroup
 	began   time.Time
 	typed   atomic.Int64
+	// asking is read-locked by each client, except in its pauses.
+	asking sync.RWMutex
 
 	mutex   sync.Mutex
 	history []porcupine.Operation
@@ -80,6 +82,8 @@ func (tr *traffic) run(seed uint64, client func(caller) error) {
 		c.links = append(c.links, k.dial())
 	}
 	tr.clients.Go(func() {
+		tr.asking.RLock()
+		defer tr.asking.RUnlock()
 		if err := client(c); err != nil {
 			tr.t.Errorf("client %d: %v", seed, err)
 			tr.stop()
@@ -88,8 +92,17 @@ func (tr *traffic) run(seed uint64, client func(caller) error) {
 }
 
 func (tr *traffic) goesOn() bool {
+	tr.asking.RUnlock()
 	time.Sleep(clientPause)
+	tr.asking.RLock()
 	return tr.ctx.Err() == nil
+}
+
+// betweenRequests does something while no request is under way.
+func (tr *traffic) betweenRequests(do func()) {
+	tr.asking.Lock()
+	defer tr.asking.Unlock()
+	do()
 }
 
 func (tr *traffic) awaitProgress() {
