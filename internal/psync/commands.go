@@ -33,10 +33,6 @@ func NewCommands(source io.Reader, offset int64) *Commands {
 	return &Commands{source: source, offset: offset}
 }
 
-// Buffered returns how many bytes have been read ahead. With none, [Commands.Next]
-// is about to wait for the source.
-func (c *Commands) Buffered() int { return len(c.buffer) - c.parsed }
-
 // Next returns the next command. The error is [io.EOF] only between commands.
 // After an error of the source, a later call goes on where this one stopped.
 func (c *Commands) Next() (Command, error) {

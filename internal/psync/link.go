@@ -87,9 +87,8 @@ func (l *Link) Release() (conn net.Conn, unread []byte, err error) {
 	return l.conn.Conn, unread, l.conn.SetDeadline(time.Time{})
 }
 
-// Ack reports the offset now, as REPLCONF GETACK in the stream asks. Before the
-// snapshot's end there is no offset, and a newline stands in.
-func (l *Link) Ack() error {
+// ack reports the offset. Before the snapshot's end there is none, and a newline stands in.
+func (l *Link) ack() error {
 	report := []byte{'\n'}
 	if l.isStreaming() {
 		var offset int64
@@ -133,7 +132,7 @@ func (l *Link) report() {
 		case <-time.After(interval):
 			interval = min(2*interval, reportInterval)
 		}
-		if l.Ack() != nil {
+		if l.ack() != nil {
 			return
 		}
 	}
