@@ -127,6 +127,9 @@ func (s *Sampler) thin() {
 // Take returns the samples since the last call, which was elapsed ago. They stay
 // valid until the next.
 func (s *Sampler) Take(elapsed time.Duration) []Sample {
+	if len(s.filling.samples) == 0 && cap(s.taken.samples) > maxBatchSamples/4 { // The burst is over.
+		s.taken = batch{}
+	}
 	s.filling, s.taken = batch{samples: s.taken.samples[:0], keys: s.taken.keys[:0]}, s.filling
 	s.notes, s.largestNote = 0, 0
 	wanted := samplesPerSecond * max(elapsed, time.Millisecond).Seconds()

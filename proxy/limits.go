@@ -65,6 +65,9 @@ const (
 	maxKeptReplyBytes   = 2 << 10
 	maxKeptScratchSize  = 4 << 10 // elements
 	maxKeptScratchBytes = 4 << 20
+	// More than restingScratchBytes is kept only for largeScratchLife.
+	restingScratchBytes = 256 << 10
+	largeScratchLife    = time.Second
 )
 
 // Bounds on what the proxy computes and remembers.

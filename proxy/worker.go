@@ -31,6 +31,8 @@ type worker struct {
 	touches   []touch
 	reliefs   []relief
 	effects   effects
+	// scratchTimer lets go of large buffers, which a busy loop soon makes again.
+	scratchTimer *eventloop.Timer
 
 	// choosesPaths is set if some pool has write_ack or read_from.
 	choosesPaths bool
@@ -63,6 +65,7 @@ func newWorker(s *Server) (*worker, error) {
 	}
 	w := &worker{server: s, loop: loop, tasks: map[*task]struct{}{}}
 	w.batchTimer, w.copyTimer = loop.NewTimer(w.flushBatches), loop.NewTimer(w.checkCopyReaders)
+	w.scratchTimer = loop.NewTimer(w.dropScratch)
 	for _, shared := range s.allPools() {
 		w.addPool(shared)
 	}
@@ -134,10 +137,15 @@ func (w *worker) trimScratch() {
 	if cap(w.args) > maxKeptScratchSize {
 		w.args, w.keys, w.touches = nil, nil, nil
 	}
-	if cap(w.encoded)+cap(w.split)+cap(w.merged)+cap(w.rewritten) > maxKeptScratchBytes {
-		w.encoded, w.split, w.merged, w.rewritten = nil, nil, nil, nil
+	switch size := cap(w.encoded) + cap(w.split) + cap(w.merged) + cap(w.rewritten); {
+	case size > maxKeptScratchBytes:
+		w.dropScratch()
+	case size > restingScratchBytes && !w.scratchTimer.Armed():
+		w.scratchTimer.Reset(largeScratchLife)
 	}
 }
+
+func (w *worker) dropScratch() { w.encoded, w.split, w.merged, w.rewritten = nil, nil, nil, nil }
 
 func (w *worker) closeListeners() {
 	for _, p := range w.pools {

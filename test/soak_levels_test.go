@@ -33,7 +33,7 @@ func (l levels) within(before levels) bool {
 		// Whichever proxy tends a shard connects to its replicas, and that duty changes hands.
 		spareDescriptors = 12
 		spareGoroutines  = 8
-		// A loop keeps 4 MB of scratch and 1 MB of buffers. The rest is for hot keys' tables and the console's history.
+		// A loop keeps buffers, requests and fan-outs. The rest is for hot keys' tables and the console's history.
 		spareHeapKB = (5*soakLoops + 4) << 10
 	)
 	return l.clients == 0 && l.links <= before.links+spareLinks && l.descriptors <= before.descriptors+spareDescriptors &&
