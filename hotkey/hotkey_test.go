@@ -258,3 +258,19 @@ func TestABinaryNameIsShownEscapedAndReadBack(t *testing.T) {
 		t.Errorf("it is shown as %s", shown)
 	}
 }
+
+func TestAnIdleSamplerKeepsNoRoomFromABurst(t *testing.T) {
+	sampler := hotkey.NewSampler(rand.NewPCG(1, 0))
+	for range 2 {
+		for range 3000 {
+			sampler.Add(hotkey.Sample{Key: []byte("key"), Weight: 1})
+		}
+		sampler.Take(time.Second)
+	}
+	sampler.Take(time.Second)
+	for range 2 {
+		if room := cap(sampler.Take(time.Second)); room > 0 {
+			t.Errorf("it keeps room for %d samples", room)
+		}
+	}
+}
