@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"io"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -49,19 +48,4 @@ func newAdoptCommand() *cobra.Command {
 		})
 	}
 	return cmd
-}
-
-// choosePools returns the pool with a name, or all of them if the name is empty.
-func choosePools(config *conf.Config, name string) ([]conf.Pool, error) {
-	if name == "" {
-		return config.Pools, nil
-	}
-	var names []string
-	for _, pool := range config.Pools {
-		if pool.Name == name {
-			return []conf.Pool{pool}, nil
-		}
-		names = append(names, plain(pool.Name))
-	}
-	return nil, fmt.Errorf("there is no pool %q; the pools are %s", name, strings.Join(names, ", "))
 }

@@ -6,16 +6,11 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"keyway/internal/admin"
-	"keyway/internal/resp"
 )
-
-// eventsShown are the latest that status prints; its JSON has more.
-const eventsShown = 5
 
 func newSwitchoverCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -91,7 +86,11 @@ func newFreezeCommand(name, short string, frozen bool) *cobra.Command {
 			return err
 		}
 		return show(cmd, t, freeze, func(w io.Writer, freeze admin.Freeze) {
-			fmt.Fprintf(w, "failover of pool %s is %s\n", plain(freeze.Pool), map[bool]string{true: "frozen", false: "on"}[freeze.Frozen])
+			state := "on"
+			if freeze.Frozen {
+				state = "frozen"
+			}
+			fmt.Fprintf(w, "failover of pool %s is %s\n", plain(freeze.Pool), state)
 		})
 	}
 	return cmd
@@ -143,33 +142,5 @@ func printPromotion(w io.Writer, reply admin.PromoteReply) {
 	}
 	for _, proxy := range reply.Untold {
 		fmt.Fprintf(w, "- the proxy at %s cannot be told\n", plain(proxy))
-	}
-}
-
-func printReplicas(w io.Writer, pool admin.PoolStatus) {
-	heading := "\nSHARD\tREPLICA\tLAG\tSTATE\n"
-	for _, shard := range pool.Shards {
-		for _, replica := range shard.Replicas {
-			lag, state := resp.HumanBytes(replica.LagBytes), "following"
-			if replica.Problem != "" {
-				lag, state = "-", plain(replica.Problem)
-			}
-			fmt.Fprintf(w, "%s%s\t%s\t%s\t%s\n", heading, plain(shard.Name), plain(replica.Address), lag, state)
-			heading = ""
-		}
-	}
-	gap := "\n"
-	for _, shard := range pool.Shards {
-		if shard.NoFailover != "" {
-			fmt.Fprintf(w, "%sshard %s cannot fail over: %s\n", gap, plain(shard.Name), plain(shard.NoFailover))
-			gap = ""
-		}
-	}
-	for i, event := range pool.Events[max(0, len(pool.Events)-eventsShown):] {
-		if i == 0 {
-			fmt.Fprintln(w, "\nTIME\tSHARD\tEVENT\tFROM\tTO\tREASON")
-		}
-		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\n", event.Time.Format(time.RFC3339), plain(event.Shard), plain(string(event.Kind)),
-			plain(event.From), plain(event.To), plain(event.Reason))
 	}
 }

@@ -18,9 +18,8 @@ import (
 const (
 	watchInterval = time.Second
 	clearScreen   = "\x1b[H\x1b[2J"
-	// The table cuts its lists and names short; --json has them whole.
+	// maxListedKeys cuts the tables short; --json has them whole.
 	maxListedKeys = 10
-	maxShownBytes = 60
 )
 
 func newHotKeysCommand() *cobra.Command {
@@ -143,13 +142,6 @@ func printHotKeys(w io.Writer, report admin.HotKeys) {
 	for _, key := range report.Big[:min(len(report.Big), maxListedKeys)] {
 		fmt.Fprintf(w, "%s\t%d\t%s\t%s\n", shortName(key.Name), key.Database, resp.HumanBytes(int64(key.Bytes)), membersOf(key))
 	}
-}
-
-func shortName(name hotkey.Name) string {
-	if len(name) > maxShownBytes {
-		return name[:maxShownBytes].String() + "..."
-	}
-	return plain(name.String())
 }
 
 func membersOf(key hotkey.BigKey) string {

@@ -89,27 +89,6 @@ func printWarnings(w io.Writer, plan control.Preview) {
 	}
 }
 
-// takes checks the number of arguments, and shows the usage line if it is wrong.
-func takes(least, most int) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		if len(args) < least || len(args) > most {
-			return fmt.Errorf("wrong number of arguments; the usage is: %s", cmd.UseLine())
-		}
-		return nil
-	}
-}
-
-// group is a command that only holds others. Left alone, cobra takes a misspelt one for success.
-func group(name, short string, members ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
-	for _, member := range members {
-		first, _, _ := strings.Cut(member.Example, "\n")
-		cmd.Example = strings.TrimPrefix(cmd.Example+"\n"+first, "\n")
-	}
-	cmd.AddCommand(members...)
-	return cmd
-}
-
 func newShardCommand() *cobra.Command {
 	add := new(admin.AddShard)
 	addCommand := withMove(&cobra.Command{

@@ -16,10 +16,10 @@ import (
 	"keyway/proxy"
 )
 
-// debianConfFile is where Debian's build of twemproxy looks instead.
 const (
 	defaultConfFile = "conf/nutcracker.yml"
-	debianConfFile  = "/etc/nutcracker/nutcracker.yml"
+	// debianConfFile is where Debian's build of twemproxy looks instead.
+	debianConfFile = "/etc/nutcracker/nutcracker.yml"
 )
 
 // nutcrackerFlags are twemproxy's.

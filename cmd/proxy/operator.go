@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"io"
 	"os"
 	"strconv"
@@ -11,10 +12,15 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"keyway/hotkey"
 	"keyway/internal/admin"
 )
 
-const defaultAdmin = "127.0.0.1:7380"
+const (
+	defaultAdmin = "127.0.0.1:7380"
+	// maxShownBytes cuts a key's name short in a table; --json has it whole.
+	maxShownBytes = 60
+)
 
 // target is the flags that every operator's subcommand takes.
 type target struct {
@@ -31,6 +37,7 @@ func newTarget(cmd *cobra.Command) *target {
 	return t
 }
 
+// show prints a result as JSON or, through asText, as text whose tabs line up in columns.
 func show[Result any](cmd *cobra.Command, t *target, result Result, asText func(io.Writer, Result)) error {
 	if t.json {
 		encoder := json.NewEncoder(cmd.OutOrStdout())
@@ -48,4 +55,32 @@ func plain(text string) string {
 		return strconv.Quote(text)
 	}
 	return text
+}
+
+// takes checks the number of arguments, and shows the usage line if it is wrong.
+func takes(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || len(args) > most {
+			return fmt.Errorf("wrong number of arguments; the usage is: %s", cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+// group is a command that only holds others. Left alone, cobra takes a misspelt one for success.
+func group(name, short string, members ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	for _, member := range members {
+		first, _, _ := strings.Cut(member.Example, "\n")
+		cmd.Example = strings.TrimPrefix(cmd.Example+"\n"+first, "\n")
+	}
+	cmd.AddCommand(members...)
+	return cmd
+}
+
+func shortName(name hotkey.Name) string {
+	if len(name) > maxShownBytes {
+		return name[:maxShownBytes].String() + "..."
+	}
+	return plain(name.String())
 }

@@ -14,6 +14,9 @@ import (
 	"keyway/internal/resp"
 )
 
+// eventsShown are the latest that status prints; its JSON has more.
+const eventsShown = 5
+
 func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "status",
@@ -53,7 +56,39 @@ func printStatus(w io.Writer, status admin.Status) {
 			fmt.Fprintf(w, "\nno hot key is relieved: %s\n", plain(pool.NoRelief))
 		}
 		printReplicas(w, pool)
+		printEvents(w, pool)
 		printFleet(w, pool)
+	}
+}
+
+func printReplicas(w io.Writer, pool admin.PoolStatus) {
+	heading := "\nSHARD\tREPLICA\tLAG\tSTATE\n"
+	for _, shard := range pool.Shards {
+		for _, replica := range shard.Replicas {
+			lag, state := resp.HumanBytes(replica.LagBytes), "following"
+			if replica.Problem != "" {
+				lag, state = "-", plain(replica.Problem)
+			}
+			fmt.Fprintf(w, "%s%s\t%s\t%s\t%s\n", heading, plain(shard.Name), plain(replica.Address), lag, state)
+			heading = ""
+		}
+	}
+	gap := "\n"
+	for _, shard := range pool.Shards {
+		if shard.NoFailover != "" {
+			fmt.Fprintf(w, "%sshard %s cannot fail over: %s\n", gap, plain(shard.Name), plain(shard.NoFailover))
+			gap = ""
+		}
+	}
+}
+
+func printEvents(w io.Writer, pool admin.PoolStatus) {
+	for i, event := range pool.Events[max(0, len(pool.Events)-eventsShown):] {
+		if i == 0 {
+			fmt.Fprintln(w, "\nTIME\tSHARD\tEVENT\tFROM\tTO\tREASON")
+		}
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\n", event.Time.Format(time.RFC3339), plain(event.Shard), plain(string(event.Kind)),
+			plain(event.From), plain(event.To), plain(event.Reason))
 	}
 }
 
