@@ -1,39 +1,56 @@
 package main
 
 import (
-	"context"
-	"errors"
 	"fmt"
-	"os"
-	"os/signal"
-	"syscall"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"keyway/internal/admin"
 )
 
-var errFixed = errors.New("this proxy was not started by `keyway --config`, or is stopping")
-
-// catchSignals must be called before the proxy can be seen to serve, or SIGHUP would end it.
-func catchSignals() <-chan os.Signal {
-	signals := make(chan os.Signal, 2)
-	signal.Notify(signals, syscall.SIGHUP, syscall.SIGUSR2)
-	return signals
-}
-
-func (r *running) obey(ctx context.Context, signals <-chan os.Signal) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case received := <-signals: // Each logs its outcome.
-			if received == syscall.SIGHUP {
-				_, _ = r.Reload(ctx)
-			} else {
-				_, _ = r.Upgrade(ctx)
-			}
-		}
+func newReloadCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "reload",
+		Short:   "Have a proxy read its config again, as SIGHUP does",
+		Long:    "Have a proxy read its config again, as SIGHUP does. If the file is invalid, the old settings stay.",
+		Example: "  keyway reload",
+		Args:    takes(0, 0),
 	}
+	t := newTarget(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		reloaded, err := t.client.Reload(cmd.Context())
+		if err != nil {
+			return err
+		}
+		return show(cmd, t, reloaded, func(w io.Writer, reloaded admin.Reloaded) {
+			for _, warning := range reloaded.Warnings {
+				fmt.Fprintln(w, "warning:", plain(warning))
+			}
+			fmt.Fprintln(w, "reloaded; serving", plain(strings.Join(reloaded.Pools, ", ")))
+		})
+	}
+	return cmd
 }
 
-func (r *running) refuse(consequence string, cause error) error {
-	r.logger.Error(consequence, "error", cause)
-	return fmt.Errorf("%s: %w", consequence, cause)
+func newUpgradeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "upgrade",
+		Short:   "Have a proxy hand over to the newly installed program, as SIGUSR2 does",
+		Long:    "Have a proxy hand its sockets, clients and state over to the newly installed program, as SIGUSR2 does.\nIf that cannot start, the old one goes on.",
+		Example: "  install bin/keyway /usr/local/bin/ && keyway upgrade",
+		Args:    takes(0, 0),
+	}
+	t := newTarget(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		upgraded, err := t.client.Upgrade(cmd.Context())
+		if err != nil {
+			return err
+		}
+		return show(cmd, t, upgraded, func(w io.Writer, upgraded admin.Upgraded) {
+			fmt.Fprintf(w, "process %d has taken over, with %d clients\n", upgraded.PID, upgraded.Clients)
+		})
+	}
+	return cmd
 }

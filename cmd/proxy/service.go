@@ -24,6 +24,8 @@ import (
 	"keyway/proxy"
 )
 
+var errUnchangeable = errors.New("this proxy was not started by `keyway --config`, or is stopping")
+
 // service is a proxy with all that runs beside it.
 type service struct {
 	config *conf.Config // As at the start.
@@ -67,8 +69,8 @@ func (s *service) run(ctx context.Context) (err error) {
 		}
 		defer r.adminListener.Close()
 	}
-	lock := s.inherited[lockName+s.config.DataDir]
-	delete(s.inherited, lockName+s.config.DataDir)
+	lock := s.inherited[lockPrefix+s.config.DataDir]
+	delete(s.inherited, lockPrefix+s.config.DataDir)
 	if r.plane, err = control.Open(ctx, s.config, r.advertised(), lock, s.logger); err != nil && ctx.Err() != nil {
 		return nil
 	} else if err != nil {
@@ -92,7 +94,7 @@ func (s *service) run(ctx context.Context) (err error) {
 func (s *service) listenForAdmin() (*net.TCPListener, error) {
 	var listener net.Listener
 	var err error
-	if file := s.inherited[adminName+s.config.Admin]; file != nil {
+	if file := s.inherited[adminPrefix+s.config.Admin]; file != nil {
 		listener, err = net.FileListener(file)
 	} else {
 		listener, err = net.Listen("tcp", s.config.Admin)
@@ -163,6 +165,12 @@ func (r *running) attend(controlled *control.Pool) {
 	pool := controlled.Config()
 	r.logger.Info("ready", "pool", pool.Name, "listen", r.server.Addr(pool.Name).String(),
 		"strategy", pool.Routing.Strategy.String(), "shards", len(pool.Shards), "embedded", pool.Embedded)
+}
+
+// refuse logs why a reload or an upgrade has failed, and returns that as an error.
+func (r *running) refuse(consequence string, cause error) error {
+	r.logger.Error(consequence, "error", cause)
+	return fmt.Errorf("%s: %w", consequence, cause)
 }
 
 // listenSetting names what changes a pool's address.

@@ -4,14 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
-	"github.com/spf13/cobra"
 
 	"keyway/internal/admin"
 	"keyway/internal/handover"
@@ -24,38 +22,17 @@ const (
 	handOverTimeout  = 10 * time.Second
 
 	// These start the names of inherited files, which end with a path or an address.
-	lockName     = "lock "
-	adminName    = "admin "
-	listenerName = "pool "
+	lockPrefix     = "lock "
+	adminPrefix    = "admin "
+	listenerPrefix = "pool "
 )
-
-func newUpgradeCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:     "upgrade",
-		Short:   "Have a proxy hand over to the newly installed program, as SIGUSR2 does",
-		Long:    "Have a proxy hand its sockets, clients and state over to the newly installed program, as SIGUSR2 does.\nIf that cannot start, the old one goes on.",
-		Example: "  install bin/keyway /usr/local/bin/ && keyway upgrade",
-		Args:    takes(0, 0),
-	}
-	t := newTarget(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		upgraded, err := t.client.Upgrade(cmd.Context())
-		if err != nil {
-			return err
-		}
-		return show(cmd, t, upgraded, func(w io.Writer, upgraded admin.Upgraded) {
-			fmt.Fprintf(w, "process %d has taken over, with %d clients\n", upgraded.PID, upgraded.Clients)
-		})
-	}
-	return cmd
-}
 
 // Upgrade starts a successor, and stops this process once that has its clients.
 func (r *running) Upgrade(ctx context.Context) (upgraded admin.Upgraded, err error) {
 	r.changing.Lock()
 	defer r.changing.Unlock()
 	if r.load == nil || r.lifetime.Err() != nil {
-		return upgraded, errFixed
+		return upgraded, errUnchangeable
 	}
 	successor, err := r.startSuccessor(r.lifetime)
 	if err != nil {
@@ -104,17 +81,17 @@ func (r *running) startSuccessor(ctx context.Context) (successor *handover.Peer,
 	listeners, err := r.server.Listeners()
 	for address, file := range listeners {
 		defer file.Close()
-		files[listenerName+address] = file
+		files[listenerPrefix+address] = file
 	}
 	if err == nil && r.adminListener != nil {
-		files[adminName+r.config.Admin], err = r.adminListener.File()
-		defer files[adminName+r.config.Admin].Close()
+		files[adminPrefix+r.config.Admin], err = r.adminListener.File()
+		defer files[adminPrefix+r.config.Admin].Close()
 	}
 	if err != nil {
 		return nil, err
 	}
 	if lock != nil {
-		files[lockName+r.config.DataDir] = lock
+		files[lockPrefix+r.config.DataDir] = lock
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, successorTimeout, fmt.Errorf("it was not ready within %v", successorTimeout))
 	defer cancel()
@@ -143,7 +120,7 @@ func (r *running) takeOver(ctx context.Context) {
 func (s *service) inheritedListeners() map[string]*os.File {
 	listeners := map[string]*os.File{}
 	for name, file := range s.inherited {
-		if address, isListener := strings.CutPrefix(name, listenerName); isListener {
+		if address, isListener := strings.CutPrefix(name, listenerPrefix); isListener {
 			listeners[address] = file
 		}
 	}
