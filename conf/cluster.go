@@ -67,9 +67,3 @@ func (p *placedPool) checkClusterOverrides() error {
 	}
 	return nil
 }
-
-// holds reports whether the file gives a setting below s.
-func (s setting) holds(name string) bool {
-	_, given := s.source.lines[s.pathTo(name)]
-	return given
-}

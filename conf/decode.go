@@ -158,6 +158,9 @@ func boolean(target *bool) decoder {
 	})
 }
 
+// turnedOff decodes "on" or "off" for a feature that is on at the zero value.
+func turnedOff(target *bool) decoder { return oneOf(target, map[string]bool{"on": false, "off": true}) }
+
 func duration(target *time.Duration) decoder {
 	return scalar(target, func(text string) (time.Duration, error) {
 		value, err := time.ParseDuration(text)
@@ -184,4 +187,36 @@ func byName[T fmt.Stringer](values ...T) map[string]T {
 		choices[value.String()] = value
 	}
 	return choices
+}
+
+func durationWithin(target *time.Duration, shortest, longest time.Duration) decoder {
+	return scalar(target, func(text string) (time.Duration, error) {
+		if value, err := time.ParseDuration(text); err == nil && value >= shortest && value <= longest {
+			return value, nil
+		}
+		return 0, fmt.Errorf("%s is not a duration from %v to %v with its unit", shown(text), shortest, longest)
+	})
+}
+
+func percentage(target *float64) decoder {
+	return scalar(target, func(text string) (float64, error) {
+		digits, marked := strings.CutSuffix(text, "%")
+		if value, err := strconv.ParseFloat(strings.TrimSpace(digits), 64); marked && err == nil && value > 0 && value <= 100 {
+			return value / 100, nil
+		}
+		return 0, fmt.Errorf("%s is not a percentage above 0 and up to 100 with its sign, such as 10%%", shown(text))
+	})
+}
+
+func byteSize(target *int) decoder { return scalar(target, ParseByteSize) }
+
+// ParseByteSize reads a size such as 64mb. The units are Redis's powers of 1024, in any letter case.
+func ParseByteSize(text string) (int, error) {
+	lower := strings.ToLower(text)
+	digits := strings.TrimRight(lower, "kmgb")
+	unit := map[string]int{"b": 1, "kb": 1 << 10, "mb": 1 << 20, "gb": 1 << 30}[lower[len(digits):]]
+	if count, err := strconv.Atoi(strings.TrimSpace(digits)); err == nil && unit > 0 && count > 0 && count <= math.MaxInt/2/unit {
+		return count * unit, nil
+	}
+	return 0, fmt.Errorf("%s is not a whole number above 0 with one of the units b, kb, mb and gb", shown(text))
 }

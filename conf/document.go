@@ -137,6 +137,12 @@ func (s setting) at(name string) setting {
 	return s
 }
 
+// holds reports whether the file gives a setting below s.
+func (s setting) holds(name string) bool {
+	_, given := s.source.lines[s.pathTo(name)]
+	return given
+}
+
 func (s setting) child(path string, line int, node *yaml.Node) (setting, error) {
 	if s.source.visited++; s.source.visited > maxSettings {
 		return setting{}, s.errorf("the file expands to more than %d settings", maxSettings)

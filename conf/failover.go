@@ -38,7 +38,7 @@ func (f Failover) ByKeyway() bool { return !f.Off && !f.BySentinels() }
 func (f *Failover) fields() fields {
 	f.DownAfter = defaultDownAfter
 	return fields{
-		"failover":          oneOf(&f.Off, map[string]bool{"on": false, "off": true}),
+		"failover":          turnedOff(&f.Off),
 		"down_after":        durationWithin(&f.DownAfter, minDownAfter, maxDownAfter),
 		"quorum":            number(&f.Quorum, 1, maxQuorum),
 		"sentinels":         list(&f.Sentinels, shardAddress),
@@ -76,8 +76,8 @@ func (p *placedPool) checkServers() error {
 	return nil
 }
 
-// checkOneSteersman keeps two pools from each choosing a primary among the same servers.
-func checkOneSteersman(pools []placedPool) error {
+// checkSharedServers keeps two pools from each choosing a primary among the same servers.
+func checkSharedServers(pools []placedPool) error {
 	type user struct {
 		pool   string
 		steers bool

@@ -1,11 +1,7 @@
 package conf
 
 import (
-	"fmt"
-	"math"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"keyway/hotkey"
@@ -59,36 +55,4 @@ func guards(target *[]hotkey.Guard) decoder {
 			return nil
 		}
 	})
-}
-
-func percentage(target *float64) decoder {
-	return scalar(target, func(text string) (float64, error) {
-		digits, marked := strings.CutSuffix(text, "%")
-		if value, err := strconv.ParseFloat(strings.TrimSpace(digits), 64); marked && err == nil && value > 0 && value <= 100 {
-			return value / 100, nil
-		}
-		return 0, fmt.Errorf("%s is not a percentage above 0 and up to 100 with its sign, such as 10%%", shown(text))
-	})
-}
-
-func durationWithin(target *time.Duration, shortest, longest time.Duration) decoder {
-	return scalar(target, func(text string) (time.Duration, error) {
-		if value, err := time.ParseDuration(text); err == nil && value >= shortest && value <= longest {
-			return value, nil
-		}
-		return 0, fmt.Errorf("%s is not a duration from %v to %v with its unit", shown(text), shortest, longest)
-	})
-}
-
-func byteSize(target *int) decoder { return scalar(target, ParseByteSize) }
-
-// ParseByteSize reads a size such as 64mb. The units are Redis's powers of 1024, in any letter case.
-func ParseByteSize(text string) (int, error) {
-	lower := strings.ToLower(text)
-	digits := strings.TrimRight(lower, "kmgb")
-	unit := map[string]int{"b": 1, "kb": 1 << 10, "mb": 1 << 20, "gb": 1 << 30}[lower[len(digits):]]
-	if count, err := strconv.Atoi(strings.TrimSpace(digits)); err == nil && unit > 0 && count > 0 && count <= math.MaxInt/2/unit {
-		return count * unit, nil
-	}
-	return 0, fmt.Errorf("%s is not a whole number above 0 with one of the units b, kb, mb and gb", shown(text))
 }

@@ -23,8 +23,6 @@ const (
 
 func (c MirrorCommands) String() string { return string(c) }
 
-func (p *placedPool) mirrorFields() fields { return fields{"mirror": p.Mirror.decode} }
-
 func (m *Mirror) decode(s setting) error {
 	*m = Mirror{Share: 1, Commands: MirrorReads}
 	err := fields{

@@ -52,8 +52,9 @@ func (l *loader) nativePool(p *placedPool) decoder {
 			"hotkey":   hotKeyFields(&p.HotKeys).decode,
 			"protect":  guards(&p.Guards),
 			"backup":   p.Backup.decode,
+			"mirror":   p.Mirror.decode,
 
-			"shard_persistence":      oneOf(&p.ShardsInMemory, map[string]bool{"on": false, "off": true}),
+			"shard_persistence":      turnedOff(&p.ShardsInMemory),
 			"shard_maxmemory":        nonEmptyText(&p.ShardMaxMemory),
 			"shard_maxmemory_policy": nonEmptyText(&p.ShardMaxMemoryPolicy),
 		}
@@ -62,7 +63,6 @@ func (l *loader) nativePool(p *placedPool) decoder {
 		maps.Copy(all, p.Failover.fields())
 		maps.Copy(all, p.securityFields())
 		maps.Copy(all, p.trafficFields())
-		maps.Copy(all, p.mirrorFields())
 		maps.Copy(all, routingFields(&p.Routing))
 		if err := all.decode(s); err != nil {
 			return err

@@ -49,7 +49,7 @@ func (l *loader) validate() error {
 			return err
 		}
 	}
-	return checkOneSteersman(l.pools)
+	return checkSharedServers(l.pools)
 }
 
 // placement lets the router judge the routing settings, and adds the place to its error.
