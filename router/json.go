@@ -119,13 +119,12 @@ func readPlacement(data []byte) (*Placement, error) {
 	if err != nil {
 		return nil, err
 	}
-	spec := d.spec(owners).withDefaults()
-	if err := spec.validate(); err != nil {
+	p, err := newUnowned(d.spec(owners), d.Epoch)
+	if err != nil {
 		return nil, err
 	}
-	p := &Placement{spec: spec, routes: newRouteTable(spec), epoch: d.Epoch}
 	p.setOwners(owners)
-	if spec.Strategy == Ketama {
+	if d.Strategy == Ketama {
 		p.ring, err = d.ring()
 	}
 	return p, err

@@ -53,13 +53,21 @@ type Location struct {
 
 // New returns the first placement for spec, or a [*SpecError].
 func New(spec Spec) (*Placement, error) {
+	p, err := newUnowned(spec, firstEpoch)
+	if err != nil {
+		return nil, err
+	}
+	p.seed(nil)
+	return p, nil
+}
+
+// newUnowned checks spec, and returns a placement whose owners have yet to be set.
+func newUnowned(spec Spec, epoch uint64) (*Placement, error) {
 	spec = spec.withDefaults()
 	if err := spec.validate(); err != nil {
 		return nil, err
 	}
-	p := &Placement{spec: spec, routes: newRouteTable(spec), epoch: firstEpoch}
-	p.seed(nil)
-	return p, nil
+	return &Placement{spec: spec, routes: newRouteTable(spec), epoch: epoch}, nil
 }
 
 // Epoch numbers the placements of a pool, from 1.
@@ -76,6 +84,9 @@ func (p *Placement) Shards() []string { return p.spec.shardNames() }
 
 // Partitions returns the number of partitions.
 func (p *Placement) Partitions() int { return len(p.owners) }
+
+// Owner returns the index of the shard that owns a partition, which must be below [Placement.Partitions].
+func (p *Placement) Owner(partition int) int { return int(p.owners[partition]) }
 
 // PartitionCounts returns how many partitions each shard owns, by shard index.
 func (p *Placement) PartitionCounts() []int {

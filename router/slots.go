@@ -5,8 +5,8 @@ import "fmt"
 // FromSlots returns a placement of the slot strategy whose owners were chosen
 // elsewhere, as by a Redis Cluster. owners has an index into spec.Shards for each slot.
 func FromSlots(spec Spec, owners []int, epoch uint64) (*Placement, error) {
-	spec = spec.withDefaults()
-	if err := spec.validate(); err != nil {
+	p, err := newUnowned(spec, epoch)
+	if err != nil {
 		return nil, err
 	}
 	if spec.Strategy != Slot || len(owners) != slotCount {
@@ -19,7 +19,6 @@ func FromSlots(spec Spec, owners []int, epoch uint64) (*Placement, error) {
 		}
 		table[slot] = owner(index)
 	}
-	p := &Placement{spec: spec, routes: newRouteTable(spec), epoch: epoch}
 	p.setOwners(table)
 	return p, nil
 }
