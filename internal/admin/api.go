@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+
+	"keyway/internal/control"
 )
 
 const maxRequestBytes = 4 << 20
@@ -40,5 +42,33 @@ func handle[Request, Reply any](mux *http.ServeMux, path string, serve func(cont
 			return
 		}
 		respond(w, http.StatusOK, reply)
+	})
+}
+
+// handleGet serves GETs, which [get] sends. An error means that what was asked for is not there.
+func handleGet[Reply any](mux *http.ServeMux, path string, serve func(*http.Request) (Reply, error)) {
+	mux.HandleFunc("GET "+path, func(w http.ResponseWriter, r *http.Request) {
+		reply, err := serve(r)
+		if err != nil {
+			respond(w, http.StatusNotFound, failure{err.Error()})
+			return
+		}
+		respond(w, http.StatusOK, reply)
+	})
+}
+
+// servePool answers GETs with what this proxy alone knows about a pool.
+func servePool[Reply any](s *Service, mux *http.ServeMux, path string, describe func(*control.Pool) Reply) {
+	serveFleet(s, mux, path, func(_ context.Context, pool *control.Pool) Reply { return describe(pool) })
+}
+
+// serveFleet answers GETs about a pool, for which describe may ask the other proxies.
+func serveFleet[Reply any](s *Service, mux *http.ServeMux, path string, describe func(context.Context, *control.Pool) Reply) {
+	handleGet(mux, path, func(r *http.Request) (reply Reply, err error) {
+		pool, err := s.Control.Pool(r.FormValue("pool"))
+		if err != nil {
+			return reply, err
+		}
+		return describe(r.Context(), pool), nil
 	})
 }

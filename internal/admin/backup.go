@@ -93,12 +93,3 @@ func (s *Service) backupRoutes(mux *http.ServeMux) {
 		return s.onPool(r.Pool, s.Backups.FinishImport)
 	})
 }
-
-func (s *Service) onPool(name string, start func(*control.Pool) (job uint64, err error)) (Started, error) {
-	pool, err := s.Control.Pool(name)
-	if err != nil {
-		return Started{}, err
-	}
-	job, err := start(pool)
-	return Started{pool.Name(), job}, err
-}

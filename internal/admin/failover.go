@@ -49,12 +49,7 @@ func (c Client) AddReplica(ctx context.Context, request ServerRequest) (Started,
 
 func (s *Service) serverJob(start func(*control.Pool, context.Context, string, string) (uint64, error)) func(context.Context, ServerRequest) (Started, error) {
 	return func(ctx context.Context, request ServerRequest) (Started, error) {
-		pool, err := s.Control.Pool(request.Pool)
-		if err != nil {
-			return Started{}, err
-		}
-		job, err := start(pool, ctx, request.Shard, request.Address)
-		return Started{pool.Name(), job}, err
+		return s.onPool(request.Pool, func(pool *control.Pool) (uint64, error) { return start(pool, ctx, request.Shard, request.Address) })
 	}
 }
 

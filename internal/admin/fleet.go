@@ -27,23 +27,6 @@ func (s *Service) fleetRoutes(mux *http.ServeMux) {
 	servePool(s, mux, loadPath, s.load)
 }
 
-// servePool answers GETs with what this proxy alone knows about a pool.
-func servePool[Reply any](s *Service, mux *http.ServeMux, path string, describe func(*control.Pool) Reply) {
-	serveFleet(s, mux, path, func(_ context.Context, pool *control.Pool) Reply { return describe(pool) })
-}
-
-// serveFleet answers GETs about a pool, for which describe may ask the other proxies.
-func serveFleet[Reply any](s *Service, mux *http.ServeMux, path string, describe func(context.Context, *control.Pool) Reply) {
-	mux.HandleFunc("GET "+path, func(w http.ResponseWriter, r *http.Request) {
-		pool, err := s.Control.Pool(r.FormValue("pool"))
-		if err != nil {
-			respond(w, http.StatusNotFound, failure{err.Error()})
-			return
-		}
-		respond(w, http.StatusOK, describe(r.Context(), pool))
-	})
-}
-
 // answer is one proxy's reply, or why there is none.
 type answer[Reply any] struct {
 	state.Member
@@ -97,13 +80,18 @@ type traffic struct {
 	Shards map[string]Counts `json:"shards"`
 }
 
-func (s *Service) traffic(pool *control.Pool) traffic {
-	var stats proxy.PoolStats // None, if a reload has just removed the pool.
-	for _, candidate := range s.Proxy.Stats().Pools {
-		if candidate.Name == pool.Name() {
-			stats = candidate
+// ownStats are empty if a reload has just removed the pool.
+func (s *Service) ownStats(pool *control.Pool) proxy.PoolStats {
+	for _, stats := range s.Proxy.Stats().Pools {
+		if stats.Name == pool.Name() {
+			return stats
 		}
 	}
+	return proxy.PoolStats{}
+}
+
+func (s *Service) traffic(pool *control.Pool) traffic {
+	stats := s.ownStats(pool)
 	own := traffic{Epoch: stats.Epoch, Clients: stats.Clients, Shards: map[string]Counts{}}
 	for _, command := range stats.Commands {
 		own.add(Counts{command.Requests, command.Errors})

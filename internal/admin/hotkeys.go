@@ -74,7 +74,7 @@ func (c Client) Unpin(ctx context.Context, request PinRequest) (HotKeys, error) 
 }
 
 func (s *Service) ownHotKeys(pool *control.Pool) hotkey.Report {
-	report, _ := s.Proxy.HotKeys(pool.Name()) // The pool exists.
+	report, _ := s.Proxy.HotKeys(pool.Name()) // It is empty if a reload has just removed the pool.
 	return report
 }
 

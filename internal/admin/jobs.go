@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"keyway/internal/control"
 	"keyway/internal/control/state"
 )
 
@@ -20,7 +21,9 @@ const (
 )
 
 func (s *Service) jobRoutes(mux *http.ServeMux) {
-	mux.HandleFunc("GET "+jobPath, s.serveJob)
+	handleGet(mux, jobPath, func(r *http.Request) (JobStatus, error) {
+		return s.job(r.Context(), r.FormValue("pool"), r.FormValue("id"))
+	})
 	handle(mux, abortPath, s.abort)
 }
 
@@ -28,6 +31,16 @@ func (s *Service) jobRoutes(mux *http.ServeMux) {
 type Started struct {
 	Pool string `json:"pool"`
 	Job  uint64 `json:"job"`
+}
+
+// onPool has start begin or find a job of the pool with a name.
+func (s *Service) onPool(name string, start func(*control.Pool) (job uint64, err error)) (Started, error) {
+	pool, err := s.Control.Pool(name)
+	if err != nil {
+		return Started{}, err
+	}
+	job, err := start(pool)
+	return Started{pool.Name(), job}, err
 }
 
 // RunningJob is a pool's present job.
@@ -66,21 +79,7 @@ type poolRequest struct {
 }
 
 func (s *Service) abort(ctx context.Context, request poolRequest) (Started, error) {
-	pool, err := s.Control.Pool(request.Pool)
-	if err != nil {
-		return Started{}, err
-	}
-	job, err := pool.Abort(ctx)
-	return Started{pool.Name(), job}, err
-}
-
-func (s *Service) serveJob(w http.ResponseWriter, r *http.Request) {
-	status, err := s.job(r.Context(), r.FormValue("pool"), r.FormValue("id"))
-	if err != nil {
-		respond(w, http.StatusNotFound, failure{err.Error()})
-		return
-	}
-	respond(w, http.StatusOK, status)
+	return s.onPool(request.Pool, func(pool *control.Pool) (uint64, error) { return pool.Abort(ctx) })
 }
 
 func (s *Service) job(ctx context.Context, poolName, idText string) (status JobStatus, err error) {

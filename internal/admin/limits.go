@@ -76,14 +76,7 @@ func (c Client) LiftLimit(ctx context.Context, request LiftLimitRequest) (Limits
 	return post[Limits](ctx, c, liftLimitPath, request)
 }
 
-func (s *Service) ownLimits(pool *control.Pool) []proxy.LimitUsage {
-	for _, stats := range s.Proxy.Stats().Pools {
-		if stats.Name == pool.Name() {
-			return stats.Limits
-		}
-	}
-	return nil
-}
+func (s *Service) ownLimits(pool *control.Pool) []proxy.LimitUsage { return s.ownStats(pool).Limits }
 
 func named(name string) func(conf.Limit) bool {
 	return func(rule conf.Limit) bool { return rule.Name == name }

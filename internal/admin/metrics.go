@@ -37,7 +37,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		pool.counter("commands_denied_total", "Commands refused by a user's rules or a guard.", stats.Denied)
 		pool.counter("auth_failures_total", "Wrong user names or passwords.", stats.AuthFailures)
 		pool.counter("forward_errors_total", "Requests that a shard did not answer.", stats.ForwardErrors)
-		report, _ := c.proxy.HotKeys(stats.Name) // The pool exists.
+		report, _ := c.proxy.HotKeys(stats.Name) // It is empty if a reload has just removed the pool.
 		pool.mirror(c.proxy, stats.Name)
 		pool.hotKeys(stats.HotKeys, report)
 		for name, traffic := range stats.Commands {

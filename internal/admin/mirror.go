@@ -22,14 +22,7 @@ func (c Client) Mirror(ctx context.Context, pool string) (Mirror, error) {
 }
 
 func (s *Service) mirrorRoutes(mux *http.ServeMux) {
-	mux.HandleFunc("GET "+mirrorPath, func(w http.ResponseWriter, r *http.Request) {
-		mirror, err := s.mirror(r.FormValue("pool"))
-		if err != nil {
-			respond(w, http.StatusNotFound, failure{err.Error()})
-			return
-		}
-		respond(w, http.StatusOK, mirror)
-	})
+	handleGet(mux, mirrorPath, func(r *http.Request) (Mirror, error) { return s.mirror(r.FormValue("pool")) })
 }
 
 func (s *Service) mirror(name string) (Mirror, error) {

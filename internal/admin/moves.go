@@ -256,14 +256,11 @@ func (c Client) Replace(ctx context.Context, request ReplaceRequest) (Started, e
 }
 
 func (s *Service) replace(ctx context.Context, request ReplaceRequest) (Started, error) {
-	pool, err := s.Control.Pool(request.Pool)
-	if err != nil {
-		return Started{}, err
-	}
-	successor, err := conf.ParseShard(request.Shard, request.Address)
-	if err != nil {
-		return Started{}, err
-	}
-	job, err := pool.Replace(ctx, successor, request.KeepData)
-	return Started{pool.Name(), job}, err
+	return s.onPool(request.Pool, func(pool *control.Pool) (uint64, error) {
+		successor, err := conf.ParseShard(request.Shard, request.Address)
+		if err != nil {
+			return 0, err
+		}
+		return pool.Replace(ctx, successor, request.KeepData)
+	})
 }

@@ -21,7 +21,7 @@ const (
 )
 
 func (s *Service) statusRoutes(mux *http.ServeMux) {
-	mux.HandleFunc("GET "+statusPath, s.serveStatus)
+	handleGet(mux, statusPath, s.status)
 	mux.HandleFunc("GET "+locatePath, s.serveLocation)
 }
 
@@ -91,13 +91,12 @@ type ProxyStatus struct {
 	Problem string `json:"problem,omitempty"`
 }
 
-func (s *Service) serveStatus(w http.ResponseWriter, r *http.Request) {
+func (s *Service) status(r *http.Request) (Status, error) {
 	pools := s.Control.Pools()
 	if wanted := r.FormValue("pool"); wanted != "" {
 		pool, err := s.Control.Pool(wanted)
 		if err != nil {
-			respond(w, http.StatusNotFound, failure{err.Error()})
-			return
+			return Status{}, err
 		}
 		pools = []*control.Pool{pool}
 	}
@@ -108,7 +107,7 @@ func (s *Service) serveStatus(w http.ResponseWriter, r *http.Request) {
 		describing.Go(func() { status.Pools[i] = s.describe(r.Context(), pool) })
 	}
 	describing.Wait()
-	respond(w, http.StatusOK, status)
+	return status, nil
 }
 
 func (s *Service) describe(ctx context.Context, pool *control.Pool) PoolStatus {
