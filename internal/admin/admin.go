@@ -57,7 +57,7 @@ func (s *Service) Serve(ctx context.Context, listener net.Listener) error {
 
 func (s *Service) handler() http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector{s.Proxy}, jobCollector{s.Control}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(collector{s.Proxy}, controlCollector{s.Control}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 
 	open, mux := http.NewServeMux(), http.NewServeMux()
 	open.HandleFunc("GET /healthz", s.serveHealth)

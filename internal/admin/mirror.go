@@ -42,16 +42,3 @@ func (s *Service) mirror(name string) (Mirror, error) {
 	report, err := s.Proxy.Mirror(pool.Name())
 	return Mirror{pool.Name(), report}, err
 }
-
-func (s series) mirror(server *proxy.Server, pool string) {
-	report, err := server.Mirror(pool)
-	if err != nil || report.Pool == "" {
-		return
-	}
-	s = s.with("mirror_", "mirror", report.Pool)
-	s.gauge("queued_bytes", "Bytes kept for commands that the mirror has yet to answer.", report.QueuedBytes)
-	s.flag("problem", "Whether the mirror's commands wait, or its writes are refused.", report.Problem != "")
-	for outcome, count := range report.Outcomes {
-		s.with("", "outcome", outcome).counter("commands_total", "Commands meant for the mirror, by what became of them.", count)
-	}
-}
