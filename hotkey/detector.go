@@ -22,6 +22,10 @@ const (
 	timedSamples = 12
 	// A key with crowdSize others within a factor of two, or above it, is not what unbalances a pool.
 	crowdSize = 64
+	// chanceDeviations is how many standard deviations of its count a key may owe to chance.
+	chanceDeviations = 2.5
+	// warmFraction is the part of a threshold that keeps a hot key from cooling.
+	warmFraction = 0.5
 )
 
 // Detector turns samples into the list of a pool's hot keys.
@@ -140,7 +144,7 @@ func (d *Detector) inCrowd(s *slot, cause Cause, size int) bool {
 	}
 	level := d.level(s, cause)
 	// The fewer the samples, the further chance may have lifted it above its peers.
-	lowest := level * min(0.5, 1-2.5/math.Sqrt(s.samples))
+	lowest := level * min(0.5, 1-chanceDeviations/math.Sqrt(s.samples))
 	var near, above int
 	for other := range d.sketch.all() {
 		theirs := d.level(other, cause)
@@ -179,7 +183,7 @@ func (d *Detector) promote(now time.Time) (promoted []Key) {
 func (d *Detector) demote(now time.Time) (cooled []Key) {
 	for id, key := range d.hot {
 		if slot := d.sketch.find([]byte(id.Name), id.Database); slot != nil {
-			if causes := d.causes(slot, 0.5); causes != nil {
+			if causes := d.causes(slot, warmFraction); causes != nil {
 				key.lastWarm = now
 				if causes = d.causes(slot, 1); causes != nil {
 					key.Causes = causes

@@ -8,7 +8,9 @@ const (
 	dumpByteCost    = 1.25
 	restoreCost     = 10_000
 	restoreByteCost = 5
+)
 
+const (
 	// renewAfter is the part of its life after which a copy is checked and extended.
 	renewAfter = 0.75
 	// keptGenerations take memory at once: old copies outlast the reads on their way.
