@@ -14,7 +14,7 @@ type Class struct {
 // takes only names with a dot, which is how modules spell their commands, so
 // that a misspelt name does not pass for one.
 func ClassNamed(name string) (class Class, ok bool) {
-	if strings.ContainsFunc(name, func(char rune) bool { return char < '!' || char > '~' }) {
+	if !IsPlainWord([]byte(name)) {
 		return Class{}, false
 	}
 	class.name = strings.ToLower(name)

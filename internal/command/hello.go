@@ -47,7 +47,7 @@ func ParseHello(args [][]byte, protocol resp.Protocol, name string) (Hello, erro
 	return h, nil
 }
 
-// IsPlainWord reports whether text may stand in a line of CLIENT LIST.
+// IsPlainWord reports whether text is printable ASCII without spaces, as a line of CLIENT LIST needs.
 func IsPlainWord(text []byte) bool {
 	return !slices.ContainsFunc(text, func(char byte) bool { return char < '!' || char > '~' })
 }
