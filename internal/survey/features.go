@@ -1,6 +1,7 @@
 package survey
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -54,9 +55,10 @@ func (s *session) obstacle(f feature) (string, error) {
 	if s.majorVersion() < f.majorVersion {
 		return fmt.Sprintf("needs Redis %d or later", f.majorVersion), nil
 	}
+	user := cmp.Or(s.pool.Security.ShardUser, "default")
 	for _, command := range f.commands {
 		args := strings.Fields(command)
-		replies, err := s.pipeline([][]string{{"COMMAND", "INFO", args[0]}, append([]string{"ACL", "DRYRUN", "default"}, args...)})
+		replies, err := s.pipeline([][]string{{"COMMAND", "INFO", args[0]}, append([]string{"ACL", "DRYRUN", user}, args...)})
 		switch known, allowed := replies[0], replies[1]; {
 		case err != nil:
 			return "", err

@@ -137,6 +137,20 @@ func TestCheckSaysWhichFeaturesAShardRulesOut(t *testing.T) {
 	}
 }
 
+func TestCheckJudgesTheUserThatThePoolLogsInAs(t *testing.T) {
+	server := testkit.StartRedis(t)
+	c := testkit.Dial(t, server.Addr)
+	c.Expect("+OK\r\n", "ACL", "SETUSER", "keyway", "on", ">secret", "~*", "&*", "+@all", "-psync")
+	c.Expect("+OK\r\n", "ACL", "SETUSER", "default", "-@all")
+	pool, placement := poolOf(t, server.Addr)
+	pool.Security.ShardUser, pool.ShardPassword = "keyway", "secret"
+	report := survey.Check(t.Context(), pool, state.Record{Placement: placement}, survey.Options{})
+	limits := report.Shards[0].RuledOut
+	if len(limits) != 1 || limits[0].Feature != "moves and backups" || !strings.Contains(limits[0].Reason, "psync") || report.Problems() != 0 {
+		t.Errorf("%+v", report)
+	}
+}
+
 func TestCheckReportsEachUnfitServerAndGoesOn(t *testing.T) {
 	primary, locked := testkit.StartRedis(t), testkit.StartRedis(t)
 	testkit.Dial(t, locked.Addr).Do("CONFIG", "SET", "requirepass", "secret")
