@@ -71,8 +71,17 @@ func New(dataDir string, logger *slog.Logger) *Shards {
 
 // Keep makes the named shards those that run for a pool, and returns their addresses.
 // It does not wait for new ones to listen. A shard that is let go loses its folder
-// only if it holds no key.
+// only if it holds no key. Calls for one pool must overlap neither each other nor Stop.
 func (s *Shards) Keep(pool conf.Pool, names []string) (map[string]conf.Address, error) {
+	addresses, unwanted, err := s.assign(pool, names)
+	for _, c := range unwanted { // This may take seconds, and every pool's hold waits for the lock.
+		c.retire()
+	}
+	return addresses, err
+}
+
+// assign starts those of the named shards that do not run, and forgets the pool's others.
+func (s *Shards) assign(pool conf.Pool, names []string) (addresses map[string]conf.Address, unwanted []*child, err error) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	if s.children[pool.Name] == nil {
@@ -83,7 +92,7 @@ func (s *Shards) Keep(pool conf.Pool, names []string) (map[string]conf.Address, 
 		if running[name] == nil {
 			started, err := s.start(pool, name)
 			if err != nil {
-				return nil, fmt.Errorf("starting the embedded shard %q: %w", name, err)
+				return nil, nil, fmt.Errorf("starting the embedded shard %q: %w", name, err)
 			}
 			running[name] = started
 		}
@@ -91,11 +100,11 @@ func (s *Shards) Keep(pool conf.Pool, names []string) (map[string]conf.Address, 
 	}
 	for name, c := range running {
 		if _, kept := addresses[name]; !kept {
-			c.retire()
+			unwanted = append(unwanted, c)
 			delete(running, name)
 		}
 	}
-	return addresses, nil
+	return addresses, unwanted, nil
 }
 
 func (s *Shards) start(pool conf.Pool, name string) (*child, error) {
@@ -136,6 +145,15 @@ func (c *child) retire() {
 	}
 }
 
+func (c *child) hasEnded() bool {
+	select {
+	case <-c.ended:
+		return true
+	default:
+		return false
+	}
+}
+
 func (c *child) isEmpty() bool {
 	keyspace, err := c.ask(context.Background(), "INFO", "persistence", "keyspace")
 	return err == nil && !strings.Contains(keyspace, "keys=") && resp.InfoFields(keyspace)["loading"] == "0"
@@ -163,10 +181,10 @@ func (s *Shards) all() (children []*child) {
 }
 
 // AwaitReady returns once every shard has loaded its data, however long that takes.
-// It fails if one ends first, as it does over a damaged file.
+// It fails if one dies first, as it does over a damaged file, and skips one that is let go.
 func (s *Shards) AwaitReady(ctx context.Context) error {
 	for _, c := range s.all() {
-		for !c.ready.Load() {
+		for !c.ready.Load() && !c.hasEnded() {
 			_, err := c.ask(ctx, "DBSIZE")
 			switch {
 			case err == nil:

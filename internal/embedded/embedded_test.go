@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"keyway/conf"
 	"keyway/internal/embedded"
@@ -135,4 +136,36 @@ func TestAShardStartsAfterTheLastOneHasGoneAndLeavesNoFolder(t *testing.T) {
 			t.Errorf("the folder of %s is left", socket)
 		}
 	}
+}
+
+func TestAShardThatIsSlowToEndDelaysNoOtherPool(t *testing.T) {
+	p := newPool(t)
+	socket := p.keepOnly("a")
+	_, pid := p.connect(socket)
+	p.must(syscall.Kill(pid, syscall.SIGSTOP))
+	replaced := make(chan error)
+	go func() {
+		_, err := p.Keep(conf.Pool{Name: "main"}, []string{"b"})
+		replaced <- err
+	}()
+	testkit.Eventually(t, "its successor starts", func() bool {
+		_, err := os.Stat(filepath.Join(p.dataDir, "shards", "main@b"))
+		return err == nil
+	})
+	_, err := p.Keep(conf.Pool{Name: "other"}, nil)
+	p.must(err)
+	if err := syscall.Kill(pid, syscall.SIGCONT); err != nil {
+		t.Errorf("the other pool has waited for the shard's end: %v", err)
+	}
+	p.must(<-replaced)
+}
+
+func TestAShardThatIsLetGoBeforeItIsReadyIsNotAwaited(t *testing.T) {
+	p := newPool(t)
+	_, err := p.Keep(conf.Pool{Name: "main"}, []string{"a"})
+	p.must(err)
+	p.Stop()
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
+	p.must(p.AwaitReady(ctx))
 }
