@@ -3,10 +3,8 @@ package control
 import (
 	"context"
 	"reflect"
-	"slices"
 	"time"
 
-	"keyway/conf"
 	"keyway/internal/control/state"
 	"keyway/proxy"
 	"keyway/router"
@@ -138,10 +136,6 @@ func (a *agent) noteNewPrimaries(served, next *layout) {
 			a.running.Go(func() { a.interrupt(a.lifetime, job.Term, name) })
 		}
 	}
-}
-
-func samePrimaries(a, b []conf.Shard) bool {
-	return slices.EqualFunc(a, b, func(a, b conf.Shard) bool { return a.Primary == b.Primary })
 }
 
 // holdFor starts, keeps or ends the hold, as the record wants.

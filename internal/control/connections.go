@@ -90,3 +90,12 @@ func (p *Plane) refuseStrangers(connections []connection, allowWriters bool) err
 	}
 	return nil
 }
+
+// ofEarlierTerm matches the connections that are named by a prefix and a lower term.
+func ofEarlierTerm(prefix string, present uint64) func(connection) bool {
+	return func(c connection) bool {
+		digits, ours := strings.CutPrefix(c.name, prefix)
+		term, _ := strconv.ParseUint(digits, 10, 64)
+		return ours && 0 < term && term < present
+	}
+}

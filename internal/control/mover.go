@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"sync"
 	"time"
@@ -231,26 +230,6 @@ func (m *mover) plan() transfer.Plan {
 		return transfer.Stays
 	}
 	return plan
-}
-
-// Server describes a shard to package transfer, and leaves logging in to [Task.Dial].
-func (t *Task) Server(shard string) transfer.Server {
-	return transfer.Server{Name: shard, Address: t.shards[shard].Primary.String(), Dial: func(ctx context.Context) (net.Conn, error) {
-		client, err := t.Dial(ctx, shard)
-		if err != nil {
-			return nil, err
-		}
-		return client.Conn, nil
-	}}
-}
-
-// Databases lists the shards' databases that hold the pool's keys, or is nil for all.
-// A pool with a database of its own may share its servers.
-func (p *Pool) Databases() []int {
-	if p.settings().Database == 0 {
-		return nil
-	}
-	return []int{p.settings().Database}
 }
 
 // outlast waits for the end of an outage of the store, and reports whether there was one.

@@ -158,35 +158,6 @@ func (p *Plane) Start(server *proxy.Server) {
 	}
 }
 
-func (p *Pool) run() {
-	if p.ran = true; p.stateless != nil {
-		return
-	}
-	parts := []func(context.Context){p.followSwitches, (&agent{Pool: p, proxy: p.plane.proxy}).run, p.supervise}
-	if p.sentinels != nil {
-		parts = append(parts, p.sentinels.Run)
-	} else if p.settings().Failover.ByKeyway() {
-		parts = append(parts, p.guardShards)
-	}
-	if !p.plane.Shared() && !p.settings().Embedded {
-		parts = append(parts, p.showPresence)
-	}
-	for _, part := range parts {
-		p.running.Go(func() { part(p.lifetime) })
-	}
-}
-
-func (p *Pool) close() {
-	p.stop()
-	p.launching.Lock()
-	p.closed = true
-	p.launching.Unlock()
-	p.running.Wait()
-	if p.state.Leave(); !p.ran {
-		p.state.Retract()
-	}
-}
-
 // Close leaves any job for the next controller, leaves the fleet, and ends the embedded shards.
 func (p *Plane) Close() {
 	var closing sync.WaitGroup

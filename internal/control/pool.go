@@ -105,6 +105,35 @@ func (p *Pool) prepare(ctx context.Context) error {
 	return err
 }
 
+func (p *Pool) run() {
+	if p.ran = true; p.stateless != nil {
+		return
+	}
+	parts := []func(context.Context){p.followSwitches, (&agent{Pool: p, proxy: p.plane.proxy}).run, p.supervise}
+	if p.sentinels != nil {
+		parts = append(parts, p.sentinels.Run)
+	} else if p.settings().Failover.ByKeyway() {
+		parts = append(parts, p.guardShards)
+	}
+	if !p.plane.Shared() && !p.settings().Embedded {
+		parts = append(parts, p.showPresence)
+	}
+	for _, part := range parts {
+		p.running.Go(func() { part(p.lifetime) })
+	}
+}
+
+func (p *Pool) close() {
+	p.stop()
+	p.launching.Lock()
+	p.closed = true
+	p.launching.Unlock()
+	p.running.Wait()
+	if p.state.Leave(); !p.ran {
+		p.state.Retract()
+	}
+}
+
 func (p *Pool) settings() conf.Pool { return *p.written.Load() }
 
 // Lifetime ends when the pool is no longer served.
@@ -123,6 +152,15 @@ func (p *Pool) Config() conf.Pool {
 func (p *Pool) Placement() *router.Placement {
 	_, record := p.Served()
 	return record.Placement
+}
+
+// Databases lists the shards' databases that hold the pool's keys, or is nil for all.
+// A pool with a database of its own may share its servers.
+func (p *Pool) Databases() []int {
+	if p.settings().Database == 0 {
+		return nil
+	}
+	return []int{p.settings().Database}
 }
 
 // Served returns [Pool.Config] and the record that it follows from.

@@ -8,18 +8,12 @@ import (
 	"strconv"
 	"time"
 
-	"keyway/conf"
 	"keyway/internal/control/failover"
 	"keyway/internal/control/move"
 	"keyway/internal/control/state"
 )
 
-const (
-	syncPollInterval    = 20 * time.Millisecond
-	catchUpPollInterval = 200 * time.Microsecond
-	// maxLinkWait is how long a replica may go without even beginning to copy its primary.
-	maxLinkWait = time.Minute
-)
+const catchUpPollInterval = 200 * time.Microsecond
 
 // Switchover starts a job that makes a replica the shard's primary, and loses no write.
 // to is the best replica if it is empty, and is attached first if it is new.
@@ -99,13 +93,6 @@ func (s *switchover) soundSurvey(ctx context.Context) (failover.Survey, error) {
 	return survey, refuseUnlessSound(survey)
 }
 
-func refuseUnlessSound(survey failover.Survey) error {
-	if ailment := survey.Ailment(); ailment != failover.Sound {
-		return fmt.Errorf("the primary %s; a lost one is replaced by failover, or by `keyway failover promote`", ailment)
-	}
-	return nil
-}
-
 // prepare does all that can be done before the hold.
 func (s *switchover) prepare(ctx context.Context) error {
 	for {
@@ -161,12 +148,4 @@ func (s *switchover) swap(ctx context.Context) error {
 		s.logger.Warn("a replica is not yet pointed at the new primary", "error", err)
 	}
 	return nil
-}
-
-func parseServer(shard, text string) (string, error) {
-	parsed, err := conf.ParseShard(shard, text)
-	if err == nil && parsed.Primary.Network != conf.TCP {
-		err = fmt.Errorf("replication needs TCP, and %q is not host:port", text)
-	}
-	return parsed.Primary.Addr, err
 }

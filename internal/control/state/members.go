@@ -1,16 +1,11 @@
 package state
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"maps"
-	"slices"
-	"strings"
 	"time"
 
-	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
@@ -126,91 +121,4 @@ func (m *membership) noteOutage(err error) {
 		m.logger.Warn("serving the last placement; changes wait for etcd", "error", err)
 	}
 	m.pool.publish(func(view *View) { view.Outage = err })
-}
-
-// follow keeps the view up to date until ctx ends.
-func (k *etcdKeeper) follow(ctx context.Context) {
-	var logged string
-	for {
-		if err := k.watch(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, errAway) && err.Error() != logged {
-			logged = err.Error()
-			k.logger.Error("cannot follow the record in etcd", "error", err)
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(lastReconnectDelay):
-		}
-	}
-}
-
-// watch reads the pool's keys and follows their changes. It gives up at an outage,
-// after which etcd's revisions may have started again.
-func (k *etcdKeeper) watch(ctx context.Context) error {
-	present, err := ask(ctx, k.etcd, func(ctx context.Context, client *clientv3.Client) (*clientv3.GetResponse, error) {
-		return client.Get(ctx, k.memberPrefix(), clientv3.WithPrefix())
-	})
-	if err == nil {
-		err = k.refresh(ctx)
-	}
-	if err != nil {
-		return err
-	}
-	members := roll{}
-	for _, entry := range present.Kvs {
-		members.note(entry)
-	}
-	k.pool.publish(func(view *View) { view.Members = members.bySeniority() })
-
-	client, err := k.connect(ctx)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
-	defer cancel()
-	go func() {
-		defer cancel()
-		_, _ = k.pool.Await(ctx, func(view View) bool { return view.Outage != nil })
-	}()
-	for reply := range client.Watch(ctx, k.poolPrefix(k.name), clientv3.WithPrefix(), clientv3.WithRev(present.Header.Revision+1)) {
-		for _, event := range reply.Events {
-			switch key := string(event.Kv.Key); {
-			case key == k.recordKey(k.name) && event.Type == mvccpb.DELETE:
-				return nil
-			case key == k.recordKey(k.name):
-				if _, err := k.receive(event.Kv); err != nil {
-					return err
-				}
-			case event.Type == mvccpb.DELETE:
-				delete(members, key)
-			case strings.HasPrefix(key, k.memberPrefix()):
-				members.note(event.Kv)
-			}
-		}
-		k.pool.publish(func(view *View) { view.Members = members.bySeniority() })
-	}
-	return nil
-}
-
-// roll holds the members by their key.
-type roll map[string]enrolled
-
-type enrolled struct {
-	Member
-	joined int64
-}
-
-func (r roll) note(entry *mvccpb.KeyValue) {
-	var member Member
-	if json.Unmarshal(entry.Value, &member) == nil {
-		r[string(entry.Key)] = enrolled{member, entry.CreateRevision}
-	}
-}
-
-// bySeniority is etcd's own rule of election: the oldest key that still has its lease wins.
-func (r roll) bySeniority() (members []Member) {
-	for _, member := range slices.SortedFunc(maps.Values(r), func(a, b enrolled) int { return cmp.Compare(a.joined, b.joined) }) {
-		members = append(members, member.Member)
-	}
-	return members
 }
