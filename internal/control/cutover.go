@@ -149,9 +149,7 @@ func (c cutover) hold(ctx context.Context, prepare, during func(context.Context)
 		case action == move.Stop:
 			return move.ErrDeposed
 		case action == move.Undo:
-			for t.store(ctx, move.Release, "").Result == move.Failed {
-				sleep(ctx, storeRetryDelay)
-			}
+			t.insist(ctx, move.Release, "")
 			return errors.New(s.Problem)
 		case action == move.Commit: // With nothing to commit, a release in this term shows that the hold stood.
 			if event = t.store(ctx, move.Release, ""); event.Result == move.Stored {

@@ -40,6 +40,7 @@ type Pool struct {
 
 	switching sync.Mutex
 
+	// counting guards both of the following.
 	counting  sync.Mutex
 	counters  Counters
 	sightings map[string]sighting // by shard

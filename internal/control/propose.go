@@ -62,10 +62,10 @@ func (p *Pool) Move(ctx context.Context, proposal Proposal) (job uint64, plan *r
 			return errors.New("the placement has changed meanwhile; try again")
 		}
 		r.Job.Move = planned
+		if p.settings().Failover.BySentinels() {
+			return nil // Their shards go by name.
+		}
 		for _, shard := range proposal.Added {
-			if p.settings().Failover.BySentinels() {
-				break
-			}
 			r.Seat(state.Seat{Name: shard.Name, Address: shard.Primary.String()})
 			for _, replica := range shard.Replicas {
 				r.List(state.Seat{Name: shard.Name, Address: replica.String()})

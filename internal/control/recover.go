@@ -98,11 +98,11 @@ func (w *warden) mend(ctx context.Context, record state.Record) error {
 	if len(astray) == 0 && record.Job != nil && record.Job.Shard == w.seat.Name && group.History == survey.History {
 		return nil // Not worth a switchover's term.
 	}
-	return w.Pool.mend(ctx, w.seat.Name, survey, group, len(astray) > 0)
+	return w.regroup(ctx, w.seat.Name, survey, group, len(astray) > 0)
 }
 
-// mend stores a shard's group, and then points the replicas if asked to.
-func (p *Pool) mend(ctx context.Context, shard string, survey failover.Survey, group state.Group, point bool) error {
+// regroup stores a shard's group, and then points the replicas if asked to.
+func (p *Pool) regroup(ctx context.Context, shard string, survey failover.Survey, group state.Group, point bool) error {
 	h, err := p.takeHelm(ctx, shard, survey, group, false)
 	if err != nil || !point {
 		return err

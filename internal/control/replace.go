@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"keyway/conf"
-	"keyway/internal/control/move"
 	"keyway/internal/control/state"
 	"keyway/internal/resp"
 )
@@ -63,10 +62,7 @@ func (t *Task) replace(ctx context.Context, successor conf.Shard, keepData bool)
 	if err != nil {
 		return err
 	}
-	record, err := t.pool.state.Update(ctx, func(r *state.Record) error {
-		if !t.owns(*r) {
-			return move.ErrDeposed
-		}
+	record, err := t.update(ctx, func(r *state.Record) {
 		r.Retire(successor.Name)
 		r.Seat(state.Seat{Name: successor.Name, Address: successor.Primary.String()})
 		// The replicas have the lost server's data, which nobody has asked to erase.
@@ -76,7 +72,6 @@ func (t *Task) replace(ctx context.Context, successor conf.Shard, keepData bool)
 			r.List(state.Seat{Name: successor.Name, Address: address})
 		}
 		r.Fence++
-		return nil
 	})
 	if err != nil {
 		return err

@@ -10,7 +10,6 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/control/failover"
-	"keyway/internal/control/move"
 	"keyway/internal/control/state"
 	"keyway/internal/resp"
 )
@@ -71,13 +70,7 @@ func (t *Task) enlist(ctx context.Context, shard, address string) error {
 	if err := trial.Bar(0); err != nil {
 		return fmt.Errorf("%s: %w", address, err)
 	}
-	_, err = p.state.Update(ctx, func(r *state.Record) error {
-		if !t.owns(*r) {
-			return move.ErrDeposed
-		}
-		r.List(state.Seat{Name: shard, Address: address})
-		return nil
-	})
+	_, err = t.update(ctx, func(r *state.Record) { r.List(state.Seat{Name: shard, Address: address}) })
 	return err
 }
 
@@ -112,7 +105,7 @@ func (t *Task) awaitReplica(ctx context.Context, servers *servers, shard, addres
 		}
 		switch group, astray := survey.Mend(); {
 		case slices.Contains(astray, replica):
-			if err := t.pool.mend(ctx, shard, survey, group, true); err != nil && !errors.Is(err, failover.ErrOvertaken) {
+			if err := t.pool.regroup(ctx, shard, survey, group, true); err != nil && !errors.Is(err, failover.ErrOvertaken) {
 				return survey, err
 			}
 		case report.InStep(survey.Primary) || report.InStep(earlier):

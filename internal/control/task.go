@@ -94,9 +94,7 @@ func (t *Task) end(ctx context.Context, failure error) {
 	if failure != nil {
 		problem = failure.Error()
 	}
-	for t.store(ctx, move.End, problem).Result == move.Failed {
-		sleep(ctx, storeRetryDelay)
-	}
+	t.insist(ctx, move.End, problem)
 }
 
 // Report tells the fleet how far the job has come. It may be called at any rate.
@@ -149,6 +147,24 @@ func (t *Task) store(ctx context.Context, action move.Action, problem string) mo
 	}
 	t.fence = record.Fence
 	return move.Event{Result: move.Stored, Phase: record.Job.Phase}
+}
+
+// insist repeats a change until it is stored, or the task is deposed.
+func (t *Task) insist(ctx context.Context, action move.Action, problem string) {
+	for t.store(ctx, action, problem).Result == move.Failed {
+		sleep(ctx, storeRetryDelay)
+	}
+}
+
+// update changes the record, unless the task is deposed.
+func (t *Task) update(ctx context.Context, change func(*state.Record)) (state.Record, error) {
+	return t.pool.state.Update(ctx, func(r *state.Record) error {
+		if !t.owns(*r) {
+			return move.ErrDeposed
+		}
+		change(r)
+		return nil
+	})
 }
 
 func (t *Task) noteEnd(outcome state.Outcome) {

@@ -19,7 +19,7 @@ func (s Survey) Current(r state.Record, shard string) error {
 	return nil
 }
 
-// Same reports whether two groups are.
+// Same reports whether two groups are equal.
 func Same(a, b state.Group) bool {
 	return a.Term == b.Term && a.RunID == b.RunID && a.History == b.History && a.Floor == b.Floor && slices.Equal(a.Replicas, b.Replicas)
 }

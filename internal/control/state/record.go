@@ -30,8 +30,9 @@ type Record struct {
 	// Origin is drawn when the record is seeded, and Serial counts its changes since.
 	Origin string `json:"origin"`
 	Serial uint64 `json:"serial"`
-	// Fence rises with every attempt to hold the pool's keys. A proxy may not use a
-	// shard that shows a higher number than the record that it has applied.
+	// Fence rises with every attempt to hold the pool's keys, when a move begins, and when
+	// a lost server is replaced. A proxy may not use a shard that shows a higher number
+	// than the record that it has applied.
 	Fence uint64 `json:"fence"`
 	// Overrides counts the changes that were made without etcd, and that must outlast its return.
 	Overrides uint64 `json:"overrides,omitempty"`
@@ -125,7 +126,7 @@ func (r Record) compare(other Record) int {
 		cmp.Compare(r.Overrides, other.Overrides), cmp.Compare(r.Serial, other.Serial))
 }
 
-// Same reports whether two records of one origin are.
+// Same reports whether two records of one origin are at the same point of its history.
 func (r Record) Same(other Record) bool { return r.compare(other) == 0 }
 
 func parseRecord(data []byte, place string) (r Record, err error) {
