@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -54,9 +55,7 @@ func Check(ctx context.Context, plan Plan) (Estimate, error) {
 	for _, shipments := range bySource {
 		for target, shipment := range shipments {
 			byTarget[target].bytes += shipment.bytes
-			for name, data := range shipment.commands {
-				byTarget[target].commands[name] = data
-			}
+			maps.Copy(byTarget[target].commands, shipment.commands)
 			estimate.Keys += int64(shipment.keys)
 			estimate.Bytes += int64(shipment.bytes)
 		}

@@ -189,7 +189,7 @@ func TestSweepDeletesOnlyWhatIsNotOwned(t *testing.T) {
 		s.fill(t, 3000, func(i int) string { return fmt.Sprintf("SET %s%d x", []string{"stay", "key"}[i%2], i) })
 	}
 	deleted, err := transfer.Sweep(patient(t), s.endpoint(), transfer.SweepOptions{
-		Keep: func(key []byte) bool { return byName(0, key) == transfer.Stays }, Databases: []int{0, 2}, KeysPerSecond: 100_000,
+		Keep: func(key []byte) bool { return byName(0, key) == transfer.Stays }, Databases: []int{0, 2},
 	})
 	if must(t, err); deleted != 3000 {
 		t.Errorf("%d keys were deleted", deleted)

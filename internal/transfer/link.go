@@ -12,8 +12,10 @@ import (
 
 const (
 	// maxBatchBytes keeps a target from its other clients for about a millisecond.
-	maxBatchBytes  = 128 << 10
-	replyReadBytes = 16 << 10
+	maxBatchBytes = 128 << 10
+	// maxKeptBatchBytes bounds the buffer that a large value leaves behind.
+	maxKeptBatchBytes = 4 * maxBatchBytes
+	replyReadBytes    = 16 << 10
 )
 
 // sent describes a command in a batch.
@@ -46,7 +48,7 @@ func (b *batch) args(index int) [][]byte {
 }
 
 func (b *batch) reset() {
-	if cap(b.requests) > 4*maxBatchBytes {
+	if cap(b.requests) > maxKeptBatchBytes {
 		b.requests = nil
 	}
 	*b = batch{requests: b.requests[:0], commands: b.commands[:0]}

@@ -154,3 +154,11 @@ func (i info) total(databases []int, figure string) (total int64) {
 	}
 	return total
 }
+
+// causeOr prefers the reason that ctx ended to the I/O error that this provoked.
+func causeOr(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}

@@ -89,10 +89,11 @@ var errNewHistory = errors.New("it has restarted or changed its role")
 func (s *source) lost(cause error) error {
 	_, isDenied := errors.AsType[*psync.DeniedError](cause)
 	_, isLocal := errors.AsType[spoolError](cause)
-	if err := fmt.Errorf("source %v: %w", s.Server, cause); isDenied || isLocal {
+	err := fmt.Errorf("source %v: %w", s.Server, cause)
+	if isDenied || isLocal {
 		return err
 	}
-	return restart(fmt.Errorf("source %v: %w", s.Server, cause))
+	return restart(err)
 }
 
 // receive fills the spools until it fails, or the transfer ends.

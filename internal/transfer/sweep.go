@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"strconv"
 
-	"golang.org/x/time/rate"
-
 	"keyway/hotkey"
 	"keyway/internal/resp"
 )
@@ -14,18 +12,16 @@ import (
 // scanKeys keeps one step of a scan to about a millisecond of the server's time.
 const scanKeys = 1000
 
-// SweepOptions says what [Sweep] deletes, and how fast.
+// SweepOptions says what [Sweep] deletes.
 type SweepOptions struct {
 	// Keep reports whether the server owns a key.
 	Keep func(key []byte) bool
 	// Databases limits the sweep to some databases. nil means all.
 	Databases []int
-	// KeysPerSecond limits deletions. 0 leaves only the limit that one small batch
-	// is in flight at a time, so that other clients get their turn.
-	KeysPerSecond int
 }
 
 // Sweep deletes the keys that a server does not own, other than hot-key copies.
+// One small batch is in flight at a time, so that other clients get their turn.
 // No transfer may be writing to the server.
 func Sweep(ctx context.Context, server Server, options SweepOptions) (deleted int64, err error) {
 	c, err := server.connect(ctx)
@@ -33,7 +29,6 @@ func Sweep(ctx context.Context, server Server, options SweepOptions) (deleted in
 		return 0, fmt.Errorf("sweeping %v: %w", server, err)
 	}
 	defer c.close()
-	limiter := newLimiter(options.KeysPerSecond, scanKeys)
 	err = c.scan(options.Databases, func(keys []resp.Value) error {
 		unlink := []string{"UNLINK"}
 		for _, key := range keys {
@@ -43,9 +38,6 @@ func Sweep(ctx context.Context, server Server, options SweepOptions) (deleted in
 		}
 		if len(unlink) == 1 {
 			return nil
-		}
-		if err := pace(ctx, limiter, len(unlink)-1); err != nil {
-			return err
 		}
 		reply, err := c.do(unlink...)
 		deleted += reply.Int
@@ -82,29 +74,4 @@ func (c *session) scan(databases []int, visit func(keys []resp.Value) error) err
 		}
 	}
 	return nil
-}
-
-func newLimiter(perSecond, burst int) *rate.Limiter {
-	if perSecond <= 0 {
-		return rate.NewLimiter(rate.Inf, burst)
-	}
-	return rate.NewLimiter(rate.Limit(perSecond), min(burst, perSecond))
-}
-
-// pace is WaitN for any amount, even one above the limiter's burst.
-func pace(ctx context.Context, limiter *rate.Limiter, amount int) error {
-	for ; amount > 0; amount -= limiter.Burst() {
-		if err := limiter.WaitN(ctx, min(amount, limiter.Burst())); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// causeOr prefers the reason that ctx ended to the I/O error that this provoked.
-func causeOr(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	return err
 }

@@ -33,10 +33,10 @@ const (
 	snapshotWaves = 4
 )
 
-// ErrClosed is the [Transfer.Err] of a transfer that was closed before it failed.
-var ErrClosed = errors.New("the transfer is closed")
-
-var errAbandoned = errors.New("the attempt was abandoned")
+var (
+	errClosed    = errors.New("the transfer is closed")
+	errAbandoned = errors.New("the attempt was abandoned")
+)
 
 // Transfer is a running [Plan]. Calls to CatchUp and Finish must not overlap.
 type Transfer struct {
@@ -149,6 +149,23 @@ func (t *Transfer) admit(sizeBytes int) error {
 	return causeOr(t.life, pace(t.life, t.limiter, sizeBytes))
 }
 
+func newLimiter(perSecond, burst int) *rate.Limiter {
+	if perSecond <= 0 {
+		return rate.NewLimiter(rate.Inf, burst)
+	}
+	return rate.NewLimiter(rate.Limit(perSecond), min(burst, perSecond))
+}
+
+// pace is WaitN for any amount, even one above the limiter's burst.
+func pace(ctx context.Context, limiter *rate.Limiter, amount int) error {
+	for ; amount > 0; amount -= limiter.Burst() {
+		if err := limiter.WaitN(ctx, min(amount, limiter.Burst())); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (t *Transfer) watchTargets() error {
 	ticker := time.NewTicker(upkeepInterval)
 	defer ticker.Stop()
@@ -233,14 +250,14 @@ func (t *Transfer) round(ctx context.Context, final bool) error {
 // Done is closed when the transfer has failed for good, or is closed.
 func (t *Transfer) Done() <-chan struct{} { return t.life.Done() }
 
-// Err is nil until [Transfer.Done] is closed. Unless it is [ErrRestart] or
-// [ErrClosed], another transfer of the same plan would fail too.
+// Err is nil until [Transfer.Done] is closed. Unless it is [ErrRestart] or comes
+// from Close, another transfer of the same plan would fail too.
 func (t *Transfer) Err() error { return context.Cause(t.life) }
 
 // Close ends the transfer. Nothing is written to a target after it returns,
 // unless the target has stalled with a batch unread.
 func (t *Transfer) Close() {
-	t.end(ErrClosed)
+	t.end(errClosed)
 	t.workers.Wait()
 	for _, f := range t.followers {
 		f.source.snapshot.discard()
