@@ -13,20 +13,15 @@ import (
 	"keyway/internal/transfer"
 )
 
-const (
-	// syncDelaySetting is how long Redis waits for further replicas before it starts a
-	// snapshot from memory. Clients must not be held that long.
-	syncDelaySetting = "repl-diskless-sync-delay"
-	// maxSaveWait bounds the wait for a shard's own save or rewrite to end.
-	maxSaveWait = 30 * time.Minute
-)
+// maxSaveWait bounds the wait for a shard's own save or rewrite to end.
+const maxSaveWait = 30 * time.Minute
 
 // snapshot is one shard's, on its way from prepared to begun.
 type snapshot struct {
 	server transfer.Server
 	// keys is how many the shard had shortly before.
 	keys int64
-	// formerDelay is syncDelaySetting if it has been changed.
+	// formerDelay is psync.DelaySetting if it has been changed.
 	formerDelay string
 	// fromDisk is for a shard whose delay stays.
 	fromDisk bool
@@ -94,9 +89,10 @@ func (s *snapshot) awaitIdle(ctx context.Context, shard session) error {
 	return fmt.Errorf("it has been saving or loading for %v", maxSaveWait)
 }
 
+// prepare takes away the shard's delay, for which clients must not be held.
 func (s *snapshot) prepare(ctx context.Context, shard session) (err error) {
-	if delay := shard.setting(syncDelaySetting); delay != "0" {
-		_, err := shard.do("CONFIG", "SET", syncDelaySetting, "0")
+	if delay := shard.setting(psync.DelaySetting); delay != "0" {
+		_, err := shard.do("CONFIG", "SET", psync.DelaySetting, "0")
 		if s.fromDisk = err != nil; !s.fromDisk {
 			s.formerDelay = delay
 		}
@@ -111,7 +107,7 @@ func (p *Pool) restoreDelays(ctx context.Context, snapshots []*snapshot) {
 	_ = p.eachShard(ctx, func(ctx context.Context, shard int) error {
 		if delay := snapshots[shard].formerDelay; delay != "" {
 			_ = ask(ctx, p.Shards[shard], func(s session) error {
-				_, err := s.do("CONFIG", "SET", syncDelaySetting, delay)
+				_, err := s.do("CONFIG", "SET", psync.DelaySetting, delay)
 				return err
 			})
 		}

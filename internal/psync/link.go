@@ -24,7 +24,7 @@ const (
 )
 
 // Link is a connection to a primary. It shows by itself that the replica lives.
-// One goroutine may read, while any may call [Link.Ack] and [Link.Close].
+// One goroutine may read, while any may call [Link.Close].
 type Link struct {
 	// Full says that a snapshot comes before the stream.
 	Full bool

@@ -26,6 +26,10 @@ import (
 // defaultTimeout is Redis's repl-timeout.
 const defaultTimeout = time.Minute
 
+// DelaySetting is how long a primary waits for further replicas before it starts a
+// snapshot from memory.
+const DelaySetting = "repl-diskless-sync-delay"
+
 // Config says how to reach a primary.
 type Config struct {
 	Address        string

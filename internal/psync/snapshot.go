@@ -12,8 +12,8 @@ import (
 
 const markBytes = 40
 
-// UnknownSize is the size of a snapshot that is sent while it is being made.
-const UnknownSize = -1
+// unknownSize is the size of a snapshot that is sent while it is being made.
+const unknownSize = -1
 
 // snapshot reads an RDB file that ends after sizeBytes, or else before mark.
 type snapshot struct {
@@ -24,7 +24,7 @@ type snapshot struct {
 }
 
 // Snapshot waits for the snapshot of a full resynchronization to begin. The
-// reader returns [io.EOF] only if all of it has arrived.
+// reader returns [io.EOF] only if all of it has arrived. The size is negative if unknown.
 func (l *Link) Snapshot() (file io.Reader, sizeBytes int64, err error) {
 	if !l.Full {
 		return nil, 0, errors.New("a partial resynchronization has no snapshot")
@@ -43,7 +43,7 @@ func (l *Link) readSnapshotHeader() (*snapshot, error) {
 		return nil, fmt.Errorf("waiting for the snapshot: %w", err)
 	}
 	if mark, ok := strings.CutPrefix(line, "$EOF:"); ok && len(mark) == markBytes {
-		return &snapshot{link: l, mark: []byte(mark), sizeBytes: UnknownSize}, nil
+		return &snapshot{link: l, mark: []byte(mark), sizeBytes: unknownSize}, nil
 	}
 	if size, ok := resp.ParseInt([]byte(line[1:])); ok && line[0] == '$' && size >= 0 {
 		return &snapshot{link: l, sizeBytes: size}, nil

@@ -17,8 +17,6 @@ const (
 	// A broken link is resumed from the source's backlog, if that works at once.
 	resumeAttempts = 5
 	resumePause    = 100 * time.Millisecond
-
-	syncDelaySetting = "repl-diskless-sync-delay"
 )
 
 // source is a server's data on its way in: the receiver's end, and a connection
@@ -167,8 +165,8 @@ func (s *source) suspendSyncDelay() (restore func()) {
 	if err != nil {
 		return func() {}
 	}
-	setting, _ := c.do("CONFIG", "GET", syncDelaySetting)
-	delay, found := setting.Field(syncDelaySetting)
+	setting, _ := c.do("CONFIG", "GET", psync.DelaySetting)
+	delay, found := setting.Field(psync.DelaySetting)
 	if !found || delay.String() == "0" {
 		return c.close
 	}
@@ -177,7 +175,7 @@ func (s *source) suspendSyncDelay() (restore func()) {
 	set := func(value string) {
 		timer := time.AfterFunc(lingerTimeout, c.close)
 		defer timer.Stop()
-		_, _ = c.do("CONFIG", "SET", syncDelaySetting, value)
+		_, _ = c.do("CONFIG", "SET", psync.DelaySetting, value)
 	}
 	set("0")
 	return func() {
