@@ -32,18 +32,18 @@ const (
 	fileMode = 0o600
 )
 
-// Manifest describes a backup.
-type Manifest struct {
+// manifest describes a backup.
+type manifest struct {
 	Version int    `json:"version"`
 	Pool    string `json:"pool"`
 	// Taken is the moment that the data is of.
 	Taken     time.Time         `json:"taken"`
-	Shards    []ShardFile       `json:"shards"`
+	Shards    []shardFile       `json:"shards"`
 	Placement *router.Placement `json:"placement"`
 }
 
-// ShardFile is one shard's part of a backup.
-type ShardFile struct {
+// shardFile is one shard's part of a backup.
+type shardFile struct {
 	Shard     string `json:"shard"`
 	File      string `json:"file"`
 	Keys      int64  `json:"keys"`
@@ -72,7 +72,7 @@ func claimFolder(dir string, shards int) (abandon func(), err error) {
 		return nil, fmt.Errorf("%s is not empty; give a new folder", dir)
 	}
 	// Of two pools' backups into one folder, only one gets to create the manifest.
-	manifest, err := os.OpenFile(filepath.Join(dir, manifestName), os.O_CREATE|os.O_EXCL, fileMode)
+	claim, err := os.OpenFile(filepath.Join(dir, manifestName), os.O_CREATE|os.O_EXCL, fileMode)
 	if err != nil {
 		return nil, err
 	}
@@ -81,10 +81,10 @@ func claimFolder(dir string, shards int) (abandon func(), err error) {
 		for shard := range shards {
 			os.Remove(filepath.Join(dir, shardFileName(shard)))
 		}
-		if os.Remove(manifest.Name()); isNew {
+		if os.Remove(claim.Name()); isNew {
 			os.Remove(dir)
 		}
-	}, manifest.Close()
+	}, claim.Close()
 }
 
 // writeFile returns the checksum of what write has written, once that is on disk.
@@ -101,7 +101,7 @@ func writeFile(path string, write func(io.Writer) error) (checksum string, err e
 }
 
 // seal completes a folder whose shards' files are on disk.
-func (m *Manifest) seal(dir string) error {
+func (m *manifest) seal(dir string) error {
 	checksum, err := writeFile(filepath.Join(dir, manifestName), func(w io.Writer) error {
 		encoder := json.NewEncoder(w)
 		encoder.SetIndent("", "  ")
@@ -114,16 +114,12 @@ func (m *Manifest) seal(dir string) error {
 	for _, shard := range m.Shards {
 		checksums += fmt.Sprintf("%s  %s\n", shard.checksum, shard.File)
 	}
-	draft := filepath.Join(dir, checksumsName+".draft")
-	defer os.Remove(draft)
-	_, err = writeFile(draft, func(w io.Writer) error {
-		_, err := io.WriteString(w, checksums)
+	path := filepath.Join(dir, checksumsName)
+	draft, err := os.OpenFile(path+".draft", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, fileMode)
+	if err != nil {
 		return err
-	})
-	if err == nil {
-		err = os.Rename(draft, filepath.Join(dir, checksumsName))
 	}
-	return errors.Join(err, durable.SyncDir(dir), durable.SyncDir(filepath.Dir(dir)))
+	return errors.Join(durable.Replace(draft, path, []byte(checksums)), durable.SyncDir(filepath.Dir(dir)))
 }
 
 var errChecksum = errors.New("it is not what " + checksumsName + " says")
@@ -134,7 +130,7 @@ func damaged(path string, cause error) error { return fmt.Errorf("%s is damaged:
 const maxManifestMB = 64
 
 // readManifest checks the manifest, but not yet the files that it names.
-func readManifest(dir string) (*Manifest, error) {
+func readManifest(dir string) (*manifest, error) {
 	listing, err := smallfile.Read(filepath.Join(dir, checksumsName), maxManifestMB)
 	if err != nil {
 		return nil, fmt.Errorf("%s is not a complete backup: %w", dir, err)
@@ -152,14 +148,14 @@ func readManifest(dir string) (*Manifest, error) {
 	if fmt.Sprintf("%x", sha256.Sum256(content)) != checksums[manifestName] {
 		return nil, damaged(path, errChecksum)
 	}
-	var m Manifest
+	var m manifest
 	err = json.Unmarshal(content, &m)
 	switch {
 	case m.Version > manifestVersion:
 		return nil, fmt.Errorf("%s has version %d; restore it with a newer keyway", path, m.Version)
 	case err != nil:
 		return nil, damaged(path, err)
-	case m.Placement == nil || !slices.EqualFunc(m.Shards, m.Placement.Shards(), func(f ShardFile, name string) bool { return f.Shard == name }):
+	case m.Placement == nil || !slices.EqualFunc(m.Shards, m.Placement.Shards(), func(f shardFile, name string) bool { return f.Shard == name }):
 		return nil, damaged(path, errors.New("its files are not those of its placement's shards"))
 	}
 	for i := range m.Shards {

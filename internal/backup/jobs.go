@@ -56,7 +56,8 @@ func checkAbsolute(path string) error {
 	return nil
 }
 
-// Backup starts [Pool.Take]. holdLimit bounds each attempt to hold the clients, and may be 0.
+// Backup starts a job that writes a backup into dir.
+// holdLimit bounds each attempt to hold the clients, and may be 0.
 func (j *Jobs) Backup(ctx context.Context, pool *control.Pool, dir string, holdLimit time.Duration) (uint64, error) {
 	if holdLimit < 0 || holdLimit > control.MaxCutoverLimit {
 		return 0, fmt.Errorf("clients can be held for at most %v, not %v", control.MaxCutoverLimit, holdLimit)
@@ -65,29 +66,29 @@ func (j *Jobs) Backup(ctx context.Context, pool *control.Pool, dir string, holdL
 		return 0, err
 	}
 	return j.start(ctx, pool, "backup", "backup to "+dir, holdLimit, func(ctx context.Context, pool *Pool) (string, error) {
-		return describe(pool.Take(ctx, dir))
+		return describe(pool.take(ctx, dir))
 	})
 }
 
-// Restore starts [Pool.Restore].
+// Restore starts a job that loads the backup in dir.
 func (j *Jobs) Restore(ctx context.Context, pool *control.Pool, dir string, options Options) (uint64, error) {
 	if err := checkAbsolute(dir); err != nil {
 		return 0, err
 	}
 	return j.start(ctx, pool, "restore", "restore from "+dir, 0, func(ctx context.Context, pool *Pool) (string, error) {
-		return describe(pool.Restore(ctx, dir, options))
+		return describe(pool.restore(ctx, dir, options))
 	})
 }
 
-func describe(m *Manifest, err error) (string, error) {
+func describe(m *manifest, err error) (string, error) {
 	if err != nil {
 		return "", err
 	}
 	return fmt.Sprintf("the data is that of pool %q at %s", m.Pool, m.Taken.Format(time.RFC3339)), nil
 }
 
-// Import starts importFile or importServer. The latter goes on until
-// [Jobs.FinishImport], unless once is set.
+// Import starts a job that loads an RDB file, or copies a server. The latter goes on
+// until [Jobs.FinishImport], unless once is set.
 func (j *Jobs) Import(ctx context.Context, pool *control.Pool, source string, options Options, once bool) (uint64, error) {
 	if !IsServer(source) {
 		if err := checkAbsolute(source); err != nil {

@@ -48,8 +48,8 @@ type file struct {
 	checksum string
 }
 
-// Restore loads the backup in dir, whatever the shape of the pool that it is from.
-func (p *Pool) Restore(ctx context.Context, dir string, options Options) (*Manifest, error) {
+// restore loads the backup in dir, whatever the shape of the pool that it is from.
+func (p *Pool) restore(ctx context.Context, dir string, options Options) (*manifest, error) {
 	m, err := readManifest(dir)
 	if err != nil {
 		return nil, err
@@ -61,7 +61,6 @@ func (p *Pool) Restore(ctx context.Context, dir string, options Options) (*Manif
 	return m, p.load(ctx, files, options)
 }
 
-// importFile loads an RDB file.
 func (p *Pool) importFile(ctx context.Context, path string, options Options) error {
 	return p.load(ctx, []file{{path: path}}, options)
 }

@@ -69,7 +69,7 @@ func (j *Jobs) startScheduled(ctx context.Context, pool *control.Pool, s series,
 		return err
 	}
 	_, err = j.start(ctx, pool, "backup", "scheduled backup to "+dir, s.HoldLimit, func(ctx context.Context, pool *Pool) (string, error) {
-		summary, err := describe(pool.Take(ctx, dir))
+		summary, err := describe(pool.take(ctx, dir))
 		if err == nil {
 			err = s.prune(now)
 		}

@@ -16,9 +16,9 @@ import (
 
 const writeBufferBytes = 256 << 10
 
-// Take writes a backup into dir, which must be missing or empty. One that fails
+// take writes a backup into dir, which must be missing or empty. One that fails
 // leaves nothing behind.
-func (p *Pool) Take(ctx context.Context, dir string) (_ *Manifest, err error) {
+func (p *Pool) take(ctx context.Context, dir string) (_ *manifest, err error) {
 	abandon, err := claimFolder(dir, len(p.Shards))
 	if err != nil {
 		return nil, err
@@ -35,10 +35,10 @@ func (p *Pool) Take(ctx context.Context, dir string) (_ *Manifest, err error) {
 	}
 	defer closeAll(snapshots)
 
-	m := &Manifest{Version: manifestVersion, Pool: p.Name, Taken: taken.Truncate(time.Millisecond).UTC(), Placement: p.Placement}
+	m := &manifest{Version: manifestVersion, Pool: p.Name, Taken: taken.Truncate(time.Millisecond).UTC(), Placement: p.Placement}
 	var savers []*saver
 	for index, shard := range p.Shards {
-		m.Shards = append(m.Shards, ShardFile{Shard: shard.Name, File: shardFileName(index)})
+		m.Shards = append(m.Shards, shardFile{Shard: shard.Name, File: shardFileName(index)})
 		savers = append(savers, &saver{pool: p, shard: index})
 	}
 	progress := func() state.Progress {
