@@ -25,8 +25,11 @@ import (
 
 const (
 	version = 1
-	// variable tells a successor that descriptor 3 leads to its predecessor.
-	variable        = "_KEYWAY_PREDECESSOR"
+	// variable tells a successor that predecessorFD, the first of a command's extra
+	// files, leads to its predecessor.
+	variable      = "_KEYWAY_PREDECESSOR"
+	predecessorFD = 3
+
 	maxMessageBytes = 64 << 20
 )
 
@@ -119,7 +122,7 @@ func Inherit() (*Peer, map[string]*os.File, error) {
 		return nil, nil, nil
 	}
 	os.Unsetenv(variable)
-	return inherit(os.NewFile(3, "predecessor"))
+	return inherit(os.NewFile(predecessorFD, "predecessor"))
 }
 
 func inherit(socket *os.File) (*Peer, map[string]*os.File, error) {

@@ -21,6 +21,10 @@ const (
 	// windowCommands may be unanswered, which bounds the replies that the proxy keeps.
 	windowCommands = 4096
 	maxExamples    = 10
+
+	// readBufferBytes grows to suit a longer command.
+	readBufferBytes  = 256 << 10
+	writeBufferBytes = 64 << 10
 )
 
 // each calls visit with every command of a file and the line that it starts on.
@@ -29,7 +33,7 @@ func each(file io.Reader, visit func(line int, args [][]byte) error) error {
 	var parser resp.RequestParser
 	var args [][]byte
 	scanner := bufio.NewScanner(file)
-	scanner.Buffer(make([]byte, 256<<10), resp.MaxRequestBytes)
+	scanner.Buffer(make([]byte, readBufferBytes), resp.MaxRequestBytes)
 	scanner.Split(func(data []byte, atEOF bool) (size int, token []byte, err error) {
 		if len(data) == 0 {
 			return 0, nil, nil
@@ -112,7 +116,7 @@ func Load(ctx context.Context, file io.Reader, server *resp.Client, progress fun
 	window := make(chan sent, windowCommands)
 	group.Go(func() error {
 		defer close(window)
-		out := bufio.NewWriterSize(server, 64<<10)
+		out := bufio.NewWriterSize(server, writeBufferBytes)
 		err := each(file, func(line int, args [][]byte) error {
 			encoded := resp.AppendCommand(out.AvailableBuffer(), args...)
 			if _, err := out.Write(encoded); err != nil {
