@@ -32,12 +32,6 @@ func addKeyspaceCommands(table handlerTable) {
 	}), "sort", "sort_ro", "move", "copy")
 }
 
-// coversKeyspace reports whether a command reads or writes all keys at one instant.
-func coversKeyspace(spec *command.Spec) bool {
-	return spec.Route == command.RouteEveryShard && spec.Flags.Has(command.Write|command.ReadOnly) &&
-		spec.Group != "scripting" && spec.Name != "scan"
-}
-
 // refusalOf says why a command may not run although its declared keys would allow it.
 func (c *client) refusalOf(cmd call) string {
 	switch cmd.spec.Name {

@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"bytes"
 	"errors"
 
 	"keyway/internal/command"
@@ -17,40 +16,6 @@ const (
 	// when the client resumes. Nothing may have been done for it.
 	deferred verdict = false
 )
-
-// call is a command being dispatched. Its bytes belong to the client's input.
-type call struct {
-	spec    *command.Spec // nil for an unknown command
-	args    [][]byte
-	encoded []byte
-}
-
-// clone returns a call that owns its bytes.
-func (cmd call) clone() call {
-	cmd.encoded = bytes.Clone(cmd.encoded)
-	cmd.args, _, _ = new(resp.RequestParser).Parse(cmd.encoded, make([][]byte, 0, len(cmd.args)))
-	return cmd
-}
-
-// callOf makes a call of a command that is in the table.
-func callOf(words []string) call {
-	return call{spec: command.Lookup([]byte(words[0])), encoded: resp.AppendCommand(nil, words...)}.clone()
-}
-
-// words returns a copy of the arguments, to be edited and sent by a task.
-func (cmd call) words() []string {
-	words := make([]string, len(cmd.args))
-	for i, arg := range cmd.args {
-		words[i] = string(arg)
-	}
-	return words
-}
-
-// mayWrite reports whether a command's failure must say if it was applied.
-func mayWrite(spec *command.Spec) bool {
-	return spec.Flags.Has(command.Write) || !spec.Flags.Has(command.ReadOnly) &&
-		(spec.HasKeys() || spec.Route == command.RouteTransaction || spec.Route == command.RoutePubSub)
-}
 
 // dispatch takes one command from the client.
 func (c *client) dispatch(args [][]byte, encoded []byte) verdict {
