@@ -200,7 +200,3 @@ func (t *task) tryWithoutBlocking(s *shard, words []string) []byte {
 		return result
 	}
 }
-
-func isNull(reply []byte) bool {
-	return string(reply) == "*-1\r\n" || string(reply) == "$-1\r\n" || string(reply) == "_\r\n"
-}

@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"math"
 	"time"
 
 	"keyway/internal/fence"
@@ -68,12 +67,4 @@ func (t *task) replicateNothing(l *link) *aside {
 	l.tell("FUNCTION", "LOAD", "#!lua name=keyway_wait\nredis.register_function('keyway_wait', function() end)")
 	l.tell("FUNCTION", "DELETE", "keyway_wait")
 	return t.askAside(l, "EXEC")
-}
-
-func lowest(replies []resp.Value, number func(resp.Value) int64) int64 {
-	least := int64(math.MaxInt64)
-	for _, reply := range replies {
-		least = min(least, number(reply))
-	}
-	return least
 }

@@ -159,14 +159,6 @@ func (t *task) moveMember(cmd call) []byte {
 	return removed.Raw
 }
 
-// failedBeforeWriting passes on the error of a read that a write began with.
-func failedBeforeWriting(failure []byte) []byte {
-	if isShardFailure(failure) {
-		return withOutcome(failure, outcomeNotApplied)
-	}
-	return failure
-}
-
 // moveElement is LMOVE and its relatives: look, push, then remove.
 func (t *task) moveElement(cmd call) []byte {
 	operands := t.operands(cmd)

@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
-	"keyway/conf"
 	"keyway/internal/command"
 	"keyway/internal/eventloop"
 	"keyway/internal/fence"
@@ -25,14 +23,6 @@ func (s *Server) SetFence(pool string, number uint64) {
 	if shared, err := s.pool(pool); err == nil {
 		shared.fence.Store(number)
 	}
-}
-
-// Shards returns the shards that a pool is served by, in its placement's order.
-func (s *Server) Shards(pool string) []conf.Shard {
-	if shared, err := s.pool(pool); err == nil {
-		return slices.Clone(shared.topology.Load().shards)
-	}
-	return nil
 }
 
 // checkFence runs off the loop, on a connection that already has its name.

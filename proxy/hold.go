@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -88,24 +87,6 @@ func (h *Hold) Switch(placement *router.Placement, shards []conf.Shard) error {
 		return fmt.Errorf("epoch %d is older than %d, which is being served", placement.Epoch(), present)
 	}
 	return h.server.change(h.pool, placement, shards)
-}
-
-// change serves a pool by other shards, and by another placement unless that is nil.
-func (s *Server) change(shared *poolShared, placement *router.Placement, shards []conf.Shard) error {
-	if shared.cluster != nil {
-		return errors.New("the pool is a Redis Cluster, which places its own shards")
-	}
-	shared.changing.Lock()
-	defer shared.changing.Unlock()
-	next, err := newTopology(cmp.Or(placement, shared.topology.Load().placement), shards)
-	if err != nil {
-		return err
-	}
-	shared.topology.Store(next)
-	if !s.onEveryLoop(shared.index, func(p *pool) { p.use(next) }) {
-		return errStopping
-	}
-	return nil
 }
 
 // Release lets the held commands go on, and ends the hold. Call it once.

@@ -74,10 +74,6 @@ type hotView struct {
 // bit stands for the key in a client's masks. Keys that share one only cost it a wait.
 func (v *hotView) bit() uint64 { return 1 << (v.rank % 64) }
 
-// clock is the time that all loops share. A loop's own is that of its round's
-// start, which a request can be younger than.
-func (s *Server) clock() time.Duration { return time.Since(s.started) }
-
 // useHotKeys replaces the loop's hot set. The gates of the fresh keys are shut
 // until every loop has done so.
 func (w *worker) useHotKeys(keys, fresh []*hotKey) {

@@ -163,6 +163,9 @@ func (l *link) ask(to receiver, part int, writes bool, encoded []byte) {
 	l.send(r, encoded)
 }
 
+// tell sends a command whose reply does not matter.
+func (l *link) tell(words ...string) { l.ask(ignore{}, 0, false, resp.AppendCommand(nil, words...)) }
+
 func (l *link) onReply(reply []byte) {
 	if l.listener != nil && l.listener.intercept(reply) {
 		return

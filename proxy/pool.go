@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"keyway/conf"
 	"keyway/hotkey"
 	"keyway/internal/cluster"
 	"keyway/internal/command"
@@ -119,6 +120,36 @@ func newPool(w *worker, shared *poolShared) *pool {
 	p.hub = newHub(p)
 	p.use(shared.topology.Load())
 	return p
+}
+
+func (p *pool) start() {
+	if p.config.ReadFrom != conf.ReadPrimary && p == p.sides[0] {
+		p.watchLag()
+	}
+	if p.config.Preconnect {
+		for _, s := range p.shards {
+			s.sharedLink(defaultLane).connect()
+		}
+	}
+}
+
+// ending reports whether the proxy is stopping, or a reload has removed the pool.
+func (p *pool) ending() bool { return p.worker.draining || p.removed.Load() }
+
+func (p *pool) drain() {
+	resumeAll(p.delayed)
+	for _, c := range p.clients {
+		c.finishUp(interruptedByStop)
+	}
+}
+
+func (p *pool) close() {
+	for _, c := range p.clients {
+		c.conn.Close()
+	}
+	for _, s := range p.shards {
+		s.retire()
+	}
 }
 
 // owner returns the shard that holds key, which a route may put in another pool.

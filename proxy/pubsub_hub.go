@@ -133,12 +133,6 @@ func notifiedKey(channel, payload []byte) (key []byte, notifies bool) {
 	return payload, notifies && bytes.HasPrefix(channel, []byte("__keyevent@"))
 }
 
-// bulkText returns the content of an encoded bulk string.
-func bulkText(encoded []byte) []byte {
-	_, text := resp.Header(encoded)
-	return bytes.TrimSuffix(text, []byte("\r\n"))
-}
-
 func (h *hub) lost(l *link) {
 	h.fallBehind(l.shard)
 	h.heedConnected()

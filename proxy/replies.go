@@ -26,6 +26,16 @@ func appendStrings(dst []byte, texts ...string) []byte {
 	return dst
 }
 
+func isNull(reply []byte) bool {
+	return string(reply) == "*-1\r\n" || string(reply) == "$-1\r\n" || string(reply) == "_\r\n"
+}
+
+// bulkText returns the content of an encoded bulk string.
+func bulkText(encoded []byte) []byte {
+	_, text := resp.Header(encoded)
+	return bytes.TrimSuffix(text, []byte("\r\n"))
+}
+
 // Errors that one Redis would never give.
 const (
 	fixByHashTag    = "give them the same hash tag, as in {user1}:a and {user1}:b"
@@ -81,4 +91,12 @@ func withOutcome(failure []byte, outcome string) []byte {
 		failure = bytes.TrimSuffix(failure, []byte(ending))
 	}
 	return fmt.Appendf(nil, "%s%s\r\n", failure, outcome)
+}
+
+// failedBeforeWriting passes on the error of a read that a write began with.
+func failedBeforeWriting(failure []byte) []byte {
+	if isShardFailure(failure) {
+		return withOutcome(failure, outcomeNotApplied)
+	}
+	return failure
 }

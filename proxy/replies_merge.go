@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"math"
 	"slices"
 
 	"keyway/internal/resp"
@@ -45,6 +46,14 @@ func sum(numbers []resp.Value) (total int64) {
 		total += number.Int
 	}
 	return total
+}
+
+func lowest(replies []resp.Value, number func(resp.Value) int64) int64 {
+	least := int64(math.MaxInt64)
+	for _, reply := range replies {
+		least = min(least, number(reply))
+	}
+	return least
 }
 
 // elementAt is the zero value if a shard's reply is shorter than it should be.

@@ -46,6 +46,16 @@ type receiver interface {
 	receive(part int, reply []byte)
 }
 
+// ignore is the receiver of replies that nobody needs.
+type ignore struct{}
+
+func (ignore) receive(int, []byte) {}
+
+// answerTo is a client's request as a receiver.
+type answerTo request
+
+func (r *answerTo) receive(_ int, reply []byte) { (*request)(r).complete(reply) }
+
 func (w *worker) newRequest() *request {
 	r := w.freeRequests
 	if r == nil {

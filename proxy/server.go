@@ -209,6 +209,18 @@ func (s *Server) Placement(pool string) *router.Placement {
 	return nil
 }
 
+// Shards returns the shards that a pool is served by, in its placement's order.
+func (s *Server) Shards(pool string) []conf.Shard {
+	if shared, err := s.pool(pool); err == nil {
+		return slices.Clone(shared.topology.Load().shards)
+	}
+	return nil
+}
+
+// clock is the time that all loops share. A loop's own is that of its round's
+// start, which a request can be younger than.
+func (s *Server) clock() time.Duration { return time.Since(s.started) }
+
 // allPools includes those that a reload has removed.
 func (s *Server) allPools() []*poolShared { return *s.pools.Load() }
 

@@ -139,12 +139,3 @@ func (s *Server) remove(shared *poolShared) {
 		p.obey(&bare)
 	})
 }
-
-func (p *pool) close() {
-	for _, c := range p.clients {
-		c.conn.Close()
-	}
-	for _, s := range p.shards {
-		s.retire()
-	}
-}

@@ -84,11 +84,6 @@ func (l *leasedRead) receiverFor(r *request) receiver {
 	return l
 }
 
-// answerTo is a client's request as a receiver.
-type answerTo request
-
-func (r *answerTo) receive(_ int, reply []byte) { (*request)(r).complete(reply) }
-
 func (l *leasedRead) receive(_ int, reply []byte) {
 	c := l.request.client
 	now := c.pool.worker.server.clock()

@@ -194,11 +194,3 @@ func (t *task) onEveryLoop(visit func(*pool)) {
 		}
 	}
 }
-
-// ignore is the receiver of replies that nobody needs.
-type ignore struct{}
-
-func (ignore) receive(int, []byte) {}
-
-// tell sends a command whose reply does not matter.
-func (l *link) tell(words ...string) { l.ask(ignore{}, 0, false, resp.AppendCommand(nil, words...)) }

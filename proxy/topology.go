@@ -1,7 +1,9 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -45,6 +47,24 @@ func (p *poolShared) firstTopology(ctx context.Context, placement *router.Placem
 	p.cluster = &discovery{pool: p, doubted: make(chan string, 1)}
 	p.databases.Store(1)
 	return p.cluster.first(ctx)
+}
+
+// change serves a pool by other shards, and by another placement unless that is nil.
+func (s *Server) change(shared *poolShared, placement *router.Placement, shards []conf.Shard) error {
+	if shared.cluster != nil {
+		return errors.New("the pool is a Redis Cluster, which places its own shards")
+	}
+	shared.changing.Lock()
+	defer shared.changing.Unlock()
+	next, err := newTopology(cmp.Or(placement, shared.topology.Load().placement), shards)
+	if err != nil {
+		return err
+	}
+	shared.topology.Store(next)
+	if !s.onEveryLoop(shared.index, func(p *pool) { p.use(next) }) {
+		return errStopping
+	}
+	return nil
 }
 
 // use serves by next from now on. Shards that stay keep their links.

@@ -108,17 +108,6 @@ func (w *worker) start() {
 	}
 }
 
-func (p *pool) start() {
-	if p.config.ReadFrom != conf.ReadPrimary && p == p.sides[0] {
-		p.watchLag()
-	}
-	if p.config.Preconnect {
-		for _, s := range p.shards {
-			s.sharedLink(defaultLane).connect()
-		}
-	}
-}
-
 // clock is the start of the loop's round, in a time that all loops share.
 func (w *worker) clock() time.Duration { return w.loop.Now().Sub(w.server.started) }
 
@@ -164,16 +153,6 @@ func (w *worker) drain() {
 		p.drain()
 	}
 	w.stopIfDrained()
-}
-
-// ending reports whether the proxy is stopping, or a reload has removed the pool.
-func (p *pool) ending() bool { return p.worker.draining || p.removed.Load() }
-
-func (p *pool) drain() {
-	resumeAll(p.delayed)
-	for _, c := range p.clients {
-		c.finishUp(interruptedByStop)
-	}
 }
 
 func (w *worker) stopIfDrained() {
