@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"slices"
 
 	"keyway/internal/command"
 	"keyway/internal/resp"
@@ -45,4 +46,20 @@ func mayWrite(spec *command.Spec) bool {
 func coversKeyspace(spec *command.Spec) bool {
 	return spec.Route == command.RouteEveryShard && spec.Flags.Has(command.Write|command.ReadOnly) &&
 		spec.Group != "scripting" && spec.Name != "scan"
+}
+
+// hidesKeys reports whether a command is a module's whose keys only a shard can find.
+func hidesKeys(spec *command.Spec) bool {
+	return spec.ID == command.Other && spec.Flags.Has(command.MovableKeys)
+}
+
+// isOpaque reports whether a command runs a script or a module's code, which the table says nothing about.
+func isOpaque(spec *command.Spec) bool {
+	return spec.ID == command.Other || spec.Group == "scripting" && spec.HasKeys()
+}
+
+// leavesDatabase reports whether a command names a database to put its key in.
+func leavesDatabase(cmd call) bool {
+	return cmd.spec.Name == "move" ||
+		cmd.spec.Name == "copy" && slices.ContainsFunc(cmd.args[3:], func(arg []byte) bool { return command.Is(arg, "db") })
 }

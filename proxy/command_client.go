@@ -124,7 +124,7 @@ func (c *client) describe() string {
 		"qbuf=%d qbuf-free=0 argv-mem=0 multi-mem=%d rbs=0 rbp=0 obl=0 oll=0 omem=%d tot-mem=%d events=r cmd=%s "+
 		"user=%s redir=%d resp=%d lib-name=%s lib-ver=%s\n",
 		c.id, c.address(), c.localAddress(), c.conn.FD(), c.name,
-		int((c.now() - c.connectedAt).Seconds()), int((c.now() - max(c.lastActive, c.connectedAt)).Seconds()),
+		int((c.now() - c.connectedAt).Seconds()), int(c.quietFor().Seconds()),
 		cmp.Or(string(flags), "N"), c.lane.database,
 		len(subscriptions[kindChannel]), len(subscriptions[kindPattern]), len(subscriptions[kindShardChannel]), queued,
 		inputBytes, queuedBytes, outputBytes, inputBytes+queuedBytes+outputBytes, lastCommand,

@@ -42,7 +42,7 @@ func (c *client) refusalOf(cmd call) string {
 	case "swapdb":
 		return c.pool.refusalOfDatabases(cmd.args[1:])
 	case "copy":
-		if slices.ContainsFunc(cmd.args[3:], func(arg []byte) bool { return command.Is(arg, "db") }) {
+		if leavesDatabase(cmd) {
 			return c.pool.refusalOfDatabases(cmd.args[3:])
 		}
 	case "sort", "sort_ro":

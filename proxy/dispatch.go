@@ -145,7 +145,7 @@ func (c *client) commonOwner(cmd call) *shard { return c.pool.commonOwner(cmd.ar
 // forwardTogether forwards a command whose keys share a shard, and computes one
 // whose keys do not, if that can be done.
 func (c *client) forwardTogether(cmd call) verdict {
-	if cmd.spec.ID == command.Other && cmd.spec.Flags.Has(command.MovableKeys) {
+	if hidesKeys(cmd.spec) {
 		return c.startTask(cmd, (*task).forwardByShardsKeys)
 	}
 	if owner := c.commonOwner(cmd); owner != nil {

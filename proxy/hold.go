@@ -167,8 +167,7 @@ func (h *poolHold) drained() bool {
 // holdOn returns the hold that keeps a command back, if any.
 func (c *client) holdOn(cmd call) *poolHold {
 	switch {
-	case cmd.spec.Route == command.RouteEveryShard && cmd.spec.Flags.Has(command.Write|command.ReadOnly),
-		cmd.spec.ID == command.Other && cmd.spec.Flags.Has(command.MovableKeys):
+	case cmd.spec.Route == command.RouteEveryShard && cmd.spec.Flags.Has(command.Write|command.ReadOnly), hidesKeys(cmd.spec):
 		return c.pool.hold
 	case cmd.spec.Name == "exec" && c.transaction != nil:
 		for _, queued := range c.transaction.queued {

@@ -26,7 +26,7 @@ func accessOf(spec *command.Spec) access {
 	relievable := slices.Contains([]string{"string", "bitmap", "hash", "set", "sorted-set", "list", "geo"}, spec.Group) && spec.SingleKey() ||
 		slices.Contains([]string{"mget", "exists", "type", "xrange", "xrevrange", "xlen"}, spec.Name)
 	switch {
-	case spec.ID == command.Other || spec.Group == "scripting" && spec.HasKeys():
+	case isOpaque(spec):
 		return accessByTag
 	case coversKeyspace(spec) && spec.Flags.Has(command.Write):
 		return accessAll
@@ -74,7 +74,7 @@ func (c *client) touches(dst []touch, cmd call) []touch {
 		keys, writes := c.keyIndexes(cmd), !spec.Flags.Has(command.ReadOnly)
 		for _, view := range set.views {
 			reaches := func(index int) bool { return c.pool.together(cmd.args[index], []byte(view.Name)) }
-			if len(keys) == 0 || slices.ContainsFunc(keys, reaches) || spec.ID == command.Other && spec.Flags.Has(command.MovableKeys) {
+			if len(keys) == 0 || slices.ContainsFunc(keys, reaches) || hidesKeys(spec) {
 				dst = append(dst, touch{view: view, writes: writes})
 			}
 		}

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"math"
-	"slices"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -151,7 +150,7 @@ func (c *client) copyCommand(to *copiedRequest, cmd call, place int, inOtherData
 	}
 	switch size := len(cmd.encoded) + copyOverheadBytes; {
 	case shared == 0 && len(keys) > 0:
-	case len(keys) == 0, spec.ID == command.Other && spec.Flags.Has(command.MovableKeys):
+	case len(keys) == 0, hidesKeys(spec):
 		to.feed.tally.Count(mirror.Keyless, 1)
 	case inOtherDatabase || leavesDatabase(cmd):
 		to.feed.tally.Count(mirror.OtherDatabase, 1)
@@ -167,11 +166,6 @@ func (c *client) copyCommand(to *copiedRequest, cmd call, place int, inOtherData
 	default:
 		to.copies = append(to.copies, mirror.Copy{Spec: spec, Encoded: bytes.Clone(cmd.encoded), Place: place})
 	}
-}
-
-func leavesDatabase(cmd call) bool {
-	return cmd.spec.Name == "move" ||
-		cmd.spec.Name == "copy" && slices.ContainsFunc(cmd.args[3:], func(arg []byte) bool { return command.Is(arg, "db") })
 }
 
 // cutToShare encodes a fan-out without the keys that are outside the share.

@@ -29,12 +29,8 @@ type followUp struct {
 }
 
 func (r *request) follow() *followUp {
-	if w := r.client.pool.worker; r.followUp == nil {
-		if last := len(w.freeFollowUps) - 1; last >= 0 {
-			r.followUp, w.freeFollowUps = w.freeFollowUps[last], w.freeFollowUps[:last]
-		} else {
-			r.followUp = new(followUp)
-		}
+	if r.followUp == nil {
+		r.followUp = reuse(&r.client.pool.worker.freeFollowUps)
 	}
 	return r.followUp
 }

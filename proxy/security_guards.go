@@ -54,8 +54,7 @@ type demand struct {
 func demandOf(cmd call, keys int) demand {
 	spec := cmd.spec
 	// A script, or a module's command, is a write unless it says that it is none.
-	opaque := spec.ID == command.Other || spec.Group == "scripting" && spec.HasKeys()
-	d := demand{spec: spec, keys: keys, writes: spec.Flags.Has(command.Write) || opaque && !spec.Flags.Has(command.ReadOnly)}
+	d := demand{spec: spec, keys: keys, writes: spec.Flags.Has(command.Write) || isOpaque(spec) && !spec.Flags.Has(command.ReadOnly)}
 	for _, arg := range cmd.args[1:] {
 		d.largestBytes = max(d.largestBytes, len(arg))
 	}

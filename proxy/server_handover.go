@@ -103,7 +103,7 @@ func (p *pool) letGo(leavers []leaver) []leaver {
 		switch t, portable := c.task, c.portable(); {
 		case c.conn.Closed() || c.quitting || len(leavers) == maxLeaversAtOnce:
 		case !portable:
-			if c.watch == nil && c.transaction == nil && c.now()-max(c.lastActive, c.connectedAt) >= quietClientAge {
+			if c.watch == nil && c.transaction == nil && c.quietFor() >= quietClientAge {
 				c.finishUp(interruptedByStop)
 			}
 		case t != nil && t.cmd.spec.ID != command.Other && mayBlock(t.cmd):

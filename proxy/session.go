@@ -48,6 +48,9 @@ type session struct {
 	monitoring                        bool
 }
 
+// quietFor is the time since the client's last command, or since it connected.
+func (c *client) quietFor() time.Duration { return c.now() - max(c.lastActive, c.connectedAt) }
+
 // resetSession gives up all that RESET does.
 func (c *client) resetSession() {
 	c.endTransaction()

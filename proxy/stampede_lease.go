@@ -80,7 +80,7 @@ func (l *leasedRead) receiverFor(r *request) receiver {
 		c.leasedReads = map[hotkey.Name]*leasedRead{}
 	}
 	// Earlier than any look at a hot key's gate, so that a later fill counts as overtaking.
-	l.request, l.sentAt, c.leasedReads[l.id.Name] = r, c.pool.worker.loop.Now().Sub(c.pool.worker.server.started), l
+	l.request, l.sentAt, c.leasedReads[l.id.Name] = r, c.pool.worker.clock(), l
 	return l
 }
 

@@ -69,7 +69,7 @@ func (s *Server) Clients(poolName string, limit int) (clients []ClientInfo, tota
 
 func (c *client) fillIn(info *ClientInfo) {
 	info.Address, info.Name, info.Library = c.address(), c.name, c.libraryName
-	info.Age, info.Idle = c.now()-c.connectedAt, c.now()-max(c.lastActive, c.connectedAt)
+	info.Age, info.Idle = c.now()-c.connectedAt, c.quietFor()
 	info.Blocked, info.Subscribed = c.isBlocked(), c.subscriber != nil
 	if c.lastCommand != nil {
 		info.LastCommand = c.lastCommand.Name

@@ -94,7 +94,7 @@ func (p *pool) closeIdleClients() {
 		passed := c.conn.Sent() + int64(c.conn.Unconsumed())
 		if passed != c.idle.passedBytes || c.waitsForOthers() {
 			c.idle = idleState{passed, now}
-		} else if now-max(c.connectedAt, c.lastActive, c.idle.busyAt) >= p.config.Traffic.IdleTimeout && !c.conn.Closed() {
+		} else if min(c.quietFor(), now-c.idle.busyAt) >= p.config.Traffic.IdleTimeout && !c.conn.Closed() {
 			p.stats.IdleTimeouts++
 			c.quit()
 			c.conn.Close()

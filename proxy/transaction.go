@@ -125,8 +125,7 @@ func (c *client) placeInTransaction(cmd call) (atProxy bool, refusal string) {
 	spec := cmd.spec
 	run := c.pool.worker.server.handlers[spec.ID].run
 	switch {
-	case spec.Flags.Has(command.NoMulti), spec.Name == "monitor", strings.HasSuffix(spec.Name, "subscribe"),
-		spec.ID == command.Other && spec.Flags.Has(command.MovableKeys):
+	case spec.Flags.Has(command.NoMulti), spec.Name == "monitor", strings.HasSuffix(spec.Name, "subscribe"), hidesKeys(spec):
 		return false, command.ErrNotInTransaction.Error()
 	case spec.Route == command.RouteRefused && run == nil:
 		return false, errorRefused(spec)
