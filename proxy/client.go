@@ -47,8 +47,8 @@ type client struct {
 	moreInput   bool // follows the command being dispatched
 	// stalledOn is the set in which the client waits for a release.
 	stalledOn map[*client]struct{}
-	// fenced keeps later commands back until the queue is empty.
-	fenced bool
+	// barred keeps later commands at the barrier until the queue is empty.
+	barred bool
 
 	unflushedReplies int
 	batching         bool // on the worker's list
@@ -152,7 +152,7 @@ func (c *client) mayDispatch() bool {
 	case c.quitting:
 	case c.leaving && c.portable():
 		c.wait(waitRelease)
-	case c.fenced:
+	case c.barred:
 		c.wait(waitBarrier)
 	case c.unanswered >= c.window, c.unanswered >= fairWindow && c.mustShare():
 		c.resumeAt = min(c.window, c.unanswered) / 2
@@ -199,7 +199,7 @@ func (c *client) resume() {
 // barrier reports whether all of the client's earlier commands have been
 // answered. If not, the current one is dispatched again once they are. A command
 // that takes another path than those before it passes the barrier first, and
-// sets fenced if those after it must not overtake it.
+// sets barred if those after it must not overtake it.
 func (c *client) barrier() (passed bool) {
 	if c.head != nil {
 		c.wait(waitBarrier)

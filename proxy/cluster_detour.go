@@ -66,7 +66,7 @@ func (l *link) detourOf(c *client) *detour {
 			l.detours = map[*client]*detour{}
 		}
 		d := &detour{client: c, origin: l, connection: l.failures, missing: 1, byKey: map[string][]*errand{}}
-		l.detours[c], c.fenced = d, true
+		l.detours[c], c.barred = d, true
 		l.ask(d, partMarker, false, resp.AppendCommand(nil, "PING"))
 	}
 	return l.detours[c]

@@ -28,7 +28,8 @@ func (o *keyOrder) place(key []byte) (word int, bit uint64) {
 	return int(index / 64), 1 << (index % 64)
 }
 
-func (c *client) guardKey(key []byte, writes bool) {
+// orderKey adds a key to the client's keyOrder.
+func (c *client) orderKey(key []byte, writes bool) {
 	if c.keyOrder == nil {
 		c.keyOrder = &keyOrder{seed: maphash.MakeSeed()}
 	}
@@ -47,8 +48,8 @@ func (c *client) keepsKeyOrder(cmd call) bool {
 	if o != nil && o.used && c.head == nil {
 		*o = keyOrder{seed: o.seed}
 	}
-	guarded := o != nil && o.used
-	if !guarded && cmd.spec.SingleKey() {
+	ordered := o != nil && o.used
+	if !ordered && cmd.spec.SingleKey() {
 		return true
 	}
 	writes, follows, several := false, false, false
@@ -58,7 +59,7 @@ func (c *client) keepsKeyOrder(cmd call) bool {
 			first = key
 		}
 		writes, several = writes || mayWrite(spec), several || !bytes.Equal(key, first)
-		if guarded {
+		if ordered {
 			word, bit := o.place(key)
 			follows = follows || o.written[word]&bit != 0 || mayWrite(spec) && o.read[word]&bit != 0
 		}
@@ -66,9 +67,9 @@ func (c *client) keepsKeyOrder(cmd call) bool {
 	if follows {
 		return c.barrier()
 	}
-	// A fan-out guards the keys that turn out to share a slot.
+	// A fan-out orders the keys that turn out to share a slot.
 	if several && cmd.spec.Route != command.RouteFanOut && c.pool.home(first).cluster != nil {
-		c.eachKey(cmd, func(_ *command.Spec, key []byte) { c.guardKey(key, writes) })
+		c.eachKey(cmd, func(_ *command.Spec, key []byte) { c.orderKey(key, writes) })
 	}
 	return true
 }
@@ -95,8 +96,8 @@ func (f *fanOut) partInSlot(c *client, s *shard, key []byte, writes bool) int {
 	slot := p.placement.Locate(key).Partition
 	index := int(p.slotParts[slot])
 	if index < len(f.parts) && f.parts[index].slot == slot && f.parts[index].link.shard == s {
-		c.guardKey(f.parts[index].firstKey, writes)
-		c.guardKey(key, writes)
+		c.orderKey(f.parts[index].firstKey, writes)
+		c.orderKey(key, writes)
 		return index
 	}
 	p.slotParts[slot] = int32(len(f.parts))
@@ -108,7 +109,7 @@ func (f *fanOut) partInSlot(c *client, s *shard, key []byte, writes bool) int {
 func (p *pool) followSlots(previous *topology) {
 	for _, side := range p.worker.pools { // Another pool may route keys here.
 		for _, c := range side.clients {
-			c.fenced = c.head != nil
+			c.barred = c.head != nil
 		}
 	}
 	if previous.placement == p.placement {

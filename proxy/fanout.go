@@ -238,7 +238,7 @@ func (f *fanOut) appendMerged(dst []byte) []byte {
 func (w *worker) newFanOut() *fanOut { return reuse(&w.freeFanOuts) }
 
 func (w *worker) freeFanOut(f *fanOut) {
-	if len(w.freeFanOuts) < maxFreeFanOuts && cap(f.replies) <= maxKeptFanOutBytes && cap(f.keys) <= maxKeptScratchSize {
+	if len(w.freeFanOuts) < maxFreeFanOuts && cap(f.replies) <= maxKeptFanOutBytes && cap(f.keys) <= maxKeptScratchElements {
 		clear(f.parts)
 		*f = fanOut{parts: f.parts[:0], keys: f.keys[:0], replies: f.replies[:0]}
 		w.freeFanOuts = append(w.freeFanOuts, f)

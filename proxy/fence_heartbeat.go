@@ -41,8 +41,8 @@ func (w *worker) beat() {
 	}
 	h.waiting = map[*client]struct{}{}
 	server := w.server
-	server.dials.Go(func() {
-		ctx, cancel := context.WithTimeout(server.dialContext, maxCatchUpWait)
+	server.background.Go(func() {
+		ctx, cancel := context.WithTimeout(server.lifetime, maxCatchUpWait)
 		defer cancel()
 		for _, shared := range server.servedPools() {
 			if shared.cluster == nil {

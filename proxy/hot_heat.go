@@ -129,7 +129,7 @@ func (s *Server) SetHotKeyMode(pool string, mode hotkey.Mode) error {
 		return errNoSplitInCluster
 	}
 	if mode > hotkey.Detect {
-		p.heat.support.Store(p.survey(s.dialContext, mode))
+		p.heat.support.Store(p.survey(s.lifetime, mode))
 	}
 	p.heat.currentMode.Store(uint32(mode))
 	s.updateHeat()

@@ -7,9 +7,9 @@ import (
 )
 
 const (
-	// maxDetours is how many reads a client that never pauses sends to originals
+	// maxUnrelievedReads is how many reads a client that never pauses sends to originals
 	// before it waits for them, to get back to the copies.
-	maxDetours = 256
+	maxUnrelievedReads = 256
 	// maxRelievedPerCommand bounds the requests that hot keys add to an MGET.
 	maxRelievedPerCommand = 8
 )
@@ -22,7 +22,7 @@ type hotPaths struct {
 	// set is the one that the masks' bits belong to.
 	set                    *hotSet
 	viaCopies, viaOriginal uint64
-	detours                uint16
+	unrelieved             uint16
 	listed                 bool // in the worker's copyReaders
 	// The reads from copies that may still have to be repeated, oldest first.
 	first, last *copyRead
@@ -53,7 +53,7 @@ func (c *client) routeByHeat(cmd call, lease *leasedRead) verdict {
 			original |= t.view.bit()
 		}
 	}
-	if paths.first != nil && original&paths.viaCopies != 0 || paths.detours > maxDetours {
+	if paths.first != nil && original&paths.viaCopies != 0 || paths.unrelieved > maxUnrelievedReads {
 		return c.wait(waitBarrier)
 	}
 	paths.viaOriginal |= original
@@ -108,7 +108,7 @@ func (c *client) reliefFor(cmd call, t touch) (found relief, ok bool) {
 		return found, false
 	case c.hot.viaOriginal&view.bit() != 0:
 		if !view.cached || view.cachedBytes > 0 {
-			c.hot.detours++
+			c.hot.unrelieved++
 		}
 		return found, false
 	case view.cached:

@@ -186,6 +186,6 @@ func (p *poolShared) refusalOfDatabase(number []byte) string {
 func (t *task) awaitSurvey() {
 	if h := t.pool.heat; h.mode() == hotkey.Split && h.support.Load() == nil && !t.pool.config.Twemproxy {
 		shared, server := t.pool.poolShared, t.pool.worker.server
-		t.offLoop(func() { h.support.CompareAndSwap(nil, shared.survey(server.dialContext, hotkey.Split)) })
+		t.offLoop(func() { h.support.CompareAndSwap(nil, shared.survey(server.lifetime, hotkey.Split)) })
 	}
 }

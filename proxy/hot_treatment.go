@@ -130,9 +130,9 @@ func (s *Server) surveyIfDue(p *poolShared, anyHot bool, now time.Time) *support
 	}
 	stale := known == nil || known.topology != p.topology.Load() || now.After(known.due) && (anyHot || !known.complete)
 	if stale && !h.surveying.Swap(true) {
-		s.dials.Go(func() {
+		s.background.Go(func() {
 			defer h.surveying.Store(false)
-			found := p.survey(s.dialContext, mode)
+			found := p.survey(s.lifetime, mode)
 			if obstacle := found.obstacle(mode); h.support.CompareAndSwap(known, found) && obstacle != nil && (known == nil || known.obstacle(mode) == nil) {
 				p.logger.Warn("hot keys will be reported but not relieved", "mode", mode, "reason", obstacle)
 			}

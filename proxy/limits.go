@@ -61,10 +61,10 @@ const (
 
 // Bounds on what a worker keeps for reuse.
 const (
-	maxFreeRequests     = 8 << 10
-	maxKeptReplyBytes   = 2 << 10
-	maxKeptScratchSize  = 4 << 10 // elements
-	maxKeptScratchBytes = 4 << 20
+	maxFreeRequests        = 8 << 10
+	maxKeptReplyBytes      = 2 << 10
+	maxKeptScratchElements = 4 << 10
+	maxKeptScratchBytes    = 4 << 20
 	// More than restingScratchBytes is kept only for largeScratchLife.
 	restingScratchBytes = 256 << 10
 	largeScratchLife    = time.Second

@@ -43,7 +43,7 @@ func (l *link) connect() {
 	}
 	s := l.shard
 	server := s.pool.worker.server
-	attempt, cancel := context.WithCancel(server.dialContext)
+	attempt, cancel := context.WithCancel(server.lifetime)
 	l.cancelDial = cancel
 	delay := l.notBefore - l.loop.Elapsed()
 	shared := s.pool.poolShared
@@ -67,7 +67,7 @@ func (l *link) connect() {
 		}
 	}
 
-	server.dials.Go(func() {
+	server.background.Go(func() {
 		select {
 		case <-time.After(delay):
 		case <-attempt.Done():

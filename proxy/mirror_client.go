@@ -72,9 +72,9 @@ func (f *feedClient) noteTopologies() (changed bool) {
 // against. Writes gather here during a hold, which is when a pool gains a shard.
 func (f *feedClient) OnInput(input []byte) (consumed int) {
 	if !f.checking && f.noteTopologies() {
-		f.fenced = f.head != nil // as [pool.followSlots] does for the clients that it knows
+		f.barred = f.head != nil // as [pool.followSlots] does for the clients that it knows
 		f.checking = true
-		f.pool.worker.server.dials.Go(f.recheck)
+		f.pool.worker.server.background.Go(f.recheck)
 	}
 	if f.checking {
 		f.wait(waitRelease)

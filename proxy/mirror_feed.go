@@ -47,8 +47,8 @@ func newMirrorFeed(target string) *mirrorFeed {
 // start feeds the mirror through the loop of source, until the feed or the server stops.
 func (f *mirrorFeed) start(source *pool) {
 	server := source.worker.server
-	server.dials.Go(func() {
-		defer context.AfterFunc(server.dialContext, f.stop)()
+	server.background.Go(func() {
+		defer context.AfterFunc(server.lifetime, f.stop)()
 		for !source.removed.Load() {
 			err := f.serve(source)
 			if f.stopped.Err() != nil {

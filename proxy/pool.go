@@ -59,7 +59,7 @@ func (s *Server) openPool(options Pool) (*poolShared, error) {
 		return nil, fmt.Errorf("pool %q: %w", config.Name, err)
 	}
 	shared.latest.Store(first)
-	topology, err := shared.firstTopology(s.dialContext, options.Placement)
+	topology, err := shared.firstTopology(s.lifetime, options.Placement)
 	if err != nil {
 		return nil, fmt.Errorf("pool %q: %w", config.Name, err)
 	}

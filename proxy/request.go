@@ -174,7 +174,7 @@ func (c *client) deliver(reply []byte) {
 
 	switch {
 	case c.head == nil:
-		c.fenced = false
+		c.barred = false
 		c.flush()
 	case c.unflushedReplies >= batchReplies || c.conn.Unsent() >= batchBytes:
 		c.flush()

@@ -79,10 +79,10 @@ type Server struct {
 	lastClientID atomic.Int64
 	nextWorker   int // owned by the first worker, which accepts
 
-	// Dials run off the loops, and end with the server.
-	dialContext context.Context
-	cancelDials context.CancelFunc
-	dials       sync.WaitGroup
+	// background is the work off the loops, such as dials and surveys. It ends with lifetime.
+	lifetime    context.Context
+	endLifetime context.CancelFunc
+	background  sync.WaitGroup
 }
 
 // ListenError says which pool's address could not be bound.
@@ -108,7 +108,7 @@ func New(options Options) (*Server, error) {
 	if s.logger == nil {
 		s.logger = slog.Default()
 	}
-	s.dialContext, s.cancelDials = context.WithCancel(context.Background())
+	s.lifetime, s.endLifetime = context.WithCancel(context.Background())
 	s.inherited = options.Inherited
 	defer func() { s.inherited = nil }()
 	if err := s.open(options); err != nil {
@@ -185,8 +185,8 @@ func (s *Server) Serve(ctx context.Context) error {
 }
 
 func (s *Server) release() {
-	s.cancelDials()
-	s.dials.Wait()
+	s.endLifetime()
+	s.background.Wait()
 	for _, pool := range s.allPools() {
 		pool.listener.Load().Close()
 	}

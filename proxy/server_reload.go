@@ -111,13 +111,13 @@ func (s *Server) publish(shared *poolShared) {
 
 // launch starts what a pool does unasked.
 func (s *Server) launch(shared *poolShared) {
-	ctx, cancel := context.WithCancel(s.dialContext)
+	ctx, cancel := context.WithCancel(s.lifetime)
 	shared.stop = cancel
 	for _, side := range shared.sides {
 		side.worker.loop.Post(side.start)
 	}
 	if shared.cluster != nil {
-		s.dials.Go(func() { s.followCluster(ctx, shared) })
+		s.background.Go(func() { s.followCluster(ctx, shared) })
 	}
 }
 

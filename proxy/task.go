@@ -41,7 +41,7 @@ func (c *client) startTask(cmd call, run func(*task, call) []byte) verdict {
 	t := &task{client: c, cmd: cmd.clone(), request: r}
 	tasks := c.pool.worker.tasks
 	tasks[t] = struct{}{}
-	c.task, c.fenced = t, true
+	c.task, c.barred = t, true
 	t.step, t.stop = iter.Pull(func(suspend func(struct{}) bool) {
 		t.suspend = suspend
 		reply := run(t, t.cmd)

@@ -123,7 +123,7 @@ func (w *worker) run(task func()) bool {
 
 // trimScratch lets go of what one huge command left behind.
 func (w *worker) trimScratch() {
-	if cap(w.args) > maxKeptScratchSize {
+	if cap(w.args) > maxKeptScratchElements {
 		w.args, w.keys, w.touches = nil, nil, nil
 	}
 	switch size := cap(w.encoded) + cap(w.split) + cap(w.merged) + cap(w.rewritten); {

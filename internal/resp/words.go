@@ -26,7 +26,7 @@ func SplitWords(dst [][]byte, line []byte) (words [][]byte, ok bool) {
 		}
 		word, rest := line[:end:end], line[end:]
 		if len(rest) > 0 && !isSpace(rest[0]) {
-			if word, rest, ok = appendQuoted(word, rest[1:], rest[0]); !ok {
+			if word, rest, ok = appendUnquoted(word, rest[1:], rest[0]); !ok {
 				return dst, false
 			}
 		}
@@ -36,8 +36,8 @@ func SplitWords(dst [][]byte, line []byte) (words [][]byte, ok bool) {
 
 func isSpace(char byte) bool { return char == ' ' || char >= '\t' && char <= '\r' }
 
-// appendQuoted appends text up to the closing quote, and returns what follows it.
-func appendQuoted(word, text []byte, quote byte) (_, rest []byte, ok bool) {
+// appendUnquoted appends text up to the closing quote, and returns what follows it.
+func appendUnquoted(word, text []byte, quote byte) (_, rest []byte, ok bool) {
 	for len(text) > 0 {
 		char, size := text[0], 1
 		switch {
