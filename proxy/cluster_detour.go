@@ -42,7 +42,7 @@ type errand struct {
 	steps []step
 	calls []call // without those that the table lacks
 	keys  [][]byte
-	// refusal is the latest. Its advice is 0 once the steps' replies are final.
+	// refusal is the latest, until the steps' replies are final.
 	refusal cluster.Refusal
 	// failure is set if it must not be sent again.
 	failure error
@@ -90,6 +90,8 @@ func newErrand(d *detour, steps []step) *errand {
 	return e
 }
 
+func (e *errand) refused() bool { return e.refusal.Advice != 0 }
+
 func (e *errand) writes() bool {
 	return slices.ContainsFunc(e.steps, func(s step) bool { return s.writes })
 }
@@ -113,7 +115,7 @@ func (e *errand) heedProbe(reply []byte) (refused bool) {
 	if _, refused = cluster.ParseRefusal(reply); refused {
 		return true
 	}
-	if e.refusal.Advice != 0 && isShardFailure(reply) {
+	if e.refused() && isShardFailure(reply) {
 		e.steps[0].reply = withOutcome(reply, outcomeMaybeApplied)
 	}
 	e.refusal = cluster.Refusal{}
@@ -166,7 +168,7 @@ func (d *detour) goOn() {
 	for ; len(d.errands) > 0; d.errands = d.errands[1:] {
 		e := d.errands[0]
 		switch {
-		case e.refusal.Advice == 0:
+		case !e.refused():
 			e.finish()
 		case e.failure == nil && e.retry():
 			return
@@ -251,7 +253,7 @@ func (e *errand) receive(part int, reply []byte) {
 	if e.awaited--; e.awaited > 0 {
 		return
 	}
-	if e.refusal.Advice == 0 && !isShardFailure(e.steps[len(e.steps)-1].reply) {
+	if !e.refused() && !isShardFailure(e.steps[len(e.steps)-1].reply) {
 		e.giveUpAt = e.client.now() + e.origin.shard.pool.cluster.patience()
 	}
 	e.goOn()

@@ -16,6 +16,7 @@ const (
 	kindChannel topicKind = iota
 	kindPattern
 	kindShardChannel
+	topicKinds
 )
 
 // prefix is the letter in front of the kind's commands and messages.
@@ -38,7 +39,7 @@ type topic struct {
 }
 
 // subscriber is a client's subscriptions, by kind.
-type subscriber [3]map[string]struct{}
+type subscriber [topicKinds]map[string]struct{}
 
 // count is the number that Redis reports with a confirmation.
 func (s *subscriber) count(kind topicKind) int {

@@ -11,7 +11,7 @@ import (
 // audience counts a pool's subscribers over all loops, for PUBLISH and PUBSUB.
 type audience struct {
 	mutex  sync.RWMutex
-	counts [3]map[string]int // by kind
+	counts [topicKinds]map[string]int
 }
 
 func (a *audience) change(of topic, by int) {

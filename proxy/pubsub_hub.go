@@ -12,7 +12,7 @@ import (
 // message is published on one shard, so it arrives once.
 type hub struct {
 	pool        *pool
-	subscribers [3]map[string]map[*client]struct{} // by kind and name
+	subscribers [topicKinds]map[string]map[*client]struct{} // by kind and name
 	links       map[*shard]*link
 	// behind holds the shards that may lack some of the subscriptions.
 	behind map[*shard]struct{}

@@ -21,7 +21,7 @@ const scriptOverheadBytes = 64
 // remember makes room by forgetting scripts at random; the shards keep theirs.
 func (s *scriptCache) remember(body []byte) {
 	id := scriptID(sha1.Sum(body))
-	if _, known := s.body(id); known || len(body) > maxScriptCacheBytes/4 {
+	if _, known := s.body(id); known || len(body) > maxCachedScriptBytes {
 		return
 	}
 	s.mutex.Lock()

@@ -53,7 +53,7 @@ func (t *task) startTracking(options tracking.Options, target *client) []byte {
 	t.tracker.relisten = t.pool.worker.loop.NewTimer(t.tracker.listenEverywhere)
 	t.pool.trackers++
 	if t.watch != nil {
-		t.watch.connection = -1 // Its link would not track the transaction's reads.
+		t.watch.connection = noConnection // Its link would not track the transaction's reads.
 	}
 	replies := t.broadcast("PING")
 	if slices.ContainsFunc(replies, succeeded) {

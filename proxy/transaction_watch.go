@@ -6,6 +6,9 @@ import (
 	"keyway/internal/command"
 )
 
+// noConnection is the number of no connection, and so voids a watch.
+const noConnection = -1
+
 // watch is a client's WATCH: a private link to the shard of the watched keys.
 // Only WATCH and the transaction take it, each behind the barrier.
 type watch struct {
@@ -49,7 +52,7 @@ func (t *task) addWatch(cmd call) []byte {
 	t.send(w.link, cmd.words()...)
 	reply := t.collect()[0]
 	if reply.Err() != nil {
-		w.connection = -1
+		w.connection = noConnection
 	}
 	if isSlotMoving(reply.Raw) { // EXEC will have the client try again.
 		return replyOK
