@@ -8,7 +8,7 @@ import (
 	"keyway/internal/resp"
 )
 
-// interruption is why a blocked command stops waiting.
+// interruption is why a blocked command stops waiting. Of two, the greater counts.
 type interruption uint8
 
 const (

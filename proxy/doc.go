@@ -14,11 +14,12 @@
 // Every command takes a request from the worker's free list and joins its
 // client's queue. A reply at the head of that queue goes straight to the output;
 // any other is parked in its request until those before it are done. Links are
-// first in, first out, so replies are only framed, never decoded.
+// first in, first out, so replies are only framed, never decoded. Those to a fan-out
+// or a task go to it as their receiver, and it completes the client's request.
 //
 // A command that cannot go on yet stays unconsumed in the client's input, and the
-// client waits: see waitReason. That one mechanism is back-pressure, the barrier
-// around commands that leave the shared links, and the hold during a move.
+// client waits: see waitReason. That one mechanism is back-pressure, rate limits,
+// the barrier around commands that leave the shared links, and the hold during a move.
 //
 // A pool that is a Redis Cluster takes the same path. discovery keeps its topology
 // up to date, and each link's screen sends on what a node refuses.
@@ -30,7 +31,9 @@
 // task.go runs those of several steps. The other files are named by their part:
 //
 //	server, worker, pool, topology, shard   what owns what; reload and upgrade
-//	link_, journal                          dialling, failure, and sending again
+//	call, replies                           what all parts ask of a command or a reply; error texts
+//	request_followup                        what a few requests need done before their reply
+//	link_, journal                          reading replies, dialling, failure, and sending again
 //	session, command_                       the commands that the proxy answers itself
 //	crossshard_                             commands whose keys are on several shards
 //	transaction, blocking, pubsub           these features, over many shards
@@ -39,6 +42,7 @@
 //	replica, cluster, mirror                reading replicas; a Redis Cluster; repeating commands on another pool
 //	hot_, stampede_                         hot keys; sparing the database behind a cache
 //	security, traffic, stats                users and guards; limits and breakers; counters
+//	memory, reuse                           giving memory back; free lists
 //
 // The packages under internal need no client, link or loop.
 package proxy

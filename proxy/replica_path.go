@@ -16,7 +16,7 @@ type path int8
 
 const (
 	toReplica path = iota - 1
-	toPrimary
+	toPrimary      // the zero value
 	toConfirming
 )
 

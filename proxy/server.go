@@ -25,7 +25,7 @@ import (
 type Options struct {
 	// Loops is the number of event loops; 0 means one per CPU.
 	Loops int
-	// NoPacing has busy loops wake for every packet, instead of gathering them for up to 100 µs.
+	// NoPacing has busy loops wake for every packet, instead of gathering them for up to 400 µs.
 	NoPacing bool
 	Pools    []Pool
 	// Logger defaults to [slog.Default].
