@@ -44,7 +44,7 @@ func (l *launch) runInstances(ctx context.Context, config backend.Config) error 
 	group, ctx := errgroup.WithContext(ctx)
 	for index, flags := range commandLines {
 		group.Go(func() error {
-			if err := runInstance(ctx, program, flags); err != nil && ctx.Err() == nil {
+			if err := runInstance(ctx, program, flags); err != nil {
 				return fmt.Errorf("instance %d of %d: %w", index+1, l.instances, err)
 			}
 			return nil
@@ -53,6 +53,8 @@ func (l *launch) runInstances(ctx context.Context, config backend.Config) error 
 	return group.Wait()
 }
 
+// runInstance returns nil for an instance that has stopped in good order, and an error
+// for one that has failed, even while stopping: its data may not be saved.
 func runInstance(ctx context.Context, program string, flags []string) error {
 	cmd := exec.CommandContext(ctx, program, flags...)
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
@@ -62,7 +64,22 @@ func runInstance(ctx context.Context, program string, flags []string) error {
 	if _, err := cmd.StdinPipe(); err != nil {
 		return err
 	}
-	return cmd.Run()
+	err := cmd.Run()
+	if ctx.Err() != nil && (errors.Is(err, ctx.Err()) || diedOfStopSignal(err)) {
+		return nil
+	}
+	return err
+}
+
+// diedOfStopSignal is true of an instance that was told to stop before it had begun
+// to serve or after it had finished, when it catches no signal.
+func diedOfStopSignal(err error) bool {
+	exit, ok := errors.AsType[*exec.ExitError](err)
+	if !ok {
+		return false
+	}
+	status, ok := exit.Sys().(syscall.WaitStatus)
+	return ok && (status.Signal() == syscall.SIGTERM || status.Signal() == syscall.SIGINT)
 }
 
 // lifelineVariable tells an instance that its input is a pipe from its parent.

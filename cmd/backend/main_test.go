@@ -148,3 +148,21 @@ func TestInstancesHaveTheirOwnPortsAndFoldersAndEndWithTheirParent(t *testing.T)
 		}
 	}
 }
+
+func TestAnInstanceThatCannotSaveAtTheEndFailsItsParent(t *testing.T) {
+	t.Parallel()
+	first, dir := twoFreePorts(t), t.TempDir()
+	parent := start(t, "--instances", "2", "--port", strconv.Itoa(first), "--dir", dir, "--save", "3600 1")
+	for port := first; port < first+2; port++ {
+		parent.AwaitListening(t, testkit.Loopback(port))
+		testkit.Dial(t, testkit.Loopback(port)).Expect(":1\r\n", "INCR", "unsaved")
+	}
+	if err := os.Remove(filepath.Join(dir, strconv.Itoa(first+1))); err != nil {
+		t.Fatal(err)
+	}
+	parent.Signal(syscall.SIGTERM)
+	expectExit(t, parent, 1, "instance 2 of 2")
+	if _, err := os.Stat(filepath.Join(dir, strconv.Itoa(first), "dump.rdb")); err != nil {
+		t.Errorf("the other instance has not saved: %v", err)
+	}
+}
