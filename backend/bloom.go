@@ -134,7 +134,10 @@ func (c *client) addToFilter(key []byte, items [][]byte) (answered int, err erro
 		added, err := draft.Value.Add(item, maxBytes)
 		if err == nil {
 			c.reply.Bool(added)
-		} else if c.fail(err); errors.Is(err, bloom.ErrFull) {
+			continue
+		}
+		c.fail(err)
+		if errors.Is(err, bloom.ErrFull) {
 			break
 		}
 	}

@@ -118,7 +118,8 @@ func (c *client) limitQuery(unparsedBytes int) {
 
 // OnDrain implements [eventloop.Handler].
 func (c *client) OnDrain() {
-	if c.overSoftLimitAt = 0; c.isAttachedReplica() {
+	c.overSoftLimitAt = 0
+	if c.isAttachedReplica() {
 		c.server.replication.nudge.Reset(0)
 	}
 }

@@ -116,7 +116,8 @@ func (p pickRequest) answer(c *client, length int, pick func(proceed func() bool
 			return errTooManyPicks
 		}
 	}
-	switch picks = max(picks, 0); {
+	picks = max(picks, 0)
+	switch {
 	case p.withValues:
 		c.reply.Pairs(picks)
 	case p.wantsArray:

@@ -52,7 +52,8 @@ func (s *Server) refusesStaleReads() bool {
 
 // chooseExpiryRule leaves expiry to the primary, and keeps the stream still during a pause.
 func (s *Server) chooseExpiryRule() {
-	if s.keyspace.Expiry = keyspace.ExpiryDeletes; s.isReplica() || s.pause.scope != pauseNothing {
+	s.keyspace.Expiry = keyspace.ExpiryDeletes
+	if s.isReplica() || s.pause.scope != pauseNothing {
 		s.keyspace.Expiry = keyspace.ExpiryHides
 	}
 }

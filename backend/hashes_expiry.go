@@ -61,7 +61,8 @@ func (f *fieldChange) apply(field []byte, when expiryCondition) (outcome int) {
 	case !when.allows(current, f.deadline):
 		return fieldRefused
 	}
-	if f.changed = append(f.changed, field); f.deletes {
+	f.changed = append(f.changed, field)
+	if f.deletes {
 		f.Delete(field)
 		return fieldDeleted
 	}

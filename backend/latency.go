@@ -45,7 +45,8 @@ func latencyHistogram(c *client, args [][]byte) error {
 		c.reply.String("histogram_usec")
 		bucketsMark, buckets, total := c.reply.Mark(), 0, int64(0)
 		for bucket, count := range stats.durations {
-			if total += count; count > 0 {
+			total += count
+			if count > 0 {
 				c.reply.Int(1 << bucket)
 				c.reply.Int64(total)
 				buckets++

@@ -56,7 +56,8 @@ func parseMigration(args [][]byte) (m migration, err error) {
 		}
 	}
 	timeoutMillis, db, err := parseIndexes(args[5], args[4])
-	if m.db = db; timeoutMillis > 0 {
+	m.db = db
+	if timeoutMillis > 0 {
 		m.timeout = time.Duration(min(int64(timeoutMillis), maxMigrateTimeout.Milliseconds())) * time.Millisecond
 	}
 	return m, err

@@ -36,7 +36,8 @@ func (c *client) feedMonitors(args [][]byte) {
 	s := c.server
 	source := "lua"
 	if c.conn != nil {
-		if source = c.address(); c.isOnUnixSocket() {
+		source = c.address()
+		if c.isOnUnixSocket() {
 			source = "unix:" + s.settings.UnixSocket
 		}
 	}

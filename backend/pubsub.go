@@ -113,7 +113,8 @@ func (kind topicKind) leave(c *client, topic string) {
 	}
 	delete(mine.topics[kind], topic)
 	mine.total--
-	if delete(all[topic], c); len(all[topic]) == 0 {
+	delete(all[topic], c)
+	if len(all[topic]) == 0 {
 		delete(all, topic)
 	}
 }

@@ -46,7 +46,8 @@ func (c *client) replay(args [][]byte) error {
 	}
 	failures, rule := s.stats.errorReplies, s.keyspace.Expiry
 	s.current, s.isMemoryFull, s.keyspace.NoTouch, s.keyspace.Expiry = c, false, false, keyspace.ExpiryIgnored
-	if c.reply.Bytes = c.reply.Bytes[:0]; c.transaction.queues(spec) {
+	c.reply.Bytes = c.reply.Bytes[:0]
+	if c.transaction.queues(spec) {
 		c.enqueue(spec, args)
 	} else {
 		c.call(spec, args)

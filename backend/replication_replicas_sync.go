@@ -144,7 +144,8 @@ func (s *Server) planFullSync() (plan snapshotPlan, err error) {
 	}
 	file, err := s.newSpoolFile()
 	for _, r := range waiting {
-		if r.state, r.offset = awaitingSnapshot, end.Offset; err != nil {
+		r.state, r.offset = awaitingSnapshot, end.Offset
+		if err != nil {
 			r.client.conn.Close()
 		} else if !r.isLegacy {
 			r.greeting = fmt.Appendf(nil, "+FULLRESYNC %s %d\r\n", end.ID, end.Offset)

@@ -121,7 +121,8 @@ func (s *Server) unfollow() {
 	if u := s.replication.upstream; u != nil {
 		s.replication.upstream = nil
 		u.retry.Stop()
-		if u.cancel(); u.link != nil {
+		u.cancel()
+		if u.link != nil {
 			u.link.conn.Close()
 		}
 	}
@@ -144,7 +145,8 @@ func (s *Server) promote() {
 // fail ends an attempt or a link, and plans the next.
 func (u *upstream) fail(err error) {
 	s := u.server
-	if u.cancel(); s.replication.upstream != u || s.isStopping {
+	u.cancel()
+	if s.replication.upstream != u || s.isStopping {
 		return
 	}
 	if u.state == linkUp {

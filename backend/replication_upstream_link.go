@@ -123,7 +123,8 @@ func (l *primaryLink) apply() {
 		if err != nil || size == 0 {
 			break
 		}
-		if l.parsedBytes += size; l.transaction.state == noTransaction {
+		l.parsedBytes += size
+		if l.transaction.state == noTransaction {
 			r.history.Append(l.pending[applied:l.parsedBytes])
 			applied, r.streamDB = l.parsedBytes, l.db.Index()
 			l.server.serveWaiters()
@@ -133,7 +134,8 @@ func (l *primaryLink) apply() {
 }
 
 func (l *primaryLink) discard(bytes int) {
-	switch l.parsedBytes -= bytes; {
+	l.parsedBytes -= bytes
+	switch {
 	case bytes == 0:
 	case cap(l.pending) > maxKeptStreamBytes:
 		l.pending, l.args = append([]byte(nil), l.pending[bytes:]...), nil
@@ -168,7 +170,8 @@ func (l *primaryLink) acknowledge() {
 	offset := l.server.replication.history.End.Offset
 	report := []string{"REPLCONF", "ACK", strconv.FormatInt(offset, 10)}
 	if log := l.server.appendOnly.log; log != nil {
-		if l.server.commitLog(); log.IsDurable(l.checkpointPosition) {
+		l.server.commitLog()
+		if log.IsDurable(l.checkpointPosition) {
 			l.synced, l.checkpoint, l.checkpointPosition = l.checkpoint, offset, log.Appended()
 		}
 		if log.IsDurable(log.Appended()) {

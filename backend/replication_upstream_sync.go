@@ -173,7 +173,8 @@ func (a *attempt) loaded(err error) {
 
 func (a *attempt) beginStream() error {
 	conn, unread, err := a.sync.Release()
-	if a.cancel(); err != nil {
+	a.cancel()
+	if err != nil {
 		return err
 	}
 	socket, err := eventloop.Detach(conn)

@@ -30,7 +30,8 @@ func scriptCommands() family {
 // splitKeys parts what follows the number of keys in EVAL or FCALL.
 func splitKeys(args [][]byte, errBadCount error) (keys, rest [][]byte, err error) {
 	count, ok := resp.ParseInt(args[2])
-	switch rest = args[3:]; {
+	rest = args[3:]
+	switch {
 	case !ok:
 		return nil, nil, errBadCount
 	case count > int64(len(rest)):

@@ -97,7 +97,8 @@ func (c *client) describeLibrary(library *script.Library, withCode bool) {
 	for _, function := range library.Functions {
 		w.Map(3)
 		w.StringField("name", function.Name)
-		if w.String("description"); function.Description != nil {
+		w.String("description")
+		if function.Description != nil {
 			w.String(*function.Description)
 		} else {
 			w.Null()
@@ -186,7 +187,8 @@ func functionStats(c *client, _ [][]byte) error {
 		return s.run.kind().busyError()
 	}
 	w.Map(2)
-	if w.String("running_script"); s.isRunning() {
+	w.String("running_script")
+	if s.isRunning() {
 		w.Map(3)
 		w.StringField("name", s.run.program.Name)
 		w.String("command")

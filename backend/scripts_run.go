@@ -107,7 +107,8 @@ func (s *scripts) endRun() {
 	if s.run.interlude != nil {
 		s.server.logger.Warn("the slow script has ended", "name", s.run.program.Name)
 	}
-	if s.run, s.client.caller = (scriptRun{}), nil; cap(s.client.reply.Bytes) > script.MaxKeptBytes {
+	s.run, s.client.caller = scriptRun{}, nil
+	if cap(s.client.reply.Bytes) > script.MaxKeptBytes {
 		s.client.reply.Bytes = nil
 	}
 }

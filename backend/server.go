@@ -153,7 +153,8 @@ func (s *Server) Serve(ctx context.Context) error {
 	s.saving.savedAt = s.clock.unix()
 	s.snapshots.timer, s.replication.nudge = s.newTimer(s.advanceSnapshot), s.newTimer(func() {})
 	s.startUpkeep()
-	if s.startRecovery(s.recovery); !s.isStopping {
+	s.startRecovery(s.recovery)
+	if !s.isStopping {
 		if err := s.startAccepting(); err != nil {
 			s.halt(err)
 		}

@@ -88,7 +88,8 @@ func sPop(c *client, args [][]byte) error {
 	if err != nil {
 		return err
 	}
-	if count = min(count, draft.Value.Len()); hasCount {
+	count = min(count, draft.Value.Len())
+	if hasCount {
 		c.reply.Set(count)
 	} else if count == 0 {
 		c.reply.Null()
@@ -101,7 +102,8 @@ func sPop(c *client, args [][]byte) error {
 		if !c.propagates() {
 			continue
 		}
-		if removal = append(removal, slices.Clone(member)); left%maxMembersPerRemoval == 0 {
+		removal = append(removal, slices.Clone(member))
+		if left%maxMembersPerRemoval == 0 {
 			c.propagateAs("SREM", slices.Insert(removal, 0, args[1])...)
 			removal = nil
 		}

@@ -40,7 +40,8 @@ func shutdown(c *client, args [][]byte) error {
 	}
 	s.logger.Info("shutting down at a client's request", "address", c.address())
 	if err := s.saveAtShutdown(wish); err != nil {
-		if s.logger.Error("the data could not be saved", "error", err); !wish.force {
+		s.logger.Error("the data could not be saved", "error", err)
+		if !wish.force {
 			return resp.ServerError("ERR Errors trying to SHUTDOWN. Check logs.")
 		}
 	}
@@ -67,7 +68,8 @@ func (s *Server) saveAtShutdown(wish shutdownOptions) error {
 	}
 	var logErr, saveErr error
 	if log := s.appendOnly.log; log != nil {
-		if log.Sync(); !log.IsWhole() || log.Err() != nil {
+		log.Sync()
+		if !log.IsWhole() || log.Err() != nil {
 			logErr = s.takeSnapshotNow(forRewrite)
 		}
 	}

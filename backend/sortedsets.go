@@ -238,7 +238,8 @@ func (end zsetEnd) pop(c *client, args [][]byte) error {
 	if err != nil {
 		return err
 	}
-	if count = min(count, draft.Value.Len()); hasCount {
+	count = min(count, draft.Value.Len())
+	if hasCount {
 		c.reply.Pairs(count)
 		end.take(c, &draft, count, c.reply.Pair)
 	} else {

@@ -54,7 +54,8 @@ func (l *loading) advance(budget time.Duration) {
 	s := l.server
 	l.sliceEnd, s.keyspace.Expiry = s.clock.read()+budget, keyspace.ExpiryIgnored
 	_, more := l.resume()
-	if s.chooseExpiryRule(); more {
+	s.chooseExpiryRule()
+	if more {
 		l.timer.Reset(0)
 		return
 	}

@@ -43,7 +43,8 @@ func (s *Server) newLog() (*aof.Log, error) {
 // switchLog follows a change to the appendonly setting.
 func (s *Server) switchLog(isOn bool) (err error) {
 	a := &s.appendOnly
-	if s.emitEffects(); s.snapshots.isTaking(forRewrite) { // It belongs to another log.
+	s.emitEffects()
+	if s.snapshots.isTaking(forRewrite) { // It belongs to another log.
 		s.snapshots.cancel()
 		s.completeSnapshot()
 	}
@@ -88,7 +89,8 @@ func (s *Server) commitLog() {
 	default:
 		a.log.Write()
 	}
-	if s.noteLogHealth(); a.isFailing {
+	s.noteLogHealth()
+	if a.isFailing {
 		// Their replies are written and cannot be taken back, but they can be lost.
 		for _, c := range a.writers {
 			c.conn.Close()
@@ -142,7 +144,8 @@ func (s *Server) collectSync() {
 	if log := s.appendOnly.log; log != nil {
 		log.CollectSync()
 		s.noteLogHealth()
-		if s.acknowledgements.haveMoved = true; !s.isStopping && s.isRewriteDue() {
+		s.acknowledgements.haveMoved = true
+		if !s.isStopping && s.isRewriteDue() {
 			s.wantSnapshot(forRewrite)
 		}
 	}
@@ -181,7 +184,8 @@ func rewriteInBackground(c *client, _ [][]byte) error {
 	if n.isTaking(forRewrite) {
 		return resp.ServerError("ERR Background append only file rewriting already in progress")
 	}
-	switch c.wantSnapshot(forRewrite); {
+	c.wantSnapshot(forRewrite)
+	switch {
 	case n.isTaking(forRewrite):
 		c.reply.Status("Background append only file rewriting started")
 	case n.isPending(forRewrite):

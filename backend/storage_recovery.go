@@ -183,7 +183,8 @@ func (s *Server) openLog(r *recovery) (err error) {
 	if err != nil {
 		return err
 	}
-	if s.appendOnly.log = log; r.manifest != nil {
+	s.appendOnly.log = log
+	if r.manifest != nil {
 		return log.Continue()
 	}
 	return s.takeSnapshotNow(forRewrite)

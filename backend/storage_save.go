@@ -70,7 +70,8 @@ func (s *Server) planSave() (plan snapshotPlan, err error) {
 
 func (s *Server) answerSave(err error) {
 	c := s.saving.caller
-	if s.saving.caller = nil; c == nil || c.wait == nil || c.spec.Name != "save" {
+	s.saving.caller = nil
+	if c == nil || c.wait == nil || c.spec.Name != "save" {
 		return
 	}
 	if err != nil {
@@ -99,7 +100,8 @@ func saveInBackground(c *client, args [][]byte) error {
 	case n.isTaking(forSave):
 		return errSaveInProgress
 	}
-	switch c.wantSnapshot(forSave); {
+	c.wantSnapshot(forSave)
+	switch {
 	case n.isTaking(forSave):
 		c.reply.Status("Background saving started")
 	case n.isPending(forSave):

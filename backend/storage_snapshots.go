@@ -89,7 +89,8 @@ func (s *Server) wantSnapshot(p purpose) {
 
 // wantSnapshot starts one at once if it can, so that it has none of c's later writes.
 func (c *client) wantSnapshot(p purpose) {
-	if c.server.wantSnapshot(p); c.transaction.state != executing {
+	c.server.wantSnapshot(p)
+	if c.transaction.state != executing {
 		c.server.startWantedSnapshot()
 	}
 }
@@ -150,7 +151,8 @@ func (s *Server) snapshotNotes(p purpose) (notes []snapshot.Note) {
 
 func (s *Server) advanceSnapshot() {
 	n := &s.snapshots
-	if s.startWantedSnapshot(); n.job == nil {
+	s.startWantedSnapshot()
+	if n.job == nil {
 		return
 	}
 	progress := snapshot.Working
@@ -206,7 +208,8 @@ func (s *Server) recordSnapshot(p purpose, err error) {
 	if errors.Is(err, snapshot.ErrCancelled) {
 		return
 	}
-	if record.took, record.err = s.clock.read()-record.startedAt, err; err != nil {
+	record.took, record.err = s.clock.read()-record.startedAt, err
+	if err != nil {
 		record.retryDelay = min(max(2*record.retryDelay, firstRetryDelay), maxRetryDelay)
 		s.logger.Error("a snapshot has failed", "for", p.String(), "error", err)
 		return

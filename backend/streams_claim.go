@@ -38,7 +38,8 @@ func (c *client) claimEntry(claim *claim, id stream.ID) {
 		return
 	}
 	delivery := claim.group.Assign(id, claim.consumer)
-	if delivery.AtMillis = claim.atMillis; earlier == nil {
+	delivery.AtMillis = claim.atMillis
+	if earlier == nil {
 		delivery.Count = 1
 	}
 	if claim.retries >= 0 {

@@ -20,7 +20,8 @@ func (c *client) idField(name string, id stream.ID) {
 }
 
 func (c *client) optionalIntField(name string, value int64, known bool) {
-	if c.reply.String(name); known {
+	c.reply.String(name)
+	if known {
 		c.reply.Int64(value)
 	} else {
 		c.reply.Null()

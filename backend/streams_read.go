@@ -34,11 +34,13 @@ func (c *client) parseReadRequest(args [][]byte, forGroup bool) (request readReq
 		case o.with("count", 1):
 			count, err = parseIndex(o.next())
 		case o.with("group", 2):
-			if request.hasGroup, request.group, request.consumer = true, o.next(), o.next(); !forGroup {
+			request.hasGroup, request.group, request.consumer = true, o.next(), o.next()
+			if !forGroup {
 				err = errorf(misplaced, "GROUP")
 			}
 		case o.flag("noack"):
-			if request.noAck = true; !forGroup {
+			request.noAck = true
+			if !forGroup {
 				err = errorf(misplaced, "NOACK")
 			}
 		default:
@@ -68,7 +70,8 @@ type streamsReply struct {
 }
 
 func (r *streamsReply) beginStream(key []byte) {
-	if r.streams++; r.Protocol == resp.RESP2 {
+	r.streams++
+	if r.Protocol == resp.RESP2 {
 		r.Array(2)
 	}
 	r.Bulk(key)

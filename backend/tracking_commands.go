@@ -91,7 +91,8 @@ func (c *client) stopTracking() {
 	t := &c.server.tracking
 	for _, prefix := range c.tracking.Prefixes {
 		listeners := t.broadcasts[prefix].listeners
-		if delete(listeners, c); len(listeners) == 0 {
+		delete(listeners, c)
+		if len(listeners) == 0 {
 			delete(t.broadcasts, prefix)
 		}
 	}

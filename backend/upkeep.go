@@ -34,7 +34,8 @@ func (s *Server) startUpkeep() {
 // reclaim deletes expired keys, and evicts if memory is still over the limit.
 func (s *Server) reclaim() {
 	s.upkeep.reclaim.Reset(reclaimInterval)
-	if s.limitTracking(keysPerClockRead * keysPerClockRead); !s.mayDropKeys() {
+	s.limitTracking(keysPerClockRead * keysPerClockRead)
+	if !s.mayDropKeys() {
 		return
 	}
 	for end := s.clock.elapsed + sliceBudget; s.keyspace.ExpireDue(keysPerClockRead) || s.expireDueFields(); {

@@ -124,7 +124,8 @@ func (l *Log) BufferedBytes() int { return len(l.buffer) }
 
 // Append buffers encoded commands.
 func (l *Log) Append(commands []byte) {
-	if l.appended += int64(len(commands)); l.tail != nil {
+	l.appended += int64(len(commands))
+	if l.tail != nil {
 		l.buffer = append(l.buffer, commands...)
 	}
 }

@@ -120,7 +120,8 @@ func (r *replay) playWhole(buffer []byte) (rest []byte, err error) {
 		if size == 0 || err != nil {
 			break
 		}
-		if buffer, r.offset = buffer[size:], r.offset+int64(size); !r.inTransaction {
+		buffer, r.offset = buffer[size:], r.offset+int64(size)
+		if !r.inTransaction {
 			r.wholeBytes = r.offset
 		}
 	}
@@ -132,7 +133,8 @@ func (r *replay) playCommand(buffer []byte) (size int, err error) {
 	if size == 0 || err != nil {
 		return 0, err
 	}
-	if r.args = args; len(args) == 0 || !r.parser.Canonical() {
+	r.args = args
+	if len(args) == 0 || !r.parser.Canonical() {
 		return 0, errors.New("a command's lengths do not match its bytes")
 	}
 	if opens := command.Is(args[0], "multi"); opens || command.Is(args[0], "exec") {

@@ -23,7 +23,8 @@ type Rewrite struct {
 // BeginRewrite sends the commands from here on to a new file. A log that is whole
 // lists it in the manifest at once, and so stays whole if the rewrite never ends.
 func (l *Log) BeginRewrite() (*Rewrite, error) {
-	if l.Sync(); l.writeErr != nil {
+	l.Sync()
+	if l.writeErr != nil {
 		l.Abandon(l.writeErr)
 	}
 	draft, err := folder.NewDraft(l.place.Dir)

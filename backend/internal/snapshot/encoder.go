@@ -84,7 +84,8 @@ func (e *encoder) keepValue(key rdb.Key, value keyspace.Value) (rest keyspace.Fr
 // since writes may freeze any number of values before the first is done.
 func (e *encoder) seal(rest keyspace.Frozen) {
 	e.queue = append(e.queue, piece{e.tail, rest})
-	if e.tail = (rdb.Writer{}); rest == nil {
+	e.tail = rdb.Writer{}
+	if rest == nil {
 		e.tail.Bytes = e.newChunk()
 	}
 }
