@@ -43,11 +43,9 @@ func TestConfigSetAcceptsAndRefusesAsRedisDoes(t *testing.T) {
 	}
 }
 
-func writeFile(t *testing.T, name, content string) string {
+func tempFile(t *testing.T, name, content string) string {
 	path := filepath.Join(t.TempDir(), name)
-	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	putFile(t, path, content)
 	return path
 }
 
@@ -63,8 +61,8 @@ func loadedValue(t *testing.T, path, name string) string {
 
 func TestARedisConfIsReadAndItsUnsupportedDirectivesAreNamed(t *testing.T) {
 	t.Parallel()
-	included := writeFile(t, "more.conf", "maxmemory 2mb\n")
-	path := writeFile(t, "redis.conf", "# comment\n\nREQUIREPASS \"a b\\x21\"\nsave 900 1\nsave 60 5\nappendonly no\ndaemonize yes\ninclude "+included)
+	included := tempFile(t, "more.conf", "maxmemory 2mb\n")
+	path := tempFile(t, "redis.conf", "# comment\n\nREQUIREPASS \"a b\\x21\"\nsave 900 1\nsave 60 5\nappendonly no\ndaemonize yes\ninclude "+included)
 	config := backend.DefaultConfig()
 	if skipped, err := config.Load(path); err != nil || !slices.Equal(skipped, []string{"daemonize"}) {
 		t.Errorf("Load = %q, %v", skipped, err)
@@ -79,7 +77,7 @@ func TestARedisConfIsReadAndItsUnsupportedDirectivesAreNamed(t *testing.T) {
 
 func TestYAMLValuesKeepTheirSpelling(t *testing.T) {
 	t.Parallel()
-	if got := loadedValue(t, writeFile(t, "store.yaml", "requirepass: 0123\nappendonly: no\n"), "requirepass"); got != "0123" {
+	if got := loadedValue(t, tempFile(t, "store.yaml", "requirepass: 0123\nappendonly: no\n"), "requirepass"); got != "0123" {
 		t.Errorf("requirepass is %q", got)
 	}
 }
@@ -94,7 +92,7 @@ func TestABadFileIsRefusedWithThePlaceAndTheCause(t *testing.T) {
 		{"a.conf", "user default off\n", "a.conf:1: user is not supported"},
 	} {
 		config := backend.DefaultConfig()
-		if _, err := config.Load(writeFile(t, c.name, c.content)); err == nil || !strings.Contains(err.Error(), c.want) {
+		if _, err := config.Load(tempFile(t, c.name, c.content)); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%q gave %v, want %q", c.content, err, c.want)
 		}
 	}
@@ -110,7 +108,7 @@ func TestAZeroConfigIsRefused(t *testing.T) {
 func TestConfigRewriteSavesChangesAndKeepsComments(t *testing.T) {
 	t.Parallel()
 	for name, content := range map[string]string{"a.conf": "# mine\ntimeout 500\nmaxclients 9", "a.yaml": "# mine\ntimeout: 500\nmaxclients: 9\n"} {
-		path := writeFile(t, name, content)
+		path := tempFile(t, name, content)
 		config := backend.DefaultConfig()
 		if _, err := config.Load(path); err != nil {
 			t.Fatal(err)

@@ -120,7 +120,7 @@ func (o *options) next() []byte {
 	return arg
 }
 
-// parsePopCount reads the optional count that ends SPOP, ZPOPMIN and ZPOPMAX.
+// parsePopCount reads the optional count that ends LPOP, SPOP, ZPOPMIN and their like.
 func parsePopCount(args [][]byte) (count int, hasCount bool, err error) {
 	switch {
 	case len(args) > 3:
@@ -130,4 +130,10 @@ func parsePopCount(args [][]byte) (count int, hasCount bool, err error) {
 	}
 	count, err = parseAtLeast(args[2], 0, errNotPositive)
 	return count, true, err
+}
+
+// isFlushMode accepts SYNC, ASYNC or nothing, which are all the same here: a flush
+// takes constant time, and the collector frees in the background.
+func isFlushMode(args [][]byte) bool {
+	return len(args) == 0 || len(args) == 1 && (is(args[0], "sync") || is(args[0], "async"))
 }

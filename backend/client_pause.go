@@ -30,15 +30,6 @@ func (p *pause) holds(c *client, spec *command.Spec) bool {
 	return isHeld && !c.isAttachedReplica()
 }
 
-// mayWrite covers the commands that can have an effect without the Write flag.
-func mayWrite(spec *command.Spec) bool {
-	switch spec.Name {
-	case "eval", "evalsha", "fcall", "publish", "spublish", "pfcount":
-		return true
-	}
-	return false
-}
-
 func (p *pause) postpone(c *client) {
 	p.postponed[c] = struct{}{}
 	c.conn.Pause()

@@ -3,10 +3,8 @@ package backend
 import (
 	"crypto/sha256"
 	"crypto/subtle"
-	"math"
 	"slices"
 
-	"keyway/backend/internal/keyspace"
 	"keyway/internal/command"
 	"keyway/internal/resp"
 )
@@ -60,21 +58,6 @@ func selectDB(c *client, args [][]byte) error {
 	c.db = db
 	c.reply.OK()
 	return nil
-}
-
-func (s *Server) parseDB(arg []byte) (*keyspace.DB, error) {
-	index, err := parseBetween(arg, math.MinInt32, math.MaxInt32)
-	if err != nil {
-		return nil, err
-	}
-	return s.database(index)
-}
-
-func (s *Server) database(index int) (*keyspace.DB, error) {
-	if index < 0 || index >= s.keyspace.Databases() {
-		return nil, command.ErrNoSuchDatabase
-	}
-	return s.keyspace.DB(index), nil
 }
 
 func auth(c *client, args [][]byte) error {

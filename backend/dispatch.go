@@ -147,12 +147,24 @@ func (c *client) admit(spec *command.Spec) error {
 		return errOutOfMemory
 	case c.subscriptions.total > 0 && c.reply.Protocol == resp.RESP2 && !isAllowedWhileSubscribed(spec):
 		return errorf("ERR Can't execute '%s': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context", spec.Name)
-	case (c.monitoring || c.isAttachedReplica()) && (spec.Flags.Has(command.Write|command.ReadOnly) || mayWrite(spec)):
+	case (c.monitoring || c.isAttachedReplica()) && (spec.Flags.Has(command.ReadOnly) || mayWrite(spec)):
 		return errMonitorUsesKeys
 	case c.transaction.state != noTransaction && spec.Name == "exec":
 		return s.refusal(c.transaction.needs)
 	}
 	return s.refusal(spec.Flags)
+}
+
+// mayWrite also covers the commands that can have an effect without the Write flag.
+func mayWrite(spec *command.Spec) bool {
+	if spec.Flags.Has(command.Write) {
+		return true
+	}
+	switch spec.Name {
+	case "eval", "evalsha", "fcall", "publish", "spublish", "pfcount":
+		return true
+	}
+	return false
 }
 
 func (c *client) takesMemory(spec *command.Spec) bool {

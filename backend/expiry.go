@@ -32,6 +32,11 @@ const (
 	atMillis
 )
 
+// timeKeywords returns the option that announces each format.
+func timeKeywords() [4]string {
+	return [...]string{inSeconds: "ex", inMillis: "px", atSeconds: "exat", atMillis: "pxat"}
+}
+
 // scale returns the format's unit and its zero, in Unix milliseconds.
 func (format timeFormat) scale(c *client) (unit, zero int64) {
 	unit = 1

@@ -104,7 +104,7 @@ func (q *geoQuery) parseOption(o *options) (err error) {
 		q.order = farthestFirst
 	case o.with("count", 1):
 		if q.count, err = parseIndex(o.next()); err == nil && q.count <= 0 {
-			err = resp.ServerError("ERR COUNT must be > 0")
+			err = errCountTooLow
 		}
 	case isSearch:
 		err = q.parseSearchOption(o)

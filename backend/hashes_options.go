@@ -153,7 +153,7 @@ func (c *client) parseFieldAccess(args [][]byte, isSet bool) (a fieldAccess, err
 
 // timeFormat takes the next argument if it is EX, PX, EXAT or PXAT.
 func (o *options) timeFormat() (format timeFormat, found bool) {
-	for format, keyword := range [...]string{inSeconds: "ex", inMillis: "px", atSeconds: "exat", atMillis: "pxat"} {
+	for format, keyword := range timeKeywords() {
 		if o.flag(keyword) {
 			return timeFormat(format), true
 		}

@@ -49,15 +49,13 @@ func (end listEnd) takeArray(c *client, draft *listDraft, count int) {
 	end.take(c, draft, count)
 }
 
-func (end listEnd) pop(c *client, args [][]byte) (err error) {
+func (end listEnd) pop(c *client, args [][]byte) error {
 	if len(args) > 3 {
 		return command.WrongArity(c.spec)
 	}
-	count, hasCount := 1, len(args) == 3
-	if hasCount {
-		if count, err = parseAtLeast(args[2], 0, errNotPositive); err != nil {
-			return err
-		}
+	count, hasCount, err := parsePopCount(args)
+	if err != nil {
+		return err
 	}
 	draft, err := keyspace.Open[list.List](c.db, args[1])
 	switch {

@@ -90,10 +90,7 @@ func memoryUsage(c *client, args [][]byte) error {
 func memoryStats(c *client, _ [][]byte) error {
 	s := c.server
 	used, overhead, resident := s.usedMemoryBytes(), s.overheadBytes(), heap.ResidentBytes()
-	var keys int64
-	for index := range s.keyspace.Databases() {
-		keys += int64(s.keyspace.DB(index).Len())
-	}
+	keys := s.keyCount()
 	c.reply.Map(9)
 	c.reply.IntField("peak.allocated", max(s.stats.peakMemoryBytes, used))
 	c.reply.IntField("total.allocated", used)

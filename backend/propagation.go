@@ -84,7 +84,7 @@ func (c *client) endCommand(spec *command.Spec, args [][]byte, err error) {
 	if p.targets == 0 {
 		return
 	}
-	if p.hasChanged && !p.isRestated && err == nil && (spec.Flags.Has(command.Write) || mayWrite(spec)) {
+	if p.hasChanged && !p.isRestated && err == nil && mayWrite(spec) {
 		p.add(c.db, effects.ToAll, args[0], args[1:])
 	}
 	p.hasChanged = false

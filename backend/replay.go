@@ -26,7 +26,7 @@ func isReplayable(spec *command.Spec) bool {
 	case "migrate":
 		return false
 	}
-	return spec.Flags.Has(command.Write) || mayWrite(spec)
+	return mayWrite(spec)
 }
 
 // replay returns an error for a command that the store cannot follow. One that merely

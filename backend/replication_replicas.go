@@ -215,12 +215,17 @@ func (s *Server) requiresReplicas() bool {
 	return s.settings.Replication.MinReplicas > 0 && s.settings.Replication.MaxLagSeconds > 0 && !s.isReplica()
 }
 
-// goodReplicas counts those that min-replicas-to-write does.
-func (s *Server) goodReplicas() (count int) {
+// countReplicas leaves out those that are not online.
+func (s *Server) countReplicas(passes func(*replica) bool) (count int) {
 	for _, r := range s.replication.replicas {
-		if r.isOnline() && r.lagSeconds() <= s.settings.Replication.MaxLagSeconds {
+		if r.isOnline() && passes(r) {
 			count++
 		}
 	}
 	return count
+}
+
+// goodReplicas counts those that min-replicas-to-write does.
+func (s *Server) goodReplicas() int {
+	return s.countReplicas(func(r *replica) bool { return r.lagSeconds() <= s.settings.Replication.MaxLagSeconds })
 }

@@ -129,7 +129,7 @@ func (a *attempt) download() error {
 func (a *attempt) wouldWipe() bool {
 	stream := &a.server.replication.history
 	isEmpty := !a.hasKeys || a.origin.startedEmpty && stream.IsRecording()
-	return isEmpty && !a.isOrdered && a.sync.Start.ID != stream.End.ID && a.server.hasKeys()
+	return isEmpty && !a.isOrdered && a.sync.Start.ID != stream.End.ID && a.server.keyCount() > 0
 }
 
 func (a *attempt) load() error {

@@ -13,15 +13,6 @@ type acknowledgements struct {
 	haveMoved, needAsking bool
 }
 
-func (s *Server) countReplicas(passes func(*replica) bool) (count int) {
-	for _, r := range s.replication.replicas {
-		if r.isOnline() && passes(r) {
-			count++
-		}
-	}
-	return count
-}
-
 func waitForReplicas(c *client, args [][]byte) error {
 	if c.server.isReplica() {
 		return resp.ServerError("ERR WAIT cannot be used with replica instances. Please also note that since Redis 4.0 if a replica is " +

@@ -35,7 +35,7 @@ func splitKeys(args [][]byte, errBadCount error) (keys, rest [][]byte, err error
 	case !ok:
 		return nil, nil, errBadCount
 	case count > int64(len(rest)):
-		return nil, nil, resp.ServerError("ERR Number of keys can't be greater than number of args")
+		return nil, nil, errTooFewKeys
 	case count < 0:
 		return nil, nil, resp.ServerError("ERR Number of keys can't be negative")
 	}
@@ -101,11 +101,6 @@ func scriptExists(c *client, args [][]byte) error {
 		c.reply.Flag(c.server.scripts.find(digest) != nil)
 	}
 	return nil
-}
-
-// isFlushMode accepts both modes, since the collector frees in the background.
-func isFlushMode(options [][]byte) bool {
-	return len(options) == 0 || len(options) == 1 && (is(options[0], "sync") || is(options[0], "async"))
 }
 
 func scriptFlush(c *client, args [][]byte) error {

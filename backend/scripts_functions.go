@@ -165,7 +165,7 @@ func functionRestore(c *client, args [][]byte) error {
 	sources, err := rdb.UnsealLibraries(args[2])
 	switch {
 	case errors.Is(err, rdb.ErrSeal):
-		return resp.ServerError("ERR DUMP payload version or checksum are wrong")
+		return errBadSeal
 	case errors.Is(err, rdb.ErrNotLibrary):
 		return resp.ServerError("ERR given type is not a function")
 	case errors.Is(err, rdb.ErrDraftLibrary):

@@ -125,7 +125,7 @@ func (s *scripts) Call(args [][]byte, protocol resp.Protocol) []byte {
 		c.reject(spec, errArityFromScript)
 	case spec.Flags.Has(command.NoScript):
 		c.reject(spec, errNotFromScript)
-	case s.run.isReadOnly && (spec.Flags.Has(command.Write) || mayWrite(spec)):
+	case s.run.isReadOnly && mayWrite(spec):
 		c.reject(spec, errWriteFromReadOnly)
 	case s.run.refusesGrowth && spec.Flags.Has(command.DenyOOM):
 		c.reject(spec, errOutOfMemory)

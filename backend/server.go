@@ -77,12 +77,6 @@ type Server struct {
 	metricsListener net.Listener // or nil
 }
 
-// dbKey names a key across databases.
-type dbKey struct {
-	db  int
-	key string
-}
-
 // New binds the store's addresses, and locks its folder if it keeps files there.
 // [Server.Serve] must follow, to release them.
 func New(config Config, logger *slog.Logger) (*Server, error) {

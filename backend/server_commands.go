@@ -37,18 +37,9 @@ func dbSize(c *client, _ [][]byte) error {
 	return nil
 }
 
-// checkFlushMode accepts SYNC and ASYNC, which are the same here: a flush takes
-// constant time.
-func checkFlushMode(args [][]byte) error {
-	if len(args) > 2 || len(args) == 2 && !is(args[1], "sync") && !is(args[1], "async") {
-		return errSyntax
-	}
-	return nil
-}
-
 func flushDB(c *client, args [][]byte) error {
-	if err := checkFlushMode(args); err != nil {
-		return err
+	if !isFlushMode(args[1:]) {
+		return errSyntax
 	}
 	c.db.Flush()
 	c.reply.OK()
@@ -56,12 +47,10 @@ func flushDB(c *client, args [][]byte) error {
 }
 
 func flushAll(c *client, args [][]byte) error {
-	if err := checkFlushMode(args); err != nil {
-		return err
+	if !isFlushMode(args[1:]) {
+		return errSyntax
 	}
-	for index := range c.server.keyspace.Databases() {
-		c.server.keyspace.DB(index).Flush()
-	}
+	c.server.flushDatabases()
 	c.reply.OK()
 	return nil
 }

@@ -7,7 +7,6 @@ import (
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/set"
 	"keyway/internal/command"
-	"keyway/internal/resp"
 )
 
 func setCommands() family {
@@ -210,7 +209,7 @@ func sInterCard(c *client, args [][]byte) error {
 		return err
 	}
 	if keyCount > len(args)-2 {
-		return resp.ServerError("ERR Number of keys can't be greater than number of args")
+		return errTooFewKeys
 	}
 	limit := 0
 	for o := (options{args[2+keyCount:]}); o.more(); {

@@ -116,10 +116,8 @@ func (s *Server) release() {
 	s.unfollow()
 	s.snapshots.cancel()
 	s.completeSnapshot()
-	if log := s.appendOnly.log; log != nil {
-		if err := log.Close(); err != nil {
-			s.logger.Warn("the append-only file lacks the latest writes", "error", err)
-		}
+	if s.appendOnly.log != nil {
+		s.closeLog()
 	}
 	s.background.Wait()
 	if s.folderLock != nil {

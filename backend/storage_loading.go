@@ -166,20 +166,3 @@ func (s *Server) loadKey(file *rdb.File, record *rdb.Record) {
 	}
 	s.stats.loadedKeys++
 }
-
-// dropData removes every key and library.
-func (s *Server) dropData() {
-	for index := range s.keyspace.Databases() {
-		s.keyspace.DB(index).Flush()
-	}
-	s.scripts.engine.FlushLibraries()
-}
-
-func (s *Server) hasKeys() bool {
-	for index := range s.keyspace.Databases() {
-		if s.keyspace.DB(index).Len() > 0 {
-			return true
-		}
-	}
-	return false
-}

@@ -1,11 +1,13 @@
 package backend
 
 import (
+	"errors"
 	"path/filepath"
 
 	"keyway/backend/internal/aof"
 	"keyway/backend/internal/effects"
 	"keyway/backend/internal/settings"
+	"keyway/backend/internal/snapshot"
 	"keyway/internal/resp"
 )
 
@@ -49,9 +51,7 @@ func (s *Server) switchLog(isOn bool) (err error) {
 		s.completeSnapshot()
 	}
 	if !isOn {
-		if err := a.log.Close(); err != nil {
-			s.logger.Warn("the append-only file lacks the latest writes", "error", err)
-		}
+		s.closeLog()
 		for _, c := range s.clients {
 			c.loggedUpTo = 0
 		}
@@ -61,6 +61,12 @@ func (s *Server) switchLog(isOn bool) (err error) {
 	}
 	s.chooseTargets()
 	return err
+}
+
+func (s *Server) closeLog() {
+	if err := s.appendOnly.log.Close(); err != nil {
+		s.logger.Warn("the append-only file lacks the latest writes", "error", err)
+	}
 }
 
 func (s *Server) logEffects(unit *effects.Unit) {
@@ -170,7 +176,7 @@ func (s *Server) planRewrite() (plan snapshotPlan, err error) {
 		if isTransient {
 			defer log.Close()
 		}
-		if isCancellation(err) {
+		if errors.Is(err, snapshot.ErrCancelled) {
 			rewrite.Cancel()
 			return err
 		}

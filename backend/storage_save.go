@@ -1,13 +1,11 @@
 package backend
 
 import (
-	"errors"
 	"path/filepath"
 	"time"
 
 	"keyway/backend/internal/folder"
 	"keyway/backend/internal/reply"
-	"keyway/backend/internal/snapshot"
 	"keyway/internal/durable"
 	"keyway/internal/resp"
 )
@@ -18,6 +16,8 @@ const (
 		"Commands that may modify the data set are disabled, because this instance is configured to report errors during writes " +
 		"if RDB snapshotting fails (stop-writes-on-bgsave-error option). Please check the Redis logs for details about the RDB error.")
 )
+
+func errNotSaved(cause error) error { return errorf("ERR the snapshot was not saved: %v", cause) }
 
 func storageCommands() family {
 	return family{"save": save, "bgsave": saveInBackground, "lastsave": lastSave, "bgrewriteaof": rewriteInBackground, "shutdown": shutdown}
@@ -75,7 +75,7 @@ func (s *Server) answerSave(err error) {
 		return
 	}
 	if err != nil {
-		err = errorf("ERR the snapshot was not saved: %v", err)
+		err = errNotSaved(err)
 	}
 	c.unblock(err)
 }
@@ -107,7 +107,7 @@ func saveInBackground(c *client, args [][]byte) error {
 	case n.isPending(forSave):
 		c.reply.Status("Background saving scheduled")
 	default:
-		return errorf("ERR the snapshot was not saved: %v", n.byPurpose[forSave].err)
+		return errNotSaved(n.byPurpose[forSave].err)
 	}
 	return nil
 }
@@ -130,5 +130,3 @@ func (s *Server) isSaveFailing() bool {
 	storage := &s.settings.Storage
 	return s.snapshots.byPurpose[forSave].err != nil && len(storage.SaveRules) > 0 && storage.StopsWritesOnFailure
 }
-
-func isCancellation(err error) bool { return errors.Is(err, snapshot.ErrCancelled) }

@@ -189,7 +189,7 @@ func parseAutoClaimOptions(claim *claim, o options) (count int, err error) {
 		switch {
 		case o.with("count", 1):
 			if count, err = parseBetween(o.next(), 1, maxCount); err != nil {
-				return 0, resp.ServerError("ERR COUNT must be > 0")
+				return 0, errCountTooLow
 			}
 		case o.flag("justid"):
 			claim.justID = true

@@ -16,7 +16,7 @@ func (s *setOptions) takeExpiry(o *options) bool {
 	if s.keepDeadline || s.persist {
 		return false
 	}
-	for format, keyword := range [...]string{inSeconds: "ex", inMillis: "px", atSeconds: "exat", atMillis: "pxat"} {
+	for format, keyword := range timeKeywords() {
 		if (!s.expires || s.format == timeFormat(format)) && o.with(keyword, 1) {
 			s.expires, s.format, s.time = true, timeFormat(format), o.next()
 			return true
