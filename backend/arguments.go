@@ -74,6 +74,14 @@ func clampRange(first, last, length int) (from, to int) {
 	return first, min(last, length-1) + 1
 }
 
+// limitOf turns a COUNT for which zero or less means "all" into a plain limit.
+func limitOf(count int) int {
+	if count <= 0 {
+		return math.MaxInt
+	}
+	return count
+}
+
 func addChecked(a, b int64) (int64, error) {
 	if b > 0 && a > math.MaxInt64-b || b < 0 && a < math.MinInt64-b {
 		return 0, errOverflow

@@ -190,3 +190,14 @@ func reading[T any, P keyspace.Pointer[T]](answer func(c *client, value P, args 
 
 // tellLength is LLEN, SCARD or ZCARD.
 func tellLength[P interface{ Len() int }](c *client, value P, _ [][]byte) { c.reply.Int(value.Len()) }
+
+// storeResult ends a *STORE command: value replaces whatever is at key, and an
+// empty one deletes it.
+func (c *client) storeResult(key []byte, value keyspace.Value, event keyspace.Event) {
+	switch old := c.db.Edit(key); {
+	case !value.Empty():
+		c.db.Put(key, old, value, keyspace.NoDeadline, event)
+	case old != nil:
+		c.db.Delete(old, keyspace.Generic.Event("del"))
+	}
+}

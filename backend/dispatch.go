@@ -25,6 +25,7 @@ func families() []family {
 		expiryCommands(),
 		dumpCommands(),
 		objectCommands(),
+		memoryCommands(),
 		sortCommands(),
 		stringCommands(),
 		listCommands(),

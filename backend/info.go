@@ -126,23 +126,6 @@ func (s *Server) reportMemory(r *report) {
 	s.scripts.report(r)
 }
 
-// overheadBytes is the part of the used memory that is not keys and values.
-func (s *Server) overheadBytes() int64 {
-	total := s.keyspace.FixedBytes()
-	for index := range s.keyspace.Databases() {
-		table, deadlines := s.keyspace.DB(index).OverheadBytes()
-		total += table + deadlines
-	}
-	return int64(total)
-}
-
-func (s *Server) clientBytes() (total int64) {
-	for _, c := range s.clients {
-		total += int64(c.bufferedBytes())
-	}
-	return total
-}
-
 func (s *Server) reportStats(r *report) {
 	stats, keys := &s.stats, s.keyspace.Stats
 	r.number("total_connections_received", stats.connections)

@@ -162,14 +162,3 @@ func copyKey(c *client, args [][]byte) error {
 	c.reply.Flag(copies)
 	return nil
 }
-
-// storeResult ends a *STORE command: value replaces whatever is at key, and an
-// empty one deletes it.
-func (c *client) storeResult(key []byte, value keyspace.Value, event keyspace.Event) {
-	switch old := c.db.Edit(key); {
-	case !value.Empty():
-		c.db.Put(key, old, value, keyspace.NoDeadline, event)
-	case old != nil:
-		c.db.Delete(old, keyspace.Generic.Event("del"))
-	}
-}

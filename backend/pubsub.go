@@ -42,8 +42,6 @@ const (
 // prefix is what the kind puts in front of "subscribe" and "message".
 func (kind topicKind) prefix() string { return [topicKinds]string{"", "p", "s"}[kind] }
 
-type clientSet map[*client]struct{}
-
 // pubSub holds the subscribers of each topic.
 type pubSub [topicKinds]map[string]clientSet
 

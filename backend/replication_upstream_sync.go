@@ -53,6 +53,18 @@ func (u *upstream) connect() {
 	}, a.connected)
 }
 
+// announcedPort is where a primary, and through it Sentinel, is told to find this replica.
+func (s *Server) announcedPort() int64 {
+	switch own := &s.settings; {
+	case own.Replication.AnnouncedPort != 0:
+		return own.Replication.AnnouncedPort
+	case own.TLS.ForReplication && own.TLS.Port != 0:
+		return own.TLS.Port
+	default:
+		return own.Port
+	}
+}
+
 // offLoop runs work in a goroutine, and then next on the loop if the attempt still stands.
 func (a *attempt) offLoop(work, next func() error) {
 	s := a.server

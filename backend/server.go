@@ -166,14 +166,6 @@ func (s *Server) endRound() {
 	s.reportData()
 }
 
-func (s *Server) reportData() {
-	dataBytes := s.usedMemoryBytes()
-	if s.loading != nil {
-		dataBytes += s.loading.unlinkedBytes()
-	}
-	s.pacer.Report(dataBytes)
-}
-
 // applySettings passes changed settings on to the parts that keep a copy.
 func (s *Server) applySettings() {
 	s.keyspace.Eviction = s.settings.Eviction

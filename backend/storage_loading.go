@@ -5,11 +5,9 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"strconv"
 	"time"
 
 	"keyway/backend/internal/bloom"
-	"keyway/backend/internal/history"
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/script"
 	"keyway/internal/eventloop"
@@ -90,26 +88,6 @@ func (l *loading) unlinkedBytes() int64 {
 	return memoryPerFileByte * (l.readBytes - l.valueStart)
 }
 
-// lineage is what a snapshot's notes say of the stream that it was taken from.
-type lineage struct {
-	history.Position
-	streamDB     int
-	startedEmpty bool
-}
-
-func (l *lineage) read(note *rdb.Record) {
-	switch text := string(note.Text); string(note.Name) {
-	case noteHistoryID:
-		l.ID = text
-	case noteOffset:
-		l.Offset, _ = strconv.ParseInt(text, 10, 64)
-	case noteStreamDB:
-		l.streamDB, _ = strconv.Atoi(text)
-	case noteStartedEmpty:
-		l.startedEmpty = true
-	}
-}
-
 // loadSnapshot adds all that a file holds. Keys that have expired are loaded too,
 // and go the usual way: later commands may need them, and replicas a DEL.
 func (s *Server) loadSnapshot(file *rdb.File) (origin lineage, err error) {
@@ -130,6 +108,14 @@ func (s *Server) loadSnapshot(file *rdb.File) (origin lineage, err error) {
 			}
 		}
 	}
+}
+
+func (l *loading) loadSnapshotFrom(file io.ReaderAt, sizeBytes int64) (lineage, error) {
+	snapshot, err := rdb.Open(io.NewSectionReader(paced{file, l}, 0, sizeBytes))
+	if err != nil {
+		return lineage{}, err
+	}
+	return l.server.loadSnapshot(snapshot)
 }
 
 // checkKey returns why the store has no place for a key, if it has none.

@@ -3,7 +3,6 @@ package backend
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -121,14 +120,6 @@ func (r *recovery) loadFile(l *loading, path string) error {
 	}
 	r.origin, err = l.loadSnapshotFrom(file, info.Size())
 	return err
-}
-
-func (l *loading) loadSnapshotFrom(file io.ReaderAt, sizeBytes int64) (lineage, error) {
-	snapshot, err := rdb.Open(io.NewSectionReader(paced{file, l}, 0, sizeBytes))
-	if err != nil {
-		return lineage{}, err
-	}
-	return l.server.loadSnapshot(snapshot)
 }
 
 // logPlayer implements [aof.Player].

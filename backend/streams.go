@@ -46,14 +46,6 @@ func bookkeeping(name string) keyspace.Event {
 	return (keyspace.Stream | keyspace.Unwatched).Event(name)
 }
 
-// limitOf turns a COUNT for which zero or less means "all" into a plain limit.
-func limitOf(count int) int {
-	if count <= 0 {
-		return math.MaxInt
-	}
-	return count
-}
-
 // atMost yields the first items of a sequence.
 func atMost[T any](limit int, items iter.Seq[T]) iter.Seq[T] {
 	return func(yield func(T) bool) {

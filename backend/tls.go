@@ -39,15 +39,3 @@ func (s *Server) useTLS(configs tlsConfigs) {
 	s.tls = configs
 	s.listenerTLS.Replace(configs.clients)
 }
-
-// announcedPort is where a primary, and through it Sentinel, is told to find this replica.
-func (s *Server) announcedPort() int64 {
-	switch own := &s.settings; {
-	case own.Replication.AnnouncedPort != 0:
-		return own.Replication.AnnouncedPort
-	case own.TLS.ForReplication && own.TLS.Port != 0:
-		return own.TLS.Port
-	default:
-		return own.Port
-	}
-}

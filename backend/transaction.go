@@ -1,7 +1,6 @@
 package backend
 
 import (
-	"slices"
 	"strings"
 
 	"keyway/internal/command"
@@ -171,8 +170,4 @@ func (s *Server) spoilWatchers(key dbKey) {
 		c.transaction.spoiled = true
 	}
 	delete(s.watchers, key)
-}
-
-func without(clients []*client, c *client) []*client {
-	return slices.DeleteFunc(clients, func(other *client) bool { return other == c })
 }

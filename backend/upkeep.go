@@ -47,36 +47,6 @@ func (s *Server) reclaim() {
 	s.makeRoom()
 }
 
-// usedMemoryBytes is what maxmemory limits.
-func (s *Server) usedMemoryBytes() int64 { return int64(s.keyspace.MemoryBytes()) }
-
-func (s *Server) isOverMemory() bool {
-	return s.settings.MaxMemoryBytes > 0 && s.usedMemoryBytes() > s.settings.MaxMemoryBytes
-}
-
-// makeRoom evicts keys until memory is within maxmemory. It reports false if that
-// cannot be done. A backlog, as after maxmemory was lowered, is worked off in slices;
-// but growth since the last call is always paid for, so the backlog never grows.
-func (s *Server) makeRoom() bool {
-	defer s.tolerateMemory()
-	end := s.clock.elapsed + sliceBudget
-	for evicted := 1; s.isOverMemory(); evicted++ {
-		if !s.mayDropKeys() {
-			return true // Writes wait for a pause to end and are judged then; a replica's are its primary's.
-		}
-		if !s.keyspace.Evict() {
-			return false
-		}
-		if evicted%keysPerClockRead == 0 && s.usedMemoryBytes() <= s.upkeep.toleratedBytes && s.clock.read() > end {
-			s.upkeep.reclaim.Reset(0)
-			break
-		}
-	}
-	return true
-}
-
-func (s *Server) tolerateMemory() { s.upkeep.toleratedBytes = s.usedMemoryBytes() }
-
 func (s *Server) review() {
 	s.upkeep.review.Reset(reviewInterval)
 	now := s.clock.elapsed

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,6 +18,18 @@ func (t text) String() string { return *t.value }
 
 func (t text) Set(value string) error {
 	*t.value = value
+	return nil
+}
+
+type fileName text
+
+func (f fileName) String() string { return *f.value }
+
+func (f fileName) Set(value string) error {
+	if !filepath.IsLocal(value) || filepath.Base(value) != value || value == "." {
+		return errors.New("argument can't be a path, just a filename")
+	}
+	*f.value = value
 	return nil
 }
 

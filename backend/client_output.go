@@ -1,0 +1,113 @@
+package backend
+
+import (
+	"time"
+
+	"keyway/backend/internal/reply"
+	"keyway/backend/internal/settings"
+)
+
+// maxStrangerOutputBytes bounds the unread replies of a client that lacks the password.
+const maxStrangerOutputBytes = 1 << 20
+
+// replyMode is what CLIENT REPLY has asked for.
+type replyMode uint8
+
+const (
+	replyOn replyMode = iota
+	replyOff
+	replySkipNext
+	replySkipThis
+)
+
+// beginReply lends the connection's output to c.reply, and makes c the client
+// on whose behalf keys are used.
+func (c *client) beginReply() reply.Mark {
+	s := c.server
+	s.current, s.keyspace.NoTouch = c, c.noTouch
+	s.keyspace.NowMillis = s.clock.unix().Milliseconds()
+	c.reply.Bytes, c.replying = c.conn.Output(), true
+	if c.reply.MaxBytes = c.outputLimit().HardBytes; c.reply.MaxBytes > 0 {
+		c.reply.MaxBytes += int64(len(c.reply.Bytes))
+	}
+	return c.reply.Mark()
+}
+
+func (c *client) endReply(start reply.Mark) {
+	switch c.replyMode {
+	case replyOn:
+	case replyOff:
+		c.reply.Rewind(start)
+	case replySkipNext:
+		c.replyMode = replySkipThis
+	case replySkipThis:
+		c.reply.Rewind(start)
+		c.replyMode = replyOn
+	}
+	if c.reply.Overflowed() {
+		c.reply.Rewind(start)
+		c.server.stats.outputLimitCloses++
+		defer c.drop("client-output-buffer-limit")
+	}
+	if c.deferredPushes != nil {
+		c.reply.Bytes, c.deferredPushes = append(c.reply.Bytes, c.deferredPushes...), nil
+	}
+	c.conn.SetOutput(c.reply.Bytes)
+	c.reply.Bytes, c.replying, c.server.current = nil, false, nil
+	c.flush()
+	if c.closing {
+		c.conn.CloseAfterFlush()
+	}
+}
+
+// push sends a message that is not the reply to a command.
+func (c *client) push(write func(*reply.Writer)) {
+	w := reply.Writer{Protocol: c.reply.Protocol}
+	switch {
+	case c.conn.Closed():
+	case c.replying:
+		w.Bytes = c.deferredPushes
+		write(&w)
+		c.deferredPushes = w.Bytes
+	default:
+		w.Bytes = c.conn.Output()
+		write(&w)
+		c.conn.SetOutput(w.Bytes)
+		c.flush()
+	}
+}
+
+// flush has the output sent, unless the client has let too much of it pile up.
+func (c *client) flush() {
+	c.conn.Flush()
+	if c.isStranger && c.needsPassword() && c.conn.Unsent() > maxStrangerOutputBytes && !c.conn.Closed() {
+		c.server.stats.outputLimitCloses++
+		c.drop("requirepass")
+	}
+	limit := c.outputLimit()
+	if limit.HardBytes == 0 && limit.SoftBytes == 0 || c.conn.Closed() {
+		return
+	}
+	if isOverLimit(limit, int64(c.conn.Unsent()), &c.overSoftLimitAt, c.server.clock.elapsed) {
+		c.server.stats.outputLimitCloses++
+		c.drop("client-output-buffer-limit")
+	}
+}
+
+func (c *client) outputLimit() *settings.OutputLimit {
+	if c.subscriptions.total > 0 {
+		return &c.server.settings.OutputLimits.PubSub
+	}
+	return &c.server.settings.OutputLimits.Normal
+}
+
+// isOverLimit also keeps the time since which the soft limit has been passed.
+func isOverLimit(limit *settings.OutputLimit, unsentBytes int64, overSoftLimitAt *time.Duration, now time.Duration) bool {
+	if limit.SoftBytes == 0 || unsentBytes < limit.SoftBytes {
+		*overSoftLimitAt = 0
+	} else if *overSoftLimitAt == 0 {
+		*overSoftLimitAt = now
+	}
+	return limit.HardBytes > 0 && unsentBytes >= limit.HardBytes ||
+		*overSoftLimitAt > 0 && now-*overSoftLimitAt > time.Duration(limit.SoftSeconds)*time.Second
+}
