@@ -121,7 +121,7 @@ func bitPos(c *client, args [][]byte) error {
 		c.reply.Int(-bit) // A missing key is all zeros.
 		return err
 	}
-	span, err := parseSearchRange(args[3:])
+	span, err := parseBitPosRange(args[3:])
 	if err != nil {
 		return err
 	}
@@ -138,7 +138,7 @@ func bitPos(c *client, args [][]byte) error {
 	return nil
 }
 
-func parseSearchRange(args [][]byte) (span bitRange, err error) {
+func parseBitPosRange(args [][]byte) (span bitRange, err error) {
 	span = wholeBitmap()
 	if len(args) > 3 {
 		return span, errSyntax

@@ -9,24 +9,24 @@ import (
 	"keyway/internal/resp"
 )
 
-type fieldAction uint8
+type bitFieldAction uint8
 
 const (
-	getField fieldAction = iota
+	getField bitFieldAction = iota
 	setField
 	incrementField
 )
 
-// fieldStep is one operation of BITFIELD.
-type fieldStep struct {
-	action   fieldAction
+// bitFieldStep is one operation of BITFIELD.
+type bitFieldStep struct {
+	action   bitFieldAction
 	field    bitmap.Field
 	operand  int64
 	overflow bitmap.Overflow
 }
 
 func bitField(c *client, args [][]byte) error {
-	steps, err := c.parseFieldSteps(options{args[2:]})
+	steps, err := c.parseBitFieldSteps(options{args[2:]})
 	if err != nil {
 		return err
 	}
@@ -38,7 +38,7 @@ func bitField(c *client, args [][]byte) error {
 	}
 	if writtenBytes == 0 {
 		data, _, err := c.db.ReadString(args[1])
-		c.runFieldSteps(steps, data)
+		c.runBitFieldSteps(steps, data)
 		return err
 	}
 	if c.spec.Flags.Has(command.ReadOnly) {
@@ -50,7 +50,7 @@ func bitField(c *client, args [][]byte) error {
 	}
 	grew := writtenBytes > len(draft.Value.Bytes)
 	draft.Value.Extend(writtenBytes)
-	switch wrote, changed := c.runFieldSteps(steps, draft.Value.Bytes); {
+	switch wrote, changed := c.runBitFieldSteps(steps, draft.Value.Bytes); {
 	case changed || wrote && grew:
 		draft.Commit(keyspace.String.Event("setbit"))
 	case grew:
@@ -59,9 +59,9 @@ func bitField(c *client, args [][]byte) error {
 	return nil
 }
 
-// runFieldSteps writes the reply. It reports whether any write succeeded, and
+// runBitFieldSteps writes the reply. It reports whether any write succeeded, and
 // whether any made a difference.
-func (c *client) runFieldSteps(steps []fieldStep, data []byte) (wrote, changed bool) {
+func (c *client) runBitFieldSteps(steps []bitFieldStep, data []byte) (wrote, changed bool) {
 	c.reply.Array(len(steps))
 	for _, step := range steps {
 		old := step.field.Get(data)
@@ -89,8 +89,8 @@ func (c *client) runFieldSteps(steps []fieldStep, data []byte) (wrote, changed b
 	return wrote, changed
 }
 
-func (c *client) parseFieldSteps(o options) (steps []fieldStep, err error) {
-	var step fieldStep
+func (c *client) parseBitFieldSteps(o options) (steps []bitFieldStep, err error) {
+	var step bitFieldStep
 	for o.more() {
 		switch {
 		case o.with("overflow", 1):
@@ -107,7 +107,7 @@ func (c *client) parseFieldSteps(o options) (steps []fieldStep, err error) {
 		default:
 			return nil, errSyntax
 		}
-		step.field, err = c.parseField(o.next(), o.next())
+		step.field, err = c.parseBitField(o.next(), o.next())
 		if err == nil && step.action != getField {
 			step.operand, err = parseInt(o.next())
 		}
@@ -131,8 +131,8 @@ func parseOverflow(arg []byte) (bitmap.Overflow, error) {
 	return 0, resp.ServerError("ERR Invalid OVERFLOW type specified")
 }
 
-// parseField reads a type such as i16, and an offset in bits or, after #, in fields.
-func (c *client) parseField(typeArg, offsetArg []byte) (field bitmap.Field, err error) {
+// parseBitField reads a type such as i16, and an offset in bits or, after #, in fields.
+func (c *client) parseBitField(typeArg, offsetArg []byte) (field bitmap.Field, err error) {
 	if width, signed := bytes.CutPrefix(typeArg, []byte("i")); signed {
 		field.Signed = true
 		field.Width, err = parseBetween(width, 1, 64)

@@ -9,6 +9,24 @@
 //	        observer.KeyEvent   WATCH, tracking, notifications; marks awaited keys ready
 //	  Server.serveWaiters       runs the commands of blocked clients again
 //
+// # Files
+//
+// The path above is in client.go, dispatch.go, keyspace_events.go and blocking.go. The
+// other files are named by their part:
+//
+//	server, listen, tls, config, shutdown   starting, accepting and stopping
+//	clock, upkeep, memory                   time; work that no request asks for; eviction
+//	arguments, errors, collections, scan    what several families of commands share
+//	keys, expiry, dump, migrate, object     commands for a key of any type
+//	strings, lists, hashes, sets            each type's commands
+//	sortedsets, streams, bitmaps, geo       likewise, as are hyperloglog and bloom
+//	transaction, pubsub, tracking, scripts  these features
+//	propagation, replay                     changes as commands: going out, and coming back
+//	storage_                                snapshots, the append-only file, and loading them
+//	replication_replicas                    the store as a primary
+//	replication_upstream                    the store as a replica
+//	info, metrics, monitor, slowlog         what it tells of itself; stats and latency too
+//
 // # Adding a command
 //
 // Its name, arity, flags and keys are in package command. A family's file lists

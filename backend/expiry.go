@@ -22,6 +22,10 @@ func expiryCommands() family {
 	}
 }
 
+// earliestDeadline stands for any at or before the Unix epoch. It has passed as
+// surely, and is not NoDeadline.
+const earliestDeadline keyspace.Deadline = 1
+
 // timeFormat is one of the four ways in which commands spell a deadline.
 type timeFormat uint8
 

@@ -38,8 +38,8 @@ func parsePoint(longitude, latitude []byte) (point geo.Point, err error) {
 	return point, err
 }
 
-// parseUnit returns a unit's length in meters.
-func parseUnit(arg []byte) (float64, error) {
+// parseDistanceUnit returns a unit's length in meters.
+func parseDistanceUnit(arg []byte) (float64, error) {
 	switch {
 	case is(arg, "m"):
 		return 1, nil
@@ -77,7 +77,7 @@ func (c *client) replyWithDistance(distance float64) {
 }
 
 func geoAdd(c *client, args [][]byte) error {
-	var add addOptions
+	var add zAddOptions
 	o := options{args[2:]}
 	for isFlag := true; isFlag; {
 		switch {
@@ -130,7 +130,7 @@ func geoDist(c *client, args [][]byte) (err error) {
 		return errSyntax
 	}
 	if len(args) == 5 {
-		if unitMeters, err = parseUnit(args[4]); err != nil {
+		if unitMeters, err = parseDistanceUnit(args[4]); err != nil {
 			return err
 		}
 	}

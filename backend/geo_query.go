@@ -156,7 +156,7 @@ func (q *geoQuery) parseRadius(radiusArg, unitArg []byte) (err error) {
 	case radius < 0:
 		return resp.ServerError("ERR radius cannot be negative")
 	}
-	q.unitMeters, err = parseUnit(unitArg)
+	q.unitMeters, err = parseDistanceUnit(unitArg)
 	q.area.HalfWidthMeters, q.area.HalfHeightMeters = radius*q.unitMeters, radius*q.unitMeters
 	return err
 }
@@ -172,7 +172,7 @@ func (q *geoQuery) parseBox(widthArg, heightArg, unitArg []byte) (err error) {
 	case width < 0 || height < 0:
 		return resp.ServerError("ERR height or width cannot be negative")
 	}
-	q.unitMeters, err = parseUnit(unitArg)
+	q.unitMeters, err = parseDistanceUnit(unitArg)
 	q.area.IsBox, q.area.HalfWidthMeters, q.area.HalfHeightMeters = true, width/2*q.unitMeters, height/2*q.unitMeters
 	return err
 }

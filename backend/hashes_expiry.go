@@ -179,7 +179,7 @@ func hGetDel(c *client, args [][]byte) error {
 	fields, listErr := parseFieldList(args[2:])
 	h, err := c.openHash(args[1], fields, 1)
 	if err = cmp.Or(err, listErr); err == nil {
-		change := c.changeFields(h, args[1], 1)
+		change := c.changeFields(h, args[1], earliestDeadline)
 		change.deletes = true // also in a replay, where no deadline has passed
 		c.takeFields(&change, fields)
 	}

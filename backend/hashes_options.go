@@ -61,7 +61,7 @@ func (format timeFormat) fieldDeadline(c *client, arg []byte) (keyspace.Deadline
 	if err != nil || deadline > hash.MaxDeadline {
 		return 0, c.errInvalidExpiry()
 	}
-	return max(deadline, 1), nil // The first millisecond has passed as surely, and is not NoDeadline.
+	return max(deadline, earliestDeadline), nil
 }
 
 // parseFieldExpiry reads the options of HEXPIRE.

@@ -47,7 +47,8 @@ func (s *Server) makeRoom() bool {
 
 func (s *Server) tolerateMemory() { s.upkeep.toleratedBytes = s.usedMemoryBytes() }
 
-func (s *Server) reportData() {
+// paceCollector tells the garbage collector's pacer how much of the heap is data.
+func (s *Server) paceCollector() {
 	dataBytes := s.usedMemoryBytes()
 	if s.loading != nil {
 		dataBytes += s.loading.unlinkedBytes()

@@ -16,7 +16,10 @@ import (
 
 const (
 	metricsTimeout = 10 * time.Second
-	maxScrapes     = 4
+	// metricsWriteTimeout leaves time to report a scrape that has timed out.
+	metricsWriteTimeout = 2 * metricsTimeout
+	metricsIdleTimeout  = 10 * metricsTimeout
+	maxScrapes          = 4
 )
 
 // serveMetrics answers at /metrics, if an address is set, until stop is called.
@@ -28,7 +31,7 @@ func (s *Server) serveMetrics() (stop func()) {
 	registry.MustRegister(collector{s}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	routes := http.NewServeMux()
 	routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes, Timeout: metricsTimeout}))
-	server := &http.Server{Handler: routes, ReadTimeout: metricsTimeout, WriteTimeout: 2 * metricsTimeout, IdleTimeout: 10 * metricsTimeout}
+	server := &http.Server{Handler: routes, ReadTimeout: metricsTimeout, WriteTimeout: metricsWriteTimeout, IdleTimeout: metricsIdleTimeout}
 	go func() {
 		if err := server.Serve(s.metricsListener); !errors.Is(err, http.ErrServerClosed) {
 			s.logger.Error("metrics are no longer served", "error", err)
@@ -77,7 +80,7 @@ func (s *Server) takeSamples() samples {
 		{"connected_clients", "Open connections.", float64(len(s.clients)), nil},
 		{"blocked_clients", "Clients in a blocking command.", float64(s.waiting.clients), nil},
 		{"connections_total", "Connections accepted.", float64(stats.connections), nil},
-		{"rejected_connections_total", "Connections refused at maxclients.", float64(stats.rejectedConnections), nil},
+		{"rejected_connections_total", "Connections refused at maxclients or by protected mode.", float64(stats.rejectedConnections), nil},
 		{"received_bytes_total", "Bytes of requests.", float64(stats.inputBytes), nil},
 		{"sent_bytes_total", "Bytes of replies.", float64(s.outputBytes()), nil},
 		{"error_replies_total", "Replies that were errors.", float64(stats.errorReplies), nil},

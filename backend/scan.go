@@ -36,7 +36,8 @@ func parseCursor(arg []byte) (uint64, error) {
 }
 
 func (c *client) parseScanOptions(args [][]byte) (parsed scanOptions, err error) {
-	parsed.count = 10
+	const defaultCount = 10
+	parsed.count = defaultCount
 	for o := (options{args}); o.more() && err == nil; {
 		switch {
 		case o.with("count", 1):

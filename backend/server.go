@@ -163,7 +163,7 @@ func (s *Server) endRound() {
 	s.serveAcknowledgements()
 	s.feedReplicas()
 	s.broadcastInvalidations()
-	s.reportData()
+	s.paceCollector()
 }
 
 // applySettings passes changed settings on to the parts that keep a copy.

@@ -63,7 +63,8 @@ func abridge(args [][]byte) (kept []string) {
 }
 
 func slowLogGet(c *client, args [][]byte) error {
-	entries, count := c.server.slowLog.entries, 10
+	const defaultCount = 10
+	entries, count := c.server.slowLog.entries, defaultCount
 	if len(args) > 3 {
 		return command.BadSubcommand(c.spec, args)
 	}

@@ -38,14 +38,14 @@ func sortedSetCommands() family {
 
 type zsetDraft = keyspace.Draft[*zset.Set]
 
-// addOptions is the options of ZADD.
-type addOptions struct {
+// zAddOptions is the options of ZADD.
+type zAddOptions struct {
 	ifMissing, ifPresent, ifGreater, ifLess bool
 	countChanged, increment                 bool
 }
 
 func zAdd(c *client, args [][]byte) error {
-	var a addOptions
+	var a zAddOptions
 	o := options{args[2:]}
 	for {
 		switch {
@@ -68,10 +68,10 @@ func zAdd(c *client, args [][]byte) error {
 }
 
 func zIncrBy(c *client, args [][]byte) error {
-	return addOptions{increment: true}.run(c, args[1], args[2:])
+	return zAddOptions{increment: true}.run(c, args[1], args[2:])
 }
 
-func (a addOptions) check(pairs [][]byte) error {
+func (a zAddOptions) check(pairs [][]byte) error {
 	switch {
 	case len(pairs) == 0 || len(pairs)%2 != 0:
 		return errSyntax
@@ -86,7 +86,7 @@ func (a addOptions) check(pairs [][]byte) error {
 }
 
 // allows reports whether a member may be given a score.
-func (a addOptions) allows(score, old float64, found bool) bool {
+func (a zAddOptions) allows(score, old float64, found bool) bool {
 	if !found {
 		return !a.ifPresent
 	}
@@ -94,7 +94,7 @@ func (a addOptions) allows(score, old float64, found bool) bool {
 }
 
 // run takes pairs of a score and a member.
-func (a addOptions) run(c *client, key []byte, pairs [][]byte) error {
+func (a zAddOptions) run(c *client, key []byte, pairs [][]byte) error {
 	if err := a.check(pairs); err != nil {
 		return err
 	}
@@ -132,7 +132,7 @@ func (a addOptions) run(c *client, key []byte, pairs [][]byte) error {
 	return nil
 }
 
-func (a addOptions) incrementScore(c *client, draft *zsetDraft, member []byte, score float64) error {
+func (a zAddOptions) incrementScore(c *client, draft *zsetDraft, member []byte, score float64) error {
 	old, found := draft.Value.Score(member)
 	if found {
 		score += old

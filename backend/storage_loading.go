@@ -73,7 +73,7 @@ func (p paced) ReadAt(buffer []byte, offset int64) (int, error) {
 	if changes := s.keyspace.Changes(); changes != p.changes {
 		p.changes, p.valueStart = changes, p.readBytes
 	}
-	s.reportData()
+	s.paceCollector()
 	if s.isStopRequested.Load() || s.clock.read() > p.sliceEnd && !p.giveWay(struct{}{}) {
 		return 0, errLoadAbandoned
 	}
@@ -139,7 +139,7 @@ func (s *Server) loadKey(file *rdb.File, record *rdb.Record) {
 	}
 	db, deadline := s.keyspace.DB(record.DB), keyspace.NoDeadline
 	if record.DeadlineMillis != rdb.Unset {
-		deadline = keyspace.Deadline(max(record.DeadlineMillis, 1))
+		deadline = max(keyspace.Deadline(record.DeadlineMillis), earliestDeadline)
 	}
 	if db.Holds(record.Name) {
 		file.Refuse(errors.New("the key is there twice"))

@@ -132,7 +132,8 @@ func (p logPlayer) LoadSnapshot(file *rdb.File) error {
 
 func (p logPlayer) Apply(args [][]byte) error { return p.replay(args) }
 
-// resumeFrom makes a store of one that has loaded its files.
+// resumeFrom follows a successful load: it opens the log, and takes up replication
+// where the files left it.
 func (s *Server) resumeFrom(r *recovery) error {
 	if r.paths != nil {
 		s.logger.Info("the data is loaded", "file", r.paths[len(r.paths)-1], "took", s.clock.read())

@@ -146,14 +146,14 @@ func (wanted newID) after(last stream.ID, nowMillis int64) (stream.ID, error) {
 	return id, nil
 }
 
-type addRequest struct {
+type xAddRequest struct {
 	trim      trimOptions
 	mustExist bool
 	id        newID
 	pairs     [][]byte
 }
 
-func (c *client) parseAddRequest(o options) (request addRequest, err error) {
+func (c *client) parseXAddRequest(o options) (request xAddRequest, err error) {
 	for o.more() {
 		if o.flag("nomkstream") {
 			request.mustExist = true
@@ -181,7 +181,7 @@ func (c *client) parseAddRequest(o options) (request addRequest, err error) {
 }
 
 func xAdd(c *client, args [][]byte) error {
-	request, err := c.parseAddRequest(options{args[2:]})
+	request, err := c.parseXAddRequest(options{args[2:]})
 	if err != nil {
 		return err
 	}

@@ -108,7 +108,7 @@ func xClaim(c *client, args [][]byte) (err error) {
 		claim.group.LastID = lastID
 		c.propagatePosition(&claim.groupDraft)
 	}
-	claim.consumer = c.meet(&claim.groupDraft, args[3])
+	claim.consumer = c.meetConsumer(&claim.groupDraft, args[3])
 	mark := c.reply.Mark()
 	for _, id := range ids {
 		c.claimEntry(claim, id)
@@ -163,7 +163,7 @@ func xAutoClaim(c *client, args [][]byte) (err error) {
 	if claim.groupDraft, err = c.editClaimedGroup(args[1], args[2]); err != nil {
 		return err
 	}
-	claim.consumer = c.meet(&claim.groupDraft, args[3])
+	claim.consumer = c.meetConsumer(&claim.groupDraft, args[3])
 
 	c.reply.Array(3)
 	mark, next := c.reply.Mark(), claim.group.Pending.Ceiling(first)

@@ -14,7 +14,7 @@ func exactTrim(s *stream.Stream) [][]byte {
 	return [][]byte{[]byte("MAXLEN"), []byte("="), decimal(s.Len())}
 }
 
-func (c *client) propagateAdd(key []byte, s *stream.Stream, request *addRequest) {
+func (c *client) propagateAdd(key []byte, s *stream.Stream, request *xAddRequest) {
 	var trim [][]byte
 	if request.trim.hasThreshold {
 		trim = exactTrim(s)

@@ -39,9 +39,9 @@ func (c *client) editGroup(key, name []byte) (groupDraft, error) {
 	return groupDraft{draft, key, draft.Value.Group(name)}, nil
 }
 
-// meet returns a consumer, which it creates if need be, and notes that it was seen.
+// meetConsumer returns a consumer, which it creates if need be, and notes that it was seen.
 // A consumer's commands are propagated as their effects, of which this is the first.
-func (c *client) meet(d *groupDraft, name []byte) *stream.Consumer {
+func (c *client) meetConsumer(d *groupDraft, name []byte) *stream.Consumer {
 	c.propagateOnlyEffects()
 	consumer, nowMillis := d.group.Consumer(name), c.server.keyspace.NowMillis
 	if consumer == nil {
@@ -175,7 +175,7 @@ func xGroupCreateConsumer(c *client, args [][]byte) error {
 	}
 	isNew := draft.group.Consumer(args[4]) == nil
 	if isNew {
-		c.meet(&draft, args[4])
+		c.meetConsumer(&draft, args[4])
 	}
 	c.reply.Flag(isNew)
 	return nil

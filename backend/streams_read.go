@@ -10,8 +10,8 @@ import (
 	"keyway/internal/resp"
 )
 
-// readRequest is the arguments of XREAD or XREADGROUP.
-type readRequest struct {
+// xReadRequest is the arguments of XREAD or XREADGROUP.
+type xReadRequest struct {
 	keys, ids       [][]byte
 	limit           int
 	blocks          bool
@@ -20,7 +20,7 @@ type readRequest struct {
 	group, consumer []byte
 }
 
-func (c *client) parseReadRequest(args [][]byte, forGroup bool) (request readRequest, err error) {
+func (c *client) parseXReadRequest(args [][]byte, forGroup bool) (request xReadRequest, err error) {
 	const misplaced = "ERR The %s option is only supported by XREADGROUP. You called XREAD instead."
 	o, count := options{args[1:]}, 0
 	for err == nil && !o.with("streams", 1) {
@@ -91,7 +91,7 @@ func (r *streamsReply) finish() bool {
 }
 
 func xRead(c *client, args [][]byte) error {
-	request, err := c.parseReadRequest(args, false)
+	request, err := c.parseXReadRequest(args, false)
 	if err != nil {
 		return err
 	}
@@ -150,7 +150,7 @@ func parseGroupPosition(arg []byte) (stream.ID, error) {
 }
 
 func xReadGroup(c *client, args [][]byte) error {
-	request, err := c.parseReadRequest(args, true)
+	request, err := c.parseXReadRequest(args, true)
 	if err != nil {
 		return err
 	}
@@ -168,7 +168,7 @@ func xReadGroup(c *client, args [][]byte) error {
 	}
 	answer := streamsReply{Writer: &c.reply, start: c.reply.Mark()}
 	for i, draft := range groups {
-		consumer := c.meet(&draft, request.consumer)
+		consumer := c.meetConsumer(&draft, request.consumer)
 		if first, wantsHistory := positions[i].Next(); wantsHistory {
 			answer.beginStream(request.keys[i])
 			c.deliverAgain(&draft, consumer, first, request.limit)
@@ -188,7 +188,7 @@ func xReadGroup(c *client, args [][]byte) error {
 	return nil
 }
 
-func (c *client) deliverNew(draft *groupDraft, consumer *stream.Consumer, request *readRequest) {
+func (c *client) deliverNew(draft *groupDraft, consumer *stream.Consumer, request *xReadRequest) {
 	nowMillis := c.server.keyspace.NowMillis
 	first, _ := draft.group.LastID.Next()
 	replyWithEach(c, atMost(request.limit, draft.Value.Ascend(first, stream.MaxID())), func(entry stream.Entry) {

@@ -9,13 +9,16 @@ import (
 const (
 	// reclaimInterval is how long an expired key may lie unnoticed.
 	reclaimInterval = 100 * time.Millisecond
-	// reviewInterval is how often clients are held against time limits.
+	// reviewInterval is how often time limits, save rules and the log are looked at.
 	reviewInterval = time.Second
 	// sliceBudget is how long background work may keep clients waiting. Work that
 	// is left continues as soon as they have had a turn.
 	sliceBudget = 500 * time.Microsecond
 	// keysPerClockRead is the number of deletions between looks at the budget.
 	keysPerClockRead = 32
+	// untrackedKeysPerReclaim bounds the keys that tracking forgets at a time, after
+	// tracking-table-max-keys was lowered.
+	untrackedKeysPerReclaim = 1024
 )
 
 // upkeep is the work that no request asks for.
@@ -31,10 +34,11 @@ func (s *Server) startUpkeep() {
 	s.upkeep.review.Reset(reviewInterval)
 }
 
-// reclaim deletes expired keys, and evicts if memory is still over the limit.
+// reclaim trims the tracking table, deletes expired keys and fields, and evicts if
+// memory is still over the limit.
 func (s *Server) reclaim() {
 	s.upkeep.reclaim.Reset(reclaimInterval)
-	s.limitTracking(keysPerClockRead * keysPerClockRead)
+	s.limitTracking(untrackedKeysPerReclaim)
 	if !s.mayDropKeys() {
 		return
 	}

@@ -64,13 +64,13 @@ type Selection struct {
 // Emit passes the commands for one target to write, in pieces. Several commands
 // are wrapped in MULTI and EXEC.
 func (u *Unit) Emit(target Targets, selection *Selection, write func([]byte)) {
-	left := 0
+	count := 0
 	for _, c := range u.commands {
 		if c.targets&target != 0 {
-			left++
+			count++
 		}
 	}
-	isWrapped, isFirst, start := left > 1, true, 0
+	isWrapped, isFirst, start := count > 1, true, 0
 	for _, c := range u.commands {
 		if c.targets&target != 0 {
 			if wanted := (Selection{c.db, true}); *selection != wanted {

@@ -14,14 +14,14 @@ import (
 	"keyway/internal/smallfile"
 )
 
-// ErrUnknown is wrapped by the error for a name that is not in the table.
-var ErrUnknown = errors.New("unknown setting")
+// errUnknown is wrapped by the error for a name that is not in the table.
+var errUnknown = errors.New("unknown setting")
 
 // Apply changes one setting. Its error names the setting.
 func (s *Settings) Apply(name, value string) error {
 	setting, found := s.Find(name)
 	if !found {
-		return fmt.Errorf("%w %q", ErrUnknown, name)
+		return fmt.Errorf("%w %q", errUnknown, name)
 	}
 	if err := setting.Value.Set(value); err != nil {
 		return fmt.Errorf("%s %q: %w", name, value, err)
@@ -115,7 +115,7 @@ func (s *Settings) applyDirective(line []byte, depth int) (skipped []string, err
 		return nil, fmt.Errorf("%s is not supported; remove it, and restrict access with requirepass", name)
 	}
 	err = s.Apply(name, value)
-	if errors.Is(err, ErrUnknown) {
+	if errors.Is(err, errUnknown) {
 		return []string{name}, nil
 	}
 	return nil, err
