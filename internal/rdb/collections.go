@@ -110,8 +110,10 @@ func (r *Reader) listpackElements(visit func([]byte)) {
 	}
 }
 
+// A node of [TypeListListpacks] is one bare element, or a listpack of them.
+const plainNode, packedNode = 1, 2
+
 func (r *Reader) listNode(visit func([]byte)) {
-	const plainNode, packedNode = 1, 2
 	switch r.Length() {
 	case plainNode:
 		visit(r.String())

@@ -83,37 +83,3 @@ func (r *Reader) skipArray() {
 		}
 	}
 }
-
-func (r *Reader) skipModuleValue() {
-	r.Length() // the module's ID
-	r.skipModuleFields()
-}
-
-// skipModuleFields needs no module, since each field follows a tag.
-func (r *Reader) skipModuleFields() {
-	const tagEnd, tagSigned, tagUnsigned, tagFloat, tagDouble, tagString = 0, 1, 2, 3, 4, 5
-	for tag := r.Length(); tag != tagEnd; tag = r.Length() {
-		switch tag {
-		case tagSigned, tagUnsigned:
-			r.Length()
-		case tagFloat:
-			r.discard(4)
-		case tagDouble:
-			r.discard(8)
-		case tagString:
-			r.skipString()
-		default:
-			r.Fail()
-		}
-	}
-}
-
-// moduleName unpacks an ID: nine characters of six bits, then ten bits of version.
-func moduleName(id uint64) string {
-	const alphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_"
-	var name [9]byte
-	for i := range name {
-		name[i] = alphabet[id>>(64-6*(i+1))%64]
-	}
-	return string(name[:])
-}

@@ -1,8 +1,6 @@
 package rdb
 
-import (
-	"fmt"
-)
+import "fmt"
 
 const streamIDBytes = 16
 

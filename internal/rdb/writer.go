@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math"
 
+	"keyway/internal/listpack"
 	"keyway/internal/resp"
 )
 
@@ -62,4 +63,11 @@ func (w *Writer) Intset(integers []int64) {
 		set = binary.LittleEndian.AppendUint64(set, uint64(number))[:len(set)+width]
 	}
 	w.String(set)
+}
+
+// ListNode writes one node of a value of [TypeListListpacks], which begins with
+// the number of its nodes.
+func (w *Writer) ListNode(pack listpack.Listpack) {
+	w.Length(packedNode)
+	w.String(pack)
 }

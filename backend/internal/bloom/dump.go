@@ -2,7 +2,6 @@ package bloom
 
 import (
 	"slices"
-	"strings"
 
 	"keyway/internal/rdb"
 )
@@ -16,33 +15,20 @@ const (
 	ModuleName = "keywayBlm"
 	// formatVersion must rise with any change to the fields, the sizes or the hashing.
 	formatVersion = 1
-
-	tagEnd    = 0
-	tagNumber = 2
-	tagString = 5
 )
-
-// moduleID packs nine characters of six bits, and ten bits of version.
-func moduleID() (id uint64) {
-	const alphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_"
-	for _, character := range ModuleName {
-		id = id<<6 | uint64(strings.IndexRune(alphabet, character))
-	}
-	return id<<10 | formatVersion
-}
 
 // Dump implements [keyspace.Value].
 func (f *Filter) Dump(w *rdb.Writer) rdb.Type {
-	w.Length(moduleID())
+	w.Length(rdb.ModuleID(ModuleName, formatVersion))
 	for _, number := range []int{f.expansion, f.items, f.layers[0].capacity, f.layers[0].probes, len(f.layers)} {
-		w.Length(tagNumber)
+		w.Length(rdb.ModuleUnsigned)
 		w.Length(uint64(number))
 	}
 	for _, l := range f.layers {
-		w.Length(tagString)
+		w.Length(rdb.ModuleString)
 		w.String(l.bits)
 	}
-	w.Length(tagEnd)
+	w.Length(rdb.ModuleEnd)
 	return rdb.TypeModule
 }
 
@@ -54,23 +40,23 @@ func Restore(r *rdb.Reader) *Filter {
 		}
 	}
 	number := func() int {
-		require(r.Length() == tagNumber)
+		require(r.Length() == rdb.ModuleUnsigned)
 		value := int(r.Length())
 		require(value >= 0)
 		return value
 	}
-	require(r.Length() == moduleID())
+	require(r.Length() == rdb.ModuleID(ModuleName, formatVersion))
 	f := &Filter{expansion: number(), items: number()}
 	next, layers := layer{capacity: number(), probes: number()}, number()
 	require(layers > 0 && f.expansion <= MaxExpansion)
 	for ; layers > 0 && r.Err() == nil; layers-- {
-		require(r.Length() == tagString)
+		require(r.Length() == rdb.ModuleString)
 		next.bits = slices.Clone(r.String())
 		size, ok := next.plannedBytes()
 		require(ok && size == len(next.bits))
 		f.push(next)
 		next = f.nextLayer()
 	}
-	require(r.Length() == tagEnd && f.items <= f.capacity)
+	require(r.Length() == rdb.ModuleEnd && f.items <= f.capacity)
 	return f
 }

@@ -43,14 +43,12 @@ func (l *List) Dump(w *rdb.Writer) rdb.Type {
 
 // Freeze implements [keyspace.Freezer]. Each slice is one node.
 func (l *List) Freeze() (rdb.Type, keyspace.Frozen) {
-	const packedNode = 2 // as opposed to one that is a bare element
 	packs, next := l.Share(), 0
 	return rdb.TypeListListpacks, func(w *rdb.Writer) bool {
 		if next == 0 {
 			w.Length(uint64(len(packs)))
 		}
-		w.Length(packedNode)
-		w.String(packs[next])
+		w.ListNode(packs[next])
 		packs[next] = nil
 		next++
 		return next < len(packs)
