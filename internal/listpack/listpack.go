@@ -40,12 +40,7 @@ type Listpack []byte
 
 // New returns an empty listpack with room to grow to capacityBytes.
 func New(capacityBytes int) Listpack {
-	return Listpack(slices.Grow([]byte(nil), max(capacityBytes, EmptyBytes))).Reset()
-}
-
-// Reset removes every entry and keeps the memory.
-func (p Listpack) Reset() Listpack {
-	return append(p[:0], EmptyBytes, 0, 0, 0, 0, 0, terminator)
+	return append(slices.Grow([]byte(nil), max(capacityBytes, EmptyBytes)), EmptyBytes, 0, 0, 0, 0, 0, terminator)
 }
 
 // Len returns the number of entries, in constant time below 65,535.

@@ -35,8 +35,8 @@ func (r *Reader) Elements(valueType Type, visit func(element []byte)) {
 	}
 }
 
-// Pairs is [Reader.Elements] for a hash without deadlines.
-func (r *Reader) Pairs(valueType Type, visit func(field, value []byte)) {
+// pairs is [Reader.Elements] for a hash without deadlines.
+func (r *Reader) pairs(valueType Type, visit func(field, value []byte)) {
 	if valueType == TypeHash {
 		for range r.Each() {
 			visit(r.String(), r.String())
@@ -77,7 +77,7 @@ func (r *Reader) Scored(valueType Type, visit func(member []byte, score float64)
 			checked(r.String(), r.textDouble())
 		}
 	default:
-		r.Pairs(valueType, func(member, score []byte) { checked(member, parseScore(score)) })
+		r.pairs(valueType, func(member, score []byte) { checked(member, parseScore(score)) })
 	}
 }
 

@@ -6,7 +6,7 @@ import (
 	"keyway/internal/resp"
 )
 
-// Fields is [Reader.Pairs] for a hash of any type. A field's deadline may be [Unset].
+// Fields is [Reader.Elements] for a hash. A field's deadline may be [Unset].
 func (r *Reader) Fields(valueType Type, visit func(field, value []byte, deadlineMillis int64)) {
 	switch valueType {
 	case TypeHashExpiring:
@@ -31,7 +31,7 @@ func (r *Reader) Fields(valueType Type, visit func(field, value []byte, deadline
 			}
 		}
 	default:
-		r.Pairs(valueType, func(field, value []byte) { visit(field, value, Unset) })
+		r.pairs(valueType, func(field, value []byte) { visit(field, value, Unset) })
 	}
 }
 

@@ -20,9 +20,6 @@ import (
 	"keyway/internal/resp"
 )
 
-// Type is RedisBloom's name for the type, which its clients expect of TYPE.
-const Type keyspace.Type = "MBbloom--"
-
 // Limits on a filter's parameters.
 const (
 	MaxCapacity  = 1 << 30
@@ -159,8 +156,8 @@ func (f *Filter) LayerCount() int { return len(f.layers) }
 // Expansion returns what was given to [Filter.Reserve].
 func (f *Filter) Expansion() int { return f.expansion }
 
-// Type implements [keyspace.Value].
-func (*Filter) Type() keyspace.Type { return Type }
+// Type implements [keyspace.Value], with RedisBloom's name, which its clients expect.
+func (*Filter) Type() keyspace.Type { return "MBbloom--" }
 
 // Encoding implements [keyspace.Value], with Redis's answer for a module's type.
 func (*Filter) Encoding() string { return "raw" }

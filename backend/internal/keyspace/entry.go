@@ -106,7 +106,7 @@ func (e *Entry) Type() Type {
 	if e.isBoxed() {
 		return e.box().value.Type()
 	}
-	return StringType
+	return stringType
 }
 
 // Encoding answers OBJECT ENCODING. Inline strings go by the names that Redis

@@ -43,8 +43,8 @@ type Freezer interface {
 // has been done to it since. It must be called until it has no more.
 type Frozen func(w *rdb.Writer) (more bool)
 
-// StringType is the type of [Buffer], and of strings kept inside their [Entry].
-const StringType Type = "string"
+// stringType is the type of [Buffer], and of strings kept inside their [Entry].
+const stringType Type = "string"
 
 // Buffer is a string that is large or is edited in place.
 type Buffer struct {
@@ -61,7 +61,7 @@ func (b *Buffer) Extend(length int) {
 }
 
 // Type implements [Value].
-func (*Buffer) Type() Type { return StringType }
+func (*Buffer) Type() Type { return stringType }
 
 // Encoding implements [Value].
 func (*Buffer) Encoding() string { return "raw" }

@@ -226,8 +226,8 @@ func (t *Thread) callFrom(from *site, callee Value, args []Value) {
 	t.machine.nativeDepth--
 }
 
-// Try runs body. If that raises an error, it takes back what body pushed.
-func (t *Thread) Try(body func()) (failure *Error) {
+// try runs body. If that raises an error, it takes back what body pushed.
+func (t *Thread) try(body func()) (failure *Error) {
 	size, depth, outer, nativeDepth := len(t.stack), len(t.frames), t.activation, t.machine.nativeDepth
 	defer func() {
 		if failure = caught(recover()); failure != nil {
@@ -238,9 +238,10 @@ func (t *Thread) Try(body func()) (failure *Error) {
 	return nil
 }
 
-// Protect is [Thread.Try] on behalf of a script, which cannot catch the run's end.
+// Protect runs body as pcall does. If that raises an error, it takes back what body
+// pushed. It does not catch the run's end.
 func (t *Thread) Protect(body func()) (thrown Value, failed bool) {
-	failure := t.Try(body)
+	failure := t.try(body)
 	switch {
 	case failure == nil:
 		return Value{}, false

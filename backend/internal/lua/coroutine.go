@@ -96,7 +96,7 @@ func (t *Thread) setStatus(status Status) {
 func (c *Coroutine) run(yield func(struct{}) bool) {
 	t := &c.thread
 	c.yield = yield
-	c.failure = t.Try(func() {
+	c.failure = t.try(func() {
 		t.Return(c.passed...)
 		t.invoke(nil, c.body, 0)
 		c.passed = t.stack

@@ -13,6 +13,6 @@
 //   - Calls are weighed by the Go stack that they can take, and the sum is bounded.
 //   - A run that is ended cannot catch that with pcall.
 //
-// Errors travel as panics, which [Thread.Try] and [Machine.Run] catch. The
+// Errors travel as panics, which [Thread.Protect] and [Machine.Run] catch. The
 // libraries are in package stdlib.
 package lua

@@ -27,5 +27,5 @@ func (limit Limit) holds(bytes, count int) bool {
 }
 
 func (limit Limit) hasRoom(n *node, element []byte) bool {
-	return n != nil && limit.holds(len(n.pack)+len(element)+entryOverheadBytes, n.pack.Len()+1)
+	return limit.holds(len(n.pack)+len(element)+entryOverheadBytes, n.pack.Len()+1)
 }

@@ -181,14 +181,14 @@ func parseUnsigned(text string, base int) (number float64, ok bool) {
 	return float64(whole), !errors.Is(err, strconv.ErrSyntax)
 }
 
-func toString(c lua.Call) { c.Push(ToString(c.Thread, c.Any(1))) }
-
-// ToString is tostring. A metatable can make its result any value.
-func ToString(t *lua.Thread, value lua.Value) lua.Value {
-	if handler := t.MetaField(value, "__tostring"); !handler.IsNil() {
-		return t.Call(handler, value)
+// toString returns whatever __tostring does, even if that is no string.
+func toString(c lua.Call) {
+	value := c.Any(1)
+	if handler := c.MetaField(value, "__tostring"); !handler.IsNil() {
+		c.Push(c.Call(handler, value))
+	} else {
+		c.Push(lua.String(value.String()))
 	}
-	return lua.String(value.String())
 }
 
 func unpack(c lua.Call) {
