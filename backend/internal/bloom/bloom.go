@@ -65,12 +65,12 @@ func (f *Filter) Reserve(errorRate float64, capacity, expansion, maxBytes int) e
 
 // plannedBytes returns the size that the layer's bits must have.
 func (l layer) plannedBytes() (size int, ok bool) {
-	const maxLayerCapacity = 1 << 40 // keeps the product in range
-	const perMille = 1443            // 1 / ln 2
+	const maxLayerCapacity = 1 << 40   // keeps the product in range
+	const bitsPerThousandProbes = 1443 // 1000 / ln 2
 	if l.probes < 1 || l.probes > maxProbes || l.capacity < 1 || l.capacity > maxLayerCapacity {
 		return 0, false
 	}
-	return (l.capacity*l.probes*perMille/1000/64 + 1) * 8, true
+	return (l.capacity*l.probes*bitsPerThousandProbes/1000/64 + 1) * 8, true
 }
 
 func (f *Filter) grow(l layer, maxBytes int) bool {

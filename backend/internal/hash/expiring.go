@@ -120,16 +120,3 @@ func dumpField(w *rdb.Writer, soonest keyspace.Deadline, field, value []byte, de
 	}
 	w.ExpiringField(int64(soonest), field, value, int64(deadline))
 }
-
-// Restore reads a hash in any of its RDB types.
-func Restore(r *rdb.Reader, valueType rdb.Type, limits settings.Packing) keyspace.Value {
-	f := Fields{plain: new(Hash), limits: limits}
-	r.Fields(valueType, func(field, value []byte, deadlineMillis int64) {
-		if !f.plain.Set(field, value, limits) {
-			r.Fail()
-		} else if deadlineMillis != rdb.Unset {
-			f.SetDeadline(field, min(max(keyspace.Deadline(deadlineMillis), 1), MaxDeadline))
-		}
-	})
-	return f.Value()
-}

@@ -5,15 +5,11 @@ package hash
 
 import (
 	"iter"
-	"slices"
-	"unsafe"
 
 	"keyway/backend/internal/dict"
-	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/sample"
 	"keyway/backend/internal/settings"
 	"keyway/internal/listpack"
-	"keyway/internal/rdb"
 )
 
 // Hash maps fields to values. The zero value is empty. What is read from it is
@@ -132,48 +128,4 @@ func (h *Hash) Scan(cursor uint64, count int, visit func(field, value []byte)) (
 		visit(field, value)
 	}
 	return 0
-}
-
-// Type implements [keyspace.Value].
-func (*Hash) Type() keyspace.Type { return "hash" }
-
-// Encoding implements [keyspace.Value].
-func (h *Hash) Encoding() string {
-	if h.table != nil {
-		return "hashtable"
-	}
-	return "listpack"
-}
-
-// MemoryBytes implements [keyspace.Value].
-func (h *Hash) MemoryBytes() int {
-	if h.table != nil {
-		return int(unsafe.Sizeof(*h)) + h.table.MemoryBytes()
-	}
-	return int(unsafe.Sizeof(*h)) + cap(h.packed)
-}
-
-// Empty implements [keyspace.Value].
-func (h *Hash) Empty() bool { return h.Len() == 0 }
-
-// Clone implements [keyspace.Value].
-func (h *Hash) Clone() keyspace.Value {
-	if h.table != nil {
-		return &Hash{table: h.table.Clone()}
-	}
-	return &Hash{packed: slices.Clone(h.packed)}
-}
-
-// Dump implements [keyspace.Value].
-func (h *Hash) Dump(w *rdb.Writer) rdb.Type {
-	if h.table == nil {
-		w.String(h.packed)
-		return rdb.TypeHashListpack
-	}
-	w.Length(uint64(h.Len()))
-	for field, value := range h.All() {
-		w.String(field)
-		w.String(value)
-	}
-	return rdb.TypeHash
 }

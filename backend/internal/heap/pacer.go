@@ -93,10 +93,10 @@ func (p *Pacer) run(stopping <-chan struct{}) {
 }
 
 func (p *Pacer) pace() {
-	dataBytes, heapBytes := p.dataBytes.Load(), read("/memory/classes/heap/objects:bytes")
-	if cycles := read("/gc/cycles/total:gc-cycles"); cycles != p.cycles {
+	dataBytes, heapBytes := p.dataBytes.Load(), readMetric("/memory/classes/heap/objects:bytes")
+	if cycles := readMetric("/gc/cycles/total:gc-cycles"); cycles != p.cycles {
 		// Data that was deleted during the cycle has survived it.
-		p.otherBytes = max(read("/gc/heap/live:bytes")-max(dataBytes, p.lastDataBytes), 0)
+		p.otherBytes = max(readMetric("/gc/heap/live:bytes")-max(dataBytes, p.lastDataBytes), 0)
 		p.cycles, p.lastCycle, p.limitBytes = cycles, time.Now(), 0
 	}
 	isMostlyDeleting := p.lastDataBytes-dataBytes > max(notableBytes, heapBytes-p.lastHeapBytes)
@@ -117,7 +117,7 @@ func (p *Pacer) pace() {
 // raiseLimit allows for the gaps between live objects. A limit that no cycle can
 // meet would have the collector run without end.
 func (p *Pacer) raiseLimit(liveBytes int64) {
-	needed := liveBytes + liveBytes/2 + read("/memory/classes/heap/unused:bytes")
+	needed := liveBytes + liveBytes/2 + readMetric("/memory/classes/heap/unused:bytes")
 	if limit := (needed/limitStepBytes + 2) * limitStepBytes; limit > p.limitBytes {
 		p.limitBytes = limit
 		debug.SetMemoryLimit(limit)

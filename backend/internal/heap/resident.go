@@ -15,10 +15,10 @@ func ResidentBytes() int64 {
 			return residentPages * int64(os.Getpagesize())
 		}
 	}
-	return read("/memory/classes/total:bytes") - read("/memory/classes/heap/released:bytes")
+	return readMetric("/memory/classes/total:bytes") - readMetric("/memory/classes/heap/released:bytes")
 }
 
-func read(metric string) int64 {
+func readMetric(metric string) int64 {
 	sample := []metrics.Sample{{Name: metric}}
 	metrics.Read(sample)
 	return int64(sample[0].Value.Uint64())

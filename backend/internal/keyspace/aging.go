@@ -9,22 +9,6 @@ type Aging interface {
 	Soonest() Deadline
 }
 
-// OpenAny is [Open] for a type that has several Go types. A missing key gives a
-// nil Value, which the caller may replace, like any other.
-func OpenAny(db *DB, key []byte) Draft[Value] {
-	draft := Draft[Value]{db: db, key: key, entry: db.Edit(key)}
-	if draft.entry != nil {
-		draft.Value = draft.entry.Value()
-	}
-	return draft
-}
-
-// Amend returns a draft of an entry, without counting as a use of its key.
-func (db *DB) Amend(e *Entry) Draft[Value] {
-	db.Revise(e)
-	return Draft[Value]{Value: e.Value(), db: db, key: e.Key(), entry: e}
-}
-
 // Aged returns an entry with a part that is past its deadline, or nil.
 func (db *DB) Aged() *Entry {
 	if db.aging.Len() == 0 || int64(db.aging.timers[0].deadline) >= db.space.NowMillis {

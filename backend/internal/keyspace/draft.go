@@ -60,6 +60,22 @@ func Open[T any, P Pointer[T]](db *DB, key []byte) (Draft[P], error) {
 	return draft, nil
 }
 
+// OpenAny is [Open] for a type that has several Go types. A missing key gives a
+// nil Value, which the caller may replace, like any other.
+func OpenAny(db *DB, key []byte) Draft[Value] {
+	draft := Draft[Value]{db: db, key: key, entry: db.Edit(key)}
+	if draft.entry != nil {
+		draft.Value = draft.entry.Value()
+	}
+	return draft
+}
+
+// Amend returns a draft of an entry, without counting as a use of its key.
+func (db *DB) Amend(e *Entry) Draft[Value] {
+	db.Revise(e)
+	return Draft[Value]{Value: e.Value(), db: db, key: e.Key(), entry: e}
+}
+
 // Exists reports whether the key exists.
 func (d *Draft[V]) Exists() bool { return d.entry != nil }
 

@@ -8,15 +8,15 @@ import (
 	"keyway/internal/rdb"
 )
 
-// Restore reads a stream of any of the three RDB types. It checks all that the
-// package relies on, and the result is of use only if r has no fault.
-func Restore(r *rdb.Reader, format rdb.Type) *Stream {
+// Restore reads a stream of the RDB types up to [rdb.TypeStream3]. It checks all
+// that the package relies on, and the result is of use only if r has no fault.
+func Restore(r *rdb.Reader, valueType rdb.Type) *Stream {
 	s := new(Stream)
 	newest := s.restoreNodes(r)
 	s.findFirstID()
 	length := r.Length()
 	s.LastID, s.Added = restoreID(r), int64(s.length)
-	if format >= rdb.TypeStream2 {
+	if valueType >= rdb.TypeStream2 {
 		restoreID(r) // The first ID, which the entries have told already.
 		s.MaxDeletedID, s.Added = restoreID(r), int64(r.Length())
 	}
@@ -24,7 +24,7 @@ func Restore(r *rdb.Reader, format rdb.Type) *Stream {
 		r.Fail()
 	}
 	for range r.Each() {
-		s.restoreGroup(r, format)
+		s.restoreGroup(r, valueType)
 	}
 	return s
 }
@@ -126,9 +126,9 @@ func (c *checker) skip(count int64) {
 	}
 }
 
-func (s *Stream) restoreGroup(r *rdb.Reader, format rdb.Type) {
+func (s *Stream) restoreGroup(r *rdb.Reader, valueType rdb.Type) {
 	groupName, position := r.String(), Position{LastID: restoreID(r)}
-	if format >= rdb.TypeStream2 {
+	if valueType >= rdb.TypeStream2 {
 		position.Read = int64(r.Length())
 	} else {
 		position.Read = s.addedUpTo(position.LastID)
@@ -150,14 +150,14 @@ func (s *Stream) restoreGroup(r *rdb.Reader, format rdb.Type) {
 		d.AtMillis, d.Count = int64(r.Uint64()), int64(r.Length())
 	}
 	for range r.Each() {
-		g.restoreConsumer(r, format, unowned)
+		g.restoreConsumer(r, valueType, unowned)
 	}
 	if unowned.Pending.Len() > 0 {
 		r.Fail()
 	}
 }
 
-func (g *Group) restoreConsumer(r *rdb.Reader, format rdb.Type, unowned *Consumer) {
+func (g *Group) restoreConsumer(r *rdb.Reader, valueType rdb.Type, unowned *Consumer) {
 	consumerName := r.String()
 	if g.Consumer(consumerName) != nil {
 		r.Fail()
@@ -165,7 +165,7 @@ func (g *Group) restoreConsumer(r *rdb.Reader, format rdb.Type, unowned *Consume
 	}
 	consumer := g.AddConsumer(string(consumerName), int64(r.Uint64()))
 	consumer.ActiveMillis = consumer.SeenMillis
-	if format >= rdb.TypeStream3 {
+	if valueType >= rdb.TypeStream3 {
 		consumer.ActiveMillis = int64(r.Uint64())
 	}
 	for range r.Each() {

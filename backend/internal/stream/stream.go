@@ -8,14 +8,9 @@ package stream
 import (
 	"iter"
 	"slices"
-	"unsafe"
 
-	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/treap"
 )
-
-// Type is what TYPE calls a stream.
-const Type keyspace.Type = "stream"
 
 // MaxEntryBytes bounds the fields and values of an entry, and so a node.
 const MaxEntryBytes = 1 << 30
@@ -185,77 +180,4 @@ func (s *Stream) Delete(id ID) bool {
 		s.MaxDeletedID = id
 	}
 	return true
-}
-
-// Trim says which of the oldest entries should go: those beyond MaxLength, and
-// those before MinID.
-type Trim struct {
-	MaxLength int
-	MinID     ID
-	// WholeNodes stops at the first node that would lose only some of its entries.
-	WholeNodes bool
-	// Limit stops at a node that would take the removed entries past it, unless zero.
-	Limit int
-}
-
-// Trim removes old entries, and returns how many.
-func (s *Stream) Trim(t Trim) (removed int) {
-	before := s.length
-	for s.length > t.MaxLength || !t.MinID.IsZero() {
-		n := s.nodes.Ceiling(ID{})
-		if n == nil || t.Limit > 0 && before-s.length+n.header().live > t.Limit {
-			break
-		}
-		if s.length-n.header().live < t.MaxLength && !n.endsBefore(t.MinID) {
-			if !t.WholeNodes {
-				s.editNode(n, func() { s.trimInside(n, t) })
-			}
-			break
-		}
-		s.removeNode(n)
-	}
-	if s.length < before {
-		s.findFirstID()
-	}
-	return before - s.length
-}
-
-func (s *Stream) trimInside(n *node, t Trim) {
-	removed := 0
-	for e := range n.ascend {
-		if e.isDeleted() {
-			continue
-		}
-		if s.length-removed <= t.MaxLength && !e.ID.Before(t.MinID) {
-			break
-		}
-		e.flagAsDeleted()
-		removed++
-	}
-	n.recount(-removed, removed)
-	s.length -= removed
-}
-
-// Type implements [keyspace.Value].
-func (*Stream) Type() keyspace.Type { return Type }
-
-// Encoding implements [keyspace.Value].
-func (*Stream) Encoding() string { return "stream" }
-
-// MemoryBytes implements [keyspace.Value].
-func (s *Stream) MemoryBytes() int { return int(unsafe.Sizeof(*s)) + s.innerBytes }
-
-// Empty implements [keyspace.Value]. A stream outlives its entries.
-func (*Stream) Empty() bool { return false }
-
-// Clone implements [keyspace.Value].
-func (s *Stream) Clone() keyspace.Value {
-	clone := &Stream{LastID: s.LastID, MaxDeletedID: s.MaxDeletedID, Added: s.Added, firstID: s.firstID}
-	for n := range s.nodes.Ascend(ID{}) {
-		clone.addNode(&node{base: n.base, pack: slices.Clone(n.pack)})
-	}
-	for g := range s.Groups() {
-		g.copyTo(clone.AddGroup(g.Name, g.Position))
-	}
-	return clone
 }
