@@ -2,6 +2,9 @@ package lua
 
 import "fmt"
 
+// maxValues bounds the values that a library function returns, as in Lua 5.1.
+const maxValues = 8000
+
 // Call is what a function written in Go is given. Its methods number the
 // arguments from 1, and raise Lua's errors for the ones that do not fit.
 type Call struct {

@@ -69,6 +69,9 @@ func (t *Thread) Return(values ...Value) {
 	copy(t.stack[len(t.stack)-len(values):], values)
 }
 
+// Drop takes back the last value pushed.
+func (t *Thread) Drop() { t.stack = t.stack[:len(t.stack)-1] }
+
 // extend adds slots, whose contents are stale.
 func (t *Thread) extend(count int) {
 	size := len(t.stack) + count
@@ -225,33 +228,3 @@ func (t *Thread) callFrom(from *site, callee Value, args []Value) {
 	t.barriers--
 	t.machine.nativeDepth--
 }
-
-// try runs body. If that raises an error, it takes back what body pushed.
-func (t *Thread) try(body func()) (failure *Error) {
-	size, depth, outer, nativeDepth := len(t.stack), len(t.frames), t.activation, t.machine.nativeDepth
-	defer func() {
-		if failure = caught(recover()); failure != nil {
-			t.stack, t.frames, t.activation, t.machine.nativeDepth = t.stack[:size], t.frames[:depth], outer, nativeDepth
-		}
-	}()
-	body()
-	return nil
-}
-
-// Protect runs body as pcall does. If that raises an error, it takes back what body
-// pushed. It does not catch the run's end.
-func (t *Thread) Protect(body func()) (thrown Value, failed bool) {
-	failure := t.try(body)
-	switch {
-	case failure == nil:
-		return Value{}, false
-	case failure.Cause != nil:
-		panic(failure)
-	}
-	const unwindingSteps = 64
-	t.Spend(unwindingSteps)
-	return failure.Value, true
-}
-
-// Drop takes back the last value pushed.
-func (t *Thread) Drop() { t.stack = t.stack[:len(t.stack)-1] }

@@ -62,10 +62,10 @@ func (t *Thread) Resume(c *Coroutine, args []Value) (values []Value, ok bool) {
 		return []Value{String("C stack overflow")}, false
 	case c.next == nil:
 		c.next, c.stop = iter.Pull(c.run)
-		if m.suspended == nil {
-			m.suspended = map[*Coroutine]struct{}{}
+		if m.unfinished == nil {
+			m.unfinished = map[*Coroutine]struct{}{}
 		}
-		m.suspended[c] = struct{}{}
+		m.unfinished[c] = struct{}{}
 	}
 	t.setStatus(Normal)
 	c.status, c.passed = Running, args
@@ -77,7 +77,7 @@ func (t *Thread) Resume(c *Coroutine, args []Value) (values []Value, ok bool) {
 		return c.passed, true
 	}
 	c.status, c.thread = Dead, Thread{}
-	delete(m.suspended, c)
+	delete(m.unfinished, c)
 	switch {
 	case c.failure == nil:
 		return c.passed, true

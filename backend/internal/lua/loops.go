@@ -64,8 +64,8 @@ func (c *compiler) countingLoop(node *ast.NumberForStmt) statement {
 	counter := c.declare(node, node.Name)[0]
 	body := c.loopBody(node, node.Stmts)
 	return func(t *Thread) flow {
-		a, b, c := first(t), last(t), stride(t)
-		i, limit, step := t.loopNumber(at, a, "initial value"), t.loopNumber(at, b, "limit"), t.loopNumber(at, c, "step")
+		from, to, by := first(t), last(t), stride(t)
+		i, limit, step := t.loopNumber(at, from, "initial value"), t.loopNumber(at, to, "limit"), t.loopNumber(at, by, "step")
 		// Lua steps back once before it starts, and the rounding of that shows.
 		for i = i - step + step; step > 0 && i <= limit || step <= 0 && i >= limit; i += step {
 			counter.declare(t, Number(i))

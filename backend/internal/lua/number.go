@@ -9,8 +9,9 @@ import (
 
 const (
 	// numberDigits is the precision with which Lua 5.1 prints, as in "%.14g".
-	numberDigits   = 14
-	maxNumberBytes = 32
+	numberDigits = 14
+	// MaxNumberBytes is room for a number with all its digits, unless the verb is f.
+	MaxNumberBytes = 32
 	// Space is what C's isspace accepts.
 	Space = " \t\n\v\f\r"
 )
@@ -94,7 +95,7 @@ func TruncateUnsigned(number float64) uint64 {
 // Pow is C's pow. Go's rounds at every multiplication, and so misses powers of
 // ten that scripts compare with literals.
 func Pow(base, exponent float64) float64 {
-	const maxDecimalExponent = 308
+	const maxDecimalExponent, maxExactDecimalExponent = 308, 22
 	if base == 10 && exponent == math.Trunc(exponent) && math.Abs(exponent) <= maxDecimalExponent {
 		if 0 <= exponent && exponent <= maxExactDecimalExponent {
 			return math.Pow10(int(exponent))
@@ -104,5 +105,3 @@ func Pow(base, exponent float64) float64 {
 	}
 	return math.Pow(base, exponent)
 }
-
-const maxExactDecimalExponent = 22

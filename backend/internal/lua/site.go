@@ -63,12 +63,3 @@ func (s *site) anonymous() *site {
 	}
 	return &site{Place: s.Place}
 }
-
-// failOperand raises the error for an operand that an operation cannot take.
-func (t *Thread) failOperand(at *site, which int, action string, value Value) {
-	if at != nil && at.operands[which].role != unnamed {
-		culprit := at.operands[which]
-		t.failAt(at, "attempt to %s %s '%s' (a %s value)", action, culprit.role, culprit.name, value.kind)
-	}
-	t.failAt(at, "attempt to %s a %s value", action, value.kind)
-}

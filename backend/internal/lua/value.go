@@ -139,7 +139,7 @@ func (v Value) ToNumber() (number float64, ok bool) {
 // ToText converts as concatenation does: a string or a number.
 func (v Value) ToText() (text string, ok bool) {
 	if v.kind == KindNumber {
-		var scratch [maxNumberBytes]byte
+		var scratch [MaxNumberBytes]byte
 		return string(AppendNumber(scratch[:0], v.Float())), true
 	}
 	return v.Text(), v.kind == KindString

@@ -81,7 +81,6 @@ const (
 
 // fill returns a call's arguments as a command, which is valid until the next.
 func (r *request) fill(c lua.Call) ([][]byte, error) {
-	const maxNumberBytes = 32
 	if len(c.Args) == 0 {
 		return nil, errNoCommand
 	}
@@ -90,7 +89,7 @@ func (r *request) fill(c lua.Call) ([][]byte, error) {
 		if arg.Kind() != lua.KindString && arg.Kind() != lua.KindNumber {
 			return nil, errNotText
 		}
-		size += max(len(arg.Text()), maxNumberBytes)
+		size += max(len(arg.Text()), lua.MaxNumberBytes)
 	}
 	c.Reserve(size)
 	r.args, r.bytes = r.args[:0], slices.Grow(r.bytes[:0], size)

@@ -151,10 +151,9 @@ func (e *jsonEncoder) value(value lua.Value, depth int) {
 }
 
 func (e *jsonEncoder) number(value lua.Value) {
-	const maxNumberBytes = 32
 	switch number := value.Float(); {
 	case math.Abs(number) <= math.MaxFloat64 || e.encodeInvalid == on && !math.IsNaN(number):
-		e.bytes = lua.AppendFloat(e.thread.Grow(e.bytes, maxNumberBytes), number, 'g', e.precision)
+		e.bytes = lua.AppendFloat(e.thread.Grow(e.bytes, lua.MaxNumberBytes), number, 'g', e.precision)
 	case e.encodeInvalid == on:
 		e.write("nan")
 	case e.encodeInvalid == asNull:
