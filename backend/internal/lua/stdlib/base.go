@@ -43,12 +43,6 @@ func assert(c lua.Call) {
 	c.Return(c.Args...)
 }
 
-// UntilNUL is as much of a string as C sees.
-func UntilNUL(text string) string {
-	text, _, _ = strings.Cut(text, "\x00")
-	return text
-}
-
 func raise(c lua.Call) {
 	level := c.IntOr(2, 1)
 	if text, isText := c.Arg(1).ToText(); isText && level > 0 {

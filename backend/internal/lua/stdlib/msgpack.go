@@ -131,17 +131,6 @@ func (p *packer) table(table *lua.Table, depth int) {
 	}
 }
 
-// census counts a table's keys, and finds whether all are positive integers.
-func census(t *lua.Thread, table *lua.Table) (count, largest int, onlyIndexes bool) {
-	onlyIndexes = true
-	for key := range table.All(t) {
-		index := lua.Truncate(key.Float())
-		onlyIndexes = onlyIndexes && key.Kind() == lua.KindNumber && index >= 1 && float64(index) == key.Float()
-		count, largest = count+1, max(largest, int(index))
-	}
-	return count, largest, onlyIndexes
-}
-
 type unpacker struct {
 	thread     *lua.Thread
 	data, rest string

@@ -302,17 +302,6 @@ func inClass(name, b byte) bool {
 	return found == isLower(name)
 }
 
-func isDigit(b byte) bool { return '0' <= b && b <= '9' }
-
-func isLower(b byte) bool { return 'a' <= b && b <= 'z' }
-
-func toLower(b byte) byte {
-	if 'A' <= b && b <= 'Z' {
-		return b + 'a' - 'A'
-	}
-	return b
-}
-
 // captured returns a capture. A pattern without any captures its whole match.
 func (m *matcher) captured(index int) lua.Value {
 	start, end := m.start, m.end

@@ -44,15 +44,6 @@ func span(text string, first, last int) string {
 	return text[first-1 : last]
 }
 
-// part returns a piece of whole, as a copy if it would keep much more alive.
-func part(t *lua.Thread, whole, piece string) lua.Value {
-	const maxWastedBytes = 1 << 10
-	if len(whole) <= 2*len(piece)+maxWastedBytes {
-		return lua.String(piece)
-	}
-	return lua.OwnedString(t.Append(nil, piece))
-}
-
 func byteValues(c lua.Call) {
 	text := c.Text(1)
 	first := position(c.LongOr(2, 1), len(text))

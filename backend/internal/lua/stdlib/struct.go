@@ -161,11 +161,6 @@ func (l *layout) readNumber(data string) float64 {
 	}
 }
 
-func signExtend(bits uint64, bytes int) int64 {
-	unused := 64 - 8*bytes
-	return int64(bits<<unused) >> unused
-}
-
 func unpackStruct(c lua.Call) {
 	l, data, offset := newLayout(c), c.Text(2), c.LongOr(3, 1)-1
 	c.Require(offset != -1, 3, "offset must be 1 or greater")
