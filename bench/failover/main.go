@@ -47,7 +47,7 @@ func (b *bench) run(ctx context.Context, programs *rig.Rig) (err error) {
 	if err := b.compareFailovers(ctx, table); err != nil {
 		return err
 	}
-	fmt.Fprintln(table, "\nlongest wait in a switchover\tmedian, ms\tlongest, ms")
+	table.Row("\nlongest wait in a switchover\tmedian, ms\tlongest, ms")
 	for _, c := range []struct{ title, program, writeAck string }{
 		{"Redis", "redis-server", "primary"}, {"the store", b.store, "primary"}, {"Redis, write_ack: replica", "redis-server", "replica"},
 	} {
@@ -55,7 +55,7 @@ func (b *bench) run(ctx context.Context, programs *rig.Rig) (err error) {
 		if err != nil {
 			return fmt.Errorf("%s: %w", c.title, err)
 		}
-		fmt.Fprintf(table, "%s\t%.1f\t%.1f\n", c.title, rig.Median(pauses, rig.Milliseconds), rig.Milliseconds(slices.Max(pauses)))
+		table.Row("%s\t%.1f\t%.1f", c.title, rig.Median(pauses, rig.Milliseconds), rig.Milliseconds(slices.Max(pauses)))
 	}
 	return nil
 }
@@ -69,7 +69,7 @@ func (b *bench) compareFailovers(ctx context.Context, table rig.Table) error {
 		{"Keyway on Redis", b.fleetOf("redis-server", "primary")},
 		{"Keyway on its store", b.fleetOf(b.store, "primary")},
 	}
-	fmt.Fprintln(table, "until the first accepted write\tmedian, ms\tlongest, ms\tof Sentinel's")
+	table.Row("until the first accepted write\tmedian, ms\tlongest, ms\tof Sentinel's")
 	for _, fault := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
 		outages := make([][]time.Duration, len(contenders))
 		for range b.rounds {
@@ -83,7 +83,7 @@ func (b *bench) compareFailovers(ctx context.Context, table rig.Table) error {
 		}
 		for i, contender := range contenders {
 			median := rig.Median(outages[i], rig.Milliseconds)
-			fmt.Fprintf(table, "%s, %s\t%.0f\t%.0f\t%.2f\n", fault, contender.title, median, rig.Milliseconds(slices.Max(outages[i])), median/rig.Median(outages[0], rig.Milliseconds))
+			table.Row("%s, %s\t%.0f\t%.0f\t%.2f", fault, contender.title, median, rig.Milliseconds(slices.Max(outages[i])), median/rig.Median(outages[0], rig.Milliseconds))
 		}
 	}
 	return nil

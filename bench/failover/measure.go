@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os/exec"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -30,7 +29,7 @@ func timeOutage(ctx context.Context, start func(context.Context, *rig.Rig) (*set
 	}
 	address, err := s.locate(ctx)
 	if err == nil {
-		_, err = ask(ctx, address, "INCR", "k")
+		_, err = rig.Ask(ctx, address, "INCR", "k")
 	}
 	if err != nil {
 		return 0, err
@@ -52,7 +51,7 @@ func timeOutage(ctx context.Context, start func(context.Context, *rig.Rig) (*set
 			return 0, err
 		}
 		go func() {
-			if _, err := ask(ctx, address, "INCR", "k"); err == nil {
+			if _, err := rig.Ask(ctx, address, "INCR", "k"); err == nil {
 				select {
 				case accepted <- time.Since(began):
 				default:
@@ -89,8 +88,8 @@ func (b *bench) switchOver(ctx context.Context, program, writeAck string) (pause
 		}
 		time.Sleep(100 * time.Millisecond)
 		longest.Store(0)
-		if output, err := exec.CommandContext(ctx, b.keyway, "switchover", "a", "--admin", s.admin.Address).CombinedOutput(); err != nil {
-			return nil, fmt.Errorf("%w\n%s", err, output)
+		if err := rig.Run(ctx, b.keyway, "switchover", "a", "--admin", s.admin.Address); err != nil {
+			return nil, err
 		}
 		select {
 		case err := <-failed:

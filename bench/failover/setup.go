@@ -14,7 +14,6 @@ import (
 	"keyway/bench/internal/rig"
 	"keyway/internal/admin"
 	"keyway/internal/control/state"
-	"keyway/internal/resp"
 )
 
 // setup is a shard that is ready to lose its primary.
@@ -54,7 +53,7 @@ func startServers(ctx context.Context, r *rig.Rig, program string) (servers []*r
 			return words, nil
 		})
 		if err == nil && len(servers) > 0 {
-			_, err = ask(ctx, server.Address(), "REPLICAOF", "127.0.0.1", servers[0].Port)
+			_, err = rig.Ask(ctx, server.Address(), "REPLICAOF", "127.0.0.1", servers[0].Port)
 		}
 		if err != nil {
 			return nil, err
@@ -62,7 +61,7 @@ func startServers(ctx context.Context, r *rig.Rig, program string) (servers []*r
 		servers = append(servers, server)
 	}
 	return servers, await(ctx, "the replicas follow", func() bool {
-		info, _ := ask(ctx, servers[0].Address(), "INFO", "replication")
+		info, _ := rig.Ask(ctx, servers[0].Address(), "INFO", "replication")
 		return strings.Count(info.String(), "state=online") == watchers-1
 	})
 }
@@ -87,7 +86,7 @@ func startSentinels(ctx context.Context, r *rig.Rig) (*setup, error) {
 	turn := 0
 	locate := func(ctx context.Context) (string, error) { // In turn, so that the first to know counts.
 		turn++
-		place, err := ask(ctx, sentinels[turn%watchers].Address(), "SENTINEL", "GET-MASTER-ADDR-BY-NAME", "a")
+		place, err := rig.Ask(ctx, sentinels[turn%watchers].Address(), "SENTINEL", "GET-MASTER-ADDR-BY-NAME", "a")
 		if len(place.Elements) != 2 {
 			return "", errors.Join(errors.New("the Sentinel names no primary"), err)
 		}
@@ -95,7 +94,7 @@ func startSentinels(ctx context.Context, r *rig.Rig) (*setup, error) {
 	}
 	return &setup{primary: servers[0], locate: locate}, await(ctx, "the Sentinels know each other", func() bool {
 		return !slices.ContainsFunc(sentinels, func(sentinel *rig.Server) bool {
-			info, _ := ask(ctx, sentinel.Address(), "INFO", "sentinel")
+			info, _ := rig.Ask(ctx, sentinel.Address(), "INFO", "sentinel")
 			return !strings.Contains(info.String(), fmt.Sprintf("slaves=%d,sentinels=%d", watchers-1, watchers))
 		})
 	})
@@ -159,16 +158,4 @@ func await(ctx context.Context, what string, condition func() bool) error {
 		}
 	}
 	return nil
-}
-
-// ask sends one command on a connection of its own.
-func ask(ctx context.Context, address string, words ...string) (resp.Value, error) {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	client, err := resp.Dial(ctx, "tcp", address)
-	if err != nil {
-		return resp.Value{}, err
-	}
-	defer client.Close()
-	return client.Do(words...)
 }

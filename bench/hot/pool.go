@@ -86,19 +86,10 @@ func (p *pool) withProxy(ctx context.Context, mode hotkey.Mode, measure func(pro
 	return measure(proxy{server.Server, admin.Client{Address: server.Admin}})
 }
 
-func do(ctx context.Context, address string, words ...string) (resp.Value, error) {
-	c, err := resp.Dial(ctx, "tcp", address)
-	if err != nil {
-		return resp.Value{}, err
-	}
-	defer c.Close()
-	return c.Do(words...)
-}
-
 // commandCounts returns what each shard has executed, as the shard counts it.
 func (p *pool) commandCounts(ctx context.Context) (counts []float64, err error) {
 	for _, server := range p.servers {
-		info, err := do(ctx, server.Address(), "INFO", "stats")
+		info, err := rig.Ask(ctx, server.Address(), "INFO", "stats")
 		if err != nil {
 			return nil, err
 		}

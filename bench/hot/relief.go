@@ -7,19 +7,16 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
+	"keyway/bench/internal/rig"
 	"keyway/hotkey"
-	"keyway/internal/resp"
 )
 
 const (
 	settleTime  = 500 * time.Millisecond
 	observeTime = 3 * time.Second
 )
-
-var smallValue = strings.Repeat("x", 64)
 
 func (b *bench) spread(ctx context.Context) error {
 	b.Row("4 shards, 90%% of reads on one key\twrites/s\tfound after\tbusiest shard\trequests/s")
@@ -38,7 +35,7 @@ func (b *bench) spread(ctx context.Context) error {
 }
 
 func (p *pool) measureSpread(ctx context.Context, through proxy, mode hotkey.Mode, writesPerSecond int) error {
-	if _, err := do(ctx, through.Address(), "SET", hotKey, smallValue); err != nil {
+	if _, err := rig.Ask(ctx, through.Address(), "SET", hotKey, rig.Value64); err != nil {
 		return err
 	}
 	readers, writers := skewed(50, "GET", hotKey), &load{}
@@ -47,7 +44,7 @@ func (p *pool) measureSpread(ctx context.Context, through proxy, mode hotkey.Mod
 		defer ticker.Stop()
 		writers = &load{clients: 2, next: func(random *rand.Rand) []string {
 			<-ticker.C
-			return []string{"SET", hotKey, smallValue + strconv.Itoa(random.Int())}
+			return []string{"SET", hotKey, rig.Value64 + strconv.Itoa(random.Int())}
 		}}
 	}
 	return writers.during(ctx, through.Address(), func() error {
@@ -83,7 +80,7 @@ type example struct {
 }
 
 func (b *bench) capacity(ctx context.Context) error {
-	write, read := []string{"SET", hotKey, smallValue}, []string{"GET", hotKey}
+	write, read := []string{"SET", hotKey, rig.Value64}, []string{"GET", hotKey}
 	return b.compareCapped(ctx, example{"64 bytes", 4, 200, write, read}, example{"64 bytes", 12, 200, write, read})
 }
 
@@ -128,7 +125,7 @@ func (b *bench) compareCapped(ctx context.Context, examples ...example) error {
 }
 
 func (e example) measure(ctx context.Context, through proxy, mode hotkey.Mode) (rate float64, p99 time.Duration, err error) {
-	if _, err := do(ctx, through.Address(), e.write...); err != nil {
+	if _, err := rig.Ask(ctx, through.Address(), e.write...); err != nil {
 		return 0, 0, err
 	}
 	readers := skewed(e.clients, e.read...)
@@ -139,80 +136,4 @@ func (e example) measure(ctx context.Context, through proxy, mode hotkey.Mode) (
 		return err
 	})
 	return rate, p99, err
-}
-
-const (
-	stalenessWrites = 200
-	// writeInterval leaves the key worth relieving.
-	writeInterval = 15 * time.Millisecond
-)
-
-func (b *bench) staleness(ctx context.Context) error {
-	b.Row("until a write from elsewhere is read\tmode\twritten\tp50\tp99\tlongest")
-	for _, ownStore := range []bool{false, true} {
-		for _, mode := range []hotkey.Mode{hotkey.Split, hotkey.Cache} {
-			name := map[bool]string{false: "redis-server", true: "keyway-backend"}[ownStore]
-			err := b.withPool(ctx, shape{shards: 4, ownStore: ownStore}, func(p *pool) error {
-				return p.withProxy(ctx, mode, func(reading proxy) error {
-					return p.withProxy(ctx, mode, func(other proxy) error { return b.measureStaleness(ctx, name, mode, reading, other) })
-				})
-			})
-			if err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-func (b *bench) measureStaleness(ctx context.Context, name string, mode hotkey.Mode, reading, other proxy) error {
-	location, err := reading.admin.Locate(ctx, "", hotKey)
-	if err != nil {
-		return err
-	}
-	if _, err := do(ctx, reading.Address(), "SET", hotKey, smallValue); err != nil {
-		return err
-	}
-	return skewed(8, "GET", hotKey).during(ctx, reading.Address(), func() error {
-		for _, way := range [][2]string{{"on the shard", location.Address}, {"through another proxy", other.Address()}} {
-			if _, err := reading.await(ctx, mode); err != nil {
-				return err
-			}
-			delays, err := delaysUntilRead(ctx, way[1], reading.Address())
-			if err != nil {
-				return err
-			}
-			b.Row("%s\t%v\t%s\t%v\t%v\t%v", name, mode, way[0], percentile(delays, 50), percentile(delays, 99), percentile(delays, 100))
-		}
-		_, err := reading.await(ctx, mode)
-		return err
-	})
-}
-
-// delaysUntilRead times from each write's reply to that of the first read which shows it.
-func delaysUntilRead(ctx context.Context, writeTo, readFrom string) (delays []time.Duration, err error) {
-	writer, err := resp.Dial(ctx, "tcp", writeTo)
-	if err != nil {
-		return nil, err
-	}
-	defer writer.Close()
-	reader, err := resp.Dial(ctx, "tcp", readFrom)
-	if err != nil {
-		return nil, err
-	}
-	defer reader.Close()
-	for range stalenessWrites {
-		value := strconv.Itoa(rand.Int())
-		_, err = writer.Do("SET", hotKey, value)
-		written := time.Now()
-		for read := (resp.Value{}); err == nil && read.String() != value; {
-			read, err = reader.Do("GET", hotKey)
-		}
-		if err != nil {
-			return nil, err
-		}
-		delays = append(delays, time.Since(written))
-		time.Sleep(writeInterval)
-	}
-	return delays, nil
 }

@@ -27,8 +27,10 @@ func (b *bench) rebalance(keysPerMigrate int) func(context.Context, *rig.Rig) (r
 		if err := nodes.fill(b.keys); err != nil {
 			return outcome, err
 		}
-		outcome.seconds, err = timed(ctx, "redis-cli", "--cluster", "rebalance", nodes[0].address,
-			"--cluster-use-empty-masters", "--cluster-pipeline", strconv.Itoa(keysPerMigrate))
+		outcome.took, err = rig.Timed(func() error {
+			return rig.Run(ctx, "redis-cli", "--cluster", "rebalance", nodes[0].address,
+				"--cluster-use-empty-masters", "--cluster-pipeline", strconv.Itoa(keysPerMigrate))
+		})
 		if err != nil {
 			return outcome, err
 		}
@@ -45,14 +47,11 @@ func startCluster(ctx context.Context, r *rig.Rig) (shards, error) {
 	if err != nil {
 		return nil, err
 	}
-	create := []string{"--cluster-yes", "--cluster", "create"}
-	for _, node := range nodes[:firstShards] {
-		create = append(create, node.address)
-	}
-	if _, err := timed(ctx, "redis-cli", create...); err != nil {
+	create := append([]string{"--cluster-yes", "--cluster", "create"}, nodes[:firstShards].addresses()...)
+	if err := rig.Run(ctx, "redis-cli", create...); err != nil {
 		return nil, err
 	}
-	if _, err := timed(ctx, "redis-cli", "--cluster", "add-node", nodes[firstShards].address, nodes[0].address); err != nil {
+	if err := rig.Run(ctx, "redis-cli", "--cluster", "add-node", nodes[firstShards].address, nodes[0].address); err != nil {
 		return nil, err
 	}
 	for deadline := time.Now().Add(agreementTimeout); time.Now().Before(deadline); time.Sleep(pollInterval) {
@@ -71,6 +70,5 @@ func (all shards) agree(ctx context.Context) bool {
 			return false
 		}
 	}
-	_, err := timed(ctx, "redis-cli", "--cluster", "check", all[0].address)
-	return err == nil
+	return rig.Run(ctx, "redis-cli", "--cluster", "check", all[0].address) == nil
 }

@@ -2,10 +2,7 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strconv"
 
 	"keyway/bench/internal/rig"
@@ -20,7 +17,7 @@ func (b *bench) addShard(program string, hashFields int) func(context.Context, *
 		if err != nil {
 			return outcome, err
 		}
-		proxy, admin, err := b.startProxy(ctx, r, all[:firstShards])
+		proxy, err := r.StartKeyway(ctx, rig.Keyway{Program: b.keyway, BothCores: true}, all[:firstShards].addresses())
 		if err != nil {
 			return outcome, err
 		}
@@ -41,7 +38,9 @@ func (b *bench) addShard(program string, hashFields int) func(context.Context, *
 			}
 		}
 		outcome.longestPause, err = underWrites(ctx, proxy.Address(), writers, func() (err error) {
-			outcome.seconds, err = timed(ctx, b.keyway, "shard", "add", shardName(firstShards), all[firstShards].address, "--admin", admin)
+			outcome.took, err = rig.Timed(func() error {
+				return rig.Run(ctx, b.keyway, "shard", "add", shardName(firstShards), all[firstShards].address, "--admin", proxy.Admin)
+			})
 			return err
 		})
 		if err == nil && hashFields > 0 {
@@ -53,22 +52,6 @@ func (b *bench) addShard(program string, hashFields int) func(context.Context, *
 		outcome.movedShare, err = all.movedShare(keys)
 		return outcome, err
 	}
-}
-
-func (b *bench) startProxy(ctx context.Context, r *rig.Rig, first shards) (proxy *rig.Server, admin string, err error) {
-	port, portErr := rig.FreePort()
-	adminPort, adminErr := rig.FreePort()
-	admin = "127.0.0.1:" + adminPort
-	config := fmt.Sprintf("admin: %s\npools:\n  - listen: 127.0.0.1:%s\n    shards:\n", admin, port)
-	for index, s := range first {
-		config += fmt.Sprintf("      - {name: %s, primary: %q}\n", shardName(index), s.address)
-	}
-	file := filepath.Join(r.Dir, "keyway.yaml")
-	if err := errors.Join(portErr, adminErr, os.WriteFile(file, []byte(config), 0o600)); err != nil {
-		return nil, "", err
-	}
-	proxy, err = r.StartOnBothCores(ctx, port, b.keyway, "--config", file)
-	return proxy, admin, err
 }
 
 func fieldName(number int) string { return "field:" + strconv.Itoa(number) }
@@ -89,10 +72,10 @@ func (all shards) fillMovingHash(fields int) (key string, err error) {
 	}
 	const fieldsPerCommand = 100
 	commands := (fields + fieldsPerCommand - 1) / fieldsPerCommand
-	return key, pipeline(all[before.Shard([]byte(key))].Client, commands, func(i int) []string {
+	return key, rig.Pipeline(all[before.Shard([]byte(key))].Client, commands, fillDepth, func(i int) []string {
 		args := []string{"HSET", key}
 		for number := i * fieldsPerCommand; number < min((i+1)*fieldsPerCommand, fields); number++ {
-			args = append(args, fieldName(number), value64[:16])
+			args = append(args, fieldName(number), rig.Value64[:16])
 		}
 		return args
 	})

@@ -28,7 +28,8 @@ type bench struct {
 
 // result is what one move measured.
 type result struct {
-	seconds, movedShare float64
+	took       time.Duration
+	movedShare float64
 	// longestPause is the longest that a client waited for a reply.
 	longestPause time.Duration
 }
@@ -75,7 +76,7 @@ func (b *bench) run(ctx context.Context, programs *rig.Rig) (err error) {
 
 	table := rig.NewTable()
 	defer table.Flush()
-	fmt.Fprintf(table, "%d keys, 4 -> 5 shards\tmoved\tseconds\tlongest pause, ms\n", b.keys)
+	table.Row("%d keys, 4 -> 5 shards\tmoved\tseconds\tlongest pause, ms", b.keys)
 	for _, p := range b.parts() {
 		if len(chosen) > 0 && !slices.Contains(chosen, p.name) {
 			continue
@@ -86,9 +87,9 @@ func (b *bench) run(ctx context.Context, programs *rig.Rig) (err error) {
 		}
 		pause := "-"
 		if r.longestPause > 0 {
-			pause = fmt.Sprintf("%.1f", r.longestPause.Seconds()*1000)
+			pause = fmt.Sprintf("%.1f", rig.Milliseconds(r.longestPause))
 		}
-		fmt.Fprintf(table, "%s\t%.1f%%\t%.2f\t%s\n", p.title, 100*r.movedShare, r.seconds, pause)
+		table.Row("%s\t%.1f%%\t%.2f\t%s", p.title, 100*r.movedShare, r.took.Seconds(), pause)
 	}
 	return nil
 }
@@ -109,6 +110,6 @@ func (p part) repeat(ctx context.Context) (summary result, err error) {
 		results = append(results, r)
 		summary.movedShare, summary.longestPause = r.movedShare, max(summary.longestPause, r.longestPause)
 	}
-	summary.seconds = rig.Median(results, func(r result) float64 { return r.seconds })
+	summary.took = time.Duration(rig.Median(results, func(r result) float64 { return float64(r.took) }))
 	return summary, nil
 }

@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -16,7 +14,7 @@ import (
 	"keyway/router"
 )
 
-const value64 = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
+const fillDepth = 1000
 
 // shard is a server without persistence, and a connection to it.
 type shard struct {
@@ -48,6 +46,14 @@ func startShards(ctx context.Context, r *rig.Rig, program string, settings func(
 	return all, nil
 }
 
+func (all shards) addresses() (addresses []string) {
+	for _, s := range all {
+		addresses = append(addresses, s.address)
+	}
+	return addresses
+}
+
+// shardName is the name that [rig.Rig.StartKeyway] gives.
 func shardName(index int) string { return fmt.Sprint("s", index) }
 
 // firstPlacement gives each shard a quarter of the slots, as redis-cli does too.
@@ -74,7 +80,7 @@ func (all shards) fill(keys int) error {
 	var group errgroup.Group
 	for index, keys := range owned {
 		group.Go(func() error {
-			return pipeline(all[index].Client, len(keys), func(i int) []string { return []string{"SET", keys[i], value64} })
+			return rig.Pipeline(all[index].Client, len(keys), fillDepth, func(i int) []string { return []string{"SET", keys[i], rig.Value64} })
 		})
 	}
 	return group.Wait()
@@ -94,35 +100,4 @@ func (all shards) movedShare(keys int) (float64, error) {
 		return 0, fmt.Errorf("the shards hold %d keys, not %d", total, keys)
 	}
 	return float64(last) / float64(total), nil
-}
-
-// pipeline sends commands in batches. Any error reply fails it.
-func pipeline(client *resp.Client, count int, command func(i int) []string) error {
-	const batch = 1000
-	var requests []byte
-	for first := 0; first < count; first += batch {
-		size := min(batch, count-first)
-		requests = requests[:0]
-		for i := range size {
-			requests = resp.AppendCommand(requests, command(first+i)...)
-		}
-		if _, err := client.Write(requests); err != nil {
-			return err
-		}
-		for range size {
-			if reply, err := client.Receive(); err != nil || reply.Err() != nil {
-				return errors.Join(err, reply.Err())
-			}
-		}
-	}
-	return nil
-}
-
-// timed runs a program to its end, and returns the seconds that it took.
-func timed(ctx context.Context, program string, args ...string) (float64, error) {
-	began := time.Now()
-	if output, err := exec.CommandContext(ctx, program, args...).CombinedOutput(); err != nil {
-		return 0, fmt.Errorf("%s: %w\n%s", program, err, output)
-	}
-	return time.Since(began).Seconds(), nil
 }

@@ -29,7 +29,7 @@ type writer struct {
 }
 
 func keyWriter(keys int) *writer {
-	return &writer{command: func(int) []string { return []string{"SET", rig.Key(rand.IntN(keys)), value64} }}
+	return &writer{command: func(int) []string { return []string{"SET", rig.Key(rand.IntN(keys)), rig.Value64} }}
 }
 
 // hashWriter adds a field with each command, so that a lost write shows in the
@@ -55,7 +55,7 @@ func (w *writer) run(ctx context.Context, address string, stop <-chan struct{}) 
 		case <-ticker.C:
 		}
 		began := time.Now()
-		if err := pipeline(client, writeBatch, func(i int) []string { return w.command(w.written + i) }); err != nil {
+		if err := rig.Pipeline(client, writeBatch, writeBatch, func(i int) []string { return w.command(w.written + i) }); err != nil {
 			return err
 		}
 		w.written, w.longest = w.written+writeBatch, max(w.longest, time.Since(began))

@@ -8,9 +8,7 @@ package main
 import (
 	"context"
 	"flag"
-	"fmt"
 	"os"
-	"os/exec"
 
 	"keyway/bench/internal/rig"
 )
@@ -47,9 +45,7 @@ func (b *bench) run(ctx context.Context, r *rig.Rig) (err error) {
 		rig.Part{Name: "saving-hash", Run: b.savingHash}, rig.Part{Name: "logging", Run: b.logging})
 }
 
-func execute(ctx context.Context, program string, args ...string) error {
-	if output, err := exec.CommandContext(ctx, program, args...).CombinedOutput(); err != nil {
-		return fmt.Errorf("%s: %w\n%s", program, err, output)
-	}
-	return nil
+// compare prints one figure of each server, and their ratio.
+func (b *bench) compare(name string, redis, store float64) {
+	b.table.Row("%s\t%.2f\t%.2f\t%.2f", name, redis, store, store/redis)
 }

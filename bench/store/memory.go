@@ -2,12 +2,13 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"strconv"
+
+	"keyway/bench/internal/rig"
 )
 
 func (b *bench) memory(ctx context.Context) error {
-	fmt.Fprintln(b.table, "resident MiB\tRedis\tKeyway\tratio")
+	b.table.Row("resident MiB\tRedis\tKeyway\tratio")
 	for _, c := range []struct {
 		name     string
 		commands int
@@ -18,9 +19,9 @@ func (b *bench) memory(ctx context.Context) error {
 		{"2M such keys with deadlines", 2e6, func(n int) []string { return append(setKey(n), "EX", "10000") }, nil},
 		{"4M such keys through maxmemory 200mb, allkeys-lru", 4e6, setKey, []string{"--maxmemory", "200mb", "--maxmemory-policy", "allkeys-lru"}},
 		{"500K hashes of 3 fields", 5e5, func(n int) []string {
-			return []string{"HSET", keyOf(n), "name", keyOf(n), "visits", strconv.Itoa(n), "city", "Lisbon"}
+			return []string{"HSET", rig.Key(n), "name", rig.Key(n), "visits", strconv.Itoa(n), "city", "Lisbon"}
 		}, nil},
-		{"a sorted set of 1M members", 1e6, func(n int) []string { return []string{"ZADD", "z", strconv.Itoa(scatter(n)), keyOf(n)} }, nil},
+		{"a sorted set of 1M members", 1e6, func(n int) []string { return []string{"ZADD", "z", strconv.Itoa(scatter(n)), rig.Key(n)} }, nil},
 	} {
 		redis, store, err := onEach(ctx, b, func(s *server) (float64, error) {
 			if err := s.load(c.commands, c.command); err != nil {
@@ -32,7 +33,7 @@ func (b *bench) memory(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		fmt.Fprintf(b.table, "%s\t%.0f\t%.0f\t%.2f\n", c.name, redis/(1<<20), store/(1<<20), store/redis)
+		b.table.Row("%s\t%.0f\t%.0f\t%.2f", c.name, redis/(1<<20), store/(1<<20), store/redis)
 	}
 	return nil
 }

@@ -3,10 +3,11 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"time"
+
+	"keyway/bench/internal/rig"
 )
 
 const (
@@ -19,7 +20,7 @@ const (
 type delays struct{ p999, worst time.Duration }
 
 func (b *bench) pauses(ctx context.Context) error {
-	fmt.Fprintln(b.table, "delay to another client, ms\tRedis p99.9\tworst\tKeyway p99.9\tworst")
+	b.table.Row("delay to another client, ms\tRedis p99.9\tworst\tKeyway p99.9\tworst")
 	for _, c := range []struct {
 		name    string
 		measure func(context.Context, *server) (delays, error)
@@ -35,8 +36,8 @@ func (b *bench) pauses(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		millis := func(d time.Duration) float64 { return d.Seconds() * 1000 }
-		fmt.Fprintf(b.table, "%s\t%.1f\t%.1f\t%.1f\t%.1f\n", c.name, millis(redis.p999), millis(redis.worst), millis(store.p999), millis(store.worst))
+		b.table.Row("%s\t%.1f\t%.1f\t%.1f\t%.1f", c.name,
+			rig.Milliseconds(redis.p999), rig.Milliseconds(redis.worst), rig.Milliseconds(store.p999), rig.Milliseconds(store.worst))
 	}
 	return nil
 }
@@ -55,7 +56,7 @@ func whileReplacing(ctx context.Context, s *server) (delays, error) {
 		return delays{}, err
 	}
 	return s.delaysDuring(ctx, func() error {
-		return s.load(2*million, func(n int) []string { return []string{"SET", keyOf(n), value64[:40]} })
+		return s.load(2*million, func(n int) []string { return []string{"SET", rig.Key(n), rig.Value64[:40]} })
 	})
 }
 
@@ -67,7 +68,7 @@ func whileEvicting(ctx context.Context, s *server) (delays, error) {
 }
 
 func whileUnlinking(ctx context.Context, s *server) (delays, error) {
-	if err := s.load(million, func(n int) []string { return []string{"SADD", "big", keyOf(n)} }); err != nil {
+	if err := s.load(million, func(n int) []string { return []string{"SADD", "big", rig.Key(n)} }); err != nil {
 		return delays{}, err
 	}
 	return s.delaysDuring(ctx, func() error {

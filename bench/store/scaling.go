@@ -2,8 +2,9 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"strconv"
+
+	"keyway/bench/internal/rig"
 )
 
 // scaling shows what operations cost on a small and on a large collection. One
@@ -13,25 +14,25 @@ func (b *bench) scaling(ctx context.Context) error {
 	type operation func(key string, member int) []string
 	fills := []operation{
 		func(key string, n int) []string {
-			return []string{"ZADD", key + "z", strconv.Itoa(scatter(n)), keyOf(n)}
+			return []string{"ZADD", key + "z", strconv.Itoa(scatter(n)), rig.Key(n)}
 		},
-		func(key string, n int) []string { return []string{"HSET", key + "h", keyOf(n), "v"} },
-		func(key string, n int) []string { return []string{"SADD", key + "s", keyOf(n)} },
-		func(key string, n int) []string { return []string{"RPUSH", key + "l", keyOf(n)} },
+		func(key string, n int) []string { return []string{"HSET", key + "h", rig.Key(n), "v"} },
+		func(key string, n int) []string { return []string{"SADD", key + "s", rig.Key(n)} },
+		func(key string, n int) []string { return []string{"RPUSH", key + "l", rig.Key(n)} },
 	}
 	operations := []operation{
-		func(key string, n int) []string { return []string{"ZRANK", key + "z", keyOf(n)} },
-		func(key string, n int) []string { return []string{"ZSCORE", key + "z", keyOf(n)} },
-		func(key string, n int) []string { return []string{"ZINCRBY", key + "z", "100000", keyOf(n)} },
+		func(key string, n int) []string { return []string{"ZRANK", key + "z", rig.Key(n)} },
+		func(key string, n int) []string { return []string{"ZSCORE", key + "z", rig.Key(n)} },
+		func(key string, n int) []string { return []string{"ZINCRBY", key + "z", "100000", rig.Key(n)} },
 		func(key string, n int) []string {
 			return []string{"ZRANGE", key + "z", strconv.Itoa(n), strconv.Itoa(n)}
 		},
 		func(key string, n int) []string {
 			return []string{"ZCOUNT", key + "z", strconv.Itoa(scatter(n)), "+inf"}
 		},
-		func(key string, n int) []string { return []string{"HGET", key + "h", keyOf(n)} },
-		func(key string, n int) []string { return []string{"HSET", key + "h", keyOf(n), "w"} },
-		func(key string, n int) []string { return []string{"SISMEMBER", key + "s", keyOf(n)} },
+		func(key string, n int) []string { return []string{"HGET", key + "h", rig.Key(n)} },
+		func(key string, n int) []string { return []string{"HSET", key + "h", rig.Key(n), "w"} },
+		func(key string, n int) []string { return []string{"SISMEMBER", key + "s", rig.Key(n)} },
 		func(key string, _ int) []string { return []string{"LMOVE", key + "l", key + "l", "LEFT", "RIGHT"} },
 	}
 	redis, store, err := onEach(ctx, b, func(s *server) (micros [][]float64, err error) {
@@ -58,9 +59,9 @@ func (b *bench) scaling(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	fmt.Fprintln(b.table, "CPU microseconds a request\tRedis, 1K members\t1M\tKeyway, 1K members\t1M")
+	b.table.Row("CPU microseconds a request\tRedis, 1K members\t1M\tKeyway, 1K members\t1M")
 	for i, operation := range operations {
-		fmt.Fprintf(b.table, "%s\t%.2f\t%.2f\t%.2f\t%.2f\n", operation("", 0)[0], redis[i][0], redis[i][1], store[i][0], store[i][1])
+		b.table.Row("%s\t%.2f\t%.2f\t%.2f\t%.2f", operation("", 0)[0], redis[i][0], redis[i][1], store[i][0], store[i][1])
 	}
 	return nil
 }

@@ -3,7 +3,7 @@ package main
 import (
 	"context"
 	"errors"
-	"strconv"
+	"os"
 	"time"
 
 	"keyway/bench/internal/rig"
@@ -58,6 +58,14 @@ func (b *bench) start(ctx context.Context, program string, settings []string) (*
 	return s, err
 }
 
+// startIn gives a server a folder of its own.
+func (b *bench) startIn(ctx context.Context, program string, settings ...string) (s *server, dir string, err error) {
+	if dir, err = os.MkdirTemp(b.rig.Dir, "data"); err == nil {
+		s, err = b.start(ctx, program, append(settings, "--dir", dir))
+	}
+	return s, dir, err
+}
+
 func (s *server) dial(ctx context.Context) (*resp.Client, error) {
 	return resp.Dial(ctx, "tcp", s.process.Address())
 }
@@ -78,31 +86,10 @@ func (s *server) cpuSecondsOf(work func() error) (float64, error) {
 	return (after - before).Seconds(), err
 }
 
-// load sends count commands, 64 at a time, as a pipelining client would.
+// load sends count commands as a pipelining client would.
 func (s *server) load(count int, command func(number int) []string) error {
-	const batch = 64
-	var requests []byte
-	for first := 0; first < count; first += batch {
-		size := min(batch, count-first)
-		requests = requests[:0]
-		for number := range size {
-			requests = resp.AppendCommand(requests, command(first+number)...)
-		}
-		if _, err := s.Write(requests); err != nil {
-			return err
-		}
-		for range size {
-			if reply, err := s.Receive(); err != nil || reply.Err() != nil {
-				return errors.Join(err, reply.Err())
-			}
-		}
-	}
-	return nil
+	const depth = 64
+	return rig.Pipeline(s.Client, count, depth, command)
 }
 
-// keyOf returns a key of 16 bytes.
-func keyOf(number int) string { return "key:" + strconv.Itoa(1e12 + number)[1:] }
-
-const value64 = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
-
-func setKey(number int) []string { return []string{"SET", keyOf(number), value64} }
+func setKey(number int) []string { return []string{"SET", rig.Key(number), rig.Value64} }

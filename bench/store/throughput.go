@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"strconv"
 	"strings"
 
@@ -17,7 +16,7 @@ const defaultTests = "ping_inline,ping_mbulk,set,get,incr,lpush,rpush,lpop,rpop,
 // throughput compares requests per second of the server's CPU time, which does
 // not depend on whether redis-benchmark can keep the server busy.
 func (b *bench) throughput(ctx context.Context) error {
-	fmt.Fprintln(b.table, "requests per CPU-second\tpipeline\tRedis\tKeyway\tratio")
+	b.table.Row("requests per CPU-second\tpipeline\tRedis\tKeyway\tratio")
 	for pipeline := range strings.SplitSeq(b.pipelines, ",") {
 		err := b.withServers(ctx, func(redis, store *server) error {
 			for test := range strings.SplitSeq(b.tests, ",") {
@@ -33,7 +32,7 @@ func (b *bench) throughput(ctx context.Context) error {
 					}
 					ofRedis, ofStore, ratios = append(ofRedis, redisRate), append(ofStore, storeRate), append(ratios, storeRate/redisRate)
 				}
-				fmt.Fprintf(b.table, "%s\t%s\t%.0f\t%.0f\t%.2f\n", test, pipeline, median(ofRedis), median(ofStore), median(ratios))
+				b.table.Row("%s\t%s\t%.0f\t%.0f\t%.2f", test, pipeline, median(ofRedis), median(ofStore), median(ratios))
 			}
 			return nil
 		})
@@ -57,7 +56,7 @@ func (s *server) benchmark(ctx context.Context, test, pipeline string) (perCPUSe
 		requests = 60_000
 	}
 	seconds, err := s.cpuSecondsOf(func() error {
-		return execute(ctx, "redis-benchmark", "-h", "127.0.0.1", "-p", s.process.Port, "-q", "-t", test, "-P", pipeline, "-n", strconv.Itoa(requests))
+		return rig.Run(ctx, "redis-benchmark", "-h", "127.0.0.1", "-p", s.process.Port, "-q", "-t", test, "-P", pipeline, "-n", strconv.Itoa(requests))
 	})
 	return float64(requests) / seconds, err
 }

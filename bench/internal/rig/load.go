@@ -97,9 +97,6 @@ func (s *Sample) read(output []byte) error {
 	return err
 }
 
-// Key is the 16-byte key that redis-benchmark makes of a number.
-func Key(number int) string { return fmt.Sprintf("key:%012d", number) }
-
 // Fill sets the first count keys to values of valueBytes, through redis-cli --pipe.
 func (s *Server) Fill(ctx context.Context, count, valueBytes int) error {
 	cmd := Pinned(ctx, OtherCore, "redis-cli", "-p", s.Port, "--pipe")

@@ -8,7 +8,6 @@ import (
 	"os/signal"
 	"slices"
 	"syscall"
-	"text/tabwriter"
 )
 
 // Main is the main function of a benchmark whose flags have been defined.
@@ -32,15 +31,6 @@ type Part struct {
 	Name string
 	Run  func(context.Context) error
 }
-
-// Table prints rows of tab-separated cells in aligned columns.
-type Table struct{ *tabwriter.Writer }
-
-// NewTable returns one on the standard output.
-func NewTable() Table { return Table{tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)} }
-
-// Row adds a row.
-func (t Table) Row(format string, values ...any) { fmt.Fprintf(t, format+"\n", values...) }
 
 // RunParts runs those named on the command line, or else all, and prints the rows of each.
 func (t Table) RunParts(ctx context.Context, parts ...Part) error {

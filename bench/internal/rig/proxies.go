@@ -12,7 +12,8 @@ import (
 // Keyway is a proxy with default settings but for these.
 type Keyway struct {
 	Program string
-	Loops   int
+	// Loops is one for each of its cores, unless set.
+	Loops int
 	// Pool holds the pool's settings, one for each element, as YAML.
 	Pool []string
 	// BothCores lets it use the other core too.
@@ -29,7 +30,7 @@ type Proxy struct {
 func (r *Rig) StartKeyway(ctx context.Context, k Keyway, shards []string) (Proxy, error) {
 	port, adminPort, file, err := r.proxyPlaces()
 	proxy := Proxy{Admin: "127.0.0.1:" + adminPort}
-	config := fmt.Sprintf("loops: %d\npprof: true\nadmin: %s\ndata_dir: %s.data\npools:\n- listen: 127.0.0.1:%s\n", max(k.Loops, 1), proxy.Admin, file, port)
+	config := fmt.Sprintf("loops: %d\npprof: true\nadmin: %s\ndata_dir: %s.data\npools:\n- listen: 127.0.0.1:%s\n", k.Loops, proxy.Admin, file, port)
 	for _, setting := range k.Pool {
 		config += "  " + setting + "\n"
 	}

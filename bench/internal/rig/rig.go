@@ -57,6 +57,14 @@ func (r *Rig) Build(ctx context.Context, pkg string) (string, error) {
 	return program, nil
 }
 
+// Run runs a program to its end. If it fails, the error holds what it printed.
+func Run(ctx context.Context, program string, args ...string) error {
+	if output, err := exec.CommandContext(ctx, program, args...).CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", program, err, output)
+	}
+	return nil
+}
+
 // Pinned is a command that runs on one core only.
 func Pinned(ctx context.Context, core Core, program string, args ...string) *exec.Cmd {
 	return exec.CommandContext(ctx, "taskset", append([]string{"-c", strconv.Itoa(int(core)), program}, args...)...)
@@ -64,7 +72,7 @@ func Pinned(ctx context.Context, core Core, program string, args ...string) *exe
 
 // Pin moves a running process to a core.
 func Pin(ctx context.Context, pid int, core Core) error {
-	return exec.CommandContext(ctx, "taskset", "--all-tasks", "--pid", "--cpu-list", strconv.Itoa(int(core)), strconv.Itoa(pid)).Run()
+	return Run(ctx, "taskset", "--all-tasks", "--pid", "--cpu-list", strconv.Itoa(int(core)), strconv.Itoa(pid))
 }
 
 // FreePort returns a loopback port that nothing listens on.

@@ -26,6 +26,13 @@ func Percentile(values []time.Duration, rank int) time.Duration {
 	return values[(len(values)-1)*rank/100]
 }
 
+// Timed returns how long work took.
+func Timed(work func() error) (time.Duration, error) {
+	began := time.Now()
+	err := work()
+	return time.Since(began), err
+}
+
 // Milliseconds is for printing.
 func Milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
 

@@ -3,12 +3,10 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"os"
 	"runtime/debug"
 	"strconv"
-	"strings"
 	"time"
 
 	"keyway/bench/internal/rig"
@@ -30,7 +28,7 @@ type saveFigures struct {
 func (b *bench) savingKeys(ctx context.Context) error { return b.saving(ctx, "5M keys", setKey) }
 
 func (b *bench) savingHash(ctx context.Context) error {
-	return b.saving(ctx, "a hash of 5M fields", func(n int) []string { return []string{"HSET", "large", keyOf(n), value64[:16]} })
+	return b.saving(ctx, "a hash of 5M fields", func(n int) []string { return []string{"HSET", "large", rig.Key(n), rig.Value64[:16]} })
 }
 
 func (b *bench) saving(ctx context.Context, dataset string, write func(number int) []string) error {
@@ -42,27 +40,15 @@ func (b *bench) saving(ctx context.Context, dataset string, write func(number in
 	if err != nil {
 		return err
 	}
-	fmt.Fprintln(b.table, dataset+"\tRedis\tKeyway\tratio")
+	b.table.Row("%s\tRedis\tKeyway\tratio", dataset)
 	b.compare("save, s", redis.save.Seconds(), store.save.Seconds())
 	b.compare("load, s", redis.load.Seconds(), store.load.Seconds())
 	b.compare("save under writes, s", redis.busySave.Seconds(), store.busySave.Seconds())
-	b.compare("  p99.9 delay, ms", redis.p999.Seconds()*1000, store.p999.Seconds()*1000)
-	b.compare("  worst delay, ms", redis.worst.Seconds()*1000, store.worst.Seconds()*1000)
-	b.compare("  worst delay without the save, ms", redis.control.worst.Seconds()*1000, store.control.worst.Seconds()*1000)
+	b.compare("  p99.9 delay, ms", rig.Milliseconds(redis.p999), rig.Milliseconds(store.p999))
+	b.compare("  worst delay, ms", rig.Milliseconds(redis.worst), rig.Milliseconds(store.worst))
+	b.compare("  worst delay without the save, ms", rig.Milliseconds(redis.control.worst), rig.Milliseconds(store.control.worst))
 	b.compare("  growth of memory, %", redis.growth*100, store.growth*100)
 	return nil
-}
-
-func (b *bench) compare(name string, redis, store float64) {
-	fmt.Fprintf(b.table, "%s\t%.2f\t%.2f\t%.2f\n", name, redis, store, store/redis)
-}
-
-// startIn gives a server a folder of its own.
-func (b *bench) startIn(ctx context.Context, program string, settings ...string) (s *server, dir string, err error) {
-	if dir, err = os.MkdirTemp(b.rig.Dir, "data"); err == nil {
-		s, err = b.start(ctx, program, append(settings, "--dir", dir))
-	}
-	return s, dir, err
 }
 
 func (b *bench) measureSaving(ctx context.Context, program string, write func(int) []string) (f saveFigures, err error) {
@@ -75,14 +61,14 @@ func (b *bench) measureSaving(ctx context.Context, program string, write func(in
 	if err := s.load(savedKeys, write); err != nil {
 		return f, err
 	}
-	if f.save, err = timed(func() error { return s.saveWhile(func() error { time.Sleep(pollInterval); return nil }) }); err != nil {
+	if f.save, err = rig.Timed(func() error { return s.saveWhile(func() error { time.Sleep(pollInterval); return nil }) }); err != nil {
 		return f, err
 	}
 	if err := s.measureBusySave(ctx, &f, write); err != nil {
 		return f, err
 	}
 	s.stop()
-	f.load, err = timed(func() error {
+	f.load, err = rig.Timed(func() error {
 		restarted, err := b.start(ctx, program, []string{"--dir", dir})
 		if err != nil {
 			return err
@@ -92,12 +78,6 @@ func (b *bench) measureSaving(ctx context.Context, program string, write func(in
 	})
 	s.stop()
 	return f, err
-}
-
-func timed(work func() error) (time.Duration, error) {
-	start := time.Now()
-	err := work()
-	return time.Since(start), err
 }
 
 // until repeats meanwhile until a field of INFO persistence has a value.
@@ -150,7 +130,7 @@ func (s *server) measureBusySave(ctx context.Context, f *saveFigures, write func
 		return err
 	}
 	f.delays, err = s.delaysDuring(ctx, func() (err error) {
-		f.busySave, err = timed(func() error { return s.saveWhile(writeSome) })
+		f.busySave, err = rig.Timed(func() error { return s.saveWhile(writeSome) })
 		return err
 	})
 	f.growth = float64(peak-before) / float64(before)
@@ -163,36 +143,4 @@ func (s *server) footprintBytes() (int64, error) {
 	reply, err := s.Do("INFO", "persistence")
 	copied, _ := strconv.ParseInt(resp.InfoFields(reply.String())["current_cow_size"], 10, 64)
 	return memory.ResidentBytes + copied, errors.Join(memoryErr, err)
-}
-
-// logging goes by the clock, since the waits for the disk are part of the cost.
-// It also gives the CPU's figure, for where redis-benchmark is the slower side.
-func (b *bench) logging(ctx context.Context) error {
-	fmt.Fprintln(b.table, "append-only file\tRedis\tKeyway\tratio")
-	for _, c := range []struct {
-		policy             string
-		pipeline, requests int
-	}{{"everysec", 1, 150_000}, {"everysec", 16, million}, {"always", 1, 30_000}} {
-		load := rig.Load{Clients: 50, Pipeline: c.pipeline, Requests: c.requests, Keys: million, Args: strings.Fields("-t set -d 64")}
-		var samples [2][]rig.Sample
-		for range b.rounds {
-			for index, program := range []string{"redis-server", b.store} {
-				s, dir, err := b.startIn(ctx, program, "--appendonly", "yes", "--appendfsync", c.policy)
-				if err != nil {
-					return err
-				}
-				sample, err := s.process.Measure(ctx, load)
-				s.stop()
-				if err = errors.Join(err, os.RemoveAll(dir)); err != nil {
-					return err
-				}
-				samples[index] = append(samples[index], sample)
-			}
-		}
-		byClock := func(s rig.Sample) float64 { return s.RequestsPerSecond / 1000 }
-		byCPU := func(s rig.Sample) float64 { return 1000 / s.CPUMicroseconds }
-		b.compare(fmt.Sprintf("SET, %s, pipeline %d: thousands a second", c.policy, c.pipeline), rig.Median(samples[0], byClock), rig.Median(samples[1], byClock))
-		b.compare("  thousands a CPU-second", rig.Median(samples[0], byCPU), rig.Median(samples[1], byCPU))
-	}
-	return nil
 }
