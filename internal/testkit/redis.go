@@ -34,21 +34,22 @@ func StartRedis(t testing.TB, settings ...string) *Redis {
 // StartRedis8 is [StartRedis] for the program that REDIS8_SERVER names.
 func StartRedis8(t testing.TB, settings ...string) *Redis {
 	t.Helper()
-	path := os.Getenv("REDIS8_SERVER")
-	if path == "" {
-		Missing(t, "REDIS8_SERVER does not name a redis-server 8")
-	}
-	return startRedis(t, path, settings)
+	return startRedis(t, namedBy(t, "REDIS8_SERVER", "redis-server 8"), settings)
 }
 
 // StartValkey is [StartRedis] for the program that VALKEY_SERVER names.
 func StartValkey(t testing.TB, settings ...string) *Redis {
 	t.Helper()
-	path := os.Getenv("VALKEY_SERVER")
+	return startRedis(t, namedBy(t, "VALKEY_SERVER", "valkey-server 9"), settings)
+}
+
+func namedBy(t testing.TB, variable, program string) string {
+	t.Helper()
+	path := os.Getenv(variable)
 	if path == "" {
-		Missing(t, "VALKEY_SERVER does not name a valkey-server 9")
+		Missing(t, variable+" does not name a "+program)
 	}
-	return startRedis(t, path, settings)
+	return path
 }
 
 func startRedis(t testing.TB, path string, settings []string) *Redis {
