@@ -27,27 +27,6 @@ func (k *keyway) adopt(file string, flags ...string) (adoption conf.Adoption) {
 	return adoption
 }
 
-// taggedKeys holds the characters of every tag in use, and bytes above 127.
-func taggedKeys(prefix string) (keys []string) {
-	for i := range 200 {
-		keys = append(keys, fmt.Sprintf([]string{"%s:%d", "%s{%d}é", "%s[%d]{x}", "%sé%dü"}[i%4], prefix, i*7919))
-	}
-	return keys
-}
-
-func writeKeys(c *testkit.Conn, keys []string) {
-	for _, key := range keys {
-		c.Expect(ok, "SET", key, "v")
-	}
-}
-
-func expectKeys(t *testing.T, c *testkit.Conn, keys []string) {
-	t.Helper()
-	if reply := c.Do(append([]string{"MGET"}, keys...)...); strings.Count(string(reply.Raw), "$1\r\nv\r\n") != len(keys) {
-		t.Errorf("keys such as %q are missing: %.200q", keys[0], reply.Raw)
-	}
-}
-
 func TestAnAdoptedConfigFindsWhatTwemproxyWroteUnderEveryHash(t *testing.T) {
 	t.Parallel()
 	_, shards := stockShards(t, 3)

@@ -46,10 +46,6 @@ func expectSample(t *testing.T, c *testkit.Conn) {
 	}
 }
 
-func (k *keyway) operator(args ...string) *exec.Cmd {
-	return k.command(append(args, "--admin", k.adminAddr)...)
-}
-
 // writeInTurn has each of several writers send a numbered command, wait for the reply,
 // and send the next. It returns once they are under way, with what stops them.
 func writeInTurn(t *testing.T, address string, writers int, command func(writer, turn int) []string) (stop func()) {

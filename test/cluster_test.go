@@ -54,7 +54,7 @@ func TestAPlainClientCountsOnWhileRedisCliReshardsACluster(t *testing.T) {
 		return first.Address == nodes[1].Addr && first.Partitions == 8192+movedSlots
 	})
 	expectIn(t, k.operate("locate", keys[0]), nodes[1].Addr)
-	expectRefusal(t, k.command("rebalance", "--admin", k.adminAddr), "redis-cli --cluster")
+	expectRefusal(t, k.operator("rebalance"), "redis-cli --cluster")
 	if _, err := os.Stat(filepath.Join(k.dir, "keyway-data", "state", "main.json")); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("the pool has stored state: %v", err)
 	}

@@ -85,7 +85,7 @@ func TestAnAdoptedPoolGrowsAndGoesBackToTwemproxy(t *testing.T) {
 			}
 			k.operate("shard", "add", "new", shards[3].Addr)
 			expectKeys(t, login(), keys)
-			expectRefusal(t, k.command("export", "--as", "twemproxy", "--admin", k.adminAddr), "keyway reshard --strategy "+distribution)
+			expectRefusal(t, k.operator("export", "--as", "twemproxy"), "keyway reshard --strategy "+distribution)
 
 			k.operate("reshard", "--strategy", distribution)
 			k.Kill()

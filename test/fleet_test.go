@@ -2,7 +2,6 @@ package test
 
 import (
 	"fmt"
-	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
@@ -67,13 +66,6 @@ func (k *keyway) awaitPhase(phase state.Phase) {
 		decode(k.t, body, &status)
 		return status.Running != nil && status.Running.Phase == phase && status.Running.Owner != ""
 	})
-}
-
-func startStore(t *testing.T, flags ...string) *testkit.Redis {
-	store := &testkit.Redis{Addr: testkit.FreeAddress(t)}
-	store.Process = testkit.Start(t, exec.Command(storeProgram, append([]string{"--port", portOf(store.Addr), "--dir", t.TempDir()}, flags...)...))
-	store.AwaitListening(t, store.Addr)
-	return store
 }
 
 func TestAFleetGrowsShrinksAndChangesStrategyUnderTraffic(t *testing.T) {

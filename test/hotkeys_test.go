@@ -55,8 +55,8 @@ func TestAnOperatorSeesAndSteersHotKeys(t *testing.T) {
 	if report := k.hotKeys("unpin", "--escaped", `launch\x00`); len(report.Hot) > 0 {
 		t.Errorf("still listed: %+v", report.Hot)
 	}
-	expectRefusal(t, k.command("hotkeys", "unpin", "other", "--admin", k.adminAddr), "is not pinned")
-	expectRefusal(t, k.command("hotkeys", "mode", "hot", "--admin", k.adminAddr), "off, detect, split, cache")
+	expectRefusal(t, k.operator("hotkeys", "unpin", "other"), "is not pinned")
+	expectRefusal(t, k.operator("hotkeys", "mode", "hot"), "off, detect, split, cache")
 }
 
 func TestWarmPreloadsAndBigkeysFinds(t *testing.T) {
@@ -90,8 +90,8 @@ func TestWarmPreloadsAndBigkeysFinds(t *testing.T) {
 		"SET never v\nFLUSHALL\n":            "line 2: FLUSHALL has no place",
 		"MULTI\nSET never v\n":               "has no EXEC",
 	} {
-		expectRefusal(t, k.command("warm", k.write("bad.txt", content), "--admin", k.adminAddr), fault, "nothing was sent")
+		expectRefusal(t, k.operator("warm", k.write("bad.txt", content)), fault, "nothing was sent")
 	}
 	c.Expect(":0\r\n", "EXISTS", "never")
-	expectRefusal(t, k.command("warm", k.write("wrong.txt", "SET k v\nINCR queue\n"), "--admin", k.adminAddr), "line 2: WRONGTYPE", "1 of the commands failed")
+	expectRefusal(t, k.operator("warm", k.write("wrong.txt", "SET k v\nINCR queue\n")), "line 2: WRONGTYPE", "1 of the commands failed")
 }

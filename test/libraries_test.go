@@ -2,7 +2,6 @@ package test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"testing"
@@ -18,20 +17,6 @@ import (
 
 	"keyway/internal/testkit"
 )
-
-func must(t *testing.T, errs ...error) {
-	t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
-	}
-}
-
-func expectEqual[Value comparable](t *testing.T, got, want Value) {
-	t.Helper()
-	if got != want {
-		t.Errorf("got %v, want %v", got, want)
-	}
-}
 
 func (k *keyway) goRedis() *redis.Client {
 	client := redis.NewClient(&redis.Options{Addr: k.address})

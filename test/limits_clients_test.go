@@ -41,7 +41,7 @@ func TestTheProxysLimits(t *testing.T) {
 	}
 	prefixes := func(count int) stream {
 		return chain(opening(2*count, "CLIENT", "TRACKING", "ON", "BCAST"),
-			generate(count, func(i int) string { return argument("PREFIX") + argument(fmt.Sprint(i, ":")) }))
+			generate(count, func(i int) string { return bulk("PREFIX") + bulk(fmt.Sprint(i, ":")) }))
 	}
 	const toOther = "routes: [{prefix: 'other:', pool: other}]"
 	megabyte := strings.Repeat("v", mb)
@@ -159,7 +159,7 @@ func TestTheStoresLimits(t *testing.T) {
 			t.expect(t.send(generate(1_000_000, func(i int) string { return encoded("SETEX", strconv.Itoa(i), "1000", payload) })), 1_000_000, ok)
 		}},
 		{"random picks", onStore(), 1536,
-			after(oneCommand("SADD", "s", "m"), 1, yields(oneCommand("SRANDMEMBER", "s", "-16777216"), once("*16777216\r\n"), repeat(1<<24, argument("m")))),
+			after(oneCommand("SADD", "s", "m"), 1, yields(oneCommand("SRANDMEMBER", "s", "-16777216"), once("*16777216\r\n"), repeat(1<<24, bulk("m")))),
 			after(chain(oneCommand("SADD", "s", "m"), withValue(mb, "SADD", "large")), 2,
 				answers(chain(oneCommand("SRANDMEMBER", "s", "-1000000000000"), oneCommand("SRANDMEMBER", "large", "-1000000")), "16777216 picks", "512 MB"))},
 		{"maxclients", onStore("--maxclients", "50"), 0, nil, turnsAway(50)},

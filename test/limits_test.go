@@ -3,22 +3,17 @@
 package test
 
 import (
-	"errors"
 	"fmt"
 	"io"
-	"iter"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"keyway/internal/resp"
 	"keyway/internal/testkit"
 )
 
@@ -229,185 +224,3 @@ func (t *trial) finish(wantCode int, fragment, path string, args ...string) {
 		t.Fatalf("got exit code %d, want %d and %q in:\n%.500s", code, wantCode, fragment, output)
 	}
 }
-
-// stream is bytes that are made as they are sent.
-type stream = iter.Seq[string]
-
-func once(text string) stream { return slices.Values([]string{text}) }
-
-func repeat(count int, text string) stream {
-	return func(yield func(string) bool) {
-		perBlock := min(count, 1+256*kb/len(text))
-		block := strings.Repeat(text, perBlock)
-		for left := count; left > 0; left -= perBlock {
-			if !yield(block[:min(left, perBlock)*len(text)]) {
-				return
-			}
-		}
-	}
-}
-
-func generate(count int, text func(int) string) stream {
-	return func(yield func(string) bool) {
-		var block strings.Builder
-		for i := range count {
-			if block.WriteString(text(i)); block.Len() >= 256*kb || i == count-1 {
-				if !yield(block.String()) {
-					return
-				}
-				block.Reset()
-			}
-		}
-	}
-}
-
-func chain(parts ...stream) stream {
-	return func(yield func(string) bool) {
-		for _, part := range parts {
-			for text := range part {
-				if !yield(text) {
-					return
-				}
-			}
-		}
-	}
-}
-
-func argument(text string) string { return string(resp.AppendBulkString(nil, text)) }
-
-func encoded(words ...string) string { return string(resp.AppendCommand(nil, words...)) }
-
-// opening is the start of a command, which more arguments follow.
-func opening(more int, words ...string) stream {
-	_, arguments := resp.Header([]byte(encoded(words...)))
-	return once(fmt.Sprintf("*%d\r\n%s", len(words)+more, arguments))
-}
-
-// withValue is a command whose last argument has a size.
-func withValue(size int, words ...string) stream {
-	return chain(opening(1, words...), sizedBulk(size))
-}
-
-func sizedBulk(size int) stream {
-	return chain(once(fmt.Sprintf("$%d\r\n", size)), repeat(size, "v"), once("\r\n"))
-}
-
-// withRepeats is a command that ends with one argument many times.
-func withRepeats(count int, last string, words ...string) stream {
-	return chain(opening(count, words...), repeat(count, argument(last)))
-}
-
-// withNames is a command that ends with many different names.
-func withNames(count int, prefix string, words ...string) stream {
-	return chain(opening(count, words...), generate(count, func(i int) string { return argument(prefix + strconv.Itoa(i)) }))
-}
-
-// pour writes until the end, or until the server closes the connection.
-func pour(c *testkit.Conn, requests stream) (disconnected bool) {
-	for text := range requests {
-		_ = c.SetWriteDeadline(time.Now().Add(testkit.Patience)) // Write reports a closed connection.
-		if _, err := c.Write([]byte(text)); err != nil {
-			return !errors.Is(err, os.ErrDeadlineExceeded)
-		}
-	}
-	return false
-}
-
-// send pours requests on a new connection, while the caller reads from it.
-func (t *trial) send(requests ...stream) *testkit.Conn { return t.sendTo(t.address, requests...) }
-
-func (t *trial) sendTo(address string, requests ...stream) *testkit.Conn {
-	c := testkit.Dial(t, address)
-	var pouring sync.WaitGroup
-	pouring.Go(func() { pour(c, chain(requests...)) })
-	t.Cleanup(func() {
-		c.Close()
-		pouring.Wait()
-	})
-	return c
-}
-
-// expect checks that the next replies each hold a fragment near their start.
-func (t *trial) expect(c *testkit.Conn, count int, fragment string) {
-	t.Helper()
-	for i := range count {
-		if reply := c.Receive().Raw; !strings.Contains(string(reply[:min(len(reply), 300)]), fragment) {
-			t.Fatalf("reply %d is %.300q, want %q in it", i, reply, fragment)
-		}
-	}
-}
-
-// answers is a job whose replies hold these fragments, one each.
-func answers(requests stream, fragments ...string) func(*trial) {
-	return func(t *trial) {
-		c := t.send(requests)
-		for _, fragment := range fragments {
-			t.expect(c, 1, fragment)
-		}
-	}
-}
-
-// yields is a job whose replies are these very bytes. It holds none of them for long.
-func yields(requests stream, replies ...stream) func(*trial) {
-	return func(t *trial) {
-		c := t.send(requests)
-		var got []byte
-		for want := range chain(replies...) {
-			got = slices.Grow(got[:0], len(want))[:len(want)]
-			_ = c.SetReadDeadline(time.Now().Add(testkit.Patience)) // Read reports a closed connection.
-			if _, err := io.ReadFull(c, got); err != nil || string(got) != want {
-				t.Fatalf("got %.100q (%v), want %.100q", got, err, want)
-			}
-		}
-	}
-}
-
-// closes is a job that gets one error, and then the end of its connection.
-func closes(requests stream, fragment string) func(*trial) {
-	return func(t *trial) {
-		c := t.send(requests)
-		t.expect(c, 1, fragment)
-		c.ExpectClosed()
-	}
-}
-
-// dropped is a job whose client never reads, and is disconnected for a reason that is logged.
-func dropped(requests stream, reason string) func(*trial) {
-	return func(t *trial) {
-		t.send(requests)
-		t.awaitLog(reason)
-	}
-}
-
-func (t *trial) awaitLog(fragment string) {
-	t.Helper()
-	testkit.Eventually(t, "the log says "+fragment, func() bool {
-		if t.Exited() {
-			t.Fatal("the program has ended")
-		}
-		return strings.Contains(t.Process.Output(), fragment)
-	})
-}
-
-// after is a job that needs some data first.
-func after(setup stream, replies int, job func(*trial)) func(*trial) {
-	return func(t *trial) {
-		c := t.send(setup)
-		for range replies {
-			if err := c.Receive().Err(); err != nil {
-				t.Fatal(err)
-			}
-		}
-		job(t)
-	}
-}
-
-func inTurn(jobs ...func(*trial)) func(*trial) {
-	return func(t *trial) {
-		for _, job := range jobs {
-			job(t)
-		}
-	}
-}
-
-func oneCommand(words ...string) stream { return once(encoded(words...)) }

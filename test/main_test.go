@@ -5,9 +5,8 @@ package test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,7 +14,7 @@ import (
 	"sync"
 	"testing"
 
-	"keyway/internal/admin"
+	"keyway/internal/resp"
 	"keyway/internal/testkit"
 )
 
@@ -42,96 +41,11 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// keyway is a proxy process and its folder.
-type keyway struct {
-	*testkit.Process
-	t                  *testing.T
-	dir                string
-	address, adminAddr string
-}
-
-// newKeyway reserves a folder and ports.
-func newKeyway(t *testing.T) *keyway {
-	sourcesListed.Do(func() { testkit.DependOnSources(t, "..") })
-	return &keyway{t: t, dir: t.TempDir(), address: testkit.FreeAddress(t), adminAddr: testkit.FreeAddress(t)}
-}
-
-// startKeyway serves one pool with these settings, or none, which means embedded shards.
-func startKeyway(t *testing.T, pool string) *keyway {
-	k := newKeyway(t)
-	k.start(k.poolFlags(pool)...)
-	return k
-}
-
-func (k *keyway) poolFlags(pool string) []string {
-	if pool == "" {
-		return nil
-	}
-	return []string{"--config", k.write("keyway.yaml", "pools:\n  - {"+pool+"}\n")}
-}
-
-func (k *keyway) write(name, content string) (path string) {
-	path = filepath.Join(k.dir, name)
-	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
-		k.t.Fatal(err)
-	}
-	return path
-}
-
-func (k *keyway) command(args ...string) *exec.Cmd {
-	cmd := exec.Command(program, args...)
-	cmd.Dir = k.dir
-	return cmd
-}
-
-func (k *keyway) serveCommand(flags ...string) *exec.Cmd {
-	return k.command(append([]string{"--listen", k.address, "--admin", k.adminAddr}, flags...)...)
-}
-
-func (k *keyway) start(flags ...string) { k.launch(k.serveCommand(flags...)) }
-
-func (k *keyway) launch(cmd *exec.Cmd) {
-	k.Process = testkit.Start(k.t, cmd)
-	k.AwaitListening(k.t, k.address)
-}
-
-func (k *keyway) dial() *testkit.Conn { return testkit.Dial(k.t, k.address) }
-
-func (k *keyway) port() string { return portOf(k.address) }
-
-func portOf(address string) string { return address[strings.LastIndexByte(address, ':')+1:] }
-
-// operate runs a subcommand against the proxy.
-func (k *keyway) operate(args ...string) string {
-	k.t.Helper()
-	return run(k.t, k.command(append(args, "--admin", k.adminAddr)...))
-}
-
-func (k *keyway) status() (status admin.Status) {
-	k.t.Helper()
-	decode(k.t, k.operate("status", "--json"), &status)
-	return status
-}
-
 func decode[Target any](t *testing.T, text string, target *Target) {
 	t.Helper()
 	if err := json.Unmarshal([]byte(text), target); err != nil {
 		t.Fatalf("%v in %s", err, text)
 	}
-}
-
-func (k *keyway) get(path string) (status int, body string) {
-	k.t.Helper()
-	response, err := http.Get("http://" + k.adminAddr + path)
-	if err != nil {
-		k.t.Fatal(err)
-	}
-	defer response.Body.Close()
-	content, err := io.ReadAll(response.Body)
-	if err != nil {
-		k.t.Fatal(err)
-	}
-	return response.StatusCode, string(content)
 }
 
 // run returns the output of a program that must succeed.
@@ -163,27 +77,33 @@ func expectIn(t *testing.T, text string, fragments ...string) {
 	}
 }
 
-// stockShards starts redis-servers named a, b, ..., and returns their setting.
-func stockShards(t *testing.T, count int) (setting string, shards []*testkit.Redis) {
-	var entries []string
-	for i := range count {
-		shards = append(shards, testkit.StartRedis(t))
-		entries = append(entries, fmt.Sprintf("{name: %c, primary: %q}", 'a'+i, shards[i].Addr))
-	}
-	return "shards: [" + strings.Join(entries, ", ") + "]", shards
-}
-
-// overBothKinds runs a test with the setting for embedded shards, and for stock Redis.
-func overBothKinds(t *testing.T, count int, test func(t *testing.T, shards string)) {
-	t.Run("embedded", func(t *testing.T) { test(t, fmt.Sprint("embedded: ", count)) })
-	t.Run("stock", func(t *testing.T) {
-		setting, _ := stockShards(t, count)
-		test(t, setting)
-	})
-}
-
 func patiently(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), testkit.Patience)
 	t.Cleanup(cancel)
 	return ctx
+}
+
+func bulk(text string) string { return string(resp.AppendBulkString(nil, text)) }
+
+func must(t *testing.T, errs ...error) {
+	t.Helper()
+	if err := errors.Join(errs...); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func expectEqual[Value comparable](t *testing.T, got, want Value) {
+	t.Helper()
+	if got != want {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func readFile(t *testing.T, path string) string {
+	t.Helper()
+	content, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(content)
 }

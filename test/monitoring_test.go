@@ -2,7 +2,6 @@ package test
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
 	"regexp"
 	"strings"
@@ -10,15 +9,6 @@ import (
 
 	"keyway/internal/testkit"
 )
-
-func readFile(t *testing.T, path string) string {
-	t.Helper()
-	content, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return string(content)
-}
 
 func TestAlertsAndTheDashboardAreValidAndNameOnlyRealMetrics(t *testing.T) {
 	t.Parallel()

@@ -8,47 +8,10 @@ import (
 	"syscall"
 	"testing"
 
-	"keyway/internal/admin"
 	"keyway/internal/control"
 	"keyway/internal/control/state"
-	"keyway/internal/resp"
 	"keyway/internal/testkit"
 )
-
-// fill writes keys whose value is their name, and some padding.
-func fill(c *testkit.Conn, count int) (keys []string) {
-	command := []string{"MSET"}
-	for i := range count {
-		keys = append(keys, fmt.Sprint("user:", i))
-		command = append(command, keys[i], padded(keys[i]))
-	}
-	c.Expect(ok, command...)
-	return keys
-}
-
-func padded(key string) string { return fmt.Sprintf("%-100s", key) }
-
-func expectFilled(c *testkit.Conn, keys []string) {
-	values := make([]string, len(keys))
-	for i, key := range keys {
-		values[i] = padded(key)
-	}
-	c.Expect(string(resp.AppendCommand(nil, values...)), append([]string{"MGET"}, keys...)...)
-}
-
-// expectOnly checks that the shards hold the keys that fill wrote, and no other.
-func (k *keyway) expectOnly(keys []string) {
-	k.t.Helper()
-	c := k.dial()
-	defer c.Close()
-	expectFilled(c, keys)
-	c.Expect(fmt.Sprintf(":%d\r\n", len(keys)), "DBSIZE")
-}
-
-func (k *keyway) refuse(args []string, fragments ...string) {
-	k.t.Helper()
-	expectRefusal(k.t, k.command(append(args, "--admin", k.adminAddr)...), fragments...)
-}
 
 func (k *keyway) awaitCopying() {
 	k.t.Helper()
@@ -56,12 +19,6 @@ func (k *keyway) awaitCopying() {
 		job := k.pool().Job
 		return job != nil && job.Phase == state.Copying && job.Progress.Keys > 0
 	})
-}
-
-func keysOn(t *testing.T, address string) int64 {
-	c := testkit.Dial(t, address)
-	defer c.Close()
-	return c.Do("DBSIZE").Int
 }
 
 func TestEmbeddedShardsAreAddedAndRemoved(t *testing.T) {
@@ -162,7 +119,7 @@ func TestAMoveThatCannotWorkIsRefusedWithItsReason(t *testing.T) {
 	other := startKeyway(t, setting)
 	testkit.Eventually(t, "the proxies notice each other", func() bool {
 		var plan control.Preview
-		output, _ := k.command("shard", "add", "b", spare.Addr, "--dry-run", "--json", "--admin", k.adminAddr).Output()
+		output, _ := k.operator("shard", "add", "b", spare.Addr, "--dry-run", "--json").Output()
 		decode(t, string(output), &plan)
 		return plan.Refusal != ""
 	})
@@ -224,7 +181,7 @@ func TestAMoveOutlivesItsCommandAndCanBeAborted(t *testing.T) {
 	setting, _ := stockShards(t, 2)
 	k, target := startKeyway(t, setting), testkit.StartRedis(t)
 	keys := fill(k.dial(), 10_000)
-	command := testkit.Start(t, k.command("shard", "add", "c", target.Addr, "--bandwidth", "20kb", "--admin", k.adminAddr))
+	command := testkit.Start(t, k.operator("shard", "add", "c", target.Addr, "--bandwidth", "20kb"))
 	k.awaitCopying()
 	command.Signal(syscall.SIGINT)
 	command.ExitCode(t)
@@ -272,13 +229,4 @@ func TestALostShardIsReplacedForGood(t *testing.T) {
 	k.Kill()
 	k.start(k.poolFlags(setting)...)
 	k.dial().Expect("$8\r\nrestored\r\n", "GET", "a")
-}
-
-func (k *keyway) pool() admin.PoolStatus {
-	k.t.Helper()
-	status, err := admin.Client{Address: k.adminAddr}.Status(k.t.Context(), "")
-	if err != nil {
-		k.t.Fatal(err)
-	}
-	return status.Pools[0]
 }

@@ -8,29 +8,11 @@ import (
 
 	"keyway/internal/admin"
 	"keyway/internal/control/state"
-	"keyway/internal/resp"
 	"keyway/internal/testkit"
 )
 
 // patientPool keeps a busy machine from causing a failover, or an error, that a test has not asked for.
 const patientPool = "down_after: 2s, timeout: 30s"
-
-type serverKind func(t *testing.T, flags ...string) *testkit.Redis
-
-func startQuickRedis(t *testing.T, flags ...string) *testkit.Redis {
-	return testkit.StartRedis(t, append([]string{"--repl-diskless-sync-delay", "0"}, flags...)...)
-}
-
-// overBothServers runs a test side by side for the store and for stock Redis.
-func overBothServers(t *testing.T, test func(t *testing.T, start serverKind)) {
-	t.Parallel()
-	for name, start := range map[string]serverKind{"store": startStore, "redis": startQuickRedis} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			test(t, start)
-		})
-	}
-}
 
 // replicated is the setting for a shard, a, on these addresses, the primary first.
 func replicated(addresses ...string) string {
@@ -48,17 +30,23 @@ func startReplicated(t *testing.T, pool string, servers ...*testkit.Redis) *keyw
 	return k
 }
 
+// refuseUnlessWhole passes a shard that could lose any one of its servers.
+func refuseUnlessWhole(shard admin.ShardStatus) error {
+	if !shard.Up || shard.NoFailover != "" || slices.ContainsFunc(shard.Replicas, func(replica admin.ReplicaStatus) bool {
+		return replica.Problem != "" || replica.Standing != state.Attached
+	}) {
+		return fmt.Errorf("the shard is %+v", shard)
+	}
+	return nil
+}
+
 // awaitReplicas returns the first shard once every shard could lose its primary.
 func (k *keyway) awaitReplicas() admin.ShardStatus {
 	k.t.Helper()
 	var shards []admin.ShardStatus
 	testkit.Eventually(k.t, "every replica follows", func() bool {
 		shards = k.pool().Shards
-		return !slices.ContainsFunc(shards, func(shard admin.ShardStatus) bool {
-			return !shard.Up || shard.NoFailover != "" || slices.ContainsFunc(shard.Replicas, func(replica admin.ReplicaStatus) bool {
-				return replica.Problem != "" || replica.Standing != state.Attached
-			})
-		})
+		return !slices.ContainsFunc(shards, func(shard admin.ShardStatus) bool { return refuseUnlessWhole(shard) != nil })
 	})
 	return shards[0]
 }
@@ -71,30 +59,17 @@ func (k *keyway) awaitPrimary(address string) {
 // locate finds the shard of the key "k" without waiting for any server, as status does.
 func (k *keyway) locate() admin.Location {
 	k.t.Helper()
-	location, err := admin.Client{Address: k.adminAddr}.Locate(k.t.Context(), "", "k")
+	location, err := k.admin().Locate(k.t.Context(), "", "k")
 	if err != nil {
 		k.t.Fatal(err)
 	}
 	return location
 }
 
-func (k *keyway) awaitLog(fragment string) {
-	k.t.Helper()
-	testkit.Eventually(k.t, "the log says "+fragment, func() bool { return strings.Contains(k.Output(), fragment) })
-}
-
 // setOnAll writes the key "k", and waits until this many replicas have it.
 func setOnAll(c *testkit.Conn, replicas int, value string) {
 	c.Expect(ok, "SET", "k", value)
 	c.Expect(fmt.Sprintf(":%d\r\n", replicas), "WAIT", fmt.Sprint(replicas), "0")
-}
-
-func bulk(text string) string { return string(resp.AppendBulkString(nil, text)) }
-
-func infoOf(t *testing.T, server *testkit.Redis) map[string]string {
-	c := testkit.Dial(t, server.Addr)
-	defer c.Close()
-	return resp.InfoFields(c.Do("INFO").String())
 }
 
 func TestASwitchoverLosesNoWriteAndShowsNoError(t *testing.T) {

@@ -11,18 +11,9 @@ import (
 	"syscall"
 	"testing"
 
-	"keyway/internal/admin"
 	"keyway/internal/resp"
 	"keyway/internal/testkit"
 )
-
-func setKeys(c *testkit.Conn, count int) (keys []string) {
-	for i := range count {
-		keys = append(keys, fmt.Sprint("user:", i))
-		c.Expect(ok, "SET", keys[i], keys[i])
-	}
-	return keys
-}
 
 func TestWithoutAConfigItServesFourEmbeddedShards(t *testing.T) {
 	t.Parallel()
@@ -60,7 +51,7 @@ func TestEveryStrategyPutsKeysWhereLocateSays(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			k := startKeyway(t, "embedded: 3, "+settings)
-			c, client, used := k.dial(), admin.Client{Address: k.adminAddr}, map[string]bool{}
+			c, client, used := k.dial(), k.admin(), map[string]bool{}
 			for _, key := range setKeys(c, 60) {
 				location, err := client.Locate(t.Context(), "", key)
 				if err != nil {
@@ -86,8 +77,8 @@ func TestLocateExplainsItselfAndFollowsRoutes(t *testing.T) {
 	k.launch(k.command("--config", k.write("two.yaml", config), "--admin", k.adminAddr))
 	expectIn(t, k.operate("locate", "--pool", "main", "x{a}\x1b[2J"), "shard-3", "15495", "placed by  a")
 	expectIn(t, k.operate("locate", "--pool", "main", "job:\x1b[2J"), "jobs", "shard-0", "route", `"job:\x1b[2J"`)
-	expectRefusal(t, k.command("locate", "k", "--admin", k.adminAddr), "--pool", "main, jobs")
-	expectRefusal(t, k.command("status", "--pool", "other", "--admin", k.adminAddr), `no pool "other"`)
+	expectRefusal(t, k.operator("locate", "k"), "--pool", "main, jobs")
+	expectRefusal(t, k.operator("status", "--pool", "other"), `no pool "other"`)
 }
 
 func TestAnEditedShardListNeverRemapsKeys(t *testing.T) {

@@ -69,7 +69,7 @@ func TestAnOperatorSetsAndLiftsLimits(t *testing.T) {
 		"lift brief": `no limit "brief"`, "lift exports": "is the config's", "set a": "positive rate", "set a --rate 1 --user bob": `no user "bob"`,
 		"set a --rate 1 --prefix=": "not empty", "set a --rate 1 --per pool": "client, user or key",
 	} {
-		expectRefusal(t, k.command(append(strings.Fields("limit "+line), "--admin", k.adminAddr)...), fault)
+		expectRefusal(t, k.operator(strings.Fields("limit "+line)...), fault)
 	}
 }
 

@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"keyway/internal/admin"
-	"keyway/internal/control/state"
 	"keyway/internal/testkit"
 )
 
@@ -85,18 +84,6 @@ func (s *soakShard) in(pool admin.PoolStatus) *admin.ShardStatus {
 	}
 	return nil
 }
-
-// refuseUnlessWhole passes a shard that could lose any one of its servers.
-func refuseUnlessWhole(shard admin.ShardStatus) error {
-	if !shard.Up || shard.NoFailover != "" || slices.ContainsFunc(shard.Replicas, func(replica admin.ReplicaStatus) bool {
-		return replica.Problem != "" || replica.Standing != state.Attached
-	}) {
-		return fmt.Errorf("the shard is %+v", shard)
-	}
-	return nil
-}
-
-func (k *keyway) admin() admin.Client { return admin.Client{Address: k.adminAddr} }
 
 // awaitStatus returns the pool's status once accept has no objection to it.
 func (s *soak) awaitStatus(what string, accept func(admin.PoolStatus) error) (pool admin.PoolStatus, err error) {
