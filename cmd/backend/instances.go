@@ -12,18 +12,13 @@ import (
 	"path/filepath"
 	"strconv"
 	"syscall"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"keyway/backend"
 )
 
-const (
-	maxInstances = 1024
-	// stopTimeout is how long an instance has between SIGTERM and SIGKILL.
-	stopTimeout = 10 * time.Second
-)
+const maxInstances = 1024
 
 // runInstances runs this program once for each instance. They stand or fall
 // together, so that whatever supervises this process sees a failure.
@@ -58,8 +53,8 @@ func (l *launch) runInstances(ctx context.Context, config backend.Config) error 
 func runInstance(ctx context.Context, program string, flags []string) error {
 	cmd := exec.CommandContext(ctx, program, flags...)
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	// No SIGKILL follows, since the last save may take any time.
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
-	cmd.WaitDelay = stopTimeout
 	cmd.Env = append(os.Environ(), lifelineVariable+"=stdin")
 	if _, err := cmd.StdinPipe(); err != nil {
 		return err

@@ -166,3 +166,19 @@ func TestAnInstanceThatCannotSaveAtTheEndFailsItsParent(t *testing.T) {
 		t.Errorf("the other instance has not saved: %v", err)
 	}
 }
+
+// A replica that does not answer makes the stop as slow as a large save would.
+func TestAnInstanceIsGivenAllTheTimeThatItsStopTakes(t *testing.T) {
+	t.Parallel()
+	port := strconv.Itoa(twoFreePorts(t))
+	parent := start(t, "--instances", "2", "--port", port, "--shutdown-timeout", "11")
+	parent.AwaitListening(t, "127.0.0.1:"+port)
+	replica, _ := serve(t, "--replicaof", "127.0.0.1 "+port)
+	c := testkit.Dial(t, "127.0.0.1:"+port)
+	c.Expect(":1\r\n", "INCR", "n")
+	c.Expect(":1\r\n", "WAIT", "1", "0")
+	replica.Freeze(t)
+	c.Expect("+OK\r\n", "SET", "more than the sockets hold", strings.Repeat("v", 32<<20))
+	parent.Signal(syscall.SIGTERM)
+	expectExit(t, parent, 0, "")
+}
