@@ -10,24 +10,9 @@ import (
 	"keyway/internal/testkit"
 )
 
-// ownOuterHost returns an address of this machine that is not a loopback one.
-func ownOuterHost(t *testing.T) string {
-	addresses, err := net.InterfaceAddrs()
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, address := range addresses {
-		if own, isIP := address.(*net.IPNet); isIP && own.IP.To4() != nil && own.IP.IsGlobalUnicast() {
-			return own.IP.String()
-		}
-	}
-	t.Skip("this machine has only loopback addresses")
-	return ""
-}
-
 func TestProtectedModeServesOnlyLocalClientsUntilThereIsAPassword(t *testing.T) {
 	t.Parallel()
-	host, port, socket := ownOuterHost(t), strconv.Itoa(testkit.FreePort(t)), testkit.SocketDir(t)+"/s"
+	host, port, socket := testkit.OwnOuterHost(t), strconv.Itoa(testkit.FreePort(t)), testkit.SocketDir(t)+"/s"
 	authority := testkit.NewCertificate(t)
 	authority.Client.ServerName = "127.0.0.1"
 	secure, settings := tlsSettings(t, authority)

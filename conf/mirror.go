@@ -2,6 +2,9 @@ package conf
 
 import "slices"
 
+// MirrorUser is whom rate limits and shedding take a mirrored command to come from.
+const MirrorUser = "mirror"
+
 // Mirror says which of a pool's commands are repeated on another pool.
 type Mirror struct {
 	// Pool is empty if there is no mirror.

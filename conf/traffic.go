@@ -116,9 +116,9 @@ func (b *Breaker) decode(s setting) error {
 }
 
 // HasUser reports whether traffic rules can meet a user of this name. Beside the
-// listed ones there are "default", and "mirror" for what another pool mirrors here.
+// listed ones there are "default", and [MirrorUser].
 func (p Pool) HasUser(name string) bool {
-	return name == acl.DefaultName || name == "mirror" || slices.ContainsFunc(p.Security.Users, func(u User) bool { return u.Name == name })
+	return name == acl.DefaultName || name == MirrorUser || slices.ContainsFunc(p.Security.Users, func(u User) bool { return u.Name == name })
 }
 
 // checkTraffic makes the checks that involve more than one setting.

@@ -208,12 +208,10 @@ func (r *poolReport) keyspace() {
 	type database struct{ keys, expires, totalTTL int64 }
 	databases, only := map[int]database{}, r.pool.config.Database
 	for _, fields := range r.shards {
-		for name, value := range fields {
-			var number int
-			var keys, expires, averageTTL int64
-			_, err := fmt.Sscanf(name+":"+value, "db%d:keys=%d,expires=%d,avg_ttl=%d", &number, &keys, &expires, &averageTTL)
-			if sum := databases[number-only]; err == nil && (only == 0 || number == only) && !r.pool.reserves(int64(number)) {
-				databases[number-only] = database{sum.keys + keys, sum.expires + expires, sum.totalTTL + expires*averageTTL}
+		for number, d := range resp.InfoDatabases(fields) {
+			if (only == 0 || number == only) && !r.pool.reserves(int64(number)) {
+				sum := databases[number-only]
+				databases[number-only] = database{sum.keys + d.Keys, sum.expires + d.Expires, sum.totalTTL + d.Expires*d.AverageTTLMillis}
 			}
 		}
 	}

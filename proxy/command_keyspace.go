@@ -46,7 +46,7 @@ func (c *client) refusalOf(cmd call) string {
 			return c.pool.refusalOfDatabases(cmd.args[3:])
 		}
 	case "sort", "sort_ro":
-		for _, index := range command.SortOptions(cmd.args).Patterns {
+		for index := range command.SortPatterns(cmd.args) {
 			if !c.pool.patternStaysWith(cmd.args[1], cmd.args[index]) {
 				return errorKeysApart + ", and put it before the * of a BY or GET pattern"
 			}

@@ -41,5 +41,5 @@ func (s *Server) SlowLog(poolName string, limit int) []SlowCommand {
 	if err != nil {
 		return nil
 	}
-	return shared.slowLog.Latest(limit)
+	return shared.slowLog.Latest(max(limit, 0))
 }

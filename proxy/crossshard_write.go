@@ -31,7 +31,7 @@ func addCrossShardWrites(table handlerTable) {
 // store runs the command itself on the destination's shard, over copies of the
 // sources that exist only inside one transaction there.
 func (t *task) store(cmd call) []byte {
-	if cmd.spec.Name == "sort" && slices.ContainsFunc(command.SortOptions(cmd.args).Patterns,
+	if cmd.spec.Name == "sort" && slices.ContainsFunc(slices.Collect(command.SortPatterns(cmd.args)),
 		func(index int) bool { return bytes.ContainsRune(cmd.args[index], '*') }) {
 		return errorReply(errorKeysApart)
 	}

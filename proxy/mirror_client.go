@@ -11,12 +11,8 @@ import (
 	"keyway/internal/eventloop"
 )
 
-const (
-	// feedClientID marks a feed's client. Others are numbered from 1.
-	feedClientID = 0
-	// feedUser is what rate limits and shedding know it as.
-	feedUser = "mirror"
-)
+// feedClientID marks a feed's client. Others are numbered from 1.
+const feedClientID = 0
 
 // feedClient is a mirror's end of its feed. It needs no password, and is not among the
 // pool's clients: nothing counts, lists, closes or hands it over, and a stop does not wait for it.
@@ -32,7 +28,7 @@ type feedClient struct {
 
 // connectFeed returns a connection to a new [feedClient] of a pool.
 func (w *worker) connectFeed(ctx context.Context, to *poolShared, check *separation) (net.Conn, error) {
-	user, err := acl.NewUser(feedUser, "allcommands", "allkeys")
+	user, err := acl.NewUser(conf.MirrorUser, "allcommands", "allkeys")
 	if err != nil {
 		return nil, err
 	}

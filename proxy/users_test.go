@@ -2,7 +2,6 @@ package proxy_test
 
 import (
 	"math/rand/v2"
-	"net"
 	"regexp"
 	"slices"
 	"strings"
@@ -222,24 +221,9 @@ func TestAMisspeltAuthShowsNoPassword(t *testing.T) {
 	}
 }
 
-// ownOuterHost is an address of this machine that is not loopback.
-func ownOuterHost(t *testing.T) string {
-	addresses, err := net.InterfaceAddrs()
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, address := range addresses {
-		if own, isIP := address.(*net.IPNet); isIP && own.IP.To4() != nil && own.IP.IsGlobalUnicast() {
-			return own.IP.String()
-		}
-	}
-	t.Skip("this machine has only loopback addresses")
-	return ""
-}
-
 func TestProtectedModeServesOnlyLoopbackUntilThereIsAPassword(t *testing.T) {
 	t.Parallel()
-	f := start(t, ownStore, withShards(1), withConfig(func(pool *conf.Pool) { pool.Listen = tcp(ownOuterHost(t) + ":0") }))
+	f := start(t, ownStore, withShards(1), withConfig(func(pool *conf.Pool) { pool.Listen = tcp(testkit.OwnOuterHost(t) + ":0") }))
 	refused := f.dial()
 	expectError(t, refused.Receive(), "DENIED", "password", "protected_mode: false")
 	refused.ExpectClosed()

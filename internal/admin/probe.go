@@ -2,7 +2,6 @@ package admin
 
 import (
 	"context"
-	"fmt"
 	"strconv"
 	"time"
 
@@ -42,11 +41,9 @@ func probe(ctx context.Context, pool conf.Pool, shard conf.Shard) Health {
 	}
 	health := Health{Up: true, Version: fields["redis_version"]}
 	health.MemoryBytes, _ = strconv.ParseInt(fields["used_memory"], 10, 64)
-	for name, value := range fields {
-		var database int
-		var keys int64
-		if _, err := fmt.Sscanf(name+":"+value, "db%d:keys=%d", &database, &keys); err == nil && (pool.Database == 0 || pool.Database == database) {
-			health.Keys += keys
+	for number, database := range resp.InfoDatabases(fields) {
+		if pool.Database == 0 || pool.Database == number {
+			health.Keys += database.Keys
 		}
 	}
 	return health

@@ -14,6 +14,7 @@ import (
 	"keyway/internal/certs"
 	"keyway/internal/control/state"
 	"keyway/internal/login"
+	"keyway/internal/resp"
 	"keyway/internal/tlsconn"
 	"keyway/internal/transfer"
 )
@@ -108,7 +109,7 @@ func (p *Pool) checkImport(ctx context.Context, plan transfer.Plan, existing Exi
 	if err != nil {
 		return fmt.Errorf("source %v: %w", source, err)
 	}
-	for database := range keysByDatabase(info) {
+	for database := range resp.InfoDatabases(info) {
 		if !p.uses(database) {
 			return fmt.Errorf("source %v has keys in database %d, which the pool does not have", source, database)
 		}

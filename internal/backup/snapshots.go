@@ -75,8 +75,8 @@ func (s *snapshot) awaitIdle(ctx context.Context, shard session) error {
 			return err
 		}
 		if info["rdb_bgsave_in_progress"] != "1" && info["aof_rewrite_in_progress"] != "1" && info["loading"] != "1" {
-			for _, keys := range keysByDatabase(info) {
-				s.keys += keys
+			for _, database := range resp.InfoDatabases(info) {
+				s.keys += database.Keys
 			}
 			return nil
 		}
@@ -161,17 +161,4 @@ func closeAll(snapshots []*snapshot) {
 	for _, s := range snapshots {
 		s.close()
 	}
-}
-
-// keysByDatabase reads INFO's lines such as "db0:keys=4,expires=1".
-func keysByDatabase(info map[string]string) map[int]int64 {
-	counts := map[int]int64{}
-	for name, figures := range info {
-		var database int
-		var keys int64
-		if _, err := fmt.Sscanf(name+":"+figures, "db%d:keys=%d", &database, &keys); err == nil {
-			counts[database] = keys
-		}
-	}
-	return counts
 }

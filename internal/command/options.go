@@ -49,18 +49,6 @@ func StreamOptions(args [][]byte) (positions StreamPositions) {
 	return positions
 }
 
-// SortPositions places the values of SORT's options; 0 means absent.
-type SortPositions struct {
-	Store int
-	// Patterns are those of BY and GET, which name keys that are not declared.
-	Patterns []int
-}
-
-// SortOptions finds the options of SORT and SORT_RO.
-func SortOptions(args [][]byte) SortPositions {
-	return SortPositions{Store: sortStoreIndex(args), Patterns: slices.Collect(SortPatterns(args))}
-}
-
 // SortPatterns yields the positions of the values of BY and GET, without allocating.
 func SortPatterns(args [][]byte) iter.Seq[int] {
 	return func(yield func(int) bool) {

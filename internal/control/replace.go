@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"keyway/conf"
 	"keyway/internal/control/state"
@@ -91,10 +90,9 @@ func (t *Task) refuseSuccessor(client *resp.Client, keepData bool) error {
 	if info["role"] != "master" {
 		return errors.New("it is a replica; promote it first, with REPLICAOF NO ONE")
 	}
-	for name, keys := range info {
-		ours := t.pool.settings().Database == 0 || name == fmt.Sprint("db", t.pool.settings().Database)
-		if strings.HasPrefix(keys, "keys=") && ours && !keepData {
-			return fmt.Errorf("it holds data (%s); if that is this shard's, as from a replica or a backup, say --keep-data", name)
+	for number := range resp.InfoDatabases(info) {
+		if tied := t.pool.settings().Database; !keepData && (tied == 0 || tied == number) {
+			return fmt.Errorf("it holds data (db%d); if that is this shard's, as from a replica or a backup, say --keep-data", number)
 		}
 	}
 	return nil

@@ -23,7 +23,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -38,6 +37,7 @@ import (
 const Subcommand = "embedded-shard"
 
 const (
+	// stopTimeout ends in SIGKILL, which costs no data: a shard that keeps any has logged each write.
 	stopTimeout  = 10 * time.Second
 	askTimeout   = time.Second
 	pollInterval = 2 * time.Millisecond
@@ -155,8 +155,9 @@ func (c *child) hasEnded() bool {
 }
 
 func (c *child) isEmpty() bool {
-	keyspace, err := c.ask(context.Background(), "INFO", "persistence", "keyspace")
-	return err == nil && !strings.Contains(keyspace, "keys=") && resp.InfoFields(keyspace)["loading"] == "0"
+	info, err := c.ask(context.Background(), "INFO", "persistence", "keyspace")
+	fields := resp.InfoFields(info)
+	return err == nil && fields["loading"] == "0" && len(resp.InfoDatabases(fields)) == 0
 }
 
 func (c *child) ask(ctx context.Context, command ...string) (string, error) {

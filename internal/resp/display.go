@@ -33,14 +33,3 @@ func HumanBytes(size int64) string {
 	}
 	return fmt.Sprintf("%.2f%c", scaled, units[0])
 }
-
-// InfoFields returns the names and values in a reply to INFO.
-func InfoFields(text string) map[string]string {
-	fields := map[string]string{}
-	for line := range strings.Lines(text) {
-		if name, value, found := strings.Cut(strings.TrimSpace(line), ":"); found {
-			fields[name] = value
-		}
-	}
-	return fields
-}

@@ -124,10 +124,9 @@ type database struct {
 // database may share its servers with pools in others.
 func (s *session) databases() (found []database, keys int64) {
 	tied := s.pool.Twemproxy || s.pool.Database != 0
-	for name, value := range s.info {
-		var d database
-		if _, err := fmt.Sscanf(name+":"+value, "db%d:keys=%d", &d.index, &d.keys); err == nil && d.keys > 0 && (!tied || d.index == s.pool.Database) {
-			found, keys = append(found, d), keys+d.keys
+	for index, d := range resp.InfoDatabases(s.info) {
+		if !tied || index == s.pool.Database {
+			found, keys = append(found, database{index, d.Keys}), keys+d.Keys
 		}
 	}
 	slices.SortFunc(found, func(a, b database) int { return a.index - b.index })

@@ -62,6 +62,22 @@ func FreeAddress(t testing.TB) string {
 	return Loopback(FreePort(t))
 }
 
+// OwnOuterHost is an address of this machine that is not loopback.
+func OwnOuterHost(t testing.TB) string {
+	t.Helper()
+	addresses, err := net.InterfaceAddrs()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, address := range addresses {
+		if own, isIP := address.(*net.IPNet); isIP && own.IP.To4() != nil && own.IP.IsGlobalUnicast() {
+			return own.IP.String()
+		}
+	}
+	t.Skip("this machine has only loopback addresses")
+	return ""
+}
+
 // SocketDir returns a temporary folder whose path is short enough for Unix sockets.
 func SocketDir(t testing.TB) string {
 	t.Helper()

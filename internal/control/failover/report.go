@@ -17,9 +17,9 @@ import (
 	"net"
 	"slices"
 	"strconv"
-	"strings"
 
 	"keyway/internal/control/state"
+	"keyway/internal/resp"
 )
 
 // defaultPriority stands in for that of a server whose role keeps INFO from showing it.
@@ -61,10 +61,7 @@ func ParseReport(info map[string]string) Report {
 		r.Follows, r.Priority = net.JoinHostPort(info["master_host"], info["master_port"]), number("slave_priority")
 		r.Unproven = number("master_link_down_since_seconds") < 0
 	}
-	r.Empty = !r.Loading
-	for _, value := range info {
-		r.Empty = r.Empty && !strings.HasPrefix(value, "keys=")
-	}
+	r.Empty = !r.Loading && len(resp.InfoDatabases(info)) == 0
 	return r
 }
 
