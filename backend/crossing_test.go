@@ -137,8 +137,12 @@ func TestRandomWritesReachReplicasAndTheLog(t *testing.T) {
 	redis := testkit.StartRedis(t, "--hz", "500", "--locale-collate", "C", "--repl-diskless-sync-delay", "0")
 	pairs := []pair{newPair(t, s.address, testkit.StartRedis(t).Addr), newPair(t, s.address, startStore(t)), newPair(t, redis.Addr, startStore(t))}
 	options := difftest.Options{Reference: redis.Addr, Subject: s.address, Steps: 250, Pipeline: 32}
-	// Redis does not pass on what PFADD does to a damaged sketch before it fails.
 	options.Omit = func(name string, args []string) bool {
+		// These count the replicas that have confirmed so far, and the two servers have different ones.
+		if name == "wait" || name == "waitaof" {
+			return true
+		}
+		// Redis does not pass on what PFADD does to a damaged sketch before it fails.
 		return len(args) > 1 && strings.HasPrefix(args[1], "hll") && !strings.HasPrefix(name, "pf") && name != "del"
 	}
 	// The replicas keep their encodings, except that a sketch's shows in its bytes.

@@ -22,7 +22,8 @@ func scribble(t *testing.T, reference, source server, seed uint64, prefix string
 			if name == "bitfield" && strings.Contains(strings.ToUpper(fmt.Sprint(args)), "FAIL") {
 				return true
 			}
-			return slices.Contains([]string{"flushall", "flushdb", "swapdb", "randomkey"}, name)
+			// The transfer is a replica of the source alone, and may count for a WAIT.
+			return slices.Contains([]string{"flushall", "flushdb", "swapdb", "randomkey", "wait", "waitaof"}, name)
 		},
 	})
 }
