@@ -198,12 +198,15 @@ func TestASlowedShardShedsLowPriorityUsersAndServesTheOthers(t *testing.T) {
 		low = append(low, startCounterLoad(t, as("batch"), fmt.Sprint("a:low", i), 100, "shard a is overloaded"))
 	}
 	awaitMore(t, "the low priority is shed", &low[0].refused, 1)
+	// The low priority is let in again whenever the queue has been short for a while, so each spell of shedding counts anew.
+	type tally struct{ lowServed, lowShed, high, normal, elsewhere int64 }
+	var spell tally
 	testkit.Eventually(t, "the others are served while it is", func() bool {
-		shed, served := low[0].refused.Load(), low[0].applied.Load()
-		for _, load := range []*counterLoad{high, normal, elsewhere} {
-			awaitMore(t, load.key+" is served", &load.applied, 10)
+		now := tally{lowShed: low[0].refused.Load(), high: high.applied.Load(), normal: normal.applied.Load(), elsewhere: elsewhere.applied.Load()}
+		if now.lowServed = low[0].applied.Load(); now.lowServed != spell.lowServed || spell == (tally{}) {
+			spell = now
 		}
-		return low[0].refused.Load() > shed && low[0].applied.Load() == served
+		return now.lowShed > spell.lowShed && min(now.high-spell.high, now.normal-spell.normal, now.elsewhere-spell.elsewhere) >= 10
 	})
 
 	slow.Store(false)
