@@ -16,8 +16,14 @@ import (
 	"keyway/internal/resp"
 )
 
-// minGlance is the least time that a server gets to answer.
-const minGlance = 50 * time.Millisecond
+const (
+	// minGlance is the least time that a server gets to answer.
+	minGlance = 50 * time.Millisecond
+	// maxRedials follow closed connections. Each proxy that takes the helm may close two:
+	// as it shuts out earlier terms, and as it changes the server's role. There is a
+	// limit because a relay in front of a dead server closes them all.
+	maxRedials = 6
+)
 
 var errNotAsked = errors.New("it was not asked")
 
@@ -75,13 +81,17 @@ func (s *servers) ask(ctx context.Context, address string, patience time.Duratio
 		return err
 	}
 	err := s.use(ctx, address, visit)
-	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
-		err = s.use(ctx, address, visit) // A change of role closes connections. Every order may be repeated.
+	for redials := 0; isHangUp(err) && redials < maxRedials; redials++ {
+		err = s.use(ctx, address, visit) // Every order may be repeated.
 	}
 	if err != nil {
 		return failover.Report{Problem: err}
 	}
 	return report
+}
+
+func isHangUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
 
 // unsurveyed is a shard of which no server has been asked yet.

@@ -1,0 +1,31 @@
+package control
+
+import (
+	"context"
+	"testing"
+
+	"keyway/internal/resp"
+	"keyway/internal/testkit"
+)
+
+// A proxy that takes a shard over closes the connections of earlier terms, and then all
+// of them as it changes the server's role. A third proxy may do the same.
+func TestAQuestionOutlastsChangesOfRoleButNotAServerThatAlwaysHangsUp(t *testing.T) {
+	address := testkit.StartRedis(t).Addr
+	rival := testkit.Dial(t, address)
+	for closings, wantAnswer := range map[int]bool{0: true, 1: true, 2: true, 4: true, 100: false} {
+		dials, s := 0, &servers{}
+		s.dial = func(ctx context.Context, address string) (*resp.Client, error) {
+			client, err := resp.Dial(ctx, "tcp", address)
+			if dials++; err == nil && dials <= closings {
+				_, err = client.Do("PING")
+				rival.Do("CLIENT", "KILL", "TYPE", "normal")
+			}
+			return client, err
+		}
+		if report := s.ask(t.Context(), address, testkit.Patience); report.Answered() != wantAnswer {
+			t.Errorf("with %d connections closed, the problem after %d is: %v", closings, dials, report.Problem)
+		}
+		s.close()
+	}
+}
