@@ -32,11 +32,17 @@ func TestEmbeddedShardsAreAddedAndRemoved(t *testing.T) {
 		t.Errorf("the new shard is %+v", added)
 	}
 
+	folder := filepath.Join(k.dir, "keyway-data", "shards", "main@shard-0")
+	for i := range 3000 { // Removing these outlasts one question about the job.
+		if err := os.Mkdir(filepath.Join(folder, fmt.Sprint(i)), 0o700); err != nil {
+			t.Fatal(err)
+		}
+	}
 	k.operate("shard", "remove", "shard-0")
-	k.expectOnly(keys)
-	if _, err := os.Stat(filepath.Join(k.dir, "keyway-data", "shards", "main@shard-0")); err == nil {
+	if _, err := os.Stat(folder); err == nil {
 		t.Error("the removed shard's folder is still there")
 	}
+	k.expectOnly(keys)
 	_, metrics := k.get("/metrics")
 	expectIn(t, metrics, `keyway_jobs_succeeded_total{pool="main"} 2`, `keyway_epoch{pool="main"} 3`, `keyway_stray_shards{pool="main"} 0`)
 

@@ -99,9 +99,7 @@ func (s *Service) job(ctx context.Context, poolName, idText string) (status JobS
 	default:
 		return status, errors.New("the pool has had no job yet")
 	}
-	ctx, cancel := context.WithTimeout(ctx, jobWait)
-	defer cancel()
-	view := pool.AwaitEnd(ctx, id)
+	view := pool.AwaitEnd(ctx, id, jobWait)
 	status.Outage = problemOf(view.Outage)
 	switch outcome, ended := view.Outcome(id); {
 	case ended:

@@ -191,11 +191,14 @@ func (p *Pool) tidy(ctx context.Context) {
 	})
 }
 
-// AwaitEnd returns the view in which a job has ended, or the last one when ctx does.
-func (p *Pool) AwaitEnd(ctx context.Context, job uint64) state.View {
-	view, err := p.state.Await(ctx, func(view state.View) bool { return view.Serial >= job && (view.Job == nil || view.Job.ID != job) })
-	if err == nil {
-		_ = p.Sync(ctx) // So that whoever asks next finds this proxy up to date, if it can be.
+// AwaitEnd returns the view in which a job has ended, or the last one within patience.
+// An end is told only once this proxy has acted on it, which may take longer.
+func (p *Pool) AwaitEnd(ctx context.Context, job uint64, patience time.Duration) state.View {
+	waiting, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	view, err := p.state.Await(waiting, func(view state.View) bool { return view.Serial >= job && (view.Job == nil || view.Job.ID != job) })
+	if err == nil && p.stateless == nil {
+		_ = p.applyView(ctx) // The agent logs a failure, and the job has ended all the same.
 	}
 	return view
 }
