@@ -90,14 +90,14 @@ func (p *Pool) Abort(ctx context.Context) (uint64, error) {
 	return record.Job.ID, nil
 }
 
-// supervise sees that the pool's job has an owner, and that strays get swept.
+// supervise sees that the record is upgraded, that its job has an owner, and that strays get swept.
 func (p *Pool) supervise(ctx context.Context) {
 	tidy := time.NewTicker(tidyInterval)
 	defer tidy.Stop()
 	for {
 		view, changed := p.state.View()
 		var retry <-chan time.Time
-		if view.Job != nil && p.adopt(ctx) != nil {
+		if p.upgradeRecord(ctx, view) != nil || view.Job != nil && p.adopt(ctx) != nil {
 			retry = time.After(claimRetryDelay)
 		}
 		select {
@@ -109,6 +109,14 @@ func (p *Pool) supervise(ctx context.Context) {
 			p.tidy(ctx)
 		}
 	}
+}
+
+// upgradeRecord waits for the end of a job, which may have been begun under the old format's rules.
+func (p *Pool) upgradeRecord(ctx context.Context, view state.View) (err error) {
+	if view.Job == nil && p.leadsIn(view) && view.Upgradable() {
+		_, err = p.state.Update(ctx, state.Upgrade)
+	}
+	return err
 }
 
 func (p *Pool) adopt(ctx context.Context) (err error) {

@@ -14,6 +14,8 @@ type Member struct {
 	// Admin is its admin server's address, or empty if that is off.
 	Admin   string `json:"admin,omitempty"`
 	Version string `json:"version,omitempty"`
+	// Format is the newest version of the record that it can read, or 0 for version 3.
+	Format int `json:"format,omitempty"`
 	// Epoch is that of the placement that it serves.
 	Epoch uint64 `json:"epoch"`
 	// Confirmed is the fence of the last record that it has applied in full. If that
@@ -145,6 +147,8 @@ func (p *Pool) Update(ctx context.Context, change func(*Record) error) (Record, 
 			return view.Record, nil
 		case err != nil:
 			return view.Record, err
+		case next.Outdated() && next.needsFormat4():
+			return view.Record, ErrMixedFleet
 		default:
 			if stored, err = p.keeper.swap(ctx, view, next); err != nil {
 				return view.Record, err

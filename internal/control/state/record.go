@@ -1,12 +1,8 @@
 package state
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/rand"
-	"encoding/json"
-	"errors"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -15,11 +11,6 @@ import (
 )
 
 const (
-	// formatVersion rises with any change that an older reader would misread, in the
-	// placement's own format too. Version 1 had only addresses and the placement, and 2
-	// no replicas.
-	formatVersion = 3
-
 	maxRetired  = 4096
 	maxOutcomes = 16
 )
@@ -27,6 +18,8 @@ const (
 // Record is all that is stored about a pool. It holds no secret.
 type Record struct {
 	Version int `json:"version"`
+	// Identity is empty until the pool's servers have been labelled with it.
+	Identity Identity `json:"identity,omitzero"`
 	// Origin is drawn when the record is seeded, and Serial counts its changes since.
 	Origin string `json:"origin"`
 	Serial uint64 `json:"serial"`
@@ -52,6 +45,13 @@ type Record struct {
 	// Outcomes tell how the latest jobs ended, oldest first.
 	Outcomes  []Outcome         `json:"outcomes,omitempty"`
 	Placement *router.Placement `json:"placement"`
+}
+
+// Identity tells a pool's servers from all others, whatever the pool is called.
+type Identity struct {
+	ID string `json:"id"`
+	// Database is the pool's setting of that name, which decides where its keys are.
+	Database int `json:"database"`
 }
 
 // Seat is a shard's name and its server's address, which is empty if it is embedded.
@@ -128,49 +128,3 @@ func (r Record) compare(other Record) int {
 
 // Same reports whether two records of one origin are at the same point of its history.
 func (r Record) Same(other Record) bool { return r.compare(other) == 0 }
-
-func parseRecord(data []byte, place string) (r Record, err error) {
-	var header struct{ Version int }
-	if err = json.Unmarshal(data, &header); err == nil && header.Version > formatVersion {
-		return Record{}, fmt.Errorf("%s has format version %d, and this release reads up to %d; run the newer keyway that wrote it",
-			place, header.Version, formatVersion)
-	}
-	if err == nil {
-		decoder := json.NewDecoder(bytes.NewReader(data))
-		decoder.DisallowUnknownFields()
-		err = decoder.Decode(&r)
-	}
-	if err == nil {
-		err = r.validate()
-	}
-	if err != nil {
-		return Record{}, fmt.Errorf("%s is corrupt (%w); restore it from a backup, or delete it to take the placement from the config again", place, err)
-	}
-	if r.Addresses == nil {
-		r.Addresses = map[string]string{}
-	}
-	r.Version = formatVersion
-	return r, nil
-}
-
-func (r Record) validate() error {
-	if r.Version < 1 || r.Placement == nil {
-		return errors.New("the version or the placement is missing")
-	}
-	if job := r.Job; job != nil && job.Move != nil && job.Move.To == nil && job.Phase < Sweeping {
-		return errors.New("the move has no placement to go to")
-	}
-	for name := range r.Groups {
-		if r.Addresses[name] == "" {
-			return fmt.Errorf("shard %q has replicas and no primary", name)
-		}
-	}
-	for name := range r.Addresses {
-		for _, address := range r.Servers(name) {
-			if _, err := conf.ParseAddress(address); err != nil {
-				return fmt.Errorf("an address of shard %q: %w", name, err)
-			}
-		}
-	}
-	return nil
-}

@@ -8,7 +8,6 @@ package state
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -124,6 +123,7 @@ func (s *Store) Close() error {
 //
 // The placement keeps its own order of shards, so match them with the config's by name.
 func (s *Store) Join(ctx context.Context, config conf.Pool, self Member) (*Pool, error) {
+	self.Format = formatVersion
 	pool := &Pool{store: s, path: recordPath(s.dataDir, config.Name), changed: make(chan struct{}), self: self}
 	if err := s.join(ctx, pool, config); err != nil {
 		return nil, fmt.Errorf("pool %q: %w", config.Name, err)
@@ -143,10 +143,6 @@ func (s *Store) join(ctx context.Context, pool *Pool, config conf.Pool) error {
 	if err != nil {
 		return err
 	}
-	unsaved := seeded || local.Origin == ""
-	if local.Origin == "" {
-		local.Origin = rand.Text()
-	}
 	pool.view.Record = local
 	logger := s.logger.With("pool", config.Name)
 	if seeded {
@@ -165,8 +161,9 @@ func (s *Store) join(ctx context.Context, pool *Pool, config conf.Pool) error {
 	}
 	pool.keeper, pool.view.Members = &fileKeeper{pool: pool}, []Member{pool.self}
 	_, err = pool.Update(ctx, func(r *Record) error {
-		if err := verdict.amend(r); !unsaved {
-			return err
+		amended, upgraded := verdict.amend(r) == nil, Upgrade(r) == nil
+		if !seeded && !amended && !upgraded {
+			return ErrUnchanged
 		}
 		return nil
 	})

@@ -168,7 +168,7 @@ func TestAnUnreadableFileIsExplainedAndLeftAlone(t *testing.T) {
 		good[:len(good)/2]: "corrupt",
 		good + "x":         "corrupt",
 		strings.Replace(good, "0*5462", "0*5461", 1): "only 16383",
-		`{"version": 4, "placement": "new"}`:         "newer keyway",
+		`{"version": 5, "placement": "new"}`:         "newer keyway",
 	} {
 		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 			t.Fatal(err)
@@ -202,14 +202,14 @@ func TestAFolderHasOneUserAndAChildDoesNotInheritIt(t *testing.T) {
 	must(start(dir, newPool("main", router.Spec{})))
 }
 
-// The files in testdata/v1 stand for users' data. Never write them again.
-func TestFormatVersion1OpensWithTheSameOwners(t *testing.T) {
+// The files in testdata/v3 stand for users' data. Never write them again.
+func TestFormatVersion3OpensWithTheSameOwners(t *testing.T) {
 	dir := t.TempDir()
-	if err := os.CopyFS(dir, os.DirFS("testdata/v1")); err != nil {
+	if err := os.CopyFS(dir, os.DirFS("testdata/v3")); err != nil {
 		t.Fatal(err)
 	}
 	var want map[string]string
-	if err := json.Unmarshal(must(os.ReadFile("testdata/v1/owners.json")), &want); err != nil {
+	if err := json.Unmarshal(must(os.ReadFile("testdata/v3/owners.json")), &want); err != nil {
 		t.Fatal(err)
 	}
 	for name, routing := range map[string]router.Spec{
@@ -228,23 +228,23 @@ func TestFormatVersion1OpensWithTheSameOwners(t *testing.T) {
 	}
 }
 
-// The file in testdata/v2 is of a proxy that was killed in its second move, and that in
-// v3 of one that has failed over. Never write them again.
-func TestLaterFormatVersionsOpenWithNothingLost(t *testing.T) {
-	for version := 2; version <= 3; version++ {
-		dir, fixture := t.TempDir(), fmt.Sprint("testdata/v", version)
-		if err := os.CopyFS(dir, os.DirFS(fixture)); err != nil {
-			t.Fatal(err)
-		}
-		pool := newPool("main", router.Spec{})
-		for i := range pool.Shards {
-			pool.Shards[i].Primary.Addr = fmt.Sprint("127.0.0.1:", 7101+i)
-		}
-		record := must(startAnd(dir, pool, unchanged))
-		record.Version = version
-		got, want := must(json.MarshalIndent(record, "", "  ")), must(os.ReadFile(fixture+"/state/main.json"))
-		if !bytes.Equal(got, bytes.TrimSpace(want)) {
-			t.Errorf("the record of version %d has become %s", version, got)
-		}
+// The pool main in testdata/v3 has failed over.
+func TestFormatVersion3IsUpgradedWithNothingLost(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.CopyFS(dir, os.DirFS("testdata/v3")); err != nil {
+		t.Fatal(err)
+	}
+	pool := newPool("main", router.Spec{})
+	for i := range pool.Shards {
+		pool.Shards[i].Primary.Addr = fmt.Sprint("127.0.0.1:", 7101+i)
+	}
+	record := must(startAnd(dir, pool, unchanged))
+	if record.Outdated() {
+		t.Error("a proxy that works alone has kept the old format")
+	}
+	record.Version, record.Serial = 3, record.Serial-1
+	got, want := must(json.MarshalIndent(record, "", "  ")), must(os.ReadFile("testdata/v3/state/main.json"))
+	if !bytes.Equal(got, bytes.TrimSpace(want)) {
+		t.Errorf("the record has become %s", got)
 	}
 }

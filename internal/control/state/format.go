@@ -1,0 +1,89 @@
+package state
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"keyway/conf"
+)
+
+// A record's version rises with any change that an older reader would misread, in the
+// placement's own format too. A fleet upgrades one proxy at a time, so its record
+// keeps the old version until every member can read the new one.
+const (
+	oldestFormat  = 3
+	formatVersion = 4
+)
+
+// ErrMixedFleet refuses a change that some of the fleet's proxies could not read.
+var ErrMixedFleet = errors.New("some of the pool's proxies run an older keyway; upgrade them first")
+
+// Outdated reports whether the record is still in an older release's format.
+func (r Record) Outdated() bool { return r.Version < formatVersion }
+
+// Upgradable reports whether the record is outdated, and no member needs it to be.
+func (v View) Upgradable() bool {
+	return v.Outdated() && !slices.ContainsFunc(v.Members, func(member Member) bool { return member.Format < formatVersion })
+}
+
+// Upgrade is the change that brings a record to the present format.
+func Upgrade(r *Record) error {
+	if !r.Outdated() {
+		return ErrUnchanged
+	}
+	r.Version = formatVersion
+	return nil
+}
+
+// needsFormat4 reports whether the record uses any field that version 3 lacks.
+func (r Record) needsFormat4() bool {
+	return r.Identity != Identity{}
+}
+
+func parseRecord(data []byte, place string) (r Record, err error) {
+	var header struct{ Version int }
+	if err = json.Unmarshal(data, &header); err == nil && header.Version > formatVersion {
+		return Record{}, fmt.Errorf("%s has format version %d, and this release reads up to %d; run the newer keyway that wrote it",
+			place, header.Version, formatVersion)
+	}
+	if err == nil {
+		decoder := json.NewDecoder(bytes.NewReader(data))
+		decoder.DisallowUnknownFields()
+		err = decoder.Decode(&r)
+	}
+	if err == nil {
+		err = r.validate()
+	}
+	if err != nil {
+		return Record{}, fmt.Errorf("%s is corrupt (%w); restore it from a backup, or delete it to take the placement from the config again", place, err)
+	}
+	if r.Addresses == nil {
+		r.Addresses = map[string]string{}
+	}
+	return r, nil
+}
+
+func (r Record) validate() error {
+	if r.Version < oldestFormat || r.Origin == "" || r.Placement == nil {
+		return errors.New("the version, the origin or the placement is missing")
+	}
+	if job := r.Job; job != nil && job.Move != nil && job.Move.To == nil && job.Phase < Sweeping {
+		return errors.New("the move has no placement to go to")
+	}
+	for name := range r.Groups {
+		if r.Addresses[name] == "" {
+			return fmt.Errorf("shard %q has replicas and no primary", name)
+		}
+	}
+	for name := range r.Addresses {
+		for _, address := range r.Servers(name) {
+			if _, err := conf.ParseAddress(address); err != nil {
+				return fmt.Errorf("an address of shard %q: %w", name, err)
+			}
+		}
+	}
+	return nil
+}
