@@ -57,6 +57,7 @@ func Apply(r *state.Record, change Change) error {
 func commit(r *state.Record) {
 	done := *r.Job.Move
 	before := r.Placement.Shards()
+	r.SetFormer(r.Placement)
 	r.Placement, done.To = done.To, nil
 	done.Outside = without(before, r.Placement.Shards())
 	r.Strays = union(without(r.Strays, done.Targets), done.Sources)

@@ -124,8 +124,17 @@ func (r *Record) EndJob(outcome Outcome) {
 	outcome.Job, outcome.Kind, outcome.Description, outcome.Started = job.ID, job.Kind, job.Description, job.Started
 	outcome.Epoch = r.Placement.Epoch()
 	r.Job, r.Outcomes = nil, lastOf(append(r.Outcomes, outcome), maxOutcomes)
-	if job.Move == nil {
-		return
+	if job.Move != nil {
+		r.endMove(job)
+	}
+	if len(r.Strays) == 0 {
+		r.Former = nil
+	}
+}
+
+func (r *Record) endMove(job *Job) {
+	if job.Phase == Undoing {
+		r.SetFormer(job.Move.To)
 	}
 	for _, name := range job.Move.Outside {
 		if job.Phase == Sweeping {

@@ -38,10 +38,13 @@ type Record struct {
 	Events []Event `json:"events,omitempty"`
 	// Retired are the removed shards and replaced servers, which a config may still list.
 	Retired []Seat `json:"retired,omitempty"`
-	// Strays are the shards that may hold keys which they do not own.
-	Strays   []string `json:"strays,omitempty"`
-	Switches Switches `json:"switches,omitzero"`
-	Job      *Job     `json:"job,omitempty"`
+	// Strays are the shards that may hold a move's leftovers: see [Record.Leftovers].
+	Strays []string `json:"strays,omitempty"`
+	// Former is the other placement of the last move, for as long as that has strays:
+	// the old one after a commit, and the intended one after an undo.
+	Former   *router.Placement `json:"former,omitempty"`
+	Switches Switches          `json:"switches,omitzero"`
+	Job      *Job              `json:"job,omitempty"`
 	// Outcomes tell how the latest jobs ended, oldest first.
 	Outcomes  []Outcome         `json:"outcomes,omitempty"`
 	Placement *router.Placement `json:"placement"`

@@ -1,0 +1,40 @@
+package state
+
+import (
+	"slices"
+
+	"keyway/router"
+)
+
+// SetFormer notes a move's other placement, unless the record's format has no room for it.
+func (r *Record) SetFormer(other *router.Placement) {
+	if !r.Outdated() {
+		r.Former = other
+	}
+}
+
+// OtherPlacement is the one that explains the strays: where the present move is going,
+// or else [Record.Former]. It is nil if a record of version 3 has lost it.
+func (r Record) OtherPlacement() *router.Placement {
+	if job := r.Job; job != nil && job.Move != nil && job.Move.To != nil && job.Phase != Checking {
+		return job.Move.To
+	}
+	return r.Former
+}
+
+// Leftovers returns a test for the keys on a shard that a move has put or left there,
+// and whose owner has the real ones: the other placement gives them to this shard,
+// and the present one to another. Only these may be deleted. Any other key that a
+// shard does not own is misplaced, and may be the only one of its name.
+func (r Record) Leftovers(shard string) func(key []byte) bool {
+	other := r.OtherPlacement()
+	if other == nil || !slices.Contains(r.Strays, shard) {
+		return func([]byte) bool { return false }
+	}
+	present := r.Placement
+	here, there := slices.Index(present.Shards(), shard), slices.Index(other.Shards(), shard)
+	return func(key []byte) bool {
+		owner := present.Shard(key)
+		return owner >= 0 && owner != here && there >= 0 && other.Shard(key) == there
+	}
+}
