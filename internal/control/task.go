@@ -116,6 +116,12 @@ func (t *Task) SetSummary(summary string) {
 	t.summary = summary
 }
 
+// SetRollback stores [state.Job.Rollback], which outlasts this proxy.
+func (t *Task) SetRollback(ctx context.Context, dir string) error {
+	_, err := t.update(ctx, func(r *state.Record) { r.Job.Rollback = dir })
+	return err
+}
+
 func (t *Task) change(action move.Action, problem string) move.Change {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()

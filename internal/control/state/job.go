@@ -26,6 +26,9 @@ type Job struct {
 	Problem string `json:"problem,omitempty"`
 	// Shard, if set, is the only one that the job's holds concern.
 	Shard string `json:"shard,omitempty"`
+	// Rollback is a folder on the owner's machine. It is set while that has data which
+	// the job has taken from the pool, or may have.
+	Rollback string `json:"rollback,omitempty"`
 	// Move is nil for the jobs that leave the placement alone. It is replaced, never changed.
 	Move *Move `json:"move,omitempty"`
 }
@@ -109,6 +112,8 @@ type Outcome struct {
 	// Problem is empty if the job succeeded.
 	Problem string `json:"problem,omitempty"`
 	Summary string `json:"summary,omitempty"`
+	// Rollback is the job's, if it ended with neither the old data nor the new in place.
+	Rollback string `json:"rollback,omitempty"`
 	// Epoch is that of the placement which the job left.
 	Epoch uint64 `json:"epoch"`
 	Keys  int64  `json:"keys"`
@@ -122,7 +127,7 @@ type Outcome struct {
 func (r *Record) EndJob(outcome Outcome) {
 	job := r.Job
 	outcome.Job, outcome.Kind, outcome.Description, outcome.Started = job.ID, job.Kind, job.Description, job.Started
-	outcome.Epoch = r.Placement.Epoch()
+	outcome.Epoch, outcome.Rollback = r.Placement.Epoch(), job.Rollback
 	r.Job, r.Outcomes = nil, lastOf(append(r.Outcomes, outcome), maxOutcomes)
 	if job.Move != nil {
 		r.endMove(job)
@@ -153,4 +158,8 @@ func (r Record) Outcome(job uint64) (Outcome, bool) {
 		return Outcome{}, false
 	}
 	return r.Outcomes[index], true
+}
+
+func (r Record) namesRollback() bool {
+	return r.Job != nil && r.Job.Rollback != "" || slices.ContainsFunc(r.Outcomes, func(o Outcome) bool { return o.Rollback != "" })
 }
