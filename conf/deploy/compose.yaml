@@ -27,7 +27,14 @@ services:
   b2: {<<: *shard, volumes: ["b2:/data"]}
   etcd:
     image: quay.io/coreos/etcd:v3.5.17
-    command: [etcd, --data-dir, /data, --listen-client-urls, "http://0.0.0.0:2379", --advertise-client-urls, "http://etcd:2379"]
+    command:
+      - etcd
+      - --data-dir=/data
+      - --listen-client-urls=http://0.0.0.0:2379
+      - --advertise-client-urls=http://etcd:2379
+      # Without compaction etcd keeps every old value, until it is over its quota.
+      - --auto-compaction-mode=revision
+      - --auto-compaction-retention=1000
     volumes: ["etcd:/data"]
     restart: unless-stopped
 

@@ -115,6 +115,9 @@ spec:
             - --advertise-client-urls=http://$(POD).etcd:2379
             - --initial-advertise-peer-urls=http://$(POD).etcd:2380
             - --initial-cluster=etcd-0=http://etcd-0.etcd:2380,etcd-1=http://etcd-1.etcd:2380,etcd-2=http://etcd-2.etcd:2380
+            # Without compaction etcd keeps every old value, until it is over its quota.
+            - --auto-compaction-mode=revision
+            - --auto-compaction-retention=1000
           env: [{name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]
           volumeMounts: [{name: data, mountPath: /data}]
   volumeClaimTemplates:

@@ -42,7 +42,7 @@ groups:
         expr: keyway_state_store_up == 0
         for: 2m
         labels: {severity: warning}
-        annotations: {summary: "The proxy at {{ $labels.instance }} cannot reach etcd"}
+        annotations: {summary: "The proxy at {{ $labels.instance }} finds etcd away or over its quota"}
       - alert: KeywayShardSlow
         expr: histogram_quantile(0.99, sum by (pool, shard, le) (rate(keyway_shard_request_duration_seconds_bucket[5m]))) > 0.1
         for: 10m

@@ -74,7 +74,7 @@ func (c controlCollector) Collect(out chan<- prometheus.Metric) {
 		pool := series{out: out, prefix: "keyway_"}.with("", "pool", controlled.Name())
 		pool.gauge("proxies", "Proxies that serve the pool.", int64(len(view.Members)))
 		pool.flag("controller", "Whether this proxy is the elected one.", controlled.Leads())
-		pool.flag("state_store_up", "Whether the pool's record can be reached.", view.Outage == nil)
+		pool.flag("state_store_up", "Whether the pool's record can be read and changed.", view.Outage == nil)
 		pool.gauge("stray_shards", "Shards that may hold keys which they do not own.", int64(len(view.Strays)))
 		pool.counter("holds_total", "Times that this proxy has kept commands back.", counters.Holds)
 		pool.seconds("held_seconds_total", "Time for which it has done so.", prometheus.CounterValue, counters.Held)

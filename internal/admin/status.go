@@ -46,7 +46,7 @@ type PoolStatus struct {
 	Clients    int64  `json:"clients"`
 	Counts
 	Shards []ShardStatus `json:"shards"`
-	// Proxies is empty without etcd, and Outage says why etcd cannot be reached.
+	// Proxies is empty without etcd, and Outage says why etcd takes no change.
 	Proxies []ProxyStatus `json:"proxies,omitempty"`
 	Outage  string        `json:"outage,omitempty"`
 	Job     *RunningJob   `json:"job,omitempty"`

@@ -42,7 +42,7 @@ func (p *Pool) Survey(ctx context.Context, shard conf.Shard) (survey failover.Su
 	case view.Switches.FailoverFrozen:
 		return survey, errFrozen
 	case view.Outage != nil:
-		return survey, errors.New("etcd does not answer")
+		return survey, view.Outage
 	case quorum > len(view.Members):
 		return survey, fmt.Errorf("the quorum is %d proxies, and only %d run", quorum, len(view.Members))
 	}

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,6 +17,14 @@ const (
 	leaseSeconds  = 2
 	renewInterval = 500 * time.Millisecond
 	leaveTimeout  = 500 * time.Millisecond
+)
+
+const (
+	// checkInterval passes between writes that change nothing. They show that etcd is
+	// over its quota, which renewals do not.
+	checkInterval = 2 * time.Second
+	// noRevision is one that no key has, present or absent.
+	noRevision = -1
 )
 
 func (k *etcdKeeper) memberPrefix() string { return k.poolPrefix(k.name) + "members/" }
@@ -35,12 +44,13 @@ type membership struct {
 	self      Member
 	lease     clientv3.LeaseID
 	published bool
+	// revision is the key's, or 0 if there is none.
+	revision int64
 }
 
 func (m *membership) keep(ctx context.Context) {
 	defer m.leave()
-	ticker := time.NewTicker(renewInterval)
-	defer ticker.Stop()
+	renewals, checks := time.Tick(renewInterval), time.Tick(checkInterval)
 	for {
 		var err error
 		select {
@@ -49,8 +59,11 @@ func (m *membership) keep(ctx context.Context) {
 		case m.self = <-m.announcement:
 			m.published = false
 			err = m.publish(ctx)
-		case <-ticker.C:
+		case <-renewals:
 			err = m.renew(ctx)
+		case <-checks:
+			m.published, m.revision = false, noRevision
+			err = m.publish(ctx)
 		}
 		if ctx.Err() == nil {
 			m.noteOutage(err)
@@ -59,9 +72,9 @@ func (m *membership) keep(ctx context.Context) {
 }
 
 func (m *membership) renew(ctx context.Context) error {
-	if m.lease != clientv3.NoLease {
+	if lease := m.lease; lease != clientv3.NoLease {
 		_, err := ask(ctx, m.etcd, func(ctx context.Context, client *clientv3.Client) (*clientv3.LeaseKeepAliveResponse, error) {
-			return client.KeepAliveOnce(ctx, m.lease)
+			return client.KeepAliveOnce(ctx, lease)
 		})
 		if errors.Is(err, rpctypes.ErrLeaseNotFound) {
 			m.lease = clientv3.NoLease
@@ -82,21 +95,40 @@ func (m *membership) publish(ctx context.Context) error {
 		}
 		m.lease, m.published = granted.ID, false
 	}
-	if m.published {
-		return nil
+	for !m.published {
+		if err := m.write(ctx); errors.Is(err, rpctypes.ErrLeaseNotFound) {
+			m.lease = clientv3.NoLease
+			return nil // The next renewal joins again.
+		} else if err != nil {
+			return err
+		}
 	}
+	return nil
+}
+
+// write stores the key if it has the expected revision, so that a request which arrives
+// late cannot bring back what this proxy said before. Otherwise it reads the key.
+func (m *membership) write(ctx context.Context) error {
 	data, err := json.Marshal(m.self)
 	if err != nil {
 		return err
 	}
-	_, err = ask(ctx, m.etcd, func(ctx context.Context, client *clientv3.Client) (*clientv3.PutResponse, error) {
-		return client.Put(ctx, m.memberPrefix()+m.self.ID, string(data), clientv3.WithLease(m.lease))
+	key := m.memberPrefix() + m.self.ID
+	expected, put := clientv3.Compare(clientv3.ModRevision(key), "=", m.revision), clientv3.OpPut(key, string(data), clientv3.WithLease(m.lease))
+	reply, err := ask(ctx, m.etcd, func(ctx context.Context, client *clientv3.Client) (*clientv3.TxnResponse, error) {
+		return client.Txn(ctx).If(expected).Then(put).Else(clientv3.OpGet(key)).Commit()
 	})
-	if m.published = err == nil; errors.Is(err, rpctypes.ErrLeaseNotFound) {
-		m.lease = clientv3.NoLease
-		return nil // The next renewal joins again.
+	if err != nil {
+		return err
 	}
-	return err
+	if reply.Succeeded {
+		m.published, m.revision = true, reply.Header.Revision
+	} else if found := reply.Responses[0].GetResponseRange().Kvs; len(found) > 0 {
+		m.published, m.revision = bytes.Equal(found[0].Value, data) && found[0].Lease == int64(m.lease), found[0].ModRevision
+	} else {
+		m.revision = 0
+	}
+	return nil
 }
 
 func (m *membership) leave() {
@@ -113,10 +145,10 @@ func (m *membership) leave() {
 
 func (m *membership) noteOutage(err error) {
 	switch view, _ := m.pool.View(); {
-	case (err == nil) == (view.Outage == nil):
+	case (err == nil) == (view.Outage == nil) && errors.Is(err, errFull) == errors.Is(view.Outage, errFull):
 		return
 	case err == nil:
-		m.logger.Info("etcd answers again")
+		m.logger.Info("etcd takes changes again")
 	default:
 		m.logger.Warn("serving the last placement; changes wait for etcd", "error", err)
 	}

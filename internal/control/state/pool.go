@@ -32,7 +32,7 @@ type View struct {
 	Record
 	// Members are in the order in which they joined. The first is the controller.
 	Members []Member
-	// Outage says why the store cannot be reached, and is nil if it can.
+	// Outage says why the store takes no change, and is nil if it does.
 	Outage error
 	// revision is etcd's number for the record.
 	revision int64

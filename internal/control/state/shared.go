@@ -2,6 +2,7 @@ package state
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"context"
 	"encoding/json"
@@ -10,8 +11,11 @@ import (
 	"io"
 	"log/slog"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"keyway/conf"
@@ -34,27 +38,29 @@ type etcdKeeper struct {
 	announcement chan Member
 }
 
-// joinFleet starts from the data folder's record if etcd is away. That record may be
-// stale, but then the shards' fence is higher and the proxy does not use them.
+// joinFleet starts from the last record that it can read if etcd is away or full. The data
+// folder's may be stale, but then the shards' fence is higher and the proxy does not use them.
 func (s *Store) joinFleet(ctx context.Context, pool *Pool, config conf.Pool, seeded bool, logger *slog.Logger) error {
 	k := &etcdKeeper{etcd: s.etcd, pool: pool, name: config.Name, logger: logger, announcement: make(chan Member, 1)}
 	pool.keeper = k
 	seat := &membership{etcdKeeper: k, self: pool.self}
 	err := k.start(ctx, config)
-	if err == nil { // A member is waited for at a cut-over, so it joins before it reads what to serve.
-		err = seat.renew(ctx)
-	}
-	if err == nil {
-		err = k.refresh(ctx)
-	}
-	if errors.Is(err, errAway) && !seeded {
-		logger.Warn("serving the last placement in the data folder; changes wait for etcd", "error", err)
-		pool.view.Outage, err = err, nil
-	}
-	if err != nil {
+	if err != nil && seeded { // The config alone cannot say where the keys are.
 		return err
 	}
-	if err = s.Check(pool, config); err == nil && pool.view.Outage == nil {
+	if err == nil { // A member is waited for at a cut-over, so it joins before it reads what to serve.
+		if err = seat.renew(ctx); err == nil || errors.Is(err, errFull) {
+			err = cmp.Or(k.refresh(ctx), err)
+		}
+	}
+	if isOutage(err) {
+		seat.noteOutage(err)
+		err = nil
+	}
+	if err == nil {
+		err = s.Check(pool, config)
+	}
+	if err == nil && pool.view.Outage == nil {
 		err = s.Amend(ctx, pool, config)
 	}
 	if err != nil {
@@ -65,18 +71,40 @@ func (s *Store) joinFleet(ctx context.Context, pool *Pool, config conf.Pool, see
 		seat.leave()
 		return err
 	}
-	saved := pool.view.Record
+	saved, amended := pool.view.Record, pool.view.Outage == nil
 	lifetime, stop := context.WithCancel(s.lifetime)
 	var parts sync.WaitGroup
 	parts.Go(func() { seat.keep(lifetime) })
 	parts.Go(func() { k.follow(lifetime) })
 	parts.Go(func() { k.keepCopy(lifetime, saved) })
+	if !amended {
+		parts.Go(func() { k.amendAfterOutage(lifetime, config) })
+	}
 	s.background.Go(parts.Wait)
 	pool.leave = func() {
 		stop()
 		parts.Wait()
 	}
 	return nil
+}
+
+// amendAfterOutage stores what the config adds, once etcd takes changes.
+func (k *etcdKeeper) amendAfterOutage(ctx context.Context, config conf.Pool) {
+	for {
+		if _, err := k.pool.Await(ctx, func(view View) bool { return view.Outage == nil }); err != nil || ctx.Err() != nil {
+			return
+		}
+		if err := k.pool.store.Amend(ctx, k.pool, config); !isOutage(err) {
+			if err != nil {
+				k.logger.Error("cannot store the config's changes to the shards", "error", err)
+			}
+			return
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(lastReconnectDelay):
+		}
+	}
 }
 
 // start settles whose record counts: etcd's, unless it has none or only the data
@@ -115,8 +143,18 @@ func (k *etcdKeeper) put(ctx context.Context, revision int64, record Record) (st
 		return false, 0, err
 	}
 	key := k.recordKey(k.name)
+	// A conflict may be with an earlier attempt at this very write. It counts only once
+	// all attempts are known to have failed, or the caller would make its change twice.
+	var undecided atomic.Int64
 	reply, err := ask(ctx, k.etcd, func(ctx context.Context, client *clientv3.Client) (*clientv3.TxnResponse, error) {
-		return client.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(key), "=", revision)).Then(clientv3.OpPut(key, string(data))).Commit()
+		undecided.Add(1)
+		reply, err := client.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(key), "=", revision)).Then(clientv3.OpPut(key, string(data))).Commit()
+		if errors.Is(err, rpctypes.ErrNoLeader) {
+			undecided.Add(-1)
+		} else if err == nil && !reply.Succeeded && undecided.Add(-1) > 0 {
+			return nil, errors.New("the record has changed, perhaps by this proxy's unanswered request")
+		}
+		return reply, err
 	})
 	if err != nil {
 		return false, 0, err
@@ -167,9 +205,12 @@ func (k *etcdKeeper) refresh(ctx context.Context) error {
 			}
 			revision = reply.Kvs[0].ModRevision
 		}
-		k.logger.Warn("etcd has lost changes to the record; storing this proxy's copy", "epoch", known.Placement.Epoch())
-		if _, _, err := k.put(ctx, revision, known.Record); err != nil {
+		restored, _, err := k.put(ctx, revision, known.Record)
+		if err != nil {
 			return err
+		}
+		if restored {
+			k.logger.Warn("etcd had lost changes to the record; stored this proxy's copy", "epoch", known.Placement.Epoch())
 		}
 	}
 }

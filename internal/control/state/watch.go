@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -18,21 +18,24 @@ import (
 func (k *etcdKeeper) follow(ctx context.Context) {
 	var logged string
 	for {
-		if err := k.watch(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, errAway) && err.Error() != logged {
+		preferred := k.preferred.Load()
+		if err := k.watch(ctx, preferred); err != nil && ctx.Err() == nil && !isOutage(err) && err.Error() != logged {
 			logged = err.Error()
 			k.logger.Error("cannot follow the record in etcd", "error", err)
 		}
 		select {
 		case <-ctx.Done():
 			return
+		case <-preferred.replaced:
 		case <-time.After(lastReconnectDelay):
 		}
 	}
 }
 
 // watch reads the pool's keys and follows their changes. It gives up at an outage,
-// after which etcd's revisions may have started again.
-func (k *etcdKeeper) watch(ctx context.Context) error {
+// after which etcd's revisions may have started again, and when requests turn to another
+// endpoint, since one that is cut off just falls silent.
+func (k *etcdKeeper) watch(ctx context.Context, preferred *preference) error {
 	present, err := ask(ctx, k.etcd, func(ctx context.Context, client *clientv3.Client) (*clientv3.GetResponse, error) {
 		return client.Get(ctx, k.memberPrefix(), clientv3.WithPrefix())
 	})
@@ -48,16 +51,23 @@ func (k *etcdKeeper) watch(ctx context.Context) error {
 	}
 	k.pool.publish(func(view *View) { view.Members = members.bySeniority() })
 
-	client, err := k.connect(ctx)
-	if err != nil {
-		return err
-	}
 	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
 	defer cancel()
 	go func() {
 		defer cancel()
 		_, _ = k.pool.Await(ctx, func(view View) bool { return view.Outage != nil })
 	}()
+	go func() {
+		select {
+		case <-preferred.replaced:
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	client, err := k.endpoints[preferred.endpoint].connect(ctx)
+	if err != nil {
+		return fmt.Errorf("%w: %w", errAway, err)
+	}
 	for reply := range client.Watch(ctx, k.poolPrefix(k.name), clientv3.WithPrefix(), clientv3.WithRev(present.Header.Revision+1)) {
 		for _, event := range reply.Events {
 			switch key := string(event.Kv.Key); {
