@@ -39,7 +39,7 @@ func (p *poolShared) checkFence(shard *resp.Client, refreshed bool) error {
 	case !refreshed:
 		return errFenceMissing
 	default:
-		// Only to spare the next link the question: a full shard may refuse it.
+		// Only to spare the next link the question.
 		_ = fence.Raise(shard, p.name, ours)
 		return nil
 	}
@@ -47,7 +47,15 @@ func (p *poolShared) checkFence(shard *resp.Client, refreshed bool) error {
 
 // dialFenced is plan.dial that asks for the stored state if the shard calls for it.
 func (l *link) dialFenced(attempt context.Context, plan dialPlan, shared *poolShared, server *Server) ([]eventloop.Socket, error) {
-	plan.check = func(shard *resp.Client) error { return shared.checkFence(shard, false) }
+	refreshed := false
+	plan.check = func(shard *resp.Client) error {
+		if server.recognize != nil && plan.primaryOf != "" {
+			if err := server.recognize(attempt, shared.name, plan.primaryOf, shard); err != nil {
+				return err
+			}
+		}
+		return shared.checkFence(shard, refreshed)
+	}
 	sockets, err := plan.dial(attempt)
 	if !errors.Is(err, errFenceAhead) && !errors.Is(err, errFenceMissing) {
 		return sockets, err
@@ -58,7 +66,7 @@ func (l *link) dialFenced(attempt context.Context, plan dialPlan, shared *poolSh
 	if refreshErr := server.refresh(ctx, shared.name); refreshErr != nil {
 		return nil, fmt.Errorf("%w; asking for the stored state: %w", err, refreshErr)
 	}
-	plan.check = func(shard *resp.Client) error { return shared.checkFence(shard, true) }
+	refreshed = true
 	return plan.dial(attempt)
 }
 

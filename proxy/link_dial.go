@@ -46,14 +46,14 @@ func (l *link) connect() {
 	attempt, cancel := context.WithCancel(server.lifetime)
 	l.cancelDial = cancel
 	delay := l.notBefore - l.loop.Elapsed()
-	shared := s.pool.poolShared
+	shared, routedBy := s.pool.poolShared, s.pool.placement
 	plan := shared.dialPlan(s.address, l.lane)
 	if l.replica != nil {
 		if plan.address = l.replica.address; shared.cluster != nil {
 			plan.handshake = append(plan.handshake, []string{"READONLY"})
 		}
 	} else if shared.cluster == nil { // A node that has become a replica redirects by itself.
-		plan.wantsPrimary, plan.runID = s.failsOver && !l.unfenced, s.runID
+		plan.primaryOf, plan.wantsPrimary, plan.runID = s.name, s.failsOver && !l.unfenced, s.runID
 	}
 	if server.id != "" && !s.pool.config.Twemproxy && !l.unfenced {
 		l.name = fence.ClientName(server.id) + "/" + strconv.FormatInt(server.lastLinkID.Add(1), 10)
@@ -81,6 +81,7 @@ func (l *link) connect() {
 		}
 		posted := l.loop.Post(func() {
 			if attempt.Err() == nil {
+				l.suspect = l.suspect || fenced && s.pool.placement != routedBy
 				l.onDialed(sockets, err)
 			} else {
 				closeAll(sockets)
@@ -156,6 +157,8 @@ type dialPlan struct {
 	// the handshake is redirected to.
 	inboxHandshake [][]string
 	name           string
+	// primaryOf names the shard whose primary is dialled, if one is.
+	primaryOf string
 	// wantsPrimary turns down a server that has become a replica, or is not runID if that is set.
 	wantsPrimary bool
 	runID        string

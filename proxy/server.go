@@ -18,6 +18,7 @@ import (
 
 	"keyway/conf"
 	"keyway/hotkey"
+	"keyway/internal/resp"
 	"keyway/router"
 )
 
@@ -38,6 +39,9 @@ type Options struct {
 	// stored state, through [Server.Hold] and [Server.SetFence]. The proxy calls it,
 	// off its loops, when it has reason to think that it has missed a move.
 	Refresh func(ctx context.Context, pool string) error
+	// Recognize, if set with Refresh, sees each new connection to a shard's primary
+	// before it is used, and says why that server must not be.
+	Recognize func(ctx context.Context, pool, shard string, server *resp.Client) error
 	// Inherited are listening sockets by address, from another process's [Server.Listeners].
 	// The caller closes them after [New].
 	Inherited map[string]*os.File
@@ -55,14 +59,15 @@ type Pool struct {
 
 // Server is a proxy for one or more pools.
 type Server struct {
-	logger   *slog.Logger
-	started  time.Time
-	pools    atomic.Pointer[[]*poolShared] // by index; only ever appended to
-	workers  []*worker
-	handlers handlerTable
-	secret   string // random, and never shown to a client
-	id       string
-	refresh  func(ctx context.Context, pool string) error
+	logger    *slog.Logger
+	started   time.Time
+	pools     atomic.Pointer[[]*poolShared] // by index; only ever appended to
+	workers   []*worker
+	handlers  handlerTable
+	secret    string // random, and never shown to a client
+	id        string
+	refresh   func(ctx context.Context, pool string) error
+	recognize func(ctx context.Context, pool, shard string, server *resp.Client) error
 
 	// reloading lets one reload run at a time, and none once stopping is set.
 	reloading sync.Mutex
@@ -101,7 +106,7 @@ func New(options Options) (*Server, error) {
 	s := &Server{logger: options.Logger, started: time.Now(), handlers: newHandlers(), secret: rand.Text()}
 	s.pools.Store(new([]*poolShared))
 	s.reloading.Lock() // Until Serve.
-	s.id, s.refresh = options.ID, options.Refresh
+	s.id, s.refresh, s.recognize = options.ID, options.Refresh, options.Recognize
 	if s.id == "" && slices.ContainsFunc(options.Pools, func(p Pool) bool { return p.Config.HotKeys.Mode != hotkey.Off }) {
 		s.id = rand.Text()
 	}

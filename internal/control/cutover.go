@@ -75,7 +75,7 @@ func (t *Task) raise(ctx context.Context, shards []string) error {
 	return t.links.each(ctx, shards, func(_ string, client *resp.Client) error {
 		err := fence.Raise(client, t.pool.Name(), t.fence)
 		// A full shard is the very one to move keys from, and a proxy that works alone has nobody to shut out.
-		if refusal, _ := errors.AsType[resp.ServerError](err); strings.HasPrefix(string(refusal), "OOM") && !t.pool.plane.Shared() {
+		if errors.Is(err, fence.ErrFull) && !t.pool.plane.Shared() {
 			return nil
 		}
 		return err

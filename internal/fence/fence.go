@@ -7,7 +7,7 @@
 //
 // The number is the name of a FUNCTION library, which unlike a key is not flushed,
 // evicted or counted. Raising adds a library before it deletes the lower ones, so
-// a late call can never lower the number.
+// a late call can never lower the number. A server's [Label] is kept the same way.
 package fence
 
 import (
@@ -46,7 +46,7 @@ func ProxyOf(clientName string) (proxy string, ok bool) {
 	return proxy, ok
 }
 
-// IsLibrary reports whether a library with this name is a fence.
+// IsLibrary reports whether a library with this name is a fence or a label.
 func IsLibrary(name string) bool { return strings.HasPrefix(name, libraryPrefix) }
 
 // IsSource is [IsLibrary] for a library's code.
@@ -61,51 +61,90 @@ func libraryName(pool string, number uint64) string {
 	return poolPrefix(pool) + strconv.FormatUint(number, 10)
 }
 
+func fenceSource(name string, number uint64) string {
+	return fmt.Sprintf("#!lua name=%s\nredis.register_function{function_name='%[1]s', callback=function() return %d end, flags={'no-writes'}}", name, number)
+}
+
 // Raise makes the server's number for the pool at least number.
 func Raise(server *resp.Client, pool string, number uint64) error {
-	name := libraryName(pool, number)
-	code := fmt.Sprintf("#!lua name=%s\nredis.register_function{function_name='%[1]s', callback=function() return %d end, flags={'no-writes'}}", name, number)
-	if _, err := server.Do("FUNCTION", "LOAD", "REPLACE", code); err != nil {
+	if err := load(server, fenceSource(libraryName(pool, number), number)); err != nil {
 		return fmt.Errorf("recording the fence with FUNCTION LOAD: %w", err)
 	}
-	numbers, err := list(server, pool)
+	marks, err := Inspect(server)
 	if err != nil {
 		return err
 	}
+	numbers := marks.numbers(pool)
 	for _, lower := range numbers[:max(len(numbers)-1, 0)] {
-		// A refusal means that somebody else has deleted it first.
-		if reply, err := server.Do("FUNCTION", "DELETE", libraryName(pool, lower)); err != nil && reply.Err() == nil {
+		if err := remove(server, libraryName(pool, lower)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Read returns the server's number for the pool. A server without functions has none.
-func Read(server *resp.Client, pool string) (number uint64, found bool, err error) {
-	numbers, err := list(server, pool)
-	refusal, _ := errors.AsType[resp.ServerError](err)
-	if strings.HasPrefix(string(refusal), "ERR unknown") || strings.HasPrefix(string(refusal), "NOPERM") {
-		return 0, false, nil
+// Check says why [Raise] would fail on a server, and leaves its libraries as they are.
+func Check(server *resp.Client) error {
+	if _, err := list(server); err != nil {
+		return err
 	}
-	if len(numbers) == 0 {
-		return 0, false, err
+	// A library without a function gets past the rules on access and memory, and no further.
+	err := load(server, "#!lua name="+libraryPrefix+"check\n")
+	if refusal, _ := errors.AsType[resp.ServerError](err); err == nil || strings.Contains(string(refusal), "No functions registered") {
+		return nil
 	}
-	return numbers[len(numbers)-1], true, nil
+	return fmt.Errorf("it would refuse the fence, which is recorded with FUNCTION LOAD: %w", err)
 }
 
-// list returns the pool's numbers in ascending order.
-func list(server *resp.Client, pool string) (numbers []uint64, err error) {
-	libraries, err := server.Do("FUNCTION", "LIST", "LIBRARYNAME", poolPrefix(pool)+"*")
-	if err != nil {
-		return nil, fmt.Errorf("reading the fence with FUNCTION LIST: %w", err)
+// Read returns the server's number for the pool. A server without functions has none.
+func Read(server *resp.Client, pool string) (number uint64, found bool, err error) {
+	marks, err := Inspect(server)
+	if errors.Is(err, ErrDenied) {
+		return 0, false, nil
 	}
-	for _, library := range libraries.Elements {
+	number, found = marks.Fence(pool)
+	return number, found, err
+}
+
+// Marks are the fences and labels on one server.
+type Marks struct {
+	// Labels has the newest label of each pool.
+	Labels []Label
+
+	libraries []string
+	// superseded are the labels that a newer one has replaced, and that are yet to be deleted.
+	superseded []Label
+}
+
+// Inspect reads a server's marks.
+func Inspect(server *resp.Client) (marks Marks, err error) {
+	libraries, err := list(server)
+	for _, library := range libraries {
 		name, _ := library.Field("library_name")
-		if number, err := strconv.ParseUint(strings.TrimPrefix(name.String(), poolPrefix(pool)), 10, 64); err == nil {
+		marks.libraries = append(marks.libraries, name.String())
+		if label, ok := parseLabel(library); ok {
+			marks.add(label)
+		}
+	}
+	return marks, err
+}
+
+// Fence returns the number for a pool.
+func (m Marks) Fence(pool string) (number uint64, found bool) {
+	numbers := m.numbers(pool)
+	if len(numbers) == 0 {
+		return 0, false
+	}
+	return numbers[len(numbers)-1], true
+}
+
+// numbers are the pool's, in ascending order.
+func (m Marks) numbers(pool string) (numbers []uint64) {
+	for _, name := range m.libraries {
+		if number, err := strconv.ParseUint(strings.TrimPrefix(name, poolPrefix(pool)), 10, 64); err == nil {
 			numbers = append(numbers, number)
 		}
 	}
 	slices.Sort(numbers)
-	return numbers, nil
+	return numbers
 }
