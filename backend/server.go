@@ -77,6 +77,9 @@ type Server struct {
 	metricsListener net.Listener // or nil
 }
 
+// ErrFolderInUse is wrapped by the error of [New] if another store has locked the folder.
+var ErrFolderInUse = folder.ErrInUse
+
 // New binds the store's addresses, and locks its folder if it keeps files there.
 // [Server.Serve] must follow, to release them.
 func New(config Config, logger *slog.Logger) (*Server, error) {

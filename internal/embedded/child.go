@@ -3,6 +3,7 @@ package embedded
 import (
 	"context"
 	"encoding/gob"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -10,9 +11,15 @@ import (
 	"path/filepath"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"keyway/backend"
 	"keyway/conf"
+)
+
+const (
+	folderTimeout      = time.Minute
+	folderPollInterval = 20 * time.Millisecond
 )
 
 // Serve is the child's side: it runs a store until ctx or the lifeline ends.
@@ -25,10 +32,6 @@ func Serve(ctx context.Context, lifeline io.Reader) error {
 	if err != nil {
 		return err
 	}
-	server, err := backend.New(config, slog.Default())
-	if err != nil {
-		return err
-	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var released atomic.Bool
@@ -37,12 +40,33 @@ func Serve(ctx context.Context, lifeline io.Reader) error {
 		released.Store(true)
 		cancel()
 	}()
+	server, err := openStore(ctx, config)
+	if err != nil {
+		return err
+	}
 	socketDir := filepath.Dir(server.Addr().String())
 	err = server.Serve(ctx)
 	if released.Load() {
 		os.Remove(socketDir) // A killed parent cannot.
 	}
 	return err
+}
+
+// openStore waits for the shard's folder. The children of a killed proxy outlive it
+// while they sync their logs, and hold their folders until then.
+func openStore(ctx context.Context, config backend.Config) (*backend.Server, error) {
+	ctx, cancel := context.WithTimeout(ctx, folderTimeout)
+	defer cancel()
+	for isFirst := true; ; isFirst = false {
+		server, err := backend.New(config, slog.Default())
+		if !errors.Is(err, backend.ErrFolderInUse) || ctx.Err() != nil {
+			return server, err
+		}
+		if isFirst {
+			slog.Warn("waiting for an earlier run of this embedded shard to end", "timeout", folderTimeout)
+		}
+		time.Sleep(folderPollInterval)
+	}
 }
 
 // Check reports whether the store would take a pool's settings.

@@ -202,7 +202,8 @@ func (s *Shards) AwaitReady(ctx context.Context) error {
 	return nil
 }
 
-func poolSettings(pool conf.Pool) (settings []string) {
+func poolSettings(pool conf.Pool) []string {
+	settings := []string{"save", ""} // A shard that keeps its data has a log.
 	if !pool.ShardsInMemory {
 		settings = append(settings, "appendonly", "yes", "appendfsync", "everysec")
 	}

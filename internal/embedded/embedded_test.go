@@ -22,6 +22,9 @@ import (
 const password = "hunter2"
 
 func TestMain(m *testing.M) {
+	if len(os.Args) == 3 && os.Args[1] == asProxy {
+		playProxy(os.Args[2])
+	}
 	if len(os.Args) < 2 || os.Args[1] != embedded.Subcommand {
 		os.Exit(m.Run())
 	}

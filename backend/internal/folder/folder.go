@@ -21,6 +21,9 @@ const (
 // draftPattern names unfinished files. Redis's own start with "temp-" too.
 const draftPattern = "temp-keyway-*"
 
+// ErrInUse is wrapped by the error for a folder that another store has locked.
+var ErrInUse = errors.New("in use by another store")
+
 // Lock keeps other stores out of a folder.
 type Lock struct{ dir *os.File }
 
@@ -39,7 +42,7 @@ func Acquire(path string) (*Lock, error) {
 		path = absolute
 	}
 	if errors.Is(err, unix.EWOULDBLOCK) {
-		return nil, fmt.Errorf("the folder %s is in use by another store; stop that one, or choose another dir", path)
+		return nil, fmt.Errorf("the folder %s is %w; stop that one, or choose another dir", path, ErrInUse)
 	}
 	return nil, fmt.Errorf("locking %s: %w", path, err)
 }
