@@ -184,8 +184,8 @@ func (t *task) tryWithoutBlocking(s *shard, words []string) []byte {
 	t.send(l, words...)
 	t.send(l, "EXEC")
 	switch replies := t.collectRaw(); {
-	case bytes.HasPrefix(replies[0], []byte("-OOM")), bytes.Contains(replies[1], []byte("because of: OOM")) && resp.IsError(replies[1]):
-		// A full shard takes no transaction, and pops are what can empty it.
+	case bytes.HasPrefix(replies[0], []byte("-OOM")), !resp.IsError(replies[0]) && bytes.HasPrefix(replies[1], []byte("-EXECABORT")):
+		// The shard takes no transaction: it denies them, or is full, and pops are what can empty it.
 		l = s.borrowLink(t.lane)
 		defer s.returnLink(l)
 		l.blockFor = time.Second

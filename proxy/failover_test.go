@@ -88,7 +88,8 @@ func TestSentReadsAreRepeatedAndSentWritesAreNot(t *testing.T) {
 	overBothKinds(t, func(t *testing.T, kind shardKind) {
 		p := startPair(t, kind, withLoops(1))
 		reader, writer, transacting := p.dial(), p.dial(), p.dial()
-		writer.Expect(ok, "SET", "k", "1")
+		writer.SendRaw("MULTI\r\nSET k 1\r\nEXEC\r\n") // A connection's first transaction waits for the reply to MULTI.
+		writer.ExpectReplies(ok, queued, "*1\r\n"+ok)
 		p.relays[0].DelayReplies()
 		reader.SendRaw("GET k\r\n")
 		p.awaitSent(1)

@@ -29,9 +29,17 @@ func (l *link) unanswered() []byte {
 	return l.kept[len(l.kept)-int(l.offset-l.head.offset):]
 }
 
+// withheldBytes are those behind the gate.
+func (l *link) withheldBytes() int {
+	if l.gate == nil {
+		return 0
+	}
+	return int(l.offset-l.gate.offset) - l.gate.size
+}
+
 // trimJournal moves no more bytes than it frees, so it takes linear time in all.
 func (l *link) trimJournal() {
-	switch needed := l.unanswered(); {
+	switch needed := l.kept[len(l.kept)-max(len(l.unanswered()), l.withheldBytes()):]; {
 	case len(needed) == 0 && (cap(l.kept) > maxKeptJournalBytes || !l.journaling):
 		l.kept = nil
 	case len(needed) <= len(l.kept)/2:
@@ -40,12 +48,18 @@ func (l *link) trimJournal() {
 }
 
 // writeBacklog begins a connection's stream with the queue.
-func (l *link) writeBacklog() {
-	l.offset = 0
+func (l *link) writeBacklog() { l.writeFrom(0) }
+
+// writeFrom goes on with the stream, at offset, with a queue of which nothing has been written.
+func (l *link) writeFrom(offset int64) {
+	l.offset, l.gate = offset, nil
 	for r := l.head; r != nil; r = r.nextOnLink {
 		r.offset, l.offset = l.offset, l.offset+int64(r.size)
+		if l.gate == nil && l.gates(r) {
+			l.gate = r
+		}
 	}
-	l.conn.Write(l.kept[len(l.kept)-int(l.offset):])
+	l.conn.Write(l.kept[len(l.kept)-int(l.offset-offset) : len(l.kept)-l.withheldBytes()])
 	l.trimJournal()
 }
 
@@ -103,7 +117,7 @@ func (l *link) takeUnanswered(sent int64) []lostRequest {
 }
 
 // resume queues again what may be, and returns the rest. That is a request or a whole
-// transaction that was not sent, and a read, unless it could now see its client's later write.
+// transaction whose end was not sent, and a read, unless it could now see its client's later write.
 func (l *link) resume(lost []lostRequest) (failed []lostRequest) {
 	wroteLater := map[*client]bool{}
 	transactionEnd := -1
@@ -113,8 +127,8 @@ func (l *link) resume(lost []lostRequest) (failed []lostRequest) {
 		case string(r.encoded) == encodedExec:
 			transactionEnd = i
 		case string(r.encoded) == encodedMulti:
-			for ; transactionEnd >= i; transactionEnd-- {
-				lost[transactionEnd].resumes = !r.wasSent && !l.overdue(r.request)
+			for resumes := !lost[transactionEnd].wasSent && !l.overdue(r.request); transactionEnd >= i; transactionEnd-- {
+				lost[transactionEnd].resumes = resumes
 			}
 			transactionEnd = -1
 		case transactionEnd < 0:
@@ -129,7 +143,10 @@ func (l *link) resume(lost []lostRequest) (failed []lostRequest) {
 	if l.replica != nil {
 		to = l.shard.sharedLink(l.lane)
 	}
-	for _, r := range lost {
+	for i, r := range lost {
+		if r.isMarker { // It goes wherever its script does.
+			r.resumes = i > 0 && lost[i-1].resumes
+		}
 		if r.resumes {
 			to.requeue(r)
 		} else {

@@ -75,7 +75,9 @@ const (
 	// maxCrossShardBytes bounds the keys that one command may fetch, by MEMORY USAGE.
 	maxCrossShardBytes = 32 << 20
 	// maxInlineWorkBytes is the input from which a task computes off the loop.
-	maxInlineWorkBytes   = 64 << 10
+	maxInlineWorkBytes = 64 << 10
+	// maxScriptAheadBytes is the largest script that costs less to send than to ask for.
+	maxScriptAheadBytes  = 4 << 10
 	maxScriptCacheBytes  = 64 << 20
 	maxCachedScriptBytes = maxScriptCacheBytes / 4
 )

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"bytes"
 	"fmt"
 	"time"
 
@@ -29,6 +30,8 @@ type link struct {
 	waiting    int
 	offset     int64 // of the next request, in this connection's stream
 	markers    int   // so far, which numbers them
+	// gate is the request behind which nothing has been written: see link.gates.
+	gate *request
 
 	timer *eventloop.Timer
 	// blockFor is how long a blocking command may keep the shard silent.
@@ -70,10 +73,13 @@ type listener interface {
 // one connection.
 type learned struct {
 	// answered means that some request was, and fastest is then the least time that one took.
-	answered  bool
-	fastest   time.Duration
-	runID     string
-	functions map[string]struct{}
+	answered bool
+	fastest  time.Duration
+	runID    string
+	// transacts means that the latest MULTI was accepted, at transactedAt.
+	transacts    bool
+	transactedAt time.Duration
+	functions    map[string]struct{}
 	// scripts were sent at the loop's time scriptsAt.
 	scripts   []scriptID
 	scriptsAt time.Duration
@@ -92,7 +98,7 @@ func (l *link) unsentBytes() int {
 	if l.conn == nil {
 		return len(l.unanswered())
 	}
-	return l.conn.Unsent()
+	return l.conn.Unsent() + l.withheldBytes()
 }
 
 func (l *link) congested() bool {
@@ -132,11 +138,15 @@ func (l *link) send(r *request, encoded []byte) {
 	}
 	l.tail = r
 
-	if l.conn == nil || l.journaling {
+	if l.conn == nil || l.journaling || l.gate != nil {
 		l.kept = append(l.kept, encoded...)
 	}
 	switch {
+	case l.gate != nil:
 	case l.conn != nil:
+		if r.framing != unframed && l.gates(r) {
+			l.gate = r
+		}
 		l.conn.Pass(encoded)
 		l.flush()
 	case l.cutOff():
@@ -160,6 +170,14 @@ func (l *link) flush() {
 func (l *link) ask(to receiver, part int, writes bool, encoded []byte) {
 	r := l.shard.pool.worker.newRequest()
 	r.receiver, r.part, r.writes = to, part, writes
+	switch _, switches := to.(*laneChange); {
+	case switches:
+		r.framing = switchesLane
+	case string(encoded) == encodedMulti:
+		r.framing = opensTransaction
+	case string(encoded) == encodedExec:
+		r.framing = endsTransaction
+	}
 	l.send(r, encoded)
 }
 
@@ -178,6 +196,19 @@ func (l *link) onReply(reply []byte) {
 	if r.isMarker && !l.reachesMarker(r, reply) || l.replica != nil && !l.replicaServes(reply) {
 		return
 	}
+	switch next := r.nextOnLink; {
+	case next != nil && next.isMarker && r.framing == endsTransaction && bytes.Contains(reply, []byte(l.markerText(next.part))):
+		l.breakDown(errRunOn)
+	case r.framing != unframed && !l.heedFraming(r, reply):
+	case r == l.gate:
+		l.passGate(reply)
+	default:
+		l.answer(r, reply)
+	}
+}
+
+// answer takes the oldest request off the queue.
+func (l *link) answer(r *request, reply []byte) {
 	l.head = r.nextOnLink
 	l.waiting--
 	now, s := l.loop.Elapsed(), l.shard

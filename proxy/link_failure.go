@@ -11,6 +11,7 @@ import (
 var (
 	errShardClosed     = errors.New("it closed the connection")
 	errUnexpectedReply = errors.New("it sent a reply to no request")
+	errRunOn           = errors.New("a script's error has run into the replies that follow it")
 	errLinkDiscarded   = errors.New("the client went away")
 )
 
@@ -120,7 +121,7 @@ func (l *link) end(cause error, resume bool) {
 	lost, name, steps := l.takeUnanswered(sent), l.name, l.steps
 	// The link is whole again before any receiver can use it.
 	l.conn, l.inbox, l.learned, l.suspect, l.resumed = nil, nil, learned{}, false, false
-	l.steps, l.leaving = nil, l.leaving && l.stateless
+	l.steps, l.gate, l.leaving = nil, nil, l.leaving && l.stateless
 	l.timer.Stop()
 	if resume {
 		lost = l.resume(lost)

@@ -34,6 +34,7 @@ type request struct {
 	// confirms says that the reply waits until a replica has the write.
 	confirms bool
 	isMarker bool // see link.markScriptEnd
+	framing  framing
 
 	// The start of the encoded command, for the slow log.
 	excerptSize uint8
@@ -76,7 +77,7 @@ func (w *worker) free(r *request) {
 		r.parked = nil
 	}
 	r.client, r.spec, r.receiver = nil, nil, nil
-	r.done, r.muted, r.confirms, r.isMarker, r.size = false, false, false, false, 0
+	r.done, r.muted, r.confirms, r.isMarker, r.size, r.framing = false, false, false, false, 0, unframed
 	r.next, w.freeRequests = w.freeRequests, r
 	w.freeRequestCount++
 }

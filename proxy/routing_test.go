@@ -91,7 +91,7 @@ func TestEveryKeyedCommandOfTheTableReachesItsKeysShard(t *testing.T) {
 			switch request[0] {
 			case "PING":
 				reply = bulk(request[1])
-			case "MULTI", "EXEC":
+			case "MULTI", "EXEC", "FUNCTION":
 			default:
 				arrived <- name
 			}

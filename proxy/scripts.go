@@ -30,9 +30,9 @@ func addScriptCommands(table handlerTable) {
 	table.add(asTask((*task).killScript), "script|kill", "function|kill")
 }
 
-// evalByDigest makes sure that the shard has the script. Trying again after
-// NOSCRIPT would let later commands overtake, so a pipeline sends the script
-// ahead instead, and only a lone command waits to see whether it is needed.
+// evalByDigest makes sure that the shard has the script before it sends the call, which is
+// never tried again: a script that has run can return NOSCRIPT too. The script is sent
+// ahead, unless it is large and the client has nothing else to do but wait for a look.
 func (c *client) evalByDigest(cmd call) verdict {
 	owner := c.commonOwner(cmd)
 	if owner == nil {
@@ -42,20 +42,19 @@ func (c *client) evalByDigest(cmd call) verdict {
 	if l.congested() {
 		return l.stall(c)
 	}
-	_, body, known := c.pool.scripts.named(cmd.args[1])
-	if !known || c.pipelining() {
+	_, body, _ := c.pool.scripts.named(cmd.args[1])
+	if len(body) <= maxScriptAheadBytes || c.pipelining() {
 		c.prepareScript(l, cmd)
 		return c.forwardScript(owner, cmd)
 	}
 	return c.startTask(cmd, func(t *task, cmd call) []byte {
-		words := cmd.words()
-		t.send(l, words...)
-		if reply := t.collectRaw()[0]; !bytes.HasPrefix(reply, []byte("-NOSCRIPT No matching script")) {
-			return reply
+		switch found := t.call(owner, "SCRIPT", "EXISTS", string(cmd.args[1])); {
+		case isShardFailure(found.Raw):
+			return failedBeforeWriting(found.Raw)
+		case elementAt(found, 0).Int == 0:
+			t.linkTo(owner).tell("SCRIPT", "LOAD", body)
 		}
-		l.tell("SCRIPT", "LOAD", body)
-		t.send(t.linkTo(owner), words...)
-		return t.collectRaw()[0]
+		return t.call(owner, cmd.words()...).Raw
 	})
 }
 

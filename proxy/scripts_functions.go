@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"bytes"
 	"slices"
 	"strings"
 
@@ -70,8 +69,9 @@ func (l *link) learnFunction(name []byte) {
 	l.learned.functions[string(name)] = struct{}{}
 }
 
-// callFunction holds later commands back, so that it can be tried again, unless
-// the client is pipelining and this connection to the shard has found the function.
+// callFunction first sees that the shard has the function, unless the client is pipelining
+// and this connection has found it before. The call is never tried again: a function that
+// has run can return the error of a missing one.
 func (c *client) callFunction(cmd call) verdict {
 	owner := c.commonOwner(cmd)
 	if owner == nil {
@@ -81,11 +81,14 @@ func (c *client) callFunction(cmd call) verdict {
 		return c.forwardScript(owner, cmd)
 	}
 	return c.startTask(cmd, func(t *task, cmd call) []byte {
-		reply := t.call(owner, cmd.words()...)
-		if functionMissing(reply) {
-			t.restoreFunctions(owner)
-			reply = t.call(owner, cmd.words()...)
+		listing, l := t.call(owner, "FUNCTION", "LIST"), t.linkTo(owner)
+		if isShardFailure(listing.Raw) {
+			return failedBeforeWriting(listing.Raw)
 		}
+		if l.learnFunctions(listing); succeeded(listing) && !l.knowsFunction(cmd.args[1]) {
+			t.restoreFunctions(owner)
+		}
+		reply := t.call(owner, cmd.words()...)
 		if succeeded(reply) {
 			t.linkTo(owner).learnFunction(cmd.args[1])
 		}
@@ -93,8 +96,16 @@ func (c *client) callFunction(cmd call) verdict {
 	})
 }
 
-func functionMissing(reply resp.Value) bool {
-	return bytes.Equal(reply.Raw, []byte("-ERR Function not found\r\n"))
+// learnFunctions takes a reply to FUNCTION LIST.
+func (l *link) learnFunctions(listing resp.Value) {
+	clear(l.learned.functions)
+	for _, library := range listing.Elements {
+		functions, _ := library.Field("functions")
+		for _, function := range functions.Elements {
+			name, _ := function.Field("name")
+			l.learnFunction(name.Text)
+		}
+	}
 }
 
 // loadLibrary needs every shard only to replace a library: one that was away
@@ -130,13 +141,7 @@ func (t *task) restoreFunctions(targets ...*shard) {
 				has[name.String()] = true
 			}
 		}
-		for _, library := range listings[i].Elements {
-			functions, _ := library.Field("functions")
-			for _, function := range functions.Elements {
-				name, _ := function.Field("name")
-				t.linkTo(target).learnFunction(name.Text)
-			}
-		}
+		t.linkTo(target).learnFunctions(listings[i])
 	}
 	t.collectRaw() // If a library could not be loaded, the command that needs it says so.
 }

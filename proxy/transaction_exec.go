@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -64,6 +65,11 @@ func (tx *transaction) send(c *client, l *link, to *execution) {
 			l.ask(to, partQueued, false, queued.encoded)
 		}
 	}
+	if slices.ContainsFunc(tx.queued, func(queued queuedCall) bool { return queued.spec.Name == "select" && !queued.atProxy }) {
+		// Inside the transaction, so that the shard refuses the whole if it would not go back.
+		to.selects = l
+		l.ask(to, partQueued, false, resp.AppendCommand(nil, "SELECT", strconv.Itoa(l.shard.database(l.lane))))
+	}
 	l.ask(to, partExec, writes, []byte(encodedExec))
 	c.confirmLast(l)
 	if slices.ContainsFunc(tx.queued, func(queued queuedCall) bool { return queued.spec.Group == "scripting" }) {
@@ -77,6 +83,8 @@ type execution struct {
 	// refusal is the first error at queueing, which the client was not there to see.
 	refusal []byte
 	done    func(reply []byte)
+	// selects is the link, if the last result is that of going back to its database.
+	selects *link
 }
 
 const (
@@ -89,6 +97,11 @@ func (e *execution) receive(part int, reply []byte) {
 	case part == partExec && e.refusal != nil && bytes.HasPrefix(reply, []byte("-EXECABORT")):
 		e.done(fmt.Appendf(nil, "-EXECABORT Transaction discarded because of: %s", e.refusal[1:]))
 	case part == partExec:
+		if e.selects != nil {
+			if results, _ := resp.Decode(reply); len(results.Elements) > 0 && bytes.HasPrefix(results.Elements[len(results.Elements)-1].Raw, []byte("-NOPERM")) {
+				defer e.selects.startOver(errors.New("it has begun to refuse SELECT"))
+			}
+		}
 		e.done(reply)
 	case e.refusal == nil && resp.IsError(reply):
 		e.refusal = bytes.Clone(reply)
@@ -115,12 +128,6 @@ func (t *task) exec(call) []byte {
 
 	t.replies, t.missing = make([][]byte, 1), 1
 	tx.send(t.client, l, &execution{done: func(reply []byte) { t.receive(0, reply) }})
-	for _, queued := range tx.queued {
-		if queued.spec.Name == "select" {
-			l.tell("SELECT", strconv.Itoa(owner.database(l.lane))) // before anyone else uses the link
-			break
-		}
-	}
 	reply := t.collectRaw()[0]
 	if t.unwatch(); isSlotMoving(reply) {
 		return resp.AppendNullArray(nil, t.lane.protocol)
