@@ -21,13 +21,13 @@ type reader struct {
 
 func TestTheFirstPagesCommandsDoWhatTheySay(t *testing.T) {
 	t.Parallel()
-	testkit.Program(t, "redis-cli")
+	cli := testkit.Program(t, "redis-cli")
 	for _, page := range []string{"../README.md", "../docs/getting-started.md"} {
 		r := &reader{keyway: newKeyway(t)}
 		if err := os.Symlink(filepath.Dir(program), filepath.Join(r.dir, "bin")); err != nil {
 			t.Fatal(err)
 		}
-		ports := []string{"redis-cli ", "redis-cli --no-raw ", "7379", r.port()}
+		ports := []string{"redis-cli ", cli + " --no-raw ", "7379", r.port()}
 		for _, port := range []string{"7101", "7102", "7201"} {
 			ports = append(ports, port, portOf(testkit.FreeAddress(t)))
 		}

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"os"
 	"os/exec"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -13,9 +14,12 @@ import (
 )
 
 // Program returns the path of an outside program. If it is missing the test is
-// skipped, or fails when CI=true.
+// skipped, or fails when CI=true. Redis's programs are those of the reference.
 func Program(t testing.TB, name string) string {
 	t.Helper()
+	if strings.HasPrefix(name, "redis-") {
+		return referenceProgram(t, name)
+	}
 	for _, candidate := range []string{name, "/usr/sbin/" + name} {
 		if path, err := exec.LookPath(candidate); err == nil {
 			return path
@@ -31,7 +35,7 @@ func Missing(t testing.TB, reason string) {
 	if os.Getenv("CI") == "true" {
 		t.Fatal(reason)
 	}
-	t.Skip(reason)
+	t.Skipf("%s is skipped: %s", t.Name(), reason)
 }
 
 // Process is a program that a test has started.

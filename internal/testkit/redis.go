@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"sync"
 	"testing"
@@ -15,20 +16,34 @@ type Redis struct {
 	Addr string
 }
 
-var isRedis72 = sync.OnceValue(func() bool {
-	version, _ := exec.Command("redis-server", "--version").Output()
-	return bytes.Contains(version, []byte(" v=7.2."))
+// referenceDir has the PATH's redis-server, or is empty unless that is Redis 7.2.
+var referenceDir = sync.OnceValue(func() string {
+	path, _ := exec.LookPath("redis-server")
+	if version, _ := exec.Command(path, "--version").Output(); !bytes.HasPrefix(version, []byte("Redis server v=7.2.")) {
+		return ""
+	}
+	return filepath.Dir(path)
 })
+
+// referenceProgram looks only beside the reference. The tools of other versions differ
+// in what they send, print and read, and not all of them can say which they are.
+func referenceProgram(t testing.TB, name string) string {
+	t.Helper()
+	if referenceDir() == "" {
+		Missing(t, "the PATH has no redis-server, or its first is not Redis 7.2")
+	}
+	path, err := exec.LookPath(filepath.Join(referenceDir(), name))
+	if err != nil {
+		Missing(t, name+" is not installed in "+referenceDir())
+	}
+	return path
+}
 
 // StartRedis starts the reference, redis-server 7.2 from the PATH, without
 // persistence. settings are further flags.
 func StartRedis(t testing.TB, settings ...string) *Redis {
 	t.Helper()
-	path := Program(t, "redis-server")
-	if !isRedis72() {
-		Missing(t, "the redis-server on the PATH is not version 7.2")
-	}
-	return startRedis(t, path, settings)
+	return startRedis(t, Program(t, "redis-server"), settings)
 }
 
 // StartRedis8 is [StartRedis] for the program that REDIS8_SERVER names.
