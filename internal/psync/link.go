@@ -23,8 +23,8 @@ const (
 	firstReportInterval = 2 * time.Millisecond
 )
 
-// Link is a connection to a primary. It shows by itself that the replica lives.
-// One goroutine may read, while any may call [Link.Close].
+// Link is a connection to a primary. Unless it is for a snapshot only, it shows by itself
+// that the replica lives. One goroutine may read, while any may call [Link.Close].
 type Link struct {
 	// Full says that a snapshot comes before the stream.
 	Full bool

@@ -94,7 +94,11 @@ func Connect(ctx context.Context, config Config, from Position) (*Link, error) {
 		l.Close()
 		return nil, err
 	}
-	l.reporter.Go(l.report)
+	// A primary closes a snapshot-only link once its kernel has taken the last byte. Anything
+	// sent to it then draws a reset, and the part that was still on its way is lost.
+	if !config.SnapshotOnly {
+		l.reporter.Go(l.report)
+	}
 	return l, nil
 }
 
