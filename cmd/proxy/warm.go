@@ -46,7 +46,7 @@ func newWarmCommand() *cobra.Command {
 			return err
 		}
 		defer file.Close()
-		commands, err := warm.Check(withoutBOM(file))
+		contents, err := warm.Check(withoutBOM(file))
 		if err == nil {
 			_, err = file.Seek(0, io.SeekStart)
 		}
@@ -62,11 +62,15 @@ func newWarmCommand() *cobra.Command {
 			return err
 		}
 		defer server.Close()
+		defer context.AfterFunc(cmd.Context(), func() { server.Close() })()
+		if err := contents.Try(server); err != nil {
+			return fmt.Errorf("%s: %w; nothing was sent", args[0], err)
+		}
 
 		display := newProgressDisplay(cmd.ErrOrStderr(), t.json)
 		result, err := warm.Load(cmd.Context(), withoutBOM(file), server, func(done warm.Result) {
 			if done.Commands%warmDrawEvery == 0 {
-				display.draw("loading", state.Progress{Keys: done.Commands, TotalKeys: commands, Bytes: done.Bytes})
+				display.draw("loading", state.Progress{Keys: done.Commands, TotalKeys: contents.Commands, Bytes: done.Bytes})
 			}
 		})
 		display.close()
