@@ -43,24 +43,6 @@ func (p *Pool) connect(ctx context.Context, address conf.Address, name string) (
 	return client, nil
 }
 
-// offerPassword lets a server that was set up only as a primary follow another. If it
-// refuses, its link stays down, which status shows.
-func (p *Pool) offerPassword(client *resp.Client) {
-	own := login.ToShards(p.settings())
-	if own.Password == "" {
-		return
-	}
-	settings, _ := client.Do("CONFIG", "GET", "masterauth")
-	if password, found := settings.Field("masterauth"); !found || password.String() != "" {
-		return
-	}
-	offer := []string{"CONFIG", "SET", "masterauth", own.Password}
-	if own.User != "" {
-		offer = append(offer, "masteruser", own.User)
-	}
-	_, _ = client.Do(offer...)
-}
-
 // within ends use's waits on a connection when ctx does. The connection is of no
 // more use after an error.
 func within(ctx context.Context, client *resp.Client, use func() error) error {

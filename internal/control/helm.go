@@ -67,7 +67,6 @@ func (p *Pool) takeHelm(ctx context.Context, shard string, survey failover.Surve
 		if err == nil {
 			_, err = kill(client, connections, ofEarlierTerm(prefix, term))
 		}
-		p.offerPassword(client)
 		return err
 	})
 	return h, nil
@@ -92,11 +91,14 @@ func (h *helm) update(ctx context.Context, change func(*state.Record) error) (st
 	return h.pool.state.Update(ctx, change)
 }
 
-// orderReplicas renews the reports of some replicas, side by side, after the orders for each.
-func (h *helm) orderReplicas(ctx context.Context, replicas []int, orders func(failover.Report) [][]string) {
+// orderReplicas renews the reports of some replicas, side by side, after order has seen each
+// with its last report.
+func (h *helm) orderReplicas(ctx context.Context, replicas []int, order func(*resp.Client, failover.Report) error) {
 	var asking sync.WaitGroup
 	for _, i := range replicas {
-		asking.Go(func() { h.Reports[i] = h.ask(ctx, h.Replicas[i].Address, h.patience, orders(h.Reports[i])...) })
+		asking.Go(func() {
+			h.Reports[i] = h.askAfter(ctx, h.Replicas[i].Address, h.patience, func(server *resp.Client) error { return order(server, h.Reports[i]) })
+		})
 	}
 	asking.Wait()
 	for _, i := range replicas {
@@ -121,7 +123,7 @@ func (h *helm) look(ctx context.Context) {
 	if h.Primary.Answered() {
 		asking.Go(func() { h.Primary = h.ask(ctx, h.Address, h.patience) })
 	}
-	h.orderReplicas(ctx, h.answering(), func(failover.Report) [][]string { return nil })
+	h.orderReplicas(ctx, h.answering(), func(*resp.Client, failover.Report) error { return nil })
 	asking.Wait()
 }
 
@@ -129,11 +131,11 @@ func (h *helm) look(ctx context.Context) {
 // a history of their own, and cost each of those passed over a full copy.
 func (h *helm) detach(ctx context.Context) {
 	ours := slices.DeleteFunc(h.answering(), func(i int) bool { return h.Replicas[i].Standing == state.Listed && h.Reports[i].Reach(h.History) < 0 })
-	h.orderReplicas(ctx, ours, func(report failover.Report) [][]string {
+	h.orderReplicas(ctx, ours, func(server *resp.Client, report failover.Report) error {
 		if report.Follows == "" {
 			return nil
 		}
-		return [][]string{detachOrder()}
+		return give(server, detachOrder())
 	})
 }
 
@@ -176,11 +178,12 @@ func (h *helm) crown(ctx context.Context, heir int, kind state.EventKind, reason
 func (h *helm) point(ctx context.Context) error {
 	_, astray := h.Mend()
 	host, port, _ := net.SplitHostPort(h.Address)
-	h.orderReplicas(ctx, astray, func(report failover.Report) [][]string {
-		if report.Follows != "" {
-			return [][]string{{"REPLICAOF", host, port}}
+	follow := []string{"REPLICAOF", host, port}
+	h.orderReplicas(ctx, astray, func(server *resp.Client, report failover.Report) error {
+		if h.pool.offerLogin(ctx, server, h.Address); report.Follows == "" {
+			return demote(server, follow)
 		}
-		return [][]string{{"MULTI"}, {"REPLICAOF", host, port}, {"CLIENT", "KILL", "TYPE", "normal"}, {"CLIENT", "KILL", "TYPE", "pubsub"}, {"EXEC"}}
+		return give(server, follow)
 	})
 	for _, i := range astray {
 		if address := h.Replicas[i].Address; h.Reports[i].Answered() {

@@ -30,7 +30,8 @@ func (p *Pool) Promote(ctx context.Context, shard, to string, force bool) (Promo
 	}
 	view := p.View()
 	if _, grouped := view.Groups[shard]; !grouped {
-		return Promotion{}, fmt.Errorf("shard %q has no replica; put a new server in its place with `keyway shard replace`", shard)
+		return Promotion{}, fmt.Errorf("shard %q has no replica, so only its primary has its keys; start that again, "+
+			"or start a new server on a copy of its files and name it to `keyway shard replace --keep-data`", shard)
 	}
 	servers := p.newServers(taskNamePrefix, nil)
 	defer servers.close()
@@ -86,7 +87,7 @@ func forcedHeir(survey failover.Survey, to string) (heir int, err error) {
 	if heir = survey.Index(to); heir >= 0 {
 		report = survey.Reports[heir]
 	} else if to != survey.Address {
-		return 0, fmt.Errorf("%s is not one of the shard's servers; put a new one in its place with `keyway shard replace`", to)
+		return 0, fmt.Errorf("%s is not one of the shard's servers; if it has the shard's keys, name it to `keyway shard replace --keep-data`", to)
 	}
 	if !report.Answered() {
 		return 0, fmt.Errorf("%s does not answer: %w", to, report.Problem)
@@ -111,12 +112,24 @@ func (p *Pool) risks(shard string, survey failover.Survey, heir int, alone bool)
 		risks = append(risks, fmt.Sprintf("it lacks %d bytes of the writes that the primary had when last seen, %v ago; later ones may be lost too",
 			max(seen.offset-reach, 0), time.Since(seen.at).Round(time.Millisecond)))
 	}
+	passOver := func(address string, theirs failover.Report) {
+		switch theirReach := theirs.Reach(survey.History); {
+		case !theirs.Answered():
+			risks = append(risks, address+" does not answer and may have newer writes, even confirmed ones, which are erased when it returns; "+
+				"to keep them, first copy its data folder")
+		case !theirs.Empty && (theirReach < 0 || theirReach > reach):
+			risks = append(risks, fmt.Sprintf("%s may have writes that it lacks (%d keys against %d), which will be erased; to keep them, first %s",
+				address, theirs.Keys, report.Keys, failover.HowToKeep))
+		}
+	}
+	if heir != failover.Incumbent {
+		passOver(survey.Address, survey.Primary)
+	}
 	for i, replica := range survey.Replicas {
-		switch theirs := survey.Reports[i]; {
-		case !theirs.Answered() && replica.Standing != state.Detached:
-			risks = append(risks, fmt.Sprintf("replica %s does not answer and may have newer writes, even confirmed ones, which will be erased", replica.Address))
-		case theirs.Reach(survey.History) > max(reach, 0):
-			risks = append(risks, fmt.Sprintf("replica %s has %d more bytes of writes, which will be erased", replica.Address, theirs.Reach(survey.History)-max(reach, 0)))
+		theirs := survey.Reports[i]
+		foreign := replica.Standing == state.Listed && theirs.Answered() && theirs.Reach(survey.History) < 0 // It is never pointed anywhere.
+		if i != heir && !foreign && (theirs.Answered() || replica.Standing != state.Detached) {
+			passOver(replica.Address, theirs)
 		}
 	}
 	if alone {

@@ -87,6 +87,7 @@ func (w *warden) mend(ctx context.Context, record state.Record) error {
 	if survey.Ailment() != failover.Sound || ctx.Err() != nil {
 		return nil
 	}
+	w.renewLogins(ctx, survey.Unlinked())
 	group, astray := survey.Mend()
 	w.lapses.regrade(survey, group)
 	if record.Switches.FailoverFrozen {

@@ -125,7 +125,8 @@ func (t *Task) awaitReplica(ctx context.Context, servers *servers, shard, addres
 }
 
 // RemoveReplica takes a replica from its shard. If it answers, it is first detached, since
-// it would otherwise confirm writes that no failover looks for. It keeps its data.
+// it would otherwise confirm writes that no failover looks for. It keeps its data, and
+// one that has only ever followed another primary goes on with that.
 func (p *Pool) RemoveReplica(ctx context.Context, shard, address string) (detached bool, err error) {
 	if _, err = p.steerable(ctx, shard); err == nil {
 		address, err = parseServer(shard, address)
@@ -145,7 +146,8 @@ func (p *Pool) RemoveReplica(ctx context.Context, shard, address string) (detach
 		return false, err
 	}
 	defer h.release(ctx)
-	if report := h.ask(ctx, address, h.patience); report.Follows != "" {
+	report, listed := h.ask(ctx, address, h.patience), h.Replicas[h.Index(address)].Standing == state.Listed
+	if foreign := listed && report.Follows != h.Address && report.Reach(h.History) < 0; report.Follows != "" && !foreign {
 		detached, h.changed = h.ask(ctx, address, h.patience, detachOrder()).Answered(), []string{address}
 	}
 	_, err = p.state.Update(ctx, func(r *state.Record) error {

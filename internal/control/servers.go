@@ -63,19 +63,32 @@ func readReport(client *resp.Client) (failover.Report, error) {
 	return failover.ParseReport(resp.InfoFields(info.String())), nil
 }
 
+// give sends orders one by one, up to the first that fails.
+func give(server *resp.Client, orders ...[]string) error {
+	for _, order := range orders {
+		reply, err := server.Do(order...)
+		if failed := slices.IndexFunc(reply.Elements, func(part resp.Value) bool { return part.Err() != nil }); failed >= 0 {
+			err = reply.Elements[failed].Err()
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", order[0], err)
+		}
+	}
+	return nil
+}
+
 // ask gives a server some orders, and returns its report after them.
-func (s *servers) ask(ctx context.Context, address string, patience time.Duration, orders ...[]string) (report failover.Report) {
+func (s *servers) ask(ctx context.Context, address string, patience time.Duration, orders ...[]string) failover.Report {
+	return s.askAfter(ctx, address, patience, func(server *resp.Client) error { return give(server, orders...) })
+}
+
+// askAfter is ask for orders that depend on the server's replies.
+func (s *servers) askAfter(ctx context.Context, address string, patience time.Duration, order func(*resp.Client) error) (report failover.Report) {
 	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("no answer within %v", patience))
 	defer cancel()
 	visit := func(_ string, client *resp.Client) (err error) {
-		for _, order := range orders {
-			reply, err := client.Do(order...)
-			if failed := slices.IndexFunc(reply.Elements, func(part resp.Value) bool { return part.Err() != nil }); failed >= 0 {
-				err = reply.Elements[failed].Err()
-			}
-			if err != nil {
-				return fmt.Errorf("%s: %w", order[0], err)
-			}
+		if err := order(client); err != nil {
+			return err
 		}
 		report, err = readReport(client)
 		return err

@@ -102,7 +102,8 @@ func (s Survey) Force() (heir int, err error) {
 			return heir, nil
 		}
 	case !s.Primary.Answered():
-		return 0, errors.New("none of its servers answers; put an empty one in their place with `keyway shard replace`")
+		return 0, errors.New("none of its servers answers, and they have its keys; start one of them again, " +
+			"or start a new one on a copy of their files and name it to `keyway shard replace --keep-data`")
 	}
 	return Incumbent, nil
 }

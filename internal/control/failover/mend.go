@@ -2,15 +2,17 @@ package failover
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"keyway/internal/control/state"
 )
 
-var (
-	errSameServer  = errors.New("it is the primary itself, under another address")
-	errForeignData = errors.New("it holds data of its own, which following the primary would erase; empty it, or send it REPLICAOF")
-)
+// HowToKeep is the advice for a server whose data is about to be erased. Unlike a copy
+// over the network, it also works on a replica without a primary.
+const HowToKeep = "send it BGSAVE, and copy its dump file elsewhere once that has ended"
+
+var errSameServer = errors.New("it is the primary itself, under another address")
 
 // Mend returns the group as it should be stored, and the replicas that must then be
 // pointed at its primary, which is sound. They are attached in the record first,
@@ -38,9 +40,20 @@ func (s Survey) Bar(replica int) error {
 	case report.RunID == s.Primary.RunID:
 		return errSameServer
 	case s.Replicas[replica].Standing == state.Listed && !report.Empty && report.Follows != s.Address && report.Reach(s.Primary.History) < 0:
-		return errForeignData
+		return fmt.Errorf("it holds data of its own (%d keys, and the primary %s has %d), which may be the only copy and which following would erase; "+
+			"use another server as the replica, and before you reuse this one, %s", report.Keys, s.Address, s.Primary.Keys, HowToKeep)
 	}
 	return nil
+}
+
+// Unlinked returns the addresses of the replicas that are set to follow the primary, and get nothing from it.
+func (s Survey) Unlinked() (addresses []string) {
+	for i, report := range s.Reports {
+		if report.Follows == s.Address && !report.Linked && !report.Syncing && !report.Loading {
+			addresses = append(addresses, s.Replicas[i].Address)
+		}
+	}
+	return addresses
 }
 
 // follows allows for a replica that knows its primary by another address.

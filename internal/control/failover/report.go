@@ -37,7 +37,9 @@ type Report struct {
 	// Unproven means that it has not been linked since it started, so its data is from a file.
 	Unproven bool
 	// Empty means that it holds no key, and is loading none.
-	Empty    bool
+	Empty bool
+	// Keys are those of all its databases.
+	Keys     int64
 	Priority int64
 	// History names the stream of writes that it has up to Offset. That stream branched
 	// off from Former at Branch.
@@ -61,7 +63,10 @@ func ParseReport(info map[string]string) Report {
 		r.Follows, r.Priority = net.JoinHostPort(info["master_host"], info["master_port"]), number("slave_priority")
 		r.Unproven = number("master_link_down_since_seconds") < 0
 	}
-	r.Empty = !r.Loading && len(resp.InfoDatabases(info)) == 0
+	for _, database := range resp.InfoDatabases(info) {
+		r.Keys += database.Keys
+	}
+	r.Empty = !r.Loading && r.Keys == 0
 	return r
 }
 

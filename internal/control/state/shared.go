@@ -119,8 +119,8 @@ func (k *etcdKeeper) start(ctx context.Context, config conf.Pool) error {
 		case found && shared.Origin == local.Origin:
 			return nil
 		case found && local.Fence > 0:
-			return fmt.Errorf("%s and %s come from different histories, and keys may have moved in the first; "+
-				"delete the one that is wrong, or give this fleet another etcd.prefix", k.pool.path, k.place(k.name))
+			return fmt.Errorf("%s and %s come from different histories, and keys may have moved in the first, which may be the only record of that; "+
+				"if the second is another fleet's, give this one another etcd.prefix, and otherwise save a copy of both before you remove either", k.pool.path, k.place(k.name))
 		case found:
 			*local = shared
 			return nil
@@ -221,7 +221,8 @@ func (k *etcdKeeper) receive(entry *mvccpb.KeyValue) (Record, error) {
 		return record, err
 	}
 	if known, _ := k.pool.View(); record.Origin != known.Origin {
-		return record, fmt.Errorf("%s has been seeded anew, and is not the record being served; delete it, or restart this proxy", k.place(k.name))
+		return record, fmt.Errorf("%s has been seeded anew, and may not know of keys that have moved; keep this proxy running, "+
+			"stop those that serve that record, save a copy of it and delete it, and this proxy stores its own again", k.place(k.name))
 	}
 	k.accept(record, entry.ModRevision)
 	return record, nil

@@ -1,0 +1,71 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+
+	"keyway/conf"
+	"keyway/internal/login"
+	"keyway/internal/resp"
+)
+
+// offerLogin gives a replica the pool's login as its masteruser and masterauth, if it has
+// none or the primary turns its own away. Who set that one does not matter, so nothing
+// need be remembered across restarts, and an operator's login stays as long as it works.
+//
+// If the replica refuses, its link stays down, which status shows.
+func (p *Pool) offerLogin(ctx context.Context, replica *resp.Client, primary string) (changed bool) {
+	ours := login.ToShards(p.settings())
+	settings, _ := replica.Do("CONFIG", "GET", "masteruser", "masterauth")
+	user, _ := settings.Field("masteruser")
+	password, known := settings.Field("masterauth")
+	theirs := login.Credentials{User: user.String(), Password: password.String(), TLS: ours.TLS}
+	switch {
+	case !known || theirs == ours:
+		return false
+	case theirs.Password == "" && ours.Password == "":
+		return false
+	case theirs.Password != "" && !p.supersedes(ctx, ours, theirs, primary):
+		return false
+	}
+	_, err := replica.Do("CONFIG", "SET", "masteruser", ours.User, "masterauth", ours.Password)
+	return err == nil
+}
+
+// supersedes reports whether a primary takes our login, and certainly would not let a replica in with theirs.
+func (p *Pool) supersedes(ctx context.Context, ours, theirs login.Credentials, primary string) bool {
+	// The order that waits for this has down_after in all.
+	ctx, cancel := context.WithTimeout(ctx, p.settings().Failover.DownAfter/2)
+	defer cancel()
+	address := conf.Address{Network: conf.TCP, Addr: primary}
+	client, err := ours.Dial(ctx, address)
+	if err != nil {
+		return false
+	}
+	defer client.Close()
+	if _, err := client.Do("PING"); err != nil {
+		return false
+	}
+	// A server without users, or one that denies this question, answers with an error.
+	if verdict, err := client.Do("ACL", "DRYRUN", cmp.Or(theirs.User, "default"), "PSYNC", "?", "-1"); err == nil && verdict.String() != "OK" {
+		return true
+	}
+	refusal, _ := errors.AsType[resp.ServerError](theirs.Authenticate(client))
+	return strings.HasPrefix(string(refusal), "WRONGPASS") || strings.Contains(string(refusal), "without any password configured")
+}
+
+// renewLogins is for the replicas that follow the primary, but have no link to it. It
+// changes no role, and so needs no term.
+func (w *warden) renewLogins(ctx context.Context, unlinked []string) {
+	_ = eachShard(unlinked, func(address string) error {
+		return w.replicas.askAfter(ctx, address, w.replicas.patience, func(replica *resp.Client) error {
+			if w.offerLogin(ctx, replica, w.seat.Address) {
+				w.logger.Info("a replica has been given the pool's login for its primary", "replica", address)
+				_, _ = replica.Do("CONFIG", "REWRITE") // It may have no config file.
+			}
+			return nil
+		}).Problem
+	})
+}
