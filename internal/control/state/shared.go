@@ -149,7 +149,7 @@ func (k *etcdKeeper) put(ctx context.Context, revision int64, record Record) (st
 	reply, err := ask(ctx, k.etcd, func(ctx context.Context, client *clientv3.Client) (*clientv3.TxnResponse, error) {
 		undecided.Add(1)
 		reply, err := client.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(key), "=", revision)).Then(clientv3.OpPut(key, string(data))).Commit()
-		if errors.Is(err, rpctypes.ErrNoLeader) {
+		if errors.Is(err, rpctypes.ErrNoLeader) || errors.Is(err, errLoggedOut) {
 			undecided.Add(-1)
 		} else if err == nil && !reply.Succeeded && undecided.Add(-1) > 0 {
 			return nil, errors.New("the record has changed, perhaps by this proxy's unanswered request")
