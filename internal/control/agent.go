@@ -25,6 +25,8 @@ type agent struct {
 
 	applied *layout // Nil while the layout must be worked out anew.
 	hold    *hold
+	// writeRefusal is that of the record last applied.
+	writeRefusal string
 	// plan is for the move of the job planned, and is made ahead of its hold.
 	plan    *router.Plan
 	planned uint64
@@ -80,6 +82,12 @@ func (a *agent) apply(ctx context.Context, record state.Record) error {
 	}
 	if err := a.switchTo(ctx, next); err != nil {
 		return err
+	}
+	if refusal := writeRefusal(record); refusal != a.writeRefusal {
+		if err := a.applyLimits(); err != nil {
+			return err
+		}
+		a.writeRefusal = refusal
 	}
 	if err := a.holdFor(record); err != nil {
 		return err

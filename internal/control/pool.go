@@ -38,7 +38,7 @@ type Pool struct {
 	launchedTerm uint64
 	closed       bool
 
-	switching sync.Mutex
+	switching, limiting sync.Mutex
 
 	// counting guards both of the following.
 	counting  sync.Mutex

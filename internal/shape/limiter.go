@@ -24,6 +24,12 @@ type Request struct {
 	Essential bool
 }
 
+// mayWrite counts a script, or a module's command, as a write unless it says that it is none.
+func (r *Request) mayWrite() bool {
+	isOpaque := r.Spec.ID == command.Other || r.Spec.Group == "scripting" && r.Spec.HasKeys()
+	return r.Spec.Flags.Has(command.Write) || isOpaque && !r.Spec.Flags.Has(command.ReadOnly)
+}
+
 // limiter is a rule with its state.
 type limiter struct {
 	Rule
@@ -45,7 +51,7 @@ func newLimiter(r Rule, now time.Time) *limiter {
 	c, _ := r.parse()
 	l := &limiter{
 		Rule: r, conditions: c, burst: cmp.Or(time.Duration(r.BurstMillis)*time.Millisecond, defaultBurst),
-		refusal: "ERR rate limit '" + r.Name + "' exceeded", started: now, seed: maphash.MakeSeed(),
+		refusal: cmp.Or(r.WriteRefusal, "ERR rate limit '"+r.Name+"' exceeded"), started: now, seed: maphash.MakeSeed(),
 	}
 	if l.patience = l.burst; r.Action == Delay {
 		l.patience += MaxDelay
@@ -70,6 +76,9 @@ type claim struct {
 
 // appendClaims adds nothing unless the rule matches.
 func (l *limiter) appendClaims(claims []claim, r *Request) []claim {
+	if l.WriteRefusal != "" && !r.mayWrite() {
+		return claims
+	}
 	client := r.Client.Unmap().WithZone("")
 	if l.User != "" && l.User != r.User || l.Client != "" && !l.clients.Contains(client) ||
 		l.Command != "" && !l.commands.Contains(r.Spec) || r.Essential && l.Action == Reject {
@@ -111,7 +120,7 @@ func (l *limiter) matchesKey(key []byte) bool {
 func (c *claim) overdrawn(now time.Time) bool {
 	l := c.limiter
 	b := l.buckets.find(c.subject)
-	return b != nil && b.debt(now.Sub(l.started)) > l.patience
+	return l.WriteRefusal != "" || b != nil && b.debt(now.Sub(l.started)) > l.patience
 }
 
 // reserve charges the request and returns how long it must wait.

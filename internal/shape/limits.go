@@ -21,6 +21,7 @@ type Limits struct {
 
 // Validate says what is wrong with a list of rules, if anything.
 func Validate(rules []Rule) error {
+	rules = slices.DeleteFunc(slices.Clone(rules), func(r Rule) bool { return r.WriteRefusal != "" })
 	if len(rules) > maxRules {
 		return fmt.Errorf("there are %d limits, and a pool can have %d", len(rules), maxRules)
 	}
@@ -126,11 +127,13 @@ type Usage struct {
 	Rejected uint64 `json:"rejected"`
 }
 
-// Usage lists the rules in their order. A request counts for the first rule that
+// Usage lists the rules that have a rate, in their order. A request counts for the first rule that
 // rejects it, or for the one that delays it longest.
 func (ls *Limits) Usage() (usage []Usage) {
 	for _, l := range ls.all() {
-		usage = append(usage, Usage{l.Rule, l.delayed.Load(), l.rejected.Load()})
+		if l.WriteRefusal == "" {
+			usage = append(usage, Usage{l.Rule, l.delayed.Load(), l.rejected.Load()})
+		}
 	}
 	return usage
 }

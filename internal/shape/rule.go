@@ -36,6 +36,10 @@ type Rule struct {
 	Action      Action `json:"action"`
 	// Until, if set, is when the rule ends by itself.
 	Until time.Time `json:"until,omitzero"`
+
+	// WriteRefusal, if set, makes this a rule without a rate, which answers every command
+	// that may write with that error. Such a rule is never stored.
+	WriteRefusal string `json:"-"`
 }
 
 // Ended reports whether the rule's time is up.

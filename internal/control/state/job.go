@@ -29,6 +29,8 @@ type Job struct {
 	// Rollback is a folder on the owner's machine. It is set while that has data which
 	// the job has taken from the pool, or may have.
 	Rollback string `json:"rollback,omitempty"`
+	// WriteRefusal, if set, is the error with which every proxy answers writes.
+	WriteRefusal string `json:"write_refusal,omitempty"`
 	// Move is nil for the jobs that leave the placement alone. It is replaced, never changed.
 	Move *Move `json:"move,omitempty"`
 }
