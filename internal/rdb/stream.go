@@ -44,12 +44,20 @@ func (c streamCopier) copyGroup() {
 	if c, present := c.since(TypeStream2); present {
 		c.numbers(1) // The entries read.
 	}
-	for range c.each { // A pending entry's ID, time and count of deliveries.
+	c.copyDeliveries(c.number())
+}
+
+// copyDeliveries copies the rest of a group, after the count of its pending entries.
+func (c streamCopier) copyDeliveries(count uint64) {
+	for ; count > 0 && c.r.fault == nil; count-- { // An ID, a time and a count of deliveries.
 		c.raw(streamIDBytes + 8)
 		c.numbers(1)
 	}
 	for range c.each {
 		c.copyConsumer()
+		for range c.each {
+			c.raw(streamIDBytes)
+		}
 	}
 	if c, present := c.since(TypeStream5); present {
 		for range c.each {
@@ -60,14 +68,16 @@ func (c streamCopier) copyGroup() {
 	}
 }
 
+// copyConsumer stops before the IDs of its pending entries.
 func (c streamCopier) copyConsumer() {
 	c.text()
+	c.copyConsumerTimes()
+}
+
+func (c streamCopier) copyConsumerTimes() {
 	c.raw(8) // When it was last seen.
 	if c, present := c.since(TypeStream3); present {
 		c.raw(8) // When it was last active.
-	}
-	for range c.each {
-		c.raw(streamIDBytes)
 	}
 }
 

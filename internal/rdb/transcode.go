@@ -44,6 +44,11 @@ func (r *Reader) Transcode(w *Writer, valueType Type, target Version) Type {
 	return plain
 }
 
+// CheckStream passes over a stream, with the fault that [Reader.Transcode] would have.
+func (r *Reader) CheckStream(valueType Type, target Version) {
+	r.transcodeStream(nil, valueType, target)
+}
+
 func (r *Reader) transcodeStream(w *Writer, from Type, target Version) Type {
 	to := TypeStream
 	for _, newer := range []Type{TypeStream2, TypeStream3, TypeStream4, TypeStream5} {
