@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync/atomic"
 
 	"keyway/internal/rdb"
@@ -19,6 +20,8 @@ type copier struct {
 	// deadlines is nil if no stream follows the snapshot.
 	deadlines map[int]deadlines
 	chunk     chunk
+	// suffix is added to the names of a snapshot's keys.
+	suffix string
 
 	seenKeys, movedKeys atomic.Int64
 }
@@ -109,7 +112,7 @@ func (c *copier) copyRecord(file *rdb.File, record *rdb.Record) error {
 	if err != nil {
 		return err
 	}
-	v := value{key: record.Name, valueType: record.Type, reader: file.Reader}
+	v := value{key: append(slices.Clip(record.Name), c.suffix...), valueType: record.Type, reader: file.Reader}
 	if record.DeadlineMillis != rdb.Unset {
 		v.deadline = moment(max(record.DeadlineMillis, 1))
 	}
