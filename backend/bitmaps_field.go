@@ -51,17 +51,19 @@ func bitField(c *client, args [][]byte) error {
 	grew := writtenBytes > len(draft.Value.Bytes)
 	draft.Value.Extend(writtenBytes)
 	switch wrote, changed := c.runBitFieldSteps(steps, draft.Value.Bytes); {
-	case changed || wrote && grew:
-		draft.Commit(keyspace.String.Event("setbit"))
+	case grew && wrote > 0:
+		draft.CommitChanges(keyspace.String.Event("setbit"), wrote)
+	case changed > 0:
+		draft.CommitChanges(keyspace.String.Event("setbit"), changed)
 	case grew:
-		draft.Commit(keyspace.Unwatched.Event(""))
+		draft.CommitChanges(keyspace.Unwatched.Event(""), 0)
 	}
 	return nil
 }
 
-// runBitFieldSteps writes the reply. It reports whether any write succeeded, and
-// whether any made a difference.
-func (c *client) runBitFieldSteps(steps []bitFieldStep, data []byte) (wrote, changed bool) {
+// runBitFieldSteps writes the reply. It counts the writes that succeeded, and
+// those that made a difference.
+func (c *client) runBitFieldSteps(steps []bitFieldStep, data []byte) (wrote, changed int) {
 	c.reply.Array(len(steps))
 	for _, step := range steps {
 		old := step.field.Get(data)
@@ -83,7 +85,9 @@ func (c *client) runBitFieldSteps(steps []bitFieldStep, data []byte) (wrote, cha
 			continue
 		}
 		step.field.Set(data, stored)
-		wrote, changed = true, changed || stored != old
+		if wrote++; stored != old {
+			changed++
+		}
 		c.reply.Int64(answer)
 	}
 	return wrote, changed

@@ -169,7 +169,7 @@ func removeMembers[T any, P keyspace.Pointer[T]](remove func(P, []byte) bool, ev
 			}
 		}
 		if removed > 0 {
-			draft.Commit(event)
+			draft.CommitChanges(event, removed)
 		}
 		c.reply.Int(removed)
 		return nil

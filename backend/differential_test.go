@@ -34,6 +34,7 @@ func TestEveryFamilyAnswersAsRedisDoes(t *testing.T) {
 		t.Run(family, func(t *testing.T) {
 			options := besideRedis(t, 1250)
 			options.Families = slices.Compact([]string{family, "string"})
+			options.CountsChanges = true
 			for _, options.Setup = range [][][]string{nil, {tinyEncodings()}} {
 				for _, options.Protocol = range []resp.Protocol{resp.RESP2, resp.RESP3} {
 					options.Seed++

@@ -88,5 +88,6 @@ func (q *geoQuery) store(c *client, matches []geoMatch) {
 		event.Name = "geosearchstore"
 	}
 	c.storeResult(q.target, result, event)
+	c.server.keyspace.CountChanges(max(result.Len()-1, 0)) // Redis counts each member here.
 	c.reply.Int(result.Len())
 }

@@ -67,16 +67,20 @@ func TestFieldExpiryAnswersAndAnnouncesAsRedis8Does(t *testing.T) {
 			}
 		}
 		random, failures := rand.New(rand.NewPCG(uint64(seed), 0)), 0
+		changes := [2]int{1, 1} // the SET
 		for step := 0; step < 6000 && failures < 10; step++ {
 			args := fieldCommand(random)
 			var replies [2]string
 			for _, c := range servers {
-				c.SendRaw(encode(strings.Join(args, " "), "ECHO marker"))
+				c.SendRaw(encode(strings.Join(args, " "), "ECHO marker", "INFO persistence"))
 			}
 			for i, c := range servers {
 				for reply := c.Receive(); reply.String() != "marker"; reply = c.Receive() {
 					replies[i] += string(reply.Raw)
 				}
+				total, _ := strconv.Atoi(resp.InfoFields(c.Receive().String())["rdb_changes_since_last_save"])
+				replies[i] += fmt.Sprint(total-changes[i], " changes")
+				changes[i] = total
 			}
 			if replies[0] != replies[1] {
 				failures++

@@ -44,7 +44,7 @@ func (c *client) setFields(args [][]byte) (added int, err error) {
 			added++
 		}
 	}
-	h.commit("hset")
+	h.commit("hset", len(args[2:])/2)
 	return added, nil
 }
 
@@ -68,7 +68,7 @@ func hSetNX(c *client, args [][]byte) error {
 	_, found := h.Get(args[2])
 	if !found {
 		h.Set(args[2], args[3], keyspace.NoDeadline)
-		h.commit("hset")
+		h.commit("hset", 1)
 	}
 	c.reply.Flag(!found)
 	return nil
@@ -88,7 +88,7 @@ func (c *client) updateField(key, field []byte, event string, update func(old []
 		return err
 	}
 	h.Set(field, value, keyspace.KeepDeadline)
-	h.commit(event)
+	h.commit(event, 1)
 	if c.propagates() {
 		c.propagateKept(&h, key, field, value)
 	}
@@ -145,7 +145,7 @@ func hDel(c *client, args [][]byte) error {
 		}
 	}
 	if removed > 0 {
-		h.commit("hdel")
+		h.commit("hdel", removed)
 	}
 	c.reply.Int(removed)
 	return nil

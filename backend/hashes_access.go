@@ -23,9 +23,9 @@ type hashDraft struct {
 	draft keyspace.Draft[keyspace.Value]
 }
 
-func (h *hashDraft) commit(event string) {
+func (h *hashDraft) commit(event string, changes int) {
 	h.draft.Value = h.Value()
-	h.draft.Commit(keyspace.Hash.Event(event))
+	h.draft.CommitChanges(keyspace.Hash.Event(event), changes)
 }
 
 func (s *Server) fieldsOf(value keyspace.Value) (hash.Fields, error) {
@@ -78,7 +78,7 @@ func (s *Server) expireSomeFields(db *keyspace.DB, entry *keyspace.Entry) {
 func (s *Server) expireFields(db *keyspace.DB, key []byte, h *hashDraft, due [][]byte) {
 	due = slices.DeleteFunc(due, func(field []byte) bool { return !h.Delete(field) })
 	s.keyspace.Stats.ExpiredFields += int64(len(due))
-	h.commit("hexpired")
+	h.commit("hexpired", 0)
 	s.propagate(db, "HDEL", slices.Insert(due, 0, key)...)
 }
 

@@ -70,17 +70,17 @@ func (f *fieldChange) apply(field []byte, when expiryCondition) (outcome int) {
 	return fieldChanged
 }
 
-func (f *fieldChange) finish() {
+func (f *fieldChange) finish(changes int) {
 	switch {
 	case len(f.changed) == 0:
 	case f.deletes:
-		f.commit("hdel")
+		f.commit("hdel", changes)
 		f.client.propagateAs("HDEL", slices.Insert(f.changed, 0, f.key)...)
 	case f.deadline == keyspace.NoDeadline:
-		f.commit("hpersist")
+		f.commit("hpersist", changes)
 		f.client.propagateDeadline(f.key, f.deadline, f.changed...)
 	default:
-		f.commit("hexpire")
+		f.commit("hexpire", changes)
 		f.client.propagateDeadline(f.key, f.deadline, f.changed...)
 	}
 }
@@ -111,7 +111,11 @@ func (c *client) changeDeadlines(h hashDraft, key []byte, fields [][]byte, deadl
 	for _, field := range fields {
 		c.reply.Int(change.apply(field, when))
 	}
-	change.finish()
+	if deadline == keyspace.NoDeadline {
+		change.finish(1) // Redis counts HPERSIST once.
+	} else {
+		change.finish(len(change.changed))
+	}
 }
 
 func (format timeFormat) expireFields(c *client, args [][]byte) error {
@@ -162,7 +166,7 @@ func (c *client) takeFields(change *fieldChange, fields [][]byte) {
 		c.reply.BulkOrNull(change.Get(field))
 		change.apply(field, expiryCondition{})
 	}
-	change.finish()
+	change.finish(len(change.changed))
 }
 
 func hGetEx(c *client, args [][]byte) error {
@@ -211,14 +215,14 @@ func hSetEx(c *client, args [][]byte) error {
 			change.Set(pair[0], pair[1], keyspace.NoDeadline)
 		}
 	}
-	change.commit("hset")
+	change.commit("hset", len(access.fields)/2)
 	if access.deadline != keyspace.KeepDeadline && c.propagates() {
 		c.propagateAs("HSET", slices.Concat([][]byte{key}, access.fields)...)
 	}
 	for pair := range pairs {
 		change.apply(pair[0], expiryCondition{})
 	}
-	change.finish()
+	change.finish(0) // Each field has been counted.
 	c.reply.Flag(true)
 	return nil
 }

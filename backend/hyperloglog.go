@@ -39,21 +39,25 @@ func pfAdd(c *client, args [][]byte) error {
 	if err != nil {
 		return err
 	}
-	changed := !draft.Exists()
+	changes := 0
+	if !draft.Exists() {
+		changes++
+	}
 	for rest := args[2:]; len(rest) > 0 && err == nil; rest = rest[1:] {
 		var raised bool
-		raised, err = sketch.Add(rest[0], int(c.server.settings.MaxSparseHLLBytes))
-		changed = changed || raised
+		if raised, err = sketch.Add(rest[0], int(c.server.settings.MaxSparseHLLBytes)); raised {
+			changes++
+		}
 	}
 	switch {
-	case changed && err != nil: // As in Redis, elements before the corrupt part stay.
-		draft.Commit(keyspace.Unwatched.Event(""))
+	case changes > 0 && err != nil: // As in Redis, elements before the corrupt part stay.
+		draft.CommitChanges(keyspace.Unwatched.Event(""), 0)
 		c.propagateAs("SET", args[1], draft.Value.Bytes, []byte("KEEPTTL"))
-	case changed:
+	case changes > 0:
 		sketch.ForgetCount()
-		draft.Commit(keyspace.String.Event("pfadd"))
+		draft.CommitChanges(keyspace.String.Event("pfadd"), changes)
 	}
-	c.reply.Flag(changed)
+	c.reply.Flag(changes > 0)
 	return err
 }
 

@@ -67,7 +67,7 @@ func (end listEnd) pushTo(c *client, args [][]byte, mayCreate bool) error {
 	}
 	if mayCreate || draft.Exists() {
 		draft.Value.Push(c.server.listLimit(), quicklist.End(end), args[2:]...)
-		draft.Commit(end.event("lpush", "rpush"))
+		draft.CommitChanges(end.event("lpush", "rpush"), len(args[2:]))
 	}
 	c.reply.Int(draft.Value.Len())
 	return nil
@@ -246,7 +246,7 @@ func lRem(c *client, args [][]byte) error {
 	}
 	removed := draft.Value.Remove(c.server.listLimit(), from, args[3], count)
 	if removed > 0 {
-		draft.Commit(keyspace.List.Event("lrem"))
+		draft.CommitChanges(keyspace.List.Event("lrem"), removed)
 	}
 	c.reply.Int(removed)
 	return nil
@@ -263,9 +263,10 @@ func lTrim(c *client, args [][]byte) error {
 	}
 	if l := draft.Value; draft.Exists() {
 		from, to := clampRange(first, last, l.Len())
+		removed := l.Len() - (to - from)
 		l.Drop(c.server.listLimit(), quicklist.Tail, l.Len()-to)
 		l.Drop(c.server.listLimit(), quicklist.Head, from)
-		draft.Commit(keyspace.List.Event("ltrim"))
+		draft.CommitChanges(keyspace.List.Event("ltrim"), removed)
 	}
 	c.reply.OK()
 	return nil

@@ -39,7 +39,7 @@ func (end listEnd) take(c *client, draft *listDraft, count int) {
 		}
 	}
 	draft.Value.Drop(c.server.listLimit(), quicklist.End(end), count)
-	draft.Commit(end.event("lpop", "rpop"))
+	draft.CommitChanges(end.event("lpop", "rpop"), count)
 }
 
 // takeArray is take for up to count elements, as an array.
@@ -170,7 +170,7 @@ func (m listMove) run(c *client, args [][]byte) error {
 	source.Value.Drop(c.server.listLimit(), quicklist.End(m.from), 1)
 	target.Value.Push(c.server.listLimit(), quicklist.End(m.to), element)
 	target.Commit(m.to.event("lpush", "rpush"))
-	source.Commit(m.from.event("lpop", "rpop"))
+	source.CommitChanges(m.from.event("lpop", "rpop"), 0)
 	c.reply.Bulk(element)
 	if c.spec.Flags.Has(command.Blocking) {
 		c.propagateAs("LMOVE", args[1], args[2], m.from.keyword(), m.to.keyword())

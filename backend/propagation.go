@@ -70,7 +70,7 @@ func (s *Server) noteEvent(db *keyspace.DB, key []byte, event keyspace.Event) {
 // noteChange is for a change that is not to a key, and must still be kept.
 func (s *Server) noteChange() {
 	s.propagation.hasChanged = true
-	s.keyspace.CountChange()
+	s.keyspace.CountChanges(1)
 }
 
 func (p *propagation) beginCommand() {

@@ -86,6 +86,9 @@ func New(config Config, logger *slog.Logger) (*Server, error) {
 	if config.settings.Databases == 0 {
 		return nil, errors.New("the Config must come from DefaultConfig")
 	}
+	if !config.maySave {
+		config.settings.Storage.SaveRules = nil
+	}
 	s := &Server{
 		settings:         config.settings,
 		savedSettings:    config.settings,

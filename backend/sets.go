@@ -47,7 +47,7 @@ func sAdd(c *client, args [][]byte) error {
 		}
 	}
 	if added > 0 {
-		draft.Commit(keyspace.Set.Event("sadd"))
+		draft.CommitChanges(keyspace.Set.Event("sadd"), added)
 	}
 	c.reply.Int(added)
 	return nil
@@ -108,7 +108,7 @@ func sPop(c *client, args [][]byte) error {
 		}
 	}
 	if count > 0 {
-		draft.Commit(keyspace.Set.Event("spop"))
+		draft.CommitChanges(keyspace.Set.Event("spop"), count)
 	}
 	return nil
 }

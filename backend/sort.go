@@ -91,6 +91,7 @@ func (q sortQuery) run(c *client, args [][]byte) error {
 	}
 	if q.stores {
 		c.storeResult(q.destination, result, keyspace.List.Event("sortstore"))
+		c.server.keyspace.CountChanges(max(result.Len()-1, 0)) // Redis counts each element here.
 		c.reply.Int(result.Len())
 	}
 	return nil

@@ -123,7 +123,7 @@ func (a zAddOptions) run(c *client, key []byte, pairs [][]byte) error {
 		}
 	}
 	if changed > 0 {
-		draft.Commit(keyspace.SortedSet.Event("zadd"))
+		draft.CommitChanges(keyspace.SortedSet.Event("zadd"), changed)
 	}
 	if !a.countChanged {
 		changed = draft.Value.Len() - before

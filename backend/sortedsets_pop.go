@@ -26,9 +26,9 @@ func (end zsetEnd) take(c *client, draft *zsetDraft, count int, announce func())
 	}
 	draft.Value.RemoveSpan(span)
 	if end == fromLowest {
-		draft.Commit(keyspace.SortedSet.Event("zpopmin"))
+		draft.CommitChanges(keyspace.SortedSet.Event("zpopmin"), count)
 	} else {
-		draft.Commit(keyspace.SortedSet.Event("zpopmax"))
+		draft.CommitChanges(keyspace.SortedSet.Event("zpopmax"), count)
 	}
 }
 

@@ -89,7 +89,7 @@ func (kind rangeKind) remove(c *client, args [][]byte) error {
 	span := interval.SpanIn(draft.Value)
 	if span.Len() > 0 {
 		draft.Value.RemoveSpan(span)
-		draft.Commit(keyspace.SortedSet.Event(c.spec.Name))
+		draft.CommitChanges(keyspace.SortedSet.Event(c.spec.Name), span.Len())
 	}
 	c.reply.Int(span.Len())
 	return nil

@@ -55,7 +55,7 @@ type store struct {
 
 func launchStore(t testing.TB, config backend.Config, settings ...string) (store, error) {
 	t.Helper()
-	base := []string{"port", strconv.Itoa(testkit.FreePort(t)), "tune-runtime", "no", "dir", t.TempDir()}
+	base := []string{"port", strconv.Itoa(testkit.FreePort(t)), "tune-runtime", "no", "dir", t.TempDir(), "save", ""}
 	for pair := range slices.Chunk(append(base, settings...), 2) {
 		if err := config.Set(pair[0], pair[1]); err != nil {
 			t.Fatal(err)

@@ -133,7 +133,7 @@ func xDel(c *client, args [][]byte) error {
 		}
 	}
 	if deleted > 0 {
-		draft.Commit(keyspace.Stream.Event("xdel"))
+		draft.CommitChanges(keyspace.Stream.Event("xdel"), deleted)
 	}
 	c.reply.Int(deleted)
 	return nil

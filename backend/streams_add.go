@@ -70,15 +70,16 @@ func (t *trimOptions) finish(nodeEntries int64) error {
 	return nil
 }
 
+// apply counts no change, since XADD counts as one however much it trims.
 func (t *trimOptions) apply(draft *streamDraft) (removed int) {
 	if !t.hasThreshold {
 		return 0
 	}
 	nodes := draft.Value.NodeCount()
 	if removed = draft.Value.Trim(t.Trim); removed > 0 {
-		draft.Commit(keyspace.Stream.Event("xtrim"))
+		draft.CommitChanges(keyspace.Stream.Event("xtrim"), 0)
 	} else if draft.Value.NodeCount() < nodes { // They held only deleted entries.
-		draft.Commit(bookkeeping(""))
+		draft.CommitChanges(bookkeeping(""), 0)
 	}
 	return removed
 }
@@ -103,6 +104,7 @@ func xTrim(c *client, args [][]byte) error {
 		return err
 	}
 	removed := trim.apply(&draft)
+	c.server.keyspace.CountChanges(removed)
 	c.propagateOnlyEffects()
 	if removed > 0 {
 		c.propagateAs("XTRIM", append(args[1:2:2], exactTrim(draft.Value)...)...)

@@ -104,8 +104,9 @@ func xClaim(c *client, args [][]byte) (err error) {
 	if err != nil {
 		return err
 	}
+	leastChanges := 0
 	if claim.group.LastID.Before(lastID) {
-		claim.group.LastID = lastID
+		claim.group.LastID, leastChanges = lastID, 1
 		c.propagatePosition(&claim.groupDraft)
 	}
 	claim.consumer = c.meetConsumer(&claim.groupDraft, args[3])
@@ -114,7 +115,7 @@ func xClaim(c *client, args [][]byte) (err error) {
 		c.claimEntry(claim, id)
 	}
 	c.reply.ArrayAt(mark, claim.taken)
-	claim.Commit(bookkeeping(""))
+	claim.CommitChanges(bookkeeping(""), max(claim.taken+len(claim.deleted), leastChanges))
 	return nil
 }
 
@@ -179,7 +180,7 @@ func xAutoClaim(c *client, args [][]byte) (err error) {
 	c.reply.ArrayAt(mark, claim.taken)
 	c.reply.StringAt(mark, string(cursor.AppendTo(nil)))
 	c.replyWithIDs(claim.deleted)
-	claim.Commit(bookkeeping(""))
+	claim.CommitChanges(bookkeeping(""), claim.taken+len(claim.deleted))
 	return nil
 }
 

@@ -24,7 +24,7 @@ func xAck(c *client, args [][]byte) error {
 		}
 	}
 	if acknowledged > 0 {
-		draft.Commit(bookkeeping(""))
+		draft.CommitChanges(bookkeeping(""), acknowledged)
 	}
 	c.reply.Int(acknowledged)
 	return nil

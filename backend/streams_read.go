@@ -168,7 +168,7 @@ func xReadGroup(c *client, args [][]byte) error {
 	}
 	answer := streamsReply{Writer: &c.reply, start: c.reply.Mark()}
 	for i, draft := range groups {
-		consumer := c.meetConsumer(&draft, request.consumer)
+		consumer, answered := c.meetConsumer(&draft, request.consumer), answer.streams
 		if first, wantsHistory := positions[i].Next(); wantsHistory {
 			answer.beginStream(request.keys[i])
 			c.deliverAgain(&draft, consumer, first, request.limit)
@@ -176,7 +176,7 @@ func xReadGroup(c *client, args [][]byte) error {
 			answer.beginStream(request.keys[i])
 			c.deliverNew(&draft, consumer, &request)
 		}
-		draft.Commit(bookkeeping(""))
+		draft.CommitChanges(bookkeeping(""), answer.streams-answered)
 	}
 	switch {
 	case answer.finish():

@@ -184,7 +184,7 @@ func (t *trial) serve(path string, args ...string) {
 // onStore has the bystander wait for a script, where it would hear BUSY on a slow machine.
 func onStore(flags ...string) func(*trial) {
 	return func(t *trial) {
-		t.serve(storeProgram, append([]string{"--port", t.port(), "--busy-reply-threshold", "600000"}, flags...)...)
+		t.serve(storeProgram, append([]string{"--port", t.port(), "--save", "", "--busy-reply-threshold", "600000"}, flags...)...)
 	}
 }
 
@@ -194,7 +194,7 @@ func onProxy(settings ...string) func(*trial) {
 	return func(t *trial) {
 		shard := func(name string) (*testkit.Process, string) {
 			address := testkit.FreeAddress(t)
-			store := t.startCapped(hugeMB, storeProgram, "--port", portOf(address), "--dir", t.TempDir())
+			store := t.startCapped(hugeMB, storeProgram, "--port", portOf(address), "--dir", t.TempDir(), "--save", "")
 			store.AwaitListening(t, address)
 			return store, fmt.Sprintf("{name: %s, primary: %q}", name, address)
 		}

@@ -96,6 +96,9 @@ func (l *launch) run(ctx context.Context) error {
 
 func (l *launch) config(logger *slog.Logger) (backend.Config, error) {
 	config := backend.DefaultConfig()
+	if err := config.Set("dir", "."); err != nil { // As Redis does, it saves in its working folder.
+		return config, err
+	}
 	if l.file != "" {
 		skipped, err := config.Load(l.file)
 		if err != nil {

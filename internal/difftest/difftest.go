@@ -48,6 +48,9 @@ type Options struct {
 	Omit func(name string, args []string) bool
 	// Setup is sent to both servers first. Its replies are not compared.
 	Setup [][]string
+	// CountsChanges also compares what each step adds to rdb_changes_since_last_save.
+	// Neither server may have save rules.
+	CountsChanges bool
 }
 
 // Families lists the names of the families.
@@ -74,7 +77,7 @@ func Run(t testing.TB, options Options) (covered map[string]bool) {
 	if testing.Short() && options.Steps > longRunSteps {
 		options.Steps /= 10
 	}
-	r := &run{t: t, options: options, covered: map[string]bool{}, source: newSource(t, options)}
+	r := &run{t: t, options: options, covered: map[string]bool{}, changes: map[*testkit.Conn]int{}, source: newSource(t, options)}
 	r.reference, r.subject = r.connect(options.Reference), r.connect(options.Subject)
 	defer r.reference.Close()
 	defer r.subject.Close()
@@ -107,6 +110,7 @@ type run struct {
 	batch, history     []step
 	finished           int
 	covered            map[string]bool
+	changes            map[*testkit.Conn]int // as last seen
 }
 
 func (r *run) connect(address string) *testkit.Conn {
@@ -125,7 +129,22 @@ func (r *run) connect(address string) *testkit.Conn {
 			r.t.Fatalf("%q on %s: %v", args, address, err)
 		}
 	}
+	if r.options.CountsChanges {
+		c.Send("INFO", "persistence")
+		r.receiveChanges(c)
+	}
 	return c
+}
+
+// receiveChanges reads a reply to INFO, and returns the changes made since the last.
+func (r *run) receiveChanges(c *testkit.Conn) int {
+	before := r.changes[c]
+	total, err := strconv.Atoi(resp.InfoFields(c.Receive().String())["rdb_changes_since_last_save"])
+	if err != nil {
+		r.fail(err.Error())
+	}
+	r.changes[c] = total
+	return total - before
 }
 
 func (r *run) omits(args []string) bool {
@@ -151,6 +170,9 @@ func (r *run) exchange() {
 			requests = resp.AppendCommand(requests, args...)
 		}
 		requests = resp.AppendCommand(requests, "ECHO", marker(r.finished+i))
+		if r.options.CountsChanges {
+			requests = resp.AppendCommand(requests, "INFO", "persistence")
+		}
 	}
 	r.reference.SendRaw(string(requests))
 	r.subject.SendRaw(string(requests))
@@ -159,6 +181,11 @@ func (r *run) exchange() {
 		want, got := r.receive(r.reference), r.receive(r.subject)
 		if !s.agrees(want, got) {
 			r.fail(fmt.Sprintf("reference: %s\nsubject:   %s", spell(want), spell(got)))
+		}
+		if r.options.CountsChanges {
+			if want, got := r.receiveChanges(r.reference), r.receiveChanges(r.subject); got != want {
+				r.fail(fmt.Sprintf("the reference counts %d changes, and the subject %d", want, got))
+			}
 		}
 		for i, reply := range want {
 			if i < len(s.commands) && reply.Err() == nil {

@@ -82,12 +82,18 @@ func (d *Draft[V]) Exists() bool { return d.entry != nil }
 // Commit makes a change to Value known. It creates the key if it was missing,
 // and deletes it if the value is now empty. It may be called again after
 // further changes.
-func (d *Draft[V]) Commit(event Event) { d.entry = d.db.commit(d.key, d.entry, d.Value, event) }
+func (d *Draft[V]) Commit(event Event) { d.CommitChanges(event, 1) }
+
+// CommitChanges is [Draft.Commit] for an edit that adds count to [Keyspace.Changes].
+func (d *Draft[V]) CommitChanges(event Event, count int) {
+	d.db.space.CountChanges(count)
+	d.entry = d.db.commit(d.key, d.entry, d.Value, event)
+}
 
 func (db *DB) commit(key []byte, e *Entry, value Value, event Event) *Entry {
 	if value.Empty() {
 		if e != nil {
-			db.Delete(e, event, Generic.Event("del"))
+			db.drop(e, event, Generic.Event("del"))
 		}
 		return nil
 	}

@@ -66,7 +66,7 @@ func (k *Keyspace) Evict() bool {
 		return false
 	}
 	k.Stats.Evicted++
-	db.Delete(e, Evicted.Event("evicted"))
+	db.drop(e, Evicted.Event("evicted"))
 	return true
 }
 

@@ -80,7 +80,7 @@ func (db *DB) isExpired(e *Entry) bool {
 
 func (db *DB) expire(e *Entry) {
 	db.space.Stats.Expired++
-	db.Delete(e, Expired.Event("expired"))
+	db.drop(e, Expired.Event("expired"))
 }
 
 // deadlineHeap orders the keys that expire, soonest first. Where Redis samples

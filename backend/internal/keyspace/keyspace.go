@@ -77,21 +77,21 @@ func (k *Keyspace) MemoryBytes() int { return k.FixedBytes() + k.memoryBytes }
 // FixedBytes returns the size of the keyspace when it is empty.
 func (k *Keyspace) FixedBytes() int { return len(k.databases) * int(unsafe.Sizeof(DB{})) }
 
-// Changes counts the changes made so far.
+// Changes counts the changes made so far, as Redis does for its save rules: one for
+// each key or element that a command has written, and none for expiry or eviction.
 func (k *Keyspace) Changes() int64 { return k.changes }
 
-// CountChange adds a change that is not to a key.
-func (k *Keyspace) CountChange() { k.changes++ }
+// CountChanges adds to [Keyspace.Changes].
+func (k *Keyspace) CountChanges(count int) { k.changes += int64(count) }
 
 // Swap exchanges the contents of two databases.
 func (k *Keyspace) Swap(a, b *DB) {
-	if a == b {
+	if k.changes++; a == b {
 		return
 	}
 	a.contents, b.contents = b.contents, a.contents
 	a.rehome()
 	b.rehome()
-	k.changes++
 	k.observer.Replaced(a, b)
 	k.observer.Replaced(b, a)
 }

@@ -6,7 +6,6 @@ func (db *DB) changed(key []byte, events ...Event) {
 	total := db.entryBytes + table + deadlines
 	db.space.memoryBytes += total - db.accountedBytes
 	db.accountedBytes = total
-	db.space.changes++
 	for _, event := range events {
 		db.space.observer.KeyEvent(db, key, event)
 	}
@@ -22,6 +21,7 @@ func (db *DB) PutString(key []byte, old *Entry, value []byte, deadline Deadline,
 		e = db.link(old, db.space.newString(key, value))
 	}
 	db.deadlines.set(e, deadline)
+	db.space.changes++
 	db.changed(key, events...)
 }
 
@@ -35,6 +35,7 @@ func (db *DB) Put(key []byte, old *Entry, value Value, deadline Deadline, events
 		e = db.link(old, newBoxed(key, value))
 	}
 	db.deadlines.set(e, deadline)
+	db.space.changes++
 	db.changed(key, events...)
 	return e
 }
@@ -43,13 +44,19 @@ func (db *DB) Put(key []byte, old *Entry, value Value, deadline Deadline, events
 // counts as created, even if it existed.
 func (db *DB) PutAnew(key []byte, value Value, deadline Deadline, events ...Event) *Entry {
 	if old := db.Edit(key); old != nil {
-		db.Delete(old)
+		db.drop(old)
 	}
 	return db.Put(key, nil, value, deadline, events...)
 }
 
 // Delete removes an entry.
 func (db *DB) Delete(e *Entry, events ...Event) {
+	db.space.changes++
+	db.drop(e, events...)
+}
+
+// drop is Delete for a removal that does not count as a change of its own.
+func (db *DB) drop(e *Entry, events ...Event) {
 	db.unlink(e, events...)
 	db.space.spares.keep(e)
 }
@@ -78,6 +85,7 @@ func (db *DB) Move(e *Entry, target *DB, key []byte, departure, arrival Event) {
 func (db *DB) SetDeadline(e *Entry, deadline Deadline, event Event) {
 	db.Revise(e)
 	db.deadlines.set(e, deadline)
+	db.space.changes++
 	db.changed(e.Key(), event)
 }
 

@@ -33,7 +33,7 @@ func (s *Settings) Apply(name, value string) error {
 // redis.conf. That was written for another program, so what the store does not
 // support in it is skipped and listed; in YAML it is an error.
 func (s *Settings) Load(path string) (skipped []string, err error) {
-	s.File = path
+	s.File, s.hasSaveLine = path, false
 	if isYAML(path) {
 		return nil, s.loadYAML(path)
 	}
@@ -106,10 +106,11 @@ func (s *Settings) applyDirective(line []byte, depth int) (skipped []string, err
 	switch name {
 	case "include":
 		return s.loadRedisConf(value, depth+1)
-	case "save": // A file may give its rules a line each.
-		if value != "" {
+	case "save": // The first line replaces the default rules, and later ones add to it.
+		if value != "" && s.hasSaveLine {
 			value = s.Storage.SaveRules.String() + " " + value
 		}
+		s.hasSaveLine = true
 	case "user", "aclfile", "rename-command":
 		// Skipping these would open up a server that its owner has locked.
 		return nil, fmt.Errorf("%s is not supported; remove it, and restrict access with requirepass", name)

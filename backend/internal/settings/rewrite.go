@@ -43,6 +43,9 @@ func rewriteRedisConf(content []byte, setting Setting) (rewritten []byte) {
 			rewritten = append(append(rewritten, bytes.TrimSuffix(line, []byte{'\n'})...), '\n')
 		}
 	}
+	if setting.Name == "save" && setting.Value.String() != "" { // The line would add to an included file's rules.
+		rewritten = append(rewritten, "save \"\"\n"...)
+	}
 	rewritten = append(rewritten, setting.Name+" "...)
 	return append(resp.AppendQuoted(rewritten, setting.Value.String()), '\n')
 }

@@ -13,7 +13,8 @@ import (
 // Settings is a complete configuration. Copies are independent.
 type Settings struct {
 	// File is the latest that was loaded, if any.
-	File string
+	File        string
+	hasSaveLine bool
 
 	Port             int64
 	Bind             string

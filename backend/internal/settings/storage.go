@@ -34,7 +34,7 @@ func (s *Storage) table() []Setting {
 	policies := []string{"everysec", "always", "no"}
 	return []Setting{
 		{"dbfilename", "", "dump.rdb", AtStart, fileName{&s.SnapshotName}, "name of the snapshot in dir"},
-		{"save", "", "", Anytime, &s.SaveRules, "pairs of seconds and changes after which a snapshot is saved"},
+		{"save", "", "3600 1 300 100 60 10000", Anytime, &s.SaveRules, `pairs of seconds and changes after which a snapshot is saved, or "" for never`},
 		{"stop-writes-on-bgsave-error", "", "yes", Anytime, boolean{&s.StopsWritesOnFailure}, "refuse writes while there are save rules and the latest snapshot has failed"},
 		{"appendonly", "", "no", Anytime, boolean{&s.AppendOnly}, "log every write to the append-only file"},
 		{"appendfsync", "", "everysec", Anytime, choice[SyncPolicy]{&s.Sync, policies}, "when the append-only file is synced: " + strings.Join(policies, ", ")},
