@@ -119,10 +119,10 @@ func TestABackupIsPlainFilesWithOnlyThePoolsOwnData(t *testing.T) {
 	t.Parallel()
 	open, closed := testkit.StartRedis(t), testkit.StartRedis8(t, "--rename-command", "CONFIG", "")
 	k := startKeyway(t, fmt.Sprintf("shards: [{name: a, primary: %q}, {name: b, primary: %q}]", open.Addr, closed.Addr))
-	for _, shard := range []*testkit.Redis{open, closed} { // Each key is a stray on one of them.
+	for _, shard := range []*testkit.Redis{open, closed} { // Each key is misplaced on one of them.
 		testkit.Dial(t, shard.Addr).Do("MSET", "a", "1", "b", "2", "c", "3", hotkey.CopyName("a", "proxy", 1, 0), "1")
 	}
-	expectIn(t, k.operate("backup", "saved"), " 3 keys")
+	expectIn(t, k.operate("backup", "saved"), " 3 keys", "3 more keys were on shards that do not own them")
 	testkit.Dial(t, open.Addr).Expect("*2\r\n$24\r\nrepl-diskless-sync-delay\r\n$1\r\n5\r\n", "CONFIG", "GET", "repl-diskless-sync-delay")
 
 	for _, check := range [][]string{{"sha256sum", "--check", "SHA256SUMS"}, {"redis-check-rdb", "shard-0.rdb"}} {

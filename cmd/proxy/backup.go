@@ -45,6 +45,7 @@ func addLoadFlags(cmd *cobra.Command) *admin.LoadRequest {
 	cmd.Flags().BoolVar(&request.Replace, "replace", false, "first delete all of the pool's keys and functions")
 	cmd.Flags().BoolVar(&request.Merge, "merge", false, "keep the pool's keys, except those of the same name")
 	cmd.Flags().BoolVar(&request.AllowEviction, "allow-eviction", false, "go on even if the shards must evict keys")
+	cmd.Flags().BoolVar(&request.NoRollback, "no-rollback", false, "with --replace, do not save the pool's data first: a failure then loses it")
 	return request
 }
 

@@ -61,11 +61,11 @@ func followJob(cmd *cobra.Command, t *target, job admin.Started) error {
 	if err == nil && (t.json || outcome.Problem == "") {
 		err = show(cmd, t, outcome, printOutcome)
 	}
-	switch {
-	case err != nil || outcome.Problem == "":
+	if err != nil || outcome.Problem == "" {
 		return err
-	case outcome.Summary != "" && !t.json:
-		cmd.PrintErrln(plain(outcome.Summary))
+	}
+	if !t.json {
+		printSummary(cmd.ErrOrStderr(), outcome)
 	}
 	return fmt.Errorf("%s: %s", plain(outcome.Description), plain(outcome.Problem))
 }
@@ -112,7 +112,15 @@ func printOutcome(w io.Writer, outcome state.Outcome) {
 		fmt.Fprint(w, plain(outcome.Problem))
 	}
 	fmt.Fprintf(w, "; epoch %d\n", outcome.Epoch)
+	printSummary(w, outcome)
+}
+
+func printSummary(w io.Writer, outcome state.Outcome) {
 	if outcome.Summary != "" {
 		fmt.Fprintln(w, plain(outcome.Summary))
+	}
+	if outcome.Rollback != "" {
+		fmt.Fprintf(w, "The pool's earlier data is safe on the machine of the proxy that ran this job. Unless `keyway wait` shows\n"+
+			"that it is being put back, run this there: keyway restore %q --replace\n", outcome.Rollback)
 	}
 }

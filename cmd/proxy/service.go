@@ -162,6 +162,7 @@ func (r *running) serve(ctx context.Context) error {
 // attend starts what runs beside a pool.
 func (r *running) attend(controlled *control.Pool) {
 	go r.backups.Schedule(controlled.Lifetime(), controlled, r.logger)
+	go r.backups.ResumeRollbacks(controlled.Lifetime(), controlled, r.logger)
 	pool := controlled.Config()
 	r.logger.Info("ready", "pool", pool.Name, "listen", r.server.Addr(pool.Name).String(),
 		"strategy", pool.Routing.Strategy.String(), "shards", len(pool.Shards), "embedded", pool.Embedded)

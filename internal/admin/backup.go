@@ -32,12 +32,14 @@ type LoadRequest struct {
 	Replace       bool   `json:"replace,omitempty"`
 	Merge         bool   `json:"merge,omitempty"`
 	AllowEviction bool   `json:"allow_eviction,omitempty"`
+	// NoRollback has Replace delete the pool's data without saving it first.
+	NoRollback bool `json:"no_rollback,omitempty"`
 	// Once ends an import from a server as soon as it has caught up.
 	Once bool `json:"once,omitempty"`
 }
 
 func (r LoadRequest) options() (backup.Options, error) {
-	options := backup.Options{AllowEviction: r.AllowEviction}
+	options := backup.Options{AllowEviction: r.AllowEviction, NoRollback: r.NoRollback}
 	switch {
 	case r.Replace && r.Merge:
 		return options, errors.New("choose either replace or merge")

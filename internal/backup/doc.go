@@ -8,5 +8,6 @@
 //
 // A snapshot has the data as of its +FULLRESYNC, so no write lies between any two.
 // Restoring and importing check all that they can (inspect.go) before they write,
-// and leave the writing to package transfer.
+// and leave the writing to package transfer. What they replace is saved first, and put
+// back if they fail (rollback.go).
 package backup

@@ -26,7 +26,8 @@ const (
 	// in the format of sha256sum.
 	checksumsName = "SHA256SUMS"
 	// manifestVersion must rise with any change that an older reader would misread.
-	manifestVersion = 1
+	// Version 1 has no files of misplaced keys.
+	manifestVersion = 2
 
 	dirMode  = 0o700
 	fileMode = 0o600
@@ -44,7 +45,14 @@ type manifest struct {
 
 // shardFile is one shard's part of a backup.
 type shardFile struct {
-	Shard     string `json:"shard"`
+	Shard string `json:"shard"`
+	dataFile
+	// Misplaced has the keys that the shard held without owning them, if there were any.
+	Misplaced *dataFile `json:"misplaced,omitempty"`
+}
+
+// dataFile is an RDB file in a backup's folder.
+type dataFile struct {
 	File      string `json:"file"`
 	Keys      int64  `json:"keys"`
 	SizeBytes int64  `json:"size_bytes"`
@@ -55,6 +63,29 @@ type shardFile struct {
 // shardFileName goes by number, since a shard's name may be anything.
 func shardFileName(shard int) string { return fmt.Sprintf("shard-%d.rdb", shard) }
 
+func misplacedFileName(shard int) string { return fmt.Sprintf("misplaced-%d.rdb", shard) }
+
+// dataFiles lists every RDB file of the backup.
+func (m *manifest) dataFiles() (files []*dataFile) {
+	for i, shard := range m.Shards {
+		if files = append(files, &m.Shards[i].dataFile); shard.Misplaced != nil {
+			files = append(files, shard.Misplaced)
+		}
+	}
+	return files
+}
+
+// paths returns the files of the backup in dir.
+func (m *manifest) paths(dir string) (owned, misplaced []file) {
+	for _, shard := range m.Shards {
+		owned = append(owned, file{path: filepath.Join(dir, shard.File), checksum: shard.checksum})
+		if f := shard.Misplaced; f != nil {
+			misplaced = append(misplaced, file{path: filepath.Join(dir, f.File), checksum: f.checksum, isMisplaced: true})
+		}
+	}
+	return owned, misplaced
+}
+
 func hexSum(digest hash.Hash) string { return hex.EncodeToString(digest.Sum(nil)) }
 
 // claimFolder makes sure that dir exists and is empty. abandon removes what a
@@ -63,7 +94,7 @@ func claimFolder(dir string, shards int) (abandon func(), err error) {
 	entries, err := os.ReadDir(dir)
 	isNew := errors.Is(err, fs.ErrNotExist)
 	if isNew {
-		err = os.MkdirAll(dir, dirMode)
+		err = durable.MkdirAll(dir, dirMode)
 	}
 	if err != nil {
 		return nil, err
@@ -80,6 +111,7 @@ func claimFolder(dir string, shards int) (abandon func(), err error) {
 		os.Remove(filepath.Join(dir, checksumsName))
 		for shard := range shards {
 			os.Remove(filepath.Join(dir, shardFileName(shard)))
+			os.Remove(filepath.Join(dir, misplacedFileName(shard)))
 		}
 		if os.Remove(claim.Name()); isNew {
 			os.Remove(dir)
@@ -111,8 +143,8 @@ func (m *manifest) seal(dir string) error {
 		return err
 	}
 	checksums := fmt.Sprintf("%s  %s\n", checksum, manifestName)
-	for _, shard := range m.Shards {
-		checksums += fmt.Sprintf("%s  %s\n", shard.checksum, shard.File)
+	for _, f := range m.dataFiles() {
+		checksums += fmt.Sprintf("%s  %s\n", f.checksum, f.File)
 	}
 	path := filepath.Join(dir, checksumsName)
 	draft, err := os.OpenFile(path+".draft", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, fileMode)
@@ -120,6 +152,12 @@ func (m *manifest) seal(dir string) error {
 		return err
 	}
 	return errors.Join(durable.Replace(draft, path, []byte(checksums)), durable.SyncDir(filepath.Dir(dir)))
+}
+
+// removeFolder deletes a backup so that half of it never passes for whole.
+func removeFolder(dir string) error {
+	os.Remove(filepath.Join(dir, checksumsName))
+	return os.RemoveAll(dir)
 }
 
 var errChecksum = errors.New("it is not what " + checksumsName + " says")
@@ -158,10 +196,9 @@ func readManifest(dir string) (*manifest, error) {
 	case m.Placement == nil || !slices.EqualFunc(m.Shards, m.Placement.Shards(), func(f shardFile, name string) bool { return f.Shard == name }):
 		return nil, damaged(path, errors.New("its files are not those of its placement's shards"))
 	}
-	for i := range m.Shards {
-		shard := &m.Shards[i]
-		if shard.checksum = checksums[shard.File]; shard.checksum == "" || !filepath.IsLocal(shard.File) {
-			return nil, damaged(dir, fmt.Errorf("%s lacks %q", checksumsName, shard.File))
+	for _, f := range m.dataFiles() {
+		if f.checksum = checksums[f.File]; f.checksum == "" || !filepath.IsLocal(f.File) {
+			return nil, damaged(dir, fmt.Errorf("%s lacks %q", checksumsName, f.File))
 		}
 	}
 	return &m, nil

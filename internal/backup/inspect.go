@@ -10,22 +10,23 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"keyway/hotkey"
+	"keyway/internal/fence"
 	"keyway/internal/rdb"
 	"keyway/internal/resp"
 )
-
-// keyOverheadBytes is less than any server spends on a key beside its bytes.
-const keyOverheadBytes = 16
 
 // capacity is what a shard can take.
 type capacity struct {
 	version   rdb.Version
 	databases int
-	// maxBytes is 0 for no limit.
-	maxBytes, usedBytes int64
-	incomingBytes       atomic.Int64
+	memory    memory
+	// functionsRefusal is nil if the shard takes libraries.
+	functionsRefusal error
+	// incomingBytes is the memory that the keys read so far will take.
+	incomingBytes atomic.Int64
 	// modules has the names of those whose values it has been found to take.
 	modules sync.Map
 }
@@ -34,37 +35,68 @@ type capacity struct {
 type inspection struct {
 	pool   *Pool
 	shards []capacity
-	keys   atomic.Int64
+	// begunMillis tells which keys have expired, and so will take no room.
+	begunMillis int64
+	// keys leaves out the misplaced ones. plainBytes is the size of all without compression.
+	keys, plainBytes atomic.Int64
+}
+
+// inspect finds all that can be known beforehand to stand in the way of a load.
+func (p *Pool) inspect(ctx context.Context, files []file, options Options) (*inspection, error) {
+	if err := p.checkShards(ctx, options.Existing); err != nil {
+		return nil, err
+	}
+	in, err := p.newInspection(ctx)
+	if err != nil {
+		return nil, err
+	}
+	checking := pass{pool: p, files: files, stage: "checking", keys: &in.keys}
+	err = checking.run(ctx, func(ctx context.Context, index int, content io.Reader) error {
+		return files[index].check(ctx, in, content)
+	})
+	if err == nil && !options.AllowEviction {
+		err = in.checkMemory(options.Existing)
+	}
+	if err == nil {
+		err = in.checkDisk(ctx, options)
+	}
+	return in, err
 }
 
 func (p *Pool) newInspection(ctx context.Context) (*inspection, error) {
-	in := &inspection{pool: p, shards: make([]capacity, len(p.Shards))}
+	in := &inspection{pool: p, shards: make([]capacity, len(p.Shards)), begunMillis: time.Now().UnixMilli()}
 	return in, p.askEachShard(ctx, func(shard int, s session) error {
 		info, err := s.info()
 		c := &in.shards[shard]
-		c.version = rdb.VersionOf(info)
-		c.maxBytes, _ = strconv.ParseInt(info["maxmemory"], 10, 64)
-		c.usedBytes, _ = strconv.ParseInt(info["used_memory"], 10, 64)
+		c.version, c.memory = rdb.VersionOf(info), p.memoryOf(s, info)
 		if c.databases, _ = strconv.Atoi(s.setting("databases")); c.databases == 0 {
 			c.databases = math.MaxInt
 		}
+		_, c.functionsRefusal = s.do("FUNCTION", "LIST")
 		return err
 	})
 }
 
-// read goes through a whole file. A fault in the file is an [*rdb.Error].
-func (in *inspection) read(ctx context.Context, source io.Reader) error {
+// read goes through a whole file. A fault in the file is an [*rdb.Error]. A misplaced key
+// that the pool cannot take is no fault, since it stays in its file.
+func (in *inspection) read(ctx context.Context, source io.Reader, isMisplaced bool) error {
 	file, err := rdb.Open(source)
 	for err == nil {
 		var record *rdb.Record
-		if record, err = file.Next(); err != nil || record.Kind != rdb.KindKey || hotkey.IsCopy(record.Name) {
-			continue
+		switch record, err = file.Next(); {
+		case err != nil:
+		case record.Kind == rdb.KindLibrary && !fence.IsSource(string(record.Text)):
+			err = in.admitLibrary()
+		case record.Kind != rdb.KindKey || hotkey.IsCopy(record.Name):
+		case isMisplaced:
+			_ = in.admit(ctx, file, record)
+		default:
+			in.keys.Add(1)
+			if err = in.admit(ctx, file, record); err != nil && file.Err() == nil {
+				return fmt.Errorf("key %.200q: %w", record.Name, err)
+			}
+			err = file.Err()
 		}
-		in.keys.Add(1)
-		if err = in.admit(ctx, file, record); err != nil && file.Err() == nil {
-			return fmt.Errorf("key %.200q: %w", record.Name, err)
-		}
-		err = file.Err()
 	}
 	if errors.Is(err, io.EOF) {
 		return nil
@@ -72,21 +104,34 @@ func (in *inspection) read(ctx context.Context, source io.Reader) error {
 	return err
 }
 
+func (in *inspection) admitLibrary() error {
+	for shard := range in.shards {
+		if err := in.shards[shard].functionsRefusal; err != nil {
+			return fmt.Errorf("shard %v cannot hold functions: %w", in.pool.Shards[shard], err)
+		}
+	}
+	return nil
+}
+
 var errRoutedAway = errors.New("a route sends it to another pool")
 
-func (in *inspection) admit(ctx context.Context, file *rdb.File, record *rdb.Record) error {
+func (in *inspection) admit(ctx context.Context, file *rdb.File, record *rdb.Record) (err error) {
 	shard := in.pool.Placement.Shard(record.Name)
 	if shard < 0 {
 		return errRoutedAway
 	}
-	c, start := &in.shards[shard], file.Offset()
+	c := &in.shards[shard]
 	if !in.pool.uses(record.DB) || record.DB >= c.databases {
 		return fmt.Errorf("it is in database %d, which the pool does not have", record.DB)
 	}
-	if err := in.checkType(ctx, shard, file, record); err != nil {
+	size := file.Measure(func() { err = in.checkType(ctx, shard, file, record) })
+	if err != nil {
 		return fmt.Errorf("shard %v cannot hold it: %w", in.pool.Shards[shard], err)
 	}
-	c.incomingBytes.Add(file.Offset() - start + int64(len(record.Name)) + keyOverheadBytes)
+	if record.DeadlineMillis == rdb.Unset || record.DeadlineMillis > in.begunMillis {
+		c.incomingBytes.Add(c.memory.needs(record.Key, size))
+		in.plainBytes.Add(int64(len(record.Name)) + size.PlainBytes)
+	}
 	return nil
 }
 
@@ -122,18 +167,26 @@ func (in *inspection) checkType(ctx context.Context, shard int, file *rdb.File, 
 	return nil
 }
 
-// checkMemory goes by the size in the files, which is the least that keys take in memory.
 func (in *inspection) checkMemory(existing Existing) error {
 	for shard := range in.shards {
 		c := &in.shards[shard]
-		free := c.maxBytes
-		if existing != Replace {
-			free -= c.usedBytes
-		}
-		if incoming := c.incomingBytes.Load(); c.maxBytes > 0 && incoming > free {
-			return fmt.Errorf("shard %v lacks the memory: at least %s would come, and its maxmemory leaves %s",
-				in.pool.Shards[shard], resp.HumanBytes(incoming), resp.HumanBytes(max(free, 0)))
+		if err := c.memory.check(c.incomingBytes.Load(), existing); err != nil {
+			return fmt.Errorf("shard %v %w", in.pool.Shards[shard], err)
 		}
 	}
 	return nil
+}
+
+// checkDisk is for what a load puts in the data folder: the rollback, and embedded shards' logs.
+func (in *inspection) checkDisk(ctx context.Context, options Options) (err error) {
+	var neededBytes int64
+	if options.keepsRollback() {
+		if neededBytes, err = in.pool.estimateBackup(ctx); err != nil {
+			return err
+		}
+	}
+	if in.pool.ShardsLogThere {
+		neededBytes += in.plainBytes.Load()
+	}
+	return checkFreeSpace(in.pool.SpoolDir, neededBytes)
 }

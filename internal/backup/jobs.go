@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
@@ -14,7 +15,8 @@ import (
 // Jobs runs backups, restores and imports as the jobs of a proxy's pools. Each
 // method that starts one returns its ID. Paths are on the proxy's machine.
 type Jobs struct {
-	// SpoolDir holds what an import has received and not yet written.
+	// SpoolDir is the data folder. It holds what an import has received and not yet written,
+	// and what a restore may have to put back.
 	SpoolDir string
 
 	mutex sync.Mutex
@@ -36,6 +38,8 @@ func (j *Jobs) start(ctx context.Context, controlled *control.Pool, kind, descri
 	return controlled.Start(ctx, kind, description, func(ctx context.Context, task *control.Task) error {
 		pool := &Pool{
 			Name: controlled.Name(), Placement: controlled.Placement(), Databases: controlled.Databases(), SpoolDir: j.SpoolDir, Report: task.Report,
+			ShardsLogThere: controlled.Config().Embedded && !controlled.Config().ShardsInMemory, Leftovers: controlled.View().Leftovers,
+			SetRollback: task.SetRollback, Lifetime: task.Lifetime(),
 			Hold: func(ctx context.Context, during func(context.Context) error) error {
 				return task.Hold(ctx, holdLimit, during)
 			},
@@ -44,7 +48,7 @@ func (j *Jobs) start(ctx context.Context, controlled *control.Pool, kind, descri
 			pool.Shards = append(pool.Shards, task.Server(shard))
 		}
 		summary, err := do(ctx, pool)
-		task.SetSummary(summary)
+		task.SetSummary(strings.TrimPrefix(strings.Join(append([]string{summary}, pool.notes...), "; "), "; "))
 		return err
 	})
 }

@@ -2,13 +2,14 @@ package backup
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"keyway/hotkey"
 	"keyway/internal/control/state"
 	"keyway/internal/fence"
 	"keyway/internal/resp"
@@ -31,20 +32,29 @@ type Pool struct {
 	Shards []transfer.Server
 	// Databases are those that the pool uses, or nil for all.
 	Databases []int
-	SpoolDir  string
+	// SpoolDir is the proxy's data folder. ShardsLogThere says that the shards keep their files in it.
+	SpoolDir       string
+	ShardsLogThere bool
+	// Leftovers is [state.Record.Leftovers].
+	Leftovers func(shard string) func(key []byte) bool
 	// Hold calls during while no client's command is under way, until that succeeds once.
 	Hold   func(ctx context.Context, during func(context.Context) error) error
 	Report func(state.Progress)
+	// SetRollback stores [state.Job.Rollback].
+	SetRollback func(ctx context.Context, dir string) error
+	// Lifetime outlasts an abort of the job, and ends when the job is no longer this proxy's.
+	Lifetime context.Context
+
+	// notes end the job's summary, whether it succeeds or not.
+	notes []string
+}
+
+func (p *Pool) note(format string, args ...any) {
+	p.notes = append(p.notes, fmt.Sprintf(format, args...))
 }
 
 func (p *Pool) uses(database int) bool {
 	return p.Databases == nil || slices.Contains(p.Databases, database)
-}
-
-// owns tells the pool's data from what else a shard may hold: leftovers of a move,
-// copies of hot keys, and other pools' keys.
-func (p *Pool) owns(shard, database int, key []byte) bool {
-	return p.uses(database) && p.Placement.Shard(key) == shard && !hotkey.IsCopy(key)
 }
 
 // plan returns a plan that brings every key to its shard.
@@ -78,6 +88,12 @@ func (s session) info() (map[string]string, error) {
 	return resp.InfoFields(reply.String()), err
 }
 
+// infoNumber returns 0 for a field that is missing.
+func infoNumber(info map[string]string, name string) int64 {
+	number, _ := strconv.ParseInt(info[name], 10, 64)
+	return number
+}
+
 // setting returns "" if the server does not tell.
 func (s session) setting(name string) string {
 	reply, _ := s.do("CONFIG", "GET", name)
@@ -85,9 +101,17 @@ func (s session) setting(name string) string {
 	return value.String()
 }
 
-// deleteLibraries spares the fence.
+func isRefusal(err error) bool {
+	_, is := errors.AsType[resp.ServerError](err)
+	return is
+}
+
+// deleteLibraries spares the fence, and a server that keeps its functions from the pool.
 func (s session) deleteLibraries() error {
 	libraries, err := s.do("FUNCTION", "LIST")
+	if isRefusal(err) {
+		return nil
+	}
 	for _, library := range libraries.Elements {
 		if name, _ := library.Field("library_name"); err == nil && !fence.IsLibrary(name.String()) {
 			_, err = s.do("FUNCTION", "DELETE", name.String())
@@ -125,6 +149,20 @@ func (p *Pool) askEachShard(ctx context.Context, use func(shard int, s session) 
 	return p.eachShard(ctx, func(ctx context.Context, shard int) error {
 		return ask(ctx, p.Shards[shard], func(s session) error { return use(shard, s) })
 	})
+}
+
+// poll asks until the answer is yes or an error, and gives up with a no once patience has passed.
+func poll(ctx context.Context, patience time.Duration, question func() (bool, error)) (bool, error) {
+	for deadline := time.Now().Add(patience); ; {
+		if yes, err := question(); yes || err != nil || time.Now().After(deadline) {
+			return yes, err
+		}
+		select {
+		case <-ctx.Done():
+			return false, context.Cause(ctx)
+		case <-time.After(pollInterval):
+		}
+	}
 }
 
 // reporting runs work, and reports what progress says meanwhile and at the end.

@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
+	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -39,6 +39,8 @@ type Options struct {
 	Existing Existing
 	// AllowEviction accepts shards that lack the memory.
 	AllowEviction bool
+	// NoRollback has [Replace] delete the pool's data without saving it first.
+	NoRollback bool
 }
 
 // file is an RDB file to be loaded.
@@ -46,50 +48,51 @@ type file struct {
 	path string
 	// checksum is empty if the file has only its own.
 	checksum string
+	// isMisplaced says that its keys were on a shard which did not own them.
+	isMisplaced bool
 }
 
 // restore loads the backup in dir, whatever the shape of the pool that it is from.
 func (p *Pool) restore(ctx context.Context, dir string, options Options) (*manifest, error) {
 	m, err := readManifest(dir)
 	if err != nil {
-		return nil, err
+		return nil, explainMissing(dir, err)
 	}
-	var files []file
-	for _, shard := range m.Shards {
-		files = append(files, file{filepath.Join(dir, shard.File), shard.checksum})
-	}
-	return m, p.load(ctx, files, options)
+	owned, misplaced := m.paths(dir)
+	return m, p.load(ctx, owned, misplaced, options)
 }
 
 func (p *Pool) importFile(ctx context.Context, path string, options Options) error {
-	return p.load(ctx, []file{{path: path}}, options)
+	return explainMissing(path, p.load(ctx, []file{{path: path}}, nil, options))
 }
 
 // load writes nothing until every file has been read to its end and found to fit.
-func (p *Pool) load(ctx context.Context, files []file, options Options) error {
-	if err := p.checkShards(ctx, options.Existing); err != nil {
-		return err
-	}
-	in, err := p.newInspection(ctx)
+func (p *Pool) load(ctx context.Context, files, misplaced []file, options Options) error {
+	in, err := p.inspect(ctx, slices.Concat(files, misplaced), options)
 	if err != nil {
 		return err
 	}
-	checking := pass{pool: p, files: files, stage: "checking", keys: &in.keys}
-	err = checking.run(ctx, func(ctx context.Context, index int, content io.Reader) error {
-		return files[index].check(ctx, in, content)
-	})
-	if err == nil && !options.AllowEviction {
-		err = in.checkMemory(options.Existing)
+	write := func() error {
+		if err := p.makeRoom(ctx, options.Existing); err != nil {
+			return err
+		}
+		if err := p.write(ctx, pass{pool: p, files: files, stage: "loading", totalKeys: in.keys.Load()}, options); err != nil {
+			return err
+		}
+		return p.placeMisplaced(ctx, misplaced)
 	}
-	if err == nil {
-		err = p.makeRoom(ctx, options.Existing)
+	if options.keepsRollback() {
+		return p.withRollback(ctx, write)
 	}
-	if err != nil {
-		return err
-	}
+	return partlyLoaded(write())
+}
 
-	loading := pass{pool: p, files: files, stage: "loading", keys: new(atomic.Int64), totalKeys: in.keys.Load()}
-	err = loading.run(ctx, func(ctx context.Context, index int, content io.Reader) error {
+func (o Options) keepsRollback() bool { return o.Existing == Replace && !o.NoRollback }
+
+// write brings the keys and libraries of a pass's files to the shards.
+func (p *Pool) write(ctx context.Context, loading pass, options Options) error {
+	loading.keys = new(atomic.Int64)
+	return loading.run(ctx, func(ctx context.Context, index int, content io.Reader) error {
 		plan := p.plan(options)
 		route := plan.Route
 		plan.Route = func(source int, key []byte) int {
@@ -102,7 +105,6 @@ func (p *Pool) load(ctx context.Context, files []file, options Options) error {
 		_, err := transfer.Load(ctx, plan, content)
 		return err
 	})
-	return partlyLoaded(err)
 }
 
 func partlyLoaded(err error) error {
@@ -114,14 +116,14 @@ func partlyLoaded(err error) error {
 
 func (f file) check(ctx context.Context, in *inspection, content io.Reader) error {
 	if f.checksum == "" {
-		if err := in.read(ctx, content); err != nil {
+		if err := in.read(ctx, content, f.isMisplaced); err != nil {
 			return fmt.Errorf("%s: %w", f.path, err)
 		}
 		return nil
 	}
 	digest := sha256.New()
 	content = io.TeeReader(content, digest)
-	unfit := in.read(ctx, content)
+	unfit := in.read(ctx, content, f.isMisplaced)
 	// Damage can look like anything else, so the checksum is asked first.
 	if _, err := io.Copy(io.Discard, content); err != nil {
 		return err
@@ -137,7 +139,8 @@ func (f file) check(ctx context.Context, in *inspection, content io.Reader) erro
 
 // checkShards refuses shards that cannot be written to, or should not be.
 func (p *Pool) checkShards(ctx context.Context, existing Existing) error {
-	if _, err := transfer.Check(ctx, p.plan(Options{})); err != nil || existing != Refuse {
+	// Memory is judged later, by what comes and goes: a full shard is about to be emptied.
+	if _, err := transfer.Check(ctx, p.plan(Options{AllowEviction: true})); err != nil || existing != Refuse {
 		return err
 	}
 	// Nothing is deleted, since every key is kept; the first of the pool's ends the scan.
@@ -152,18 +155,26 @@ func (p *Pool) checkShards(ctx context.Context, existing Existing) error {
 	return cmp.Or(context.Cause(scan), err)
 }
 
+// makeRoom deletes only the keys that a shard owns. A misplaced one may be the last of its name.
 func (p *Pool) makeRoom(ctx context.Context, existing Existing) error {
 	if existing != Replace {
 		return nil
 	}
 	p.Report(state.Progress{Stage: "deleting"})
-	if err := p.sweep(ctx, func(_ int, key []byte) bool { return p.Placement.Shard(key) < 0 }); err != nil {
+	if err := p.sweep(ctx, func(shard int, key []byte) bool { return p.Placement.Shard(key) != shard }); err != nil {
 		return err
 	}
-	if p.Databases != nil {
-		return nil // Libraries belong to no database, so other pools may be using them.
-	}
-	return p.askEachShard(ctx, func(_ int, s session) error { return s.deleteLibraries() })
+	return p.askEachShard(ctx, func(_ int, s session) error {
+		// Redis frees large values in the background, and counts their memory until then.
+		_, err := poll(ctx, replyTimeout, func() (bool, error) {
+			info, err := s.info()
+			return infoNumber(info, "lazyfree_pending_objects") == 0, err
+		})
+		if err != nil || p.Databases != nil { // Libraries belong to no database, so other pools may be using them.
+			return err
+		}
+		return s.deleteLibraries()
+	})
 }
 
 func (p *Pool) sweep(ctx context.Context, keep func(shard int, key []byte) bool) error {

@@ -26,17 +26,26 @@ const (
 	maxRetryDelay = 5 * time.Minute
 )
 
-// series is the scheduled backups of one pool. The folders are its only state, so a
-// restart neither skips nor repeats one.
+// series is the backups of one pool that are named by their time. The folders are a
+// schedule's only state, so a restart neither skips nor repeats one.
 type series struct {
 	conf.Backup
 	prefix string
 }
 
+func newSeries(pool string, settings conf.Backup) series {
+	return series{settings, url.PathEscape(pool) + "-"}
+}
+
+// path is the absolute one for a backup that begins now.
+func (s series) path(now time.Time) (string, error) {
+	return filepath.Abs(filepath.Join(s.Dir, s.prefix+now.UTC().Format(nameLayout)))
+}
+
 // Schedule takes the backups that the pool's settings ask for, while this proxy is
 // the elected one, until ctx ends.
 func (j *Jobs) Schedule(ctx context.Context, pool *control.Pool, logger *slog.Logger) {
-	s := series{pool.Config().Backup, url.PathEscape(pool.Name()) + "-"}
+	s := newSeries(pool.Name(), pool.Config().Backup)
 	if s.Every == 0 {
 		return
 	}
@@ -53,6 +62,9 @@ func (j *Jobs) Schedule(ctx context.Context, pool *control.Pool, logger *slog.Lo
 		if now.Before(due) || !pool.Leads() || pool.View().Job != nil {
 			continue
 		}
+		if _, isOwed := owedRollback(pool.View().Record, now); isOwed {
+			continue // Half a pool must not take the place of a good backup.
+		}
 		if due = s.newest(now).Add(s.Every); now.Before(due) {
 			continue
 		}
@@ -64,7 +76,7 @@ func (j *Jobs) Schedule(ctx context.Context, pool *control.Pool, logger *slog.Lo
 }
 
 func (j *Jobs) startScheduled(ctx context.Context, pool *control.Pool, s series, now time.Time) error {
-	dir, err := filepath.Abs(filepath.Join(s.Dir, s.prefix+now.UTC().Format(nameLayout)))
+	dir, err := s.path(now)
 	if err != nil {
 		return err
 	}
@@ -119,8 +131,7 @@ func (s series) prune(now time.Time) error {
 			kept++
 			continue
 		}
-		os.Remove(filepath.Join(f.path, checksumsName)) // Half a folder must not pass for whole.
-		if err := os.RemoveAll(f.path); err != nil {
+		if err := removeFolder(f.path); err != nil {
 			return fmt.Errorf("the backup is complete, but an old one stays: %w", err)
 		}
 	}

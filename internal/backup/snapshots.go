@@ -69,24 +69,18 @@ func (p *Pool) holdAndBegin(ctx context.Context, snapshots []*snapshot, taken *t
 
 // awaitIdle waits until a snapshot could begin at once.
 func (s *snapshot) awaitIdle(ctx context.Context, shard session) error {
-	for deadline := time.Now().Add(maxSaveWait); time.Now().Before(deadline); {
-		info, err := shard.info()
-		if err != nil {
-			return err
-		}
-		if info["rdb_bgsave_in_progress"] != "1" && info["aof_rewrite_in_progress"] != "1" && info["loading"] != "1" {
-			for _, database := range resp.InfoDatabases(info) {
-				s.keys += database.Keys
-			}
-			return nil
-		}
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(pollInterval):
-		}
+	var info map[string]string
+	isIdle, err := poll(ctx, maxSaveWait, func() (_ bool, err error) {
+		info, err = shard.info()
+		return info["rdb_bgsave_in_progress"] != "1" && info["aof_rewrite_in_progress"] != "1" && info["loading"] != "1", err
+	})
+	if err == nil && !isIdle {
+		err = fmt.Errorf("it has been saving or loading for %v", maxSaveWait)
 	}
-	return fmt.Errorf("it has been saving or loading for %v", maxSaveWait)
+	for _, database := range resp.InfoDatabases(info) {
+		s.keys += database.Keys
+	}
+	return err
 }
 
 // prepare takes away the shard's delay, for which clients must not be held.

@@ -25,6 +25,8 @@ type Task struct {
 	pool   *Pool
 	job    state.Job // As it was when claimed.
 	logger *slog.Logger
+	// lifetime is set for the work of [Pool.Start].
+	lifetime context.Context
 	// shards are those of the job's record. They are set before the work starts.
 	shards map[string]conf.Shard
 	links  links
@@ -76,6 +78,7 @@ func (t *Task) untilAbort(ctx context.Context) (context.Context, context.CancelF
 }
 
 func (t *Task) runWork(ctx context.Context, work Work) {
+	t.lifetime = ctx
 	abortable, cancel := t.untilAbort(ctx)
 	defer cancel()
 	err := t.locate(abortable)
@@ -115,6 +118,10 @@ func (t *Task) SetSummary(summary string) {
 	defer t.mutex.Unlock()
 	t.summary = summary
 }
+
+// Lifetime outlasts an abort, so that work can be undone. It ends when the job is no
+// longer this task's, or the proxy stops.
+func (t *Task) Lifetime() context.Context { return t.lifetime }
 
 // SetRollback stores [state.Job.Rollback], which outlasts this proxy.
 func (t *Task) SetRollback(ctx context.Context, dir string) error {

@@ -15,6 +15,8 @@ type Reader struct {
 	rest  []byte
 	fault error
 	input *input // nil if rest is all there is
+	// skipped has the counts behind [File.Measure].
+	skipped struct{ expansionBytes, elements uint64 }
 }
 
 // NewReader reads from data. What it returns may point into data.

@@ -28,6 +28,7 @@ func (r *Reader) skipElements(valueType Type) {
 		r.Fail()
 	}
 	for range r.Each() {
+		r.skipped.elements++
 		if valueType == TypeListListpacks || valueType == TypeHashExpiring {
 			r.Length()
 		}
@@ -51,8 +52,9 @@ func (r *Reader) skipString() {
 	case specialInt8, specialInt16, specialInt32:
 		r.discard(1 << (first - formSpecial))
 	case specialCompressed:
-		compressedBytes, _ := r.Length(), r.Length()
+		compressedBytes, plainBytes := r.Length(), r.Length()
 		r.discard(compressedBytes)
+		r.skipped.expansionBytes += min(plainBytes, compressedBytes*maxExpansion) - min(plainBytes, compressedBytes)
 	default:
 		r.discard(r.lengthFrom(first))
 	}
