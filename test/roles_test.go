@@ -65,7 +65,8 @@ func rolesOnOneConnection(ctx context.Context, address string) (first, last stri
 func TestFullServersChangeRolesAndNoConnectionOutlastsADemotion(t *testing.T) {
 	overAllServers(t, func(t *testing.T, start serverKind) {
 		first, second := start(t), start(t)
-		k := startReplicated(t, patientPool, first, second)
+		k := startFleet(t, 1, patientPool+", shards: ["+replicated(first.Addr, second.Addr)+"]").proxies[0]
+		k.awaitReplicas()
 		setOnAll(k.dial(), 1, "v")
 		for _, server := range []*testkit.Redis{first, second} {
 			testkit.Dial(t, server.Addr).Expect(ok, "CONFIG", "SET", "maxmemory", "1")
