@@ -157,22 +157,53 @@ func TestForwardingAllocatesNothing(t *testing.T) {
 	expectNoAllocation(t, c, array("MGET", "a", "b", "c"), array("v", "v", "v"))
 }
 
-// expectNoAllocation goes by the best of many short runs. Heartbeats and other periodic work
-// allocate by the clock, so on a busy machine they would show in the average of a long one.
+// expectNoAllocation counts every allocation that reading a connection leads to, on any loop,
+// once the buffers have grown. That leaves out only what timers and other goroutines do.
 func expectNoAllocation(t *testing.T, c *testkit.Conn, requests, want string) {
 	t.Helper()
+	defer func(rate int) { runtime.MemProfileRate = rate }(runtime.MemProfileRate)
+	runtime.MemProfileRate = 1
 	sent, reply := []byte(requests), make([]byte, len(want))
-	exchange := func() {
-		_, _ = c.Write(sent) // Reading fails too.
-		if _, err := io.ReadFull(c.Conn, reply); err != nil || string(reply) != want {
-			t.Fatalf("got %q and %v", reply, err)
+	exchange := func() map[string]int64 {
+		for range 300 {
+			_, _ = c.Write(sent) // Reading fails too.
+			if _, err := io.ReadFull(c.Conn, reply); err != nil || string(reply) != want {
+				t.Fatalf("got %q and %v", reply, err)
+			}
+		}
+		return allocationsOnInput()
+	}
+	before := exchange()
+	for place, count := range exchange() {
+		if count > before[place] {
+			t.Errorf("%.40q made %d allocations in %s", requests, count-before[place], place)
 		}
 	}
-	var allocations []float64
-	for range 100 {
-		if allocations = append(allocations, testing.AllocsPerRun(20, exchange)); slices.Contains(allocations, 0) {
-			return
+}
+
+// allocationsOnInput counts those so far, by the function that made them.
+func allocationsOnInput() map[string]int64 {
+	runtime.GC() // The profile is as old as the last collection.
+	var records []runtime.MemProfileRecord
+	count, complete := 0, false
+	for !complete {
+		records = make([]runtime.MemProfileRecord, count+1024)
+		count, complete = runtime.MemProfile(records, true)
+	}
+	counts := map[string]int64{}
+	for _, record := range records[:count] {
+		var functions []string
+		for frames, more := runtime.CallersFrames(record.Stack()), true; more; {
+			var frame runtime.Frame
+			if frame, more = frames.Next(); strings.HasPrefix(frame.Function, "keyway/") {
+				functions = append(functions, frame.Function)
+			}
+		}
+		if slices.ContainsFunc(functions, func(name string) bool {
+			return strings.HasPrefix(name, "keyway/proxy") && strings.HasSuffix(name, ".OnInput")
+		}) {
+			counts[functions[0]] += record.AllocObjects
 		}
 	}
-	t.Errorf("%.40q takes at least %v allocations", requests, slices.Min(allocations))
+	return counts
 }
