@@ -5,6 +5,7 @@ import (
 
 	"keyway/backend/internal/number"
 	"keyway/internal/command"
+	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 
@@ -29,7 +30,7 @@ func parseIndex(arg []byte) (int, error) {
 func parseBetween(arg []byte, least, most int) (int, error) {
 	value, err := parseIndex(arg)
 	if err == nil && (value < least || value > most) {
-		err = errorf("ERR value is out of range, value must between %d and %d", least, most)
+		err = reply.Errorf("ERR value is out of range, value must between %d and %d", least, most)
 	}
 	return value, err
 }

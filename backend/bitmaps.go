@@ -1,8 +1,8 @@
 package backend
 
 import (
-	"keyway/backend/internal/bitmap"
 	"keyway/backend/internal/keyspace"
+	"keyway/backend/internal/types/bitmap"
 	"keyway/internal/resp"
 )
 

@@ -3,8 +3,8 @@ package backend
 import (
 	"bytes"
 
-	"keyway/backend/internal/bitmap"
 	"keyway/backend/internal/keyspace"
+	"keyway/backend/internal/types/bitmap"
 	"keyway/internal/command"
 	"keyway/internal/resp"
 )

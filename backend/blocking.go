@@ -7,8 +7,8 @@ import (
 
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/number"
-	"keyway/backend/internal/reply"
 	"keyway/internal/eventloop"
+	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 

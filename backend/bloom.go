@@ -4,10 +4,11 @@ import (
 	"errors"
 	"slices"
 
-	"keyway/backend/internal/bloom"
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/number"
+	"keyway/backend/internal/types/bloom"
 	"keyway/internal/command"
+	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 
@@ -55,7 +56,7 @@ func bfReserve(c *client, args [][]byte) error {
 	case !isCapacity:
 		return resp.ServerError("ERR bad capacity")
 	case capacity < 1 || capacity > bloom.MaxCapacity:
-		return errorf("ERR capacity must be in the range [1, %d]", bloom.MaxCapacity)
+		return reply.Errorf("ERR capacity must be in the range [1, %d]", bloom.MaxCapacity)
 	}
 	expansion, err := parseExpansion(args[4:])
 	if err != nil {
@@ -98,7 +99,7 @@ func parseExpansion(args [][]byte) (int, error) {
 	case isFixed && expansion != 0:
 		return 0, resp.ServerError("Nonscaling filters cannot expand")
 	case expansion < 0 || expansion > bloom.MaxExpansion:
-		return 0, errorf("ERR expansion must be in the range [0, %d]", bloom.MaxExpansion)
+		return 0, reply.Errorf("ERR expansion must be in the range [0, %d]", bloom.MaxExpansion)
 	}
 	return expansion, nil
 }

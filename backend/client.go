@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"keyway/backend/internal/keyspace"
-	"keyway/backend/internal/reply"
 	"keyway/internal/command"
 	"keyway/internal/eventloop"
+	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 

@@ -2,6 +2,7 @@ package backend
 
 import (
 	"keyway/internal/command"
+	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 
@@ -48,10 +49,10 @@ func clientSetInfo(c *client, args [][]byte) error {
 	case is(args[2], "lib-ver"):
 		attribute = &c.libraryVersion
 	case !is(args[2], "lib-name"):
-		return errorf("ERR Unrecognized option '%s'", command.Echoed(args[2]))
+		return reply.Errorf("ERR Unrecognized option '%s'", command.Echoed(args[2]))
 	}
 	if !command.IsPlainWord(args[3]) {
-		return errorf("ERR %s cannot contain spaces, newlines or special characters.", args[2])
+		return reply.Errorf("ERR %s cannot contain spaces, newlines or special characters.", args[2])
 	}
 	*attribute = string(args[3])
 	c.reply.OK()

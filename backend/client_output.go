@@ -3,8 +3,8 @@ package backend
 import (
 	"time"
 
-	"keyway/backend/internal/reply"
 	"keyway/backend/internal/settings"
+	"keyway/internal/redis/reply"
 )
 
 // maxStrangerOutputBytes bounds the unread replies of a client that lacks the password.

@@ -10,6 +10,7 @@ import (
 	"keyway/backend/internal/settings"
 	"keyway/internal/command"
 	"keyway/internal/glob"
+	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 
@@ -67,29 +68,29 @@ func configSet(c *client, args [][]byte) error {
 	for i := 0; i < len(pairs); i += 2 {
 		switch row, found := changed.Find(string(pairs[i])); {
 		case !found:
-			return errorf("ERR Unknown option or number of arguments for CONFIG SET - '%s'", command.Echoed(pairs[i]))
+			return reply.Errorf("ERR Unknown option or number of arguments for CONFIG SET - '%s'", command.Echoed(pairs[i]))
 		case row.Mutability == settings.AtStart:
-			return errorf(failed, pairs[i], "can't set immutable config")
+			return reply.Errorf(failed, pairs[i], "can't set immutable config")
 		case seen[row.Name]:
-			return errorf(failed, pairs[i], "duplicate parameter")
+			return reply.Errorf(failed, pairs[i], "duplicate parameter")
 		default:
 			rows, seen[row.Name] = append(rows, row), true
 		}
 	}
 	for i, row := range rows {
 		if err := row.Value.Set(string(pairs[2*i+1])); err != nil {
-			return errorf(failed, bytes.ToLower(pairs[2*i]), err)
+			return reply.Errorf(failed, bytes.ToLower(pairs[2*i]), err)
 		}
 	}
 	configs := c.server.tls
 	if index := slices.IndexFunc(rows, settings.Setting.IsAboutTLS); index >= 0 {
 		var err error
 		if configs, err = readTLS(&changed.TLS); err != nil {
-			return errorf(failed, rows[index].Name, err)
+			return reply.Errorf(failed, rows[index].Name, err)
 		}
 	}
 	if err := c.server.switchStorage(&changed.Storage); err != nil {
-		return errorf("ERR CONFIG SET failed - %v", err)
+		return reply.Errorf("ERR CONFIG SET failed - %v", err)
 	}
 	c.server.settings = changed
 	c.server.useTLS(configs)
@@ -131,7 +132,7 @@ func configRewrite(c *client, _ [][]byte) error {
 		return resp.ServerError("ERR The server is running without a config file")
 	}
 	if err := s.settings.Rewrite(s.savedSettings); err != nil {
-		return errorf("ERR Rewriting config file: %v", err)
+		return reply.Errorf("ERR Rewriting config file: %v", err)
 	}
 	s.savedSettings = s.settings
 	c.reply.OK()

@@ -3,6 +3,7 @@ package backend
 import (
 	"keyway/internal/command"
 	"keyway/internal/glob"
+	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 
@@ -147,7 +148,7 @@ func (c *client) admit(spec *command.Spec) error {
 	case s.isMemoryFull && c.takesMemory(spec):
 		return errOutOfMemory
 	case c.subscriptions.total > 0 && c.reply.Protocol == resp.RESP2 && !isAllowedWhileSubscribed(spec):
-		return errorf("ERR Can't execute '%s': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context", spec.Name)
+		return reply.Errorf("ERR Can't execute '%s': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context", spec.Name)
 	case (c.monitoring || c.isAttachedReplica()) && (spec.Flags.Has(command.ReadOnly) || mayWrite(spec)):
 		return errMonitorUsesKeys
 	case c.transaction.state != noTransaction && spec.Name == "exec":

@@ -3,6 +3,7 @@ package backend
 import (
 	"keyway/backend/internal/keyspace"
 	"keyway/internal/command"
+	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 
@@ -37,7 +38,7 @@ func (s *Server) writeRefusal() error {
 	case s.isReplica() && replication.IsReadOnly:
 		return errReadOnly
 	case log != nil && log.Err() != nil:
-		return errorf("MISCONF Errors writing to the AOF file: %v", log.Err())
+		return reply.Errorf("MISCONF Errors writing to the AOF file: %v", log.Err())
 	case s.isSaveFailing():
 		return errSaveIsFailing
 	case s.requiresReplicas() && int64(s.goodReplicas()) < replication.MinReplicas:

@@ -3,13 +3,13 @@ package backend
 import (
 	"math"
 
-	"keyway/backend/internal/bloom"
-	"keyway/backend/internal/hash"
 	"keyway/backend/internal/keyspace"
-	"keyway/backend/internal/list"
-	"keyway/backend/internal/set"
-	"keyway/backend/internal/stream"
-	"keyway/backend/internal/zset"
+	"keyway/backend/internal/types/bloom"
+	"keyway/backend/internal/types/hash"
+	"keyway/backend/internal/types/list"
+	"keyway/backend/internal/types/set"
+	"keyway/backend/internal/types/stream"
+	"keyway/backend/internal/types/zset"
 	"keyway/internal/rdb"
 	"keyway/internal/resp"
 )

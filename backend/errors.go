@@ -1,8 +1,6 @@
 package backend
 
 import (
-	"fmt"
-
 	"keyway/internal/command"
 	"keyway/internal/resp"
 )
@@ -21,8 +19,3 @@ const (
 	errTooLong     = resp.ServerError("ERR string exceeds maximum allowed size (proto-max-bulk-len)")
 	errOutOfMemory = resp.ServerError("OOM command not allowed when used memory > 'maxmemory'.")
 )
-
-// errorf formats an error reply.
-func errorf(format string, operands ...any) error {
-	return resp.ServerError(fmt.Sprintf(format, operands...))
-}

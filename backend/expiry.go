@@ -5,6 +5,7 @@ import (
 
 	"keyway/backend/internal/keyspace"
 	"keyway/internal/command"
+	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 
@@ -62,7 +63,7 @@ func (format timeFormat) deadline(c *client, amount int64) (keyspace.Deadline, e
 }
 
 func (c *client) errInvalidExpiry() error {
-	return errorf("ERR invalid expire time in '%s' command", c.spec.Name)
+	return reply.Errorf("ERR invalid expire time in '%s' command", c.spec.Name)
 }
 
 // expiryCondition is the options of EXPIRE.
@@ -80,7 +81,7 @@ func parseExpiryCondition(args [][]byte) (when expiryCondition, err error) {
 		case is(arg, "lt"):
 			when.ifSooner = true
 		default:
-			return when, errorf("ERR Unsupported option %s", command.Echoed(arg))
+			return when, reply.Errorf("ERR Unsupported option %s", command.Echoed(arg))
 		}
 	}
 	switch {

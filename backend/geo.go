@@ -6,9 +6,10 @@ import (
 	"strconv"
 	"strings"
 
-	"keyway/backend/internal/geo"
 	"keyway/backend/internal/keyspace"
-	"keyway/backend/internal/zset"
+	"keyway/backend/internal/types/geo"
+	"keyway/backend/internal/types/zset"
+	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 
@@ -33,7 +34,7 @@ func parsePoint(longitude, latitude []byte) (point geo.Point, err error) {
 	}
 	if err == nil && !point.IsOnMap() {
 		pair := fmt.Sprintf("%f,%f", point.Longitude, point.Latitude)
-		err = errorf("ERR invalid longitude,latitude pair %s", strings.NewReplacer("+Inf", "inf", "Inf", "inf").Replace(pair))
+		err = reply.Errorf("ERR invalid longitude,latitude pair %s", strings.NewReplacer("+Inf", "inf", "Inf", "inf").Replace(pair))
 	}
 	return point, err
 }

@@ -1,10 +1,11 @@
 package backend
 
 import (
-	"keyway/backend/internal/geo"
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/number"
-	"keyway/backend/internal/zset"
+	"keyway/backend/internal/types/geo"
+	"keyway/backend/internal/types/zset"
+	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 
@@ -182,13 +183,13 @@ func (q *geoQuery) check(name []byte) error {
 	const incompatible = "ERR %s is not compatible with WITHDIST, WITHHASH and WITHCOORD options"
 	switch isSearch := q.center == amongOptions; {
 	case q.stores && q.details() > 0 && isSearch:
-		return errorf(incompatible, "GEOSEARCHSTORE")
+		return reply.Errorf(incompatible, "GEOSEARCHSTORE")
 	case q.stores && q.details() > 0:
-		return errorf(incompatible, "STORE option in GEORADIUS")
+		return reply.Errorf(incompatible, "STORE option in GEORADIUS")
 	case isSearch && !q.fromMember && !q.fromPoint:
-		return errorf("ERR exactly one of FROMMEMBER or FROMLONLAT can be specified for %s", name)
+		return reply.Errorf("ERR exactly one of FROMMEMBER or FROMLONLAT can be specified for %s", name)
 	case isSearch && !q.byRadius && !q.byBox:
-		return errorf("ERR exactly one of BYRADIUS and BYBOX can be specified for %s", name)
+		return reply.Errorf("ERR exactly one of BYRADIUS and BYBOX can be specified for %s", name)
 	case q.takesAny && q.count == 0:
 		return resp.ServerError("ERR the ANY argument requires COUNT argument")
 	}

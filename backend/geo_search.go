@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"slices"
 
-	"keyway/backend/internal/geo"
 	"keyway/backend/internal/keyspace"
-	"keyway/backend/internal/zset"
+	"keyway/backend/internal/types/geo"
+	"keyway/backend/internal/types/zset"
 )
 
 // geoMatch is a member inside a query's area.

@@ -3,9 +3,9 @@ package backend
 import (
 	"strconv"
 
-	"keyway/backend/internal/hash"
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/number"
+	"keyway/backend/internal/types/hash"
 	"keyway/internal/command"
 	"keyway/internal/resp"
 )

@@ -3,8 +3,8 @@ package backend
 import (
 	"slices"
 
-	"keyway/backend/internal/hash"
 	"keyway/backend/internal/keyspace"
+	"keyway/backend/internal/types/hash"
 )
 
 // This file is how commands reach a hash, and so where its fields expire.

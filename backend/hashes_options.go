@@ -1,9 +1,10 @@
 package backend
 
 import (
-	"keyway/backend/internal/hash"
 	"keyway/backend/internal/keyspace"
+	"keyway/backend/internal/types/hash"
 	"keyway/internal/command"
+	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 
@@ -43,7 +44,7 @@ func (o *options) fields(stride int, badCount resp.ServerError) (fields [][]byte
 }
 
 func (o *options) errUnknown() error {
-	return errorf("ERR unknown argument: %s", command.Echoed(o.next()))
+	return reply.Errorf("ERR unknown argument: %s", command.Echoed(o.next()))
 }
 
 func (format timeFormat) fieldDeadline(c *client, arg []byte) (keyspace.Deadline, error) {
@@ -124,7 +125,7 @@ func (c *client) parseFieldAccess(args [][]byte, isSet bool) (a fieldAccess, err
 		isWord := !isTime && (isSet && o.flag("keepttl") || !isSet && o.flag("persist"))
 		switch {
 		case (isTime || isWord) && a.deadline != unstated:
-			err = errorf("ERR Only one of EX, PX, EXAT, PXAT or %s arguments can be specified", word)
+			err = reply.Errorf("ERR Only one of EX, PX, EXAT, PXAT or %s arguments can be specified", word)
 		case isWord:
 			a.deadline = wordsDeadline
 		case isTime && !o.more():

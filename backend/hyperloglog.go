@@ -8,6 +8,7 @@ import (
 	"keyway/backend/internal/keyspace"
 	"keyway/internal/command"
 	"keyway/internal/hyperloglog"
+	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 
@@ -155,7 +156,7 @@ func pfDebug(c *client, args [][]byte) error {
 			err = c.replyWithRegisters(*sketch)
 		}
 	default:
-		return errorf("ERR Unknown PFDEBUG subcommand '%s'", command.Echoed(action))
+		return reply.Errorf("ERR Unknown PFDEBUG subcommand '%s'", command.Echoed(action))
 	}
 	if sketch.IsDense() != wasDense {
 		draft.Commit(keyspace.Unwatched.Event(""))
@@ -185,7 +186,7 @@ func pfSelfTest(c *client, _ [][]byte) error {
 			}
 		}
 		if count, err := sketches[i].Recount(); err != nil || math.Abs(float64(count)/elements-1) > tolerance {
-			return errorf("ERR TESTFAILED %d elements are counted as %d", elements, count)
+			return reply.Errorf("ERR TESTFAILED %d elements are counted as %d", elements, count)
 		}
 	}
 	if sketches[1].MakeDense() != nil || !slices.Equal(sketches[0], sketches[1]) {

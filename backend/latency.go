@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"keyway/internal/command"
+	"keyway/internal/redis/reply"
 )
 
 func latencyCommands() family {
@@ -124,7 +125,7 @@ func latencyGraph(c *client, args [][]byte) error {
 	const barWidth = 50
 	record, found := c.server.spikes[string(args[2])]
 	if !found {
-		return errorf("ERR No samples available for event '%s'", command.Echoed(args[2]))
+		return reply.Errorf("ERR No samples available for event '%s'", command.Echoed(args[2]))
 	}
 	var graph strings.Builder
 	for _, spike := range record.history {

@@ -3,9 +3,9 @@ package backend
 import (
 	"slices"
 
+	"keyway/backend/internal/container/quicklist"
 	"keyway/backend/internal/keyspace"
-	"keyway/backend/internal/list"
-	"keyway/backend/internal/quicklist"
+	"keyway/backend/internal/types/list"
 	"keyway/internal/command"
 )
 

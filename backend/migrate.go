@@ -10,6 +10,7 @@ import (
 
 	"keyway/backend/internal/keyspace"
 	"keyway/internal/rdb"
+	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 
@@ -128,7 +129,7 @@ func (m *migration) exchange(target *resp.Client, request []string) error {
 	case err != nil:
 		return errMigrateRead
 	case answer.Err() != nil:
-		return errorf("ERR Target instance replied with error: %s", answer.Text)
+		return reply.Errorf("ERR Target instance replied with error: %s", answer.Text)
 	}
 	return nil
 }

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"keyway/backend/internal/reply"
+	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 

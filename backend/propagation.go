@@ -6,6 +6,7 @@ import (
 	"keyway/backend/internal/effects"
 	"keyway/backend/internal/keyspace"
 	"keyway/internal/command"
+	"keyway/internal/redis/script"
 )
 
 // propagation turns changes into commands for the append-only file and the replicas.
@@ -32,7 +33,7 @@ func (c *client) propagates() bool { return c.server.propagation.targets != 0 }
 // propagateAs passes a command on in place of the running one. Several calls add up.
 func (c *client) propagateAs(name string, args ...[]byte) {
 	c.propagateOnlyEffects()
-	c.server.propagation.add(c.db, effects.ToAll, []byte(name), args)
+	c.server.propagation.add(c.db, script.ToAll, []byte(name), args)
 }
 
 // propagateOnlyEffects keeps the running command from being passed on as it came,
@@ -85,7 +86,7 @@ func (c *client) endCommand(spec *command.Spec, args [][]byte, err error) {
 		return
 	}
 	if p.hasChanged && !p.isRestated && err == nil && mayWrite(spec) {
-		p.add(c.db, effects.ToAll, args[0], args[1:])
+		p.add(c.db, script.ToAll, args[0], args[1:])
 	}
 	p.hasChanged = false
 	if p.depth == 0 && !p.unit.Empty() {
@@ -96,10 +97,10 @@ func (c *client) endCommand(spec *command.Spec, args [][]byte, err error) {
 // emitEffects ends a unit.
 func (s *Server) emitEffects() {
 	p := &s.propagation
-	if p.targets&effects.ToFile != 0 {
+	if p.targets&script.ToFile != 0 {
 		s.logEffects(&p.unit)
 	}
-	if p.targets&effects.ToReplicas != 0 {
+	if p.targets&script.ToReplicas != 0 {
 		s.replicateEffects(&p.unit)
 	}
 	p.unit.Reset()

@@ -4,10 +4,10 @@ import (
 	"maps"
 	"slices"
 
-	"keyway/backend/internal/effects"
-	"keyway/backend/internal/reply"
 	"keyway/internal/command"
 	"keyway/internal/glob"
+	"keyway/internal/redis/reply"
+	"keyway/internal/redis/script"
 	"keyway/internal/resp"
 )
 
@@ -139,13 +139,13 @@ func (kind topicKind) confirm(c *client, action string, topic []byte, hasTopic b
 }
 
 func publish(c *client, args [][]byte) error {
-	c.server.propagation.add(c.db, effects.ToReplicas, args[0], args[1:])
+	c.server.propagation.add(c.db, script.ToReplicas, args[0], args[1:])
 	c.reply.Int(c.server.publish(args[1], args[2]))
 	return nil
 }
 
 func spublish(c *client, args [][]byte) error {
-	c.server.propagation.add(c.db, effects.ToReplicas, args[0], args[1:])
+	c.server.propagation.add(c.db, script.ToReplicas, args[0], args[1:])
 	c.reply.Int(c.server.pubSub[shardTopic][string(args[1])].deliver("smessage", args[1], args[2]))
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"keyway/backend/internal/effects"
 	"keyway/backend/internal/history"
 	"keyway/internal/eventloop"
+	"keyway/internal/redis/script"
 	"keyway/internal/resp"
 )
 
@@ -53,10 +54,10 @@ func (r *replication) beginAt(position history.Position, streamDB int) {
 func (s *Server) chooseTargets() {
 	var targets effects.Targets
 	if s.appendOnly.log != nil {
-		targets |= effects.ToFile
+		targets |= script.ToFile
 	}
 	if s.replication.history.IsRecording() && !s.isReplica() {
-		targets |= effects.ToReplicas
+		targets |= script.ToReplicas
 	}
 	s.propagation.targets = targets
 	// Clients that write to a common file or stream gain from sharing a round.
@@ -66,7 +67,7 @@ func (s *Server) chooseTargets() {
 
 func (s *Server) replicateEffects(unit *effects.Unit) {
 	r := &s.replication
-	unit.Emit(effects.ToReplicas, &r.selection, r.history.Append)
+	unit.Emit(script.ToReplicas, &r.selection, r.history.Append)
 	if s.current != nil {
 		s.current.replicatedUpTo = r.history.End.Offset
 	}

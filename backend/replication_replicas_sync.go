@@ -11,6 +11,7 @@ import (
 	"keyway/backend/internal/history"
 	"keyway/backend/internal/snapshot"
 	"keyway/internal/command"
+	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 
@@ -43,7 +44,7 @@ func configureReplica(c *client, args [][]byte) (err error) {
 			flag, err = parseBetween(value, 0, 1)
 			r.wantsOnlySnapshot = flag == 1
 		default:
-			err = errorf("ERR Unrecognized REPLCONF option: %s", command.Echoed(option))
+			err = reply.Errorf("ERR Unrecognized REPLCONF option: %s", command.Echoed(option))
 		}
 		if err != nil {
 			return err

@@ -1,7 +1,7 @@
 package backend
 
 import (
-	"keyway/backend/internal/reply"
+	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 

@@ -3,7 +3,7 @@ package backend
 import (
 	"bytes"
 
-	"keyway/backend/internal/script"
+	"keyway/internal/redis/script"
 	"keyway/internal/resp"
 )
 

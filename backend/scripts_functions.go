@@ -3,10 +3,11 @@ package backend
 import (
 	"errors"
 
-	"keyway/backend/internal/script"
 	"keyway/internal/command"
 	"keyway/internal/glob"
 	"keyway/internal/rdb"
+	"keyway/internal/redis/reply"
+	"keyway/internal/redis/script"
 	"keyway/internal/resp"
 )
 
@@ -44,7 +45,7 @@ func functionLoad(c *client, args [][]byte) error {
 	policy, last := script.Append, len(args)-1
 	for _, option := range args[2:last] {
 		if !is(option, "replace") {
-			return errorf("ERR Unknown option given: %s", command.Echoed(option))
+			return reply.Errorf("ERR Unknown option given: %s", command.Echoed(option))
 		}
 		policy = script.Replace
 	}
@@ -69,7 +70,7 @@ func functionList(c *client, args [][]byte) error {
 			}
 			pattern, hasPattern = o.next(), true
 		default:
-			return errorf("ERR Unknown argument %s", command.Echoed(o.next()))
+			return reply.Errorf("ERR Unknown argument %s", command.Echoed(o.next()))
 		}
 	}
 	mark, count := c.reply.Mark(), 0
@@ -138,15 +139,8 @@ func functionFlush(c *client, args [][]byte) error {
 }
 
 func functionDump(c *client, _ [][]byte) error {
-	c.reply.Bulk(rdb.SealLibraries(c.server.scripts.librarySources()))
+	c.reply.Bulk(rdb.SealLibraries(c.server.scripts.engine.LibrarySources()))
 	return nil
-}
-
-func (s *scripts) librarySources() (sources []string) {
-	for _, library := range s.engine.Libraries() {
-		sources = append(sources, library.Source)
-	}
-	return sources
 }
 
 func functionRestore(c *client, args [][]byte) error {

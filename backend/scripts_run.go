@@ -2,13 +2,12 @@ package backend
 
 import (
 	"context"
+	"log/slog"
 	"time"
 
-	"keyway/backend/internal/effects"
-	"keyway/backend/internal/script"
-	"keyway/backend/internal/settings"
 	"keyway/internal/command"
 	"keyway/internal/eventloop"
+	"keyway/internal/redis/script"
 	"keyway/internal/resp"
 )
 
@@ -102,7 +101,7 @@ func (c *client) runScript(program *script.Program, request, keys, args [][]byte
 }
 
 func (s *scripts) endRun() {
-	s.PropagateTo(effects.ToAll)
+	s.PropagateTo(script.ToAll)
 	s.server.resumeStream()
 	if s.run.interlude != nil {
 		s.server.logger.Warn("the slow script has ended", "name", s.run.program.Name)
@@ -155,11 +154,11 @@ func (s *scripts) Knows(args [][]byte) bool {
 }
 
 // PropagateTo implements [script.Host].
-func (s *scripts) PropagateTo(targets effects.Targets) { s.server.propagation.muted = ^targets }
+func (s *scripts) PropagateTo(targets script.Targets) { s.server.propagation.muted = ^targets }
 
 // Log implements [script.Host].
-func (s *scripts) Log(level settings.LogLevel, message string) {
-	s.server.logger.Log(context.Background(), slogLevel(level), "a script says", "text", message)
+func (s *scripts) Log(level slog.Level, message string) {
+	s.server.logger.Log(context.Background(), level, "a script says", "text", message)
 }
 
 // MaxMemoryBytes implements [script.Host].

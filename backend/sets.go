@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"keyway/backend/internal/keyspace"
-	"keyway/backend/internal/set"
+	"keyway/backend/internal/types/set"
 	"keyway/internal/command"
 )
 

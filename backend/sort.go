@@ -5,12 +5,12 @@ import (
 	"cmp"
 	"slices"
 
+	"keyway/backend/internal/container/quicklist"
 	"keyway/backend/internal/keyspace"
-	"keyway/backend/internal/list"
 	"keyway/backend/internal/number"
-	"keyway/backend/internal/quicklist"
-	"keyway/backend/internal/set"
-	"keyway/backend/internal/zset"
+	"keyway/backend/internal/types/list"
+	"keyway/backend/internal/types/set"
+	"keyway/backend/internal/types/zset"
 	"keyway/internal/resp"
 )
 

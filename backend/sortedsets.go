@@ -5,7 +5,7 @@ import (
 	"strconv"
 
 	"keyway/backend/internal/keyspace"
-	"keyway/backend/internal/zset"
+	"keyway/backend/internal/types/zset"
 	"keyway/internal/command"
 	"keyway/internal/resp"
 )

@@ -7,10 +7,11 @@ import (
 
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/number"
-	"keyway/backend/internal/set"
 	"keyway/backend/internal/settings"
-	"keyway/backend/internal/zset"
+	"keyway/backend/internal/types/set"
+	"keyway/backend/internal/types/zset"
 	"keyway/internal/command"
+	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 
@@ -78,7 +79,7 @@ func (m *combination) parse(c *client, args [][]byte) error {
 	case err != nil:
 		return err
 	case keyCount < 1:
-		return errorf("ERR at least 1 input key is needed for '%s' command", c.spec.Name)
+		return reply.Errorf("ERR at least 1 input key is needed for '%s' command", c.spec.Name)
 	case keyCount >= len(args):
 		return errSyntax
 	}

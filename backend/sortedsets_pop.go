@@ -2,7 +2,7 @@ package backend
 
 import (
 	"keyway/backend/internal/keyspace"
-	"keyway/backend/internal/zset"
+	"keyway/backend/internal/types/zset"
 )
 
 func parseZsetEnd(arg []byte) (zsetEnd, error) {

@@ -7,11 +7,11 @@ import (
 	"iter"
 	"time"
 
-	"keyway/backend/internal/bloom"
 	"keyway/backend/internal/keyspace"
-	"keyway/backend/internal/script"
+	"keyway/backend/internal/types/bloom"
 	"keyway/internal/eventloop"
 	"keyway/internal/rdb"
+	"keyway/internal/redis/script"
 )
 
 // loadSliceBudget is how long clients may wait to hear that the store is loading.

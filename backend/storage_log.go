@@ -8,6 +8,8 @@ import (
 	"keyway/backend/internal/effects"
 	"keyway/backend/internal/settings"
 	"keyway/backend/internal/snapshot"
+	"keyway/internal/redis/reply"
+	"keyway/internal/redis/script"
 	"keyway/internal/resp"
 )
 
@@ -72,7 +74,7 @@ func (s *Server) closeLog() {
 func (s *Server) logEffects(unit *effects.Unit) {
 	a := &s.appendOnly
 	before := a.log.Appended()
-	unit.Emit(effects.ToFile, &a.selection, a.log.Append)
+	unit.Emit(script.ToFile, &a.selection, a.log.Append)
 	if c := s.current; c != nil && !c.isReplaying && a.log.Appended() > before {
 		if s.settings.Storage.Sync == settings.SyncAlways && (len(a.writers) == 0 || a.writers[len(a.writers)-1] != c) {
 			a.writers = append(a.writers, c)
@@ -197,7 +199,7 @@ func rewriteInBackground(c *client, _ [][]byte) error {
 	case n.isPending(forRewrite):
 		c.reply.Status("Background append only file rewriting scheduled")
 	default:
-		return errorf("ERR Can't execute an AOF background rewriting: %v", n.byPurpose[forRewrite].err)
+		return reply.Errorf("ERR Can't execute an AOF background rewriting: %v", n.byPurpose[forRewrite].err)
 	}
 	return nil
 }

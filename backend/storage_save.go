@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"keyway/backend/internal/folder"
-	"keyway/backend/internal/reply"
 	"keyway/internal/durable"
+	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 
@@ -17,7 +17,7 @@ const (
 		"if RDB snapshotting fails (stop-writes-on-bgsave-error option). Please check the Redis logs for details about the RDB error.")
 )
 
-func errNotSaved(cause error) error { return errorf("ERR the snapshot was not saved: %v", cause) }
+func errNotSaved(cause error) error { return reply.Errorf("ERR the snapshot was not saved: %v", cause) }
 
 func storageCommands() family {
 	return family{"save": save, "bgsave": saveInBackground, "lastsave": lastSave, "bgrewriteaof": rewriteInBackground, "shutdown": shutdown}

@@ -114,7 +114,7 @@ func (s *Server) startSnapshot(p purpose) {
 	}
 	n.purpose, n.plan, n.isCancelled = p, plan, false
 	n.job = snapshot.Start(s.keyspace, snapshot.Options{
-		Notes: s.snapshotNotes(p), Libraries: s.scripts.librarySources(),
+		Notes: s.snapshotNotes(p), Libraries: s.scripts.engine.LibrarySources(),
 		File: plan.file, Publish: plan.publish, LikelyVersion: n.version, Widen: s.pacer.Widen,
 	})
 }

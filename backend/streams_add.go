@@ -5,7 +5,7 @@ import (
 	"math"
 
 	"keyway/backend/internal/keyspace"
-	"keyway/backend/internal/stream"
+	"keyway/backend/internal/types/stream"
 	"keyway/internal/command"
 	"keyway/internal/resp"
 )

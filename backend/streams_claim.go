@@ -4,8 +4,9 @@ import (
 	"math"
 	"strings"
 
-	"keyway/backend/internal/stream"
+	"keyway/backend/internal/types/stream"
 	"keyway/internal/command"
+	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 
@@ -60,7 +61,7 @@ func (c *client) claimEntry(claim *claim, id stream.ID) {
 func (c *client) parseClaimNumber(arg []byte, what string) (int64, error) {
 	number, ok := resp.ParseInt(arg)
 	if !ok {
-		return 0, errorf("ERR Invalid %s argument for %s", what, strings.ToUpper(c.spec.Name))
+		return 0, reply.Errorf("ERR Invalid %s argument for %s", what, strings.ToUpper(c.spec.Name))
 	}
 	return number, nil
 }
@@ -138,7 +139,7 @@ func (c *client) parseClaimOptions(claim *claim, o options) (lastID stream.ID, e
 		case o.with("lastid", 1):
 			lastID, err = parseID(o.next())
 		default:
-			err = errorf("ERR Unrecognized XCLAIM option '%s'", command.Echoed(o.next()))
+			err = reply.Errorf("ERR Unrecognized XCLAIM option '%s'", command.Echoed(o.next()))
 		}
 	}
 	if claim.atMillis < 0 || claim.atMillis > nowMillis { // The client's clock may be off.

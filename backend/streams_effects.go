@@ -3,7 +3,7 @@ package backend
 import (
 	"slices"
 
-	"keyway/backend/internal/stream"
+	"keyway/backend/internal/types/stream"
 )
 
 // What a stream's commands do depends on the clock and on where its nodes end, so

@@ -2,8 +2,9 @@ package backend
 
 import (
 	"keyway/backend/internal/keyspace"
-	"keyway/backend/internal/stream"
+	"keyway/backend/internal/types/stream"
 	"keyway/internal/command"
+	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 
@@ -11,11 +12,11 @@ const errGroupNeedsKey = resp.ServerError("ERR The XGROUP subcommand requires th
 	"Note that for CREATE you may want to use the MKSTREAM option to create an empty stream automatically.")
 
 func errNoGroup(key, group []byte) error {
-	return errorf("NOGROUP No such consumer group '%s' for key name '%s'", command.Echoed(group), command.Echoed(key))
+	return reply.Errorf("NOGROUP No such consumer group '%s' for key name '%s'", command.Echoed(group), command.Echoed(key))
 }
 
 func errNoKeyOrGroup(key, group []byte) error {
-	return errorf("NOGROUP No such key '%s' or consumer group '%s'", command.Echoed(key), command.Echoed(group))
+	return reply.Errorf("NOGROUP No such key '%s' or consumer group '%s'", command.Echoed(key), command.Echoed(group))
 }
 
 // groupDraft is a stream that has been opened to change one of its groups.

@@ -5,7 +5,7 @@ import (
 	"math"
 	"strconv"
 
-	"keyway/backend/internal/stream"
+	"keyway/backend/internal/types/stream"
 	"keyway/internal/command"
 	"keyway/internal/resp"
 )

@@ -2,7 +2,7 @@ package backend
 
 import (
 	"keyway/backend/internal/keyspace"
-	"keyway/backend/internal/stream"
+	"keyway/backend/internal/types/stream"
 	"keyway/internal/command"
 )
 

@@ -4,7 +4,7 @@ import (
 	"strconv"
 
 	"keyway/backend/internal/keyspace"
-	"keyway/backend/internal/stream"
+	"keyway/backend/internal/types/stream"
 )
 
 func xAck(c *client, args [][]byte) error {

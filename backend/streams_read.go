@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"keyway/backend/internal/keyspace"
-	"keyway/backend/internal/reply"
-	"keyway/backend/internal/stream"
+	"keyway/backend/internal/types/stream"
+	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 
@@ -27,7 +27,7 @@ func (c *client) parseXReadRequest(args [][]byte, forGroup bool) (request xReadR
 		switch {
 		case o.with("block", 1):
 			if c.origin() != c {
-				return request, errorf("ERR %s command is not allowed with BLOCK option from scripts", args[0])
+				return request, reply.Errorf("ERR %s command is not allowed with BLOCK option from scripts", args[0])
 			}
 			request.blocks = true
 			request.timeout, err = c.parseTimeoutMillis(o.next())
@@ -36,12 +36,12 @@ func (c *client) parseXReadRequest(args [][]byte, forGroup bool) (request xReadR
 		case o.with("group", 2):
 			request.hasGroup, request.group, request.consumer = true, o.next(), o.next()
 			if !forGroup {
-				err = errorf(misplaced, "GROUP")
+				err = reply.Errorf(misplaced, "GROUP")
 			}
 		case o.flag("noack"):
 			request.noAck = true
 			if !forGroup {
-				err = errorf(misplaced, "NOACK")
+				err = reply.Errorf(misplaced, "NOACK")
 			}
 		default:
 			err = errSyntax
@@ -51,9 +51,9 @@ func (c *client) parseXReadRequest(args [][]byte, forGroup bool) (request xReadR
 	switch {
 	case err != nil:
 	case len(o.rest)%2 != 0 && forGroup:
-		err = errorf(unbalanced, c.spec.Name, ">")
+		err = reply.Errorf(unbalanced, c.spec.Name, ">")
 	case len(o.rest)%2 != 0:
-		err = errorf(unbalanced, c.spec.Name, "$")
+		err = reply.Errorf(unbalanced, c.spec.Name, "$")
 	case forGroup && !request.hasGroup:
 		err = resp.ServerError("ERR Missing GROUP option for XREADGROUP")
 	}
@@ -160,7 +160,7 @@ func xReadGroup(c *client, args [][]byte) error {
 			return err
 		}
 		if groups[i].group == nil {
-			return errorf("%s in XREADGROUP with GROUP option", errNoKeyOrGroup(key, request.group))
+			return reply.Errorf("%s in XREADGROUP with GROUP option", errNoKeyOrGroup(key, request.group))
 		}
 		if positions[i], err = parseGroupPosition(request.ids[i]); err != nil {
 			return err

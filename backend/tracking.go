@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"keyway/backend/internal/keyspace"
-	"keyway/backend/internal/reply"
 	"keyway/internal/command"
+	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 

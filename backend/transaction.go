@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"keyway/internal/command"
+	"keyway/internal/redis/reply"
 )
 
 func transactionCommands() family {
@@ -76,7 +77,7 @@ func (c *client) effectiveFlags(spec *command.Spec) command.Flags {
 }
 
 func abortedBy(err error) error {
-	return errorf("EXECABORT Transaction discarded because of: %s", strings.TrimPrefix(err.Error(), "ERR "))
+	return reply.Errorf("EXECABORT Transaction discarded because of: %s", strings.TrimPrefix(err.Error(), "ERR "))
 }
 
 func (c *client) endTransaction() {

@@ -6,18 +6,12 @@ package effects
 import (
 	"strconv"
 
+	"keyway/internal/redis/script"
 	"keyway/internal/resp"
 )
 
-// Targets is a set of destinations, numbered as redis.set_repl numbers them.
-type Targets uint8
-
-// The destinations.
-const (
-	ToFile Targets = 1 << iota
-	ToReplicas
-	ToAll = ToFile | ToReplicas
-)
+// Targets is a set of destinations, which a script may narrow with redis.set_repl.
+type Targets = script.Targets
 
 // maxKeptBytes bounds the storage that outlives a unit.
 const maxKeptBytes = 1 << 20

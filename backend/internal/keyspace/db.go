@@ -3,7 +3,7 @@ package keyspace
 import (
 	"iter"
 
-	"keyway/backend/internal/hashtable"
+	"keyway/backend/internal/container/hashtable"
 )
 
 // DB is one numbered database. No lookup returns a key that is past its deadline.

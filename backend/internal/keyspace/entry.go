@@ -5,7 +5,7 @@ import (
 	"slices"
 	"unsafe"
 
-	"keyway/backend/internal/alloc"
+	"keyway/backend/internal/container/alloc"
 	"keyway/internal/resp"
 )
 

@@ -3,7 +3,7 @@ package keyspace
 import (
 	"math/rand/v2"
 
-	"keyway/backend/internal/paged"
+	"keyway/backend/internal/container/paged"
 )
 
 // Deadline is the last Unix millisecond in which a key exists.

@@ -1,6 +1,6 @@
 package keyspace
 
-import "keyway/backend/internal/alloc"
+import "keyway/backend/internal/container/alloc"
 
 const (
 	// maxSpareEntryBytes is the size of the largest entry that is reused.
