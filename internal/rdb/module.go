@@ -60,3 +60,6 @@ func (r *Reader) skipModuleFields() {
 		}
 	}
 }
+
+// ModuleOf names the module type of an encoded value of [TypeModule].
+func ModuleOf(value []byte) string { return moduleName(NewReader(value).Length()) }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"keyway/internal/rdb"
 )
@@ -19,9 +20,13 @@ type copier struct {
 	review func(database int, args [][]byte, wrong bool)
 	// deadlines is nil if no stream follows the snapshot.
 	deadlines map[int]deadlines
-	chunk     chunk
 	// suffix is added to the names of a snapshot's keys.
 	suffix string
+	// afterCopy is set with deadlines, and told of each key that is written whole.
+	afterCopy func(database int, v value)
+	// streamDatabase is the one that the stream begins in, as its snapshot says.
+	streamDatabase int
+	chunk          chunk
 
 	seenKeys, movedKeys atomic.Int64
 }
@@ -93,28 +98,41 @@ func (c *copier) copySnapshot(snapshot io.Reader) (libraries []string, err error
 			return nil, err
 		case record.Kind == rdb.KindLibrary:
 			libraries = append(libraries, string(record.Text))
+		case record.Kind == rdb.KindAux && string(record.Name) == "repl-stream-db":
+			// A replica passes its primary's stream on as it is, without a SELECT for a newcomer.
+			c.streamDatabase = max(parseNumber(record.Text), 0)
 		case record.Kind == rdb.KindKey:
-			if err := c.copyRecord(file, record); err != nil {
+			c.seenKeys.Add(1)
+			target := c.route(record.DB, record.Name)
+			if target == Stays {
+				continue
+			}
+			c.movedKeys.Add(1)
+			if err := c.copyRecord(file, record, target); err != nil {
 				return nil, err
 			}
 		}
 	}
 }
 
-func (c *copier) copyRecord(file *rdb.File, record *rdb.Record) error {
-	c.seenKeys.Add(1)
-	target := c.route(record.DB, record.Name)
-	if target == Stays {
-		return nil
-	}
-	c.movedKeys.Add(1)
+func (c *copier) copyRecord(file *rdb.File, record *rdb.Record, target int) error {
 	l, err := c.link(target, record.DB)
 	if err != nil {
 		return err
 	}
 	v := value{key: append(slices.Clip(record.Name), c.suffix...), valueType: record.Type, reader: file.Reader}
+	if record.Type.Family() == rdb.FamilyStream {
+		v.copyEncoded = file.CopyValue
+	}
 	if record.DeadlineMillis != rdb.Unset {
 		v.deadline = moment(max(record.DeadlineMillis, 1))
+	}
+	if c.transfer.plan.Merge && v.deadline.passedAt(moment(time.Now().UnixMilli())) {
+		// A key that has expired would only delete the target's own.
+		if c.deadlines != nil {
+			c.deadlinesOf(record.DB).set(v.key, lifetime{key: v.deadline})
+		}
+		return nil
 	}
 	if limit := wholeBytes(record.Type); limit > 0 {
 		v.whole, _ = file.Value(limit)
@@ -133,6 +151,7 @@ func (c *copier) copyPayload(l *link, key []byte, deadline moment, payload []byt
 	reader, err := rdb.Unseal(payload)
 	if err == nil {
 		v := value{key: key, deadline: deadline, valueType: rdb.Type(reader.Byte()), reader: reader}
+		v.copyEncoded = func(take func([]byte)) { take(reader.Unread()) }
 		if len(reader.Unread()) <= wholeBytes(v.valueType) {
 			v.whole = reader.Unread()
 		}

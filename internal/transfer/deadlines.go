@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"time"
 
 	"keyway/internal/resp"
 )
@@ -175,6 +176,21 @@ func (d deadlines) follow(w *write) (risk moment) {
 	}
 	d.set(key, life)
 	return risk
+}
+
+// isExpiry reports whether a write is, to all appearances, the source's own deletion
+// of a key or of fields whose time is up.
+func (f *follower) isExpiry(w *write) bool {
+	const clockSlack = time.Minute
+	var deadline moment
+	switch name := w.spec.Name; {
+	case (name == "del" || name == "unlink") && len(w.keys) == 1:
+		life := f.deadlinesOf(f.database)[string(w.args[1])]
+		deadline = earlier(life.key, life.lastField())
+	case name == "hdel":
+		deadline = f.deadlinesOf(f.database)[string(w.args[1])].fields[string(w.args[2])].deadline
+	}
+	return deadline != never && deadline.passedAt(moment(time.Now().Add(clockSlack).UnixMilli()))
 }
 
 func (life *lifetime) forget(fields [][]byte, step int) {

@@ -1,17 +1,6 @@
 package transfer
 
-import (
-	"context"
-	"fmt"
-	"maps"
-	"slices"
-	"strconv"
-
-	"keyway/internal/resp"
-)
-
-// maxRecopyKeys bounds the keys that a source serializes in one transaction.
-const maxRecopyKeys = 256
+import "slices"
 
 type keyID struct {
 	database int
@@ -37,6 +26,7 @@ func (f *follower) isDirty(database int, key []byte) bool {
 
 // soil marks a key dirty if it moves, and reports whether it was clean.
 func (f *follower) soil(database int, key []byte) bool {
+	f.noteRewritten(database, key)
 	if f.route(database, key) == Stays || f.isDirty(database, key) {
 		return false
 	}
@@ -78,74 +68,32 @@ func (f *follower) review(database int, args [][]byte, wrong bool) {
 	}
 }
 
-// recopy copies the keys that are dirty now. Others may be dirty by its end.
-func (f *follower) recopy(ctx context.Context) error {
-	for keys := range slices.Chunk(slices.Collect(maps.Keys(f.dirty)), maxRecopyKeys) {
-		if err := f.recopyTogether(ctx, keys); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// recopyTogether reads keys and the source's offset in one transaction, and
-// writes them at exactly that point of the stream.
-func (f *follower) recopyTogether(ctx context.Context, keys []keyID) error {
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	const commandsPerKey = 3
-	commands := [][]string{{"MULTI"}}
+// beginRecopy comes before the stream is followed to the point at which keys were read.
+func (f *follower) beginRecopy(keys []keyID) {
 	for _, key := range keys {
 		if f.dirty[key] == spreading {
 			f.dirty[key] = stale
 		}
-		commands = append(commands,
-			[]string{"SELECT", strconv.Itoa(key.database)}, []string{"DUMP", key.name}, []string{"PEXPIRETIME", key.name})
 	}
-	replies, err := f.source.ask(append(commands, []string{"INFO", "replication"}, []string{"EXEC"})...)
-	if err != nil {
-		return err
-	}
-	results := replies[len(replies)-1].Elements
-	if len(results) != commandsPerKey*len(keys)+1 {
-		return fmt.Errorf("source %v answered EXEC with %.40q", f.source.Server, replies[len(replies)-1].Raw)
-	}
-	offset, err := f.source.offsetIn(results[len(results)-1])
-	if err != nil {
-		return err
-	}
-	if err := f.reach(ctx, offset); err != nil {
-		return err
-	}
-	for i, key := range keys {
-		if f.dirty[key] == spreading {
-			f.dirty[key] = deferred
-			continue
-		}
-		if err := f.replace(key, results[commandsPerKey*i+1], results[commandsPerKey*i+2]); err != nil {
-			return err
-		}
-		delete(f.dirty, key)
-		f.transfer.dirtyKeys.Add(-1)
-	}
-	return f.settle()
 }
 
-func (f *follower) replace(key keyID, dump, deadline resp.Value) error {
-	if err := dump.Err(); err != nil {
-		return fmt.Errorf("source %v cannot serialize %.80q: %w", f.source.Server, key.name, err)
+// postpones reports whether a key that has been read must wait for the next round.
+func (f *follower) postpones(key keyID) bool {
+	if f.dirty[key] != spreading {
+		return false
 	}
-	name := []byte(key.name)
-	l, err := f.link(f.route(key.database, name), key.database)
-	if err != nil {
-		return err
+	f.dirty[key] = deferred
+	return true
+}
+
+func (f *follower) clean(key keyID) {
+	delete(f.dirty, key)
+	f.transfer.dirtyKeys.Add(-1)
+}
+
+// noteRewritten spoils a reading of the key that is under way.
+func (f *follower) noteRewritten(database int, key []byte) {
+	if f.rewritten != nil {
+		f.rewritten[keyID{database, string(key)}] = true
 	}
-	const missing = -2
-	if dump.Null || deadline.Int == missing {
-		delete(f.deadlinesOf(key.database), key.name)
-		l.begin(sent{}, 2).text("UNLINK").bytes(name)
-		return l.flushIfFull()
-	}
-	return f.copyPayload(l, name, moment(max(deadline.Int, 0)), dump.Text)
 }

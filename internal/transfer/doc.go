@@ -12,5 +12,6 @@
 // The invariant: once the follower has reached an offset and its links have
 // settled, every moving key is either dirty, or on its target as it was on the
 // source at that offset. A key turns dirty when a write cannot be replayed with
-// certainty (filter.go, deadlines.go), and clean when it is copied again (dirty.go).
+// certainty (filter.go, deadlines.go), and clean when it is copied again (recopy.go).
+// A barrier also makes up for the changes that are in no stream (unreplicated.go).
 package transfer

@@ -35,18 +35,26 @@ func (f *follower) filter(args [][]byte) error {
 	if err := f.describe(w, f.database, spec, args); err != nil {
 		return err
 	}
+	if !f.isExpiry(w) {
+		f.writes.Add(1)
+	}
+	f.noteExposure(w)
 	switch spec.Name {
 	case "move":
 		f.soil(f.database, args[1])
-		f.soil(parseDatabase(args[2]), args[1])
+		f.soil(parseNumber(args[2]), args[1])
 		return nil
 	case "copy":
 		if index := find(args[3:], "db"); index >= 0 {
-			f.soil(parseDatabase(args[3+index+1]), args[2])
+			f.soil(parseNumber(args[3+index+1]), args[2])
 			return nil
 		}
 	}
 	if !slices.ContainsFunc(w.keys, func(k routedKey) bool { return k.target != Stays && k.access.Writes() }) {
+		return nil
+	}
+	if f.transfer.plan.Merge {
+		f.soilWritten(f.database, w)
 		return nil
 	}
 	switch spec.Name {
@@ -70,15 +78,16 @@ func (f *follower) filterKeyless(spec *command.Spec, args [][]byte) error {
 	databases, wiped := f.transfer.plan.Databases, false
 	switch spec.Name {
 	case "select":
-		f.database = parseDatabase(args[1])
+		f.database = parseNumber(args[1])
 	case "function|load", "function|delete", "function|flush", "function|restore":
 		f.librariesChanged = true
+		f.writes.Add(1)
 	case "flushall":
 		wiped = true
 	case "flushdb":
 		wiped = includes(databases, f.database)
 	case "swapdb":
-		wiped = includes(databases, parseDatabase(args[1])) || includes(databases, parseDatabase(args[2]))
+		wiped = includes(databases, parseNumber(args[1])) || includes(databases, parseNumber(args[2]))
 	}
 	if wiped {
 		return restart(fmt.Errorf("source %v ran %s", f.source.Server, spec.Title()))
@@ -86,9 +95,9 @@ func (f *follower) filterKeyless(spec *command.Spec, args [][]byte) error {
 	return nil
 }
 
-func parseDatabase(digits []byte) int {
-	database, _ := resp.ParseInt(digits)
-	return int(database)
+func parseNumber(digits []byte) int {
+	number, _ := resp.ParseInt(digits)
+	return int(number)
 }
 
 // resolve asks the source about a command that the table lacks, such as a module's.
@@ -150,6 +159,7 @@ func (f *follower) replayEach(w *write, name string, values int) error {
 		if err != nil {
 			return err
 		}
+		f.noteRewritten(f.database, k.name)
 		delete(f.deadlinesOf(f.database), string(k.name))
 		l.begin(sent{replayed: true}, 2+values).text(name).bytes(w.args[k.index : k.index+1+values]...)
 		if err := l.flushIfFull(); err != nil {

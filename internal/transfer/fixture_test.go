@@ -218,18 +218,22 @@ func (s server) hashOf(key string) string {
 }
 
 func (s server) streamOf(key string) string {
+	var text strings.Builder
 	last, _ := s.Do("XINFO", "STREAM", key).Field("last-generated-id")
-	text := fmt.Sprintf("stream %q last %s", s.Do("XRANGE", key, "-", "+").Raw, last.Text)
+	fmt.Fprintf(&text, "stream %q last %s", s.Do("XRANGE", key, "-", "+").Raw, last.Text)
 	for _, group := range s.Do("XINFO", "GROUPS", key).Elements {
 		name, _ := group.Field("name")
 		delivered, _ := group.Field("last-delivered-id")
-		text += fmt.Sprintf(" group %q at %s:", name.Text, delivered.Text)
+		fmt.Fprintf(&text, " group %q at %s:", name.Text, delivered.Text)
+		for _, consumer := range s.Do("XINFO", "CONSUMERS", key, name.String()).Elements {
+			fmt.Fprintf(&text, " %q", consumer.Elements[1].Text)
+		}
 		for _, pending := range s.Do("XPENDING", key, name.String(), "-", "+", "1000000").Elements {
 			fields := texts(pending)
-			text += fmt.Sprintf(" %s by %q x%s", fields[0], fields[1], fields[3])
+			fmt.Fprintf(&text, " %s by %q x%s", fields[0], fields[1], fields[3])
 		}
 	}
-	return text
+	return text.String()
 }
 
 // expectMoved checks that each target has exactly the source's keys that route gives it.

@@ -11,6 +11,9 @@ import (
 	"keyway/internal/psync"
 )
 
+// restPerRecopy keeps the keys that turn dirty again and again to a fifth of a source's time.
+const restPerRecopy = 4
+
 var errSpoolEmpty = errors.New("the spool is empty")
 
 // follower applies one source's snapshot and stream. Only its own goroutine
@@ -25,12 +28,21 @@ type follower struct {
 	copied atomic.Bool
 	// appliedBytes counts the stream's bytes that have been filtered.
 	appliedBytes atomic.Int64
+	// writes counts the stream's commands that changed data, other than by expiry.
+	writes atomic.Int64
 
 	commands *psync.Commands
 	database int
 	write    write
 	foreign  map[string]*command.Spec
 	dirty    map[keyID]dirt
+	// rewritten has the keys that changed while dirty ones were read, and is nil otherwise.
+	rewritten map[keyID]bool
+	// restUntil is when dirty keys are next copied unasked.
+	restUntil time.Time
+	// brought has the keys whose copies are on the targets, under [Plan.Merge].
+	brought      keySet
+	unreplicated *unreplicated
 
 	librariesChanged bool
 	// libraries are those that this follower has given to the targets, by name.
@@ -50,18 +62,34 @@ type barrier struct {
 func newFollower(t *Transfer, index int, s *source) *follower {
 	f := &follower{
 		source: s, requests: make(chan barrier), librariesChanged: true,
-		foreign: map[string]*command.Spec{}, dirty: map[keyID]dirt{},
+		foreign: map[string]*command.Spec{}, dirty: map[keyID]dirt{}, brought: newKeySet(),
 	}
 	f.copier = copier{
 		transfer: t, index: index, links: make([]*link, len(t.targets)),
-		review: f.review, deadlines: map[int]deadlines{},
+		review: f.review, deadlines: map[int]deadlines{}, afterCopy: f.noteCopy,
 	}
 	return f
+}
+
+func (f *follower) open() error {
+	fields, err := f.source.open()
+	f.sourceKeys, f.unreplicated = fields.total(f.transfer.plan.Databases, "keys"), newUnreplicated(fields)
+	return err
+}
+
+func (f *follower) noteCopy(database int, v value) {
+	if kind := exposureOf(v); kind != 0 {
+		f.unreplicated.expose(keyID{database, string(v.key)}, kind)
+	}
+	if f.transfer.plan.Merge {
+		f.brought.add(keyID{database, string(v.key)})
+	}
 }
 
 // run returns only with the reason that the transfer ends.
 func (f *follower) run(ctx context.Context, afterSnapshot func()) error {
 	defer f.closeLinks()
+	defer f.unreplicated.stopMonitor()
 	if err := f.copyFirst(ctx); err != nil {
 		return err
 	}
@@ -91,11 +119,12 @@ func (f *follower) run(ctx context.Context, afterSnapshot func()) error {
 
 func (f *follower) copyFirst(ctx context.Context) error {
 	s := f.source
-	_, err := f.copySnapshot(readerFunc(func(buffer []byte) (int, error) { return s.snapshot.read(ctx, buffer) }))
+	_, err := f.copySnapshot(s.snapshot.reader(ctx))
 	if err != nil {
 		return fmt.Errorf("copying from %v: %w", s.Server, err)
 	}
 	s.snapshot.discard()
+	f.database = f.streamDatabase
 	f.commands = psync.NewCommands(readerFunc(func(buffer []byte) (int, error) {
 		size, err := s.stream.poll(buffer)
 		if size == 0 && err == nil {
@@ -141,25 +170,44 @@ func (f *follower) upkeep(ctx context.Context) error {
 		l.begin(sent{}, 1).text("PING")
 		return nil
 	})
-	return f.catchUp(ctx)
+	if err := f.reachPresent(ctx); err != nil {
+		return err
+	}
+	if began := time.Now(); began.After(f.restUntil) {
+		if err := f.recopy(ctx); err != nil {
+			return err
+		}
+		f.restUntil = time.Now().Add(restPerRecopy * time.Since(began))
+	}
+	return f.followLibraries()
 }
 
-func (f *follower) catchUp(ctx context.Context) error {
+func (f *follower) reachPresent(ctx context.Context) error {
 	offset, err := f.source.offset()
 	if err != nil {
 		return err
 	}
-	if err := f.reach(ctx, offset); err != nil {
+	return f.reach(ctx, offset)
+}
+
+func (f *follower) catchUp(request barrier) (err error) {
+	// What is made up for while other sources are still copied would be out of date by then.
+	if f.unreplicated != nil && (request.final || f.transfer.Progress().Phase != Copying) {
+		err = f.reachUnreplicated(request.attempt, !request.final)
+	} else {
+		err = f.reachPresent(request.attempt)
+	}
+	if err != nil {
 		return err
 	}
-	if err := f.recopy(ctx); err != nil {
+	if err := f.recopy(request.attempt); err != nil {
 		return err
 	}
 	return f.followLibraries()
 }
 
 func (f *follower) serve(request barrier) error {
-	if err := f.catchUp(request.attempt); err != nil {
+	if err := f.catchUp(request); err != nil {
 		return err
 	}
 	for request.final && len(f.dirty) > 0 {

@@ -82,10 +82,7 @@ func (l *link) use(database int) error {
 		return nil
 	}
 	l.highestDatabase = database
-	if err := l.flush(); err != nil {
-		return err
-	}
-	return l.await()
+	return l.settle()
 }
 
 // begin starts a command. Its arguments must follow before anything else.
@@ -96,6 +93,33 @@ func (l *link) begin(command sent, arguments int) *batch {
 	b.timed = b.timed || command.deadline != never
 	b.requests = resp.AppendArrayHeader(b.requests, arguments)
 	return b
+}
+
+// command adds a whole command.
+func (l *link) command(command sent, args ...string) {
+	b := l.begin(command, len(args))
+	for _, arg := range args {
+		b.text(arg)
+	}
+}
+
+// ask returns the replies to commands, which follow all that was sent and may select databases.
+func (l *link) ask(commands ...[]string) ([]resp.Value, error) {
+	if err := l.settle(); err != nil {
+		return nil, err
+	}
+	replies, err := l.session.pipeline(append(commands, []string{"SELECT", strconv.Itoa(l.database)})...)
+	if err != nil {
+		return nil, l.target.lost(err)
+	}
+	return replies, nil
+}
+
+func (l *link) settle() error {
+	if err := l.flush(); err != nil {
+		return err
+	}
+	return l.await()
 }
 
 func (b *batch) bytes(args ...[]byte) *batch {

@@ -47,6 +47,9 @@ type Plan struct {
 	// AllowEviction accepts targets that lack the memory. A key evicted during the
 	// transfer is lost, or is left with only what was written to it afterwards.
 	AllowEviction bool
+	// Merge is for targets that have keys or writers of their own. A key that the source
+	// has or writes replaces the target's as a whole, and no other is touched.
+	Merge bool
 	// KeepSettings leaves a source's repl-diskless-sync-delay alone. Otherwise it is
 	// 0 until the snapshot has begun, if the source allows that.
 	KeepSettings bool

@@ -26,6 +26,8 @@ type Progress struct {
 	LagBytes int64
 	// DirtyKeys have to be copied again.
 	DirtyKeys int64
+	// Writes counts the sources' writes that have been followed, other than expiry.
+	Writes int64
 }
 
 // Progress may be called at any time, from any goroutine.
@@ -36,6 +38,7 @@ func (t *Transfer) Progress() Progress {
 		copied, moved, seen := f.copied.Load(), f.movedKeys.Load(), f.seenKeys.Load()
 		sampled += seen
 		p.Keys += moved
+		p.Writes += f.writes.Load()
 		p.EstimatedKeys += moved
 		p.LagBytes += max(0, f.source.stream.writtenBytes.Load()-f.appliedBytes.Load())
 		if copied {

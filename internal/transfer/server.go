@@ -117,8 +117,10 @@ type info map[string]string
 
 func (c *session) info(sections ...string) (info, error) {
 	reply, err := c.do(append([]string{"INFO"}, sections...)...)
-	return resp.InfoFields(reply.String()), err
+	return infoIn(reply), err
 }
+
+func infoIn(reply resp.Value) info { return resp.InfoFields(reply.String()) }
 
 // number returns 0 for a missing field.
 func (i info) number(name string) int64 {

@@ -29,24 +29,26 @@ type source struct {
 
 	life    context.Context
 	session *session
+	// inCluster means that it is a node of a Redis Cluster.
+	inCluster bool
 }
 
-// open returns the number of keys on the source.
-func (s *source) open(databases []int) (keys int64, err error) {
-	var keyspace info
+// open returns what the source says of itself before its snapshot.
+func (s *source) open() (fields info, err error) {
 	if s.session, err = s.connect(s.life); err == nil {
-		keyspace, err = s.session.info("keyspace")
+		fields, err = s.session.info("server", "keyspace", "commandstats")
 	}
 	if err != nil {
-		return 0, fmt.Errorf("source %v: %w", s.Server, err)
+		return nil, fmt.Errorf("source %v: %w", s.Server, err)
 	}
-	return keyspace.total(databases, "keys"), nil
+	s.inCluster = fields["redis_mode"] == "cluster" || fields["server_mode"] == "cluster"
+	return fields, nil
 }
 
 // ask sends commands that change nothing. It dials again once, because a server
 // may drop a connection that was idle during a long copy.
 func (s *source) ask(commands ...[]string) ([]resp.Value, error) {
-	replies, err := s.session.pipeline(commands...)
+	replies, err := s.pipeline(commands)
 	if err == nil {
 		return replies, nil
 	}
@@ -54,12 +56,24 @@ func (s *source) ask(commands ...[]string) ([]resp.Value, error) {
 	renewed, err := s.connect(s.life)
 	if err == nil {
 		s.session = renewed
-		replies, err = renewed.pipeline(commands...)
+		replies, err = s.pipeline(commands)
 	}
 	if err != nil {
 		return nil, s.lost(err)
 	}
 	return replies, nil
+}
+
+func (s *source) pipeline(commands [][]string) ([]resp.Value, error) {
+	if !s.inCluster {
+		return s.session.pipeline(commands...)
+	}
+	// A replica in a cluster would send questions about keys to its primary.
+	replies, err := s.session.pipeline(append([][]string{{"READONLY"}}, commands...)...)
+	if err != nil {
+		return nil, err
+	}
+	return replies[1:], nil
 }
 
 func (s *source) offset() (int64, error) {
@@ -75,7 +89,7 @@ func (s *source) offsetIn(reply resp.Value) (int64, error) {
 	if err := reply.Err(); err != nil {
 		return 0, s.lost(err)
 	}
-	fields := info(resp.InfoFields(reply.String()))
+	fields := infoIn(reply)
 	if fields["master_replid"] != s.start.ID {
 		return 0, s.lost(errNewHistory)
 	}
@@ -96,26 +110,16 @@ func (s *source) lost(cause error) error {
 
 // receive fills the spools until it fails, or the transfer ends.
 func (s *source) receive(keepSettings bool) error {
-	restore := func() {}
-	if !keepSettings {
-		restore = s.suspendSyncDelay()
-	}
-	replica, err := s.attach(psync.Position{})
-	restore()
+	replica, err := s.attachForSnapshot(keepSettings)
 	if err != nil {
 		return s.lost(err)
 	}
 	s.start = replica.Start
-	buffer := make([]byte, receiveBytes)
-	snapshot, _, err := replica.Snapshot()
-	if err == nil {
-		_, err = io.CopyBuffer(s.snapshot, snapshot, buffer)
-	}
-	if err != nil {
+	if err := storeSnapshot(replica, s.snapshot); err != nil {
 		replica.Close()
 		return s.lost(err)
 	}
-	s.snapshot.end()
+	buffer := make([]byte, receiveBytes)
 	for {
 		_, err := io.CopyBuffer(s.stream, replica, buffer)
 		replica.Close()
@@ -126,6 +130,25 @@ func (s *source) receive(keepSettings bool) error {
 			return s.lost(err)
 		}
 	}
+}
+
+func (s *source) attachForSnapshot(keepSettings bool) (*psync.Link, error) {
+	if !keepSettings {
+		restore := s.suspendSyncDelay()
+		defer restore()
+	}
+	return s.attach(psync.Position{})
+}
+
+func storeSnapshot(replica *psync.Link, into *spool) error {
+	snapshot, _, err := replica.Snapshot()
+	if err == nil {
+		_, err = io.CopyBuffer(into, snapshot, make([]byte, receiveBytes))
+	}
+	if err == nil {
+		into.end()
+	}
+	return err
 }
 
 // attach acknowledges offset 0 throughout, so that no WAIT counts this replica.

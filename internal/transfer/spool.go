@@ -27,6 +27,19 @@ type disk struct {
 	usedBytes atomic.Int64
 }
 
+// createFile returns a file without a name.
+func (d *disk) createFile() (*os.File, error) {
+	file, err := os.CreateTemp(d.dir, "keyway-spool-")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(file.Name()); err != nil {
+		file.Close()
+		return nil, err
+	}
+	return file, nil
+}
+
 type segment struct {
 	file          *os.File
 	written, read int64
@@ -68,14 +81,11 @@ func (s *spool) Write(data []byte) (int, error) {
 
 func (s *spool) append(data []byte) error {
 	if len(s.segments) == 0 || s.segments[len(s.segments)-1].written >= segmentBytes {
-		file, err := os.CreateTemp(s.disk.dir, "keyway-spool-")
+		file, err := s.disk.createFile()
 		if err != nil {
 			return err
 		}
 		s.segments = append(s.segments, &segment{file: file})
-		if err := os.Remove(file.Name()); err != nil {
-			return err
-		}
 	}
 	last := s.segments[len(s.segments)-1]
 	size, err := last.file.Write(data)
@@ -131,6 +141,10 @@ func (s *spool) read(ctx context.Context, buffer []byte) (int, error) {
 		}
 	}
 	return 0, context.Cause(ctx)
+}
+
+func (s *spool) reader(ctx context.Context) io.Reader {
+	return readerFunc(func(buffer []byte) (int, error) { return s.read(ctx, buffer) })
 }
 
 func (s *spool) dropFirst() {

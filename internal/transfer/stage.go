@@ -32,21 +32,20 @@ type Staged struct {
 // Stage begins with the snapshot of the plan's first source. The staging ends with ctx.
 func Stage(ctx context.Context, plan Plan, suffix string) (*Staging, error) {
 	t := newTransfer(plan)
-	space := &disk{dir: plan.SpoolDir, maxBytes: cmp.Or(plan.MaxSpoolBytes, defaultMaxSpoolBytes)}
-	from := &source{Server: plan.Sources[0], snapshot: newSpool(space), stream: newSpool(space), life: t.life}
+	from := &source{Server: plan.Sources[0], snapshot: newSpool(t.disk), stream: newSpool(t.disk), life: t.life}
 	f := newFollower(t, 0, from)
 	f.suffix, f.deadlines, t.followers = suffix, nil, []*follower{f}
 	s := &Staging{transfer: t, follower: f, detach: context.AfterFunc(ctx, func() { t.end(context.Cause(ctx)) })}
 	err := t.open(ctx)
 	if err == nil {
 		t.workers.Go(func() { t.end(from.receive(plan.KeepSettings)) })
-		s.file, err = rdb.Open(readerFunc(func(buffer []byte) (int, error) { return from.snapshot.read(t.life, buffer) }))
+		s.file, err = rdb.Open(from.snapshot.reader(t.life))
 	}
 	if err != nil {
 		s.Close()
 		return nil, err
 	}
-	f.commands = psync.NewCommands(readerFunc(func(buffer []byte) (int, error) { return from.stream.read(t.life, buffer) }), from.start.Offset)
+	f.commands = psync.NewCommands(from.stream.reader(t.life), from.start.Offset)
 	return s, nil
 }
 
@@ -61,7 +60,7 @@ func (s *Staging) Next() (batch []Staged, err error) {
 		}
 		if target := f.route(record.DB, record.Name); target != Stays {
 			batch = append(batch, Staged{target, record.DB, string(record.Name)})
-			err = f.copyRecord(s.file, record)
+			err = f.copyRecord(s.file, record, target)
 		}
 	}
 	if err == nil || err == io.EOF { //nolint:errorlint // A lost link may wrap it.

@@ -43,6 +43,7 @@ type Transfer struct {
 	plan       Plan
 	targets    []*target
 	followers  []*follower
+	disk       *disk
 	limiter    *rate.Limiter
 	batchBytes int
 
@@ -61,9 +62,8 @@ type Transfer struct {
 // Start connects to the plan's servers and begins to copy. ctx bounds only this call.
 func Start(ctx context.Context, plan Plan) (*Transfer, error) {
 	t := newTransfer(plan)
-	space := &disk{dir: plan.SpoolDir, maxBytes: cmp.Or(plan.MaxSpoolBytes, defaultMaxSpoolBytes)}
 	for index, server := range plan.Sources {
-		s := &source{Server: server, snapshot: newSpool(space), stream: newSpool(space), life: t.life}
+		s := &source{Server: server, snapshot: newSpool(t.disk), stream: newSpool(t.disk), life: t.life}
 		t.followers = append(t.followers, newFollower(t, index, s))
 	}
 	if err := t.open(ctx); err != nil {
@@ -111,6 +111,7 @@ func Load(ctx context.Context, plan Plan, snapshot io.Reader) (Progress, error) 
 
 func newTransfer(plan Plan) *Transfer {
 	t := &Transfer{plan: plan, batchBytes: maxBatchBytes, abandon: func(error) {}}
+	t.disk = &disk{dir: plan.SpoolDir, maxBytes: cmp.Or(plan.MaxSpoolBytes, defaultMaxSpoolBytes)}
 	if plan.BytesPerSecond > 0 {
 		t.batchBytes = min(maxBatchBytes, 1+plan.BytesPerSecond/batchesPerSecond)
 	}
@@ -132,10 +133,7 @@ func (t *Transfer) open(ctx context.Context) error {
 		group.Go(func() error { return target.open(t.life) })
 	}
 	for _, f := range t.followers {
-		group.Go(func() (err error) {
-			f.sourceKeys, err = f.source.open(t.plan.Databases)
-			return err
-		})
+		group.Go(f.open)
 	}
 	return causeOr(ctx, group.Wait())
 }
@@ -207,8 +205,8 @@ func (t *Transfer) CatchUp(ctx context.Context) error {
 // Finish is called once writes to moving keys have stopped. When it returns nil
 // the targets hold exactly those keys, and the transfer stands still: what a
 // source does to its own copies from then on, such as expiring them, must not reach
-// their new owners. CatchUp or Finish sets it going again. If ctx ends first, the
-// transfer goes on.
+// their new owners. CatchUp, Finish or Resume sets it going again. If ctx ends first,
+// the transfer goes on.
 func (t *Transfer) Finish(ctx context.Context) error {
 	t.finishing.Store(true)
 	defer t.finishing.Store(false)
@@ -217,10 +215,15 @@ func (t *Transfer) Finish(ctx context.Context) error {
 	return err
 }
 
-// round has every follower serve a barrier, and then audits the targets.
-func (t *Transfer) round(ctx context.Context, final bool) error {
+// Resume sets a transfer going again that [Transfer.Finish] has brought to a stand.
+func (t *Transfer) Resume() {
 	t.abandon(errAbandoned)
 	t.finished.Store(false)
+}
+
+// round has every follower serve a barrier, and then audits the targets.
+func (t *Transfer) round(ctx context.Context, final bool) error {
+	t.Resume()
 	attempt, abandon := context.WithCancelCause(t.life)
 	t.abandon = abandon
 

@@ -21,6 +21,8 @@ type value struct {
 	// whole is the value as it is encoded. If it is nil, reader has the value next.
 	whole  []byte
 	reader *rdb.Reader
+	// copyEncoded takes the value from reader as it is encoded, in pieces.
+	copyEncoded func(take func(piece []byte))
 }
 
 // wholeBytes is the size up to which a value of a type travels by RESTORE.
@@ -34,8 +36,10 @@ func wholeBytes(valueType rdb.Type) int {
 			return 0 // Its fields' deadlines have to be seen.
 		}
 		return maxChunkBytes
+	case rdb.FamilyStream:
+		return maxWholeStreamBytes
 	default:
-		// No commands can rebuild a stream's pending entries, or a module's value.
+		// No commands can rebuild a module's value.
 		return resp.MaxArgumentBytes - sealBytes
 	}
 }
@@ -45,11 +49,9 @@ func (c *copier) copyValue(l *link, v value) error {
 	life := lifetime{key: v.deadline}
 	switch {
 	case v.whole != nil:
-		payload, err := rdb.Payload(v.valueType, v.whole, l.target.format)
-		if err != nil {
-			return fmt.Errorf("target %v cannot hold %.80q: %w", l.target.Server, v.key, err)
+		if err := l.restore(v); err != nil {
+			return err
 		}
-		l.begin(sent{}, 6).text("RESTORE").bytes(v.key).number(int64(v.deadline)).bytes(payload).text("REPLACE").text("ABSTTL")
 	case v.valueType == rdb.TypeString:
 		text := v.reader.String()
 		if v.reader.Err() != nil {
@@ -61,17 +63,35 @@ func (c *copier) copyValue(l *link, v value) error {
 			l.begin(sent{}, 5).text("SET").bytes(v.key, text).text("PXAT").number(int64(v.deadline))
 		}
 	default:
-		if err := c.copyInChunks(l, v, &life); err != nil {
+		var err error
+		if v.valueType.Family() == rdb.FamilyStream {
+			err = c.copyStream(l, v)
+		} else {
+			err = c.copyInChunks(l, v, &life)
+		}
+		if err != nil {
 			return err
+		}
+		if v.deadline != never { // It comes last, or a piece could follow the key's expiry.
+			l.begin(sent{}, 3).text("PEXPIREAT").bytes(v.key).number(int64(v.deadline))
 		}
 	}
 	if c.deadlines != nil {
 		c.deadlinesOf(l.database).set(v.key, life)
+		c.afterCopy(l.database, v)
 	}
 	return l.flushIfFull()
 }
 
-// copyInChunks sets the key's deadline last, or a chunk could follow its expiry.
+func (l *link) restore(v value) error {
+	payload, err := rdb.Payload(v.valueType, v.whole, l.target.format)
+	if err != nil {
+		return fmt.Errorf("target %v cannot hold %.80q: %w", l.target.Server, v.key, err)
+	}
+	l.begin(sent{}, 6).text("RESTORE").bytes(v.key).number(int64(v.deadline)).bytes(payload).text("REPLACE").text("ABSTTL")
+	return nil
+}
+
 func (c *copier) copyInChunks(l *link, v value, life *lifetime) error {
 	l.begin(sent{}, 2).text("UNLINK").bytes(v.key)
 	k := &c.chunk
@@ -105,9 +125,6 @@ func (c *copier) copyInChunks(l *link, v value, life *lifetime) error {
 			v.key, v.valueType.Family(), resp.HumanBytes(resp.MaxArgumentBytes))
 	}
 	k.send()
-	if k.err == nil && v.deadline != never {
-		l.begin(sent{}, 3).text("PEXPIREAT").bytes(v.key).number(int64(v.deadline))
-	}
 	return k.err
 }
 
