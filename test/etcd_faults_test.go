@@ -54,7 +54,7 @@ func TestProxiesStartAndReportAnEtcdOverItsQuotaAndRecoverWithIt(t *testing.T) {
 	running.refuse([]string{"hotkeys", "mode", "cache"}, "etcd is over its quota")
 	unknown := newKeyway(t)
 	expectRefusal(t, unknown.serveCommand("--config", unknown.write("keyway.yaml",
-		fmt.Sprintf("etcd: [%q]\npools: [{name: other, %s}]", f.etcd.Addr, pool))), "etcd is over its quota")
+		fmt.Sprintf("etcd: [%q]\npools: [{name: other, %s}]", f.etcd.Addr, shardList("a", startStore(t).Addr)))), "etcd is over its quota")
 
 	relieve()
 	for _, k := range all {

@@ -95,7 +95,7 @@ func TestAFrozenFailoverWaitsForTheOperator(t *testing.T) {
 	expectIn(t, k.operate("failover", "freeze"), "frozen")
 	primary.Kill()
 	k.awaitLog("failover is frozen")
-	expectIn(t, k.operate("status"), "shard a cannot fail over: failover is frozen")
+	k.refuse([]string{"status"}, "shard a cannot fail over: failover is frozen")
 	_, metrics := k.get("/metrics")
 	expectIn(t, metrics, `keyway_failover_frozen{pool="main"} 1`, `keyway_shard_primary_down{pool="main",shard="a"} 1`)
 	if role := infoOf(t, replica)["role"]; role != "slave" {

@@ -138,7 +138,7 @@ func TestAMoveThatCannotWorkIsRefusedWithItsReason(t *testing.T) {
 	k.expectOnly(keys)
 
 	other.start(other.poolFlags(setting)...)
-	other.dial().ExpectError([]string{"GET", keys[0]}, "another keyway has moved")
+	other.expectOnly(keys)
 }
 
 func TestAnotherPoolsServerIsRefusedUnderAnyName(t *testing.T) {

@@ -61,7 +61,7 @@ func newRootCommand() *cobra.Command {
 		{"Look:", []*cobra.Command{newStatusCommand(), newLocateCommand(), newHotKeysCommand(), newBigKeysCommand(), newMirrorCommand()}},
 		{"Move keys:", []*cobra.Command{newShardCommand(), newRebalanceCommand(), newRangeCommand(), newReshardCommand(), newWaitCommand(), newAbortCommand()}},
 		{"Stay up:", []*cobra.Command{newSwitchoverCommand(), newReplicaCommand(), newFailoverCommand(), newLimitCommand(), newReloadCommand(), newUpgradeCommand()}},
-		{"Save and load:", []*cobra.Command{newBackupCommand(), newRestoreCommand(), newImportCommand(), newWarmCommand(), newExportCommand()}},
+		{"Save and load:", []*cobra.Command{newBackupCommand(), newRestoreCommand(), newImportCommand(), newWarmCommand(), newExportCommand(), newReseedCommand()}},
 		{"Take over from twemproxy:", []*cobra.Command{newCheckCommand(), newAdoptCommand(), newNutcrackerCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})

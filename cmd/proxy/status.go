@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -30,7 +31,15 @@ func newStatusCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return show(cmd, t, status, printStatus)
+		if err := show(cmd, t, status, printStatus); err != nil {
+			return err
+		}
+		for _, pool := range status.Pools {
+			if !slices.ContainsFunc(pool.Shards, func(shard admin.ShardStatus) bool { return shard.Up }) {
+				return fmt.Errorf("no shard of pool %q can be served", pool.Name)
+			}
+		}
+		return nil
 	}
 	return cmd
 }

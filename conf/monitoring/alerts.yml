@@ -14,6 +14,10 @@ groups:
         for: 3m
         labels: {severity: critical}
         annotations: {summary: "Shard {{ $labels.shard }} of pool {{ $labels.pool }} is failing requests"}
+      - alert: KeywayShardEmptied
+        expr: time() - max by (pool, shard) (keyway_shard_emptied_timestamp_seconds) < 3600
+        labels: {severity: critical}
+        annotations: {summary: "Shard {{ $labels.shard }} of pool {{ $labels.pool }} has come back without its data"}
       - alert: KeywayPrimaryDown
         expr: max by (pool, shard) (keyway_shard_primary_down) == 1
         for: 1m

@@ -105,8 +105,8 @@ func (s *Service) serveReadiness(w http.ResponseWriter, r *http.Request) {
 	default:
 	}
 	for _, pool := range s.Control.Pools() {
-		if !anyShardAnswers(r.Context(), pool.Config()) {
-			http.Error(w, fmt.Sprintf("no shard of pool %q answers", pool.Name()), http.StatusServiceUnavailable)
+		if !anyShardIsUp(r.Context(), pool) {
+			http.Error(w, fmt.Sprintf("no shard of pool %q can be served; `keyway status` says why", pool.Name()), http.StatusServiceUnavailable)
 			return
 		}
 	}

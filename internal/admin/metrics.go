@@ -84,6 +84,7 @@ func (c controlCollector) Collect(out chan<- prometheus.Metric) {
 		pool.counter("move_restarts_total", "Times that it has begun a move's copy again.", counters.CopiesRestarted)
 		pool.counter("cutovers_abandoned_total", "Holds that it has given up, to try again.", counters.CutoversAbandoned)
 		pool.counter("links_cut_off_total", "Links that it has closed, of proxies that had not confirmed a hold.", counters.LinksCutOff)
+		pool.losses(controlled.Placement().Shards(), view.Events)
 		pool.failovers(view, counters, c.control.ID())
 		if running := runningJob(view); running != nil {
 			job := pool.with("job_", "kind", running.Kind)
@@ -93,6 +94,19 @@ func (c controlCollector) Collect(out chan<- prometheus.Metric) {
 			job.gauge("bytes", "Bytes that it has copied.", running.Progress.Bytes)
 			job.gauge("lag_bytes", "Bytes of writes that it is behind.", running.Progress.LagBytes)
 		}
+	}
+}
+
+// losses gives a time where a counter would miss the loss that a proxy finds as it starts.
+func (s series) losses(shards []string, events []state.Event) {
+	latest := map[string]int64{}
+	for _, event := range events {
+		if event.Kind == state.Emptied {
+			latest[event.Shard] = event.Time.Unix()
+		}
+	}
+	for _, name := range shards {
+		s.with("shard_", "shard", name).gauge("emptied_timestamp_seconds", "When a shard last came back without its data, or 0.", latest[name])
 	}
 }
 

@@ -2,10 +2,12 @@ package admin
 
 import (
 	"context"
+	"fmt"
 	"strconv"
 	"time"
 
 	"keyway/conf"
+	"keyway/internal/control"
 	"keyway/internal/login"
 	"keyway/internal/resp"
 )
@@ -22,8 +24,9 @@ type Health struct {
 	MemoryBytes int64  `json:"memory_bytes"`
 }
 
-// probe takes a connection of its own, so that it waits behind no client.
-func probe(ctx context.Context, pool conf.Pool, shard conf.Shard) Health {
+// probe takes a connection of its own, so that it waits behind no client, and puts
+// it through the checks that a link would.
+func probe(ctx context.Context, controlled *control.Pool, pool conf.Pool, shard conf.Shard) Health {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	client, err := login.ToShards(pool).Dial(ctx, shard.Primary)
@@ -39,6 +42,18 @@ func probe(ctx context.Context, pool conf.Pool, shard conf.Shard) Health {
 	if shard.RunID != "" && fields["run_id"] != shard.RunID {
 		return Health{Problem: "it has restarted, and may have lost writes"}
 	}
+	if pool.Database != 0 {
+		_, err = client.Do("SELECT", strconv.Itoa(pool.Database))
+	}
+	if err == nil && fields["role"] == "slave" && fields["slave_read_only"] != "0" && !pool.IsCluster() {
+		err = fmt.Errorf("it is a replica of %s:%s", fields["master_host"], fields["master_port"])
+	}
+	if err == nil {
+		err = controlled.Admit(ctx, shard.Name, client)
+	}
+	if err != nil {
+		return Health{Problem: err.Error()}
+	}
 	health := Health{Up: true, Version: fields["redis_version"]}
 	health.MemoryBytes, _ = strconv.ParseInt(fields["used_memory"], 10, 64)
 	for number, database := range resp.InfoDatabases(fields) {
@@ -49,10 +64,11 @@ func probe(ctx context.Context, pool conf.Pool, shard conf.Shard) Health {
 	return health
 }
 
-func anyShardAnswers(ctx context.Context, pool conf.Pool) bool {
+func anyShardIsUp(ctx context.Context, controlled *control.Pool) bool {
+	pool := controlled.Config()
 	answers := make(chan bool, len(pool.Shards))
 	for _, shard := range pool.Shards {
-		go func() { answers <- probe(ctx, pool, shard).Up }()
+		go func() { answers <- probe(ctx, controlled, pool, shard).Up }()
 	}
 	for range pool.Shards {
 		if <-answers {

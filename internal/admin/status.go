@@ -55,7 +55,7 @@ type PoolStatus struct {
 	// Strays are the shards that may hold keys which they do not own.
 	Strays         []string `json:"strays,omitempty"`
 	FailoverFrozen bool     `json:"failover_frozen,omitempty"`
-	// Events are the latest changes of a primary, oldest first.
+	// Events are the latest changes of a primary and losses of data, oldest first.
 	Events []state.Event `json:"events,omitempty"`
 }
 
@@ -125,7 +125,7 @@ func (s *Service) describe(ctx context.Context, pool *control.Pool) PoolStatus {
 	for i, partitions := range placement.PartitionCounts() {
 		shard := config.Shards[i]
 		status.Shards[i] = ShardStatus{Name: shard.Name, Address: shard.Primary.String(), Embedded: config.Embedded && record.Addresses[shard.Name] == "", Partitions: partitions}
-		inTurn(func() { status.Shards[i].Health = probe(ctx, config, shard) })
+		inTurn(func() { status.Shards[i].Health = probe(ctx, pool, config, shard) })
 		inTurn(func() { status.Shards[i].Replicas, status.Shards[i].NoFailover = describeReplicas(ctx, pool, shard) })
 	}
 	for rank, proxy := range askFleet(ctx, s, pool, trafficPath, s.traffic) {

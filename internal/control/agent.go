@@ -103,13 +103,15 @@ func (a *agent) switchTo(ctx context.Context, next *layout) error {
 	served := a.served.Load()
 	from, to := served.record.Placement, next.record.Placement
 	a.noteNewPrimaries(served, next)
-	if from.Epoch() == to.Epoch() {
+	a.publish(ctx, served, next)
+	// A record that was read back from the shards may have another placement under the same epoch.
+	if from.Epoch() == to.Epoch() && (served.record.Identity.ID == next.record.Identity.ID || served.record.SamePlacement(next.record)) {
 		if !reflect.DeepEqual(served.config.Shards, next.config.Shards) {
 			if err := a.proxy.SetShards(a.Name(), next.config.Shards); err != nil {
 				return err
 			}
 		}
-		a.served.Store(next)
+		close(a.served.Swap(next).replaced)
 		return nil
 	}
 	if a.hold == nil {
@@ -123,7 +125,7 @@ func (a *agent) switchTo(ctx context.Context, next *layout) error {
 	if err := a.hold.Switch(to, next.config.Shards); err != nil {
 		return err
 	}
-	a.served.Store(next)
+	close(a.served.Swap(next).replaced)
 	a.logger.Info("serving a new placement", "epoch", to.Epoch(), "shards", len(next.config.Shards))
 	return nil
 }

@@ -60,7 +60,7 @@ func (p *Pool) takeHelm(ctx context.Context, shard string, survey failover.Surve
 		if view.Groups[shard].Term != term {
 			return failover.ErrOvertaken
 		}
-		if err := p.plane.refuseRivals(client); err != nil {
+		if err := errors.Join(p.labels.RefuseIfBehind(view.Record, client), p.plane.refuseRivals(client)); err != nil {
 			return err
 		}
 		connections, err := listConnections(client)

@@ -26,6 +26,7 @@ import (
 	"keyway/conf"
 	"keyway/internal/control/state"
 	"keyway/internal/embedded"
+	"keyway/internal/resp"
 	"keyway/internal/sentinel"
 	"keyway/internal/version"
 	"keyway/proxy"
@@ -48,8 +49,7 @@ type Plane struct {
 // where other proxies reach this one's admin server. lock is nil, or a predecessor's
 // from [Plane.Bequeath].
 func Open(ctx context.Context, config *conf.Config, admin string, lock *os.File, logger *slog.Logger) (*Plane, error) {
-	p := &Plane{config: config, logger: logger, embedded: embedded.New(config.DataDir, logger), admin: admin}
-	p.pools.Store(new([]*Pool))
+	p := newPlane(config, admin, logger)
 	if err := p.open(ctx, lock); err != nil {
 		p.Close()
 		return nil, err
@@ -57,15 +57,26 @@ func Open(ctx context.Context, config *conf.Config, admin string, lock *os.File,
 	return p, nil
 }
 
-func (p *Plane) open(ctx context.Context, lock *os.File) (err error) {
+func newPlane(config *conf.Config, admin string, logger *slog.Logger) *Plane {
+	p := &Plane{config: config, logger: logger, embedded: embedded.New(config.DataDir, logger), admin: admin}
+	p.pools.Store(new([]*Pool))
+	return p
+}
+
+func (p *Plane) openStore(lock *os.File) (err error) {
 	if !p.config.Twemproxy {
-		if p.store, err = state.Open(p.config, lock, p.logger); err != nil {
-			return err
-		}
-		p.id, p.fleet = newIdentity(p.config.Etcd)
+		p.id, p.fleet = newProxyID(p.config.Etcd)
+		p.store, err = state.Open(p.config, lock, p.logger)
+	}
+	return err
+}
+
+func (p *Plane) open(ctx context.Context, lock *os.File) error {
+	if err := p.openStore(lock); err != nil {
+		return err
 	}
 	for _, config := range p.config.Pools {
-		pool, err := p.openPool(ctx, config)
+		pool, err := p.openPool(ctx, config, p.config.Pools)
 		if err != nil {
 			return err
 		}
@@ -74,8 +85,8 @@ func (p *Plane) open(ctx context.Context, lock *os.File) (err error) {
 	return errors.Join(checkRoutes(p.Pools()), p.embedded.AwaitReady(ctx))
 }
 
-func (p *Plane) openPool(ctx context.Context, config conf.Pool) (pool *Pool, err error) {
-	pool = &Pool{plane: p, logger: p.logger.With("pool", config.Name), syncs: make(chan chan error), sightings: map[string]sighting{}}
+func (p *Plane) newPool(config conf.Pool) *Pool {
+	pool := &Pool{plane: p, logger: p.logger.With("pool", config.Name), syncs: make(chan chan error), sightings: map[string]sighting{}}
 	pool.written.Store(&config)
 	pool.counters.NewPrimaries = map[state.EventKind]uint64{}
 	if config.Failover.BySentinels() {
@@ -86,14 +97,26 @@ func (p *Plane) openPool(ctx context.Context, config conf.Pool) (pool *Pool, err
 	} else if config.IsCluster() {
 		pool.stateless = ErrCluster
 	}
+	pool.labelLinks.dial, pool.tended = pool.dialLabels, make(chan struct{})
+	return pool
+}
+
+// openPool is given all the config's pools too, since they may share servers.
+func (p *Plane) openPool(ctx context.Context, config conf.Pool, all []conf.Pool) (pool *Pool, err error) {
+	pool = p.newPool(config)
 	if self := (state.Member{ID: p.id, Admin: p.admin, Version: version.String()}); pool.stateless != nil {
 		pool.state, err = state.InMemory(config, self)
+	} else if err = pool.settle(ctx, all); err != nil {
+		err = fmt.Errorf("pool %q: %w", config.Name, err)
 	} else {
 		pool.state, err = p.store.Join(ctx, config, self)
 	}
 	if err != nil {
+		pool.labelLinks.close()
+		p.embedded.Release(config.Name)
 		return nil, err
 	}
+	pool.labels = pool.newKeeper()
 	pool.lifetime, pool.stop = context.WithCancel(context.Background())
 	if err := pool.prepare(ctx); err != nil {
 		pool.close()
@@ -102,7 +125,7 @@ func (p *Plane) openPool(ctx context.Context, config conf.Pool) (pool *Pool, err
 	return pool, nil
 }
 
-func newIdentity(etcd conf.Etcd) (id, fleet string) {
+func newProxyID(etcd conf.Etcd) (id, fleet string) {
 	const randomLetters = 10
 	id = strings.ToLower(rand.Text()[:randomLetters])
 	if len(etcd.Endpoints) == 0 {
@@ -120,7 +143,7 @@ func (p *Plane) Shared() bool { return len(p.config.Etcd.Endpoints) > 0 }
 
 // ProxyOptions describes the proxy to pass to [Plane.Start].
 func (p *Plane) ProxyOptions() proxy.Options {
-	options := proxy.Options{Loops: p.config.Loops, NoPacing: !p.config.Pacing, Logger: p.logger, ID: p.id, Refresh: p.refresh}
+	options := proxy.Options{Loops: p.config.Loops, NoPacing: !p.config.Pacing, Logger: p.logger, ID: p.id, Refresh: p.refresh, Recognize: p.recognize}
 	for _, pool := range p.Pools() {
 		options.Pools = append(options.Pools, pool.proxyPool(pool.settings()))
 	}
@@ -148,6 +171,14 @@ func (p *Plane) refresh(ctx context.Context, name string) error {
 		return err
 	}
 	return pool.Sync(ctx)
+}
+
+func (p *Plane) recognize(ctx context.Context, name, shard string, server *resp.Client) error {
+	pool, err := p.Pool(name)
+	if err != nil {
+		return err
+	}
+	return pool.recognize(ctx, shard, server)
 }
 
 // Start keeps the proxy in step with the records until [Plane.Close].

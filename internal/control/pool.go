@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"keyway/conf"
+	"keyway/internal/control/identity"
 	"keyway/internal/control/state"
 	"keyway/internal/sentinel"
 	"keyway/router"
@@ -28,6 +29,12 @@ type Pool struct {
 	stop     context.CancelFunc
 	running  sync.WaitGroup
 	ran      bool
+
+	labels *identity.Keeper
+	// labelLinks are by address.
+	labelLinks links
+	// tended is closed after the first look at the labels, or sooner if that takes long.
+	tended chan struct{}
 
 	served atomic.Pointer[layout]
 	// syncs asks the agent to answer once it has applied the newest view.
@@ -55,6 +62,8 @@ type layout struct {
 	config conf.Pool
 	// shards also has those outside the placement.
 	shards map[string]conf.Shard
+	// replaced is closed once another is served.
+	replaced chan struct{}
 }
 
 // lay starts and stops embedded shards to suit a record.
@@ -67,7 +76,7 @@ func (p *Pool) lay(ctx context.Context, record state.Record) (*layout, error) {
 		return nil, err
 	}
 	written := p.written.Load()
-	l := &layout{record: record, written: written, config: *written, shards: make(map[string]conf.Shard, len(names))}
+	l := &layout{record: record, written: written, config: *written, shards: make(map[string]conf.Shard, len(names)), replaced: make(chan struct{})}
 	if p.sentinels != nil {
 		if l.shards, err = p.sentinels.Find(ctx, names); err != nil {
 			return nil, fmt.Errorf("pool %q: %w", p.Name(), err)
@@ -110,14 +119,11 @@ func (p *Pool) run() {
 	if p.ran = true; p.stateless != nil {
 		return
 	}
-	parts := []func(context.Context){p.followSwitches, (&agent{Pool: p, proxy: p.plane.proxy}).run, p.supervise}
+	parts := []func(context.Context){p.followSwitches, (&agent{Pool: p, proxy: p.plane.proxy}).run, p.supervise, p.tendLabels}
 	if p.sentinels != nil {
 		parts = append(parts, p.sentinels.Run)
 	} else if p.settings().Failover.ByKeyway() {
 		parts = append(parts, p.guardShards)
-	}
-	if !p.plane.Shared() && !p.settings().Embedded {
-		parts = append(parts, p.showPresence)
 	}
 	for _, part := range parts {
 		p.running.Go(func() { part(p.lifetime) })
@@ -130,6 +136,7 @@ func (p *Pool) close() {
 	p.closed = true
 	p.launching.Unlock()
 	p.running.Wait()
+	p.labelLinks.close()
 	if p.state.Leave(); !p.ran {
 		p.state.Retract()
 	}

@@ -30,8 +30,8 @@ func (p *Plane) Reload(ctx context.Context, config *conf.Config) (added []*Pool,
 	for _, settings := range config.Pools {
 		pool, _ := p.Pool(settings.Name)
 		if pool != nil {
-			err = pool.checkReload(settings)
-		} else if pool, err = p.openPool(ctx, settings); err == nil {
+			err = pool.checkReload(ctx, settings, config.Pools)
+		} else if pool, err = p.openPool(ctx, settings, config.Pools); err == nil {
 			added = append(added, pool)
 		}
 		if err != nil {
@@ -69,10 +69,13 @@ func (p *Plane) Reload(ctx context.Context, config *conf.Config) (added []*Pool,
 	return added, nil
 }
 
-func (p *Pool) checkReload(settings conf.Pool) error {
+func (p *Pool) checkReload(ctx context.Context, settings conf.Pool, all []conf.Pool) error {
 	err := settings.CheckReload(p.settings())
 	if err == nil && p.stateless == nil {
 		err = p.plane.store.Check(p.state, settings)
+	}
+	if err == nil && p.stateless == nil {
+		err = p.servers(settings, all).Verify(ctx, p.View().Record)
 	}
 	if err != nil {
 		return fmt.Errorf("pool %q: %w", p.Name(), err)
@@ -106,7 +109,7 @@ func (p *Pool) revise(ctx context.Context, settings conf.Pool) (err error) {
 // discard ends a pool that is not served. Its stored state and its shards' data stay.
 func (p *Pool) discard() {
 	p.close()
-	_, _ = p.plane.embedded.Keep(p.settings(), nil) // It starts none, so it cannot fail.
+	p.plane.embedded.Release(p.Name())
 }
 
 // Bequeath readies the stored state for a successor, and returns the data folder's

@@ -8,7 +8,10 @@ import (
 	"slices"
 
 	"keyway/conf"
+	"keyway/internal/control/identity"
 	"keyway/internal/control/state"
+	"keyway/internal/fence"
+	"keyway/internal/rdb"
 	"keyway/internal/resp"
 )
 
@@ -31,7 +34,7 @@ func (p *Pool) Replace(ctx context.Context, successor conf.Shard, keepData bool)
 		return 0, errors.New("give the new server's address")
 	case served.record.Addresses[successor.Name] == "":
 		return 0, fmt.Errorf("shard %q is embedded, and is restarted if it dies", successor.Name)
-	case p.answers(ctx, lost):
+	case p.serves(ctx, lost):
 		return 0, fmt.Errorf("shard %q still answers at %s, and its keys would be lost; move them with `keyway shard add` and `shard remove`",
 			lost.Name, lost.Primary)
 	}
@@ -44,13 +47,33 @@ func (p *Pool) Replace(ctx context.Context, successor conf.Shard, keepData bool)
 	})
 }
 
+// serves reports whether a shard's address leads to that shard, and not to another's server.
+func (p *Pool) serves(ctx context.Context, shard conf.Shard) bool {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	client, err := p.connect(ctx, shard.Primary, taskNamePrefix)
+	if err != nil {
+		return false
+	}
+	defer client.Close()
+	_, isAnother := errors.AsType[*identity.MismatchError](within(ctx, client, func() error { return p.recognize(ctx, shard.Name, client) }))
+	return !isAnother
+}
+
 func (t *Task) replace(ctx context.Context, successor conf.Shard, keepData bool) error {
 	t.shards = maps.Clone(t.shards)
 	t.shards[successor.Name] = successor
 	libraries := t.dumpLibraries(ctx, successor.Name)
 	err := t.checkServers(ctx, []string{successor.Name}, func(_ string, client *resp.Client) error {
-		if err := t.refuseSuccessor(client, keepData); err != nil || libraries == "" {
+		if err := t.refuseSuccessor(client, keepData); err != nil {
 			return err
+		}
+		// With its label, nobody takes the new server for the old one come back empty.
+		if err := identity.WriteLabel(client, t.pool.View().Record, successor.Name); err != nil && !errors.Is(err, fence.ErrDenied) {
+			return err
+		}
+		if libraries == "" {
+			return nil
 		}
 		// Servers of different versions may refuse each other's dumps, and still do.
 		if _, err := client.Do("FUNCTION", "RESTORE", libraries, "REPLACE"); err != nil {
@@ -62,15 +85,7 @@ func (t *Task) replace(ctx context.Context, successor conf.Shard, keepData bool)
 		return err
 	}
 	record, err := t.update(ctx, func(r *state.Record) {
-		r.Retire(successor.Name)
-		r.Seat(state.Seat{Name: successor.Name, Address: successor.Primary.String()})
-		// The replicas have the lost server's data, which nobody has asked to erase.
-		replicas := r.Servers(successor.Name)[1:]
-		delete(r.Groups, successor.Name)
-		for _, address := range replicas {
-			r.List(state.Seat{Name: successor.Name, Address: address})
-		}
-		r.Fence++
+		r.Replace(state.Seat{Name: successor.Name, Address: successor.Primary.String()})
 	})
 	if err != nil {
 		return err
@@ -98,14 +113,18 @@ func (t *Task) refuseSuccessor(client *resp.Client, keepData bool) error {
 	return nil
 }
 
-// dumpLibraries returns the function libraries of another shard, or nothing.
+// dumpLibraries returns the users' function libraries from another shard, or nothing.
 func (t *Task) dumpLibraries(ctx context.Context, except string) (dump string) {
 	ctx, cancel := context.WithTimeout(ctx, shardTimeout)
 	defer cancel()
 	for _, shard := range slices.DeleteFunc(t.pool.Placement().Shards(), func(name string) bool { return name == except }) {
 		err := t.links.use(ctx, shard, func(_ string, client *resp.Client) error {
 			reply, err := client.Do("FUNCTION", "DUMP")
-			dump = reply.String()
+			if err != nil {
+				return err
+			}
+			sources, err := rdb.UnsealLibraries(reply.Text)
+			dump = string(rdb.SealLibraries(slices.DeleteFunc(sources, fence.IsSource)))
 			return err
 		})
 		if err == nil {

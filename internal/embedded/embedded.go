@@ -18,7 +18,6 @@ import (
 	"io/fs"
 	"log/slog"
 	"maps"
-	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -80,24 +79,35 @@ func (s *Shards) Keep(pool conf.Pool, names []string) (map[string]conf.Address, 
 	return addresses, err
 }
 
+// Release lets all of a pool's shards go, as [Shards.Keep] does.
+func (s *Shards) Release(pool string) {
+	_, _ = s.Keep(conf.Pool{Name: pool}, nil) // It starts none, so it cannot fail.
+}
+
+// Revive starts the wanted ones of a pool's shards that have a folder, waits until they
+// have loaded it, and returns their addresses. It stops none.
+func (s *Shards) Revive(ctx context.Context, pool conf.Pool, wanted func(name string) bool) (map[string]conf.Address, error) {
+	stored, err := s.Stored()
+	if err != nil {
+		return nil, err
+	}
+	s.mutex.Lock()
+	addresses, err := s.startAll(pool, slices.DeleteFunc(stored[pool.Name], func(name string) bool { return !wanted(name) }))
+	s.mutex.Unlock()
+	if err != nil {
+		return nil, err
+	}
+	return addresses, s.AwaitReady(ctx)
+}
+
 // assign starts those of the named shards that do not run, and forgets the pool's others.
 func (s *Shards) assign(pool conf.Pool, names []string) (addresses map[string]conf.Address, unwanted []*child, err error) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	if s.children[pool.Name] == nil {
-		s.children[pool.Name] = map[string]*child{}
+	if addresses, err = s.startAll(pool, names); err != nil {
+		return nil, nil, err
 	}
-	running, addresses := s.children[pool.Name], map[string]conf.Address{}
-	for _, name := range names {
-		if running[name] == nil {
-			started, err := s.start(pool, name)
-			if err != nil {
-				return nil, nil, fmt.Errorf("starting the embedded shard %q: %w", name, err)
-			}
-			running[name] = started
-		}
-		addresses[name] = conf.Address{Network: conf.Unix, Addr: running[name].socket}
-	}
+	running := s.children[pool.Name]
 	for name, c := range running {
 		if _, kept := addresses[name]; !kept {
 			unwanted = append(unwanted, c)
@@ -107,13 +117,32 @@ func (s *Shards) assign(pool conf.Pool, names []string) (addresses map[string]co
 	return addresses, unwanted, nil
 }
 
+// startAll needs the mutex.
+func (s *Shards) startAll(pool conf.Pool, names []string) (map[string]conf.Address, error) {
+	if s.children[pool.Name] == nil {
+		s.children[pool.Name] = map[string]*child{}
+	}
+	running, addresses := s.children[pool.Name], map[string]conf.Address{}
+	for _, name := range names {
+		if running[name] == nil {
+			started, err := s.start(pool, name)
+			if err != nil {
+				return nil, fmt.Errorf("starting the embedded shard %q: %w", name, err)
+			}
+			running[name] = started
+		}
+		addresses[name] = conf.Address{Network: conf.Unix, Addr: running[name].socket}
+	}
+	return addresses, nil
+}
+
 func (s *Shards) start(pool conf.Pool, name string) (*child, error) {
 	program, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
 	c := &child{
-		dir:      filepath.Join(s.dataDir, "shards", url.QueryEscape(pool.Name)+"@"+url.QueryEscape(name)),
+		dir:      s.folder(pool.Name, name),
 		password: pool.ShardPassword, ended: make(chan struct{}),
 	}
 	if err := os.MkdirAll(c.dir, privateFolder); err != nil {

@@ -45,7 +45,8 @@ func (r Revision) numbers() []uint64 { return []uint64{r.Epoch, r.Promotions, r.
 
 const recordComment = "\n--"
 
-func (l Label) library() string {
+// Library names the library that holds the label.
+func (l Label) Library() string {
 	r := l.Revision
 	return fmt.Sprintf("%slabel_%s_%d_%d_%d_%d", libraryPrefix, l.ID, r.Epoch, r.Promotions, r.Fence, r.Serial)
 }
@@ -58,7 +59,7 @@ func parseLabel(library resp.Value) (label Label, ok bool) {
 	}
 	description, _ := functions.Elements[0].Field("description")
 	text, err := base64.StdEncoding.DecodeString(description.String())
-	return label, err == nil && json.Unmarshal(text, &label) == nil && label.library() == name.String()
+	return label, err == nil && json.Unmarshal(text, &label) == nil && label.Library() == name.String()
 }
 
 func (m *Marks) add(label Label) {
@@ -90,7 +91,7 @@ func (l Label) Write(server *resp.Client, record []byte) error {
 	}
 	encode := base64.StdEncoding.EncodeToString
 	source := fmt.Sprintf("#!lua name=%s\nredis.register_function{function_name='%[1]s', callback=function() end, flags={'no-writes'}, description='%s'}%s%s",
-		l.library(), encode(description), recordComment, encode(record))
+		l.Library(), encode(description), recordComment, encode(record))
 	if err := load(server, source); err != nil {
 		return fmt.Errorf("writing the label with FUNCTION LOAD: %w", err)
 	}
@@ -107,7 +108,7 @@ func (l Label) Write(server *resp.Client, record []byte) error {
 }
 
 // Remove takes the label off a server.
-func (l Label) Remove(server *resp.Client) error { return remove(server, l.library()) }
+func (l Label) Remove(server *resp.Client) error { return remove(server, l.Library()) }
 
 // ReadRecord returns what was written with the label, or with a newer one that has replaced it since.
 func (l Label) ReadRecord(server *resp.Client) (record []byte, err error) {

@@ -118,7 +118,7 @@ func (r *ShardReport) describe(s *session) {
 func (r *ShardReport) compareFence(s *session, record state.Record) error {
 	number, _, err := fence.Read(s.client, s.pool.Name)
 	if number > record.Fence && !s.pool.Twemproxy {
-		r.problem("its fence is %d and the state's is %d, so the state is lost or out of date", number, record.Fence)
+		r.problem("its fence is %d and the state's is %d, so the state is lost or out of date; a start reads it back from the shards' labels", number, record.Fence)
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,6 +17,7 @@ import (
 // is bound to lag, and a restart must still work: it then gets a warning, unless it
 // lists a shard that the pool has never had, which can only be meant as an order.
 type verdict struct {
+	pool               conf.Pool
 	refusals, warnings []string
 	// reseated are the shards that the config gives a new address, and listed their new replicas.
 	reseated, listed []Seat
@@ -35,7 +37,8 @@ func (v verdict) amend(r *Record) error {
 	for _, seat := range v.listed {
 		r.List(seat)
 	}
-	if len(v.released)+len(v.reseated)+len(v.listed) == 0 {
+	before := r.Identity
+	if r.describe(v.pool); r.Identity == before && len(v.released)+len(v.reseated)+len(v.listed) == 0 {
 		return ErrUnchanged
 	}
 	return nil
@@ -55,12 +58,16 @@ func judge(stored Record, pool conf.Pool, shared bool) (v verdict, err error) {
 	if err != nil {
 		return v, err
 	}
+	v.pool = pool
 	moved := stored.Placement.Epoch() > configured.Epoch() || stored.Job != nil && stored.Job.Move != nil
 	switch found := differences(stored.Placement.Spec(), configured.Spec()); {
 	case !moved:
 		v.refusals = found
 	case !pool.Embedded: // A count of embedded shards could not say what the pool has now.
 		v.warnings = found
+	}
+	if stored.Identity.Name != "" {
+		v.refusals = append(v.refusals, changed("database", stored.Identity.Database, pool.Database)...)
 	}
 	names, holders := stored.Shards(), map[string]string{}
 	for name := range stored.Addresses {
@@ -116,15 +123,23 @@ func (v *verdict) judgeServers(stored Record, pool conf.Pool, shard conf.Shard, 
 	}
 }
 
-// refusal is nil if the config will do. place is where the record is stored.
-func (v verdict) refusal(place string) error {
+// Admit returns a record with the changes that a config asks for, or says why the two cannot go together.
+func Admit(stored Record, pool conf.Pool, shared bool) (Record, error) {
+	verdict, err := judge(stored, pool, shared)
+	amended := stored.Clone()
+	_ = verdict.amend(&amended) // Unchanged will do.
+	return amended, cmp.Or(err, verdict.refusal())
+}
+
+// refusal is nil if the config will do.
+func (v verdict) refusal() error {
 	if len(v.refusals) == 0 {
 		return nil
 	}
 	return fmt.Errorf("the config disagrees with the stored placement about who owns keys:\n  - %s\n"+
-		"Restore the config, and make the change with `keyway shard add`, `shard remove` or `reshard`, which move the data.\n"+
-		"Or delete %s to accept the remapping: no data moves, so keys that change owner will seem to be gone",
-		strings.Join(abridged(v.refusals), "\n  - "), place)
+		"Restore the config. Then change the placement with `keyway shard add`, `shard remove` or `reshard`, which move the data,\n"+
+		"or fill a second pool in another database with `keyway import`",
+		strings.Join(abridged(v.refusals), "\n  - "))
 }
 
 func (v verdict) warning() string {

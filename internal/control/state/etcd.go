@@ -86,6 +86,8 @@ func (e *etcd) poolPrefix(pool string) string { return e.prefix + "/" + url.Path
 func (e *etcd) recordKey(pool string) string  { return e.poolPrefix(pool) + "record" }
 func (e *etcd) place(pool string) string      { return "the key " + e.recordKey(pool) + " in etcd" }
 
+func (e *etcd) memberPrefix(pool string) string { return e.poolPrefix(pool) + "members/" }
+
 func (e *etcd) peek(ctx context.Context, pool string) (record Record, found bool, err error) {
 	reply, err := ask(ctx, e, func(ctx context.Context, client *clientv3.Client) (*clientv3.GetResponse, error) {
 		return client.Get(ctx, e.recordKey(pool))
@@ -93,6 +95,6 @@ func (e *etcd) peek(ctx context.Context, pool string) (record Record, found bool
 	if err != nil || len(reply.Kvs) == 0 {
 		return record, false, err
 	}
-	record, err = unpackRecord(reply.Kvs[0].Value, e.place(pool))
+	record, err = Unpack(reply.Kvs[0].Value, e.place(pool))
 	return record, true, err
 }

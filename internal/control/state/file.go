@@ -43,14 +43,16 @@ func (k *fileKeeper) announce(self Member) {
 
 // InMemory returns the state of a pool that is its own truth: a twemproxy file's, or a Redis Cluster.
 func InMemory(config conf.Pool, self Member) (*Pool, error) {
-	record, err := seedRecord(config)
+	record, err := Seed(config)
 	pool := &Pool{view: View{Record: record, Members: []Member{self}}, changed: make(chan struct{}), self: self}
 	pool.keeper = &fileKeeper{pool: pool}
 	return pool, err
 }
 
+const recordSuffix = ".json"
+
 func recordPath(dataDir, pool string) string {
-	return filepath.Join(dataDir, folderName, url.PathEscape(pool)+".json")
+	return filepath.Join(dataDir, folderName, url.PathEscape(pool)+recordSuffix)
 }
 
 func readRecord(path string) (Record, error) {

@@ -2,9 +2,11 @@ package state
 
 import (
 	"bytes"
+	"compress/gzip"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 
 	"keyway/conf"
@@ -16,6 +18,11 @@ import (
 const (
 	oldestFormat  = 3
 	formatVersion = 4
+)
+
+const (
+	maxRecordBytes = 256 << 20
+	gzipMagic      = "\x1f\x8b"
 )
 
 // ErrMixedFleet refuses a change that some of the fleet's proxies could not read.
@@ -40,7 +47,7 @@ func Upgrade(r *Record) error {
 
 // needsFormat4 reports whether the record uses any field that version 3 lacks.
 func (r Record) needsFormat4() bool {
-	return r.Identity != Identity{} || r.Former != nil || r.namesRollback() || r.Job != nil && r.Job.WriteRefusal != ""
+	return r.Identity != Identity{} || r.Promotions > 0 || r.Former != nil || r.namesRollback() || r.Job != nil && r.Job.WriteRefusal != ""
 }
 
 func parseRecord(data []byte, place string) (r Record, err error) {
@@ -58,7 +65,7 @@ func parseRecord(data []byte, place string) (r Record, err error) {
 		err = r.validate()
 	}
 	if err != nil {
-		return Record{}, fmt.Errorf("%s is corrupt (%w); restore it from a backup, or delete it to take the placement from the config again", place, err)
+		return Record{}, fmt.Errorf("%s is corrupt (%w); move it aside, and the next start reads the state back from the shards", place, err)
 	}
 	if r.Addresses == nil {
 		r.Addresses = map[string]string{}
@@ -86,4 +93,26 @@ func (r Record) validate() error {
 		}
 	}
 	return nil
+}
+
+// Pack returns the record as compressed JSON.
+func (r Record) Pack() ([]byte, error) {
+	var packed bytes.Buffer
+	packer := gzip.NewWriter(&packed)
+	err := errors.Join(json.NewEncoder(packer).Encode(r), packer.Close())
+	return packed.Bytes(), err
+}
+
+// Unpack reads a record's JSON, compressed or not. place says where it was found.
+func Unpack(data []byte, place string) (Record, error) {
+	if bytes.HasPrefix(data, []byte(gzipMagic)) {
+		unpacker, err := gzip.NewReader(bytes.NewReader(data))
+		if err == nil {
+			data, err = io.ReadAll(io.LimitReader(unpacker, maxRecordBytes))
+		}
+		if err != nil {
+			return Record{}, fmt.Errorf("%s is corrupt: %w", place, err)
+		}
+	}
+	return parseRecord(data, place)
 }

@@ -96,7 +96,7 @@ func (r *Record) Unlist(seat Seat) {
 	r.retire(seat)
 }
 
-// Event is a change of a shard's primary.
+// Event is a change of a shard's primary, or the loss of its data.
 type Event struct {
 	Time   time.Time `json:"time"`
 	Kind   EventKind `json:"kind"`
@@ -104,6 +104,8 @@ type Event struct {
 	From   string    `json:"from"`
 	To     string    `json:"to"`
 	Reason string    `json:"reason,omitempty"`
+	// RunID is that of the process which came back empty.
+	RunID string `json:"run_id,omitempty"`
 }
 
 // EventKind says what brought a change about.
@@ -118,10 +120,17 @@ const (
 	Forced EventKind = "forced"
 	// Restart is a primary that goes on in a new process, since no replica has more.
 	Restart EventKind = "restart"
+	// Emptied is a primary that has come back without its data.
+	Emptied EventKind = "emptied"
 )
 
-// EventKinds lists them all.
+// EventKinds lists those that change a primary.
 func EventKinds() []EventKind { return []EventKind{Failover, Switchover, Forced, Restart} }
 
 // Note adds an event to the latest.
-func (r *Record) Note(event Event) { r.Events = lastOf(append(r.Events, event), maxEvents) }
+func (r *Record) Note(event Event) {
+	r.Events = lastOf(append(r.Events, event), maxEvents)
+	if event.Kind != Emptied && !r.Outdated() {
+		r.Promotions++
+	}
+}

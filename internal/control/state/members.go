@@ -27,8 +27,6 @@ const (
 	noRevision = -1
 )
 
-func (k *etcdKeeper) memberPrefix() string { return k.poolPrefix(k.name) + "members/" }
-
 // announce has one caller at a time.
 func (k *etcdKeeper) announce(self Member) {
 	select {
@@ -113,7 +111,7 @@ func (m *membership) write(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	key := m.memberPrefix() + m.self.ID
+	key := m.memberPrefix(m.name) + m.self.ID
 	expected, put := clientv3.Compare(clientv3.ModRevision(key), "=", m.revision), clientv3.OpPut(key, string(data), clientv3.WithLease(m.lease))
 	reply, err := ask(ctx, m.etcd, func(ctx context.Context, client *clientv3.Client) (*clientv3.TxnResponse, error) {
 		return client.Txn(ctx).If(expected).Then(put).Else(clientv3.OpGet(key)).Commit()

@@ -17,8 +17,7 @@ const (
 
 // Record is all that is stored about a pool. It holds no secret.
 type Record struct {
-	Version int `json:"version"`
-	// Identity is empty until the pool's servers have been labelled with it.
+	Version  int      `json:"version"`
 	Identity Identity `json:"identity,omitzero"`
 	// Origin is drawn when the record is seeded, and Serial counts its changes since.
 	Origin string `json:"origin"`
@@ -27,6 +26,8 @@ type Record struct {
 	// a lost server is replaced. A proxy may not use a shard that shows a higher number
 	// than the record that it has applied.
 	Fence uint64 `json:"fence"`
+	// Promotions counts the changes of a primary.
+	Promotions uint64 `json:"promotions,omitempty"`
 	// Overrides counts the changes that were made without etcd, and that must outlast its return.
 	Overrides uint64 `json:"overrides,omitempty"`
 	// Addresses holds each shard's primary by name, those that a move adds included.
@@ -50,25 +51,21 @@ type Record struct {
 	Placement *router.Placement `json:"placement"`
 }
 
-// Identity tells a pool's servers from all others, whatever the pool is called.
-type Identity struct {
-	ID string `json:"id"`
-	// Database is the pool's setting of that name, which decides where its keys are.
-	Database int `json:"database"`
-}
-
 // Seat is a shard's name and its server's address, which is empty if it is embedded.
 type Seat struct {
 	Name    string `json:"name"`
 	Address string `json:"address,omitempty"`
 }
 
-func seedRecord(pool conf.Pool) (Record, error) {
+// Seed returns the record of a pool's first start.
+func Seed(pool conf.Pool) (Record, error) {
 	if pool.IsCluster() {
 		return Record{Version: formatVersion}, nil
 	}
 	placement, err := router.New(pool.Routing)
 	r := Record{Version: formatVersion, Origin: rand.Text(), Addresses: map[string]string{}, Placement: placement}
+	r.Identity.Seeded = true
+	r.describe(pool)
 	for _, shard := range pool.Shards {
 		r.Seat(configuredSeat(pool, shard))
 		if pool.Failover.ByKeyway() {

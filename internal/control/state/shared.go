@@ -1,14 +1,11 @@
 package state
 
 import (
-	"bytes"
 	"cmp"
-	"compress/gzip"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -24,8 +21,6 @@ import (
 const (
 	// etcd takes 1.5 MB by default, and a ring of 1,000 shards spells out as more.
 	maxPlainRecordBytes = 256 << 10
-	maxRecordBytes      = 256 << 20
-	gzipMagic           = "\x1f\x8b"
 )
 
 // etcdKeeper keeps the record of a fleet, and a copy of it in the data folder.
@@ -119,13 +114,13 @@ func (k *etcdKeeper) start(ctx context.Context, config conf.Pool) error {
 		case found && shared.Origin == local.Origin:
 			return nil
 		case found && local.Fence > 0:
-			return fmt.Errorf("%s and %s come from different histories, and keys may have moved in the first, which may be the only record of that; "+
-				"if the second is another fleet's, give this one another etcd.prefix, and otherwise save a copy of both before you remove either", k.pool.path, k.place(k.name))
+			return fmt.Errorf("%s and %s come from different histories, and keys may have moved in the first; "+
+				"give this fleet another etcd.prefix, or to serve the pool in etcd instead, give this proxy a new data folder", k.pool.path, k.place(k.name))
 		case found:
 			*local = shared
 			return nil
 		}
-		verdict, err := admit(*local, config, false, k.pool.path, slog.New(slog.DiscardHandler))
+		verdict, err := admit(*local, config, false, slog.New(slog.DiscardHandler))
 		if err != nil {
 			return err
 		}
@@ -182,7 +177,7 @@ func (k *etcdKeeper) retract(revision int64) {
 	key := k.recordKey(k.name)
 	_, _ = ask(context.Background(), k.etcd, func(ctx context.Context, client *clientv3.Client) (*clientv3.TxnResponse, error) {
 		return client.Txn(ctx).If(
-			clientv3.Compare(clientv3.ModRevision(key), "=", revision), clientv3.Compare(clientv3.CreateRevision(k.memberPrefix()), "=", 0).WithPrefix(),
+			clientv3.Compare(clientv3.ModRevision(key), "=", revision), clientv3.Compare(clientv3.CreateRevision(k.memberPrefix(k.name)), "=", 0).WithPrefix(),
 		).Then(clientv3.OpDelete(key)).Commit()
 	})
 }
@@ -216,7 +211,7 @@ func (k *etcdKeeper) refresh(ctx context.Context) error {
 }
 
 func (k *etcdKeeper) receive(entry *mvccpb.KeyValue) (Record, error) {
-	record, err := unpackRecord(entry.Value, k.place(k.name))
+	record, err := Unpack(entry.Value, k.place(k.name))
 	if err != nil {
 		return record, err
 	}
@@ -251,27 +246,11 @@ func (k *etcdKeeper) keepCopy(ctx context.Context, saved Record) {
 	}
 }
 
+// packRecord leaves a record readable in etcd, unless it is too long for that.
 func packRecord(record Record) ([]byte, error) {
 	data, err := json.Marshal(record)
 	if err != nil || len(data) <= maxPlainRecordBytes {
 		return data, err
 	}
-	var packed bytes.Buffer
-	packer := gzip.NewWriter(&packed)
-	_, err = packer.Write(data)
-	err = errors.Join(err, packer.Close())
-	return packed.Bytes(), err
-}
-
-func unpackRecord(data []byte, place string) (Record, error) {
-	if bytes.HasPrefix(data, []byte(gzipMagic)) {
-		unpacker, err := gzip.NewReader(bytes.NewReader(data))
-		if err == nil {
-			data, err = io.ReadAll(io.LimitReader(unpacker, maxRecordBytes))
-		}
-		if err != nil {
-			return Record{}, fmt.Errorf("%s is corrupt: %w", place, err)
-		}
-	}
-	return parseRecord(data, place)
+	return record.Pack()
 }

@@ -138,7 +138,7 @@ func (s *Store) join(ctx context.Context, pool *Pool, config conf.Pool) error {
 	local, err := readRecord(pool.path)
 	seeded := errors.Is(err, fs.ErrNotExist)
 	if seeded {
-		local, err = seedRecord(config)
+		local, err = Seed(config)
 	}
 	if err != nil {
 		return err
@@ -155,13 +155,13 @@ func (s *Store) join(ctx context.Context, pool *Pool, config conf.Pool) error {
 	if s.etcd != nil {
 		return s.joinFleet(ctx, pool, config, seeded, logger)
 	}
-	verdict, err := admit(local, config, false, pool.path, logger)
+	verdict, err := admit(local, config, false, logger)
 	if err != nil {
 		return err
 	}
 	pool.keeper, pool.view.Members = &fileKeeper{pool: pool}, []Member{pool.self}
 	_, err = pool.Update(ctx, func(r *Record) error {
-		amended, upgraded := verdict.amend(r) == nil, Upgrade(r) == nil
+		upgraded, amended := Upgrade(r) == nil, verdict.amend(r) == nil
 		if !seeded && !amended && !upgraded {
 			return ErrUnchanged
 		}
@@ -173,11 +173,7 @@ func (s *Store) join(ctx context.Context, pool *Pool, config conf.Pool) error {
 // Check says why a config contradicts a pool's record, if it does.
 func (s *Store) Check(pool *Pool, config conf.Pool) error {
 	view, _ := pool.View()
-	place := pool.path
-	if s.etcd != nil {
-		place = s.etcd.place(config.Name)
-	}
-	_, err := admit(view.Record, config, s.etcd != nil, place, s.logger.With("pool", config.Name))
+	_, err := admit(view.Record, config, s.etcd != nil, s.logger.With("pool", config.Name))
 	return err
 }
 
@@ -197,10 +193,10 @@ func (s *Store) Amend(ctx context.Context, pool *Pool, config conf.Pool) error {
 	return err
 }
 
-func admit(stored Record, config conf.Pool, shared bool, place string, logger *slog.Logger) (verdict, error) {
+func admit(stored Record, config conf.Pool, shared bool, logger *slog.Logger) (verdict, error) {
 	verdict, err := judge(stored, config, shared)
 	if err == nil {
-		err = verdict.refusal(place)
+		err = verdict.refusal()
 	}
 	if warning := verdict.warning(); err == nil && warning != "" {
 		logger.Warn(warning)
@@ -221,17 +217,16 @@ func ReadStored(ctx context.Context, config *conf.Config, pool conf.Pool, logger
 
 func readStored(ctx context.Context, config *conf.Config, pool conf.Pool, logger *slog.Logger) (Record, error) {
 	if pool.Twemproxy || pool.IsCluster() {
-		return seedRecord(pool)
+		return Seed(pool)
 	}
 	fleet, err := newEtcd(config.Etcd)
 	if err != nil {
 		return Record{}, err
 	}
 	defer fleet.close()
-	place := recordPath(config.DataDir, pool.Name)
-	record, err := readRecord(place)
+	record, err := readRecord(recordPath(config.DataDir, pool.Name))
 	if errors.Is(err, fs.ErrNotExist) {
-		record, err = seedRecord(pool)
+		record, err = Seed(pool)
 	}
 	if err == nil && fleet != nil {
 		shared, found, failure := fleet.peek(ctx, pool.Name)
@@ -241,13 +236,13 @@ func readStored(ctx context.Context, config *conf.Config, pool conf.Pool, logger
 		case failure != nil:
 			err = failure
 		case found:
-			record, place = shared, fleet.place(pool.Name)
+			record = shared
 		}
 	}
 	if err != nil {
 		return Record{}, err
 	}
-	verdict, err := admit(record, pool, fleet != nil, place, logger)
+	verdict, err := admit(record, pool, fleet != nil, logger)
 	_ = verdict.amend(&record) // Unchanged will do.
 	return record, err
 }

@@ -128,7 +128,7 @@ func TestAnEditThatWouldRemapKeysIsRefusedUntilTheStateIsDeleted(t *testing.T) {
 		must(start(dir, c.pool()))
 		c.edit(&edited)
 		_, err := start(dir, edited)
-		expectError(t, err, `pool "main"`, want, "Restore the config", "delete "+path)
+		expectError(t, err, `pool "main"`, want, "Restore the config")
 		must(start(dir, c.pool()))
 		if err := os.Remove(path); err != nil {
 			t.Fatal(err)
@@ -242,7 +242,10 @@ func TestFormatVersion3IsUpgradedWithNothingLost(t *testing.T) {
 	if record.Outdated() {
 		t.Error("a proxy that works alone has kept the old format")
 	}
-	record.Version, record.Serial = 3, record.Serial-1
+	if want := (state.Identity{Name: "main"}); record.Identity != want {
+		t.Errorf("its identity is %+v", record.Identity)
+	}
+	record.Version, record.Serial, record.Identity = 3, record.Serial-1, state.Identity{}
 	got, want := must(json.MarshalIndent(record, "", "  ")), must(os.ReadFile("testdata/v3/state/main.json"))
 	if !bytes.Equal(got, bytes.TrimSpace(want)) {
 		t.Errorf("the record has become %s", got)

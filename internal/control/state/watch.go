@@ -37,7 +37,7 @@ func (k *etcdKeeper) follow(ctx context.Context) {
 // endpoint, since one that is cut off just falls silent.
 func (k *etcdKeeper) watch(ctx context.Context, preferred *preference) error {
 	present, err := ask(ctx, k.etcd, func(ctx context.Context, client *clientv3.Client) (*clientv3.GetResponse, error) {
-		return client.Get(ctx, k.memberPrefix(), clientv3.WithPrefix())
+		return client.Get(ctx, k.memberPrefix(k.name), clientv3.WithPrefix())
 	})
 	if err == nil {
 		err = k.refresh(ctx)
@@ -79,7 +79,7 @@ func (k *etcdKeeper) watch(ctx context.Context, preferred *preference) error {
 				}
 			case event.Type == mvccpb.DELETE:
 				delete(members, key)
-			case strings.HasPrefix(key, k.memberPrefix()):
+			case strings.HasPrefix(key, k.memberPrefix(k.name)):
 				members.note(event.Kv)
 			}
 		}

@@ -1,0 +1,273 @@
+package identity
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"keyway/conf"
+	"keyway/internal/control/state"
+	"keyway/internal/fence"
+	"keyway/internal/resp"
+)
+
+// ErrBehind says that a server knows more of the pool than this proxy's record. [Keeper.CatchUp] mends that.
+var ErrBehind = errors.New("it has a newer record of the pool than this proxy")
+
+// Keeper looks after the labels of a pool that is being served. It is safe for concurrent use.
+type Keeper struct {
+	pool   func() Pool
+	state  *state.Pool
+	logger *slog.Logger
+
+	// deciding is held while the record is taken from the servers, or given an ID.
+	deciding sync.Mutex
+
+	mutex sync.Mutex
+	// accepted has the run_id of the process that was last taken for each shard.
+	accepted map[string]string
+}
+
+// NewKeeper returns one that asks pool for the present settings.
+func NewKeeper(pool func() Pool, stored *state.Pool, logger *slog.Logger) *Keeper {
+	return &Keeper{pool: pool, state: stored, logger: logger, accepted: map[string]string{}}
+}
+
+// Recognize says why a new connection to a shard's primary must not be used, if so.
+// A server with the right label costs one command.
+func (k *Keeper) Recognize(ctx context.Context, record state.Record, shard conf.Shard, server *resp.Client) error {
+	if record.Outdated() {
+		return nil
+	}
+	marks, err := fence.Inspect(server)
+	if errors.Is(err, fence.ErrDenied) && !record.Identity.Seeded {
+		return nil
+	}
+	if own, _ := marks.Label(record.Identity.ID); unlessDenied(err) != nil || own.Shard == shard.Name {
+		return unlessDenied(err)
+	}
+	// A link that gives up must not leave a new label without its event.
+	_, err = k.visit(context.WithoutCancel(ctx), record, shard, false)
+	return err
+}
+
+// RefuseIfBehind keeps a record that is only the config's word from deciding a labelled server's role.
+func (k *Keeper) RefuseIfBehind(record state.Record, server *resp.Client) error {
+	if !record.Identity.Seeded {
+		return nil
+	}
+	marks, err := fence.Inspect(server)
+	if len(k.pool().claims(marks)) > 0 {
+		return ErrBehind
+	}
+	return unlessDenied(err)
+}
+
+// Publish puts a record on a shard's primary, unless that has it. joining means that
+// the shard is new to the placement, and so may well be empty.
+func (k *Keeper) Publish(ctx context.Context, record state.Record, shard conf.Shard, joining bool) error {
+	if record.Identity.ID == "" {
+		return nil
+	}
+	r, err := k.visit(ctx, record, shard, joining)
+	if err != nil {
+		return err
+	}
+	return k.update(ctx, record, shard.Name, r)
+}
+
+// Tend looks at the primaries of a record's shards. The elected proxy also brings their labels up to date.
+func (k *Keeper) Tend(ctx context.Context, record state.Record, shards []conf.Shard, leads bool) error {
+	reports, problems := make([]report, len(shards)), make([]error, len(shards))
+	var visiting errgroup.Group
+	visiting.SetLimit(maxServersAtOnce)
+	for i, shard := range shards {
+		visiting.Go(func() error {
+			reports[i], problems[i] = k.visit(ctx, record, shard, false)
+			if own, _ := reports[i].Label(record.Identity.ID); own.Revision.Ahead(record.Revision()) {
+				problems[i] = ErrBehind
+			} else if problems[i] == nil && leads {
+				problems[i] = errors.Join(k.update(ctx, record, shard.Name, reports[i]), k.restoreFence(ctx, record, reports[i]))
+			}
+			return nil
+		})
+	}
+	_ = visiting.Wait() // Each shard has its own problem.
+	unidentified := record.Identity.ID == "" && !record.Outdated()
+	claimed := slices.ContainsFunc(reports, func(r report) bool { return len(k.pool().claims(r.Marks)) > 0 })
+	if errors.Is(errors.Join(problems...), ErrBehind) || unidentified && claimed {
+		return k.CatchUp(ctx)
+	}
+	if unidentified && leads && errors.Join(problems...) == nil {
+		return k.identify(ctx, record, shards, reports)
+	}
+	for i, r := range reports {
+		if problems[i] = withWayOut(record, problems[i]); r.problem != nil { // Its clients' requests report a shard that is away.
+			problems[i] = nil
+		}
+	}
+	return errors.Join(problems...)
+}
+
+// visit checks a shard's primary, and gives it a label if it has lost its own.
+func (k *Keeper) visit(ctx context.Context, record state.Record, shard conf.Shard, joining bool) (report, error) {
+	pool := k.pool()
+	r := pool.ask(ctx, shard.Primary)
+	// A move checks the servers that it adds, and a failover deals with a primary that has restarted.
+	isOutside, isReplaced := !slices.Contains(record.Placement.Shards(), shard.Name), shard.RunID != "" && shard.RunID != r.runID
+	if r.problem != nil || record.Outdated() || isOutside || isReplaced {
+		return r, r.problem
+	}
+	id := record.Identity.ID
+	if claims := pool.claims(r.Marks); id == "" && len(claims) > 0 {
+		if record.Identity.Seeded || claims[0].Revision.Ahead(record.Revision()) {
+			return r, ErrBehind
+		}
+		return r, nil
+	}
+	k.mutex.Lock()
+	earlier, seen := k.accepted[shard.Name]
+	k.mutex.Unlock()
+	if seen && earlier == r.runID {
+		if err := pool.checkLabels(id, shard.Name, r); err != nil {
+			return r, err
+		}
+	} else if err := pool.check(ctx, record, shard.Name, r); err != nil {
+		return r, err
+	}
+	if _, labelled := r.Label(id); id != "" && !labelled && !r.denied && !r.replica {
+		startsEmpty := joining || !seen && pool.Config.Embedded && pool.Config.ShardsInMemory
+		if err := k.relabel(ctx, record, shard.Name, &r, r.empty && earlier != r.runID && !startsEmpty); err != nil {
+			return r, err
+		}
+	}
+	k.mutex.Lock()
+	defer k.mutex.Unlock()
+	k.accepted[shard.Name] = r.runID
+	return r, nil
+}
+
+// relabel writes before it tells of a loss, since a server that refuses a label has never had one.
+func (k *Keeper) relabel(ctx context.Context, record state.Record, shard string, r *report, emptied bool) error {
+	err := k.write(ctx, record, shard, *r)
+	if _, refused := errors.AsType[resp.ServerError](err); refused {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if r.Labels = append(r.Labels, labelOf(record, shard)); !emptied {
+		return nil
+	}
+	k.logger.Error("a shard has come back empty; its keys are gone, unless a backup has them", "shard", shard, "address", r.address.String())
+	address := record.Addresses[shard]
+	event := state.Event{Time: time.Now().UTC(), Kind: state.Emptied, Shard: shard, From: address, To: address, RunID: r.runID, Reason: "it has come back without its data"}
+	if _, err := k.state.Update(ctx, func(r *state.Record) error { return r.NoteEmptied(event) }); err != nil {
+		k.logger.Error("cannot store the event", "shard", shard, "error", err)
+	}
+	return nil
+}
+
+// update leaves alone a server that has not been accepted as the shard, or is not yet to join it.
+func (k *Keeper) update(ctx context.Context, record state.Record, shard string, r report) error {
+	own, labelled := r.Label(record.Identity.ID)
+	job := record.Job
+	isTarget := job != nil && job.Move != nil && job.Phase == state.Copying && slices.Contains(job.Move.Outside, shard)
+	if record.Identity.ID == "" || r.denied || r.replica || !labelled && !isTarget || own.Revision.Compare(record.Revision()) >= 0 {
+		return nil
+	}
+	return unlessDenied(k.write(ctx, record, shard, r))
+}
+
+// restoreFence spares the links to a labelled server the question that a missing fence raises.
+func (k *Keeper) restoreFence(ctx context.Context, record state.Record, r report) error {
+	pool := k.pool()
+	own, _ := r.Label(record.Identity.ID)
+	if _, found := r.Fence(pool.Config.Name); found || record.Fence == 0 || own.Shard == "" || r.replica {
+		return nil
+	}
+	return pool.Use(ctx, r.address, func(server *resp.Client) error { return fence.Raise(server, pool.Config.Name, record.Fence) })
+}
+
+func (k *Keeper) write(ctx context.Context, record state.Record, shard string, r report) error {
+	err := k.pool().Use(ctx, r.address, func(server *resp.Client) error { return WriteLabel(server, record, shard) })
+	if err != nil {
+		return fmt.Errorf("shard %q: %w", shard, err)
+	}
+	return nil
+}
+
+// identify draws the pool's ID from its servers, so that proxies which share them without
+// etcd arrive at the same one.
+func (k *Keeper) identify(ctx context.Context, record state.Record, shards []conf.Shard, reports []report) error {
+	k.deciding.Lock()
+	defer k.deciding.Unlock()
+	config, digest := k.pool().Config, sha256.New()
+	fmt.Fprintf(digest, "%q %d %d %d", config.Name, config.Database, record.Placement.Epoch(), record.Fence)
+	for i, r := range reports {
+		if number, _ := r.Fence(config.Name); r.replica || number > record.Fence || record.Job != nil {
+			return nil
+		}
+		fmt.Fprintf(digest, " %q %s", shards[i].Name, r.runID)
+	}
+	const idBytes = 8
+	id, labelled := fmt.Sprintf("%x", digest.Sum(nil)[:idBytes]), record.Clone()
+	labelled.Identify(id, config)
+	var writing errgroup.Group
+	writing.SetLimit(maxServersAtOnce)
+	for i, r := range reports {
+		writing.Go(func() error {
+			if err := unlessDenied(k.write(ctx, labelled, shards[i].Name, r)); !errors.Is(err, fence.ErrFull) {
+				return err
+			}
+			return nil
+		})
+	}
+	if err := writing.Wait(); err != nil {
+		return err
+	}
+	_, err := k.state.Update(ctx, func(r *state.Record) error {
+		if r.Identity.ID != "" {
+			return state.ErrUnchanged
+		}
+		r.Identify(id, config)
+		return nil
+	})
+	return err
+}
+
+// CatchUp stores the newest record that the servers lead to, if that is newer than the store's.
+func (k *Keeper) CatchUp(ctx context.Context) error {
+	k.deciding.Lock()
+	defer k.deciding.Unlock()
+	view, err := k.state.Read(ctx)
+	if err != nil {
+		return err
+	}
+	pool := k.pool()
+	record, err := (&search{Pool: pool}).recover(ctx, view.Record)
+	if err != nil || record.Identity == view.Identity && record.Same(view.Record) && record.Promotions == view.Promotions {
+		return err
+	}
+	if record, err = state.Admit(record, pool.Config, pool.Shared); err != nil {
+		return err
+	}
+	_, err = k.state.Update(ctx, func(r *state.Record) error {
+		if r.Serial != view.Serial+1 {
+			return state.ErrUnchanged // The next look starts from the newer one.
+		}
+		record.Serial = max(record.Serial, r.Serial)
+		*r = record.Clone()
+		return nil
+	})
+	if err == nil && record.Revision().Ahead(view.Revision()) {
+		k.logger.Warn("the shards had a newer state than this proxy, which now serves by theirs", "epoch", record.Placement.Epoch())
+	}
+	return err
+}

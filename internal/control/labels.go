@@ -1,0 +1,213 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"keyway/conf"
+	"keyway/internal/control/identity"
+	"keyway/internal/control/state"
+	"keyway/internal/fence"
+	"keyway/internal/login"
+	"keyway/internal/resp"
+)
+
+const (
+	tendInterval = 2 * time.Second
+	// publishTimeout bounds what a silent server adds to a hold, or to a start.
+	publishTimeout = 250 * time.Millisecond
+)
+
+// dialLabels opens a connection for package identity. Those stay open and have this proxy's
+// name, so that another proxy without etcd notices this one even while it is idle.
+func (p *Pool) dialLabels(ctx context.Context, address string) (*resp.Client, error) {
+	server, err := conf.ParseAddress(address)
+	if err != nil {
+		return nil, err
+	}
+	client, err := login.ToShards(p.settings()).Dial(ctx, server)
+	if err != nil {
+		return nil, err
+	}
+	// A shard may have CLIENT disabled, and a broken connection shows at its first use.
+	_ = within(ctx, client, func() error {
+		_, _ = client.Do("CLIENT", "SETNAME", fence.ClientName(p.plane.id))
+		return nil
+	})
+	return client, nil
+}
+
+// servers describes the pool under some settings to package identity.
+func (p *Pool) servers(config conf.Pool, all []conf.Pool) identity.Pool {
+	return identity.Pool{
+		Config: config, Shared: p.plane.Shared(), RefuseOtherProxies: p.plane.refuseOtherProxies, Locate: p.locate,
+		Siblings: slices.DeleteFunc(slices.Clone(all), func(other conf.Pool) bool { return other.Name == config.Name }),
+		Use: func(ctx context.Context, address conf.Address, use func(*resp.Client) error) error {
+			ctx, cancel := context.WithTimeout(ctx, shardTimeout)
+			defer cancel()
+			visit := func(_ string, client *resp.Client) error { return use(client) }
+			err := p.labelLinks.use(ctx, address.Addr, visit)
+			if isHangUp(err) { // The connection may be from before a restart.
+				err = p.labelLinks.use(ctx, address.Addr, visit)
+			}
+			return err
+		},
+	}
+}
+
+func (p *Pool) newKeeper() *identity.Keeper {
+	return identity.NewKeeper(func() identity.Pool {
+		var all []conf.Pool
+		for _, pool := range p.plane.Pools() {
+			all = append(all, pool.settings())
+		}
+		return p.servers(p.settings(), all)
+	}, p.state, p.logger)
+}
+
+func (p *Plane) refuseOtherProxies(server *resp.Client) error {
+	connections, err := listConnections(server)
+	if _, refused := errors.AsType[resp.ServerError](err); err != nil && !refused {
+		return err
+	}
+	return p.refuseStrangers(connections, true)
+}
+
+// locate finds the servers of a record that need not be the served one. Of embedded
+// shards it starts those that have a folder, and leaves stopping them to [Pool.lay].
+func (p *Pool) locate(ctx context.Context, record state.Record) (shards []conf.Shard, err error) {
+	names := record.Shards()
+	found := map[string]conf.Shard{}
+	if p.sentinels != nil {
+		if found, err = p.sentinels.Find(ctx, names); err != nil {
+			return nil, err
+		}
+	}
+	for _, name := range names {
+		if address := record.Addresses[name]; address != "" && p.sentinels == nil {
+			if found[name], err = record.Shard(name); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if p.settings().Embedded {
+		// A seed cannot know of the shards that moves have added, so all folders count.
+		sockets, err := p.plane.embedded.Revive(ctx, p.settings(), func(name string) bool {
+			return record.Identity.Seeded || slices.Contains(names, name) && record.Addresses[name] == ""
+		})
+		if err != nil {
+			return nil, err
+		}
+		for name, socket := range sockets {
+			found[name] = conf.Shard{Name: name, Primary: socket}
+		}
+	}
+	return inOrder(found), nil
+}
+
+// tendLabels looks at the primaries after every change of the served record, and every few seconds.
+func (p *Pool) tendLabels(ctx context.Context) {
+	markTended := sync.OnceFunc(func() { close(p.tended) })
+	time.AfterFunc(publishTimeout, markTended)
+	for logged := ""; ; {
+		served := p.served.Load()
+		err := p.tend(ctx, served)
+		if markTended(); err == nil {
+			logged = ""
+		} else if err.Error() != logged && ctx.Err() == nil {
+			logged = err.Error()
+			p.logger.Error("a server's label is not in order", "error", err)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-served.replaced:
+		case <-time.After(tendInterval):
+		}
+	}
+}
+
+func (p *Pool) tend(ctx context.Context, served *layout) error {
+	if holds(served.record) { // Nothing may lengthen a hold, or write on a primary that is handing over.
+		return nil
+	}
+	shards := inOrder(served.shards)
+	var addresses []string
+	for _, shard := range shards {
+		addresses = append(addresses, shard.Primary.Addr)
+	}
+	defer p.labelLinks.keepOnly(addresses)
+	return p.labels.Tend(ctx, served.record, shards, p.Leads())
+}
+
+// publish tells the servers that a change concerns before any client's write depends on
+// it. A server then has the label earlier in its log than those writes, and so does not
+// lose the one without the other.
+func (p *Pool) publish(ctx context.Context, served, next *layout) {
+	var concerned []string
+	job := next.record.Job
+	committed := served.record.Placement.Epoch() != next.record.Placement.Epoch() && job != nil && job.Move != nil
+	for name, shard := range next.shards {
+		former, known := served.shards[name]
+		if known && former.Primary != shard.Primary || committed && slices.Contains(slices.Concat(job.Move.Sources, job.Move.Targets), name) {
+			concerned = append(concerned, name)
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, publishTimeout)
+	defer cancel()
+	err := eachShard(concerned, func(name string) error {
+		return p.labels.Publish(ctx, next.record, next.shards[name], !slices.Contains(served.record.Placement.Shards(), name))
+	})
+	if err != nil {
+		p.logger.Warn("a server is told of the change later", "error", err)
+	}
+}
+
+// recognize says why a new connection to a shard's primary must not be used, if so.
+func (p *Pool) recognize(ctx context.Context, shard string, server *resp.Client) error {
+	if p.stateless != nil {
+		return nil
+	}
+	select { // A new pool's labels should come before its first keys.
+	case <-p.tended:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	look := func() error {
+		served := p.served.Load()
+		if _, known := served.shards[shard]; !known { // The proxy is a step ahead of the served record, or behind it.
+			return nil
+		}
+		return p.labels.Recognize(ctx, served.record, served.shards[shard], server)
+	}
+	err := look()
+	if !errors.Is(err, identity.ErrBehind) {
+		return err
+	}
+	if err := errors.Join(p.labels.CatchUp(ctx), p.applyView(ctx)); err != nil {
+		return err
+	}
+	return look()
+}
+
+// Admit says why this proxy's links would not use a connection to a shard's primary, if so.
+func (p *Pool) Admit(ctx context.Context, shard string, server *resp.Client) error {
+	if p.stateless != nil {
+		return nil
+	}
+	if err := p.recognize(ctx, shard, server); err != nil {
+		return err
+	}
+	theirs, _, err := fence.Read(server, p.Name())
+	if err != nil || theirs <= p.View().Fence {
+		return err
+	}
+	if view, _ := p.state.Read(ctx); theirs > view.Fence {
+		return fmt.Errorf("its fence is %d and this proxy's is %d, so this proxy's state is out of date", theirs, view.Fence)
+	}
+	return nil
+}

@@ -1,0 +1,36 @@
+package survey
+
+import (
+	"context"
+
+	"keyway/conf"
+	"keyway/router"
+)
+
+// Sample looks at about so many keys on a shard's server, and counts those that the
+// placement gives to another shard. If the database in which the pool's clients start has
+// any, only those count: the others may be another program's.
+func Sample(ctx context.Context, pool conf.Pool, placement *router.Placement, shard string, address conf.Address, keys int64) (sampled, misplaced int, err error) {
+	if placement.Strategy() == router.Random {
+		return 0, 0, nil // Any key may be anywhere.
+	}
+	s, err := connect(ctx, pool, address)
+	if err != nil {
+		return 0, 0, err
+	}
+	defer s.close()
+	databases, _ := s.databases()
+	onlyOwn := len(databases) > 0 && databases[0].index == pool.Database
+	err = s.scan(ctx, Options{Keys: keys}, func(d database, keys [][]byte) error {
+		if onlyOwn && d.index != pool.Database {
+			return nil
+		}
+		for _, key := range keys {
+			if sampled++; placement.Locate(key).Shard != shard {
+				misplaced++
+			}
+		}
+		return nil
+	}, func(database, coverage) {})
+	return sampled, misplaced, err
+}

@@ -1,0 +1,384 @@
+package test
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"keyway/internal/control/state"
+	"keyway/internal/testkit"
+)
+
+// shardList is the setting for shards, given as names and addresses in turn.
+func shardList(pairs ...string) string {
+	var entries []string
+	for i := 0; i < len(pairs); i += 2 {
+		entries = append(entries, fmt.Sprintf("{name: %s, primary: %q}", pairs[i], pairs[i+1]))
+	}
+	return "shards: [" + strings.Join(entries, ", ") + "]"
+}
+
+func (k *keyway) restart(pool string) {
+	k.Kill()
+	k.start(k.poolFlags(pool)...)
+}
+
+func (k *keyway) refuseStart(pool string, fragments ...string) {
+	k.t.Helper()
+	expectRefusal(k.t, k.serveCommand(k.poolFlags(pool)...), fragments...)
+}
+
+func (k *keyway) reseed(pool string, flags ...string) {
+	k.t.Helper()
+	run(k.t, k.command(append(append([]string{"reseed"}, k.poolFlags(pool)...), flags...)...))
+}
+
+// loseState kills the proxy and deletes its records, but not its embedded shards.
+func (k *keyway) loseState() {
+	k.Kill()
+	must(k.t, os.RemoveAll(filepath.Join(k.dir, "keyway-data", "state")))
+}
+
+func (k *keyway) record() (record state.Record) {
+	decode(k.t, k.operate("export"), &record)
+	return record
+}
+
+func (k *keyway) awaitLabels() {
+	k.t.Helper()
+	testkit.Eventually(k.t, "the pool has an ID", func() bool { return k.record().Identity.ID != "" })
+}
+
+// startFilled serves a pool that has its labels and a thousand keys.
+func startFilled(t *testing.T, pool string) (*keyway, []string) {
+	k := startKeyway(t, pool)
+	k.awaitLabels()
+	return k, fill(k.dial(), 1000)
+}
+
+func TestLostStateIsReadBackFromTheShards(t *testing.T) {
+	overBothServers(t, func(t *testing.T, start serverKind) {
+		a, b, c, d := start(t).Addr, start(t).Addr, start(t).Addr, start(t).Addr
+		k, keys := startFilled(t, shardList("a", a, "b", b))
+		reversed := shardList("b", b, "a", a)
+		k.loseState()
+		k.restart(reversed)
+		k.expectOnly(keys)
+
+		k.operate("shard", "add", "c", c)
+		k.loseState()
+		k.restart(reversed)
+		k.expectOnly(keys)
+
+		// The config now lists only servers that have left the pool.
+		k.operate("shard", "add", "d", d)
+		k.operate("shard", "remove", "a")
+		k.operate("shard", "remove", "b")
+		k.loseState()
+		k.restart(reversed)
+		k.expectOnly(keys)
+		expectIn(t, k.Output(), "read the pool's state back from its shards")
+	})
+}
+
+func TestStateFromBeforeAMoveIsBroughtUpToDate(t *testing.T) {
+	t.Parallel()
+	setting, _ := stockShards(t, 2)
+	k, keys := startFilled(t, setting)
+	old := k.operate("export")
+	k.operate("shard", "add", "c", startQuickRedis(t).Addr)
+	k.replaceState(old)
+	k.restart(setting)
+	k.expectOnly(keys)
+}
+
+func TestLostStateIsReadBackFromShardsThatAnswerOnlyAfterTheStart(t *testing.T) {
+	t.Parallel()
+	a, b := testkit.NewRelay(t, startQuickRedis(t).Addr), testkit.NewRelay(t, startQuickRedis(t).Addr)
+	k, keys := startFilled(t, shardList("a", a.Addr, "b", b.Addr))
+	k.loseState()
+	a.Down()
+	b.Down()
+	k.restart(shardList("b", b.Addr, "a", a.Addr))
+	a.Up()
+	b.Up()
+	c := k.dial()
+	testkit.Eventually(t, "a key is served", func() bool {
+		reply := c.Do("GET", keys[0])
+		if reply.Err() == nil && reply.String() != padded(keys[0]) {
+			t.Fatalf("the wrong shard has answered %q", reply.Raw)
+		}
+		return reply.Err() == nil
+	})
+	k.expectOnly(keys)
+}
+
+func TestLostStateIsReadBackFromEmbeddedShards(t *testing.T) {
+	t.Parallel()
+	k, keys := startFilled(t, "embedded: 2")
+	k.operate("shard", "add", "extra")
+	k.operate("shard", "remove", "shard-0")
+	k.loseState()
+	k.restart("embedded: 2")
+	k.expectOnly(keys)
+	if events := k.pool().Events; len(events) > 0 {
+		t.Errorf("the events are %+v", events)
+	}
+}
+
+func TestAFleetThatHasLostEtcdAndItsFoldersReadsItsStateBack(t *testing.T) {
+	t.Parallel()
+	setting, _ := stockShards(t, 2)
+	k := startFleet(t, 1, setting).proxies[0]
+	k.awaitLabels()
+	keys := fill(k.dial(), 1000)
+	k.operate("shard", "add", "c", startQuickRedis(t).Addr)
+	k.Kill()
+	f := startFleet(t, 2, setting)
+	f.proxies[0].operate("shard", "remove", "a")
+	f.proxies[1].expectOnly(keys)
+}
+
+func TestStateLostAfterAFailoverFindsTheNewPrimary(t *testing.T) {
+	overBothServers(t, func(t *testing.T, start serverKind) {
+		former, promoted := start(t, "--appendonly", "yes", "--appendfsync", "always"), start(t)
+		k := startReplicated(t, patientPool, former, promoted)
+		k.awaitLabels()
+		setOnAll(k.dial(), 1, "stale")
+		former.Kill()
+		k.awaitPrimary(promoted.Addr)
+		k.dial().Expect(ok, "SET", "k", "fresh")
+		k.loseState()
+		former.Restart(t)
+		awaitLoaded(t, former)
+		testkit.Dial(t, former.Addr).Expect(bulk("stale"), "GET", "k")
+
+		promoted.Freeze(t)
+		expectRefusal(t, k.serveCommand("--config", "keyway.yaml"), promoted.Addr+" may have taken over")
+		promoted.Signal(syscall.SIGCONT)
+		k.start("--config", "keyway.yaml")
+		k.dial().Expect(bulk("fresh"), "GET", "k")
+		k.awaitReplicas()
+		testkit.Dial(t, former.Addr).Expect(bulk("fresh"), "GET", "k")
+	})
+}
+
+func awaitLoaded(t *testing.T, server *testkit.Redis) {
+	testkit.Eventually(t, "the server has loaded its data", func() bool { return infoOf(t, server)["loading"] == "0" })
+}
+
+func TestARenamedPoolKeepsItsData(t *testing.T) {
+	t.Parallel()
+	overBothKinds(t, 2, func(t *testing.T, shards string) {
+		k, keys := startFilled(t, "name: first, "+shards)
+		added := []string{"shard", "add", "c"}
+		if !strings.HasPrefix(shards, "embedded") {
+			added = append(added, startQuickRedis(t).Addr)
+		}
+		k.operate(added...)
+		k.poolFlags("name: second, " + shards)
+		k.refuse([]string{"reload"}, `being served as pool "first"`)
+		k.restart("name: second, " + shards)
+		k.expectOnly(keys)
+		k.loseState()
+		k.restart("name: third, " + shards)
+		k.operate("shard", "remove", "c")
+		k.restart("name: first, " + shards)
+		k.expectOnly(keys)
+	})
+}
+
+func TestOfSeveralEmbeddedPoolsTheRenamedOneIsKnownByItsAddress(t *testing.T) {
+	t.Parallel()
+	k, other := newKeyway(t), testkit.FreeAddress(t)
+	start := func(first, second, address string) {
+		config := fmt.Sprintf("pools: [{name: %s, listen: %q, embedded: 1}, {name: %s, listen: %q, embedded: 1}]", first, k.address, second, address)
+		k.launch(k.command("--admin", k.adminAddr, "--config", k.write("keyway.yaml", config)))
+		k.AwaitListening(t, address)
+	}
+	start("sessions", "cache", other)
+	k.dial().Expect(ok, "SET", "k", "session")
+	testkit.Dial(t, other).Expect(ok, "SET", "k", "cached")
+	k.Kill()
+	unrelated := testkit.FreeAddress(t)
+	start("logins", "queue", unrelated)
+	k.dial().Expect(bulk("session"), "GET", "k")
+	testkit.Dial(t, unrelated).Expect(":0\r\n", "DBSIZE")
+}
+
+func TestAFleetIsRenamedOnlyOnceAllItsProxiesHaveStopped(t *testing.T) {
+	t.Parallel()
+	setting, _ := stockShards(t, 2)
+	f := startFleet(t, 1, setting)
+	old, renamed := f.proxies[0], newKeyway(t)
+	old.awaitLabels()
+	keys := fill(old.dial(), 1000)
+	old.operate("shard", "add", "c", startQuickRedis(t).Addr)
+	config := renamed.write("keyway.yaml", fmt.Sprintf("etcd: [%q]\npools: [{name: other, %s}]", f.etcd.Addr, setting))
+	expectRefusal(t, renamed.serveCommand("--config", config), `being served as pool "main"`)
+	old.Signal(syscall.SIGTERM)
+	old.ExitCode(t)
+	renamed.start("--config", config)
+	renamed.expectOnly(keys)
+}
+
+func TestAChangedDatabaseIsRefused(t *testing.T) {
+	overBothServers(t, func(t *testing.T, start serverKind) {
+		setting := shardList("a", start(t).Addr)
+		k, keys := startFilled(t, "database: 2, "+setting)
+		k.Kill()
+		k.refuseStart("database: 3, "+setting, "database was 2 and is now 3", "Restore the config")
+		k.loseState()
+		k.refuseStart(setting, "in database 2", "Restore `database`")
+		k.restart("database: 2, " + setting)
+		k.expectOnly(keys)
+
+		neighbour := startKeyway(t, "name: neighbour, database: 3, "+setting)
+		neighbour.dial().Expect(":0\r\n", "DBSIZE")
+	})
+}
+
+func TestANewAddressMustLeadToTheShardsData(t *testing.T) {
+	overBothServers(t, func(t *testing.T, start serverKind) {
+		a, b, empty, foreign, unlabelled := start(t).Addr, start(t).Addr, start(t).Addr, start(t).Addr, start(t).Addr
+		another, _ := startFilled(t, shardList("b", foreign))
+		another.Kill()
+		fill(testkit.Dial(t, unlabelled), 100)
+		k, keys := startFilled(t, shardList("a", a, "b", b))
+		k.poolFlags(shardList("a", a, "b", empty))
+		k.refuse([]string{"reload"}, "it is empty")
+		k.Kill()
+		for address, reason := range map[string]string{
+			empty: "it is empty", foreign: "of another pool", unlabelled: "on other shards", testkit.NewRelay(t, a).Addr: `the keys of shard "a"`,
+		} {
+			k.refuseStart(shardList("a", a, "b", address), address, reason, "keyway reseed --shard")
+		}
+		k.refuseStart(shardList("a", a, "b", testkit.FreeAddress(t)), "must be seen there first")
+		k.restart(shardList("a", a, "b", testkit.NewRelay(t, b).Addr))
+		k.expectOnly(keys)
+
+		k.Kill()
+		k.reseed(shardList("a", a, "b", empty), "--shard", "b")
+		k.restart(shardList("a", a, "b", empty))
+		k.dial().Expect(fmt.Sprintf(":%d\r\n", keysOn(t, a)), "DBSIZE")
+	})
+}
+
+// swapPorts restarts two servers that keep a log, each on the other's port.
+func swapPorts(t *testing.T, a, b *testkit.Redis) {
+	a.Kill()
+	b.Kill()
+	for server, port := range map[*testkit.Redis]string{a: portOf(b.Addr), b: portOf(a.Addr)} {
+		server.Cmd.Args = append(server.Cmd.Args, "--port", port)
+	}
+	a.Addr, b.Addr = b.Addr, a.Addr
+	for _, server := range []*testkit.Redis{a, b} {
+		server.Restart(t)
+		awaitLoaded(t, server)
+	}
+}
+
+func TestAnAddressThatComesToLeadToAnotherShardIsNotServed(t *testing.T) {
+	overBothServers(t, func(t *testing.T, start serverKind) {
+		a, b := start(t, "--appendonly", "yes"), start(t, "--appendonly", "yes")
+		before := shardList("a", a.Addr, "b", b.Addr)
+		k, keys := startFilled(t, before)
+		swapPorts(t, a, b)
+		k.dial().ExpectError([]string{"SET", keys[0], "lost"}, "it holds the keys of shard", "was not applied")
+		k.refuse([]string{"status"}, `is not shard "a"`, "no shard of pool")
+		if status, _ := k.get("/readyz"); status != http.StatusServiceUnavailable {
+			t.Errorf("/readyz gives %d", status)
+		}
+		k.Kill()
+		k.refuseStart(before, `is not shard "a"`)
+		k.restart(shardList("a", a.Addr, "b", b.Addr))
+		k.expectOnly(keys)
+	})
+}
+
+func TestAFirstStartOverKeysThatThePlacementMissesIsRefused(t *testing.T) {
+	overBothServers(t, func(t *testing.T, start serverKind) {
+		a, b := start(t).Addr, start(t).Addr
+		k, keys := startFilled(t, shardList("a", a, "b", b))
+		k.loseState()
+		for _, address := range []string{a, b} {
+			testkit.Dial(t, address).Expect(ok, "FUNCTION", "FLUSH")
+		}
+		k.refuseStart(shardList("b", b, "a", a), "on other shards", "in the order", "keyway reseed", "keyway rehome")
+		k.restart(shardList("a", a, "b", b))
+		k.expectOnly(keys)
+
+		k.Kill()
+		k.reseed("strategy: jump, " + shardList("b", b, "a", a))
+		k.restart("strategy: jump, " + shardList("b", b, "a", a))
+		k.dial().Expect(":1000\r\n", "DBSIZE")
+	})
+}
+
+func TestLabelsOnEmptyServersDoNotStopANewPool(t *testing.T) {
+	t.Parallel()
+	setting, _ := stockShards(t, 2)
+	k, _ := startFilled(t, setting)
+	k.dial().Expect(ok, "FLUSHALL")
+	k.loseState()
+	k.restart("strategy: jump, " + setting)
+	k.expectOnly(fill(k.dial(), 100))
+}
+
+func TestAShardThatComesBackEmptyIsReported(t *testing.T) {
+	overBothServers(t, func(t *testing.T, start serverKind) {
+		a, b := start(t), start(t)
+		setting := shardList("a", a.Addr, "b", b.Addr)
+		k, _ := startFilled(t, setting)
+		expectEmptied := func(shards ...string) {
+			t.Helper()
+			var got []string
+			for _, event := range k.pool().Events {
+				got = append(got, string(event.Kind)+" "+event.Shard)
+			}
+			if fmt.Sprint(got) != fmt.Sprint(shards) {
+				t.Errorf("the events are %q, want %q", got, shards)
+			}
+		}
+		// Emptying a shard on purpose is no event, even without its label.
+		k.dial().Expect(ok, "FLUSHALL")
+		k.dial().Expect(ok, "FUNCTION", "FLUSH")
+		k.pool()
+		expectEmptied()
+
+		b.Restart(t)
+		fill(k.dial(), 100) // Writes that come before any look at it do not hide the loss.
+		expectEmptied("emptied b")
+		_, metrics := k.get("/metrics")
+		if !regexp.MustCompile(`keyway_shard_emptied_timestamp_seconds\{pool="main",shard="b"\} [1-9]`).MatchString(metrics) {
+			t.Errorf("no metric tells of it:\n%s", metrics)
+		}
+
+		k.Kill()
+		a.Restart(t)
+		k.restart(setting)
+		fill(k.dial(), 100)
+		expectEmptied("emptied b", "emptied a")
+		expectIn(t, k.operate("status"), "come back without its data")
+	})
+}
+
+func TestShardsThatDenyFunctionsAreServedWithoutLabels(t *testing.T) {
+	t.Parallel()
+	for _, rule := range []string{"-function", "-function|load", "-info", "-client"} {
+		server := startQuickRedis(t)
+		testkit.Dial(t, server.Addr).Expect(ok, "ACL", "SETUSER", "default", rule)
+		k := startKeyway(t, shardList("a", server.Addr))
+		k.awaitLabels()
+		k.restart(shardList("a", server.Addr))
+		k.expectOnly(fill(k.dial(), 10))
+		if pool := k.pool(); !pool.Shards[0].Up || len(pool.Events) > 0 {
+			t.Errorf("under %s, the pool is %+v", rule, pool)
+		}
+	}
+}
