@@ -65,7 +65,7 @@ soak:
 
 # The manual's limits, with those that take gigabytes. It needs Linux and 8 GB of memory.
 limits:
-	KEYWAY_LIMITS=all go test -count 1 -timeout 0 -v -run 'TestThe(ProxysLimits|StoresLimits|AdminAPIsLimits|LimitsOfFiles)' ./test
+	KEYWAY_LIMITS=all go test -count 1 -timeout 0 -v -run 'TestThe(ProxysLimits|StoresLimits|AdminAPIsLimits|LimitsOfFiles|LimitsOfMoves)' ./test
 
 bench:
 	go run ./bench

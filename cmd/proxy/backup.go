@@ -84,11 +84,12 @@ func newImportCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&request.Once, "once", false, "end as soon as the server is copied, instead of following it")
 	secure := newTLSFlags(cmd)
 	finish := cmd.Flags().Bool("finish", false, "have the running import catch up and end")
+	cmd.Flags().BoolVar(&request.Force, "force", false, "let clients write to the pool meanwhile; with --finish, end although the source is still written to")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		var started admin.Started
 		switch {
 		case *finish && len(args) == 0:
-			started, err = t.client.FinishImport(cmd.Context(), t.pool)
+			started, err = t.client.FinishImport(cmd.Context(), admin.FinishImportRequest{Pool: t.pool, Force: request.Force})
 		case *finish || len(args) != 1:
 			err = errors.New("import takes either one SOURCE or --finish")
 		default:

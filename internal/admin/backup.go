@@ -15,6 +15,9 @@ const (
 	restorePath      = "/api/v1/restore"
 	importPath       = "/api/v1/import"
 	finishImportPath = "/api/v1/import/finish"
+
+	// longestImport bounds the wait for an import to catch up, which may still be copying.
+	longestImport = 24 * time.Hour
 )
 
 // BackupRequest asks for a backup into Dir, an absolute path on the proxy's machine.
@@ -36,10 +39,19 @@ type LoadRequest struct {
 	NoRollback bool `json:"no_rollback,omitempty"`
 	// Once ends an import from a server as soon as it has caught up.
 	Once bool `json:"once,omitempty"`
+	// Force lets clients write to the pool during an import from a server.
+	Force bool `json:"force,omitempty"`
+}
+
+// FinishImportRequest asks an import from a server to catch up and end.
+type FinishImportRequest struct {
+	Pool string `json:"pool"`
+	// Force ends it although its source is still being written to.
+	Force bool `json:"force,omitempty"`
 }
 
 func (r LoadRequest) options() (backup.Options, error) {
-	options := backup.Options{AllowEviction: r.AllowEviction, NoRollback: r.NoRollback}
+	options := backup.Options{AllowEviction: r.AllowEviction, NoRollback: r.NoRollback, Force: r.Force}
 	switch {
 	case r.Replace && r.Merge:
 		return options, errors.New("choose either replace or merge")
@@ -66,9 +78,10 @@ func (c Client) Import(ctx context.Context, request LoadRequest) (Started, error
 	return post[Started](ctx, c, importPath, request)
 }
 
-// FinishImport asks a continuous import to catch up and end.
-func (c Client) FinishImport(ctx context.Context, pool string) (Started, error) {
-	return post[Started](ctx, c, finishImportPath, poolRequest{pool})
+// FinishImport returns once the import is ending.
+func (c Client) FinishImport(ctx context.Context, request FinishImportRequest) (Started, error) {
+	c.patience = longestImport
+	return post[Started](ctx, c, finishImportPath, request)
 }
 
 func (s *Service) backupRoutes(mux *http.ServeMux) {
@@ -91,7 +104,7 @@ func (s *Service) backupRoutes(mux *http.ServeMux) {
 			return s.Backups.Import(ctx, pool, r.Source, options, r.Once)
 		})
 	})
-	handle(mux, finishImportPath, func(_ context.Context, r poolRequest) (Started, error) {
-		return s.onPool(r.Pool, s.Backups.FinishImport)
+	handle(mux, finishImportPath, func(ctx context.Context, r FinishImportRequest) (Started, error) {
+		return s.onPool(r.Pool, func(pool *control.Pool) (uint64, error) { return s.Backups.FinishImport(ctx, pool, r.Force) })
 	})
 }

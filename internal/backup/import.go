@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"keyway/internal/certs"
-	"keyway/internal/control/state"
 	"keyway/internal/login"
 	"keyway/internal/resp"
 	"keyway/internal/tlsconn"
@@ -54,16 +53,16 @@ func serverAt(source string) (server transfer.Server, err error) {
 	return server, err
 }
 
-// importServer copies a running server's keys, and then follows its writes. Once
-// finish is closed, it returns as soon as it has all that the server had by then.
+// importServer copies a running server's keys, and then follows its writes until it is
+// asked to finish. If requests is nil, it ends once it has caught up.
 //
 // It never starts over by itself: that would take emptying the pool, and clients may
 // have moved there already.
-func (p *Pool) importServer(ctx context.Context, source transfer.Server, options Options, finish <-chan struct{}) error {
+func (p *Pool) importServer(ctx context.Context, source transfer.Server, options Options, requests <-chan finishRequest) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	plan := p.plan(options)
-	plan.Sources = []transfer.Server{source}
+	plan.Sources, plan.Merge = []transfer.Server{source}, options.takesWrites()
 	route := plan.Route
 	plan.Route = func(source int, key []byte) int {
 		shard := route(source, key)
@@ -75,32 +74,66 @@ func (p *Pool) importServer(ctx context.Context, source transfer.Server, options
 	if err := p.checkImport(ctx, plan, options.Existing); err != nil {
 		return cmp.Or(context.Cause(ctx), err)
 	}
-	if err := p.makeRoom(ctx, options.Existing); err != nil {
-		return err
+	if !options.takesWrites() {
+		if err := p.RefuseWrites(ctx, writeRefusal); err != nil {
+			return fmt.Errorf("making the pool refuse writes: %w", err)
+		}
+		if err := p.checkShards(ctx, options.Existing); err != nil { // A client may have written just before.
+			return err
+		}
 	}
-	running, err := transfer.Start(ctx, plan)
+	running, err := p.copyServer(ctx, plan, options)
 	if err != nil {
 		return err
 	}
 	defer running.Close()
-	progress := func() state.Progress {
-		now, stage := running.Progress(), "following"
-		if now.Phase == transfer.Copying {
-			stage = "copying"
+	err = p.reportingOn(ctx, running, func() error {
+		if requests == nil {
+			return running.Finish(ctx)
 		}
-		return state.Progress{Stage: stage, Keys: now.Keys, TotalKeys: now.EstimatedKeys, Bytes: now.Bytes, LagBytes: now.LagBytes}
-	}
-	err = p.reporting(progress, func() error {
-		select {
-		case <-finish:
-			return cmp.Or(running.Finish(ctx), context.Cause(ctx))
-		case <-running.Done():
-			return running.Err()
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
+		return follow(ctx, running, requests)
 	})
-	return partlyLoaded(err)
+	if err != nil {
+		return fmt.Errorf("%w; the pool keeps what it has received", err)
+	}
+	if !options.takesWrites() {
+		// The job's end lifts the refusal as well, but tells the operator before every proxy knows.
+		_ = p.RefuseWrites(ctx, "")
+	}
+	return nil
+}
+
+const writeRefusal = "NOPERM the pool takes no writes while it imports from another server; " +
+	"end the import with `keyway import --finish` or `keyway abort`"
+
+// takesWrites reports whether the pool's clients may write during an import from a server.
+func (o Options) takesWrites() bool { return o.Existing == Merge || o.Force }
+
+// copyServer returns once the pool has the source's snapshot. Only until then is a failure
+// rolled back: later, the pool may have the last copy of a source that is lost.
+func (p *Pool) copyServer(ctx context.Context, plan transfer.Plan, options Options) (running *transfer.Transfer, err error) {
+	write := func() error {
+		if err := p.makeRoom(ctx, options.Existing); err != nil {
+			return err
+		}
+		if running, err = transfer.Start(ctx, plan); err != nil {
+			return err
+		}
+		err := p.reportingOn(ctx, running, func() error { return running.AwaitSnapshots(ctx) })
+		if err != nil {
+			running.Close()
+		}
+		return err
+	}
+	if options.keepsRollback() {
+		err = p.withRollback(ctx, write)
+	} else {
+		err = partlyLoaded(write())
+	}
+	if err != nil && running != nil {
+		running.Close()
+	}
+	return running, err
 }
 
 func (p *Pool) checkImport(ctx context.Context, plan transfer.Plan, existing Existing) error {

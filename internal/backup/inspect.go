@@ -147,6 +147,9 @@ func (in *inspection) checkType(ctx context.Context, shard int, file *rdb.File, 
 		file.Skip(record.Type)
 		return nil
 	}
+	if record.Type.Family() == rdb.FamilyStream {
+		return file.CheckStream(record.Type, c.version)
+	}
 	value, ok := file.Value(resp.MaxArgumentBytes)
 	if !ok {
 		return fmt.Errorf("its %v is too large to convert", record.Type)

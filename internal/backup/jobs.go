@@ -24,11 +24,6 @@ type Jobs struct {
 	following map[string]following
 }
 
-type following struct {
-	job    uint64
-	finish func()
-}
-
 type work func(ctx context.Context, pool *Pool) (summary string, err error)
 
 func (j *Jobs) start(ctx context.Context, controlled *control.Pool, kind, description string, holdLimit time.Duration, do work) (uint64, error) {
@@ -39,7 +34,7 @@ func (j *Jobs) start(ctx context.Context, controlled *control.Pool, kind, descri
 		pool := &Pool{
 			Name: controlled.Name(), Placement: controlled.Placement(), Databases: controlled.Databases(), SpoolDir: j.SpoolDir, Report: task.Report,
 			ShardsLogThere: controlled.Config().Embedded && !controlled.Config().ShardsInMemory, Leftovers: controlled.View().Leftovers,
-			SetRollback: task.SetRollback, Lifetime: task.Lifetime(),
+			SetRollback: task.SetRollback, RefuseWrites: task.RefuseWrites, Lifetime: task.Lifetime(),
 			Hold: func(ctx context.Context, during func(context.Context) error) error {
 				return task.Hold(ctx, holdLimit, during)
 			},
@@ -106,15 +101,14 @@ func (j *Jobs) Import(ctx context.Context, pool *control.Pool, source string, op
 	if err != nil {
 		return 0, err
 	}
-	finishing := make(chan struct{})
-	finish := sync.OnceFunc(func() { close(finishing) })
-	if once {
-		finish()
+	var requests chan finishRequest
+	if !once {
+		requests = make(chan finishRequest)
 	}
 	j.mutex.Lock()
 	defer j.mutex.Unlock()
 	job, err := j.start(ctx, pool, "import", "import from "+server.Address, 0, func(ctx context.Context, pool *Pool) (string, error) {
-		return "", pool.importServer(ctx, server, options, finishing)
+		return "", pool.importServer(ctx, server, options, requests)
 	})
 	if err != nil {
 		return 0, err
@@ -122,18 +116,29 @@ func (j *Jobs) Import(ctx context.Context, pool *control.Pool, source string, op
 	if j.following == nil {
 		j.following = map[string]following{}
 	}
-	j.following[pool.Name()] = following{job, finish}
+	j.following[pool.Name()] = following{job, requests}
 	return job, nil
 }
 
-// FinishImport has the pool's continuous import catch up and end.
-func (j *Jobs) FinishImport(pool *control.Pool) (uint64, error) {
+// FinishImport has the pool's continuous import catch up and end, and returns once it is
+// ending. Unless forced, it leaves one running whose source is still being written to.
+func (j *Jobs) FinishImport(ctx context.Context, pool *control.Pool, force bool) (uint64, error) {
 	j.mutex.Lock()
-	defer j.mutex.Unlock()
 	latest, running := j.following[pool.Name()], pool.View().Job
+	j.mutex.Unlock()
 	if running == nil || running.ID != latest.job {
 		return 0, errors.New("this proxy is not importing from a server; `keyway wait` shows the pool's latest job")
 	}
-	latest.finish()
-	return latest.job, nil
+	answer := make(chan error, 1)
+	for ; ctx.Err() == nil; running = pool.View().Job {
+		if running == nil || running.ID != latest.job {
+			return latest.job, nil
+		}
+		select {
+		case latest.requests <- finishRequest{force, answer}:
+			return latest.job, <-answer
+		case <-time.After(pollInterval):
+		}
+	}
+	return 0, context.Cause(ctx)
 }

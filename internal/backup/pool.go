@@ -42,6 +42,8 @@ type Pool struct {
 	Report func(state.Progress)
 	// SetRollback stores [state.Job.Rollback].
 	SetRollback func(ctx context.Context, dir string) error
+	// RefuseWrites is [control.Task.RefuseWrites].
+	RefuseWrites func(ctx context.Context, refusal string) error
 	// Lifetime outlasts an abort of the job, and ends when the job is no longer this proxy's.
 	Lifetime context.Context
 
@@ -61,6 +63,7 @@ func (p *Pool) uses(database int) bool {
 func (p *Pool) plan(options Options) transfer.Plan {
 	plan := transfer.Plan{
 		Databases: p.Databases, SpoolDir: p.SpoolDir, AllowEviction: options.AllowEviction, KeepSettings: true,
+		Merge: options.Existing == Merge,
 		Route: func(_ int, key []byte) int { return max(p.Placement.Shard(key), transfer.Stays) },
 	}
 	for _, shard := range p.Shards {

@@ -41,6 +41,8 @@ type Options struct {
 	AllowEviction bool
 	// NoRollback has [Replace] delete the pool's data without saving it first.
 	NoRollback bool
+	// Force lets clients write to a pool that imports from a server.
+	Force bool
 }
 
 // file is an RDB file to be loaded.

@@ -10,6 +10,8 @@ type streamCopier struct {
 	r        *Reader
 	w        *Writer // nil to write nothing
 	from, to Type
+	// refuse is told of what an older type cannot hold.
+	refuse func(reason error)
 }
 
 // since returns the copier for fields that came with a type, and whether the
@@ -62,7 +64,7 @@ func (c streamCopier) copyDeliveries(count uint64) {
 	if c, present := c.since(TypeStream5); present {
 		for range c.each {
 			if c.raw(streamIDBytes); c.to < TypeStream5 {
-				c.r.Refuse(fmt.Errorf("%w: a stream with entries that XNACK has released needs Redis 8.8", ErrUnsupported))
+				c.refuse(fmt.Errorf("%w: a stream with entries that XNACK has released needs Redis 8.8", ErrUnsupported))
 			}
 		}
 	}

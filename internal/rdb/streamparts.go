@@ -70,7 +70,7 @@ func SplitStream(value io.ReaderAt, valueType Type, maxDeliveries uint64) (*Stre
 		w.Length(0)
 	}
 	w.Length(s.EntriesAdded)
-	c := streamCopier{r, w, valueType, valueType}
+	c := streamCopier{r: r, w: w, from: valueType, to: valueType}
 	for range c.each {
 		maxDeliveries -= s.outlineGroup(c, maxDeliveries)
 	}

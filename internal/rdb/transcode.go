@@ -44,19 +44,26 @@ func (r *Reader) Transcode(w *Writer, valueType Type, target Version) Type {
 	return plain
 }
 
-// CheckStream passes over a stream, with the fault that [Reader.Transcode] would have.
-func (r *Reader) CheckStream(valueType Type, target Version) {
-	r.transcodeStream(nil, valueType, target)
+// CheckStream passes over a stream, and says why the target version cannot hold it.
+// That is no fault of the reader, which can go on.
+func (r *Reader) CheckStream(valueType Type, target Version) (unfit error) {
+	streamCopier{r: r, from: valueType, to: streamTypeFor(valueType, target), refuse: func(reason error) { unfit = reason }}.copyStream()
+	return unfit
 }
 
 func (r *Reader) transcodeStream(w *Writer, from Type, target Version) Type {
+	to := streamTypeFor(from, target)
+	streamCopier{r, w, from, to, r.Refuse}.copyStream()
+	return to
+}
+
+func streamTypeFor(from Type, target Version) Type {
 	to := TypeStream
 	for _, newer := range []Type{TypeStream2, TypeStream3, TypeStream4, TypeStream5} {
 		if newer <= from && newer.LoadsIn(target) {
 			to = newer
 		}
 	}
-	streamCopier{r, w, from, to}.copyStream()
 	return to
 }
 

@@ -24,8 +24,8 @@ type follower struct {
 	requests chan barrier
 	// sourceKeys is the size of the source at the start.
 	sourceKeys int64
-	// copied is set once the snapshot is on the targets.
-	copied atomic.Bool
+	// copied is closed once the snapshot is on the targets.
+	copied chan struct{}
 	// appliedBytes counts the stream's bytes that have been filtered.
 	appliedBytes atomic.Int64
 	// writes counts the stream's commands that changed data, other than by expiry.
@@ -61,7 +61,7 @@ type barrier struct {
 
 func newFollower(t *Transfer, index int, s *source) *follower {
 	f := &follower{
-		source: s, requests: make(chan barrier), librariesChanged: true,
+		source: s, requests: make(chan barrier), copied: make(chan struct{}), librariesChanged: true,
 		foreign: map[string]*command.Spec{}, dirty: map[keyID]dirt{}, brought: newKeySet(),
 	}
 	f.copier = copier{
@@ -132,7 +132,7 @@ func (f *follower) copyFirst(ctx context.Context) error {
 		}
 		return size, err
 	}), s.start.Offset)
-	f.copied.Store(true)
+	close(f.copied)
 	return nil
 }
 

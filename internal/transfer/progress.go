@@ -35,16 +35,18 @@ func (t *Transfer) Progress() Progress {
 	p := Progress{Phase: Following, Bytes: t.sentBytes.Load(), DirtyKeys: t.dirtyKeys.Load()}
 	var sampled, waiting int64
 	for _, f := range t.followers {
-		copied, moved, seen := f.copied.Load(), f.movedKeys.Load(), f.seenKeys.Load()
+		moved, seen := f.movedKeys.Load(), f.seenKeys.Load()
 		sampled += seen
 		p.Keys += moved
 		p.Writes += f.writes.Load()
 		p.EstimatedKeys += moved
 		p.LagBytes += max(0, f.source.stream.writtenBytes.Load()-f.appliedBytes.Load())
-		if copied {
+		select {
+		case <-f.copied:
 			continue
+		default:
+			p.Phase = Copying
 		}
-		p.Phase = Copying
 		if seen == 0 {
 			waiting += f.sourceKeys
 		}

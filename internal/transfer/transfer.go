@@ -187,6 +187,20 @@ func (t *Transfer) audit() error {
 	return group.Wait()
 }
 
+// AwaitSnapshots returns when the snapshots are copied. If ctx ends first, the transfer goes on.
+func (t *Transfer) AwaitSnapshots(ctx context.Context) error {
+	for _, f := range t.followers {
+		select {
+		case <-f.copied:
+		case <-t.Done():
+			return t.Err()
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
 // CatchUp returns when the snapshots are copied and a [Transfer.Finish] would be
 // quick. It finds that out by rehearsing one while the writes go on. If ctx ends
 // first, the transfer goes on.
