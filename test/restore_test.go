@@ -232,3 +232,25 @@ func TestABackupOfVersion2OpensWhole(t *testing.T) {
 	expectIn(t, other.operate("restore", fixture, "--merge"), "0 went to their owners; 2 stay")
 	c.Expect(bulk("mine"), "GET", "stray")
 }
+
+func TestARestoreThatAFailoverCutsOffIsRolledBack(t *testing.T) {
+	overBothServers(t, func(t *testing.T, start serverKind) {
+		primary, replica := start(t), start(t)
+		relay := testkit.NewRelay(t, primary.Addr)
+		k := startReplicated(t, patientPool, &testkit.Redis{Process: primary.Process, Addr: relay.Addr}, replica)
+		c := k.dial()
+		c.Expect(ok, "SET", "incoming", "1")
+		k.operate("backup", "saved")
+		c.Expect(ok, "RENAME", "incoming", "mine")
+		testkit.Eventually(t, "the replica has the pool's data", func() bool { return testkit.Dial(t, replica.Addr).Do("EXISTS", "mine").Int == 1 })
+
+		relay.Shun("incoming")
+		restoring := testkit.Start(t, k.operator("restore", "saved", "--replace"))
+		testkit.Eventually(t, "the replica has lost it", func() bool { return keysOn(t, replica.Addr) == 0 })
+		relay.Down()
+		expectEqual(t, restoring.ExitCode(t), 1)
+		k.awaitLog(`job="rollback to`)
+		expectIn(t, k.operate("wait"), "rollback to", "done in")
+		k.dial().Expect("*1\r\n"+bulk("mine"), "KEYS", "*")
+	})
+}
