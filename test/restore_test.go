@@ -15,8 +15,8 @@ import (
 	"keyway/internal/testkit"
 )
 
-// setMany writes numbered keys, and returns how many were taken.
-func setMany(c *testkit.Conn, prefix string, count int, value string) (taken int) {
+// setMany writes numbered keys.
+func setMany(c *testkit.Conn, prefix string, count int, value string) {
 	const batch = 500
 	for first := 0; first < count; first += batch {
 		var requests []byte
@@ -25,13 +25,8 @@ func setMany(c *testkit.Conn, prefix string, count int, value string) (taken int
 			requests = resp.AppendCommand(requests, "SET", fmt.Sprint(prefix, first+i), value)
 		}
 		c.SendRaw(string(requests))
-		for range size {
-			if c.Receive().Err() == nil {
-				taken++
-			}
-		}
+		c.ExpectReplies(slices.Repeat([]string{ok}, size)...)
 	}
-	return taken
 }
 
 // replacement is a pool with data of its own, and a backup of other data. Shard b is behind a relay.
@@ -189,14 +184,15 @@ func TestMisplacedKeysAreBackedUpAndNeverRestoredOverTheirOwners(t *testing.T) {
 			direct.Expect(ok, "SET", key.String(), "misplaced")
 		}
 		setMany(direct, "direct:", 1000, "v")
-		hidden := 1000 - int64(len(slices.DeleteFunc(c.Do(append([]string{"MGET"}, numberedNames("direct:", 1000)...)...).Elements, func(v resp.Value) bool { return v.Null })))
+		countDirect := append([]string{"EXISTS"}, numberedNames("direct:", 1000)...)
+		hidden := 1000 - c.Do(countDirect...).Int
 		expectIn(t, k.operate("backup", "saved"), fmt.Sprint(hidden+shadowed, " more keys were on shards that do not own them"))
 
 		onA := keysOn(t, a.Addr)
 		for _, into := range []*keyway{k, startKeyway(t, "embedded: 3")} {
 			expectIn(t, into.operate("restore", filepath.Join(k.dir, "saved"), "--replace"),
 				fmt.Sprintf("%d went to their owners; %d stay in misplaced-N.rdb because the owner has a key of that name", hidden, shadowed))
-			into.dial().Expect(":1000\r\n", append([]string{"EXISTS"}, numberedNames("direct:", 1000)...)...)
+			into.dial().Expect(":1000\r\n", countDirect...)
 			into.dial().Expect("*20\r\n"+strings.Repeat(bulk("the owner's"), 20), append([]string{"MGET"}, numberedNames("both:", 20)...)...)
 		}
 		expectEqual(t, keysOn(t, a.Addr), onA) // The misplaced keys were not the pool's to delete.
