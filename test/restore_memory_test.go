@@ -11,15 +11,16 @@ import (
 	"keyway/internal/testkit"
 )
 
-// dataBytes is a server's memory without its clients' buffers and its backlog.
-func dataBytes(server *testkit.Conn) (sizeBytes float64) {
-	info := resp.InfoFields(server.Do("INFO").String())
-	sizeBytes, _ = strconv.ParseFloat(info["used_memory"], 64)
-	if info["server_name"] != "keyway" {
-		clients, _ := strconv.ParseFloat(info["mem_clients_normal"], 64)
-		sizeBytes -= clients
+// flushedBytes empties a server, and returns the memory that this frees. In a transaction,
+// no resizing of its clients' buffers comes between the two readings.
+func flushedBytes(server *testkit.Conn) float64 {
+	for _, line := range []string{"MULTI", "INFO memory", "FLUSHALL SYNC", "INFO memory"} {
+		server.Do(strings.Fields(line)...)
 	}
-	return sizeBytes
+	replies := server.Do("EXEC").Elements
+	full, _ := strconv.ParseFloat(resp.InfoFields(replies[0].String())["used_memory"], 64)
+	empty, _ := strconv.ParseFloat(resp.InfoFields(replies[2].String())["used_memory"], 64)
+	return full - empty
 }
 
 func TestTheMemoryThatAFileNeedsIsEstimatedCloselyAndNeverFarTooHigh(t *testing.T) {
@@ -34,21 +35,20 @@ func TestTheMemoryThatAFileNeedsIsEstimatedCloselyAndNeverFarTooHigh(t *testing.
 			t.Parallel()
 			source, shard := testkit.Dial(t, start(t).Addr), start(t)
 			k := startKeyway(t, fmt.Sprintf("shards: [{name: a, primary: %q}]", shard.Addr))
+			flushedBytes(source) // Redis allocates statistics at a command's first use.
 			testkit.Dial(t, shard.Addr).Expect(ok, "CONFIG", "SET", "maxmemory", "1")
 			for _, line := range []string{
 				"SET key:# v#", "SET key:# 1", "SET key:# " + strings.Repeat("v", 200), "SET key:# v# EX 9999", "HSET key:# field v#",
 				"SADD set member:#", "HSET hash field:# v#", "ZADD sorted # member:#", "RPUSH list " + strings.Repeat("v", 60) + "#",
 			} {
-				source.Expect(ok, "FLUSHALL", "SYNC")
-				before := dataBytes(source)
 				source.Do("EVAL", `for i = 1, ARGV[1] do
 					local words = {}
 					for word in ARGV[2]:gsub('#', 100000 + i):gmatch('%S+') do words[#words + 1] = word end
 					redis.call(unpack(words))
 				end`, "0", strconv.Itoa(count), line)
-				actual := dataBytes(source) - before
 				importing := testkit.Start(t, k.operator("import", savedFile(source)))
 				importing.ExitCode(t)
+				actual := flushedBytes(source)
 				figure := regexp.MustCompile(`would take about ([\d.]+) ?([KM])`).FindStringSubmatch(importing.Output())
 				if figure == nil {
 					t.Fatalf("%.30s was not refused for its memory", line)

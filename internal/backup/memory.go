@@ -35,9 +35,9 @@ func overheadsOf(info map[string]string) overheads {
 	case info["server_name"] == "valkey":
 		return overheads{key: 28, deadline: 18, member: 14, field: 14, scored: 42}
 	case strings.HasPrefix(info["redis_version"], "7."):
-		return overheads{key: 40, deadline: 34, text: 16, collection: 12, member: 22, field: 46, scored: 70}
+		return overheads{key: 36, deadline: 34, text: 20, collection: 12, member: 22, field: 46, scored: 70}
 	}
-	return overheads{key: 38, deadline: 24, member: 22, field: 22, scored: 50}
+	return overheads{key: 32, deadline: 20, text: 6, collection: 4, member: 22, field: 22, scored: 50}
 }
 
 // memory is a shard's.
