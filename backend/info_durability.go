@@ -58,6 +58,7 @@ func (s *Server) reportPersistence(r *report) {
 		r.number("aof_current_size", size)
 		r.number("aof_base_size", base)
 		r.count("aof_buffer_length", log.BufferedBytes())
+		r.number("aof_unsynced_bytes", log.UnsyncedBytes())
 	}
 	if l := s.loading; l != nil {
 		loaded := min(l.readBytes, l.totalBytes)

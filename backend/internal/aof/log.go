@@ -122,6 +122,14 @@ func (l *Log) Sizes() (currentBytes, baseBytes int64) { return l.sizeBytes, l.ba
 // BufferedBytes returns how much has yet to be written.
 func (l *Log) BufferedBytes() int { return len(l.buffer) }
 
+// UnsyncedBytes returns how much of the last file's end a power loss could take.
+func (l *Log) UnsyncedBytes() int64 {
+	if !l.isWhole {
+		return 0
+	}
+	return l.written - l.synced
+}
+
 // Append buffers encoded commands.
 func (l *Log) Append(commands []byte) {
 	l.appended += int64(len(commands))
