@@ -51,7 +51,7 @@ func withMove(cmd *cobra.Command, describe func(request *admin.MoveRequest, args
 			return show(cmd, t, reply, printStarted)
 		}
 		if !t.json {
-			printWarnings(cmd.ErrOrStderr(), reply.Plan)
+			printWarnings(cmd.ErrOrStderr(), reply.Plan.Warnings)
 		}
 		return followJob(cmd, t, reply.Started)
 	}
@@ -63,7 +63,7 @@ func printStarted(w io.Writer, reply admin.MoveReply) {
 		fmt.Fprintln(w, "nothing needs to move")
 		return
 	}
-	printWarnings(w, reply.Plan)
+	printWarnings(w, reply.Plan.Warnings)
 	fmt.Fprintln(w, "started; follow it with `keyway wait`")
 }
 
@@ -80,11 +80,11 @@ func printPlan(w io.Writer, plan control.Preview) {
 	for _, share := range plan.Shares {
 		fmt.Fprintf(w, "%s\t%.1f%%\t%.1f%%\n", plain(share.Shard), 100*share.Before, 100*share.After)
 	}
-	printWarnings(w, plan)
+	printWarnings(w, plan.Warnings)
 }
 
-func printWarnings(w io.Writer, plan control.Preview) {
-	for _, warning := range plan.Warnings {
+func printWarnings(w io.Writer, warnings []string) {
+	for _, warning := range warnings {
 		fmt.Fprintln(w, "warning:", plain(warning))
 	}
 }

@@ -26,12 +26,15 @@ const (
 func (s *Service) moveRoutes(mux *http.ServeMux) {
 	handle(mux, movePath, s.move)
 	handle(mux, replacePath, s.replace)
+	handle(mux, rehomePath, s.rehome)
 }
 
 // MoveRequest asks for exactly one of its changes.
 type MoveRequest struct {
 	Pool   string `json:"pool"`
 	DryRun bool   `json:"dry_run,omitempty"`
+	// Forwarded marks a dry run that another proxy has passed on.
+	Forwarded bool `json:"forwarded,omitempty"`
 	state.MoveOptions
 
 	Add       *AddShard    `json:"add,omitempty"`
@@ -84,6 +87,9 @@ func (s *Service) move(ctx context.Context, request MoveRequest) (reply MoveRepl
 	if err != nil {
 		return reply, err
 	}
+	if reply, ok := s.previewOnElected(ctx, pool, request); ok {
+		return reply, nil
+	}
 	proposal := control.Proposal{MoveOptions: request.MoveOptions}
 	if proposal.From, err = pool.Idle(ctx); err != nil {
 		return reply, err
@@ -97,6 +103,18 @@ func (s *Service) move(ctx context.Context, request MoveRequest) (reply MoveRepl
 		reply.Job, reply.Plan.Plan, err = pool.Move(ctx, proposal)
 	}
 	return reply, err
+}
+
+// previewOnElected has a dry run made where the move would be, with that proxy's disk and
+// its way to the shards. If that fails, this proxy's view is better than none.
+func (s *Service) previewOnElected(ctx context.Context, pool *control.Pool, request MoveRequest) (reply MoveReply, ok bool) {
+	members := pool.Members()
+	if !request.DryRun || request.Forwarded || len(members) == 0 || members[0].ID == s.Control.ID() || members[0].Admin == "" {
+		return reply, false
+	}
+	request.Pool, request.Forwarded = pool.Name(), true
+	reply, err := Client{Address: members[0].Admin, Token: s.Token()}.Move(ctx, request)
+	return reply, err == nil
 }
 
 // AddShard gives a new shard its share. Without an address it is embedded.

@@ -1,31 +1,111 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	"keyway/conf"
+	"keyway/internal/control/misplaced"
+	"keyway/internal/control/safety"
 	"keyway/internal/fence"
 	"keyway/internal/resp"
 	"keyway/internal/transfer"
 )
 
-// check refuses a move that cannot work, and writes nothing.
-func (m *mover) check(ctx context.Context) (transfer.Estimate, error) {
-	err := m.checkServers(ctx, m.cutover.fenced, func(shard string, client *resp.Client) error {
+// check refuses a move that cannot work, and writes nothing. It is the dry run too.
+func (m *mover) check(ctx context.Context) (estimate transfer.Estimate, err error) {
+	if err := m.checkShards(ctx, m.move.Sources, m.move.Targets, m.move.AllowForeignWriters); err != nil {
+		return estimate, err
+	}
+	err = m.links.each(ctx, m.cutover.fenced, func(_ string, client *resp.Client) error { return m.excuseFull(fence.Check(client)) })
+	if err != nil || len(m.move.Targets) == 0 {
+		return estimate, err
+	}
+	plan := m.plan()
+	if estimate, err = transfer.Check(ctx, plan); err != nil {
+		return estimate, err
+	}
+	var loggedBytes int64
+	if settings := m.pool.settings(); settings.Embedded && !settings.ShardsInMemory {
+		loggedBytes = estimate.Bytes
+	}
+	if err := transfer.CheckDisk(ctx, plan, loggedBytes); err != nil {
+		return estimate, err
+	}
+	return estimate, m.checkPlacement(ctx)
+}
+
+// checkPlacement scans the targets, where the copy could replace a misplaced key, or the
+// commit reveal one. The sources' keys go by in the copy, so they are scanned only if
+// there will be none, or for a complete count.
+func (m *mover) checkPlacement(ctx context.Context) error {
+	inPool := func(shards []string) []string {
+		return slices.DeleteFunc(slices.Clone(shards), func(shard string) bool { return slices.Contains(m.move.Outside, shard) })
+	}
+	if !m.isTrial() {
+		err := m.keyspace().Refuse(ctx, inPool(m.move.Targets))
+		if _, found := errors.AsType[misplaced.Error](err); !found {
+			return err
+		}
+	}
+	return m.keyspace().Refuse(ctx, inPool(m.cutover.fenced))
+}
+
+// checkShards refuses shards between which keys cannot be copied, made safe and deleted.
+func (t *Task) checkShards(ctx context.Context, sources, targets []string, allowForeignWriters bool) error {
+	if err := t.warmLinks(ctx, t.unswept(t.pool.View().Record)); err != nil {
+		return fmt.Errorf("what an earlier move left behind must be swept first: %w", err)
+	}
+	err := t.checkServers(ctx, sortedSet(sources, targets), func(shard string, client *resp.Client) error {
 		connections, err := listConnections(client)
 		if err != nil {
 			return err
 		}
-		return m.refuseStrangers(shard, connections)
+		isSource := slices.Contains(sources, shard)
+		if err := t.pool.plane.refuseStrangers(connections, allowForeignWriters || !isSource); err != nil {
+			return err
+		}
+		profile, err := safety.Inspect(client)
+		if err = cmp.Or(err, profile.Fault); err != nil {
+			return err
+		}
+		profile.Replicas += len(t.shards[shard].Replicas)
+		needed := append(profile.Commands(), []string{"SCAN", "0"}, []string{"UNLINK", "key"})
+		if isSource {
+			needed = append(needed, []string{"DUMP", "key"}, []string{"PEXPIRETIME", "key"})
+		}
+		if slices.Contains(targets, shard) {
+			needed = append(needed, []string{"SET", "key", ""}, []string{"RESTORE", "key", "0", ""}, []string{"TIME"})
+		}
+		return refuseDenied(client, needed)
 	})
-	if err != nil || len(m.move.Targets) == 0 {
-		return transfer.Estimate{}, err
+	if err != nil {
+		return err
 	}
-	return transfer.Check(ctx, m.plan())
+	return eachShard(targets, func(target string) error {
+		_, err := t.usableReplicas(ctx, target)
+		return err
+	})
+}
+
+// refuseDenied queues commands in a transaction, where a server checks them, and runs none.
+func refuseDenied(client *resp.Client, commands [][]string) error {
+	if _, err := client.Do("MULTI"); err != nil {
+		return fmt.Errorf("MULTI: %w", err)
+	}
+	for _, args := range commands {
+		// A full server is judged elsewhere, and the key's name is made up.
+		if reply, err := client.Do(args...); safety.IsDenial(err) && strings.Contains(reply.String(), "command") || err != nil && reply.Err() == nil {
+			return fmt.Errorf("it must allow %s: %w", args[0], err)
+		}
+	}
+	_, err := client.Do("DISCARD")
+	return err
 }
 
 // refuseStrangers minds foreign writers only where keys leave.
@@ -70,7 +150,8 @@ func (t *Task) checkServers(ctx context.Context, needed []string, inspect func(s
 		case err != nil:
 			return err
 		case theirs > t.pool.View().Fence:
-			return errors.New("it has served a pool of this name under other state; if it no longer does, clear it with FUNCTION FLUSH")
+			return errors.New("it has served a pool of this name under other state; if that pool is gone for good, " +
+				"delete the server's libraries named keyway_fence_* with FUNCTION DELETE, which leaves its keys and other functions alone")
 		}
 		return inspect(shard, client)
 	})

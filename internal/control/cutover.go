@@ -32,7 +32,7 @@ type cutover struct {
 	inspect func(shard string, connections []connection) error
 }
 
-// perform is for Await, Raise and CutOff, and Finish by calling finish.
+// perform is for Await, Raise and CutOff, and for Finish and Flush by calling finish.
 func (c cutover) perform(ctx context.Context, action move.Action, finish func(context.Context) error) error {
 	tooSlow := fmt.Errorf("it did not finish within %v", c.limit)
 	ctx, cancel := context.WithDeadlineCause(ctx, c.heldSince.Add(c.limit), tooSlow)
@@ -73,13 +73,17 @@ func (c cutover) unconfirmed(view state.View) (proxies []string) {
 
 func (t *Task) raise(ctx context.Context, shards []string) error {
 	return t.links.each(ctx, shards, func(_ string, client *resp.Client) error {
-		err := fence.Raise(client, t.pool.Name(), t.fence)
-		// A full shard is the very one to move keys from, and a proxy that works alone has nobody to shut out.
-		if errors.Is(err, fence.ErrFull) && !t.pool.plane.Shared() {
-			return nil
-		}
-		return err
+		return t.excuseFull(fence.Raise(client, t.pool.Name(), t.fence))
 	})
+}
+
+// excuseFull lets a proxy that works alone, and so has nobody to shut out, do without the
+// fence on a full shard. That is the very one to move keys from.
+func (t *Task) excuseFull(err error) error {
+	if errors.Is(err, fence.ErrFull) && !t.pool.plane.Shared() {
+		return nil
+	}
+	return err
 }
 
 // spreadFence gives the task's fence to the shards that take no part in its work, only
@@ -115,15 +119,17 @@ func (c cutover) cutOff(ctx context.Context) error {
 }
 
 // warm opens the connections that the hold will need.
-func (c cutover) warm(ctx context.Context) error {
+func (c cutover) warm(ctx context.Context) error { return c.warmLinks(ctx, c.fenced) }
+
+func (t *Task) warmLinks(ctx context.Context, shards []string) error {
 	ping := func(_ string, client *resp.Client) error {
 		_, err := client.Do("PING")
 		return err
 	}
-	if c.links.each(ctx, c.fenced, ping) == nil {
+	if t.links.each(ctx, shards, ping) == nil {
 		return nil
 	}
-	return c.links.each(ctx, c.fenced, ping) // A shard may have closed one that was idle.
+	return t.links.each(ctx, shards, ping) // A shard may have closed one that was idle.
 }
 
 // Hold calls during while no proxy has a command on any key under way. It returns nil
@@ -159,7 +165,7 @@ func (c cutover) hold(ctx context.Context, prepare, during func(context.Context)
 			event = t.store(ctx, action, "")
 		case action == move.Pause:
 			sleep(ctx, retryPause)
-		case action == move.Copy:
+		case action == move.Copy, action == move.Secure, action == move.Flush: // There is no copy.
 		case action == move.CatchUp:
 			err := prepare(ctx)
 			if errors.Is(err, errNeedless) {

@@ -195,7 +195,7 @@ func (p *Pool) tidy(ctx context.Context) {
 	}
 	// If this fails, the next tick tries again.
 	_, _ = p.Start(ctx, "sweep", "sweep what an earlier move left behind", func(ctx context.Context, task *Task) error {
-		return task.sweepStrays(ctx)
+		return newSweeper(task, nil).run(ctx)
 	})
 }
 

@@ -9,9 +9,11 @@ import (
 	"sync"
 	"time"
 
+	"keyway/hotkey"
+	"keyway/internal/control/misplaced"
 	"keyway/internal/control/move"
+	"keyway/internal/control/safety"
 	"keyway/internal/control/state"
-	"keyway/internal/fence"
 	"keyway/internal/resp"
 	"keyway/internal/transfer"
 	"keyway/router"
@@ -23,21 +25,30 @@ type mover struct {
 	move    *state.Move
 	from    *router.Placement
 	cutover cutover
+	sweeper *sweeper
 
 	copy *transfer.Transfer // Nil unless one is running.
 	// stopReports ends the copy's reports, and waits for the last.
 	stopReports func()
 	estimate    transfer.Estimate
+	// untouched says that the targets are as this controller's check found them.
+	untouched bool
+	// suspects has a token if the copy has seen a misplaced key since the last scan.
+	suspects chan struct{}
+	// secured are the targets as they were last secured, and flushing the flushes under way.
+	secured  profiles
+	flushing sync.WaitGroup
 }
 
 func newMover(task *Task, from *router.Placement) *mover {
-	m := &mover{Task: task, move: task.job.Move, from: from}
-	involved := slices.Compact(slices.Sorted(slices.Values(slices.Concat(m.move.Sources, m.move.Targets))))
+	m := &mover{Task: task, move: task.job.Move, from: from, sweeper: newSweeper(task, from), suspects: make(chan struct{}, 1)}
+	involved := sortedSet(m.move.Sources, m.move.Targets)
 	m.cutover = cutover{Task: task, fenced: involved, limit: cmp.Or(m.move.CutoverLimit, DefaultCutoverLimit), inspect: m.refuseStrangers}
 	return m
 }
 
 func (m *mover) run(ctx context.Context) {
+	defer m.flushing.Wait()
 	defer m.dropCopy()
 	abortable, cancel := m.untilAbort(ctx)
 	defer cancel()
@@ -61,6 +72,7 @@ func (m *mover) attempt(ctx context.Context, s move.State) move.Event {
 	if err == nil {
 		err = m.perform(ctx, s)
 	}
+	_, metMisplaced := errors.AsType[misplaced.Error](err)
 	switch cause := context.Cause(ctx); {
 	case errors.Is(cause, errAborted):
 		return eventOf(cause, move.Refused)
@@ -68,6 +80,8 @@ func (m *mover) attempt(ctx context.Context, s move.State) move.Event {
 		return move.Event{Result: move.Deposed}
 	case err == nil:
 		return move.Event{Result: move.Done}
+	case metMisplaced:
+		return eventOf(err, move.Refused)
 	case m.pool.outlast(ctx):
 		// No connection can be made without etcd, so that failure is not the shards'.
 		return move.Event{Result: move.Interrupted}
@@ -84,7 +98,10 @@ func (m *mover) perform(ctx context.Context, s move.State) (err error) {
 	case move.Check:
 		m.Report(state.Progress{Stage: "checking"})
 		m.estimate, err = m.check(ctx)
+		m.untouched = err == nil
 		return err
+	case move.Clear:
+		return m.sweepEarlier(ctx)
 	case move.Copy:
 		if s.Copies > 1 {
 			m.pool.count(func(c *Counters) { c.CopiesRestarted++ })
@@ -92,9 +109,19 @@ func (m *mover) perform(ctx context.Context, s move.State) (err error) {
 		return m.startCopy(ctx)
 	case move.CatchUp:
 		return m.catchUp(ctx)
+	case move.Secure:
+		if s.Phase == state.Sweeping {
+			m.dropCopy()
+			return m.sweeper.secureOwners(ctx)
+		}
+		return m.secureTargets(ctx)
+	case move.Flush:
+		return m.cutover.perform(ctx, s.Doing, m.flush)
 	case move.Sweep:
 		m.dropCopy()
-		return m.sweepStrays(ctx)
+		return m.sweeper.sweep(ctx)
+	case move.SecureSwept:
+		return m.sweeper.secureSwept(ctx)
 	case move.Pause:
 		sleep(ctx, retryPause)
 		return nil
@@ -106,10 +133,7 @@ func (m *mover) perform(ctx context.Context, s move.State) (err error) {
 		if err := m.recheckSentinels(ctx); err != nil {
 			return err
 		}
-		if err := m.copy.Finish(ctx); err != nil || !m.pool.settings().WriteAck.Any() {
-			return err
-		}
-		return m.links.each(ctx, m.move.Targets, awaitConfirmation)
+		return m.copy.Finish(ctx)
 	})
 }
 
@@ -130,14 +154,39 @@ func (m *mover) recheckSentinels(ctx context.Context) error {
 	return err
 }
 
-// awaitConfirmation returns once a replica has all that its primary has, so that
-// confirmed writes stay so on their new shard. WAIT covers only its own connection's.
-func awaitConfirmation(_ string, client *resp.Client) error {
-	_, err := client.Do("PUBLISH", fence.QuietChannel, "")
-	if err == nil {
-		_, err = client.Do("WAIT", "1", "0")
+func (m *mover) secureTargets(ctx context.Context) error {
+	m.flushing.Wait()
+	err := eachShard(m.move.Targets, func(target string) error {
+		profile, err := m.secureTarget(ctx, target)
+		m.secured.set(target, profile)
+		return err
+	})
+	if err != nil {
+		return err
 	}
-	return err
+	// That may have taken long, and the hold is next.
+	m.pool.outlast(ctx)
+	if err := m.cutover.warm(ctx); err != nil {
+		return err
+	}
+	return m.catchUp(ctx)
+}
+
+// flush gives up when ctx ends, but lets the shards finish, since each has a setting to put back.
+func (m *mover) flush(ctx context.Context) error {
+	done := make(chan error, 1)
+	m.flushing.Go(func() {
+		done <- m.links.each(context.WithoutCancel(ctx), m.move.Targets, func(target string, client *resp.Client) error {
+			profile, _ := m.secured.get(target)
+			return safety.Flush(client, profile)
+		})
+	})
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }
 
 func (m *mover) startCopy(ctx context.Context) error {
@@ -149,9 +198,7 @@ func (m *mover) startCopy(ctx context.Context) error {
 	}
 	m.spreadFence(ctx, m.cutover.fenced...)
 
-	// Whatever a target holds without owning it would come back to life with the commit.
-	err := eachShard(m.move.Targets, func(target string) error { return m.sweep(ctx, target, m.from) })
-	if err != nil || len(m.move.Targets) == 0 {
+	if err := m.deleteEarlierCopy(ctx); err != nil || len(m.move.Targets) == 0 {
 		return err
 	}
 	started, err := transfer.Start(ctx, m.plan())
@@ -165,18 +212,48 @@ func (m *mover) startCopy(ctx context.Context) error {
 	return nil
 }
 
+// deleteEarlierCopy keeps a key that has been deleted since from coming back with the commit.
+func (m *mover) deleteEarlierCopy(ctx context.Context) error {
+	if m.untouched {
+		m.untouched = false
+		return nil
+	}
+	record := m.pool.View().Record
+	return eachShard(m.move.Targets, func(target string) error {
+		_, err := m.deleteLeftovers(ctx, record, target)
+		return err
+	})
+}
+
+// catchUp stops at the first sign of a misplaced key, rather than after a copy of hours.
+// Only a scan can tell, since the copy also sees keys that are gone again.
 func (m *mover) catchUp(ctx context.Context) error {
 	if m.copy == nil {
-		return m.cutover.warm(ctx)
+		return nil
 	}
-	if err := m.copy.CatchUp(ctx); err != nil {
+	caughtUp := make(chan error, 1)
+	ctx, cancel := context.WithCancel(ctx)
+	var waiter sync.WaitGroup
+	defer waiter.Wait()
+	defer cancel()
+	waiter.Go(func() { caughtUp <- m.copy.CatchUp(ctx) })
+	var err error
+	select {
+	case err = <-caughtUp:
+	case <-m.suspects:
+		if err = m.refuseMisplaced(ctx); err == nil {
+			err = <-caughtUp
+		}
+	}
+	if err != nil || len(m.suspects) == 0 {
 		return err
 	}
-	m.pool.outlast(ctx)
-	if err := m.cutover.warm(ctx); err != nil {
-		return err
-	}
-	return m.copy.CatchUp(ctx)
+	<-m.suspects
+	return m.refuseMisplaced(ctx)
+}
+
+func (m *mover) refuseMisplaced(ctx context.Context) error {
+	return m.keyspace().Refuse(ctx, m.move.Sources)
 }
 
 func (m *mover) reportCopy(running *transfer.Transfer) {
@@ -224,12 +301,27 @@ func (m *mover) plan() transfer.Plan {
 		was, stays = append(was, slices.Index(before, name)), append(stays, slices.Index(after, name))
 	}
 	plan.Route = func(source int, key []byte) int {
-		if owner := to.Shard(key); owner >= 0 && owner != stays[source] && from.Shard(key) == was[source] {
-			return targetOf[owner]
+		next := to.Shard(key)
+		switch {
+		case next < 0 || next == stays[source]: // If the key is not the source's yet, that is a target, and has been scanned.
+		case from.Shard(key) == was[source]:
+			return targetOf[next]
+		default:
+			m.suspect(key)
 		}
 		return transfer.Stays
 	}
 	return plan
+}
+
+func (m *mover) suspect(key []byte) {
+	if hotkey.IsCopy(key) {
+		return
+	}
+	select {
+	case m.suspects <- struct{}{}:
+	default:
+	}
 }
 
 // outlast waits for the end of an outage of the store, and reports whether there was one.

@@ -47,6 +47,9 @@ type Pool struct {
 
 	switching, limiting sync.Mutex
 
+	// trying is held while a dry run has an embedded shard of its own, whose folder a move would use too.
+	trying sync.Mutex
+
 	// counting guards both of the following.
 	counting  sync.Mutex
 	counters  Counters

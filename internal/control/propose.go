@@ -7,11 +7,16 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"time"
 
 	"keyway/conf"
+	"keyway/internal/control/misplaced"
 	"keyway/internal/control/state"
+	"keyway/internal/embedded"
 	"keyway/router"
 )
+
+var errChanged = errors.New("the pool has changed meanwhile; try again")
 
 // Proposal is a move that the operator has asked for.
 type Proposal struct {
@@ -54,12 +59,18 @@ func (p *Pool) Move(ctx context.Context, proposal Proposal) (job uint64, plan *r
 	if err != nil || len(planned.Sources) == 0 && reflect.DeepEqual(proposal.From.Spec(), proposal.To.Spec()) {
 		return 0, plan, err
 	}
+	trial := p.newTrial(state.Job{Description: proposal.Description}, proposal.Added)
+	defer trial.links.close()
+	trial.warn(ctx, answerTimeout, plan)
+
+	p.trying.Lock()
+	defer p.trying.Unlock()
 	record, err := p.state.Update(ctx, func(r *state.Record) error {
 		if err := startJob(r, proposal.Kind, proposal.Description); err != nil {
 			return err
 		}
 		if r.Placement.Epoch() != proposal.From.Epoch() {
-			return errors.New("the placement has changed meanwhile; try again")
+			return errChanged
 		}
 		r.Job.Move = planned
 		if p.settings().Failover.BySentinels() {
@@ -82,22 +93,80 @@ func (p *Pool) Move(ctx context.Context, proposal Proposal) (job uint64, plan *r
 // Preview is [Pool.Move] that changes nothing.
 func (p *Pool) Preview(ctx context.Context, proposal Proposal) (Preview, error) {
 	planned, plan, err := p.resolve(ctx, &proposal)
-	// An embedded shard is not started just to be looked at.
-	if err != nil || slices.ContainsFunc(proposal.Added, isEmbedded) {
-		return Preview{Plan: plan}, err
-	}
-	task := p.newTask(state.Record{Job: &state.Job{Description: proposal.Description, Move: planned}})
-	defer task.links.close()
-	task.shards = maps.Clone(p.served.Load().shards)
-	for _, shard := range proposal.Added {
-		task.shards[shard.Name] = shard
-	}
-	estimate, err := newMover(task, proposal.From).check(ctx)
-	preview := Preview{Plan: plan, Keys: estimate.Keys, Bytes: estimate.Bytes}
 	if err != nil {
+		return Preview{}, err
+	}
+	if slices.ContainsFunc(proposal.Added, isEmbedded) {
+		stop, err := p.tryEmbedded(ctx, &proposal)
+		if err != nil {
+			return Preview{}, err
+		}
+		defer stop()
+	}
+	trial := p.newTrial(state.Job{Description: proposal.Description, Move: planned}, proposal.Added)
+	defer trial.links.close()
+	mover := newMover(trial, proposal.From)
+	estimate, err := mover.check(ctx)
+	preview := Preview{Plan: plan, Keys: estimate.Keys, Bytes: estimate.Bytes}
+	if trial.warn(ctx, shardTimeout, plan); err != nil {
 		preview.Refusal = err.Error()
 	}
+	// The shards that take no part may be down, and the move leaves their keys alone.
+	others := slices.DeleteFunc(proposal.From.Shards(), func(shard string) bool { return slices.Contains(mover.cutover.fenced, shard) })
+	if found, ok := errors.AsType[misplaced.Error](trial.keyspace().Refuse(ctx, others)); ok {
+		plan.Warnings = append(plan.Warnings, found.Error())
+	}
 	return preview, nil
+}
+
+// newTrial returns a task that has no stored job, and may only look at the shards.
+func (p *Pool) newTrial(job state.Job, added []conf.Shard) *Task {
+	task := p.newTask(state.Record{Job: &job})
+	task.shards = maps.Clone(p.served.Load().shards)
+	for _, shard := range added {
+		task.shards[shard.Name] = shard
+	}
+	return task
+}
+
+func (t *Task) isTrial() bool { return t.job.Term == 0 }
+
+// warn adds to a plan's warnings those of targets that are less safe than their sources.
+func (t *Task) warn(ctx context.Context, patience time.Duration, plan *router.Plan) {
+	targetsBySource := map[string][]string{}
+	for _, source := range plan.Sources() {
+		targetsBySource[source] = plan.Targets(source)
+	}
+	plan.Warnings = append(plan.Warnings, t.shortfalls(ctx, patience, targetsBySource)...)
+}
+
+// tryEmbedded starts a proposal's new shards for a dry run, and gives them their addresses.
+// They get the folders that the move would use, since an earlier shard may have left keys there.
+func (p *Pool) tryEmbedded(ctx context.Context, proposal *Proposal) (stop func(), err error) {
+	p.trying.Lock()
+	children := embedded.New(p.plane.config.DataDir, p.logger)
+	stop = func() {
+		_, _ = children.Keep(p.settings(), nil) // It starts none, so it cannot fail.
+		p.trying.Unlock()
+	}
+	var names []string
+	for _, shard := range proposal.Added {
+		names = append(names, shard.Name)
+	}
+	var sockets map[string]conf.Address
+	if record := p.View().Record; record.Job != nil || record.Placement.Epoch() != proposal.From.Epoch() {
+		err = errChanged
+	} else if sockets, err = children.Keep(p.settings(), names); err == nil {
+		err = children.AwaitReady(ctx)
+	}
+	if err != nil {
+		stop()
+		return nil, err
+	}
+	for i, name := range names {
+		proposal.Added[i].Primary = sockets[name]
+	}
+	return stop, nil
 }
 
 func isEmbedded(shard conf.Shard) bool { return shard.Primary == conf.Address{} }

@@ -104,6 +104,9 @@ func (s *Staging) visitWritten(args [][]byte, visit func(database int, key []byt
 	return nil
 }
 
+// SentBytes counts what has been written to the targets.
+func (s *Staging) SentBytes() int64 { return s.transfer.sentBytes.Load() }
+
 // Close is as [Transfer.Close].
 func (s *Staging) Close() {
 	s.detach()

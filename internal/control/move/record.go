@@ -19,7 +19,7 @@ type Change struct {
 	Action Action
 	// Outcome is for End, and its Problem also for Undo.
 	Outcome state.Outcome
-	// Swept is for End: the shards that hold no strays any more.
+	// Swept is for Begin and End: the shards whose leftovers are gone for good.
 	Swept []string
 }
 
@@ -43,7 +43,8 @@ func Apply(r *state.Record, change Change) error {
 		job.Phase, job.Problem = state.Undoing, Aborted
 	case change.Action == Begin && job.Phase == state.Checking:
 		// The shards get this fence with the copy, so that none is without one later.
-		job.Phase, r.Fence, r.Strays = state.Copying, r.Fence+1, union(r.Strays, job.Move.Targets)
+		job.Phase, r.Fence = state.Copying, r.Fence+1
+		r.Strays, r.Former = union(without(r.Strays, change.Swept), job.Move.Targets), nil
 	case change.Action == Hold:
 		job.Phase, r.Fence = state.Holding, r.Fence+1
 	case change.Action == Release:

@@ -1,11 +1,12 @@
 // Package move decides what the controller of a move does next. It has no I/O and
 // no clock: a driver performs one [Action] at a time and reports how it went.
 //
-//	checking   Check -> Begin
-//	copying    Copy -> CatchUp -> Hold <----------------------------- Pause
-//	holding    Await -> Raise -> CutOff -> Finish -> Commit, or else Release
-//	sweeping   Sweep -> End
-//	undoing    Sweep -> End        (through Undo, from anywhere before the commit)
+//	checking   Check -> Clear -> Begin
+//	copying    Copy -> CatchUp -> Secure -> Hold
+//	holding    Await -> Raise -> CutOff -> Finish -> Flush -> Commit
+//	           or else Release -> Pause, and on from CatchUp
+//	sweeping   Secure -> Sweep -> SecureSwept -> End
+//	undoing    Sweep -> SecureSwept -> End    (through Undo, from anywhere before the commit)
 //
 // Only the phase is stored. The copy lives and dies with its controller, so one that
 // takes over before the commit releases the clients and copies again.
@@ -18,6 +19,7 @@ const (
 	patientCutovers = 3
 	maxCutovers     = 20
 	maxCopies       = 5
+	maxUnsafe       = 10
 	maxSweeps       = 3
 )
 
@@ -29,11 +31,17 @@ const (
 	Stop Action = iota
 	// Check asks the shards whether the move can work, and writes nothing.
 	Check
-	// Copy drops any earlier copy, clears the targets of keys that they do not own,
-	// and starts to copy.
+	// Clear sweeps and secures the strays of the last move. The record has room for
+	// only one move's, so none may be left when the next begins.
+	Clear
+	// Copy drops any earlier copy, deletes it from the targets, and starts to copy.
 	Copy
 	// CatchUp waits until the copy is close behind the sources.
 	CatchUp
+	// Secure waits until the targets' replicas and disks have what the targets have.
+	// It may take long. It precedes Hold, since from the commit on only the targets are
+	// asked, and Sweep, which deletes the only other copy.
+	Secure
 	// Await waits, for a limited time, until every member has confirmed the hold.
 	Await
 	// Raise writes the hold's fence on every shard. From then on a proxy that has not
@@ -45,8 +53,13 @@ const (
 	// Finish brings the copy level with the sources, and stops it. It must follow
 	// CutOff, since only then have the last writes been made.
 	Finish
-	// Sweep drops the copy, and clears the record's stray shards.
+	// Flush does for the writes since Secure what is quick: replicas and logs, but no snapshot.
+	Flush
+	// Sweep drops the copy, and deletes the leftovers on the record's stray shards.
 	Sweep
+	// SecureSwept is Secure for the swept shards. Until then their leftovers could come
+	// back, so only after it do they cease to be strays.
+	SecureSwept
 	// Pause lets some time pass.
 	Pause
 
@@ -107,7 +120,9 @@ type State struct {
 	Problem string
 	// Copies, Cutovers and Sweeps count the attempts that this controller has begun.
 	Copies, Cutovers, Sweeps int
-	copying                  bool
+	// unsafe counts the failures of Secure before the commit.
+	unsafe  int
+	copying bool
 }
 
 // Resume returns the state and first action of a controller that has claimed a job.
@@ -144,8 +159,6 @@ func (s State) do(action Action) (State, Action) {
 		s.Copies++
 	case Hold:
 		s.Cutovers++
-	case Sweep:
-		s.Sweeps++
 	}
 	return s, action
 }
@@ -153,7 +166,11 @@ func (s State) do(action Action) (State, Action) {
 // proceed picks the work up from the start of the present phase.
 func (s State) proceed() (State, Action) {
 	switch {
-	case s.Phase >= state.Sweeping:
+	case s.Phase == state.Sweeping:
+		s.Sweeps++
+		return s.do(Secure)
+	case s.Phase == state.Undoing:
+		s.Sweeps++
 		return s.do(Sweep)
 	case s.Phase == state.Checking && s.Problem != "":
 		return s.do(End) // No sweep: a refused target's data is somebody else's.
@@ -172,11 +189,18 @@ func (s State) proceed() (State, Action) {
 func (s State) afterSuccess() (State, Action) {
 	switch s.Doing {
 	case Check:
+		return s.do(Clear)
+	case Clear:
 		return s.do(Begin)
 	case Copy:
 		s.copying = true
 		return s.do(CatchUp)
 	case CatchUp:
+		return s.do(Secure)
+	case Secure:
+		if s.Phase == state.Sweeping {
+			return s.do(Sweep)
+		}
 		return s.do(Hold)
 	case Await:
 		return s.do(Raise)
@@ -185,8 +209,12 @@ func (s State) afterSuccess() (State, Action) {
 	case CutOff:
 		return s.do(Finish)
 	case Finish:
+		return s.do(Flush)
+	case Flush:
 		return s.do(Commit)
 	case Sweep:
+		return s.do(SecureSwept)
+	case SecureSwept:
 		return s.do(End)
 	}
 	return s.proceed()
@@ -205,17 +233,26 @@ func (s State) afterStoring(phase state.Phase) (State, Action) {
 }
 
 func (s State) afterFailure(problem string) (State, Action) {
+	if s.Phase >= state.Sweeping && !s.Doing.ChangesRecord() {
+		return s.afterFailedSweep()
+	}
 	switch s.Doing {
-	case Check:
+	case Check, Clear:
 		s.Problem = problem
 		return s.proceed()
+	case Secure:
+		if s.unsafe++; s.unsafe >= maxUnsafe {
+			s.Problem = "the copy cannot be made safe: " + problem
+			return s.proceed()
+		}
+		return s.do(Pause)
 	case Copy, CatchUp:
 		if s.copying = false; s.Copies >= maxCopies {
 			s.Problem = "the copy keeps failing: " + problem
 			return s.proceed()
 		}
 		return s.do(Pause)
-	case Await, Hold, Raise, CutOff, Finish, Commit:
+	case Await, Hold, Raise, CutOff, Finish, Flush, Commit:
 		if s.Doing == Await && s.Cutovers > patientCutovers {
 			return s.do(Raise)
 		}
@@ -223,11 +260,16 @@ func (s State) afterFailure(problem string) (State, Action) {
 			s.Problem = "the cut-over keeps failing: " + problem
 		}
 		return s.do(Release)
-	case Sweep:
-		if s.Sweeps >= maxSweeps {
-			return s.do(End) // The record keeps the strays, for when their shards are back.
-		}
-		return s.do(Pause)
 	}
 	return s.do(s.Doing) // Changes wait for the store.
+}
+
+func (s State) afterFailedSweep() (State, Action) {
+	switch {
+	case s.Sweeps < maxSweeps:
+		return s.do(Pause)
+	case s.Doing == Sweep:
+		return s.do(SecureSwept) // Some of the shards may have been.
+	}
+	return s.do(End) // The record keeps the strays, for when their shards are back.
 }

@@ -42,7 +42,7 @@ func (w *world) run() error {
 		}
 	}
 	for name, s := range w.shards {
-		if name != owner(w.record) && s.writes > 0 && !slices.Contains(w.record.Strays, name) {
+		if name != owner(w.record) && s.writes+s.synced > 0 && !slices.Contains(w.record.Strays, name) {
 			return fmt.Errorf("nobody will sweep %s", name)
 		}
 	}
@@ -78,6 +78,9 @@ func TestTheSimulationMissesEachSafeguard(t *testing.T) {
 		"the fence":              func(w *world) { w.skipped = move.Raise },
 		"cutting proxies off":    func(w *world) { w.skipped = move.CutOff },
 		"the last of the copy":   func(w *world) { w.skipped = move.Finish },
+		"securing the target":    func(w *world) { w.skipped = move.Secure },
+		"flushing the target":    func(w *world) { w.skipped = move.Flush },
+		"securing the sweep":     func(w *world) { w.skipped = move.SecureSwept },
 		"shutting out old terms": func(w *world) { w.keepsZombies = true },
 	} {
 		var err error

@@ -21,6 +21,8 @@ type world struct {
 	skipped move.Action
 	// keepsZombies leaves a replaced controller its connections.
 	keepsZombies bool
+	// snapshotsOnly gives the shards no log, so that Flush cannot reach their disks.
+	snapshotsOnly bool
 
 	record state.Record
 	// late holds changes that were reported as failed, and are still on their way.
@@ -29,14 +31,15 @@ type world struct {
 	proxies     []*proxy
 	controllers []*controller
 
-	acknowledged int
-	abortStored  bool
+	// durable is the most writes that have ever been on the disk of the key's owner.
+	acknowledged, durable int
+	abortStored           bool
 }
 
 type shard struct {
 	fence uint64
-	// writes is how many of the key's writes it has.
-	writes int
+	// writes is how many of the key's writes it has, and synced how many a power loss would leave.
+	writes, synced int
 }
 
 type proxy struct {
@@ -54,11 +57,13 @@ type controller struct {
 	action                     move.Action
 	fence                      uint64
 	connected, copying, frozen bool
+	swept                      []string
 }
 
 func newWorld(seed uint64, from, to *router.Placement) *world {
-	w := &world{random: rand.New(rand.NewPCG(seed, 0)), shards: map[string]*shard{"old": {writes: 1}, "new": {}}, acknowledged: 1}
+	w := &world{random: rand.New(rand.NewPCG(seed, 0)), shards: map[string]*shard{"old": {writes: 1, synced: 1}, "new": {}}, acknowledged: 1}
 	w.faultOdds = []float64{0.01, 0.05, 0.2}[seed%3]
+	w.snapshotsOnly = seed%2 == 0
 	w.record = state.Record{Serial: 1, Placement: from, Addresses: map[string]string{}, Job: &state.Job{
 		Move: &state.Move{To: to, Sources: []string{"old"}, Targets: []string{"new"}},
 	}}
@@ -115,6 +120,24 @@ func (w *world) tick() error {
 	}
 	if w.abortStored && owner(w.record) == "new" {
 		return errors.New("the move was committed after its abort")
+	}
+	return w.survivesPowerLoss()
+}
+
+// survivesPowerLoss lets a disk catch up now and then, and looks at what is on them.
+func (w *world) survivesPowerLoss() error {
+	if s := w.shards[pick(w, "old", "new")]; w.random.IntN(50) == 0 {
+		s.synced = s.writes
+	}
+	synced := w.shards[owner(w.record)].synced
+	w.durable = max(w.durable, synced)
+	switch {
+	case synced == 0:
+		return errors.New("a power loss would take the key from its owner")
+	case synced < w.durable && !w.snapshotsOnly:
+		return fmt.Errorf("the owner's log has %d of %d durable writes", synced, w.durable)
+	case max(w.shards["old"].synced, w.shards["new"].synced) < w.durable:
+		return errors.New("a durable write is on no disk any more")
 	}
 	return nil
 }
@@ -183,7 +206,8 @@ func (w *world) runController(c *controller) {
 	switch {
 	case c.action.ChangesRecord():
 		event = w.store(c)
-	case c.action == move.Pause || c.action == w.skipped:
+	case c.action == move.Pause:
+	case c.action == w.skipped && c.action != move.SecureSwept:
 	case c.action == move.Await:
 		if slices.ContainsFunc(w.proxies, func(p *proxy) bool { return p.isMember && p.confirmed < c.fence }) {
 			if !w.fault() {
@@ -200,12 +224,7 @@ func (w *world) runController(c *controller) {
 }
 
 func (w *world) store(c *controller) move.Event {
-	next, change := w.draft(), move.Change{Term: c.term, Action: c.action, Outcome: state.Outcome{Problem: c.state.Problem}}
-	for _, name := range next.Strays {
-		if w.shards[name].writes == 0 {
-			change.Swept = append(change.Swept, name)
-		}
-	}
+	next, change := w.draft(), move.Change{Term: c.term, Action: c.action, Swept: c.swept, Outcome: state.Outcome{Problem: c.state.Problem}}
 	if move.Apply(&next, change) != nil {
 		return move.Event{Result: move.Deposed}
 	}
@@ -262,6 +281,18 @@ func (w *world) perform(c *controller) (ok bool) {
 			target.writes = source.writes
 		}
 		return c.copying
+	case move.Secure, move.Flush:
+		if c.action == move.Secure || !w.snapshotsOnly {
+			target.synced = target.writes
+		}
+	case move.SecureSwept:
+		for _, name := range w.record.Strays {
+			if s := w.shards[name]; s.writes == 0 {
+				if c.swept = append(c.swept, name); w.skipped != move.SecureSwept {
+					s.synced = 0
+				}
+			}
+		}
 	case move.Raise:
 		source.fence, target.fence = max(source.fence, c.fence), max(target.fence, c.fence)
 	case move.CutOff:

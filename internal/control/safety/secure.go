@@ -1,0 +1,157 @@
+package safety
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"keyway/hotkey"
+	"keyway/internal/fence"
+	"keyway/internal/resp"
+)
+
+const (
+	// replicaPatience is how long replicas get to catch up, in rounds of waitMillis.
+	replicaPatience = 30 * time.Second
+	waitMillis      = "1000"
+	// syncPatienceMillis is how long a log gets for a sync that is due each second.
+	syncPatienceMillis = "30000"
+	// longestUnsynced is how far Redis lets a log that is synced each second fall behind.
+	longestUnsynced = 2 * time.Second
+	pollInterval    = 10 * time.Millisecond
+)
+
+// Secure returns once all that the server held at the call is on its disk, if it keeps
+// files, and on every replica that is linked, of which there must be minReplicas.
+// Closing the connection ends the wait.
+func Secure(server *resp.Client, minReplicas int) (p Profile, err error) {
+	for began := time.Now(); ; {
+		// Each round counts anew, so that a replica which has just died is not waited for.
+		if p, err = Inspect(server); err != nil {
+			return p, err
+		}
+		p.Replicas = max(p.Replicas, minReplicas)
+		if err = awaitReplicas(server, p.Replicas); !errors.Is(err, errBehind) || time.Since(began) > replicaPatience {
+			break
+		}
+	}
+	switch {
+	case err != nil || p.Persistence == None || p.Persistence == LogSyncedAlways:
+		return p, err
+	case p.Persistence == Snapshots:
+		return p, save(server)
+	}
+	return p, p.syncLog(server)
+}
+
+// Flush is [Secure] for the little that has been written since that returned p. It
+// leaves out what cannot be hurried: a snapshot, and the log of a server that denies CONFIG.
+// The connection must stay open until it returns, since a setting is changed meanwhile.
+func Flush(server *resp.Client, p Profile) error {
+	if p.syncPolicy != "" && (p.Persistence == UnsyncedLog || p.Persistence == LogSyncedEachSecond) {
+		if err := p.forceSync(server); err != nil && !IsDenial(err) {
+			return err
+		}
+	}
+	return awaitReplicas(server, p.Replicas)
+}
+
+var errBehind = errors.New("its replicas do not keep up")
+
+func awaitReplicas(server *resp.Client, count int) error {
+	if count == 0 {
+		return nil
+	}
+	if _, err := do(server, "PUBLISH", fence.QuietChannel, ""); err != nil {
+		return err
+	}
+	confirmed, err := do(server, "WAIT", strconv.Itoa(count), waitMillis)
+	if err == nil && confirmed.Int < int64(count) {
+		return fmt.Errorf("%w: %d of %d have its writes", errBehind, confirmed.Int, count)
+	}
+	return err
+}
+
+// save takes a snapshot. One that is under way is of an earlier moment, and will not do.
+func save(server *resp.Client) error {
+	for {
+		_, err := do(server, "BGSAVE")
+		if err == nil {
+			break
+		}
+		if !isRefusal(err, "ERR Background save already") && !isRefusal(err, "ERR Another child") {
+			return err
+		}
+		time.Sleep(pollInterval)
+	}
+	info, err := awaitZero(server, "rdb_bgsave_in_progress")
+	if err == nil && info["rdb_last_bgsave_status"] != "ok" {
+		return errUnwritable
+	}
+	return err
+}
+
+// awaitZero returns INFO's section on persistence once a field of it is 0, or missing.
+func awaitZero(server *resp.Client, field string) (map[string]string, error) {
+	for ; ; time.Sleep(pollInterval) {
+		if info, err := readInfo(server, "persistence"); err != nil || cmp.Or(info[field], "0") == "0" {
+			return info, err
+		}
+	}
+}
+
+// syncLog would rather wait than force. A forced sync stops the server's clients for
+// as long as it takes, and after a copy there may be much to write.
+func (p Profile) syncLog(server *resp.Client) error {
+	if p.Persistence == LogSyncedEachSecond && (!p.nearlySynced || p.syncPolicy == "") {
+		if err := touch(server); err != nil {
+			return err
+		}
+		if err := awaitSync(server); !IsDenial(err) { // Redis 7.0 has no WAITAOF.
+			return err
+		}
+	}
+	if p.syncPolicy != "" {
+		if err := p.forceSync(server); !IsDenial(err) || p.Persistence == UnsyncedLog {
+			return err
+		}
+	}
+	time.Sleep(longestUnsynced)
+	_, err := awaitZero(server, "aof_pending_bio_fsync")
+	return err
+}
+
+func awaitSync(server *resp.Client) error {
+	synced, err := do(server, "WAITAOF", "1", "0", syncPatienceMillis)
+	if err == nil && (len(synced.Elements) == 0 || synced.Elements[0].Int != 1) {
+		return errors.New("it does not sync its append-only file; its disk may have stalled")
+	}
+	return err
+}
+
+// forceSync makes one write under appendfsync always, whose reply follows the sync.
+// No command asks for a sync, and WAITAOF only waits for the next.
+func (p Profile) forceSync(server *resp.Client) error {
+	if _, err := do(server, "CONFIG", "SET", "appendfsync", "always"); err != nil {
+		return err
+	}
+	err := touch(server)
+	_, restoreErr := do(server, "CONFIG", "SET", "appendfsync", p.syncPolicy)
+	return errors.Join(err, restoreErr)
+}
+
+// touch gives the connection a write that reaches the log, as PUBLISH does not. Its key is
+// named as a hot key's copy, which no client is shown.
+func touch(server *resp.Client) error {
+	key := hotkey.CopyName("", "sync", 0, 0)
+	_, err := do(server, "SET", key, "", "PX", "60000")
+	if isRefusal(err, "OOM") {
+		_, err = do(server, "EVAL", "#!lua flags=allow-oom\nreturn redis.call('SET', KEYS[1], '', 'PX', 60000)", "1", key)
+	}
+	if err == nil {
+		_, err = do(server, "DEL", key)
+	}
+	return err
+}
