@@ -2,14 +2,10 @@ package backend
 
 import (
 	"container/list"
-	"math"
-	"time"
 
-	"keyway/backend/internal/keyspace"
-	"keyway/backend/internal/number"
+	"keyway/backend/internal/commands"
 	"keyway/internal/eventloop"
 	"keyway/internal/redis/reply"
-	"keyway/internal/resp"
 )
 
 // A blocked command is simply run again when one of its keys has changed, and
@@ -17,26 +13,9 @@ import (
 // which they came, after the command, transaction or script that changed it and
 // before any other request, so nobody can overtake them.
 
-// blockOn says what a command waits for.
-type blockOn struct {
-	// keys are awaited until one holds a value of type valueType.
-	keys      [][]byte
-	valueType keyspace.Type
-	// orAnyChange also runs the command again if a key goes or changes type.
-	orAnyChange bool
-	// timeout is 0 for none.
-	timeout time.Duration
-	// retry is the request to run again, normally the same one.
-	retry [][]byte
-	// timedOut writes the reply if nothing came. The default is a null array.
-	timedOut func(*reply.Writer)
-	// isUninterruptible is for a wait that only its own outcome may end.
-	isUninterruptible bool
-}
-
 // wait is a blocked client's state.
 type wait struct {
-	blockOn
+	commands.Wait
 	places  map[dbKey]*list.Element
 	timer   *eventloop.Timer
 	renewed bool // the command has blocked again on being retried
@@ -59,36 +38,34 @@ type waitQueue struct {
 
 func newWaiting() waiting { return waiting{queues: map[dbKey]*waitQueue{}} }
 
-// mayBlock is false inside transactions and scripts, where a blocking command
-// answers at once.
-func (c *client) mayBlock() bool {
-	return c.conn != nil && !c.isReplaying && c.transaction.state != executing
+// MayBlock implements [commands.Client].
+func (c *client) MayBlock() bool {
+	return c.conn != nil && !c.IsReplaying && c.transaction.state != executing
 }
 
-// block is the last act of a handler that has nothing to answer yet. If the
-// client may not block, it writes the reply for a timeout.
-func (c *client) block(on blockOn) {
-	if on.timedOut == nil {
-		on.timedOut = (*reply.Writer).NullArray
+// Block implements [commands.Client].
+func (c *client) Block(on commands.Wait) {
+	if on.TimedOut == nil {
+		on.TimedOut = (*reply.Writer).NullArray
 	}
 	switch {
-	case !c.mayBlock():
-		on.timedOut(&c.reply)
+	case !c.MayBlock():
+		on.TimedOut(&c.Reply)
 		return
 	case c.wait != nil:
 		c.wait.renewed = true // It keeps its places and its deadline.
 		return
 	}
 	s := c.server
-	c.wait = &wait{blockOn: on, places: map[dbKey]*list.Element{}}
-	c.wait.keys = nil
-	c.wait.retry, _ = cloneArgs(on.retry)
-	for _, key := range on.keys {
-		s.waiting.join(c, dbKey{c.db.Index(), string(key)})
+	c.wait = &wait{Wait: on, places: map[dbKey]*list.Element{}}
+	c.wait.Keys = nil
+	c.wait.Retry, _ = cloneArgs(on.Retry)
+	for _, key := range on.Keys {
+		s.waiting.join(c, dbKey{c.DB.Index(), string(key)})
 	}
-	if on.timeout > 0 {
+	if on.Timeout > 0 {
 		c.wait.timer = s.newTimer(func() { c.unblock(nil) })
-		c.wait.timer.Reset(on.timeout + s.clock.elapsed - s.loop.Elapsed())
+		c.wait.timer.Reset(on.Timeout + s.clock.elapsed - s.loop.Elapsed())
 	}
 	s.waiting.clients++
 	c.conn.Pause()
@@ -104,7 +81,7 @@ func (w *waiting) join(c *client, key dbKey) {
 		w.queues[key] = queue
 	}
 	c.wait.places[key] = queue.waiters.PushBack(c)
-	if c.wait.orAnyChange {
+	if c.wait.OrAnyChange {
 		queue.watchful++
 	}
 }
@@ -118,7 +95,7 @@ func (c *client) stopWaiting() {
 	for key, place := range c.wait.places {
 		queue := waiting.queues[key]
 		queue.waiters.Remove(place)
-		if c.wait.orAnyChange {
+		if c.wait.OrAnyChange {
 			queue.watchful--
 		}
 		if queue.waiters.Len() == 0 {
@@ -139,14 +116,17 @@ func (c *client) unblock(err error) {
 	current := c.server.current
 	start := c.beginReply()
 	if err != nil {
-		c.fail(err)
+		c.Fail(err)
 	} else {
-		c.wait.timedOut(&c.reply)
+		c.wait.TimedOut(&c.Reply)
 	}
 	c.endReply(start)
 	c.stopWaiting()
 	c.server.current = current
 }
+
+// Wake implements [commands.Client].
+func (c *client) Wake(key []byte) { c.server.waiting.markReady(dbKey{c.DB.Index(), string(key)}) }
 
 func (w *waiting) markReady(key dbKey) {
 	if queue := w.queues[key]; queue != nil && !queue.isReady {
@@ -176,7 +156,7 @@ func (s *Server) serveQueue(queue *waitQueue) {
 		if entry == nil && queue.watchful == 0 {
 			return
 		}
-		if !c.conn.Closed() && (c.wait.orAnyChange || entry != nil && entry.Type() == c.wait.valueType) {
+		if !c.conn.Closed() && (c.wait.OrAnyChange || entry != nil && entry.Type() == c.wait.Type) {
 			c.retry()
 		}
 	}
@@ -185,10 +165,10 @@ func (s *Server) serveQueue(queue *waitQueue) {
 func (c *client) retry() {
 	start := c.beginReply()
 	c.wait.renewed = false
-	if err := c.server.refusal(c.spec.Flags); err != nil {
-		c.reject(c.spec, err)
+	if err := c.server.refusal(c.Spec.Flags); err != nil {
+		c.reject(c.Spec, err)
 	} else {
-		c.call(c.spec, c.wait.retry)
+		c.call(c.Spec, c.wait.Retry)
 	}
 	c.endReply(start)
 	if !c.wait.renewed {
@@ -196,36 +176,17 @@ func (c *client) retry() {
 	}
 }
 
-const (
-	errTimeoutNotFloat   = resp.ServerError("ERR timeout is not a float or out of range")
-	errTimeoutNotInteger = resp.ServerError("ERR timeout is not an integer or out of range")
-	errTimeoutNegative   = resp.ServerError("ERR timeout is negative")
-	errTimeoutTooLong    = resp.ServerError("ERR timeout is out of range")
-)
-
-func (c *client) parseTimeoutSeconds(arg []byte) (time.Duration, error) {
-	seconds, ok := number.ParseExtended(arg)
-	if !ok {
-		return 0, errTimeoutNotFloat
+// cloneArgs copies a request that must outlive its buffer, and returns its size.
+func cloneArgs(args [][]byte) (clone [][]byte, size int) {
+	for _, arg := range args {
+		size += len(arg)
 	}
-	return c.timeoutOf(seconds.CeilMillis())
-}
-
-func (c *client) parseTimeoutMillis(arg []byte) (time.Duration, error) {
-	millis, ok := resp.ParseInt(arg)
-	if !ok {
-		return 0, errTimeoutNotInteger
+	storage := make([]byte, 0, size)
+	clone = make([][]byte, len(args))
+	for i, arg := range args {
+		storage = append(storage, arg...)
+		clone[i] = storage[len(storage)-len(arg) : len(storage) : len(storage)]
 	}
-	return c.timeoutOf(millis)
-}
-
-func (c *client) timeoutOf(millis int64) (time.Duration, error) {
-	const centuryMillis = 100 * 365 * 24 * 3600 * 1000 // well inside a Duration
-	switch {
-	case millis < 0:
-		return 0, errTimeoutNegative
-	case millis > math.MaxInt64-c.server.keyspace.NowMillis:
-		return 0, errTimeoutTooLong
-	}
-	return time.Duration(min(millis, centuryMillis)) * time.Millisecond, nil
+	const sliceBytes = 24
+	return clone, size + len(args)*sliceBytes
 }

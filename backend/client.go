@@ -5,10 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"keyway/backend/internal/keyspace"
-	"keyway/internal/command"
+	"keyway/backend/internal/commands"
 	"keyway/internal/eventloop"
-	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 
@@ -17,6 +15,7 @@ const maxKeptArguments = 1024
 
 // client is a connection and its session.
 type client struct {
+	commands.Context
 	server *Server
 	conn   *eventloop.Conn // nil for a client that runs a script's commands
 	// caller is, for a client that runs a script's commands, who sent the script.
@@ -24,18 +23,14 @@ type client struct {
 	id     int64
 	parser resp.RequestParser
 
-	db *keyspace.DB
-	// reply holds the connection's output between beginReply and endReply. Push
+	// Reply holds the connection's output between beginReply and endReply. Push
 	// messages wait in deferredPushes meanwhile, so that they split no reply.
-	reply          reply.Writer
 	replying       bool
 	deferredPushes []byte
 	replyMode      replyMode
-	spec           *command.Spec // the running command, or the last one
 
 	authenticated  bool
 	isStranger     bool // it has never been authenticated
-	isReplaying    bool // see Server.newReplayer
 	closing        bool // close once the current reply is out
 	monitoring     bool
 	noEvict        bool
@@ -54,6 +49,13 @@ type client struct {
 	replica       *replica // once it has spoken as one
 	// How far the append-only file and the replication stream came with its latest write.
 	loggedUpTo, replicatedUpTo int64
+}
+
+func (s *Server) newClient() *client {
+	c := &client{server: s, authenticated: true}
+	c.Context = commands.Context{DB: s.keyspace.DB(0), Keyspace: s.keyspace, Settings: &s.settings, Effects: &s.effects, Client: c}
+	c.Reply.Protocol = resp.RESP2
+	return c
 }
 
 type clientSet map[*client]struct{}
@@ -98,11 +100,11 @@ func (c *client) OnInput(input []byte) (consumed int) {
 	return consumed
 }
 
-func (c *client) needsPassword() bool { return !c.authenticated && c.server.settings.Password != "" }
+func (c *client) needsPassword() bool { return !c.authenticated && c.Settings.Password != "" }
 
 // limitQuery closes a client that has sent too much that is not yet executed.
 func (c *client) limitQuery(unparsedBytes int) {
-	if int64(unparsedBytes+c.transaction.queuedBytes) > c.server.settings.MaxQueryBytes {
+	if int64(unparsedBytes+c.transaction.queuedBytes) > c.Settings.MaxQueryBytes {
 		c.server.stats.queryLimitCloses++
 		c.drop("client-query-buffer-limit")
 	}
@@ -140,8 +142,8 @@ func (c *client) reset() {
 	c.unsubscribeFromAll()
 	c.stopTracking()
 	c.stopMonitoring()
-	c.db, c.reply.Protocol, c.replyMode = c.server.keyspace.DB(0), resp.RESP2, replyOn
-	c.authenticated = c.server.settings.Password == ""
+	c.DB, c.Reply.Protocol, c.replyMode = c.Keyspace.DB(0), resp.RESP2, replyOn
+	c.authenticated = c.Settings.Password == ""
 	c.name, c.noEvict, c.noTouch = "", false, false
 }
 
@@ -174,7 +176,7 @@ func (c *client) spellAddress(address net.Addr) string {
 	case nil:
 		return "?:0"
 	case *net.UnixAddr:
-		return c.server.settings.UnixSocket + ":0"
+		return c.Settings.UnixSocket + ":0"
 	}
 	return address.String()
 }

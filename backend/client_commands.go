@@ -1,13 +1,14 @@
 package backend
 
 import (
+	"keyway/backend/internal/parse"
 	"keyway/internal/command"
 	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 
-func clientCommands() family {
-	return family{
+func clientCommands() handlers {
+	return handlers{
 		"client|id":       clientID,
 		"client|getname":  clientGetName,
 		"client|setname":  clientSetName,
@@ -25,12 +26,12 @@ func clientCommands() family {
 }
 
 func clientID(c *client, _ [][]byte) error {
-	c.reply.Int64(c.id)
+	c.Reply.Int64(c.id)
 	return nil
 }
 
 func clientGetName(c *client, _ [][]byte) error {
-	c.reply.BulkOrNull([]byte(c.name), c.name != "")
+	c.Reply.BulkOrNull([]byte(c.name), c.name != "")
 	return nil
 }
 
@@ -39,44 +40,44 @@ func clientSetName(c *client, args [][]byte) error {
 		return command.ErrClientName
 	}
 	c.name = string(args[2])
-	c.reply.OK()
+	c.Reply.OK()
 	return nil
 }
 
 func clientSetInfo(c *client, args [][]byte) error {
 	attribute := &c.libraryName
 	switch {
-	case is(args[2], "lib-ver"):
+	case command.Is(args[2], "lib-ver"):
 		attribute = &c.libraryVersion
-	case !is(args[2], "lib-name"):
+	case !command.Is(args[2], "lib-name"):
 		return reply.Errorf("ERR Unrecognized option '%s'", command.Echoed(args[2]))
 	}
 	if !command.IsPlainWord(args[3]) {
 		return reply.Errorf("ERR %s cannot contain spaces, newlines or special characters.", args[2])
 	}
 	*attribute = string(args[3])
-	c.reply.OK()
+	c.Reply.OK()
 	return nil
 }
 
 func (c *client) setSwitch(setting *bool, arg []byte) error {
-	if !is(arg, "on") && !is(arg, "off") {
-		return errSyntax
+	if !command.Is(arg, "on") && !command.Is(arg, "off") {
+		return command.ErrSyntax
 	}
-	*setting = is(arg, "on")
-	c.reply.OK()
+	*setting = command.Is(arg, "on")
+	c.Reply.OK()
 	return nil
 }
 
 func clientReply(c *client, args [][]byte) error {
 	switch {
-	case is(args[2], "on"):
+	case command.Is(args[2], "on"):
 		c.replyMode = replyOn
-		c.reply.OK()
-	case is(args[2], "off"):
+		c.Reply.OK()
+	case command.Is(args[2], "off"):
 		c.replyMode = replyOff
-	case !is(args[2], "skip"):
-		return errSyntax
+	case !command.Is(args[2], "skip"):
+		return command.ErrSyntax
 	case c.replyMode != replyOff:
 		c.replyMode = replySkipNext
 	}
@@ -87,22 +88,22 @@ func clientUnblock(c *client, args [][]byte) error {
 	var cause error
 	switch {
 	case len(args) > 4:
-		return command.BadSubcommand(c.spec, args)
-	case len(args) == 3 || is(args[3], "timeout"):
-	case is(args[3], "error"):
+		return command.BadSubcommand(c.Spec, args)
+	case len(args) == 3 || command.Is(args[3], "timeout"):
+	case command.Is(args[3], "error"):
 		cause = resp.ServerError("UNBLOCKED client unblocked via CLIENT UNBLOCK")
 	default:
 		return resp.ServerError("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR")
 	}
-	id, err := parseInt(args[2])
+	id, err := parse.Int(args[2])
 	if err != nil {
 		return err
 	}
 	target := c.server.clients[id]
-	isBlocked := target != nil && target.wait != nil && !target.wait.isUninterruptible
+	isBlocked := target != nil && target.wait != nil && !target.wait.IsUninterruptible
 	if isBlocked {
 		target.unblock(cause)
 	}
-	c.reply.Flag(isBlocked)
+	c.Reply.Flag(isBlocked)
 	return nil
 }

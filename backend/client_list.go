@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"keyway/backend/internal/parse"
 	"keyway/internal/command"
 	"keyway/internal/resp"
 )
@@ -25,20 +26,20 @@ func (s *Server) findClients(filters ...clientFilter) []*client {
 
 func parseClientType(arg []byte) (clientFilter, error) {
 	switch {
-	case is(arg, "normal"):
-		return func(c *client) bool { return c.subscriptions.total == 0 && !c.isReplaying && !c.isAttachedReplica() }, nil
-	case is(arg, "pubsub"):
+	case command.Is(arg, "normal"):
+		return func(c *client) bool { return c.subscriptions.total == 0 && !c.IsReplaying && !c.isAttachedReplica() }, nil
+	case command.Is(arg, "pubsub"):
 		return func(c *client) bool { return c.subscriptions.total > 0 }, nil
-	case is(arg, "master"):
-		return func(c *client) bool { return c.isReplaying }, nil
-	case is(arg, "replica"), is(arg, "slave"):
+	case command.Is(arg, "master"):
+		return func(c *client) bool { return c.IsReplaying }, nil
+	case command.Is(arg, "replica"), command.Is(arg, "slave"):
 		return (*client).isAttachedReplica, nil
 	}
 	return nil, command.UnknownClientType(arg)
 }
 
 func clientInfo(c *client, _ [][]byte) error {
-	c.reply.Verbatim(c.describe())
+	c.Reply.Verbatim(c.describe())
 	return nil
 }
 
@@ -47,13 +48,13 @@ func clientList(c *client, args [][]byte) error {
 	switch {
 	case len(args) == 2:
 		listed = c.server.findClients()
-	case len(args) == 4 && is(args[2], "type"):
+	case len(args) == 4 && command.Is(args[2], "type"):
 		filter, err := parseClientType(args[3])
 		if err != nil {
 			return err
 		}
 		listed = c.server.findClients(filter)
-	case len(args) > 3 && is(args[2], "id"):
+	case len(args) > 3 && command.Is(args[2], "id"):
 		for _, arg := range args[3:] {
 			id, ok := resp.ParseInt(arg)
 			if !ok {
@@ -64,13 +65,13 @@ func clientList(c *client, args [][]byte) error {
 			}
 		}
 	default:
-		return errSyntax
+		return command.ErrSyntax
 	}
 	var text strings.Builder
 	for _, other := range listed {
 		text.WriteString(other.describe())
 	}
-	c.reply.Verbatim(text.String())
+	c.Reply.Verbatim(text.String())
 	return nil
 }
 
@@ -82,16 +83,16 @@ func (c *client) describe() string {
 	if c.transaction.state != noTransaction {
 		queued = len(c.transaction.queue)
 	}
-	if c.spec != nil {
-		lastCommand = c.spec.Name
+	if c.Spec != nil {
+		lastCommand = c.Spec.Name
 	}
 	return fmt.Sprintf("id=%d addr=%s laddr=%s fd=%d name=%s age=%d idle=%d flags=%s db=%d sub=%d psub=%d ssub=%d multi=%d "+
 		"qbuf=%d qbuf-free=0 argv-mem=0 multi-mem=%d rbs=0 rbp=0 obl=0 oll=0 omem=%d tot-mem=%d events=r "+
 		"cmd=%s user=%s redir=%d resp=%d lib-name=%s lib-ver=%s\n",
 		c.id, c.address(), c.localAddress(), c.conn.FD(), c.name, (now-c.connectedAt)/time.Second, (now-c.activeAt)/time.Second,
-		c.flagLetters(), c.db.Index(), len(topics[channelTopic]), len(topics[patternTopic]), len(topics[shardTopic]), queued,
+		c.flagLetters(), c.DB.Index(), len(topics[channelTopic]), len(topics[patternTopic]), len(topics[shardTopic]), queued,
 		c.conn.Unconsumed(), c.transaction.queuedBytes, c.conn.Unsent(), c.bufferedBytes(),
-		lastCommand, defaultUser, c.tracking.inForce().RedirectID(), c.reply.Protocol, c.libraryName, c.libraryVersion)
+		lastCommand, defaultUser, c.tracking.inForce().RedirectID(), c.Reply.Protocol, c.libraryName, c.libraryVersion)
 }
 
 func (c *client) bufferedBytes() int {
@@ -102,7 +103,7 @@ func (c *client) flagLetters() string {
 	tracked := c.tracking != nil
 	_, isPostponed := c.server.pause.postponed[c]
 	letters := namesOf([]namedFlag{
-		{"O", c.monitoring}, {"S", c.isAttachedReplica()}, {"M", c.isReplaying},
+		{"O", c.monitoring}, {"S", c.isAttachedReplica()}, {"M", c.IsReplaying},
 		{"P", c.subscriptions.total > 0}, {"x", c.transaction.state != noTransaction},
 		{"b", c.wait != nil || isPostponed}, {"t", tracked}, {"R", tracked && c.tracking.RedirectBroken},
 		{"B", tracked && c.tracking.Broadcast}, {"d", c.transaction.spoiled}, {"U", c.isOnUnixSocket()},
@@ -130,46 +131,46 @@ func clientKill(c *client, args [][]byte) error {
 		if c.kill(func(other *client) bool { return other.address() == string(args[2]) }) == 0 {
 			return command.ErrNoSuchClient
 		}
-		c.reply.OK()
+		c.Reply.OK()
 		return nil
 	}
 	filters, err := c.parseKillFilters(args[2:])
 	if err != nil {
 		return err
 	}
-	c.reply.Int(c.kill(filters...))
+	c.Reply.Int(c.kill(filters...))
 	return nil
 }
 
 func (c *client) parseKillFilters(args [][]byte) (filters []clientFilter, err error) {
 	skipSelf := true
-	for o := (options{args}); o.more() && err == nil; {
+	for o := parse.Options(args); o.More() && err == nil; {
 		switch {
-		case o.with("id", 1):
+		case o.With("id", 1):
 			var id int
-			id, err = parseAtLeast(o.next(), 1, command.ErrClientIDTooSmall)
+			id, err = parse.AtLeast(o.Next(), 1, command.ErrClientIDTooSmall)
 			filters = append(filters, func(other *client) bool { return other.id == int64(id) })
-		case o.with("type", 1):
+		case o.With("type", 1):
 			var filter clientFilter
-			filter, err = parseClientType(o.next())
+			filter, err = parseClientType(o.Next())
 			filters = append(filters, filter)
-		case o.with("addr", 1):
-			address := string(o.next())
+		case o.With("addr", 1):
+			address := string(o.Next())
 			filters = append(filters, func(other *client) bool { return other.address() == address })
-		case o.with("laddr", 1):
-			address := string(o.next())
+		case o.With("laddr", 1):
+			address := string(o.Next())
 			filters = append(filters, func(other *client) bool { return other.localAddress() == address })
-		case o.with("user", 1):
-			if user := o.next(); string(user) != defaultUser {
+		case o.With("user", 1):
+			if user := o.Next(); string(user) != defaultUser {
 				err = command.NoSuchUser(user)
 			}
-		case o.with("skipme", 1):
-			answer := o.next()
-			if skipSelf = is(answer, "yes"); !skipSelf && !is(answer, "no") {
-				err = errSyntax
+		case o.With("skipme", 1):
+			answer := o.Next()
+			if skipSelf = command.Is(answer, "yes"); !skipSelf && !command.Is(answer, "no") {
+				err = command.ErrSyntax
 			}
 		default:
-			err = errSyntax
+			err = command.ErrSyntax
 		}
 	}
 	return append(filters, func(other *client) bool { return other != c || !skipSelf }), err

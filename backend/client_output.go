@@ -20,40 +20,40 @@ const (
 	replySkipThis
 )
 
-// beginReply lends the connection's output to c.reply, and makes c the client
+// beginReply lends the connection's output to c.Reply, and makes c the client
 // on whose behalf keys are used.
 func (c *client) beginReply() reply.Mark {
 	s := c.server
 	s.current, s.keyspace.NoTouch = c, c.noTouch
 	s.keyspace.NowMillis = s.clock.unix().Milliseconds()
-	c.reply.Bytes, c.replying = c.conn.Output(), true
-	if c.reply.MaxBytes = c.outputLimit().HardBytes; c.reply.MaxBytes > 0 {
-		c.reply.MaxBytes += int64(len(c.reply.Bytes))
+	c.Reply.Bytes, c.replying = c.conn.Output(), true
+	if c.Reply.MaxBytes = c.outputLimit().HardBytes; c.Reply.MaxBytes > 0 {
+		c.Reply.MaxBytes += int64(len(c.Reply.Bytes))
 	}
-	return c.reply.Mark()
+	return c.Reply.Mark()
 }
 
 func (c *client) endReply(start reply.Mark) {
 	switch c.replyMode {
 	case replyOn:
 	case replyOff:
-		c.reply.Rewind(start)
+		c.Reply.Rewind(start)
 	case replySkipNext:
 		c.replyMode = replySkipThis
 	case replySkipThis:
-		c.reply.Rewind(start)
+		c.Reply.Rewind(start)
 		c.replyMode = replyOn
 	}
-	if c.reply.Overflowed() {
-		c.reply.Rewind(start)
+	if c.Reply.Overflowed() {
+		c.Reply.Rewind(start)
 		c.server.stats.outputLimitCloses++
 		defer c.drop("client-output-buffer-limit")
 	}
 	if c.deferredPushes != nil {
-		c.reply.Bytes, c.deferredPushes = append(c.reply.Bytes, c.deferredPushes...), nil
+		c.Reply.Bytes, c.deferredPushes = append(c.Reply.Bytes, c.deferredPushes...), nil
 	}
-	c.conn.SetOutput(c.reply.Bytes)
-	c.reply.Bytes, c.replying, c.server.current = nil, false, nil
+	c.conn.SetOutput(c.Reply.Bytes)
+	c.Reply.Bytes, c.replying, c.server.current = nil, false, nil
 	c.flush()
 	if c.closing {
 		c.conn.CloseAfterFlush()
@@ -62,7 +62,7 @@ func (c *client) endReply(start reply.Mark) {
 
 // push sends a message that is not the reply to a command.
 func (c *client) push(write func(*reply.Writer)) {
-	w := reply.Writer{Protocol: c.reply.Protocol}
+	w := reply.Writer{Protocol: c.Reply.Protocol}
 	switch {
 	case c.conn.Closed():
 	case c.replying:
@@ -96,9 +96,9 @@ func (c *client) flush() {
 
 func (c *client) outputLimit() *settings.OutputLimit {
 	if c.subscriptions.total > 0 {
-		return &c.server.settings.OutputLimits.PubSub
+		return &c.Settings.OutputLimits.PubSub
 	}
-	return &c.server.settings.OutputLimits.Normal
+	return &c.Settings.OutputLimits.Normal
 }
 
 // isOverLimit also keeps the time since which the soft limit has been passed.

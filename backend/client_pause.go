@@ -3,6 +3,7 @@ package backend
 import (
 	"time"
 
+	"keyway/backend/internal/effects"
 	"keyway/internal/command"
 	"keyway/internal/eventloop"
 	"keyway/internal/resp"
@@ -26,7 +27,7 @@ const (
 )
 
 func (p *pause) holds(c *client, spec *command.Spec) bool {
-	isHeld := p.scope == pauseAll || p.scope == pauseWrites && (c.effectiveFlags(spec).Has(command.Write) || mayWrite(spec))
+	isHeld := p.scope == pauseAll || p.scope == pauseWrites && (c.effectiveFlags(spec).Has(command.Write) || effects.MayWrite(spec))
 	return isHeld && !c.isAttachedReplica()
 }
 
@@ -53,14 +54,14 @@ func clientPause(c *client, args [][]byte) error {
 	scope := pauseAll
 	switch {
 	case len(args) > 4:
-		return command.BadSubcommand(c.spec, args)
-	case len(args) == 3 || is(args[3], "all"):
-	case is(args[3], "write"):
+		return command.BadSubcommand(c.Spec, args)
+	case len(args) == 3 || command.Is(args[3], "all"):
+	case command.Is(args[3], "write"):
 		scope = pauseWrites
 	default:
 		return resp.ServerError("ERR CLIENT PAUSE mode must be WRITE or ALL")
 	}
-	duration, err := c.parseTimeoutMillis(args[2])
+	duration, err := c.ParseTimeoutMillis(args[2])
 	if err != nil {
 		return err
 	}
@@ -71,12 +72,12 @@ func clientPause(c *client, args [][]byte) error {
 	p.scope, p.until = max(p.scope, scope), max(p.until, s.clock.elapsed+duration)
 	s.chooseExpiryRule()
 	p.timer.Reset(p.until - s.loop.Elapsed())
-	c.reply.OK()
+	c.Reply.OK()
 	return nil
 }
 
 func clientUnpause(c *client, _ [][]byte) error {
 	c.server.endPause()
-	c.reply.OK()
+	c.Reply.OK()
 	return nil
 }

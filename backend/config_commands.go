@@ -14,8 +14,8 @@ import (
 	"keyway/internal/resp"
 )
 
-func configCommands() family {
-	return family{
+func configCommands() handlers {
+	return handlers{
 		"config|get":       configGet,
 		"config|set":       configSet,
 		"config|resetstat": configResetStat,
@@ -28,16 +28,16 @@ func configGet(c *client, args [][]byte) error {
 	if dir, err := filepath.Abs(shown.Dir); err == nil {
 		shown.Dir = dir
 	}
-	mark, count := c.reply.Mark(), 0
+	mark, count := c.Reply.Mark(), 0
 	for _, setting := range shown.Table() {
 		for _, name := range []string{setting.Name, setting.Alias} {
 			if spelling, wanted := matchSetting(args[2:], name); wanted {
-				c.reply.StringField(spelling, setting.Value.String())
+				c.Reply.StringField(spelling, setting.Value.String())
 				count++
 			}
 		}
 	}
-	c.reply.MapAt(mark, count)
+	c.Reply.MapAt(mark, count)
 	return nil
 }
 
@@ -46,7 +46,7 @@ func matchSetting(patterns [][]byte, name string) (spelling string, wanted bool)
 	for _, pattern := range patterns {
 		switch {
 		case name == "":
-		case is(pattern, name):
+		case command.Is(pattern, name):
 			return string(pattern), true
 		case bytes.ContainsAny(pattern, "*?[") && glob.Match(pattern, []byte(name), true):
 			return name, true
@@ -60,7 +60,7 @@ func configSet(c *client, args [][]byte) error {
 	const failed = "ERR CONFIG SET failed (possibly related to argument '%s') - %s"
 	pairs := args[2:]
 	if len(pairs)%2 != 0 {
-		return errSyntax
+		return command.ErrSyntax
 	}
 	changed := c.server.settings
 	var rows []settings.Setting
@@ -97,7 +97,7 @@ func configSet(c *client, args [][]byte) error {
 	c.server.applySettings()
 	c.server.tolerateMemory()
 	c.server.makeRoom()
-	c.reply.OK()
+	c.Reply.OK()
 	return nil
 }
 
@@ -121,7 +121,7 @@ func configResetStat(c *client, _ [][]byte) error {
 	s := c.server
 	s.stats, s.keyspace.Stats = newStats(), keyspace.Stats{}
 	s.stats.closedOutputBytes = -s.outputBytes()
-	c.reply.OK()
+	c.Reply.OK()
 	return nil
 }
 
@@ -135,6 +135,6 @@ func configRewrite(c *client, _ [][]byte) error {
 		return reply.Errorf("ERR Rewriting config file: %v", err)
 	}
 	s.savedSettings = s.settings
-	c.reply.OK()
+	c.Reply.OK()
 	return nil
 }

@@ -1,27 +1,9 @@
 package backend
 
-import (
-	"math"
-
-	"keyway/backend/internal/keyspace"
-	"keyway/internal/command"
-)
-
 // dbKey names a key across databases.
 type dbKey struct {
 	db  int
 	key string
-}
-
-func (s *Server) parseDB(arg []byte) (*keyspace.DB, error) {
-	index, err := parseBetween(arg, math.MinInt32, math.MaxInt32)
-	if err != nil {
-		return nil, err
-	}
-	if index < 0 || index >= s.keyspace.Databases() {
-		return nil, command.ErrNoSuchDatabase
-	}
-	return s.keyspace.DB(index), nil
 }
 
 func (s *Server) keyCount() (count int64) {

@@ -1,60 +1,46 @@
 package backend
 
 import (
+	"crypto/tls"
+
+	"keyway/backend/internal/commands"
+	"keyway/backend/internal/commands/bloomcmd"
+	"keyway/backend/internal/commands/hashcmd"
+	"keyway/backend/internal/commands/keycmd"
+	"keyway/backend/internal/commands/listcmd"
+	"keyway/backend/internal/commands/setcmd"
+	"keyway/backend/internal/commands/streamcmd"
+	"keyway/backend/internal/commands/stringcmd"
+	"keyway/backend/internal/commands/zsetcmd"
+	"keyway/backend/internal/effects"
 	"keyway/internal/command"
 	"keyway/internal/glob"
 	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 
-// handler runs a command whose arity has been checked. args[0] is its name. The
-// text of an error is the reply, and starts with a code such as ERR.
+// handler is a [commands.Handler] for a command that needs the connection or the server.
 type handler func(c *client, args [][]byte) error
 
-// family maps full command names, such as "config|get", to their handlers.
-type family map[string]handler
+// handlers maps full command names, such as "config|get", to their handlers.
+type handlers map[string]handler
 
-func families() []family {
-	return []family{
-		connectionCommands(),
-		clientCommands(),
-		serverCommands(),
-		configCommands(),
-		storageCommands(),
-		replicationCommands(),
-		keyCommands(),
-		expiryCommands(),
-		dumpCommands(),
-		objectCommands(),
-		memoryCommands(),
-		sortCommands(),
-		stringCommands(),
-		listCommands(),
-		hashCommands(),
-		hashExpiryCommands(),
-		setCommands(),
-		sortedSetCommands(),
-		sortedSetRangeCommands(),
-		sortedSetAlgebraCommands(),
-		hyperLogLogCommands(),
-		bitmapCommands(),
-		streamCommands(),
-		geoCommands(),
-		bloomCommands(),
-		transactionCommands(),
-		scriptCommands(),
-		functionCommands(),
-		pubSubCommands(),
-		trackingCommands(),
-		slowLogCommands(),
-		latencyCommands(),
-	}
-}
-
-func handlerTable() []handler {
+func (s *Server) handlerTable() []handler {
 	table := make([]handler, command.Count())
-	for _, commands := range families() {
-		for name, run := range commands {
+	for _, group := range []commands.Table{
+		keycmd.Table(func() *tls.Config { return s.tls.migrate }),
+		stringcmd.Table(), listcmd.Table(), hashcmd.Table(), setcmd.Table(), zsetcmd.Table(), streamcmd.Table(), bloomcmd.Table(),
+	} {
+		for name, run := range group {
+			table[command.Named(name).ID] = func(c *client, args [][]byte) error { return run(&c.Context, args) }
+		}
+	}
+	for _, group := range []handlers{
+		connectionCommands(), clientCommands(), trackingCommands(), transactionCommands(), pubSubCommands(),
+		scriptCommands(), functionCommands(), storageCommands(), replicationCommands(),
+		serverCommands(), configCommands(), memoryCommands(), slowLogCommands(), latencyCommands(),
+	} {
+		for name, run := range group {
 			table[command.Named(name).ID] = run
 		}
 	}
@@ -78,7 +64,7 @@ func describeCommands(c *client, args [][]byte) error {
 		Has:   func(spec *command.Spec) bool { return c.server.handlers[spec.ID] != nil },
 		Match: func(pattern, name []byte) bool { return glob.Match(pattern, name, true) },
 	}
-	c.reply.Bytes = catalog.AppendReply(c.reply.Bytes, c.reply.Protocol, c.spec, args)
+	c.Reply.Bytes = catalog.AppendReply(c.Reply.Bytes, c.Reply.Protocol, c.Spec, args)
 	return nil
 }
 
@@ -147,26 +133,14 @@ func (c *client) admit(spec *command.Spec) error {
 	switch {
 	case s.isMemoryFull && c.takesMemory(spec):
 		return errOutOfMemory
-	case c.subscriptions.total > 0 && c.reply.Protocol == resp.RESP2 && !isAllowedWhileSubscribed(spec):
+	case c.subscriptions.total > 0 && c.Reply.Protocol == resp.RESP2 && !isAllowedWhileSubscribed(spec):
 		return reply.Errorf("ERR Can't execute '%s': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context", spec.Name)
-	case (c.monitoring || c.isAttachedReplica()) && (spec.Flags.Has(command.ReadOnly) || mayWrite(spec)):
+	case (c.monitoring || c.isAttachedReplica()) && (spec.Flags.Has(command.ReadOnly) || effects.MayWrite(spec)):
 		return errMonitorUsesKeys
 	case c.transaction.state != noTransaction && spec.Name == "exec":
 		return s.refusal(c.transaction.needs)
 	}
 	return s.refusal(spec.Flags)
-}
-
-// mayWrite also covers the commands that can have an effect without the Write flag.
-func mayWrite(spec *command.Spec) bool {
-	if spec.Flags.Has(command.Write) {
-		return true
-	}
-	switch spec.Name {
-	case "eval", "evalsha", "fcall", "publish", "spublish", "pfcount":
-		return true
-	}
-	return false
 }
 
 func (c *client) takesMemory(spec *command.Spec) bool {
@@ -175,7 +149,7 @@ func (c *client) takesMemory(spec *command.Spec) bool {
 
 // reject answers a command that did not run. spec is nil if it is unknown.
 func (c *client) reject(spec *command.Spec, err error) {
-	c.spec = spec
+	c.Spec = spec
 	if spec != nil {
 		c.server.stats.commands[spec.ID].rejected++
 	}
@@ -185,7 +159,7 @@ func (c *client) reject(spec *command.Spec, err error) {
 	} else if c.transaction.state == queueing {
 		c.transaction.state = doomed
 	}
-	c.fail(err)
+	c.Fail(err)
 }
 
 // call runs a command that has been admitted, and writes its reply. It serves
@@ -193,18 +167,18 @@ func (c *client) reject(spec *command.Spec, err error) {
 func (c *client) call(spec *command.Spec, args [][]byte) {
 	s := c.server
 	isRetry := c.wait != nil
-	began, mark := s.clock.elapsed, c.reply.Mark()
-	c.spec = spec
-	s.propagation.beginCommand()
+	began, mark := s.clock.elapsed, c.Reply.Mark()
+	c.Spec = spec
+	s.effects.Begin()
 	err := s.handlers[spec.ID](c, args)
-	c.endCommand(spec, args, err)
-	c.spec = spec
+	s.effects.End(c.DB.Index(), spec, args, err)
+	c.Spec = spec
 	took := s.clock.read() - began
 
 	stats := &s.stats.commands[spec.ID]
 	if err != nil {
-		c.reply.Rewind(mark)
-		c.fail(err)
+		c.Reply.Rewind(mark)
+		c.Fail(err)
 		stats.failed++
 	}
 	if !isRetry {
@@ -230,9 +204,9 @@ func (c *client) call(spec *command.Spec, args [][]byte) {
 	}
 }
 
-// fail writes an error reply.
-func (c *client) fail(err error) {
+// Fail implements [commands.Client].
+func (c *client) Fail(err error) {
 	text := err.Error()
-	c.reply.Error(text)
+	c.Reply.Error(text)
 	c.server.stats.countError(text)
 }

@@ -10,6 +10,7 @@ import (
 // This file holds what the state of the files and of replication forbids.
 
 const (
+	errOutOfMemory = resp.ServerError("OOM command not allowed when used memory > 'maxmemory'.")
 	errLoading     = resp.ServerError("LOADING Redis is loading the dataset in memory")
 	errStale       = resp.ServerError("MASTERDOWN Link with MASTER is down and replica-serve-stale-data is set to 'no'.")
 	errReadOnly    = resp.ServerError("READONLY You can't write against a read only replica.")

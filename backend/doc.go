@@ -5,7 +5,7 @@
 //	client.OnInput     parses requests, one after the other
 //	  client.process   finds the command; client.admit may refuse it; MULTI may queue it
 //	    client.call    runs its handler; then statistics, slow log, MONITOR, tracking
-//	      handler      reads or changes the keyspace, and writes to client.reply
+//	      handler      reads or changes the keyspace, and writes to client.Reply
 //	        observer.KeyEvent   WATCH, tracking, notifications; marks awaited keys ready
 //	  Server.serveWaiters       runs the commands of blocked clients again
 //

@@ -39,7 +39,7 @@ func (r *report) size(name string, bytes int64) {
 func info(c *client, args [][]byte) error {
 	s := c.server
 	asked := func(name string) bool {
-		return slices.ContainsFunc(args[1:], func(arg []byte) bool { return is(arg, name) })
+		return slices.ContainsFunc(args[1:], func(arg []byte) bool { return command.Is(arg, name) })
 	}
 	all, usual := asked("all") || asked("everything"), len(args) == 1 || asked("default")
 	var r report
@@ -69,7 +69,7 @@ func info(c *client, args [][]byte) error {
 			section.write(&r)
 		}
 	}
-	c.reply.Verbatim(r.String())
+	c.Reply.Verbatim(r.String())
 	return nil
 }
 

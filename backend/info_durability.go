@@ -127,7 +127,7 @@ func (u *upstream) report(r *report) {
 }
 
 func role(c *client, _ [][]byte) error {
-	s, w := c.server, &c.reply
+	s, w := c.server, &c.Reply
 	offset := s.replication.history.End.Offset
 	if u := s.replication.upstream; u != nil {
 		w.Array(5)

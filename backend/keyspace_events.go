@@ -3,7 +3,9 @@ package backend
 import (
 	"strconv"
 
+	"keyway/backend/internal/effects"
 	"keyway/backend/internal/keyspace"
+	"keyway/internal/redis/script"
 )
 
 // observer is where the mutation path leaves the keyspace: everything that must
@@ -13,7 +15,12 @@ type observer struct{ server *Server }
 // KeyEvent implements [keyspace.Observer].
 func (o observer) KeyEvent(db *keyspace.DB, key []byte, event keyspace.Event) {
 	s := o.server
-	s.noteEvent(db, key, event)
+	switch {
+	case event.Class&(keyspace.Expired|keyspace.Evicted) != 0:
+		s.effects.AddUnasked(db.Index(), "DEL", key)
+	case event.Class != keyspace.Missed:
+		s.effects.NoteChange()
+	}
 	if event.IsChange() {
 		if len(s.watchers) > 0 {
 			s.spoilWatchers(dbKey{db.Index(), string(key)})
@@ -33,7 +40,7 @@ func (o observer) KeyEvent(db *keyspace.DB, key []byte, event keyspace.Event) {
 // Replaced implements [keyspace.Observer].
 func (o observer) Replaced(db, former *keyspace.DB) {
 	s := o.server
-	s.propagation.hasChanged = true
+	s.effects.NoteChange()
 	affected := func(k dbKey) bool {
 		return k.db == db.Index() && (db.Holds([]byte(k.key)) || former.Holds([]byte(k.key)))
 	}
@@ -60,5 +67,15 @@ func (s *Server) notify(db *keyspace.DB, key []byte, event keyspace.Event) {
 	}
 	if s.settings.Notifications.ByEvent {
 		s.publish([]byte("__keyevent@"+suffix+event.Name), key)
+	}
+}
+
+// propagate passes a unit of effects on to the append-only file and the replicas.
+func (s *Server) propagate(unit *effects.Unit) {
+	if s.effects.Targets&script.ToFile != 0 {
+		s.logEffects(unit)
+	}
+	if s.effects.Targets&script.ToReplicas != 0 {
+		s.replicateEffects(unit)
 	}
 }

@@ -12,8 +12,8 @@ import (
 	"keyway/internal/redis/reply"
 )
 
-func latencyCommands() family {
-	return family{
+func latencyCommands() handlers {
+	return handlers{
 		"latency|histogram": latencyHistogram,
 		"latency|latest":    latencyLatest,
 		"latency|history":   latencyHistory,
@@ -32,30 +32,32 @@ func (h *histogram) add(took time.Duration) {
 }
 
 func latencyHistogram(c *client, args [][]byte) error {
-	mark, commands := c.reply.Mark(), 0
+	mark, commands := c.Reply.Mark(), 0
 	for spec := range command.All() {
 		stats := &c.server.stats.commands[spec.ID]
-		names := func(arg []byte) bool { return is(arg, spec.Name) || spec.Parent != nil && is(arg, spec.Parent.Name) }
+		names := func(arg []byte) bool {
+			return command.Is(arg, spec.Name) || spec.Parent != nil && command.Is(arg, spec.Parent.Name)
+		}
 		if stats.calls == 0 || len(args) > 2 && !slices.ContainsFunc(args[2:], names) {
 			continue
 		}
 		commands++
-		c.reply.String(spec.Name)
-		c.reply.Map(2)
-		c.reply.IntField("calls", stats.calls)
-		c.reply.String("histogram_usec")
-		bucketsMark, buckets, total := c.reply.Mark(), 0, int64(0)
+		c.Reply.String(spec.Name)
+		c.Reply.Map(2)
+		c.Reply.IntField("calls", stats.calls)
+		c.Reply.String("histogram_usec")
+		bucketsMark, buckets, total := c.Reply.Mark(), 0, int64(0)
 		for bucket, count := range stats.durations {
 			total += count
 			if count > 0 {
-				c.reply.Int(1 << bucket)
-				c.reply.Int64(total)
+				c.Reply.Int(1 << bucket)
+				c.Reply.Int64(total)
 				buckets++
 			}
 		}
-		c.reply.MapAt(bucketsMark, buckets)
+		c.Reply.MapAt(bucketsMark, buckets)
 	}
-	c.reply.MapAt(mark, commands)
+	c.Reply.MapAt(mark, commands)
 	return nil
 }
 
@@ -87,24 +89,24 @@ func (s *Server) recordSpike(spec *command.Spec, took time.Duration) {
 }
 
 func latencyLatest(c *client, _ [][]byte) error {
-	c.reply.Array(len(c.server.spikes))
+	c.Reply.Array(len(c.server.spikes))
 	for event, record := range c.server.spikes {
 		latest := record.history[len(record.history)-1]
-		c.reply.Array(4)
-		c.reply.IntField(event, latest.unixSeconds)
-		c.reply.Int64(latest.millis)
-		c.reply.Int64(record.worstMillis)
+		c.Reply.Array(4)
+		c.Reply.IntField(event, latest.unixSeconds)
+		c.Reply.Int64(latest.millis)
+		c.Reply.Int64(record.worstMillis)
 	}
 	return nil
 }
 
 func latencyHistory(c *client, args [][]byte) error {
 	history := c.server.spikes[string(args[2])].history
-	c.reply.Array(len(history))
+	c.Reply.Array(len(history))
 	for _, spike := range history {
-		c.reply.Array(2)
-		c.reply.Int64(spike.unixSeconds)
-		c.reply.Int64(spike.millis)
+		c.Reply.Array(2)
+		c.Reply.Int64(spike.unixSeconds)
+		c.Reply.Int64(spike.millis)
 	}
 	return nil
 }
@@ -117,7 +119,7 @@ func latencyReset(c *client, args [][]byte) error {
 	for _, event := range args[2:] {
 		delete(c.server.spikes, string(event))
 	}
-	c.reply.Int(before - len(c.server.spikes))
+	c.Reply.Int(before - len(c.server.spikes))
 	return nil
 }
 
@@ -132,7 +134,7 @@ func latencyGraph(c *client, args [][]byte) error {
 		bar := strings.Repeat("#", int(barWidth*spike.millis/record.worstMillis))
 		fmt.Fprintf(&graph, "%s %-*s %d ms\n", time.Unix(spike.unixSeconds, 0).UTC().Format(time.DateTime), barWidth, bar, spike.millis)
 	}
-	c.reply.Verbatim(graph.String())
+	c.Reply.Verbatim(graph.String())
 	return nil
 }
 
@@ -149,6 +151,6 @@ func latencyDoctor(c *client, _ [][]byte) error {
 	case len(s.spikes) == 0:
 		findings.WriteString("No latency spike has been seen.\n")
 	}
-	c.reply.Verbatim(findings.String())
+	c.Reply.Verbatim(findings.String())
 	return nil
 }

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"keyway/internal/eventloop"
-	"keyway/internal/resp"
 )
 
 const (
@@ -144,8 +143,8 @@ func (s *Server) accept(socket eventloop.Socket) {
 		return
 	}
 	s.syncClock()
-	c := &client{server: s, db: s.keyspace.DB(0), authenticated: s.settings.Password == ""}
-	c.reply.Protocol, c.isStranger = resp.RESP2, !c.authenticated
+	c := s.newClient()
+	c.authenticated, c.isStranger = s.settings.Password == "", s.settings.Password != ""
 	var err error
 	if c.conn, err = s.loop.Adopt(socket, c); err != nil {
 		s.logger.Warn("cannot serve a connection", "error", err)

@@ -5,10 +5,12 @@ import (
 	"runtime/debug"
 
 	"keyway/backend/internal/heap"
+	"keyway/backend/internal/parse"
+	"keyway/internal/command"
 )
 
-func memoryCommands() family {
-	return family{
+func memoryCommands() handlers {
+	return handlers{
 		"memory|usage":        memoryUsage,
 		"memory|stats":        memoryStats,
 		"memory|doctor":       memoryDoctor,
@@ -19,20 +21,20 @@ func memoryCommands() family {
 
 // memoryUsage has no use for SAMPLES, since every value knows its size.
 func memoryUsage(c *client, args [][]byte) error {
-	for o := (options{args[3:]}); o.more(); {
-		if !o.with("samples", 1) {
-			return errSyntax
+	for o := parse.Options(args[3:]); o.More(); {
+		if !o.With("samples", 1) {
+			return command.ErrSyntax
 		}
-		if samples, err := parseInt(o.next()); err != nil {
+		if samples, err := parse.Int(o.Next()); err != nil {
 			return err
 		} else if samples < 0 {
-			return errSyntax
+			return command.ErrSyntax
 		}
 	}
-	if entry := c.db.Peek(args[2]); entry != nil {
-		c.reply.Int(entry.MemoryBytes() + c.db.OverheadBytesOf(entry))
+	if entry := c.DB.Peek(args[2]); entry != nil {
+		c.Reply.Int(entry.MemoryBytes() + c.DB.OverheadBytesOf(entry))
 	} else {
-		c.reply.Null()
+		c.Reply.Null()
 	}
 	return nil
 }
@@ -41,33 +43,33 @@ func memoryStats(c *client, _ [][]byte) error {
 	s := c.server
 	used, overhead, resident := s.usedMemoryBytes(), s.overheadBytes(), heap.ResidentBytes()
 	keys := s.keyCount()
-	c.reply.Map(9)
-	c.reply.IntField("peak.allocated", max(s.stats.peakMemoryBytes, used))
-	c.reply.IntField("total.allocated", used)
-	c.reply.IntField("clients.normal", s.clientBytes())
-	c.reply.IntField("overhead.total", overhead)
-	c.reply.IntField("keys.count", keys)
-	c.reply.IntField("keys.bytes-per-key", (used-int64(s.keyspace.FixedBytes()))/max(keys, 1))
-	c.reply.IntField("dataset.bytes", used-overhead)
-	c.reply.String("fragmentation")
-	c.reply.Double(float64(resident) / float64(used))
-	c.reply.IntField("fragmentation.bytes", resident-used)
+	c.Reply.Map(9)
+	c.Reply.IntField("peak.allocated", max(s.stats.peakMemoryBytes, used))
+	c.Reply.IntField("total.allocated", used)
+	c.Reply.IntField("clients.normal", s.clientBytes())
+	c.Reply.IntField("overhead.total", overhead)
+	c.Reply.IntField("keys.count", keys)
+	c.Reply.IntField("keys.bytes-per-key", (used-int64(s.keyspace.FixedBytes()))/max(keys, 1))
+	c.Reply.IntField("dataset.bytes", used-overhead)
+	c.Reply.String("fragmentation")
+	c.Reply.Double(float64(resident) / float64(used))
+	c.Reply.IntField("fragmentation.bytes", resident-used)
 	return nil
 }
 
 func memoryDoctor(c *client, _ [][]byte) error {
-	c.reply.Verbatim(fmt.Sprintf("Data takes %d bytes and clients' buffers %d, of %d that are resident. MEMORY PURGE returns what is free to the system.\n",
+	c.Reply.Verbatim(fmt.Sprintf("Data takes %d bytes and clients' buffers %d, of %d that are resident. MEMORY PURGE returns what is free to the system.\n",
 		c.server.usedMemoryBytes(), c.server.clientBytes(), heap.ResidentBytes()))
 	return nil
 }
 
 func memoryPurge(c *client, _ [][]byte) error {
 	debug.FreeOSMemory()
-	c.reply.OK()
+	c.Reply.OK()
 	return nil
 }
 
 func memoryMallocStats(c *client, _ [][]byte) error {
-	c.reply.String("Stats not supported for the current allocator")
+	c.Reply.String("Stats not supported for the current allocator")
 	return nil
 }

@@ -11,13 +11,13 @@ import (
 const errMonitorUsesKeys = resp.ServerError("ERR Replica can't interact with the keyspace")
 
 func monitor(c *client, _ [][]byte) error {
-	if !c.mayBlock() {
+	if !c.MayBlock() {
 		return resp.ServerError("ERR MONITOR isn't allowed for DENY BLOCKING client")
 	}
 	if !c.monitoring {
 		c.monitoring = true
 		c.server.monitors = append(c.server.monitors, c)
-		c.reply.OK()
+		c.Reply.OK()
 	}
 	return nil
 }
@@ -40,8 +40,8 @@ func (c *client) feedMonitors(args [][]byte) {
 		}
 	}
 	now := s.clock.unix()
-	line := fmt.Appendf(nil, "%d.%06d [%d %s]", now/time.Second, (now % time.Second).Microseconds(), c.db.Index(), source)
-	for _, arg := range redacted(c.spec.Name, args) {
+	line := fmt.Appendf(nil, "%d.%06d [%d %s]", now/time.Second, (now % time.Second).Microseconds(), c.DB.Index(), source)
+	for _, arg := range redacted(c.Spec.Name, args) {
 		line = resp.AppendQuoted(append(line, ' '), arg)
 	}
 	for _, monitor := range s.monitors {

@@ -11,8 +11,8 @@ import (
 	"keyway/internal/resp"
 )
 
-func pubSubCommands() family {
-	return family{
+func pubSubCommands() handlers {
+	return handlers{
 		"subscribe":            channelTopic.subscribe,
 		"psubscribe":           patternTopic.subscribe,
 		"ssubscribe":           shardTopic.subscribe,
@@ -64,7 +64,7 @@ func isAllowedWhileSubscribed(spec *command.Spec) bool {
 }
 
 func (kind topicKind) subscribe(c *client, args [][]byte) error {
-	if kind == shardTopic && !c.mayBlock() {
+	if kind == shardTopic && !c.MayBlock() {
 		return resp.ServerError("ERR SSUBSCRIBE isn't allowed for a DENY BLOCKING client")
 	}
 	mine, all := &c.subscriptions, c.server.pubSub[kind]
@@ -132,21 +132,21 @@ func (kind topicKind) confirm(c *client, action string, topic []byte, hasTopic b
 	if kind != shardTopic {
 		count = c.subscriptions.total - count
 	}
-	c.reply.Push(3)
-	c.reply.String(kind.prefix() + action)
-	c.reply.BulkOrNull(topic, hasTopic)
-	c.reply.Int(count)
+	c.Reply.Push(3)
+	c.Reply.String(kind.prefix() + action)
+	c.Reply.BulkOrNull(topic, hasTopic)
+	c.Reply.Int(count)
 }
 
 func publish(c *client, args [][]byte) error {
-	c.server.propagation.add(c.db, script.ToReplicas, args[0], args[1:])
-	c.reply.Int(c.server.publish(args[1], args[2]))
+	c.Effects.Add(c.DB.Index(), script.ToReplicas, args[0], args[1:])
+	c.Reply.Int(c.server.publish(args[1], args[2]))
 	return nil
 }
 
 func spublish(c *client, args [][]byte) error {
-	c.server.propagation.add(c.db, script.ToReplicas, args[0], args[1:])
-	c.reply.Int(c.server.pubSub[shardTopic][string(args[1])].deliver("smessage", args[1], args[2]))
+	c.Effects.Add(c.DB.Index(), script.ToReplicas, args[0], args[1:])
+	c.Reply.Int(c.server.pubSub[shardTopic][string(args[1])].deliver("smessage", args[1], args[2]))
 	return nil
 }
 
@@ -175,7 +175,7 @@ func (subscribers clientSet) deliver(label string, parts ...[]byte) (receivers i
 
 func (kind topicKind) list(c *client, args [][]byte) error {
 	if len(args) > 3 {
-		return command.BadSubcommand(c.spec, args)
+		return command.BadSubcommand(c.Spec, args)
 	}
 	var topics []string
 	for topic := range c.server.pubSub[kind] {
@@ -183,21 +183,21 @@ func (kind topicKind) list(c *client, args [][]byte) error {
 			topics = append(topics, topic)
 		}
 	}
-	c.reply.Strings(topics...)
+	c.Reply.Strings(topics...)
 	return nil
 }
 
 func (kind topicKind) countSubscribers(c *client, args [][]byte) error {
 	topics := args[2:]
-	c.reply.Array(2 * len(topics))
+	c.Reply.Array(2 * len(topics))
 	for _, topic := range topics {
-		c.reply.Bulk(topic)
-		c.reply.Int(len(c.server.pubSub[kind][string(topic)]))
+		c.Reply.Bulk(topic)
+		c.Reply.Int(len(c.server.pubSub[kind][string(topic)]))
 	}
 	return nil
 }
 
 func countPatterns(c *client, _ [][]byte) error {
-	c.reply.Int(len(c.server.pubSub[patternTopic]))
+	c.Reply.Int(len(c.server.pubSub[patternTopic]))
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"keyway/backend/internal/settings"
+	"keyway/internal/command"
 )
 
 // redacted returns a request without its passwords, for MONITOR and the slow log.
@@ -13,7 +14,7 @@ func redacted(commandName string, args [][]byte) [][]byte {
 	case "auth":
 		isSecret = func(int) bool { return true }
 	case "hello":
-		isSecret = func(i int) bool { return is(args[i-1], "auth") || i > 1 && is(args[i-2], "auth") }
+		isSecret = func(i int) bool { return command.Is(args[i-1], "auth") || i > 1 && command.Is(args[i-2], "auth") }
 	case "config|set":
 		// Only what is known to be harmless is shown, since a password may follow a
 		// misspelt name, or lack its quotes.
@@ -24,7 +25,7 @@ func redacted(commandName string, args [][]byte) [][]byte {
 		}
 	case "migrate":
 		isSecret = func(i int) bool {
-			return is(args[i-1], "auth") || is(args[i-1], "auth2") || i > 1 && is(args[i-2], "auth2")
+			return command.Is(args[i-1], "auth") || command.Is(args[i-1], "auth2") || i > 1 && command.Is(args[i-2], "auth2")
 		}
 	default:
 		return args

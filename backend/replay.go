@@ -5,16 +5,16 @@ import (
 	"fmt"
 	"math/bits"
 
+	"keyway/backend/internal/effects"
 	"keyway/backend/internal/keyspace"
 	"keyway/internal/command"
-	"keyway/internal/resp"
 )
 
 // newReplayer returns a client for commands that have already happened: those of the
 // append-only file, or of a primary. They are never refused, held up or answered.
 func (s *Server) newReplayer(db int) *client {
-	c := &client{server: s, db: s.keyspace.DB(db), authenticated: true, isReplaying: true}
-	c.reply.Protocol = resp.RESP2
+	c := s.newClient()
+	c.DB, c.IsReplaying = s.keyspace.DB(db), true
 	return c
 }
 
@@ -26,7 +26,7 @@ func isReplayable(spec *command.Spec) bool {
 	case "migrate":
 		return false
 	}
-	return mayWrite(spec)
+	return effects.MayWrite(spec)
 }
 
 // replay returns an error for a command that the store cannot follow. One that merely
@@ -40,13 +40,13 @@ func (c *client) replay(args [][]byte) error {
 	case !isReplayable(spec):
 		return fmt.Errorf("%s is not a write", spec.Title())
 	case spec.Name == "select":
-		if _, err := s.parseDB(args[1]); err != nil {
+		if _, err := c.ParseDB(args[1]); err != nil {
 			return fmt.Errorf("SELECT %.20q: %w", args[1], err)
 		}
 	}
 	failures, rule := s.stats.errorReplies, s.keyspace.Expiry
 	s.current, s.isMemoryFull, s.keyspace.NoTouch, s.keyspace.Expiry = c, false, false, keyspace.ExpiryIgnored
-	c.reply.Bytes = c.reply.Bytes[:0]
+	c.Reply.Bytes = c.Reply.Bytes[:0]
 	if c.transaction.queues(spec) {
 		c.enqueue(spec, args)
 	} else {
@@ -57,7 +57,7 @@ func (c *client) replay(args [][]byte) error {
 		// Logging the 1st, 2nd, 4th and so on bounds the log.
 		if s.stats.replayFailures++; bits.OnesCount64(uint64(s.stats.replayFailures)) == 1 {
 			s.logger.Warn("a replayed command has failed", "command", spec.Name,
-				"reply", fmt.Sprintf("%.200s", bytes.TrimSpace(c.reply.Bytes)), "failures", s.stats.replayFailures)
+				"reply", fmt.Sprintf("%.200s", bytes.TrimSpace(c.Reply.Bytes)), "failures", s.stats.replayFailures)
 		}
 	}
 	return nil

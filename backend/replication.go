@@ -10,8 +10,8 @@ import (
 	"keyway/internal/resp"
 )
 
-func replicationCommands() family {
-	return family{
+func replicationCommands() handlers {
+	return handlers{
 		"replicaof": replicaOf,
 		"slaveof":   replicaOf,
 		"replconf":  configureReplica,
@@ -59,7 +59,7 @@ func (s *Server) chooseTargets() {
 	if s.replication.history.IsRecording() && !s.isReplica() {
 		targets |= script.ToReplicas
 	}
-	s.propagation.targets = targets
+	s.effects.Targets = targets
 	// Clients that write to a common file or stream gain from sharing a round.
 	s.loop.SetEager(targets == 0)
 	s.chooseExpiryRule()

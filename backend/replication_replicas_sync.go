@@ -9,6 +9,7 @@ import (
 
 	"keyway/backend/internal/folder"
 	"keyway/backend/internal/history"
+	"keyway/backend/internal/parse"
 	"keyway/backend/internal/snapshot"
 	"keyway/internal/command"
 	"keyway/internal/redis/reply"
@@ -24,24 +25,24 @@ const maxAnnouncedHostBytes = 255
 
 func configureReplica(c *client, args [][]byte) (err error) {
 	if len(args)%2 == 0 {
-		return errSyntax
+		return command.ErrSyntax
 	}
 	r := c.asReplica()
 	for pair := range slices.Chunk(args[1:], 2) {
 		switch option, value := pair[0], pair[1]; {
-		case is(option, "ack"):
+		case command.Is(option, "ack"):
 			r.acknowledge(args[1:])
 			return nil
-		case is(option, "getack"):
+		case command.Is(option, "getack"):
 			return nil
-		case is(option, "capa"):
-		case is(option, "listening-port"):
-			r.port, err = parseInt(value)
-		case is(option, "ip-address") && len(value) <= maxAnnouncedHostBytes && command.IsPlainWord(value):
+		case command.Is(option, "capa"):
+		case command.Is(option, "listening-port"):
+			r.port, err = parse.Int(value)
+		case command.Is(option, "ip-address") && len(value) <= maxAnnouncedHostBytes && command.IsPlainWord(value):
 			r.host = string(value)
-		case is(option, "rdb-only"):
+		case command.Is(option, "rdb-only"):
 			var flag int
-			flag, err = parseBetween(value, 0, 1)
+			flag, err = parse.Between(value, 0, 1)
 			r.wantsOnlySnapshot = flag == 1
 		default:
 			err = reply.Errorf("ERR Unrecognized REPLCONF option: %s", command.Echoed(option))
@@ -50,7 +51,7 @@ func configureReplica(c *client, args [][]byte) (err error) {
 			return err
 		}
 	}
-	c.reply.OK()
+	c.Reply.OK()
 	return nil
 }
 
@@ -59,9 +60,9 @@ func (r *replica) acknowledge(pairs [][]byte) {
 	s := r.client.server
 	for pair := range slices.Chunk(pairs, 2) {
 		switch offset, _ := resp.ParseInt(pair[1]); {
-		case is(pair[0], "ack"):
+		case command.Is(pair[0], "ack"):
 			r.acknowledged = max(r.acknowledged, offset)
-		case is(pair[0], "fack"):
+		case command.Is(pair[0], "fack"):
 			r.synced = max(r.synced, offset)
 		}
 	}
@@ -74,11 +75,11 @@ func (s *Server) mayAttachReplicas() bool {
 
 func partialSync(c *client, args [][]byte) error {
 	s, stream := c.server, &c.server.replication.history
-	next, err := parseInt(args[2])
+	next, err := parse.Int(args[2])
 	switch from := (history.Position{ID: string(args[1]), Offset: next - 1}); {
 	case err != nil || c.isAttachedReplica():
 		return err
-	case len(args) > 3 && is(args[3], "failover"):
+	case len(args) > 3 && command.Is(args[3], "failover"):
 		return resp.ServerError("ERR this store has no FAILOVER; use REPLICAOF NO ONE")
 	case !s.mayAttachReplicas():
 		return errNoLink

@@ -7,6 +7,7 @@ import (
 
 	"keyway/backend/internal/effects"
 	"keyway/backend/internal/history"
+	"keyway/backend/internal/parse"
 	"keyway/backend/internal/settings"
 	"keyway/internal/command"
 	"keyway/internal/eventloop"
@@ -61,15 +62,15 @@ func (l linkState) String() string {
 
 func replicaOf(c *client, args [][]byte) error {
 	s := c.server
-	if is(args[1], "no") && is(args[2], "one") {
+	if command.Is(args[1], "no") && command.Is(args[2], "one") {
 		s.promote()
-		c.reply.OK()
+		c.Reply.OK()
 		return nil
 	}
 	if c.isAttachedReplica() {
 		return resp.ServerError("ERR Command is not valid when client is a replica.")
 	}
-	port, err := parseBetween(args[2], 0, math.MaxUint16)
+	port, err := parse.Between(args[2], 0, math.MaxUint16)
 	if err != nil {
 		return resp.ServerError("ERR Invalid master port")
 	}
@@ -79,17 +80,17 @@ func replicaOf(c *client, args [][]byte) error {
 	}
 	if u := s.replication.upstream; u != nil && u.address == address && u.refusedID == "" {
 		u.isOrdered = u.state != linkUp
-		c.reply.Status("OK Already connected to specified master")
+		c.Reply.Status("OK Already connected to specified master")
 		return nil
 	}
 	s.follow(address)
 	s.replication.upstream.isOrdered = true
-	c.reply.OK()
+	c.Reply.OK()
 	return nil
 }
 
 func (s *Server) follow(address settings.Address) {
-	s.emitEffects() // Those of a transaction so far are still this primary's.
+	s.effects.Flush() // Those of a transaction so far are still this primary's.
 	u := &upstream{server: s, address: address, cancel: func() {}}
 	switch former := s.replication.upstream; {
 	case former == nil:
@@ -110,7 +111,7 @@ func (s *Server) follow(address settings.Address) {
 // releaseBlockedClients keeps them from popping what only the primary may.
 func (s *Server) releaseBlockedClients() {
 	for _, c := range s.clients {
-		if c.wait != nil && !c.wait.isUninterruptible {
+		if c.wait != nil && !c.wait.IsUninterruptible {
 			c.closing = true
 			c.unblock(resp.ServerError("UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)"))
 		}

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"keyway/internal/command"
 	"keyway/internal/eventloop"
 	"keyway/internal/resp"
 )
@@ -126,7 +127,7 @@ func (l *primaryLink) apply() {
 		l.parsedBytes += size
 		if l.transaction.state == noTransaction {
 			r.history.Append(l.pending[applied:l.parsedBytes])
-			applied, r.streamDB = l.parsedBytes, l.db.Index()
+			applied, r.streamDB = l.parsedBytes, l.DB.Index()
 			l.server.serveWaiters()
 		}
 	}
@@ -150,7 +151,7 @@ func (l *primaryLink) applyCommand(args [][]byte) error {
 	if cap(args) <= maxKeptArguments {
 		l.args = args
 	}
-	if is(args[0], "replconf") { // GETACK is all that a primary sends.
+	if command.Is(args[0], "replconf") { // GETACK is all that a primary sends.
 		l.acknowledge()
 		return nil
 	}

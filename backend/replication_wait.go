@@ -1,6 +1,8 @@
 package backend
 
 import (
+	"keyway/backend/internal/commands"
+	"keyway/backend/internal/parse"
 	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
@@ -18,7 +20,7 @@ func waitForReplicas(c *client, args [][]byte) error {
 		return resp.ServerError("ERR WAIT cannot be used with replica instances. Please also note that since Redis 4.0 if a replica is " +
 			"configured to be writable (which is not the default) writes to replicas are just local and are not propagated.")
 	}
-	wanted, err := parseInt(args[1])
+	wanted, err := parse.Int(args[1])
 	if err != nil {
 		return err
 	}
@@ -29,15 +31,15 @@ func waitForReplicas(c *client, args [][]byte) error {
 
 func waitForFiles(c *client, args [][]byte) error {
 	s := c.server
-	local, err := parseBetween(args[1], 0, 1)
+	local, err := parse.Between(args[1], 0, 1)
 	if err != nil {
 		return err
 	}
-	wanted, err := parseAtLeast(args[2], 0, errNotPositive)
+	wanted, err := parse.AtLeast(args[2], 0, parse.ErrNotPositive)
 	if err != nil {
 		return err
 	}
-	switch _, err := c.parseTimeoutMillis(args[3]); {
+	switch _, err := c.ParseTimeoutMillis(args[3]); {
 	case err != nil:
 		return err
 	case s.isReplica():
@@ -57,14 +59,14 @@ func waitForFiles(c *client, args [][]byte) error {
 }
 
 func (c *client) awaitAcknowledgements(timeoutArg []byte, isSatisfied func() bool, answer func(*reply.Writer)) error {
-	timeout, err := c.parseTimeoutMillis(timeoutArg)
+	timeout, err := c.ParseTimeoutMillis(timeoutArg)
 	switch a := &c.server.acknowledgements; {
 	case err != nil:
 		return err
-	case isSatisfied() || !c.mayBlock():
-		answer(&c.reply)
+	case isSatisfied() || !c.MayBlock():
+		answer(&c.Reply)
 	default:
-		c.block(blockOn{timeout: timeout, timedOut: answer})
+		c.Block(commands.Wait{Timeout: timeout, TimedOut: answer})
 		a.waiters[c], a.needAsking = isSatisfied, true
 	}
 	return nil

@@ -3,6 +3,9 @@ package backend
 import (
 	"bytes"
 
+	"keyway/backend/internal/commands"
+	"keyway/backend/internal/parse"
+	"keyway/internal/command"
 	"keyway/internal/redis/script"
 	"keyway/internal/resp"
 )
@@ -13,8 +16,8 @@ const (
 	digestBytes = 40
 )
 
-func scriptCommands() family {
-	return family{
+func scriptCommands() handlers {
+	return handlers{
 		"eval":          eval,
 		"eval_ro":       eval,
 		"evalsha":       evalByDigest,
@@ -35,7 +38,7 @@ func splitKeys(args [][]byte, errBadCount error) (keys, rest [][]byte, err error
 	case !ok:
 		return nil, nil, errBadCount
 	case count > int64(len(rest)):
-		return nil, nil, errTooFewKeys
+		return nil, nil, commands.ErrTooFewKeys
 	case count < 0:
 		return nil, nil, resp.ServerError("ERR Number of keys can't be negative")
 	}
@@ -44,7 +47,7 @@ func splitKeys(args [][]byte, errBadCount error) (keys, rest [][]byte, err error
 
 func eval(c *client, args [][]byte) error {
 	c.showScriptToMonitors(args)
-	keys, rest, err := splitKeys(args, errNotInteger)
+	keys, rest, err := splitKeys(args, command.ErrNotInteger)
 	if err != nil {
 		return err
 	}
@@ -60,7 +63,7 @@ func evalByDigest(c *client, args [][]byte) error {
 	if len(args[1]) != digestBytes {
 		return errNoScript
 	}
-	keys, rest, err := splitKeys(args, errNotInteger)
+	keys, rest, err := splitKeys(args, command.ErrNotInteger)
 	if err != nil {
 		return err
 	}
@@ -91,33 +94,33 @@ func scriptLoad(c *client, args [][]byte) error {
 	if err != nil {
 		return err
 	}
-	c.reply.String(program.Name)
+	c.Reply.String(program.Name)
 	return nil
 }
 
 func scriptExists(c *client, args [][]byte) error {
-	c.reply.Array(len(args[2:]))
+	c.Reply.Array(len(args[2:]))
 	for _, digest := range args[2:] {
-		c.reply.Flag(c.server.scripts.find(digest) != nil)
+		c.Reply.Flag(c.server.scripts.find(digest) != nil)
 	}
 	return nil
 }
 
 func scriptFlush(c *client, args [][]byte) error {
-	if !isFlushMode(args[2:]) {
+	if !parse.IsFlushMode(args[2:]) {
 		return resp.ServerError("ERR SCRIPT FLUSH only support SYNC|ASYNC option")
 	}
 	c.server.scripts.engine.FlushScripts()
-	c.reply.OK()
+	c.Reply.OK()
 	return nil
 }
 
 func scriptDebug(c *client, args [][]byte) error {
 	switch {
-	case is(args[2], "no"):
-		c.reply.OK()
+	case command.Is(args[2], "no"):
+		c.Reply.OK()
 		return nil
-	case is(args[2], "yes"), is(args[2], "sync"):
+	case command.Is(args[2], "yes"), command.Is(args[2], "sync"):
 		return resp.ServerError("ERR this store has no script debugger")
 	}
 	return resp.ServerError("ERR Use SCRIPT DEBUG YES/SYNC/NO")

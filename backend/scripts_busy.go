@@ -47,7 +47,7 @@ func (k scriptKind) busyError() error {
 func (s *scripts) Interrupt() error {
 	server, run := s.server, &s.run
 	now, threshold := server.clock.read(), server.settings.BusyScriptMillis
-	if threshold > 0 && !s.client.caller.isReplaying && (now-run.startedAt).Milliseconds() >= threshold && now-run.servedAt >= interludeInterval {
+	if threshold > 0 && !s.client.caller.IsReplaying && (now-run.startedAt).Milliseconds() >= threshold && now-run.servedAt >= interludeInterval {
 		s.serveOthers()
 		run.servedAt = server.clock.read()
 	}
@@ -56,7 +56,7 @@ func (s *scripts) Interrupt() error {
 		return errKilled
 	case server.isStopRequested.Load():
 		if run.hasWritten { // Half a script must reach no file, no replica and no client.
-			server.propagation.targets, server.isDataVoid = 0, true
+			server.effects.Targets, server.isDataVoid = 0, true
 			if caller := s.client.caller; caller.conn != nil {
 				caller.conn.Close()
 			}
@@ -101,7 +101,7 @@ func (c *client) killScript(kind scriptKind) error {
 		return s.run.kind().busyError()
 	default:
 		s.run.isKilled = true
-		c.reply.OK()
+		c.Reply.OK()
 		return nil
 	}
 }

@@ -3,6 +3,8 @@ package backend
 import (
 	"errors"
 
+	"keyway/backend/internal/commands"
+	"keyway/backend/internal/parse"
 	"keyway/internal/command"
 	"keyway/internal/glob"
 	"keyway/internal/rdb"
@@ -13,8 +15,8 @@ import (
 
 const engineName = "LUA"
 
-func functionCommands() family {
-	return family{
+func functionCommands() handlers {
+	return handlers{
 		"fcall":            callFunction,
 		"fcall_ro":         callFunction,
 		"function|load":    functionLoad,
@@ -44,7 +46,7 @@ func callFunction(c *client, args [][]byte) error {
 func functionLoad(c *client, args [][]byte) error {
 	policy, last := script.Append, len(args)-1
 	for _, option := range args[2:last] {
-		if !is(option, "replace") {
+		if !command.Is(option, "replace") {
 			return reply.Errorf("ERR Unknown option given: %s", command.Echoed(option))
 		}
 		policy = script.Replace
@@ -53,39 +55,45 @@ func functionLoad(c *client, args [][]byte) error {
 	if err != nil {
 		return err
 	}
-	c.server.noteChange()
-	c.reply.String(name)
+	noteLibraryChange(c)
+	c.Reply.String(name)
 	return nil
+}
+
+// noteLibraryChange has a change that is not to a key saved and passed on.
+func noteLibraryChange(c *client) {
+	c.Effects.NoteChange()
+	c.Keyspace.CountChanges(1)
 }
 
 func functionList(c *client, args [][]byte) error {
 	pattern, hasPattern, withCode := []byte("*"), false, false
-	for o := (options{args[2:]}); o.more(); {
+	for o := parse.Options(args[2:]); o.More(); {
 		switch {
-		case !withCode && o.flag("withcode"):
+		case !withCode && o.Flag("withcode"):
 			withCode = true
-		case !hasPattern && o.flag("libraryname"):
-			if !o.more() {
+		case !hasPattern && o.Flag("libraryname"):
+			if !o.More() {
 				return resp.ServerError("ERR library name argument was not given")
 			}
-			pattern, hasPattern = o.next(), true
+			pattern, hasPattern = o.Next(), true
 		default:
-			return reply.Errorf("ERR Unknown argument %s", command.Echoed(o.next()))
+			return reply.Errorf("ERR Unknown argument %s", command.Echoed(o.Next()))
 		}
 	}
-	mark, count := c.reply.Mark(), 0
+	mark, count := c.Reply.Mark(), 0
 	for _, library := range c.server.scripts.engine.Libraries() {
 		if glob.Match(pattern, []byte(library.Name), true) {
 			c.describeLibrary(library, withCode)
 			count++
 		}
 	}
-	c.reply.ArrayAt(mark, count)
+	c.Reply.ArrayAt(mark, count)
 	return nil
 }
 
 func (c *client) describeLibrary(library *script.Library, withCode bool) {
-	w := &c.reply
+	w := &c.Reply
 	if withCode {
 		w.Map(4)
 	} else {
@@ -120,26 +128,26 @@ func functionDelete(c *client, args [][]byte) error {
 	if !c.server.scripts.engine.DeleteLibrary(string(args[2])) {
 		return command.ErrNoSuchLibrary
 	}
-	c.server.noteChange()
-	c.reply.OK()
+	noteLibraryChange(c)
+	c.Reply.OK()
 	return nil
 }
 
 func functionFlush(c *client, args [][]byte) error {
 	switch {
 	case len(args) > 3:
-		return command.BadSubcommand(c.spec, args)
-	case !isFlushMode(args[2:]):
+		return command.BadSubcommand(c.Spec, args)
+	case !parse.IsFlushMode(args[2:]):
 		return resp.ServerError("ERR FUNCTION FLUSH only supports SYNC|ASYNC option")
 	}
 	c.server.scripts.engine.FlushLibraries()
-	c.server.noteChange()
-	c.reply.OK()
+	noteLibraryChange(c)
+	c.Reply.OK()
 	return nil
 }
 
 func functionDump(c *client, _ [][]byte) error {
-	c.reply.Bulk(rdb.SealLibraries(c.server.scripts.engine.LibrarySources()))
+	c.Reply.Bulk(rdb.SealLibraries(c.server.scripts.engine.LibrarySources()))
 	return nil
 }
 
@@ -147,11 +155,11 @@ func functionRestore(c *client, args [][]byte) error {
 	policy := script.Append
 	switch {
 	case len(args) > 4:
-		return command.BadSubcommand(c.spec, args)
-	case len(args) == 3 || is(args[3], "append"):
-	case is(args[3], "replace"):
+		return command.BadSubcommand(c.Spec, args)
+	case len(args) == 3 || command.Is(args[3], "append"):
+	case command.Is(args[3], "replace"):
 		policy = script.Replace
-	case is(args[3], "flush"):
+	case command.Is(args[3], "flush"):
 		policy = script.Flush
 	default:
 		return resp.ServerError("ERR Wrong restore policy given, value should be either FLUSH, APPEND or REPLACE.")
@@ -159,7 +167,7 @@ func functionRestore(c *client, args [][]byte) error {
 	sources, err := rdb.UnsealLibraries(args[2])
 	switch {
 	case errors.Is(err, rdb.ErrSeal):
-		return errBadSeal
+		return commands.ErrBadChecksum
 	case errors.Is(err, rdb.ErrNotLibrary):
 		return resp.ServerError("ERR given type is not a function")
 	case errors.Is(err, rdb.ErrDraftLibrary):
@@ -170,13 +178,13 @@ func functionRestore(c *client, args [][]byte) error {
 	if err := c.server.scripts.engine.RestoreLibraries(sources, policy); err != nil {
 		return err
 	}
-	c.server.noteChange()
-	c.reply.OK()
+	noteLibraryChange(c)
+	c.Reply.OK()
 	return nil
 }
 
 func functionStats(c *client, _ [][]byte) error {
-	s, w := c.server.scripts, &c.reply
+	s, w := c.server.scripts, &c.Reply
 	if s.isRunning() && s.run.kind() != libraryFunction {
 		return s.run.kind().busyError()
 	}

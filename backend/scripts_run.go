@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"time"
 
+	"keyway/backend/internal/effects"
 	"keyway/internal/command"
 	"keyway/internal/eventloop"
 	"keyway/internal/redis/script"
@@ -27,7 +28,7 @@ const (
 type scripts struct {
 	server *Server
 	engine *script.Engine
-	client client
+	client *client
 	run    scriptRun
 }
 
@@ -53,7 +54,8 @@ type scriptRun struct {
 }
 
 func newScripts(server *Server) *scripts {
-	s := &scripts{server: server, client: client{server: server, authenticated: true}}
+	s := &scripts{server: server, client: server.newClient()}
+	s.client.InScript = true
 	s.engine = script.New(s, redisVersion)
 	return s
 }
@@ -62,13 +64,13 @@ func (s *scripts) isRunning() bool { return s.run.program != nil }
 
 func (c *client) runScript(program *script.Program, request, keys, args [][]byte) error {
 	server, s, flags := c.server, c.server.scripts, program.Flags
-	isReadOnly := c.spec.Flags.Has(command.ReadOnly)
+	isReadOnly := c.Spec.Flags.Has(command.ReadOnly)
 	isFull := server.isMemoryFull && !flags.Has(script.AllowOOM|script.NoWrites)
 	switch {
-	case !c.isReplaying && server.refusesStaleReads() && !flags.Has(script.AllowStale):
+	case !c.IsReplaying && server.refusesStaleReads() && !flags.Has(script.AllowStale):
 		return errStale
 	case flags.Has(script.Undeclared | script.NoWrites):
-	case !c.isReplaying && !isReadOnly && server.writeRefusal() != nil:
+	case !c.IsReplaying && !isReadOnly && server.writeRefusal() != nil:
 		return server.writeRefusal()
 	case isFull:
 		return errOutOfMemory
@@ -84,16 +86,16 @@ func (c *client) runScript(program *script.Program, request, keys, args [][]byte
 		frozenTime:    server.clock.unix(),
 		frozenMillis:  server.keyspace.NowMillis,
 	}
-	s.client.caller, s.client.db = c, c.db
-	mark := c.reply.Mark()
-	failure := s.engine.Run(program, keys, args, &c.reply)
+	s.client.caller, s.client.DB = c, c.DB
+	mark := c.Reply.Mark()
+	failure := s.engine.Run(program, keys, args, &c.Reply)
 	s.endRun()
 	switch {
 	case failure == nil:
 	case failure.IsCounted:
-		c.reply.Rewind(mark)
-		c.reply.Error(failure.Text)
-		server.stats.commands[c.spec.ID].failed++
+		c.Reply.Rewind(mark)
+		c.Reply.Error(failure.Text)
+		server.stats.commands[c.Spec.ID].failed++
 	default:
 		return resp.ServerError(failure.Text)
 	}
@@ -107,15 +109,15 @@ func (s *scripts) endRun() {
 		s.server.logger.Warn("the slow script has ended", "name", s.run.program.Name)
 	}
 	s.run, s.client.caller = scriptRun{}, nil
-	if cap(s.client.reply.Bytes) > script.MaxKeptBytes {
-		s.client.reply.Bytes = nil
+	if cap(s.client.Reply.Bytes) > script.MaxKeptBytes {
+		s.client.Reply.Bytes = nil
 	}
 }
 
 // Call implements [script.Host].
 func (s *scripts) Call(args [][]byte, protocol resp.Protocol) []byte {
-	c := &s.client
-	c.reply.Bytes, c.reply.Protocol, c.reply.MaxBytes = c.reply.Bytes[:0], protocol, s.MaxMemoryBytes()
+	c := s.client
+	c.Reply.Bytes, c.Reply.Protocol, c.Reply.MaxBytes = c.Reply.Bytes[:0], protocol, s.MaxMemoryBytes()
 	spec, err := s.server.resolve(args)
 	switch {
 	case spec == nil:
@@ -124,7 +126,7 @@ func (s *scripts) Call(args [][]byte, protocol resp.Protocol) []byte {
 		c.reject(spec, errArityFromScript)
 	case spec.Flags.Has(command.NoScript):
 		c.reject(spec, errNotFromScript)
-	case s.run.isReadOnly && mayWrite(spec):
+	case s.run.isReadOnly && effects.MayWrite(spec):
 		c.reject(spec, errWriteFromReadOnly)
 	case s.run.refusesGrowth && spec.Flags.Has(command.DenyOOM):
 		c.reject(spec, errOutOfMemory)
@@ -136,12 +138,12 @@ func (s *scripts) Call(args [][]byte, protocol resp.Protocol) []byte {
 		}
 		c.call(spec, args)
 	}
-	return c.reply.Bytes
+	return c.Reply.Bytes
 }
 
 // refusal lets a script that has begun to change keys finish.
 func (s *scripts) refusal(spec *command.Spec) error {
-	if s.run.hasWritten || s.client.caller.isReplaying {
+	if s.run.hasWritten || s.client.caller.IsReplaying {
 		return nil
 	}
 	return s.server.refusal(spec.Flags)
@@ -154,7 +156,7 @@ func (s *scripts) Knows(args [][]byte) bool {
 }
 
 // PropagateTo implements [script.Host].
-func (s *scripts) PropagateTo(targets script.Targets) { s.server.propagation.muted = ^targets }
+func (s *scripts) PropagateTo(targets script.Targets) { s.server.effects.Muted = ^targets }
 
 // Log implements [script.Host].
 func (s *scripts) Log(level slog.Level, message string) {

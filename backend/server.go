@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"keyway/backend/internal/effects"
 	"keyway/backend/internal/folder"
 	"keyway/backend/internal/heap"
 	"keyway/backend/internal/history"
@@ -44,10 +45,10 @@ type Server struct {
 	args         [][]byte // storage for the current request
 	isMemoryFull bool     // eviction could not make room for it
 
-	propagation propagation
-	folderLock  *folder.Lock // or nil while no file is used
-	recovery    recovery
-	loading     *loading // or nil
+	effects    effects.Recorder
+	folderLock *folder.Lock // or nil while no file is used
+	recovery   recovery
+	loading    *loading // or nil
 	// isDataVoid is set when a load or a script has been cut short.
 	isDataVoid       bool
 	snapshots        snapshots
@@ -94,7 +95,6 @@ func New(config Config, logger *slog.Logger) (*Server, error) {
 		savedSettings:    config.settings,
 		spikes:           map[string]spikes{},
 		runID:            history.NewID(),
-		handlers:         handlerTable(),
 		clients:          map[int64]*client{},
 		watchers:         map[dbKey][]*client{},
 		waiting:          newWaiting(),
@@ -106,6 +106,7 @@ func New(config Config, logger *slog.Logger) (*Server, error) {
 	}
 	s.logger = slog.New(leveledHandler{logger.Handler(), &s.logLevel})
 	s.keyspace = keyspace.New(int(s.settings.Databases), observer{s})
+	s.effects.Emit, s.handlers = s.propagate, s.handlerTable()
 	s.scripts = newScripts(s)
 	s.applySettings()
 

@@ -5,12 +5,13 @@ import (
 	"strconv"
 	"time"
 
+	"keyway/backend/internal/parse"
 	"keyway/internal/command"
 	"keyway/internal/resp"
 )
 
-func serverCommands() family {
-	return family{
+func serverCommands() handlers {
+	return handlers{
 		"dbsize":    dbSize,
 		"flushdb":   flushDB,
 		"flushall":  flushAll,
@@ -33,43 +34,43 @@ func serverCommands() family {
 }
 
 func dbSize(c *client, _ [][]byte) error {
-	c.reply.Int(c.db.Len())
+	c.Reply.Int(c.DB.Len())
 	return nil
 }
 
 func flushDB(c *client, args [][]byte) error {
-	if !isFlushMode(args[1:]) {
-		return errSyntax
+	if !parse.IsFlushMode(args[1:]) {
+		return command.ErrSyntax
 	}
-	c.db.Flush()
-	c.reply.OK()
+	c.DB.Flush()
+	c.Reply.OK()
 	return nil
 }
 
 func flushAll(c *client, args [][]byte) error {
-	if !isFlushMode(args[1:]) {
-		return errSyntax
+	if !parse.IsFlushMode(args[1:]) {
+		return command.ErrSyntax
 	}
 	c.server.flushDatabases()
-	c.reply.OK()
+	c.Reply.OK()
 	return nil
 }
 
 func swapDB(c *client, args [][]byte) error {
-	first, err := parseBetween(args[1], math.MinInt32, math.MaxInt32)
+	first, err := parse.Between(args[1], math.MinInt32, math.MaxInt32)
 	if err != nil {
 		return resp.ServerError("ERR invalid first DB index")
 	}
-	second, err := parseBetween(args[2], math.MinInt32, math.MaxInt32)
+	second, err := parse.Between(args[2], math.MinInt32, math.MaxInt32)
 	if err != nil {
 		return resp.ServerError("ERR invalid second DB index")
 	}
-	space := c.server.keyspace
+	space := c.Keyspace
 	if min(first, second) < 0 || max(first, second) >= space.Databases() {
 		return command.ErrNoSuchDatabase
 	}
 	space.Swap(space.DB(first), space.DB(second))
-	c.reply.OK()
+	c.Reply.OK()
 	return nil
 }
 
@@ -78,12 +79,12 @@ func tellTime(c *client, _ [][]byte) error {
 	if c.caller != nil {
 		now = c.server.scripts.run.frozenTime
 	}
-	c.reply.Strings(strconv.Itoa(int(now/time.Second)), strconv.Itoa(int(now%time.Second/time.Microsecond)))
+	c.Reply.Strings(strconv.Itoa(int(now/time.Second)), strconv.Itoa(int(now%time.Second/time.Microsecond)))
 	return nil
 }
 
 func lolwut(c *client, _ [][]byte) error {
-	c.reply.Verbatim("Keyway, answering as Redis ver. " + redisVersion + "\n")
+	c.Reply.Verbatim("Keyway, answering as Redis ver. " + redisVersion + "\n")
 	return nil
 }
 

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"keyway/backend/internal/parse"
+	"keyway/internal/command"
 	"keyway/internal/eventloop"
 	"keyway/internal/resp"
 )
@@ -19,20 +21,20 @@ type shutdownOptions struct{ save, noSave, now, force bool }
 func shutdown(c *client, args [][]byte) error {
 	s := c.server
 	var wish shutdownOptions
-	for o := (options{args[1:]}); o.more(); {
+	for o := parse.Options(args[1:]); o.More(); {
 		switch {
-		case !wish.save && o.flag("nosave"):
+		case !wish.save && o.Flag("nosave"):
 			wish.noSave = true
-		case !wish.noSave && o.flag("save"):
+		case !wish.noSave && o.Flag("save"):
 			wish.save = true
-		case o.flag("now"):
+		case o.Flag("now"):
 			wish.now = true
-		case o.flag("force"):
+		case o.Flag("force"):
 			wish.force = true
-		case len(args) == 2 && o.flag("abort"):
+		case len(args) == 2 && o.Flag("abort"):
 			return resp.ServerError("ERR No shutdown in progress.")
 		default:
-			return errSyntax
+			return command.ErrSyntax
 		}
 	}
 	if s.scripts.isRunning() && !wish.noSave {

@@ -5,11 +5,12 @@ import (
 	"slices"
 	"time"
 
+	"keyway/backend/internal/parse"
 	"keyway/internal/command"
 )
 
-func slowLogCommands() family {
-	return family{"slowlog|get": slowLogGet, "slowlog|len": slowLogLen, "slowlog|reset": slowLogReset}
+func slowLogCommands() handlers {
+	return handlers{"slowlog|get": slowLogGet, "slowlog|len": slowLogLen, "slowlog|reset": slowLogReset}
 }
 
 // An entry keeps only the beginning of a large request.
@@ -38,11 +39,11 @@ func (l *slowLog) trim(maxEntries int64) {
 }
 
 func (c *client) logSlow(args [][]byte, took time.Duration) {
-	if c.spec.Flags.Has(command.SkipSlowlog) {
+	if c.Spec.Flags.Has(command.SkipSlowlog) {
 		return
 	}
 	s, origin := c.server, c.origin()
-	entry := slowEntry{s.slowLog.nextID, s.clock.unix(), took, abridge(redacted(c.spec.Name, args)), origin.address(), origin.name}
+	entry := slowEntry{s.slowLog.nextID, s.clock.unix(), took, abridge(redacted(c.Spec.Name, args)), origin.address(), origin.name}
 	s.slowLog.nextID++
 	s.slowLog.entries = append(s.slowLog.entries, entry)
 	s.slowLog.trim(s.settings.MaxSlowLogEntries)
@@ -66,37 +67,37 @@ func slowLogGet(c *client, args [][]byte) error {
 	const defaultCount = 10
 	entries, count := c.server.slowLog.entries, defaultCount
 	if len(args) > 3 {
-		return command.BadSubcommand(c.spec, args)
+		return command.BadSubcommand(c.Spec, args)
 	}
 	if len(args) == 3 {
 		var err error
-		if count, err = parseAtLeast(args[2], -1, "ERR count should be greater than or equal to -1"); err != nil {
+		if count, err = parse.AtLeast(args[2], -1, "ERR count should be greater than or equal to -1"); err != nil {
 			return err
 		}
 	}
 	if count >= 0 && count < len(entries) {
 		entries = entries[len(entries)-count:]
 	}
-	c.reply.Array(len(entries))
+	c.Reply.Array(len(entries))
 	for _, entry := range slices.Backward(entries) {
-		c.reply.Array(6)
-		c.reply.Int64(entry.id)
-		c.reply.Int64(int64(entry.at / time.Second))
-		c.reply.Int64(entry.took.Microseconds())
-		c.reply.Strings(entry.args...)
-		c.reply.String(entry.address)
-		c.reply.String(entry.name)
+		c.Reply.Array(6)
+		c.Reply.Int64(entry.id)
+		c.Reply.Int64(int64(entry.at / time.Second))
+		c.Reply.Int64(entry.took.Microseconds())
+		c.Reply.Strings(entry.args...)
+		c.Reply.String(entry.address)
+		c.Reply.String(entry.name)
 	}
 	return nil
 }
 
 func slowLogLen(c *client, _ [][]byte) error {
-	c.reply.Int(len(c.server.slowLog.entries))
+	c.Reply.Int(len(c.server.slowLog.entries))
 	return nil
 }
 
 func slowLogReset(c *client, _ [][]byte) error {
 	c.server.slowLog.entries = nil
-	c.reply.OK()
+	c.Reply.OK()
 	return nil
 }

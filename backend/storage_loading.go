@@ -7,7 +7,9 @@ import (
 	"iter"
 	"time"
 
+	"keyway/backend/internal/commands"
 	"keyway/backend/internal/keyspace"
+	"keyway/backend/internal/types"
 	"keyway/backend/internal/types/bloom"
 	"keyway/internal/eventloop"
 	"keyway/internal/rdb"
@@ -139,7 +141,7 @@ func (s *Server) loadKey(file *rdb.File, record *rdb.Record) {
 	}
 	db, deadline := s.keyspace.DB(record.DB), keyspace.NoDeadline
 	if record.DeadlineMillis != rdb.Unset {
-		deadline = max(keyspace.Deadline(record.DeadlineMillis), earliestDeadline)
+		deadline = max(keyspace.Deadline(record.DeadlineMillis), commands.EarliestDeadline)
 	}
 	if db.Holds(record.Name) {
 		file.Refuse(errors.New("the key is there twice"))
@@ -147,7 +149,7 @@ func (s *Server) loadKey(file *rdb.File, record *rdb.Record) {
 	}
 	if record.Type == rdb.TypeString {
 		db.PutString(record.Name, nil, file.String(), deadline, keyspace.Event{})
-	} else if value := s.restoreValue(file.Reader, record.Type); file.Err() == nil && !value.Empty() {
+	} else if value := types.Restore(file.Reader, record.Type, &s.settings); file.Err() == nil && !value.Empty() {
 		db.Put(record.Name, nil, value, deadline, keyspace.Event{})
 	}
 	s.stats.loadedKeys++

@@ -47,7 +47,7 @@ func (s *Server) newLog() (*aof.Log, error) {
 // switchLog follows a change to the appendonly setting.
 func (s *Server) switchLog(isOn bool) (err error) {
 	a := &s.appendOnly
-	s.emitEffects()
+	s.effects.Flush()
 	if s.snapshots.isTaking(forRewrite) { // It belongs to another log.
 		s.snapshots.cancel()
 		s.completeSnapshot()
@@ -75,7 +75,7 @@ func (s *Server) logEffects(unit *effects.Unit) {
 	a := &s.appendOnly
 	before := a.log.Appended()
 	unit.Emit(script.ToFile, &a.selection, a.log.Append)
-	if c := s.current; c != nil && !c.isReplaying && a.log.Appended() > before {
+	if c := s.current; c != nil && !c.IsReplaying && a.log.Appended() > before {
 		if s.settings.Storage.Sync == settings.SyncAlways && (len(a.writers) == 0 || a.writers[len(a.writers)-1] != c) {
 			a.writers = append(a.writers, c)
 		}
@@ -195,9 +195,9 @@ func rewriteInBackground(c *client, _ [][]byte) error {
 	c.wantSnapshot(forRewrite)
 	switch {
 	case n.isTaking(forRewrite):
-		c.reply.Status("Background append only file rewriting started")
+		c.Reply.Status("Background append only file rewriting started")
 	case n.isPending(forRewrite):
-		c.reply.Status("Background append only file rewriting scheduled")
+		c.Reply.Status("Background append only file rewriting scheduled")
 	default:
 		return reply.Errorf("ERR Can't execute an AOF background rewriting: %v", n.byPurpose[forRewrite].err)
 	}

@@ -4,7 +4,9 @@ import (
 	"path/filepath"
 	"time"
 
+	"keyway/backend/internal/commands"
 	"keyway/backend/internal/folder"
+	"keyway/internal/command"
 	"keyway/internal/durable"
 	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
@@ -19,8 +21,8 @@ const (
 
 func errNotSaved(cause error) error { return reply.Errorf("ERR the snapshot was not saved: %v", cause) }
 
-func storageCommands() family {
-	return family{"save": save, "bgsave": saveInBackground, "lastsave": lastSave, "bgrewriteaof": rewriteInBackground, "shutdown": shutdown}
+func storageCommands() handlers {
+	return handlers{"save": save, "bgsave": saveInBackground, "lastsave": lastSave, "bgrewriteaof": rewriteInBackground, "shutdown": shutdown}
 }
 
 // saving is the state of the snapshot file.
@@ -71,7 +73,7 @@ func (s *Server) planSave() (plan snapshotPlan, err error) {
 func (s *Server) answerSave(err error) {
 	c := s.saving.caller
 	s.saving.caller = nil
-	if c == nil || c.wait == nil || c.spec.Name != "save" {
+	if c == nil || c.wait == nil || c.Spec.Name != "save" {
 		return
 	}
 	if err != nil {
@@ -88,24 +90,24 @@ func save(c *client, _ [][]byte) error {
 	}
 	s.saving.caller = c
 	s.wantSnapshot(forSave)
-	c.block(blockOn{timedOut: (*reply.Writer).OK, isUninterruptible: true})
+	c.Block(commands.Wait{TimedOut: (*reply.Writer).OK, IsUninterruptible: true})
 	return nil
 }
 
 func saveInBackground(c *client, args [][]byte) error {
 	n := &c.server.snapshots
 	switch {
-	case len(args) > 2 || len(args) == 2 && !is(args[1], "schedule"):
-		return errSyntax
+	case len(args) > 2 || len(args) == 2 && !command.Is(args[1], "schedule"):
+		return command.ErrSyntax
 	case n.isTaking(forSave):
 		return errSaveInProgress
 	}
 	c.wantSnapshot(forSave)
 	switch {
 	case n.isTaking(forSave):
-		c.reply.Status("Background saving started")
+		c.Reply.Status("Background saving started")
 	case n.isPending(forSave):
-		c.reply.Status("Background saving scheduled")
+		c.Reply.Status("Background saving scheduled")
 	default:
 		return errNotSaved(n.byPurpose[forSave].err)
 	}
@@ -113,7 +115,7 @@ func saveInBackground(c *client, args [][]byte) error {
 }
 
 func lastSave(c *client, _ [][]byte) error {
-	c.reply.Int64(int64(c.server.saving.savedAt / time.Second))
+	c.Reply.Int64(int64(c.server.saving.savedAt / time.Second))
 	return nil
 }
 

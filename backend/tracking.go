@@ -158,7 +158,7 @@ func (c *client) sendInvalidation(keys []string) {
 
 func (c *client) reportBrokenRedirect() {
 	c.tracking.RedirectBroken = true
-	if c.reply.Protocol == resp.RESP3 {
+	if c.Reply.Protocol == resp.RESP3 {
 		c.push(func(w *reply.Writer) {
 			w.Push(2)
 			w.IntField("tracking-redir-broken", c.tracking.Redirect)

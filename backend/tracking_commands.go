@@ -9,8 +9,8 @@ import (
 	"keyway/internal/tracking"
 )
 
-func trackingCommands() family {
-	return family{
+func trackingCommands() handlers {
+	return handlers{
 		"client|tracking":     clientTracking,
 		"client|caching":      clientCaching,
 		"client|getredir":     clientGetRedir,
@@ -48,17 +48,17 @@ func clientTracking(c *client, args [][]byte) error {
 	switch {
 	case err != nil:
 		return err
-	case is(args[2], "off"):
+	case command.Is(args[2], "off"):
 		c.stopTracking()
-	case !is(args[2], "on"):
-		return errSyntax
+	case !command.Is(args[2], "on"):
+		return command.ErrSyntax
 	default:
 		if err := wanted.Check(c.tracking.inForce(), math.MaxInt); err != nil {
 			return err
 		}
 		c.startTracking(&trackingOptions{Options: wanted})
 	}
-	c.reply.OK()
+	c.Reply.OK()
 	return nil
 }
 
@@ -107,16 +107,16 @@ func clientCaching(c *client, args [][]byte) error {
 		return err
 	}
 	c.tracking.excepted = true
-	c.reply.OK()
+	c.Reply.OK()
 	return nil
 }
 
 func clientGetRedir(c *client, _ [][]byte) error {
-	c.reply.Int64(c.tracking.inForce().RedirectID())
+	c.Reply.Int64(c.tracking.inForce().RedirectID())
 	return nil
 }
 
 func clientTrackingInfo(c *client, _ [][]byte) error {
-	c.reply.Bytes = c.tracking.inForce().AppendInfo(c.reply.Bytes, c.reply.Protocol, c.tracking != nil && c.tracking.excepted)
+	c.Reply.Bytes = c.tracking.inForce().AppendInfo(c.Reply.Bytes, c.Reply.Protocol, c.tracking != nil && c.tracking.excepted)
 	return nil
 }

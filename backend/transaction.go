@@ -3,12 +3,13 @@ package backend
 import (
 	"strings"
 
+	"keyway/backend/internal/effects"
 	"keyway/internal/command"
 	"keyway/internal/redis/reply"
 )
 
-func transactionCommands() family {
-	return family{"multi": multi, "exec": exec, "discard": discard, "watch": watch, "unwatch": unwatch}
+func transactionCommands() handlers {
+	return handlers{"multi": multi, "exec": exec, "discard": discard, "watch": watch, "unwatch": unwatch}
 }
 
 type transactionState uint8
@@ -50,8 +51,8 @@ func (t *transaction) queues(spec *command.Spec) bool {
 
 func (c *client) enqueue(spec *command.Spec, args [][]byte) {
 	t := &c.transaction
-	c.spec = spec
-	c.reply.Status("QUEUED")
+	c.Spec = spec
+	c.Reply.Status("QUEUED")
 	if t.state == doomed || t.spoiled {
 		return
 	}
@@ -60,10 +61,10 @@ func (c *client) enqueue(spec *command.Spec, args [][]byte) {
 	t.queuedBytes += size
 	t.flags |= spec.Flags
 	t.needs = t.needs&spec.Flags | (t.needs|spec.Flags)&command.Write
-	if mayWrite(spec) {
+	if effects.MayWrite(spec) {
 		t.flags |= command.Write
 	}
-	if !c.isReplaying {
+	if !c.IsReplaying {
 		c.limitQuery(0)
 	}
 }
@@ -90,7 +91,7 @@ func multi(c *client, _ [][]byte) error {
 		return command.ErrNestedMulti
 	}
 	c.transaction.state, c.transaction.needs = queueing, command.Loading|command.Stale
-	c.reply.OK()
+	c.Reply.OK()
 	return nil
 }
 
@@ -99,7 +100,7 @@ func discard(c *client, _ [][]byte) error {
 		return command.ErrDiscardAlone
 	}
 	c.endTransaction()
-	c.reply.OK()
+	c.Reply.OK()
 	return nil
 }
 
@@ -110,18 +111,18 @@ func exec(c *client, _ [][]byte) error {
 	}
 	defer c.endTransaction()
 	for watched := range t.watched {
-		c.server.keyspace.DB(watched.db).Peek([]byte(watched.key)) // Expiry is a change too.
+		c.Keyspace.DB(watched.db).Peek([]byte(watched.key)) // Expiry is a change too.
 	}
 	switch {
 	case t.state == doomed:
 		return command.ErrDoomed
 	case t.spoiled:
-		c.reply.NullArray()
+		c.Reply.NullArray()
 		return nil
 	}
 	c.unwatchAll()
 	t.state = executing
-	c.reply.Array(len(t.queue))
+	c.Reply.Array(len(t.queue))
 	for _, queued := range t.queue {
 		c.call(queued.spec, queued.args)
 	}
@@ -137,20 +138,20 @@ func watch(c *client, args [][]byte) error {
 		t.watched = map[dbKey]struct{}{}
 	}
 	for _, key := range args[1:] {
-		c.db.Peek(key) // A key that has expired already must not spoil the watch by going later.
-		watched := dbKey{c.db.Index(), string(key)}
+		c.DB.Peek(key) // A key that has expired already must not spoil the watch by going later.
+		watched := dbKey{c.DB.Index(), string(key)}
 		if _, already := t.watched[watched]; !already {
 			t.watched[watched] = struct{}{}
 			s.watchers[watched] = append(s.watchers[watched], c)
 		}
 	}
-	c.reply.OK()
+	c.Reply.OK()
 	return nil
 }
 
 func unwatch(c *client, _ [][]byte) error {
 	c.unwatchAll()
-	c.reply.OK()
+	c.Reply.OK()
 	return nil
 }
 

@@ -3,6 +3,8 @@ package backend
 import (
 	"time"
 
+	"keyway/backend/internal/commands"
+	"keyway/backend/internal/commands/hashcmd"
 	"keyway/internal/eventloop"
 )
 
@@ -24,12 +26,13 @@ const (
 // upkeep is the work that no request asks for.
 type upkeep struct {
 	reclaim, review *eventloop.Timer
+	context         commands.Context
 	// toleratedBytes is the memory in use when eviction last stopped.
 	toleratedBytes int64
 }
 
 func (s *Server) startUpkeep() {
-	s.upkeep = upkeep{reclaim: s.newTimer(s.reclaim), review: s.newTimer(s.review)}
+	s.upkeep = upkeep{reclaim: s.newTimer(s.reclaim), review: s.newTimer(s.review), context: s.newClient().Context}
 	s.upkeep.reclaim.Reset(reclaimInterval)
 	s.upkeep.review.Reset(reviewInterval)
 }
@@ -42,7 +45,7 @@ func (s *Server) reclaim() {
 	if !s.mayDropKeys() {
 		return
 	}
-	for end := s.clock.elapsed + sliceBudget; s.keyspace.ExpireDue(keysPerClockRead) || s.expireDueFields(); {
+	for end := s.clock.elapsed + sliceBudget; s.keyspace.ExpireDue(keysPerClockRead) || hashcmd.ExpireDueFields(&s.upkeep.context); {
 		if s.clock.read() > end {
 			s.upkeep.reclaim.Reset(0)
 			return
@@ -79,5 +82,5 @@ func (s *Server) review() {
 // isListening reports whether the client is silent because it waits for the store.
 func (c *client) isListening() bool {
 	_, isPostponed := c.server.pause.postponed[c]
-	return c.wait != nil || isPostponed || c.subscriptions.total > 0 || c.monitoring || c.isReplaying || c.isAttachedReplica()
+	return c.wait != nil || isPostponed || c.subscriptions.total > 0 || c.monitoring || c.IsReplaying || c.isAttachedReplica()
 }

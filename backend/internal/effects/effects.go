@@ -19,29 +19,24 @@ const maxKeptBytes = 1 << 20
 // Unit is commands that must be applied all or none. The zero value is empty.
 type Unit struct {
 	encoded  []byte
-	commands []command
+	commands []effect
 }
 
-type command struct {
+type effect struct {
 	db      int
 	targets Targets
 	end     int // in Unit.encoded
 }
 
-// Empty reports whether the unit has no command.
-func (u *Unit) Empty() bool { return len(u.commands) == 0 }
-
-// Add copies in a command for a database.
-func (u *Unit) Add(db int, targets Targets, name []byte, args [][]byte) {
+func (u *Unit) add(db int, targets Targets, name []byte, args [][]byte) {
 	encoded := resp.AppendBulk(resp.AppendArrayHeader(u.encoded, 1+len(args)), name)
 	for _, arg := range args {
 		encoded = resp.AppendBulk(encoded, arg)
 	}
-	u.encoded, u.commands = encoded, append(u.commands, command{db, targets, len(encoded)})
+	u.encoded, u.commands = encoded, append(u.commands, effect{db, targets, len(encoded)})
 }
 
-// Reset empties the unit.
-func (u *Unit) Reset() {
+func (u *Unit) reset() {
 	if cap(u.encoded) > maxKeptBytes {
 		*u = Unit{}
 	}

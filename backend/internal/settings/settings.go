@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"keyway/backend/internal/container/quicklist"
 	"keyway/backend/internal/keyspace"
 )
 
@@ -56,6 +57,9 @@ type Settings struct {
 	StreamNodeMaxBytes int64
 	StreamNodeEntries  int64
 }
+
+// ListLimit bounds the nodes of a list.
+func (s *Settings) ListLimit() quicklist.Limit { return quicklist.Limit(s.ListNodeSize) }
 
 // Packing bounds the collections that are kept in one listpack.
 type Packing struct{ MaxEntries, MaxElementBytes int64 }

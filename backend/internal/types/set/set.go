@@ -21,6 +21,9 @@ type Limits struct {
 	MaxIntegers int64
 }
 
+// LimitsOf returns the limits that are in force.
+func LimitsOf(s *settings.Settings) Limits { return Limits{s.Set, s.MaxIntsetEntries} }
+
 // Set is a set of strings. The zero value is empty. What an iterator yields is
 // valid until the next turn.
 type Set struct {

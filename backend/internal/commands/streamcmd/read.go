@@ -1,0 +1,223 @@
+package streamcmd
+
+import (
+	"slices"
+	"time"
+
+	"keyway/backend/internal/commands"
+	"keyway/backend/internal/keyspace"
+	"keyway/backend/internal/parse"
+	"keyway/backend/internal/types/stream"
+	"keyway/internal/command"
+	"keyway/internal/redis/reply"
+	"keyway/internal/resp"
+)
+
+// xReadRequest is the arguments of XREAD or XREADGROUP.
+type xReadRequest struct {
+	keys, ids       [][]byte
+	limit           int
+	blocks          bool
+	timeout         time.Duration
+	hasGroup, noAck bool
+	group, consumer []byte
+}
+
+func parseXReadRequest(c *commands.Context, args [][]byte, forGroup bool) (request xReadRequest, err error) {
+	const misplaced = "ERR The %s option is only supported by XREADGROUP. You called XREAD instead."
+	o, count := parse.Options(args[1:]), 0
+	for err == nil && !o.With("streams", 1) {
+		switch {
+		case o.With("block", 1):
+			if c.InScript {
+				return request, reply.Errorf("ERR %s command is not allowed with BLOCK option from scripts", args[0])
+			}
+			request.blocks = true
+			request.timeout, err = c.ParseTimeoutMillis(o.Next())
+		case o.With("count", 1):
+			count, err = parse.Index(o.Next())
+		case o.With("group", 2):
+			request.hasGroup, request.group, request.consumer = true, o.Next(), o.Next()
+			if !forGroup {
+				err = reply.Errorf(misplaced, "GROUP")
+			}
+		case o.Flag("noack"):
+			request.noAck = true
+			if !forGroup {
+				err = reply.Errorf(misplaced, "NOACK")
+			}
+		default:
+			err = command.ErrSyntax
+		}
+	}
+	const unbalanced = "ERR Unbalanced '%s' list of streams: for each stream key an ID or '%s' must be specified."
+	switch {
+	case err != nil:
+	case len(o)%2 != 0 && forGroup:
+		err = reply.Errorf(unbalanced, c.Spec.Name, ">")
+	case len(o)%2 != 0:
+		err = reply.Errorf(unbalanced, c.Spec.Name, "$")
+	case forGroup && !request.hasGroup:
+		err = resp.ServerError("ERR Missing GROUP option for XREADGROUP")
+	}
+	request.keys, request.ids, request.limit = o[:len(o)/2], o[len(o)/2:], commands.LimitOf(count)
+	return request, err
+}
+
+// streamsReply collects the answer of a read: a map from keys to their entries,
+// which in RESP2 is an array of pairs.
+type streamsReply struct {
+	*reply.Writer
+	start   reply.Mark
+	streams int
+}
+
+func (r *streamsReply) beginStream(key []byte) {
+	r.streams++
+	if r.Protocol == resp.RESP2 {
+		r.Array(2)
+	}
+	r.Bulk(key)
+}
+
+// finish reports false, having written nothing, if there is nothing to answer.
+func (r *streamsReply) finish() bool {
+	switch {
+	case r.streams == 0:
+		return false
+	case r.Protocol == resp.RESP2:
+		r.ArrayAt(r.start, r.streams)
+	default:
+		r.MapAt(r.start, r.streams)
+	}
+	return true
+}
+
+func xRead(c *commands.Context, args [][]byte) error {
+	request, err := parseXReadRequest(c, args, false)
+	if err != nil {
+		return err
+	}
+	positions := make([]stream.ID, len(request.keys))
+	for i, key := range request.keys {
+		s, err := keyspace.Read[stream.Stream](c.DB, key)
+		if err == nil {
+			positions[i], err = parseReadPosition(request.ids[i], s)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	answer := streamsReply{Writer: &c.Reply, start: c.Reply.Mark()}
+	for i, key := range request.keys { // Redis too counts two lookups for each key.
+		if s, err := keyspace.Read[stream.Stream](c.DB, key); err == nil && s.HasAfter(positions[i]) {
+			first, _ := positions[i].Next()
+			answer.beginStream(key)
+			replyWithEntries(c, atMost(request.limit, s.Ascend(first, stream.MaxID())))
+		}
+	}
+	switch {
+	case answer.finish():
+	case request.blocks:
+		retry := slices.Clone(args[:len(args)-len(positions)])
+		for _, position := range positions { // By then $ would mean a later entry.
+			retry = append(retry, position.AppendTo(nil))
+		}
+		c.Client.Block(commands.Wait{Keys: request.keys, Type: stream.Type, Timeout: request.timeout, Retry: retry})
+	default:
+		c.Reply.NullArray()
+	}
+	return nil
+}
+
+func parseReadPosition(arg []byte, s *stream.Stream) (stream.ID, error) {
+	switch {
+	case spells(arg, "$"):
+		return s.LastID, nil
+	case spells(arg, ">"):
+		return stream.ID{}, resp.ServerError("ERR The > ID can be specified only when calling XREADGROUP using the GROUP <group> <consumer> option.")
+	}
+	return parseID(arg)
+}
+
+// parseGroupPosition reads > as the highest ID, which no history can follow.
+func parseGroupPosition(arg []byte) (stream.ID, error) {
+	switch {
+	case spells(arg, "$"):
+		return stream.ID{}, resp.ServerError("ERR The $ ID is meaningless in the context of XREADGROUP: you want to read the history of this " +
+			"consumer by specifying a proper ID, or use the > ID to get new messages. The $ ID would just return an empty result set.")
+	case spells(arg, ">"):
+		return stream.MaxID(), nil
+	}
+	return parseID(arg)
+}
+
+func xReadGroup(c *commands.Context, args [][]byte) error {
+	request, err := parseXReadRequest(c, args, true)
+	if err != nil {
+		return err
+	}
+	groups, positions := make([]groupDraft, len(request.keys)), make([]stream.ID, len(request.keys))
+	for i, key := range request.keys {
+		if groups[i], err = openGroup(c, key, request.group); err != nil {
+			return err
+		}
+		if groups[i].group == nil {
+			return reply.Errorf("%s in XREADGROUP with GROUP option", errNoKeyOrGroup(key, request.group))
+		}
+		if positions[i], err = parseGroupPosition(request.ids[i]); err != nil {
+			return err
+		}
+	}
+	answer := streamsReply{Writer: &c.Reply, start: c.Reply.Mark()}
+	for i, draft := range groups {
+		consumer, answered := meetConsumer(c, &draft, request.consumer), answer.streams
+		if first, wantsHistory := positions[i].Next(); wantsHistory {
+			answer.beginStream(request.keys[i])
+			deliverAgain(c, &draft, consumer, first, request.limit)
+		} else if draft.Value.HasAfter(draft.group.LastID) {
+			answer.beginStream(request.keys[i])
+			deliverNew(c, &draft, consumer, &request)
+		}
+		draft.CommitChanges(bookkeeping(""), answer.streams-answered)
+	}
+	switch {
+	case answer.finish():
+	case request.blocks:
+		c.Client.Block(commands.Wait{Keys: request.keys, Type: stream.Type, OrAnyChange: true, Timeout: request.timeout, Retry: args})
+	default:
+		c.Reply.NullArray()
+	}
+	return nil
+}
+
+func deliverNew(c *commands.Context, draft *groupDraft, consumer *stream.Consumer, request *xReadRequest) {
+	nowMillis := c.Keyspace.NowMillis
+	first, _ := draft.group.LastID.Next()
+	replyWithEach(c, atMost(request.limit, draft.Value.Ascend(first, stream.MaxID())), func(entry stream.Entry) {
+		replyWithStreamEntry(c, entry)
+		draft.group.Advance(entry.ID)
+		if !request.noAck {
+			delivery := draft.group.Assign(entry.ID, consumer)
+			delivery.AtMillis, delivery.Count, consumer.ActiveMillis = nowMillis, 1, nowMillis
+			propagateDelivery(c, draft, delivery)
+		}
+	})
+	propagatePosition(c, draft)
+}
+
+func deliverAgain(c *commands.Context, draft *groupDraft, consumer *stream.Consumer, first stream.ID, limit int) {
+	replyWithEach(c, atMost(limit, consumer.Pending.From(first)), func(delivery *stream.Delivery) {
+		entry, found := draft.Value.Find(delivery.ID)
+		if !found {
+			c.Reply.Array(2)
+			replyWithID(c, delivery.ID)
+			c.Reply.NullArray()
+			return
+		}
+		replyWithStreamEntry(c, entry)
+		delivery.AtMillis = c.Keyspace.NowMillis
+		delivery.Count++
+		propagateDelivery(c, draft, delivery)
+	})
+}

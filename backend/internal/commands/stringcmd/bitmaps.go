@@ -1,0 +1,181 @@
+package stringcmd
+
+import (
+	"keyway/backend/internal/commands"
+	"keyway/backend/internal/keyspace"
+	"keyway/backend/internal/parse"
+	"keyway/backend/internal/types/bitmap"
+	"keyway/internal/command"
+	"keyway/internal/resp"
+)
+
+// parseBitOffset reads a position that is counted in units of unitBits.
+func parseBitOffset(c *commands.Context, arg []byte, unitBits int) (int, error) {
+	units, ok := resp.ParseInt(arg)
+	if !ok || units < 0 || units > (c.Settings.MaxStringBytes*8-1)/int64(unitBits) {
+		return 0, resp.ServerError("ERR bit offset is not an integer or out of range")
+	}
+	return int(units) * unitBits, nil
+}
+
+func getBit(c *commands.Context, args [][]byte) error {
+	offset, err := parseBitOffset(c, args[2], 1)
+	if err != nil {
+		return err
+	}
+	data, _, err := c.DB.ReadString(args[1])
+	c.Reply.Int(bitmap.Get(data, offset))
+	return err
+}
+
+func setBit(c *commands.Context, args [][]byte) error {
+	offset, err := parseBitOffset(c, args[2], 1)
+	if err != nil {
+		return err
+	}
+	bit, err := parse.Between(args[3], 0, 1)
+	if err != nil {
+		return resp.ServerError("ERR bit is not an integer or out of range")
+	}
+	draft, err := keyspace.Open[keyspace.Buffer](c.DB, args[1])
+	if err != nil {
+		return err
+	}
+	old := bitmap.Get(draft.Value.Bytes, offset)
+	if length := offset/8 + 1; old != bit || length > len(draft.Value.Bytes) {
+		draft.Value.Extend(length)
+		bitmap.Set(draft.Value.Bytes, offset, bit)
+		draft.Commit(keyspace.String.Event("setbit"))
+	}
+	c.Reply.Int(old)
+	return nil
+}
+
+// bitRange is the optional "start end [BYTE | BIT]" of a command.
+type bitRange struct{ first, last, unitBits int }
+
+func wholeBitmap() bitRange { return bitRange{first: 0, last: -1, unitBits: 8} }
+
+func (r *bitRange) parseUnit(arg []byte) error {
+	if command.Is(arg, "bit") {
+		r.unitBits = 1
+	} else if !command.Is(arg, "byte") {
+		return command.ErrSyntax
+	}
+	return nil
+}
+
+// within returns the bit offsets [from, to) that the range covers. An end that
+// lies before the string means its first unit.
+func (r bitRange) within(data []byte) (from, to int) {
+	units := len(data) * 8 / r.unitBits
+	from, to = commands.ClampRange(r.first, max(r.last, -units), units)
+	return from * r.unitBits, to * r.unitBits
+}
+
+func bitCount(c *commands.Context, args [][]byte) error {
+	data, found, err := c.DB.ReadString(args[1])
+	if err != nil || !found {
+		c.Reply.Int(0)
+		return err
+	}
+	span := wholeBitmap()
+	switch len(args) {
+	case 2:
+	case 4, 5:
+		span.first, span.last, err = parse.Indexes(args[2], args[3])
+	default:
+		err = command.ErrSyntax
+	}
+	if err != nil || span.first < 0 && span.first > span.last {
+		c.Reply.Int(0)
+		return err
+	}
+	if len(args) == 5 {
+		err = span.parseUnit(args[4])
+	}
+	from, to := span.within(data)
+	c.Reply.Int(bitmap.Count(data, from, to))
+	return err
+}
+
+func bitPos(c *commands.Context, args [][]byte) error {
+	bit, err := parse.Index(args[2])
+	if err != nil {
+		return err
+	}
+	if bit != 0 && bit != 1 {
+		return resp.ServerError("ERR The bit argument must be 1 or 0.")
+	}
+	data, found, err := c.DB.ReadString(args[1])
+	if err != nil || !found {
+		c.Reply.Int(-bit) // A missing key is all zeros.
+		return err
+	}
+	span, err := parseBitPosRange(args[3:])
+	if err != nil {
+		return err
+	}
+	from, to := span.within(data)
+	offset, found := bitmap.Find(data, from, to, bit)
+	switch isOpenEnded := len(args) < 5; {
+	case found:
+		c.Reply.Int(offset)
+	case bit == 0 && isOpenEnded && from < to:
+		c.Reply.Int(to)
+	default:
+		c.Reply.Int(-1)
+	}
+	return nil
+}
+
+func parseBitPosRange(args [][]byte) (span bitRange, err error) {
+	span = wholeBitmap()
+	if len(args) > 3 {
+		return span, command.ErrSyntax
+	}
+	if len(args) > 0 {
+		span.first, err = parse.Index(args[0])
+	}
+	if len(args) > 2 && err == nil {
+		err = span.parseUnit(args[2])
+	}
+	if len(args) > 1 && err == nil {
+		span.last, err = parse.Index(args[1])
+	}
+	return span, err
+}
+
+func bitOp(c *commands.Context, args [][]byte) error {
+	var operation bitmap.Operation
+	target, sources := args[2], args[3:]
+	switch name := args[1]; {
+	case command.Is(name, "and"):
+		operation = bitmap.And
+	case command.Is(name, "or"):
+		operation = bitmap.Or
+	case command.Is(name, "xor"):
+		operation = bitmap.Xor
+	case !command.Is(name, "not"):
+		return command.ErrSyntax
+	case len(sources) > 1:
+		return resp.ServerError("ERR BITOP NOT must be called with a single source key.")
+	default:
+		operation = bitmap.Not
+	}
+	operands := make([][]byte, len(sources))
+	for i, key := range sources {
+		var err error
+		if operands[i], _, err = c.DB.ReadString(key); err != nil {
+			return err
+		}
+	}
+	result := operation.Combine(operands)
+	if old := c.DB.Edit(target); len(result) > 0 {
+		c.DB.Put(target, old, &keyspace.Buffer{Bytes: result}, keyspace.NoDeadline, keyspace.String.Event("set"))
+	} else if old != nil {
+		c.DB.Delete(old, keyspace.Generic.Event("del"))
+	}
+	c.Reply.Int(len(result))
+	return nil
+}
