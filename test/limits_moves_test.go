@@ -19,7 +19,8 @@ func TestTheLimitsOfMovesLetAHugeStreamThrough(t *testing.T) {
 	for _, megabytes := range []int{400, 540} {
 		for name, start := range map[string]serverKind{"Redis": startQuickRedis, "store": startStore} {
 			t.Run(fmt.Sprint(megabytes, " MB on ", name), func(t *testing.T) {
-				servers := []*testkit.Redis{start(t, "--rdbcompression", "no", "--save", ""), start(t, "--save", "")}
+				servers := []*testkit.Redis{start(t, "--save", ""), start(t, "--save", "")}
+				testkit.Dial(t, servers[0].Addr).Do("CONFIG", "SET", "rdbcompression", "no") // The store never compresses.
 				k := startKeyway(t, fmt.Sprintf("shards: [{name: a, primary: %q}, {name: b, primary: %q}]", servers[0].Addr, servers[1].Addr))
 				c, key := k.dial(), "stream"
 				for i := 0; keysOn(t, servers[0].Addr) == 0; i++ {
