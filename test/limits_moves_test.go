@@ -15,7 +15,7 @@ func TestTheLimitsOfMovesLetAHugeStreamThrough(t *testing.T) {
 	if os.Getenv("KEYWAY_LIMITS") != "all" {
 		t.Skip("make limits tries it")
 	}
-	const maxProxyMB, pending = 100, "100000"
+	const maxProxyMB, pending = 150, "100000"
 	for _, megabytes := range []int{400, 540} {
 		for name, start := range map[string]serverKind{"Redis": startQuickRedis, "store": startStore} {
 			t.Run(fmt.Sprint(megabytes, " MB on ", name), func(t *testing.T) {

@@ -51,6 +51,14 @@ func (f *follower) soilWritten(database int, w *write) {
 			f.dirty[origin] = spreading
 		}
 	}
+	// What an owed key held may now be in one of the others.
+	if slices.ContainsFunc(origins, func(origin keyID) bool { _, isOwed := f.owed[origin]; return isOwed }) {
+		for _, k := range w.keys {
+			if f.isDirty(database, k.name) {
+				f.owed[keyID{database, string(k.name)}] = stale
+			}
+		}
+	}
 }
 
 // review looks again at a command that a target has run: one of its keys may
@@ -88,6 +96,7 @@ func (f *follower) postpones(key keyID) bool {
 
 func (f *follower) clean(key keyID) {
 	delete(f.dirty, key)
+	delete(f.owed, key)
 	f.transfer.dirtyKeys.Add(-1)
 }
 

@@ -28,7 +28,7 @@ type follower struct {
 	copied chan struct{}
 	// appliedBytes counts the stream's bytes that have been filtered.
 	appliedBytes atomic.Int64
-	// writes counts the stream's commands that changed data, other than by expiry.
+	// writes counts the source's changes of data, other than expiry.
 	writes atomic.Int64
 
 	commands *psync.Commands
@@ -38,6 +38,8 @@ type follower struct {
 	dirty    map[keyID]dirt
 	// rewritten has the keys that changed while dirty ones were read, and is nil otherwise.
 	rewritten map[keyID]bool
+	// owed has the dirty keys that a merge must copy before it finishes, and is nil otherwise.
+	owed map[keyID]dirt
 	// restUntil is when dirty keys are next copied unasked.
 	restUntil time.Time
 	// brought has the keys whose copies are on the targets, under [Plan.Merge].
@@ -174,7 +176,7 @@ func (f *follower) upkeep(ctx context.Context) error {
 		return err
 	}
 	if began := time.Now(); began.After(f.restUntil) {
-		if err := f.recopy(ctx); err != nil {
+		if err := f.recopy(ctx, f.dirty); err != nil {
 			return err
 		}
 		f.restUntil = time.Now().Add(restPerRecopy * time.Since(began))
@@ -200,7 +202,12 @@ func (f *follower) catchUp(request barrier) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := f.recopy(request.attempt); err != nil {
+	if request.final {
+		err = f.recopyToTheEnd(request.attempt)
+	} else {
+		err = f.recopy(request.attempt, f.dirty)
+	}
+	if err != nil {
 		return err
 	}
 	return f.followLibraries()
@@ -209,11 +216,6 @@ func (f *follower) catchUp(request barrier) (err error) {
 func (f *follower) serve(request barrier) error {
 	if err := f.catchUp(request); err != nil {
 		return err
-	}
-	for request.final && len(f.dirty) > 0 {
-		if err := f.recopy(request.attempt); err != nil {
-			return err
-		}
 	}
 	close(request.reached)
 	if request.final {

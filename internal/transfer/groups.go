@@ -297,6 +297,7 @@ func (f *follower) claimExisting(claims []question) error {
 		if len(entries[i].Elements) == 0 {
 			continue
 		}
+		f.writes.Add(1)
 		if err := f.amend(claim.key, claim.args...); err != nil {
 			return err
 		}

@@ -22,10 +22,27 @@ const (
 	maxDumpBytes = 64 << 20
 )
 
-// recopy copies the keys that are dirty now. Others may be dirty by its end.
-func (f *follower) recopy(ctx context.Context) error {
+// recopyToTheEnd copies until no key is dirty. In a merge from a source that is still
+// written to, that would never be; so it ends once every earlier write has arrived.
+func (f *follower) recopyToTheEnd(ctx context.Context) error {
+	keys := f.dirty
+	if f.transfer.plan.Merge {
+		keys = maps.Clone(f.dirty)
+		f.owed = keys
+		defer func() { f.owed = nil }()
+	}
+	for len(keys) > 0 {
+		if err := f.recopy(ctx, keys); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// recopy tries once to copy some dirty keys. Others may be dirty by its end.
+func (f *follower) recopy(ctx context.Context, dirty map[keyID]dirt) error {
 	var large []keyID
-	for keys := range slices.Chunk(slices.Collect(maps.Keys(f.dirty)), maxRecopyKeys) {
+	for keys := range slices.Chunk(slices.Collect(maps.Keys(dirty)), maxRecopyKeys) {
 		batches, tooLarge, err := f.weigh(keys)
 		if err != nil {
 			return err

@@ -105,3 +105,38 @@ func TestExpiryOnTheSourceIsNoWriteAndDeletesNothingInAMerge(t *testing.T) {
 		}
 	})
 }
+
+func TestAMergeFinishesWhileItsSourceIsWrittenWithoutPause(t *testing.T) {
+	t.Parallel()
+	source, target := redis7(t), redis7(t)
+	// Each question of the follower's finds a new key written.
+	plan, writer, written := mergePlan(t, source, target), reach(t, source.address), 0
+	plan.Route = func(_ int, key []byte) int {
+		if string(key) == fmt.Sprint("key", written) {
+			written++
+			writer.Do("SET", fmt.Sprint("key", written), "1")
+		}
+		return 0
+	}
+	move := follow(t, plan)
+	source.run(t, "SET key0 1", "SET earlier 1")
+	must(t, move.Finish(patient(t)))
+	target.Expect(":2\r\n", "EXISTS", "key0", "earlier")
+}
+
+func TestAChangeThatIsNotReplicatedCountsAsAWrite(t *testing.T) {
+	t.Parallel()
+	source := redis8(t)
+	source.run(t, "VADD set VALUES 2 1 2 e", "XADD stream 1-1 n 1", "XGROUP CREATE stream g 0", "XREADGROUP GROUP g ann STREAMS stream >")
+	move := start(t, planFor(t, source, byName, redis8(t)))
+	must(t, move.Finish(patient(t)))
+	for line, counts := range map[string]bool{
+		"VADD set VALUES 2 2 1 e": true, "XREADGROUP GROUP g ann STREAMS stream 0": true, "XREADGROUP GROUP g ann STREAMS stream >": false,
+	} {
+		before := move.Progress().Writes
+		source.run(t, line)
+		if must(t, move.Finish(patient(t))); move.Progress().Writes > before != counts {
+			t.Errorf("%s should count: %v", line, counts)
+		}
+	}
+}

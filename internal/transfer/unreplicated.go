@@ -198,6 +198,7 @@ func (f *follower) suspectAll(counts callCounts) {
 			u.review(key).everything = true
 		default:
 			f.soil(key.database, []byte(key.name))
+			f.writes.Add(1)
 		}
 	}
 }
