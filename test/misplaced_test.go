@@ -12,7 +12,6 @@ import (
 	"keyway/internal/control"
 	"keyway/internal/control/state"
 	"keyway/internal/testkit"
-	"keyway/router"
 )
 
 // writeDirectly fills a server as fill does, with keys of another prefix.
@@ -89,6 +88,7 @@ func TestAKeyMisplacedDuringTheCopyStopsTheMove(t *testing.T) {
 
 // editRecord restarts a proxy that works alone with a changed record.
 func (k *keyway) editRecord(pool string, edit func(*state.Record)) {
+	k.awaitLabels()
 	k.Kill()
 	path := filepath.Join(k.dir, "keyway-data", "state", "main.json")
 	var record state.Record
@@ -106,8 +106,7 @@ func TestASweepDeletesOnlyWhatItsMoveLeft(t *testing.T) {
 		a, b := start(t), start(t)
 		pool := shardsOn(a, b)
 		k := startKeyway(t, pool)
-		var former *router.Placement
-		k.editRecord(pool, func(r *state.Record) { former = r.Placement })
+		former := k.record().Placement
 		k.operate("shard", "add", "c", start(t).Addr)
 		leftover, misplaced := k.keyOf("c", "old"), k.keyOf("b", "direct")
 		for i := 0; former.Shard([]byte(leftover)) != 0; i++ {
@@ -128,6 +127,21 @@ func TestASweepDeletesOnlyWhatItsMoveLeft(t *testing.T) {
 		k.editRecord(pool, func(r *state.Record) { r.Strays, r.Former = []string{"a"}, former })
 		k.operate("shard", "remove", "c")
 		k.dial().Expect("*1\r\n"+bulk(misplaced), "KEYS", "*")
+	})
+}
+
+func TestTheLeftoversOfALostTargetAreNotSwept(t *testing.T) {
+	overBothServers(t, func(t *testing.T, start serverKind) {
+		a, b := start(t), start(t)
+		k := startKeyway(t, shardsOn(a))
+		former := k.record().Placement
+		k.operate("shard", "add", "b", b.Addr)
+		b.Kill()
+		keys := writeDirectly(t, a.Addr, "user:", 100)
+		k.editRecord(shardsOn(a), func(r *state.Record) { r.Strays, r.Former = []string{"a"}, former })
+		k.operate("shard", "replace", "b", start(t).Addr)
+		k.operate("rehome")
+		k.expectOnly(keys)
 	})
 }
 

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"keyway/internal/control/safety"
+	"keyway/internal/resp"
 	"keyway/internal/testkit"
 )
 
@@ -111,6 +113,27 @@ func TestLogsThatAreLeftToTheKernelKeepAMoveThroughAPowerLoss(t *testing.T) {
 	}
 	k.awaitKeys(len(keys))
 	k.expectOnly(keys)
+}
+
+func TestAFlushSyncsOtherClientsWritesEvenOnAFullServer(t *testing.T) {
+	overBothServers(t, func(t *testing.T, start serverKind) {
+		server := start(t, "--appendonly", "yes", "--appendfsync", "no")
+		awaitLoaded(t, server)
+		writer := testkit.Dial(t, server.Addr)
+		own, err := resp.Dial(patiently(t), "tcp", server.Addr)
+		must(t, err)
+		defer own.Close()
+		profile, err := safety.Secure(t.Context(), own, 0)
+		must(t, err)
+		for _, limit := range []string{"0", "1"} {
+			writer.Expect(ok, "SET", "k", limit)
+			writer.Expect(ok, "CONFIG", "SET", "maxmemory", limit)
+			must(t, safety.Flush(own, profile))
+			writer.Expect("*2\r\n:1\r\n:0\r\n", "WAITAOF", "1", "0", "1")
+			writer.Expect(":1\r\n", "DBSIZE")
+			expectIn(t, string(writer.Do("CONFIG", "GET", "appendfsync").Raw), bulk("no"))
+		}
+	})
 }
 
 func TestASourceKeepsItsKeysUntilTheTargetHasSaved(t *testing.T) {

@@ -59,7 +59,7 @@ func (m *mover) checkPlacement(ctx context.Context) error {
 // checkShards refuses shards between which keys cannot be copied, made safe and deleted.
 func (t *Task) checkShards(ctx context.Context, sources, targets []string, allowForeignWriters bool) error {
 	if err := t.warmLinks(ctx, t.unswept(t.pool.View().Record)); err != nil {
-		return fmt.Errorf("what an earlier move left behind must be swept first: %w", err)
+		return mustSweepFirst(err)
 	}
 	err := t.checkServers(ctx, sortedSet(sources, targets), func(shard string, client *resp.Client) error {
 		connections, err := listConnections(client)
@@ -150,8 +150,8 @@ func (t *Task) checkServers(ctx context.Context, needed []string, inspect func(s
 		case err != nil:
 			return err
 		case theirs > t.pool.View().Fence:
-			return errors.New("it has served a pool of this name under other state; if that pool is gone for good, " +
-				"delete the server's libraries named keyway_fence_* with FUNCTION DELETE, which leaves its keys and other functions alone")
+			return errors.New("it has served a pool of this name under other state; only if it is empty and that pool has let it go, " +
+				"delete its libraries named keyway_fence_* with FUNCTION DELETE")
 		}
 		return inspect(shard, client)
 	})

@@ -20,8 +20,8 @@ func (t *Task) secure(ctx context.Context, shard string, minReplicas int) (profi
 	if err := t.warmLinks(ctx, []string{shard}); err != nil {
 		return profile, err
 	}
-	err = t.links.each(ctx, []string{shard}, func(_ string, client *resp.Client) (err error) {
-		profile, err = safety.Secure(client, minReplicas)
+	err = t.links.each(context.WithoutCancel(ctx), []string{shard}, func(_ string, client *resp.Client) (err error) {
+		profile, err = safety.Secure(ctx, client, minReplicas)
 		return err
 	})
 	return profile, err

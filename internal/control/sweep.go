@@ -182,7 +182,11 @@ func (t *Task) sweepEarlier(ctx context.Context) error {
 	}
 	defer t.SetSummary("")
 	if err := newSweeper(t, nil).run(ctx); err != nil {
-		return fmt.Errorf("what an earlier move left behind must be swept first: %w", err)
+		return mustSweepFirst(err)
 	}
 	return nil
+}
+
+func mustSweepFirst(cause error) error {
+	return fmt.Errorf("what an earlier move left behind must be swept first: %w", cause)
 }

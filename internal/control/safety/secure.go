@@ -2,9 +2,11 @@ package safety
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"strconv"
+	"sync"
 	"time"
 
 	"keyway/hotkey"
@@ -25,8 +27,19 @@ const (
 
 // Secure returns once all that the server held at the call is on its disk, if it keeps
 // files, and on every replica that is linked, of which there must be minReplicas.
-// Closing the connection ends the wait.
-func Secure(server *resp.Client, minReplicas int) (p Profile, err error) {
+// The end of ctx closes the connection, which nobody else may do meanwhile.
+func Secure(ctx context.Context, server *resp.Client, minReplicas int) (p Profile, err error) {
+	var forcing sync.Mutex // A setting that has been changed must be put back first.
+	stop := context.AfterFunc(ctx, func() {
+		forcing.Lock()
+		defer forcing.Unlock()
+		server.Close()
+	})
+	defer func() {
+		if !stop() {
+			err = context.Cause(ctx)
+		}
+	}()
 	for began := time.Now(); ; {
 		// Each round counts anew, so that a replica which has just died is not waited for.
 		if p, err = Inspect(server); err != nil {
@@ -43,7 +56,7 @@ func Secure(server *resp.Client, minReplicas int) (p Profile, err error) {
 	case p.Persistence == Snapshots:
 		return p, save(server)
 	}
-	return p, p.syncLog(server)
+	return p, p.syncLog(server, &forcing)
 }
 
 // Flush is [Secure] for the little that has been written since that returned p. It
@@ -104,7 +117,7 @@ func awaitZero(server *resp.Client, field string) (map[string]string, error) {
 
 // syncLog would rather wait than force. A forced sync stops the server's clients for
 // as long as it takes, and after a copy there may be much to write.
-func (p Profile) syncLog(server *resp.Client) error {
+func (p Profile) syncLog(server *resp.Client, forcing sync.Locker) error {
 	if p.Persistence == LogSyncedEachSecond && (!p.nearlySynced || p.syncPolicy == "") {
 		if err := touch(server); err != nil {
 			return err
@@ -114,7 +127,9 @@ func (p Profile) syncLog(server *resp.Client) error {
 		}
 	}
 	if p.syncPolicy != "" {
-		if err := p.forceSync(server); !IsDenial(err) || p.Persistence == UnsyncedLog {
+		forcing.Lock()
+		err := p.forceSync(server)
+		if forcing.Unlock(); !IsDenial(err) || p.Persistence == UnsyncedLog {
 			return err
 		}
 	}

@@ -67,6 +67,7 @@ func (r *Record) NoteEmptied(event Event) error {
 
 // Replace puts a new server in the place of a shard's lost one.
 func (r *Record) Replace(seat Seat) {
+	r.spareLeftoversOf(seat.Name)
 	if r.Addresses[seat.Name] != seat.Address {
 		r.Retire(seat.Name)
 	}

@@ -38,3 +38,13 @@ func (r Record) Leftovers(shard string) func(key []byte) bool {
 		return owner >= 0 && owner != here && there >= 0 && other.Shard(key) == there
 	}
 }
+
+// spareLeftoversOf is for a shard that has lost its data. The leftovers of its keys may be
+// the only copies now, so they are not to be swept, and count as misplaced from here on.
+func (r *Record) spareLeftoversOf(owner string) {
+	if r.Former == nil {
+		return
+	}
+	plan := router.Compare(r.Former, r.Placement, nil)
+	r.Strays = slices.DeleteFunc(r.Strays, func(stray string) bool { return slices.Contains(plan.Targets(stray), owner) })
+}

@@ -1,0 +1,104 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"keyway/conf"
+	"keyway/internal/control/misplaced"
+	"keyway/internal/control/state"
+	"keyway/internal/embedded"
+	"keyway/router"
+)
+
+// Preview is what a move would do.
+type Preview struct {
+	*router.Plan
+	// Keys and Bytes estimate what moves, from a sample. They are 0 if none was taken.
+	Keys  int64 `json:"keys"`
+	Bytes int64 `json:"bytes"`
+	// Refusal is why the shards would not allow it at present.
+	Refusal string `json:"refusal,omitempty"`
+}
+
+// Preview is [Pool.Move] that changes nothing.
+func (p *Pool) Preview(ctx context.Context, proposal Proposal) (Preview, error) {
+	planned, plan, err := p.resolve(ctx, &proposal)
+	if err != nil {
+		return Preview{}, err
+	}
+	if slices.ContainsFunc(proposal.Added, isEmbedded) {
+		stop, err := p.tryEmbedded(ctx, &proposal)
+		if err != nil {
+			return Preview{}, err
+		}
+		defer stop()
+	}
+	trial := p.newTrial(state.Job{Description: proposal.Description, Move: planned}, proposal.Added)
+	defer trial.links.close()
+	mover := newMover(trial, proposal.From)
+	estimate, err := mover.check(ctx)
+	preview := Preview{Plan: plan, Keys: estimate.Keys, Bytes: estimate.Bytes}
+	if trial.warn(ctx, shardTimeout, plan); err != nil {
+		preview.Refusal = err.Error()
+	}
+	// The shards that take no part may be down, and the move leaves their keys alone.
+	others := slices.DeleteFunc(proposal.From.Shards(), func(shard string) bool { return slices.Contains(mover.cutover.fenced, shard) })
+	if found, ok := errors.AsType[misplaced.Error](trial.keyspace().Refuse(ctx, others)); ok {
+		plan.Warnings = append(plan.Warnings, found.Error())
+	}
+	return preview, nil
+}
+
+// newTrial returns a task that has no stored job, and may only look at the shards.
+func (p *Pool) newTrial(job state.Job, added []conf.Shard) *Task {
+	task := p.newTask(state.Record{Job: &job})
+	task.shards = maps.Clone(p.served.Load().shards)
+	for _, shard := range added {
+		task.shards[shard.Name] = shard
+	}
+	return task
+}
+
+func (t *Task) isTrial() bool { return t.job.Term == 0 }
+
+// warn adds to a plan's warnings those of targets that are less safe than their sources.
+func (t *Task) warn(ctx context.Context, patience time.Duration, plan *router.Plan) {
+	targetsBySource := map[string][]string{}
+	for _, source := range plan.Sources() {
+		targetsBySource[source] = plan.Targets(source)
+	}
+	plan.Warnings = append(plan.Warnings, t.shortfalls(ctx, patience, targetsBySource)...)
+}
+
+// tryEmbedded starts a proposal's new shards for a dry run, and gives them their addresses.
+// They get the folders that the move would use, since an earlier shard may have left keys there.
+func (p *Pool) tryEmbedded(ctx context.Context, proposal *Proposal) (stop func(), err error) {
+	p.trying.Lock()
+	children := embedded.New(p.plane.config.DataDir, p.logger)
+	stop = func() {
+		_, _ = children.Keep(p.settings(), nil) // It starts none, so it cannot fail.
+		p.trying.Unlock()
+	}
+	var names []string
+	for _, shard := range proposal.Added {
+		names = append(names, shard.Name)
+	}
+	var sockets map[string]conf.Address
+	if record := p.View().Record; record.Job != nil || record.Placement.Epoch() != proposal.From.Epoch() {
+		err = errChanged
+	} else if sockets, err = children.Keep(p.settings(), names); err == nil {
+		err = children.AwaitReady(ctx)
+	}
+	if err != nil {
+		stop()
+		return nil, err
+	}
+	for i, name := range names {
+		proposal.Added[i].Primary = sockets[name]
+	}
+	return stop, nil
+}
