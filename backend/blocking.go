@@ -64,8 +64,8 @@ func (c *client) Block(on commands.Wait) {
 		s.waiting.join(c, dbKey{c.DB.Index(), string(key)})
 	}
 	if on.Timeout > 0 {
-		c.wait.timer = s.newTimer(func() { c.unblock(nil) })
-		c.wait.timer.Reset(on.Timeout + s.clock.elapsed - s.loop.Elapsed())
+		c.wait.timer = s.clock.NewTimer(func() { c.unblock(nil) })
+		c.wait.timer.Reset(on.Timeout + s.clock.Elapsed - s.loop.Elapsed())
 	}
 	s.waiting.clients++
 	c.conn.Pause()
@@ -107,7 +107,7 @@ func (c *client) stopWaiting() {
 	}
 	waiting.clients--
 	delete(c.server.acknowledgements.waiters, c)
-	c.wait, c.activeAt = nil, c.server.clock.elapsed
+	c.wait, c.activeAt = nil, c.server.clock.Elapsed
 	c.conn.Resume()
 }
 
@@ -137,7 +137,7 @@ func (w *waiting) markReady(key dbKey) {
 
 // serveWaiters retries the commands that wait for keys that have changed.
 func (s *Server) serveWaiters() {
-	for len(s.waiting.ready) > 0 && s.loading == nil { // A served BLMOVE makes another key ready.
+	for len(s.waiting.ready) > 0 && !s.storage.IsLoading() { // A served BLMOVE makes another key ready.
 		ready := s.waiting.ready
 		s.waiting.ready = nil
 		for _, queue := range ready {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"keyway/backend/internal/commands"
+	"keyway/backend/internal/replicate"
 	"keyway/internal/eventloop"
 	"keyway/internal/resp"
 )
@@ -46,7 +47,7 @@ type client struct {
 	transaction   transaction
 	subscriptions subscriptions
 	tracking      *trackingOptions
-	replica       *replica // once it has spoken as one
+	replica       *replicate.Replica // once it has spoken as one
 	// How far the append-only file and the replication stream came with its latest write.
 	loggedUpTo, replicatedUpTo int64
 }
@@ -67,11 +68,11 @@ func without(clients []*client, c *client) []*client {
 // OnInput implements [eventloop.Handler].
 func (c *client) OnInput(input []byte) (consumed int) {
 	s := c.server
-	s.syncClock()
+	s.clock.Sync()
 	if s.settings.Paces {
-		s.loop.NotePeriod(s.clock.elapsed - c.activeAt)
+		s.loop.NotePeriod(s.clock.Elapsed - c.activeAt)
 	}
-	c.activeAt = s.clock.elapsed
+	c.activeAt = s.clock.Elapsed
 	usedArguments := 0
 	for consumed < len(input) && c.wait == nil && !c.conn.Closed() && !s.isStopping {
 		c.parser.Guest = c.needsPassword()
@@ -113,8 +114,8 @@ func (c *client) limitQuery(unparsedBytes int) {
 // OnDrain implements [eventloop.Handler].
 func (c *client) OnDrain() {
 	c.overSoftLimitAt = 0
-	if c.isAttachedReplica() {
-		c.server.replication.nudge.Reset(0)
+	if c.replica.IsAttached() {
+		c.replica.OnDrain()
 	}
 }
 
@@ -128,8 +129,8 @@ func (c *client) OnEOF() {
 func (c *client) OnClose(error) {
 	c.stopWaiting()
 	c.reset()
-	if c.isAttachedReplica() {
-		c.replica.detach()
+	if c.replica.IsAttached() {
+		c.replica.OnClose()
 	}
 	delete(c.server.pause.postponed, c)
 	delete(c.server.clients, c.id)

@@ -27,13 +27,13 @@ func (s *Server) findClients(filters ...clientFilter) []*client {
 func parseClientType(arg []byte) (clientFilter, error) {
 	switch {
 	case command.Is(arg, "normal"):
-		return func(c *client) bool { return c.subscriptions.total == 0 && !c.IsReplaying && !c.isAttachedReplica() }, nil
+		return func(c *client) bool { return c.subscriptions.total == 0 && !c.IsReplaying && !c.replica.IsAttached() }, nil
 	case command.Is(arg, "pubsub"):
 		return func(c *client) bool { return c.subscriptions.total > 0 }, nil
 	case command.Is(arg, "master"):
 		return func(c *client) bool { return c.IsReplaying }, nil
 	case command.Is(arg, "replica"), command.Is(arg, "slave"):
-		return (*client).isAttachedReplica, nil
+		return func(c *client) bool { return c.replica.IsAttached() }, nil
 	}
 	return nil, command.UnknownClientType(arg)
 }
@@ -78,7 +78,7 @@ func clientList(c *client, args [][]byte) error {
 // describe returns the client's line in CLIENT LIST. The fields about Redis's
 // fixed buffers are there for parsers, and are 0: an idle client has no buffer.
 func (c *client) describe() string {
-	now, topics := c.server.clock.elapsed, &c.subscriptions.topics
+	now, topics := c.server.clock.Elapsed, &c.subscriptions.topics
 	queued, lastCommand := -1, "NULL"
 	if c.transaction.state != noTransaction {
 		queued = len(c.transaction.queue)
@@ -103,7 +103,7 @@ func (c *client) flagLetters() string {
 	tracked := c.tracking != nil
 	_, isPostponed := c.server.pause.postponed[c]
 	letters := namesOf([]namedFlag{
-		{"O", c.monitoring}, {"S", c.isAttachedReplica()}, {"M", c.IsReplaying},
+		{"O", c.monitoring}, {"S", c.replica.IsAttached()}, {"M", c.IsReplaying},
 		{"P", c.subscriptions.total > 0}, {"x", c.transaction.state != noTransaction},
 		{"b", c.wait != nil || isPostponed}, {"t", tracked}, {"R", tracked && c.tracking.RedirectBroken},
 		{"B", tracked && c.tracking.Broadcast}, {"d", c.transaction.spoiled}, {"U", c.isOnUnixSocket()},

@@ -1,8 +1,6 @@
 package backend
 
 import (
-	"time"
-
 	"keyway/backend/internal/settings"
 	"keyway/internal/redis/reply"
 )
@@ -25,7 +23,7 @@ const (
 func (c *client) beginReply() reply.Mark {
 	s := c.server
 	s.current, s.keyspace.NoTouch = c, c.noTouch
-	s.keyspace.NowMillis = s.clock.unix().Milliseconds()
+	s.keyspace.NowMillis = s.clock.Unix().Milliseconds()
 	c.Reply.Bytes, c.replying = c.conn.Output(), true
 	if c.Reply.MaxBytes = c.outputLimit().HardBytes; c.Reply.MaxBytes > 0 {
 		c.Reply.MaxBytes += int64(len(c.Reply.Bytes))
@@ -88,7 +86,7 @@ func (c *client) flush() {
 	if limit.HardBytes == 0 && limit.SoftBytes == 0 || c.conn.Closed() {
 		return
 	}
-	if isOverLimit(limit, int64(c.conn.Unsent()), &c.overSoftLimitAt, c.server.clock.elapsed) {
+	if limit.IsPassed(int64(c.conn.Unsent()), &c.overSoftLimitAt, c.server.clock.Elapsed) {
 		c.server.stats.outputLimitCloses++
 		c.drop("client-output-buffer-limit")
 	}
@@ -99,15 +97,4 @@ func (c *client) outputLimit() *settings.OutputLimit {
 		return &c.Settings.OutputLimits.PubSub
 	}
 	return &c.Settings.OutputLimits.Normal
-}
-
-// isOverLimit also keeps the time since which the soft limit has been passed.
-func isOverLimit(limit *settings.OutputLimit, unsentBytes int64, overSoftLimitAt *time.Duration, now time.Duration) bool {
-	if limit.SoftBytes == 0 || unsentBytes < limit.SoftBytes {
-		*overSoftLimitAt = 0
-	} else if *overSoftLimitAt == 0 {
-		*overSoftLimitAt = now
-	}
-	return limit.HardBytes > 0 && unsentBytes >= limit.HardBytes ||
-		*overSoftLimitAt > 0 && now-*overSoftLimitAt > time.Duration(limit.SoftSeconds)*time.Second
 }

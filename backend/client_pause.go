@@ -28,7 +28,7 @@ const (
 
 func (p *pause) holds(c *client, spec *command.Spec) bool {
 	isHeld := p.scope == pauseAll || p.scope == pauseWrites && (c.effectiveFlags(spec).Has(command.Write) || effects.MayWrite(spec))
-	return isHeld && !c.isAttachedReplica()
+	return isHeld && !c.replica.IsAttached()
 }
 
 func (p *pause) postpone(c *client) {
@@ -47,7 +47,7 @@ func (s *Server) endPause() {
 	}
 	*p = pause{}
 	s.chooseExpiryRule()
-	s.resumeStream()
+	s.replication.Resume()
 }
 
 func clientPause(c *client, args [][]byte) error {
@@ -67,9 +67,9 @@ func clientPause(c *client, args [][]byte) error {
 	}
 	s, p := c.server, &c.server.pause
 	if p.scope == pauseNothing {
-		p.timer, p.postponed = s.newTimer(s.endPause), clientSet{}
+		p.timer, p.postponed = s.clock.NewTimer(s.endPause), clientSet{}
 	}
-	p.scope, p.until = max(p.scope, scope), max(p.until, s.clock.elapsed+duration)
+	p.scope, p.until = max(p.scope, scope), max(p.until, s.clock.Elapsed+duration)
 	s.chooseExpiryRule()
 	p.timer.Reset(p.until - s.loop.Elapsed())
 	c.Reply.OK()

@@ -2,11 +2,11 @@ package backend
 
 import (
 	"bytes"
-	"errors"
 	"path/filepath"
 	"slices"
 
 	"keyway/backend/internal/keyspace"
+	"keyway/backend/internal/replicate"
 	"keyway/backend/internal/settings"
 	"keyway/internal/command"
 	"keyway/internal/glob"
@@ -101,25 +101,10 @@ func configSet(c *client, args [][]byte) error {
 	return nil
 }
 
-// switchStorage does what new settings for files ask, before they are in force.
-func (s *Server) switchStorage(wanted *settings.Storage) error {
-	if len(wanted.SaveRules) > 0 {
-		if err := s.lockFolder(); err != nil {
-			return err
-		}
-	}
-	if wanted.AppendOnly == s.settings.Storage.AppendOnly {
-		return nil
-	}
-	if s.loading != nil {
-		return errors.New("appendonly cannot change while the data is loading")
-	}
-	return s.switchLog(wanted.AppendOnly)
-}
-
 func configResetStat(c *client, _ [][]byte) error {
 	s := c.server
 	s.stats, s.keyspace.Stats = newStats(), keyspace.Stats{}
+	s.replication.Stats, s.storage.LoadedKeys = replicate.Stats{}, 0
 	s.stats.closedOutputBytes = -s.outputBytes()
 	c.Reply.OK()
 	return nil

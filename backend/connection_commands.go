@@ -5,6 +5,7 @@ import (
 	"crypto/subtle"
 	"slices"
 
+	"keyway/backend/internal/info"
 	"keyway/internal/command"
 	"keyway/internal/resp"
 )
@@ -109,7 +110,7 @@ func hello(c *client, args [][]byte) error {
 	c.Reply.IntField("proto", int64(asked.Protocol))
 	c.Reply.IntField("id", c.id)
 	c.Reply.StringField("mode", "standalone")
-	c.Reply.StringField("role", choose(c.server.isReplica(), "replica", "master"))
+	c.Reply.StringField("role", info.Choose(c.server.replication.IsReplica(), "replica", "master"))
 	c.Reply.String("modules")
 	c.Reply.Array(0)
 	return nil

@@ -135,7 +135,7 @@ func (c *client) admit(spec *command.Spec) error {
 		return errOutOfMemory
 	case c.subscriptions.total > 0 && c.Reply.Protocol == resp.RESP2 && !isAllowedWhileSubscribed(spec):
 		return reply.Errorf("ERR Can't execute '%s': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context", spec.Name)
-	case (c.monitoring || c.isAttachedReplica()) && (spec.Flags.Has(command.ReadOnly) || effects.MayWrite(spec)):
+	case (c.monitoring || c.replica.IsAttached()) && (spec.Flags.Has(command.ReadOnly) || effects.MayWrite(spec)):
 		return errMonitorUsesKeys
 	case c.transaction.state != noTransaction && spec.Name == "exec":
 		return s.refusal(c.transaction.needs)
@@ -167,13 +167,13 @@ func (c *client) reject(spec *command.Spec, err error) {
 func (c *client) call(spec *command.Spec, args [][]byte) {
 	s := c.server
 	isRetry := c.wait != nil
-	began, mark := s.clock.elapsed, c.Reply.Mark()
+	began, mark := s.clock.Elapsed, c.Reply.Mark()
 	c.Spec = spec
 	s.effects.Begin()
 	err := s.handlers[spec.ID](c, args)
 	s.effects.End(c.DB.Index(), spec, args, err)
 	c.Spec = spec
-	took := s.clock.read() - began
+	took := s.clock.Read() - began
 
 	stats := &s.stats.commands[spec.ID]
 	if err != nil {

@@ -3,7 +3,6 @@ package backend
 import (
 	"keyway/backend/internal/keyspace"
 	"keyway/internal/command"
-	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
 
@@ -20,7 +19,7 @@ const (
 // refusal returns why a command with these flags may not run now, or nil.
 func (s *Server) refusal(flags command.Flags) error {
 	switch {
-	case s.loading != nil && !flags.Has(command.Loading):
+	case s.storage.IsLoading() && !flags.Has(command.Loading):
 		return errLoading
 	case flags.Has(command.Write):
 		if err := s.writeRefusal(); err != nil {
@@ -34,33 +33,28 @@ func (s *Server) refusal(flags command.Flags) error {
 }
 
 func (s *Server) writeRefusal() error {
-	replication := &s.settings.Replication
-	switch log := s.appendOnly.log; {
-	case s.isReplica() && replication.IsReadOnly:
+	if s.replication.IsReplica() && s.settings.Replication.IsReadOnly {
 		return errReadOnly
-	case log != nil && log.Err() != nil:
-		return reply.Errorf("MISCONF Errors writing to the AOF file: %v", log.Err())
-	case s.isSaveFailing():
-		return errSaveIsFailing
-	case s.requiresReplicas() && int64(s.goodReplicas()) < replication.MinReplicas:
-		return errFewReplicas
 	}
-	return nil
+	if err := s.storage.WriteRefusal(); err != nil || !s.replication.LacksReplicas() {
+		return err
+	}
+	return errFewReplicas
 }
 
 func (s *Server) refusesStaleReads() bool {
-	return s.isReplica() && !s.settings.Replication.ServesStale && s.replication.upstream.state != linkUp
+	return s.replication.IsStale() && !s.settings.Replication.ServesStale
 }
 
 // chooseExpiryRule leaves expiry to the primary, and keeps the stream still during a pause.
 func (s *Server) chooseExpiryRule() {
 	s.keyspace.Expiry = keyspace.ExpiryDeletes
-	if s.isReplica() || s.pause.scope != pauseNothing {
+	if s.replication.IsReplica() || s.pause.scope != pauseNothing {
 		s.keyspace.Expiry = keyspace.ExpiryHides
 	}
 }
 
 // mayDropKeys reports whether the store may expire and evict of its own accord.
 func (s *Server) mayDropKeys() bool {
-	return s.keyspace.Expiry == keyspace.ExpiryDeletes && s.loading == nil && !s.isStopping
+	return s.keyspace.Expiry == keyspace.ExpiryDeletes && !s.storage.IsLoading() && !s.isStopping
 }

@@ -3,9 +3,7 @@ package backend
 import (
 	"strconv"
 
-	"keyway/backend/internal/effects"
 	"keyway/backend/internal/keyspace"
-	"keyway/internal/redis/script"
 )
 
 // observer is where the mutation path leaves the keyspace: everything that must
@@ -32,7 +30,7 @@ func (o observer) KeyEvent(db *keyspace.DB, key []byte, event keyspace.Event) {
 			s.invalidate(key, event)
 		}
 	}
-	if s.settings.Notifications.Classes&event.Class != 0 && s.loading == nil {
+	if s.settings.Notifications.Classes&event.Class != 0 && !s.storage.IsLoading() {
 		s.notify(db, key, event)
 	}
 }
@@ -70,12 +68,8 @@ func (s *Server) notify(db *keyspace.DB, key []byte, event keyspace.Event) {
 	}
 }
 
-// propagate passes a unit of effects on to the append-only file and the replicas.
-func (s *Server) propagate(unit *effects.Unit) {
-	if s.effects.Targets&script.ToFile != 0 {
-		s.logEffects(unit)
-	}
-	if s.effects.Targets&script.ToReplicas != 0 {
-		s.replicateEffects(unit)
-	}
+// dbKey names a key across databases.
+type dbKey struct {
+	db  int
+	key string
 }

@@ -78,7 +78,7 @@ func (s *Server) recordSpike(spec *command.Spec, took time.Duration) {
 	if spec.Flags.Has(command.Fast) {
 		event = "fast-command"
 	}
-	record, now := s.spikes[event], spike{int64(s.clock.unix() / time.Second), took.Milliseconds()}
+	record, now := s.spikes[event], spike{int64(s.clock.Unix() / time.Second), took.Milliseconds()}
 	record.worstMillis = max(record.worstMillis, now.millis)
 	if last := len(record.history) - 1; last >= 0 && record.history[last].unixSeconds == now.unixSeconds {
 		record.history[last].millis = max(record.history[last].millis, now.millis)

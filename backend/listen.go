@@ -142,7 +142,7 @@ func (s *Server) accept(socket eventloop.Socket) {
 		socket.Refuse(refusal)
 		return
 	}
-	s.syncClock()
+	s.clock.Sync()
 	c := s.newClient()
 	c.authenticated, c.isStranger = s.settings.Password == "", s.settings.Password != ""
 	var err error
@@ -167,6 +167,6 @@ func (s *Server) refusalFor(socket eventloop.Socket) string {
 
 func (s *Server) register(c *client) {
 	s.lastClientID++
-	c.id, c.connectedAt, c.activeAt = s.lastClientID, s.clock.elapsed, s.clock.elapsed
+	c.id, c.connectedAt, c.activeAt = s.lastClientID, s.clock.Elapsed, s.clock.Elapsed
 	s.clients[c.id] = c
 }

@@ -1,5 +1,7 @@
 package backend
 
+import "keyway/backend/internal/clock"
+
 // usedMemoryBytes is what maxmemory limits.
 func (s *Server) usedMemoryBytes() int64 { return int64(s.keyspace.MemoryBytes()) }
 
@@ -29,7 +31,7 @@ func (s *Server) isOverMemory() bool {
 // but growth since the last call is always paid for, so the backlog never grows.
 func (s *Server) makeRoom() bool {
 	defer s.tolerateMemory()
-	end := s.clock.elapsed + sliceBudget
+	end := s.clock.Elapsed + clock.SliceBudget
 	for evicted := 1; s.isOverMemory(); evicted++ {
 		if !s.mayDropKeys() {
 			return true // Writes wait for a pause to end and are judged then; a replica's are its primary's.
@@ -37,7 +39,7 @@ func (s *Server) makeRoom() bool {
 		if !s.keyspace.Evict() {
 			return false
 		}
-		if evicted%keysPerClockRead == 0 && s.usedMemoryBytes() <= s.upkeep.toleratedBytes && s.clock.read() > end {
+		if evicted%keysPerClockRead == 0 && s.usedMemoryBytes() <= s.upkeep.toleratedBytes && s.clock.Read() > end {
 			s.upkeep.reclaim.Reset(0)
 			break
 		}
@@ -46,12 +48,3 @@ func (s *Server) makeRoom() bool {
 }
 
 func (s *Server) tolerateMemory() { s.upkeep.toleratedBytes = s.usedMemoryBytes() }
-
-// paceCollector tells the garbage collector's pacer how much of the heap is data.
-func (s *Server) paceCollector() {
-	dataBytes := s.usedMemoryBytes()
-	if s.loading != nil {
-		dataBytes += s.loading.unlinkedBytes()
-	}
-	s.pacer.Report(dataBytes)
-}

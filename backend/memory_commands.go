@@ -42,7 +42,7 @@ func memoryUsage(c *client, args [][]byte) error {
 func memoryStats(c *client, _ [][]byte) error {
 	s := c.server
 	used, overhead, resident := s.usedMemoryBytes(), s.overheadBytes(), heap.ResidentBytes()
-	keys := s.keyCount()
+	keys := s.keyspace.Len()
 	c.Reply.Map(9)
 	c.Reply.IntField("peak.allocated", max(s.stats.peakMemoryBytes, used))
 	c.Reply.IntField("total.allocated", used)

@@ -39,7 +39,7 @@ func (c *client) feedMonitors(args [][]byte) {
 			source = "unix:" + s.settings.UnixSocket
 		}
 	}
-	now := s.clock.unix()
+	now := s.clock.Unix()
 	line := fmt.Appendf(nil, "%d.%06d [%d %s]", now/time.Second, (now % time.Second).Microseconds(), c.DB.Index(), source)
 	for _, arg := range redacted(c.Spec.Name, args) {
 		line = resp.AppendQuoted(append(line, ' '), arg)

@@ -10,13 +10,31 @@ import (
 	"keyway/internal/command"
 )
 
-// newReplayer returns a client for commands that have already happened: those of the
-// append-only file, or of a primary. They are never refused, held up or answered.
-func (s *Server) newReplayer(db int) *client {
+// replayer is a client for commands that have already happened: those of the append-only
+// file, or of a primary. They are never refused, held up or answered.
+type replayer struct{ *client }
+
+func (s *Server) newReplayer(db int) replayer {
 	c := s.newClient()
 	c.DB, c.IsReplaying = s.keyspace.DB(db), true
-	return c
+	return replayer{c}
 }
+
+// Replay implements [replicate.Session].
+func (c replayer) Replay(args [][]byte) (hasFailed bool, err error) {
+	failures := c.server.stats.replayFailures
+	err = c.apply(args)
+	c.server.serveWaiters()
+	return c.server.stats.replayFailures > failures, err
+}
+
+// Position implements [replicate.Session].
+func (c replayer) Position() (db int, inTransaction bool) {
+	return c.DB.Index(), c.transaction.state != noTransaction
+}
+
+// NoteInput implements [replicate.Session].
+func (c replayer) NoteInput() { c.activeAt = c.server.clock.Elapsed }
 
 // isReplayable reports whether Redis, of any version, passes a command on.
 func isReplayable(spec *command.Spec) bool {
@@ -29,9 +47,9 @@ func isReplayable(spec *command.Spec) bool {
 	return effects.MayWrite(spec)
 }
 
-// replay returns an error for a command that the store cannot follow. One that merely
+// apply returns an error for a command that the store cannot follow. One that merely
 // fails, as it may after redis.set_repl or on a writable replica, is logged.
-func (c *client) replay(args [][]byte) error {
+func (c replayer) apply(args [][]byte) error {
 	s := c.server
 	spec, err := s.resolve(args)
 	switch {
@@ -45,7 +63,7 @@ func (c *client) replay(args [][]byte) error {
 		}
 	}
 	failures, rule := s.stats.errorReplies, s.keyspace.Expiry
-	s.current, s.isMemoryFull, s.keyspace.NoTouch, s.keyspace.Expiry = c, false, false, keyspace.ExpiryIgnored
+	s.current, s.isMemoryFull, s.keyspace.NoTouch, s.keyspace.Expiry = c.client, false, false, keyspace.ExpiryIgnored
 	c.Reply.Bytes = c.Reply.Bytes[:0]
 	if c.transaction.queues(spec) {
 		c.enqueue(spec, args)

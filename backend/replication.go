@@ -1,112 +1,109 @@
 package backend
 
 import (
+	"crypto/tls"
+	"math"
 	"time"
 
-	"keyway/backend/internal/effects"
-	"keyway/backend/internal/history"
+	"keyway/backend/internal/parse"
+	"keyway/backend/internal/replicate"
+	"keyway/backend/internal/settings"
+	"keyway/internal/command"
 	"keyway/internal/eventloop"
-	"keyway/internal/redis/script"
 	"keyway/internal/resp"
 )
+
+// This file joins the server to package replicate.
 
 func replicationCommands() handlers {
 	return handlers{
 		"replicaof": replicaOf,
 		"slaveof":   replicaOf,
-		"replconf":  configureReplica,
-		"psync":     partialSync,
-		"sync":      plainSync,
+		"replconf":  func(c *client, args [][]byte) error { return c.asReplica().Configure(&c.Reply, args) },
+		"psync":     func(c *client, args [][]byte) error { return c.afterSync(c.asReplica().PartialSync(args)) },
+		"sync":      func(c *client, _ [][]byte) error { return c.afterSync(c.asReplica().LegacySync()) },
 		"role":      role,
 		"wait":      waitForReplicas,
 		"waitaof":   waitForFiles,
 	}
 }
 
-// replication is the store's place in a tree of primaries and replicas.
-//
-// A primary appends its effects to the history, and a replica the very bytes that it
-// has applied, so an offset means the same all through the tree. Both feed their own
-// replicas from there.
-type replication struct {
-	history history.History
-	// selection is the stream's database as a primary writes it, and streamDB as a
-	// replica reads it.
-	selection effects.Selection
-	streamDB  int
-	// startedEmpty is true of a primary whose data all dates from this run.
-	startedEmpty bool
+// replicationHost implements [replicate.Host].
+type replicationHost struct{ server *Server }
 
-	replicas []*replica
-	upstream *upstream // or nil for a primary
-	// nudge only brings about a round, whose end feeds the replicas.
-	nudge    *eventloop.Timer
-	pingedAt time.Duration
+func (h replicationHost) RoleChanged()            { h.server.chooseTargets() }
+func (h replicationHost) Acknowledged()           { h.server.acknowledgements.noteProgress() }
+func (h replicationHost) PrimaryTLS() *tls.Config { return h.server.tls.primary }
+
+func (h replicationHost) Activity() replicate.Activity {
+	s := h.server
+	return replicate.Activity{IsPaused: s.pause.scope != pauseNothing, IsInScript: s.scripts.isRunning(), IsStopping: s.isStopping}
 }
 
-func (s *Server) isReplica() bool { return s.replication.upstream != nil }
-
-func (r *replication) beginAt(position history.Position, streamDB int) {
-	r.history, r.streamDB = history.At(position), streamDB
+func (h replicationHost) NewSession(conn *eventloop.Conn, db int) replicate.Session {
+	r := h.server.newReplayer(db)
+	r.conn = conn
+	h.server.register(r.client)
+	return r
 }
 
-// chooseTargets follows any change to the role, the history or the log.
-func (s *Server) chooseTargets() {
-	var targets effects.Targets
-	if s.appendOnly.log != nil {
-		targets |= script.ToFile
+func (c *client) asReplica() *replicate.Replica {
+	if c.replica == nil {
+		c.replica = c.server.replication.NewReplica(c.conn, func() time.Duration { return c.activeAt })
 	}
-	if s.replication.history.IsRecording() && !s.isReplica() {
-		targets |= script.ToReplicas
-	}
-	s.effects.Targets = targets
-	// Clients that write to a common file or stream gain from sharing a round.
-	s.loop.SetEager(targets == 0)
-	s.chooseExpiryRule()
+	return c.replica
 }
 
-func (s *Server) replicateEffects(unit *effects.Unit) {
-	r := &s.replication
-	unit.Emit(script.ToReplicas, &r.selection, r.history.Append)
-	if s.current != nil {
-		s.current.replicatedUpTo = r.history.End.Offset
+// afterSync keeps replies out of an attached replica's stream.
+func (c *client) afterSync(err error) error {
+	if err == nil {
+		c.replyMode = replyOff
 	}
+	return err
 }
 
-// tellReplicas adds a command to a primary's stream that is no write. It reports false
-// if the offset must stand still, as whoever has paused writes relies on.
-func (s *Server) tellReplicas(args ...string) bool {
-	r := &s.replication
-	if len(r.replicas) == 0 || s.isReplica() || s.pause.scope != pauseNothing || s.isStopping {
-		return false
-	}
-	r.history.Append(resp.AppendCommand(nil, args...))
-	return true
+func role(c *client, _ [][]byte) error {
+	c.server.replication.WriteRole(&c.Reply)
+	return nil
 }
 
-// reviewReplication runs each second.
-func (s *Server) reviewReplication() {
-	r, now := &s.replication, s.clock.elapsed
-	const tolerance = reviewInterval / 2
-	if now-r.pingedAt+tolerance >= time.Duration(s.settings.Replication.PingSeconds)*time.Second {
-		r.pingedAt = now
-		s.tellReplicas("PING")
+func replicaOf(c *client, args [][]byte) error {
+	s := c.server
+	if command.Is(args[1], "no") && command.Is(args[2], "one") {
+		s.replication.Promote()
+		c.Reply.OK()
+		return nil
 	}
-	for _, replica := range r.replicas {
-		replica.review()
+	if c.replica.IsAttached() {
+		return resp.ServerError("ERR Command is not valid when client is a replica.")
 	}
-	if r.upstream != nil {
-		r.upstream.review()
+	port, err := parse.Between(args[2], 0, math.MaxUint16)
+	if err != nil {
+		return resp.ServerError("ERR Invalid master port")
 	}
+	address := settings.Address{Host: string(args[1]), Port: port}
+	if address.Host == "" || !command.IsPlainWord([]byte(address.Host)) {
+		return resp.ServerError("ERR Invalid master host")
+	}
+	if s.replication.Confirm(address) {
+		c.Reply.Status("OK Already connected to specified master")
+		return nil
+	}
+	s.effects.Flush() // Those of a transaction so far are still this primary's.
+	if !s.replication.IsReplica() {
+		s.releaseBlockedClients()
+	}
+	s.replication.Follow(address)
+	c.Reply.OK()
+	return nil
 }
 
-func (s *Server) replicationTimeout() time.Duration {
-	return time.Duration(s.settings.Replication.TimeoutSeconds) * time.Second
-}
-
-// dropReplicas makes them ask again, and so learn of another history or ID.
-func (s *Server) dropReplicas() {
-	for _, replica := range s.replication.replicas {
-		replica.client.conn.Close()
+// releaseBlockedClients keeps them from popping what only the primary may.
+func (s *Server) releaseBlockedClients() {
+	for _, c := range s.clients {
+		if c.wait != nil && !c.wait.IsUninterruptible {
+			c.closing = true
+			c.unblock(resp.ServerError("UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)"))
+		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 
 	"keyway/backend/internal/commands"
+	"keyway/backend/internal/info"
 	"keyway/backend/internal/parse"
 	"keyway/internal/command"
 	"keyway/internal/redis/script"
@@ -126,11 +127,11 @@ func scriptDebug(c *client, args [][]byte) error {
 	return resp.ServerError("ERR Use SCRIPT DEBUG YES/SYNC/NO")
 }
 
-func (s *scripts) report(r *report) {
+func (s *scripts) report(r *info.Report) {
 	count, sourceBytes := s.engine.Scripts()
 	libraries, functions := s.engine.LibraryCounts()
-	r.count("used_memory_scripts_eval", sourceBytes)
-	r.count("number_of_cached_scripts", count)
-	r.count("number_of_functions", functions)
-	r.count("number_of_libraries", libraries)
+	r.Count("used_memory_scripts_eval", sourceBytes)
+	r.Count("number_of_cached_scripts", count)
+	r.Count("number_of_functions", functions)
+	r.Count("number_of_libraries", libraries)
 }

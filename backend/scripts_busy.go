@@ -46,17 +46,17 @@ func (k scriptKind) busyError() error {
 // Interrupt implements [script.Host].
 func (s *scripts) Interrupt() error {
 	server, run := s.server, &s.run
-	now, threshold := server.clock.read(), server.settings.BusyScriptMillis
+	now, threshold := server.clock.Read(), server.settings.BusyScriptMillis
 	if threshold > 0 && !s.client.caller.IsReplaying && (now-run.startedAt).Milliseconds() >= threshold && now-run.servedAt >= interludeInterval {
 		s.serveOthers()
-		run.servedAt = server.clock.read()
+		run.servedAt = server.clock.Read()
 	}
 	switch {
 	case run.isKilled:
 		return errKilled
 	case server.isStopRequested.Load():
 		if run.hasWritten { // Half a script must reach no file, no replica and no client.
-			server.effects.Targets, server.isDataVoid = 0, true
+			server.effects.Targets, server.storage.IsDataPartial = 0, true
 			if caller := s.client.caller; caller.conn != nil {
 				caller.conn.Close()
 			}
@@ -74,7 +74,7 @@ func (s *scripts) serveOthers() {
 		server.logger.Warn("a script is slow, and other clients hear BUSY", "name", s.run.program.Name, "address", caller.address())
 		s.run.interlude = caller.conn.NewInterlude()
 	}
-	server.commitLog()
+	server.storage.Commit()
 	args, ready := server.args, server.waiting.ready
 	server.args, server.waiting.ready = nil, nil
 	s.run.interlude.Serve()

@@ -195,7 +195,7 @@ func functionStats(c *client, _ [][]byte) error {
 		w.StringField("name", s.run.program.Name)
 		w.String("command")
 		w.Bulks(s.run.request)
-		w.IntField("duration_ms", (c.server.clock.elapsed - s.run.startedAt).Milliseconds())
+		w.IntField("duration_ms", (c.server.clock.Elapsed - s.run.startedAt).Milliseconds())
 	} else {
 		w.Null()
 	}

@@ -80,10 +80,10 @@ func (c *client) runScript(program *script.Program, request, keys, args [][]byte
 	s.run = scriptRun{
 		program:       program,
 		request:       request,
-		startedAt:     server.clock.elapsed,
+		startedAt:     server.clock.Elapsed,
 		isReadOnly:    isReadOnly || flags.Has(script.NoWrites),
 		refusesGrowth: isFull,
-		frozenTime:    server.clock.unix(),
+		frozenTime:    server.clock.Unix(),
 		frozenMillis:  server.keyspace.NowMillis,
 	}
 	s.client.caller, s.client.DB = c, c.DB
@@ -104,7 +104,7 @@ func (c *client) runScript(program *script.Program, request, keys, args [][]byte
 
 func (s *scripts) endRun() {
 	s.PropagateTo(script.ToAll)
-	s.server.resumeStream()
+	s.server.replication.Resume()
 	if s.run.interlude != nil {
 		s.server.logger.Warn("the slow script has ended", "name", s.run.program.Name)
 	}

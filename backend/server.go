@@ -6,15 +6,17 @@ import (
 	"log/slog"
 	"net"
 	"os"
-	"sync"
 	"sync/atomic"
 	"time"
 
+	"keyway/backend/internal/clock"
 	"keyway/backend/internal/effects"
-	"keyway/backend/internal/folder"
 	"keyway/backend/internal/heap"
-	"keyway/backend/internal/history"
 	"keyway/backend/internal/keyspace"
+	"keyway/backend/internal/persist"
+	"keyway/backend/internal/persist/folder"
+	"keyway/backend/internal/replicate"
+	"keyway/backend/internal/replicate/history"
 	"keyway/backend/internal/settings"
 	"keyway/internal/certs"
 	"keyway/internal/eventloop"
@@ -29,7 +31,7 @@ type Server struct {
 	loop          *eventloop.Loop
 	listeners     []*eventloop.Listener
 	runID         string
-	clock         clock
+	clock         clock.Clock
 
 	tls         tlsConfigs
 	listenerTLS certs.Holder // tls.clients, for the goroutines of handshakes
@@ -45,22 +47,14 @@ type Server struct {
 	args         [][]byte // storage for the current request
 	isMemoryFull bool     // eviction could not make room for it
 
-	effects    effects.Recorder
-	folderLock *folder.Lock // or nil while no file is used
-	recovery   recovery
-	loading    *loading // or nil
-	// isDataVoid is set when a load or a script has been cut short.
-	isDataVoid       bool
-	snapshots        snapshots
-	saving           saving
-	appendOnly       appendOnly
-	replication      replication
+	effects          effects.Recorder
+	storage          *persist.Storage
+	replication      *replicate.Node
 	acknowledgements acknowledgements
 
 	isStopRequested atomic.Bool
 	isStopping      bool // no more commands are served
 	exitErr         error
-	background      sync.WaitGroup
 
 	waiting  waiting
 	watchers map[dbKey][]*client
@@ -101,7 +95,6 @@ func New(config Config, logger *slog.Logger) (*Server, error) {
 		pubSub:           newPubSub(),
 		tracking:         newTrackingTable(),
 		stats:            newStats(),
-		replication:      replication{history: history.New()},
 		acknowledgements: acknowledgements{waiters: map[*client]func() bool{}},
 	}
 	s.logger = slog.New(leveledHandler{logger.Handler(), &s.logLevel})
@@ -120,17 +113,21 @@ func New(config Config, logger *slog.Logger) (*Server, error) {
 	}
 	err = s.listen()
 	if err == nil {
-		s.recovery, err = s.findFiles()
+		s.storage, err = s.openStorage()
 	}
 	if err == nil {
-		s.loop, err = eventloop.New()
+		if s.loop, err = eventloop.New(); err != nil {
+			s.storage.Close()
+		}
 	}
 	if err != nil {
 		s.closeListeners()
-		s.release()
 		return nil, err
 	}
-	s.clock.start = s.loop.Now().Add(-s.loop.Elapsed())
+	s.clock = clock.New(s.loop, s.keyspace, s.serveWaiters)
+	s.replication = replicate.New(replicate.Options{
+		Settings: &s.settings, Keyspace: s.keyspace, Storage: s.storage, Loop: s.loop, Clock: &s.clock, Logger: s.logger, Host: replicationHost{s},
+	})
 	return s, nil
 }
 
@@ -148,13 +145,13 @@ func (s *Server) Serve(ctx context.Context) error {
 		defer s.pacer.Start()()
 		eventloop.CalmRuntime()
 	}
-	defer s.release()
-	s.syncClock()
+	defer s.storage.Close()
+	defer s.replication.Close()
+	s.clock.Sync()
 	s.loop.OnRoundEnd(s.endRound)
-	s.saving.savedAt = s.clock.unix()
-	s.snapshots.timer, s.replication.nudge = s.newTimer(s.advanceSnapshot), s.newTimer(func() {})
 	s.startUpkeep()
-	s.startRecovery(s.recovery)
+	s.chooseTargets()
+	s.storage.Recover(s.recovered)
 	if !s.isStopping {
 		if err := s.startAccepting(); err != nil {
 			s.halt(err)
@@ -166,11 +163,11 @@ func (s *Server) Serve(ctx context.Context) error {
 
 // endRound comes before the round's replies are sent.
 func (s *Server) endRound() {
-	s.commitLog()
+	s.storage.Commit()
 	s.serveAcknowledgements()
-	s.feedReplicas()
+	s.replication.Feed()
 	s.broadcastInvalidations()
-	s.paceCollector()
+	s.storage.PaceCollector()
 }
 
 // applySettings passes changed settings on to the parts that keep a copy.

@@ -17,7 +17,7 @@ func serverCommands() handlers {
 		"flushall":  flushAll,
 		"swapdb":    swapDB,
 		"time":      tellTime,
-		"info":      info,
+		"info":      tellInfo,
 		"monitor":   monitor,
 		"lolwut":    lolwut,
 		"readonly":  refuseCluster,
@@ -51,7 +51,7 @@ func flushAll(c *client, args [][]byte) error {
 	if !parse.IsFlushMode(args[1:]) {
 		return command.ErrSyntax
 	}
-	c.server.flushDatabases()
+	c.Keyspace.Flush()
 	c.Reply.OK()
 	return nil
 }
@@ -75,7 +75,7 @@ func swapDB(c *client, args [][]byte) error {
 }
 
 func tellTime(c *client, _ [][]byte) error {
-	now := c.server.clock.unix()
+	now := c.server.clock.Unix()
 	if c.caller != nil {
 		now = c.server.scripts.run.frozenTime
 	}

@@ -2,11 +2,10 @@ package backend
 
 import (
 	"errors"
-	"fmt"
-	"slices"
 	"time"
 
 	"keyway/backend/internal/parse"
+	"keyway/backend/internal/persist"
 	"keyway/internal/command"
 	"keyway/internal/eventloop"
 	"keyway/internal/resp"
@@ -55,7 +54,7 @@ func shutdown(c *client, args [][]byte) error {
 // requestStop may be called from any goroutine. It also ends a script or a load.
 func (s *Server) requestStop() {
 	s.isStopRequested.Store(true)
-	s.post(func() {
+	s.clock.Post(func() {
 		if !s.isStopping {
 			s.exitErr = s.saveAtShutdown(shutdownOptions{})
 			s.stop(shutdownOptions{})
@@ -63,25 +62,12 @@ func (s *Server) requestStop() {
 	})
 }
 
-// saveAtShutdown saves nothing from a keyspace that a load or a script has left half done.
+// saveAtShutdown saves nothing from a keyspace that a script has left half done.
 func (s *Server) saveAtShutdown(wish shutdownOptions) error {
-	if !s.isDataWhole() || s.scripts.isRunning() {
+	if s.scripts.isRunning() {
 		return nil
 	}
-	var logErr, saveErr error
-	if log := s.appendOnly.log; log != nil {
-		log.Sync()
-		if !log.IsWhole() || log.Err() != nil {
-			logErr = s.takeSnapshotNow(forRewrite)
-		}
-	}
-	if wish.save || !wish.noSave && len(s.settings.Storage.SaveRules) > 0 {
-		saveErr = s.takeSnapshotNow(forSave)
-	}
-	if err := errors.Join(logErr, saveErr); err != nil {
-		return fmt.Errorf("saving at shutdown: %w", err)
-	}
-	return nil
+	return s.storage.Finish(wish.save || !wish.noSave && len(s.settings.Storage.SaveRules) > 0)
 }
 
 // stop serves no further command, and ends the loop once the replicas have been sent
@@ -89,10 +75,10 @@ func (s *Server) saveAtShutdown(wish shutdownOptions) error {
 func (s *Server) stop(wish shutdownOptions) {
 	s.isStopping = true
 	s.isStopRequested.Store(true)
-	deadline := s.clock.read() + time.Duration(s.settings.Replication.ShutdownSeconds)*time.Second
+	deadline := s.clock.Read() + time.Duration(s.settings.Replication.ShutdownSeconds)*time.Second
 	var timer *eventloop.Timer
-	timer = s.newTimer(func() {
-		if wish.now || s.clock.elapsed >= deadline || !slices.ContainsFunc(s.replication.replicas, (*replica).isBehind) {
+	timer = s.clock.NewTimer(func() {
+		if wish.now || s.clock.Elapsed >= deadline || s.replication.HasSentAll() {
 			s.loop.Stop()
 		} else {
 			timer.Reset(drainPollInterval)
@@ -103,26 +89,9 @@ func (s *Server) stop(wish shutdownOptions) {
 
 // halt stops a store that could not start.
 func (s *Server) halt(cause error) {
-	if !errors.Is(cause, errLoadAbandoned) {
+	if !errors.Is(cause, persist.ErrLoadAbandoned) {
 		s.exitErr = cause
 	}
 	s.isStopping = true
 	s.loop.Stop()
-}
-
-// release ends all that outlives the loop, and unlocks the folder.
-func (s *Server) release() {
-	if s.loading != nil {
-		s.loading.abandon()
-	}
-	s.unfollow()
-	s.snapshots.cancel()
-	s.completeSnapshot()
-	if s.appendOnly.log != nil {
-		s.closeLog()
-	}
-	s.background.Wait()
-	if s.folderLock != nil {
-		s.folderLock.Release()
-	}
 }

@@ -43,7 +43,7 @@ func (c *client) logSlow(args [][]byte, took time.Duration) {
 		return
 	}
 	s, origin := c.server, c.origin()
-	entry := slowEntry{s.slowLog.nextID, s.clock.unix(), took, abridge(redacted(c.Spec.Name, args)), origin.address(), origin.name}
+	entry := slowEntry{s.slowLog.nextID, s.clock.Unix(), took, abridge(redacted(c.Spec.Name, args)), origin.address(), origin.name}
 	s.slowLog.nextID++
 	s.slowLog.entries = append(s.slowLog.entries, entry)
 	s.slowLog.trim(s.settings.MaxSlowLogEntries)

@@ -10,14 +10,12 @@ import (
 // maxErrorCodes bounds the codes that are counted apart: scripts can invent them.
 const maxErrorCodes = 128
 
-// stats is what CONFIG RESETSTAT zeroes, besides the keyspace's own counts.
+// stats is what CONFIG RESETSTAT zeroes, besides the counts that other packages keep.
 type stats struct {
-	fullSyncs, partialSyncs, refusedPartialSyncs int64
-	loadedKeys, replayFailures                   int64
-
 	commands          []commandStats // by command.ID
 	processedCommands int64
 	errorReplies      int64
+	replayFailures    int64
 	errorsByCode      map[string]int64
 
 	connections, rejectedConnections    int64

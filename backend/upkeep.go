@@ -3,6 +3,7 @@ package backend
 import (
 	"time"
 
+	"keyway/backend/internal/clock"
 	"keyway/backend/internal/commands"
 	"keyway/backend/internal/commands/hashcmd"
 	"keyway/internal/eventloop"
@@ -13,9 +14,6 @@ const (
 	reclaimInterval = 100 * time.Millisecond
 	// reviewInterval is how often time limits, save rules and the log are looked at.
 	reviewInterval = time.Second
-	// sliceBudget is how long background work may keep clients waiting. Work that
-	// is left continues as soon as they have had a turn.
-	sliceBudget = 500 * time.Microsecond
 	// keysPerClockRead is the number of deletions between looks at the budget.
 	keysPerClockRead = 32
 	// untrackedKeysPerReclaim bounds the keys that tracking forgets at a time, after
@@ -32,7 +30,7 @@ type upkeep struct {
 }
 
 func (s *Server) startUpkeep() {
-	s.upkeep = upkeep{reclaim: s.newTimer(s.reclaim), review: s.newTimer(s.review), context: s.newClient().Context}
+	s.upkeep = upkeep{reclaim: s.clock.NewTimer(s.reclaim), review: s.clock.NewTimer(s.review), context: s.newClient().Context}
 	s.upkeep.reclaim.Reset(reclaimInterval)
 	s.upkeep.review.Reset(reviewInterval)
 }
@@ -45,8 +43,8 @@ func (s *Server) reclaim() {
 	if !s.mayDropKeys() {
 		return
 	}
-	for end := s.clock.elapsed + sliceBudget; s.keyspace.ExpireDue(keysPerClockRead) || hashcmd.ExpireDueFields(&s.upkeep.context); {
-		if s.clock.read() > end {
+	for end := s.clock.Elapsed + clock.SliceBudget; s.keyspace.ExpireDue(keysPerClockRead) || hashcmd.ExpireDueFields(&s.upkeep.context); {
+		if s.clock.Read() > end {
 			s.upkeep.reclaim.Reset(0)
 			return
 		}
@@ -56,17 +54,16 @@ func (s *Server) reclaim() {
 
 func (s *Server) review() {
 	s.upkeep.review.Reset(reviewInterval)
-	now := s.clock.elapsed
+	now := s.clock.Elapsed
 	s.stats.commandRate.sample(s.stats.processedCommands, now)
 	s.stats.inputRate.sample(s.stats.inputBytes, now)
 	s.stats.outputRate.sample(s.outputBytes(), now)
 	s.stats.peakMemoryBytes = max(s.stats.peakMemoryBytes, s.usedMemoryBytes())
 
-	if !s.isStopping && s.loading == nil {
-		s.applySaveRules()
-		s.reviewLog()
+	if !s.isStopping {
+		s.storage.Tick(len(s.acknowledgements.waiters) > 0)
 	}
-	s.reviewReplication()
+	s.replication.Tick()
 
 	maxIdle := time.Duration(s.settings.IdleSeconds) * time.Second
 	for _, c := range s.clients {
@@ -82,5 +79,5 @@ func (s *Server) review() {
 // isListening reports whether the client is silent because it waits for the store.
 func (c *client) isListening() bool {
 	_, isPostponed := c.server.pause.postponed[c]
-	return c.wait != nil || isPostponed || c.subscriptions.total > 0 || c.monitoring || c.IsReplaying || c.isAttachedReplica()
+	return c.wait != nil || isPostponed || c.subscriptions.total > 0 || c.monitoring || c.IsReplaying || c.replica.IsAttached()
 }

@@ -106,3 +106,18 @@ func (db *DB) Flush() {
 	db.space.candidates = nil
 	db.space.observer.Replaced(db, &former)
 }
+
+// Len returns the number of keys in all databases.
+func (k *Keyspace) Len() (count int64) {
+	for index := range k.databases {
+		count += int64(k.DB(index).Len())
+	}
+	return count
+}
+
+// Flush empties every database.
+func (k *Keyspace) Flush() {
+	for index := range k.databases {
+		k.DB(index).Flush()
+	}
+}

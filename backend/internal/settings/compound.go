@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"keyway/backend/internal/keyspace"
 )
@@ -111,4 +112,15 @@ func (l *OutputLimits) Set(text string) error {
 	}
 	*l = parsed
 	return nil
+}
+
+// IsPassed also keeps in overSoftLimitAt the time since which the soft limit has been passed.
+func (l OutputLimit) IsPassed(unsentBytes int64, overSoftLimitAt *time.Duration, now time.Duration) bool {
+	if l.SoftBytes == 0 || unsentBytes < l.SoftBytes {
+		*overSoftLimitAt = 0
+	} else if *overSoftLimitAt == 0 {
+		*overSoftLimitAt = now
+	}
+	return l.HardBytes > 0 && unsentBytes >= l.HardBytes ||
+		*overSoftLimitAt > 0 && now-*overSoftLimitAt > time.Duration(l.SoftSeconds)*time.Second
 }

@@ -1,4 +1,4 @@
-package backend
+package replicate
 
 import (
 	"errors"
@@ -7,10 +7,10 @@ import (
 	"os"
 	"slices"
 
-	"keyway/backend/internal/folder"
-	"keyway/backend/internal/history"
 	"keyway/backend/internal/parse"
-	"keyway/backend/internal/snapshot"
+	"keyway/backend/internal/persist"
+	"keyway/backend/internal/persist/snapshot"
+	"keyway/backend/internal/replicate/history"
 	"keyway/internal/command"
 	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
@@ -23,11 +23,11 @@ const errNoLink = resp.ServerError("NOMASTERLINK Can't SYNC while not connected 
 // maxAnnouncedHostBytes is the length of the longest name in the DNS.
 const maxAnnouncedHostBytes = 255
 
-func configureReplica(c *client, args [][]byte) (err error) {
+// Configure is REPLCONF.
+func (r *Replica) Configure(w *reply.Writer, args [][]byte) (err error) {
 	if len(args)%2 == 0 {
 		return command.ErrSyntax
 	}
-	r := c.asReplica()
 	for pair := range slices.Chunk(args[1:], 2) {
 		switch option, value := pair[0], pair[1]; {
 		case command.Is(option, "ack"):
@@ -51,13 +51,13 @@ func configureReplica(c *client, args [][]byte) (err error) {
 			return err
 		}
 	}
-	c.Reply.OK()
+	w.OK()
 	return nil
 }
 
 // acknowledge takes: ACK offset [FACK offset].
-func (r *replica) acknowledge(pairs [][]byte) {
-	s := r.client.server
+func (r *Replica) acknowledge(pairs [][]byte) {
+	n := r.node
 	for pair := range slices.Chunk(pairs, 2) {
 		switch offset, _ := resp.ParseInt(pair[1]); {
 		case command.Is(pair[0], "ack"):
@@ -66,44 +66,42 @@ func (r *replica) acknowledge(pairs [][]byte) {
 			r.synced = max(r.synced, offset)
 		}
 	}
-	r.heardAt, s.acknowledgements.haveMoved = s.clock.elapsed, true
+	r.heardAt = n.Clock.Elapsed
+	n.Host.Acknowledged()
 }
 
-func (s *Server) mayAttachReplicas() bool {
-	return !s.isReplica() || s.replication.upstream.state == linkUp
-}
-
-func partialSync(c *client, args [][]byte) error {
-	s, stream := c.server, &c.server.replication.history
+// PartialSync is PSYNC. Its answer is written to the connection, ahead of the stream.
+func (r *Replica) PartialSync(args [][]byte) error {
+	n, stream := r.node, &r.node.history
 	next, err := parse.Int(args[2])
 	switch from := (history.Position{ID: string(args[1]), Offset: next - 1}); {
-	case err != nil || c.isAttachedReplica():
+	case err != nil || r.IsAttached():
 		return err
 	case len(args) > 3 && command.Is(args[3], "failover"):
 		return resp.ServerError("ERR this store has no FAILOVER; use REPLICAOF NO ONE")
-	case !s.mayAttachReplicas():
+	case n.IsStale():
 		return errNoLink
 	case stream.Continues(from):
-		r := c.asReplica()
-		r.offset, r.greeting = from.Offset, fmt.Appendf(nil, "+CONTINUE %s\r\n", stream.End.ID)
+		r.offset, r.preamble = from.Offset, fmt.Appendf(nil, "+CONTINUE %s\r\n", stream.End.ID)
 		r.attach(online)
-		s.stats.partialSyncs++
-		s.logger.Info("a replica continues", "replica", r.name(), "bytes", r.unsentBytes())
+		n.Stats.PartialSyncs++
+		n.Logger.Info("a replica continues", "replica", r.name(), "bytes", r.unsentBytes())
 		return nil
 	case from.ID != "?":
-		s.stats.refusedPartialSyncs++
+		n.Stats.RefusedPartialSyncs++
 	}
-	c.startFullSync()
+	r.startFullSync()
 	return nil
 }
 
-func plainSync(c *client, _ [][]byte) error {
-	if !c.server.mayAttachReplicas() {
+// LegacySync is SYNC.
+func (r *Replica) LegacySync() error {
+	if r.node.IsStale() {
 		return errNoLink
 	}
-	if !c.isAttachedReplica() {
-		c.asReplica().isLegacy = true
-		c.startFullSync()
+	if !r.IsAttached() {
+		r.isLegacy = true
+		r.startFullSync()
 	}
 	return nil
 }
@@ -112,61 +110,47 @@ func plainSync(c *client, _ [][]byte) error {
 // replica acknowledges while it has nothing yet.
 const firstOffset = 1
 
-func (c *client) startFullSync() {
-	s, r := c.server, c.asReplica()
-	if stream := &s.replication.history; !stream.IsRecording() {
-		s.replication.beginAt(history.Position{ID: stream.End.ID, Offset: firstOffset}, 0)
-		s.chooseTargets()
+func (r *Replica) startFullSync() {
+	n := r.node
+	if stream := &n.history; !stream.IsRecording() {
+		n.beginAt(history.Position{ID: stream.End.ID, Offset: firstOffset}, 0)
+		n.Host.RoleChanged()
 	}
 	r.attach(awaitingTurn)
-	s.stats.fullSyncs++
-	s.logger.Info("a replica needs a snapshot", "replica", r.name())
-	s.wantSnapshot(forReplicas)
-}
-
-// newSpoolFile returns a file that vanishes when it is closed. A store that keeps no
-// files leaves its folder alone.
-func (s *Server) newSpoolFile() (*os.File, error) {
-	dir := s.settings.Dir
-	if s.folderLock == nil && dir == "." {
-		dir = os.TempDir()
-	}
-	file, err := folder.NewDraft(dir)
-	if err == nil {
-		os.Remove(file.Name())
-	}
-	return file, err
+	n.Stats.FullSyncs++
+	n.Logger.Info("a replica needs a snapshot", "replica", r.name())
+	n.Storage.SnapshotForReplicas(n.planFullSync)
 }
 
 // planFullSync serves all the replicas that have been waiting.
-func (s *Server) planFullSync() (plan snapshotPlan, err error) {
-	waiting, end := s.replicasIn(awaitingTurn), s.replication.history.End
+func (n *Node) planFullSync() (plan persist.Plan, err error) {
+	waiting, end := n.replicasIn(awaitingTurn), n.history.End
 	if len(waiting) == 0 {
 		return plan, snapshot.ErrCancelled
 	}
-	file, err := s.newSpoolFile()
+	file, err := n.Storage.NewSpoolFile()
 	for _, r := range waiting {
 		r.state, r.offset = awaitingSnapshot, end.Offset
 		if err != nil {
-			r.client.conn.Close()
+			r.conn.Close()
 		} else if !r.isLegacy {
-			r.greeting = fmt.Appendf(nil, "+FULLRESYNC %s %d\r\n", end.ID, end.Offset)
+			r.preamble = fmt.Appendf(nil, "+FULLRESYNC %s %d\r\n", end.ID, end.Offset)
 		}
 	}
-	return snapshotPlan{file: file, finish: func(err error) error { return s.sendSnapshot(file, err) }}, err
+	return persist.Plan{File: file, Finish: func(err error) error { return n.sendSnapshot(file, err) }}, err
 }
 
-func (s *Server) sendSnapshot(file *os.File, snapshotErr error) error {
+func (n *Node) sendSnapshot(file *os.File, snapshotErr error) error {
 	size, err := file.Seek(0, io.SeekEnd)
 	err = errors.Join(snapshotErr, err)
 	shared := &spool{File: file, sizeBytes: size}
-	for _, r := range s.replicasIn(awaitingSnapshot) {
+	for _, r := range n.replicasIn(awaitingSnapshot) {
 		if err != nil {
-			r.client.conn.Close()
+			r.conn.Close()
 			continue
 		}
 		shared.readers++
-		r.state, r.spool, r.greeting = receivingSnapshot, shared, fmt.Appendf(r.greeting, "$%d\r\n", size)
+		r.state, r.spool, r.preamble = receivingSnapshot, shared, fmt.Appendf(r.preamble, "$%d\r\n", size)
 	}
 	if shared.readers == 0 {
 		file.Close()

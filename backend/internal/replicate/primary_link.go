@@ -1,4 +1,4 @@
-package backend
+package replicate
 
 import (
 	"bytes"
@@ -17,22 +17,38 @@ const (
 	// firstAckInterval doubles up to a second. A primary that has sent its snapshot
 	// without a length streams only after an acknowledgement, and misses an early one.
 	firstAckInterval = 2 * time.Millisecond
-	// maxKeptStreamBytes bounds the buffer that outlives a large command.
+	// maxKeptStreamBytes and maxKeptArguments bound the storage that outlives a large command.
 	maxKeptStreamBytes = 1 << 20
+	maxKeptArguments   = 1024
 )
 
-// primaryLink applies a primary's stream. CLIENT LIST and CLIENT KILL see it as a client.
+// Session runs a primary's commands. CLIENT LIST and CLIENT KILL see it as a client.
+type Session interface {
+	// Replay returns an error for a command that the store cannot follow. hasFailed is
+	// for one that has run, and was answered with an error.
+	Replay(args [][]byte) (hasFailed bool, err error)
+	// Position returns the selected database, and whether a transaction is open.
+	Position() (db int, inTransaction bool)
+	// NoteInput keeps the client from counting as idle.
+	NoteInput()
+	OnClose(error)
+}
+
+// primaryLink applies a primary's stream.
 type primaryLink struct {
-	*client
-	upstream *upstream
+	node    *Node
+	primary *primary
+	conn    *eventloop.Conn
+	session Session
+	parser  resp.RequestParser
 	// pending is the stream from the history's end on. Its first parsedBytes are an
 	// open transaction, which counts for nothing until its EXEC.
-	pending     []byte
-	parsedBytes int
-	args        [][]byte
-	heardAt     time.Duration
-	wasHeld     bool
-	err         error
+	pending              []byte
+	parsedBytes          int
+	args                 [][]byte
+	connectedAt, heardAt time.Duration
+	wasHeld              bool
+	err                  error
 
 	ticker      *eventloop.Timer
 	ackInterval time.Duration
@@ -41,18 +57,18 @@ type primaryLink struct {
 	synced, checkpoint, checkpointPosition int64
 }
 
-func (u *upstream) newLink(socket eventloop.Socket, unread []byte) (l *primaryLink, err error) {
-	s := u.server
-	db := s.replication.streamDB
-	if db < 0 || db >= s.keyspace.Databases() {
+func (p *primary) newLink(socket eventloop.Socket, unread []byte) (l *primaryLink, err error) {
+	n := p.node
+	db := n.streamDB
+	if db < 0 || db >= n.Keyspace.Databases() {
 		db = 0
 	}
-	l = &primaryLink{client: s.newReplayer(db), upstream: u, pending: bytes.Clone(unread), heardAt: s.clock.elapsed, ackInterval: firstAckInterval}
-	if l.conn, err = s.loop.Adopt(socket, l); err != nil {
+	l = &primaryLink{node: n, primary: p, pending: bytes.Clone(unread), ackInterval: firstAckInterval}
+	l.connectedAt, l.heardAt = n.Clock.Elapsed, n.Clock.Elapsed
+	if l.conn, err = n.Loop.Adopt(socket, l); err != nil {
 		return nil, err
 	}
-	s.register(l.client)
-	l.ticker = s.newTimer(l.tick)
+	l.session, l.ticker = n.Host.NewSession(l.conn, db), n.Clock.NewTimer(l.tick)
 	l.ticker.Reset(0)
 	return l, nil
 }
@@ -66,13 +82,16 @@ func (l *primaryLink) tick() {
 
 // OnInput implements [eventloop.Handler].
 func (l *primaryLink) OnInput(input []byte) (consumed int) {
-	s := l.server
-	s.syncClock()
-	l.heardAt, l.activeAt = s.clock.elapsed, s.clock.elapsed
+	l.node.Clock.Sync()
+	l.heardAt = l.node.Clock.Elapsed
+	l.session.NoteInput()
 	l.pending = append(l.pending, input...)
 	l.apply()
 	return len(input)
 }
+
+// OnDrain implements [eventloop.Handler].
+func (l *primaryLink) OnDrain() {}
 
 // OnEOF implements [eventloop.Handler].
 func (l *primaryLink) OnEOF() { l.close(errors.New("the primary has closed the connection")) }
@@ -80,8 +99,8 @@ func (l *primaryLink) OnEOF() { l.close(errors.New("the primary has closed the c
 // OnClose implements [eventloop.Handler].
 func (l *primaryLink) OnClose(cause error) {
 	l.ticker.Stop()
-	l.client.OnClose(cause)
-	l.upstream.fail(cmp.Or(l.err, cause, errors.New("the connection was closed from this side")))
+	l.session.OnClose(cause)
+	l.primary.fail(cmp.Or(l.err, cause, errors.New("the connection was closed from this side")))
 }
 
 func (l *primaryLink) close(cause error) {
@@ -89,46 +108,39 @@ func (l *primaryLink) close(cause error) {
 	l.conn.Close()
 }
 
-// isHeld reports whether the stream must wait, for a pause or for a slow script.
-func (l *primaryLink) isHeld() bool {
-	s := l.server
-	return s.pause.scope != pauseNothing || s.scripts.isRunning() || s.isStopping
-}
-
-// resumeStream follows the end of whatever has held the link.
-func (s *Server) resumeStream() {
-	if u := s.replication.upstream; u != nil && u.link != nil && u.link.wasHeld {
-		u.link.ticker.Reset(0)
+// Resume follows the end of a pause or a script, for which the primary's stream waits.
+func (n *Node) Resume() {
+	if p := n.primary; p != nil && p.link != nil && p.link.wasHeld {
+		p.link.ticker.Reset(0)
 	}
 }
 
 func (l *primaryLink) apply() {
-	if l.isHeld() {
+	if l.node.Host.Activity() != (Activity{}) {
 		l.wasHeld = true
 		l.conn.Pause()
 		return
 	}
 	if l.wasHeld {
-		l.wasHeld, l.heardAt = false, l.server.clock.elapsed
+		l.wasHeld, l.heardAt = false, l.node.Clock.Elapsed
 		l.conn.Resume()
 	}
-	applied, r := 0, &l.server.replication
+	applied, n := 0, l.node
 	for !l.conn.Closed() {
 		args, size, err := l.parser.Parse(l.pending[l.parsedBytes:], l.args)
 		if size > 0 && len(args) > 0 {
 			err = l.applyCommand(args)
 		}
 		if err != nil {
-			l.close(fmt.Errorf("cannot follow the stream at offset %d: %w", r.history.End.Offset, err))
+			l.close(fmt.Errorf("cannot follow the stream at offset %d: %w", n.history.End.Offset, err))
 		}
 		if err != nil || size == 0 {
 			break
 		}
 		l.parsedBytes += size
-		if l.transaction.state == noTransaction {
-			r.history.Append(l.pending[applied:l.parsedBytes])
-			applied, r.streamDB = l.parsedBytes, l.DB.Index()
-			l.server.serveWaiters()
+		if db, inTransaction := l.session.Position(); !inTransaction {
+			n.history.Append(l.pending[applied:l.parsedBytes])
+			applied, n.streamDB = l.parsedBytes, db
 		}
 	}
 	l.discard(applied)
@@ -155,27 +167,25 @@ func (l *primaryLink) applyCommand(args [][]byte) error {
 		l.acknowledge()
 		return nil
 	}
-	s := l.server
-	failures := s.stats.replayFailures
-	err := l.replay(args)
-	if s.stats.replayFailures > failures && s.settings.Replication.IsReadOnly {
+	hasFailed, err := l.session.Replay(args)
+	if hasFailed && l.node.Settings.Replication.IsReadOnly {
 		err = errors.New("a command has failed")
 	}
 	if err != nil {
-		l.upstream.needsSnapshot = true
+		l.primary.needsSnapshot = true
 	}
 	return err
 }
 
 func (l *primaryLink) acknowledge() {
-	offset := l.server.replication.history.End.Offset
+	offset := l.node.history.End.Offset
 	report := []string{"REPLCONF", "ACK", strconv.FormatInt(offset, 10)}
-	if log := l.server.appendOnly.log; log != nil {
-		l.server.commitLog()
-		if log.IsDurable(l.checkpointPosition) {
-			l.synced, l.checkpoint, l.checkpointPosition = l.checkpoint, offset, log.Appended()
+	if storage := l.node.Storage; storage.HasLog() {
+		storage.Commit()
+		if storage.IsDurable(l.checkpointPosition) {
+			l.synced, l.checkpoint, l.checkpointPosition = l.checkpoint, offset, storage.LogEnd()
 		}
-		if log.IsDurable(log.Appended()) {
+		if storage.IsDurable(storage.LogEnd()) {
 			l.synced = offset
 		}
 		report = append(report, "FACK", strconv.FormatInt(l.synced, 10))
@@ -184,8 +194,8 @@ func (l *primaryLink) acknowledge() {
 	l.conn.Flush()
 }
 
-func (l *primaryLink) review() {
-	if s := l.server; !l.wasHeld && s.clock.elapsed-l.heardAt > s.replicationTimeout() {
+func (l *primaryLink) checkTimeout() {
+	if n := l.node; !l.wasHeld && n.Clock.Elapsed-l.heardAt > n.timeout() {
 		l.close(errors.New("the primary has been silent for longer than repl-timeout"))
 	}
 }

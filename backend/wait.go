@@ -15,8 +15,10 @@ type acknowledgements struct {
 	haveMoved, needAsking bool
 }
 
+func (a *acknowledgements) noteProgress() { a.haveMoved = true }
+
 func waitForReplicas(c *client, args [][]byte) error {
-	if c.server.isReplica() {
+	if c.server.replication.IsReplica() {
 		return resp.ServerError("ERR WAIT cannot be used with replica instances. Please also note that since Redis 4.0 if a replica is " +
 			"configured to be writable (which is not the default) writes to replicas are just local and are not propagated.")
 	}
@@ -24,8 +26,8 @@ func waitForReplicas(c *client, args [][]byte) error {
 	if err != nil {
 		return err
 	}
-	offset := max(c.origin().replicatedUpTo, firstOffset)
-	count := func() int { return c.server.countReplicas(func(r *replica) bool { return r.acknowledged >= offset }) }
+	offset := c.origin().replicatedUpTo
+	count := func() int { return c.server.replication.CountAcknowledged(offset) }
 	return c.awaitAcknowledgements(args[2], func() bool { return int64(count()) >= wanted }, func(w *reply.Writer) { w.Int(count()) })
 }
 
@@ -42,15 +44,13 @@ func waitForFiles(c *client, args [][]byte) error {
 	switch _, err := c.ParseTimeoutMillis(args[3]); {
 	case err != nil:
 		return err
-	case s.isReplica():
+	case s.replication.IsReplica():
 		return resp.ServerError("ERR WAITAOF cannot be used with replica instances. Please also note that writes to replicas are just local and are not propagated.")
-	case local > 0 && s.appendOnly.log == nil:
+	case local > 0 && !s.storage.HasLog():
 		return resp.ServerError("ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled.")
 	}
-	isDurable := func() bool { return s.appendOnly.log != nil && s.appendOnly.log.IsDurable(c.loggedUpTo) }
-	count := func() int {
-		return s.countReplicas(func(r *replica) bool { return r.synced >= max(c.replicatedUpTo, firstOffset) })
-	}
+	isDurable := func() bool { return s.storage.IsDurable(c.loggedUpTo) }
+	count := func() int { return s.replication.CountSynced(c.replicatedUpTo) }
 	return c.awaitAcknowledgements(args[3], func() bool { return (local == 0 || isDurable()) && count() >= wanted }, func(w *reply.Writer) {
 		w.Array(2)
 		w.Flag(isDurable())
@@ -75,7 +75,7 @@ func (c *client) awaitAcknowledgements(timeoutArg []byte, isSatisfied func() boo
 // serveAcknowledgements asks the replicas once for all the waiters of a round.
 func (s *Server) serveAcknowledgements() {
 	a := &s.acknowledgements
-	if a.needAsking && s.tellReplicas("REPLCONF", "GETACK", "*") {
+	if a.needAsking && s.replication.AskForOffsets() {
 		a.needAsking = false
 	}
 	if !a.haveMoved {

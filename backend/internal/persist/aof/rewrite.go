@@ -6,7 +6,7 @@ import (
 	"os"
 	"slices"
 
-	"keyway/backend/internal/folder"
+	"keyway/backend/internal/persist/folder"
 	"keyway/internal/durable"
 )
 

@@ -1,4 +1,4 @@
-package backend
+package replicate
 
 import (
 	"context"
@@ -7,7 +7,8 @@ import (
 	"io"
 	"os"
 
-	"keyway/backend/internal/history"
+	"keyway/backend/internal/persist"
+	"keyway/backend/internal/replicate/history"
 	"keyway/internal/eventloop"
 	"keyway/internal/psync"
 	"keyway/internal/rdb"
@@ -23,28 +24,28 @@ func isRefusal(err error) bool {
 
 // attempt is one try at a link. Its methods alternate between a goroutine and the loop.
 type attempt struct {
-	*upstream
+	*primary
 	ctx  context.Context
 	sync *psync.Link
 
 	// These are for a full resynchronization.
 	file      *os.File
 	sizeBytes int64
-	origin    lineage
+	origin    persist.Origin
 	hasKeys   bool
 }
 
-func (u *upstream) connect() {
-	s, a := u.server, &attempt{upstream: u}
-	a.ctx, u.cancel = context.WithCancel(context.Background())
-	u.state = connecting
-	own := &s.settings.Replication
+func (p *primary) connect() {
+	n, a := p.node, &attempt{primary: p}
+	a.ctx, p.cancel = context.WithCancel(context.Background())
+	p.state = connecting
+	own := &n.Settings.Replication
 	config := psync.Config{
-		Address: u.address.HostPort(), User: own.User, Password: own.Password,
-		ListeningPort: int(s.announcedPort()), Timeout: s.replicationTimeout(), TLS: s.tls.primary,
+		Address: p.address.HostPort(), User: own.User, Password: own.Password,
+		ListeningPort: int(n.announcedPort()), Timeout: n.timeout(), TLS: n.Host.PrimaryTLS(),
 	}
 	var from psync.Position
-	if stream := &s.replication.history; stream.IsRecording() && !u.needsSnapshot {
+	if stream := &n.history; stream.IsRecording() && !p.needsSnapshot {
 		from = psync.Position(stream.End)
 	}
 	a.offLoop(func() (err error) {
@@ -54,8 +55,8 @@ func (u *upstream) connect() {
 }
 
 // announcedPort is where a primary, and through it Sentinel, is told to find this replica.
-func (s *Server) announcedPort() int64 {
-	switch own := &s.settings; {
+func (n *Node) announcedPort() int64 {
+	switch own := n.Settings; {
 	case own.Replication.AnnouncedPort != 0:
 		return own.Replication.AnnouncedPort
 	case own.TLS.ForReplication && own.TLS.Port != 0:
@@ -67,11 +68,11 @@ func (s *Server) announcedPort() int64 {
 
 // offLoop runs work in a goroutine, and then next on the loop if the attempt still stands.
 func (a *attempt) offLoop(work, next func() error) {
-	s := a.server
-	s.background.Go(func() {
+	n := a.node
+	n.background.Go(func() {
 		err := work()
-		s.post(func() {
-			if a.ctx.Err() != nil || s.isStopping {
+		n.Clock.Post(func() {
+			if a.ctx.Err() != nil || n.Host.Activity().IsStopping {
 				return
 			}
 			if err == nil {
@@ -85,18 +86,18 @@ func (a *attempt) offLoop(work, next func() error) {
 }
 
 func (a *attempt) connected() (err error) {
-	s, stream := a.server, &a.server.replication.history
+	n, stream := a.node, &a.node.history
 	if !a.sync.Full {
 		if id := a.sync.Start.ID; id != stream.End.ID {
 			stream.Branch(id)
-			s.dropReplicas()
+			n.dropReplicas()
 		}
 		return a.beginStream()
 	}
-	if a.sync.Start.ID == a.refusedID && !a.isOrdered {
+	if a.sync.Start.ID == a.refusedID && !a.isRequested {
 		return errPrimaryIsEmpty // It may have keys by now, but not these.
 	}
-	if a.file, err = s.newSpoolFile(); err != nil {
+	if a.file, err = n.Storage.NewSpoolFile(); err != nil {
 		return err
 	}
 	context.AfterFunc(a.ctx, func() { a.file.Close() })
@@ -108,27 +109,17 @@ func (a *attempt) connected() (err error) {
 // download checks the snapshot as it arrives, so that the old data is dropped only for
 // a whole one that the store can hold.
 func (a *attempt) download() error {
-	defer a.server.pacer.Widen()()
+	defer a.node.Storage.Pacer.Widen()()
 	source, _, err := a.sync.Snapshot()
 	if err != nil {
 		return err
 	}
 	source = io.TeeReader(source, a.file)
 	snapshot, err := rdb.Open(source)
-	for err == nil {
-		var record *rdb.Record
-		switch record, err = snapshot.Next(); {
-		case err != nil:
-		case record.Kind == rdb.KindAux:
-			a.origin.read(record)
-		case record.Kind == rdb.KindKey:
-			a.hasKeys = true
-			if err := checkKey(record, a.server.keyspace.Databases()); err != nil {
-				snapshot.Refuse(err)
-			}
-		}
+	if err == nil {
+		a.origin, a.hasKeys, err = a.node.Storage.Inspect(snapshot)
 	}
-	if !errors.Is(err, io.EOF) {
+	if err != nil {
 		return fmt.Errorf("the primary's snapshot: %w", err)
 	}
 	a.sizeBytes = snapshot.Offset()
@@ -139,45 +130,30 @@ func (a *attempt) download() error {
 // wouldWipe reports whether the snapshot is of a primary that has lost what this store
 // has. One that was flushed is still in the history that the store knows.
 func (a *attempt) wouldWipe() bool {
-	stream := &a.server.replication.history
-	isEmpty := !a.hasKeys || a.origin.startedEmpty && stream.IsRecording()
-	return isEmpty && !a.isOrdered && a.sync.Start.ID != stream.End.ID && a.server.keyCount() > 0
+	stream := &a.node.history
+	isEmpty := !a.hasKeys || a.origin.StartedEmpty && stream.IsRecording()
+	return isEmpty && !a.isRequested && a.sync.Start.ID != stream.End.ID && a.node.Keyspace.Len() > 0
 }
 
 func (a *attempt) load() error {
-	s := a.server
+	n := a.node
 	if a.wouldWipe() {
 		a.refusedID = a.sync.Start.ID
 		return errPrimaryIsEmpty
 	}
-	s.logger.Info("loading the primary's snapshot", "bytes", a.sizeBytes)
-	s.snapshots.cancel()
-	s.dropReplicas()
-	s.replication.history = history.New()
-	if log := s.appendOnly.log; log != nil {
-		log.Abandon(nil)
-	}
-	s.dropData()
-	s.stats.loadedKeys = 0
-	s.startLoading(loadSliceBudget, func(l *loading) error {
-		l.totalBytes = a.sizeBytes
-		_, err := l.loadSnapshotFrom(a.file, a.sizeBytes)
-		return err
-	}, a.loaded)
+	n.Logger.Info("loading the primary's snapshot", "bytes", a.sizeBytes)
+	n.dropReplicas()
+	n.history = history.New()
+	n.Storage.Replace(a.file, a.sizeBytes, a.loaded)
 	return nil
 }
 
 func (a *attempt) loaded(err error) {
-	s := a.server
-	if s.isDataVoid = err != nil; s.isDataVoid {
-		s.dropData()
+	if err != nil {
 		a.fail(fmt.Errorf("the primary's snapshot: %w", err))
 		return
 	}
-	s.replication.beginAt(history.Position(a.sync.Start), a.origin.streamDB)
-	if s.appendOnly.log != nil {
-		s.wantSnapshot(forRewrite)
-	}
+	a.node.beginAt(history.Position(a.sync.Start), a.origin.StreamDB)
 	if err := a.beginStream(); err != nil {
 		a.fail(err)
 	}
@@ -196,7 +172,7 @@ func (a *attempt) beginStream() error {
 	if a.link, err = a.newLink(socket, unread); err != nil {
 		return err
 	}
-	a.state, a.isOrdered, a.needsSnapshot, a.refusedID, a.lastErr = linkUp, false, false, "", nil
-	a.server.logger.Info("the link to the primary is up", "primary", a.address.HostPort(), "full", a.sync.Full)
+	a.state, a.isRequested, a.needsSnapshot, a.refusedID, a.lastErr = linkUp, false, false, "", nil
+	a.node.Logger.Info("the link to the primary is up", "primary", a.address.HostPort(), "full", a.sync.Full)
 	return nil
 }

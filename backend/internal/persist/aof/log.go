@@ -8,7 +8,7 @@ import (
 	"slices"
 	"sync"
 
-	"keyway/backend/internal/folder"
+	"keyway/backend/internal/persist/folder"
 	"keyway/internal/durable"
 )
 

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"testing"
 
-	"keyway/backend/internal/aof"
+	"keyway/backend/internal/persist/aof"
 	"keyway/internal/command"
 	"keyway/internal/rdb"
 	"keyway/internal/resp"

@@ -1,4 +1,4 @@
-package backend
+package persist
 
 import (
 	"errors"
@@ -19,12 +19,13 @@ import (
 // loadSliceBudget is how long clients may wait to hear that the store is loading.
 const loadSliceBudget = 5 * time.Millisecond
 
-var errLoadAbandoned = errors.New("loading was abandoned")
+// ErrLoadAbandoned ends a load that a stop has interrupted.
+var ErrLoadAbandoned = errors.New("loading was abandoned")
 
 // loading is the reading of files into the keyspace. It is a coroutine of the event
 // loop, which gives way whenever it reads a file and has used up its slice.
 type loading struct {
-	server   *Server
+	storage  *Storage
 	resume   func() (struct{}, bool)
 	abandon  func()
 	giveWay  func(struct{}) bool
@@ -38,23 +39,53 @@ type loading struct {
 	valueStart, changes int64
 }
 
+// IsLoading reports whether the keyspace is being filled from a file.
+func (s *Storage) IsLoading() bool { return s.loading != nil }
+
+// Replace drops all data, and loads a primary's snapshot instead. done is called at the end.
+func (s *Storage) Replace(file io.ReaderAt, sizeBytes int64, done func(error)) {
+	s.snapshots.cancel()
+	if s.HasLog() {
+		s.appendOnly.log.Abandon(nil)
+	}
+	s.dropData()
+	s.LoadedKeys = 0
+	s.startLoading(loadSliceBudget, func(l *loading) error {
+		l.totalBytes = sizeBytes
+		_, err := l.loadSnapshotFrom(file, sizeBytes)
+		return err
+	}, func(err error) {
+		if s.IsDataPartial = err != nil; s.IsDataPartial {
+			s.dropData()
+		} else if s.HasLog() {
+			s.wantSnapshot(forRewrite)
+		}
+		done(err)
+	})
+}
+
+func (s *Storage) dropData() {
+	s.Keyspace.Flush()
+	s.Scripts.FlushLibraries()
+}
+
 // startLoading runs load for up to firstSlice at once, and later calls finish.
-func (s *Server) startLoading(firstSlice time.Duration, load func(*loading) error, finish func(error)) {
-	l := &loading{server: s, finish: finish}
+func (s *Storage) startLoading(firstSlice time.Duration, load func(*loading) error, finish func(error)) {
+	l := &loading{storage: s, finish: finish}
 	l.resume, l.abandon = iter.Pull(func(giveWay func(struct{}) bool) {
 		l.giveWay = giveWay
 		l.err = load(l)
 	})
-	l.timer = s.newTimer(func() { l.advance(loadSliceBudget) })
+	l.timer = s.Clock.NewTimer(func() { l.advance(loadSliceBudget) })
 	s.loading = l
 	l.advance(firstSlice)
 }
 
 func (l *loading) advance(budget time.Duration) {
-	s := l.server
-	l.sliceEnd, s.keyspace.Expiry = s.clock.read()+budget, keyspace.ExpiryIgnored
+	s, rule := l.storage, l.storage.Keyspace.Expiry
+	l.sliceEnd, s.Keyspace.Expiry = s.Clock.Read()+budget, keyspace.ExpiryIgnored
 	_, more := l.resume()
-	s.chooseExpiryRule()
+	s.Keyspace.Expiry = rule
 	if more {
 		l.timer.Reset(0)
 		return
@@ -71,28 +102,33 @@ type paced struct {
 }
 
 func (p paced) ReadAt(buffer []byte, offset int64) (int, error) {
-	s := p.server
-	if changes := s.keyspace.Changes(); changes != p.changes {
+	s := p.storage
+	if changes := s.Keyspace.Changes(); changes != p.changes {
 		p.changes, p.valueStart = changes, p.readBytes
 	}
-	s.paceCollector()
-	if s.isStopRequested.Load() || s.clock.read() > p.sliceEnd && !p.giveWay(struct{}{}) {
-		return 0, errLoadAbandoned
+	s.PaceCollector()
+	if s.IsStopRequested.Load() || s.Clock.Read() > p.sliceEnd && !p.giveWay(struct{}{}) {
+		return 0, ErrLoadAbandoned
 	}
 	p.readBytes += int64(len(buffer))
 	return p.file.ReadAt(buffer, offset)
 }
 
-// unlinkedBytes estimates the memory of the value that is being read. Taken for garbage,
-// a large one would start cycle after cycle of the collector.
-func (l *loading) unlinkedBytes() int64 {
+// PaceCollector tells the garbage collector's pacer how much of the heap is data. That
+// includes the value that is being loaded: taken for garbage, a large one would start
+// cycle after cycle.
+func (s *Storage) PaceCollector() {
 	const memoryPerFileByte = 3
-	return memoryPerFileByte * (l.readBytes - l.valueStart)
+	dataBytes := int64(s.Keyspace.MemoryBytes())
+	if l := s.loading; l != nil {
+		dataBytes += memoryPerFileByte * (l.readBytes - l.valueStart)
+	}
+	s.Pacer.Report(dataBytes)
 }
 
 // loadSnapshot adds all that a file holds. Keys that have expired are loaded too,
 // and go the usual way: later commands may need them, and replicas a DEL.
-func (s *Server) loadSnapshot(file *rdb.File) (origin lineage, err error) {
+func (s *Storage) loadSnapshot(file *rdb.File) (origin Origin, err error) {
 	for {
 		record, err := file.Next()
 		switch {
@@ -105,19 +141,19 @@ func (s *Server) loadSnapshot(file *rdb.File) (origin lineage, err error) {
 		case record.Kind == rdb.KindAux:
 			origin.read(record)
 		case record.Kind == rdb.KindLibrary:
-			if _, err := s.scripts.engine.LoadLibrary(string(record.Text), script.Replace); err != nil {
+			if _, err := s.Scripts.LoadLibrary(string(record.Text), script.Replace); err != nil {
 				file.Refuse(err)
 			}
 		}
 	}
 }
 
-func (l *loading) loadSnapshotFrom(file io.ReaderAt, sizeBytes int64) (lineage, error) {
+func (l *loading) loadSnapshotFrom(file io.ReaderAt, sizeBytes int64) (Origin, error) {
 	snapshot, err := rdb.Open(io.NewSectionReader(paced{file, l}, 0, sizeBytes))
 	if err != nil {
-		return lineage{}, err
+		return Origin{}, err
 	}
-	return l.server.loadSnapshot(snapshot)
+	return l.storage.loadSnapshot(snapshot)
 }
 
 // checkKey returns why the store has no place for a key, if it has none.
@@ -133,13 +169,33 @@ func checkKey(record *rdb.Record, databases int) error {
 	return nil
 }
 
+// Inspect reads a whole snapshot without loading it, and fails unless the store could
+// hold it. It may be called from any goroutine.
+func (s *Storage) Inspect(file *rdb.File) (origin Origin, hasKeys bool, err error) {
+	for {
+		switch record, err := file.Next(); {
+		case errors.Is(err, io.EOF):
+			return origin, hasKeys, nil
+		case err != nil:
+			return origin, hasKeys, err
+		case record.Kind == rdb.KindAux:
+			origin.read(record)
+		case record.Kind == rdb.KindKey:
+			hasKeys = true
+			if err := checkKey(record, s.Keyspace.Databases()); err != nil {
+				file.Refuse(err)
+			}
+		}
+	}
+}
+
 // loadKey leaves any fault with the file.
-func (s *Server) loadKey(file *rdb.File, record *rdb.Record) {
-	if err := checkKey(record, s.keyspace.Databases()); err != nil {
+func (s *Storage) loadKey(file *rdb.File, record *rdb.Record) {
+	if err := checkKey(record, s.Keyspace.Databases()); err != nil {
 		file.Refuse(err)
 		return
 	}
-	db, deadline := s.keyspace.DB(record.DB), keyspace.NoDeadline
+	db, deadline := s.Keyspace.DB(record.DB), keyspace.NoDeadline
 	if record.DeadlineMillis != rdb.Unset {
 		deadline = max(keyspace.Deadline(record.DeadlineMillis), commands.EarliestDeadline)
 	}
@@ -149,8 +205,8 @@ func (s *Server) loadKey(file *rdb.File, record *rdb.Record) {
 	}
 	if record.Type == rdb.TypeString {
 		db.PutString(record.Name, nil, file.String(), deadline, keyspace.Event{})
-	} else if value := types.Restore(file.Reader, record.Type, &s.settings); file.Err() == nil && !value.Empty() {
+	} else if value := types.Restore(file.Reader, record.Type, s.Settings); file.Err() == nil && !value.Empty() {
 		db.Put(record.Name, nil, value, deadline, keyspace.Event{})
 	}
-	s.stats.loadedKeys++
+	s.LoadedKeys++
 }

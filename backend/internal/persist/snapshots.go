@@ -1,11 +1,12 @@
-package backend
+package persist
 
 import (
 	"errors"
 	"os"
 	"time"
 
-	"keyway/backend/internal/snapshot"
+	"keyway/backend/internal/clock"
+	"keyway/backend/internal/persist/snapshot"
 	"keyway/internal/eventloop"
 	"keyway/internal/rdb"
 )
@@ -34,13 +35,14 @@ func (p purpose) String() string { return [...]string{"append-only file", "repli
 
 // snapshots takes one snapshot at a time, in slices between clients' turns.
 type snapshots struct {
-	byPurpose [purposes]snapshotRecord
-	timer     *eventloop.Timer
-	version   rdb.Version // of the latest
+	byPurpose       [purposes]snapshotRecord
+	timer           *eventloop.Timer
+	version         rdb.Version // of the latest
+	planForReplicas func() (Plan, error)
 
 	job         *snapshot.Job // or nil
 	purpose     purpose
-	plan        snapshotPlan
+	plan        Plan
 	isCancelled bool
 }
 
@@ -52,13 +54,13 @@ type snapshotRecord struct {
 	retryDelay      time.Duration // or 0 after a success
 }
 
-// snapshotPlan is the part of taking a snapshot that depends on its purpose.
-type snapshotPlan struct {
-	file *os.File
+// Plan is the part of taking a snapshot that depends on its purpose.
+type Plan struct {
+	File *os.File
 	// publish runs off the loop, once the file is complete. It may be nil.
 	publish func() error
-	// finish runs on the loop, however the snapshot has ended.
-	finish func(error) error
+	// Finish runs on the loop, however the snapshot has ended.
+	Finish func(error) error
 }
 
 func (n *snapshots) isTaking(p purpose) bool { return n.job != nil && n.purpose == p }
@@ -71,7 +73,7 @@ func (n *snapshots) mayTry(p purpose, now, maxDelay time.Duration) bool {
 	return !n.isPending(p) && (last.err == nil || now-last.startedAt-last.took >= min(last.retryDelay, maxDelay))
 }
 
-// cancel voids the snapshot being taken, which still has to run its course.
+// cancel gives up the snapshot being taken, which still has to run its course.
 func (n *snapshots) cancel() {
 	if n.job != nil {
 		n.job.Cancel()
@@ -80,23 +82,42 @@ func (n *snapshots) cancel() {
 }
 
 // wantSnapshot has one taken soon, and never in the middle of a transaction.
-func (s *Server) wantSnapshot(p purpose) {
+func (s *Storage) wantSnapshot(p purpose) {
 	s.snapshots.byPurpose[p].isWanted = true
 	s.snapshots.timer.Reset(0)
 }
 
-// wantSnapshot starts one at once if it can, so that it has none of c's later writes.
-func (c *client) wantSnapshot(p purpose) {
-	c.server.wantSnapshot(p)
-	if c.transaction.state != executing {
-		c.server.startWantedSnapshot()
+// orderSnapshot starts one at once if it may, so that it has none of the client's later writes.
+func (s *Storage) orderSnapshot(p purpose, mayStart bool) (status string, err error) {
+	if s.wantSnapshot(p); mayStart {
+		s.startWantedSnapshot()
+	}
+	switch {
+	case s.snapshots.isTaking(p):
+		return "started", nil
+	case s.snapshots.isPending(p):
+		return "scheduled", nil
+	}
+	return "", s.snapshots.byPurpose[p].err
+}
+
+// SnapshotForReplicas has one taken soon, by the plan that is made at that moment.
+func (s *Storage) SnapshotForReplicas(plan func() (Plan, error)) {
+	s.snapshots.planForReplicas = plan
+	s.wantSnapshot(forReplicas)
+}
+
+// CancelSnapshotForReplicas gives up the one that is being taken, if any.
+func (s *Storage) CancelSnapshotForReplicas() {
+	if s.snapshots.isTaking(forReplicas) {
+		s.snapshots.cancel()
 	}
 }
 
 // isDataWhole is false of a keyspace that must not replace any file.
-func (s *Server) isDataWhole() bool { return s.loading == nil && !s.isDataVoid }
+func (s *Storage) isDataWhole() bool { return s.loading == nil && !s.IsDataPartial }
 
-func (s *Server) startWantedSnapshot() {
+func (s *Storage) startWantedSnapshot() {
 	for p := range purposes {
 		if s.snapshots.job == nil && s.snapshots.byPurpose[p].isWanted && s.isDataWhole() {
 			s.startSnapshot(p)
@@ -104,29 +125,29 @@ func (s *Server) startWantedSnapshot() {
 	}
 }
 
-func (s *Server) startSnapshot(p purpose) {
+func (s *Storage) startSnapshot(p purpose) {
 	n := &s.snapshots
-	n.byPurpose[p].isWanted, n.byPurpose[p].startedAt = false, s.clock.elapsed
-	plan, err := [...]func() (snapshotPlan, error){s.planRewrite, s.planFullSync, s.planSave}[p]()
+	n.byPurpose[p].isWanted, n.byPurpose[p].startedAt = false, s.Clock.Elapsed
+	plan, err := [...]func() (Plan, error){s.planRewrite, n.planForReplicas, s.planSave}[p]()
 	if err != nil {
 		s.recordSnapshot(p, err)
 		return
 	}
 	n.purpose, n.plan, n.isCancelled = p, plan, false
-	n.job = snapshot.Start(s.keyspace, snapshot.Options{
-		Notes: s.snapshotNotes(p), Libraries: s.scripts.engine.LibrarySources(),
-		File: plan.file, Publish: plan.publish, LikelyVersion: n.version, Widen: s.pacer.Widen,
+	n.job = snapshot.Start(s.Keyspace, snapshot.Options{
+		AuxFields: s.auxFields(p), Libraries: s.Scripts.LibrarySources(),
+		File: plan.File, Publish: plan.publish, LikelyVersion: n.version, Widen: s.Pacer.Widen,
 	})
 }
 
-func (s *Server) advanceSnapshot() {
+func (s *Storage) advanceSnapshot() {
 	n := &s.snapshots
 	s.startWantedSnapshot()
 	if n.job == nil {
 		return
 	}
 	progress := snapshot.Working
-	for end := s.clock.read() + sliceBudget; progress == snapshot.Working && s.clock.read() < end; {
+	for end := s.Clock.Read() + clock.SliceBudget; progress == snapshot.Working && s.Clock.Read() < end; {
 		progress = n.job.Step()
 	}
 	switch progress {
@@ -141,7 +162,7 @@ func (s *Server) advanceSnapshot() {
 }
 
 // completeSnapshot holds the loop up until no snapshot is being taken.
-func (s *Server) completeSnapshot() {
+func (s *Storage) completeSnapshot() {
 	for s.snapshots.job != nil {
 		switch s.snapshots.job.Step() {
 		case snapshot.Working:
@@ -153,37 +174,41 @@ func (s *Server) completeSnapshot() {
 	}
 }
 
-// takeSnapshotNow is for the start and the end, when no client is being served.
-func (s *Server) takeSnapshotNow(p purpose) error {
+func (s *Storage) abortSnapshot() {
 	s.snapshots.cancel()
 	s.completeSnapshot()
+}
+
+// takeSnapshotNow is for the start and the end, when no client is being served.
+func (s *Storage) takeSnapshotNow(p purpose) error {
+	s.abortSnapshot()
 	s.startSnapshot(p)
 	s.completeSnapshot()
 	return s.snapshots.byPurpose[p].err
 }
 
-func (s *Server) endSnapshot() {
+func (s *Storage) endSnapshot() {
 	n := &s.snapshots
 	version, err := n.job.Result()
 	if n.isCancelled {
 		err = snapshot.ErrCancelled
 	}
-	finish := n.plan.finish
-	n.job, n.plan, n.version = nil, snapshotPlan{}, version
+	finish := n.plan.Finish
+	n.job, n.plan, n.version = nil, Plan{}, version
 	s.recordSnapshot(n.purpose, finish(err))
 }
 
-func (s *Server) recordSnapshot(p purpose, err error) {
+func (s *Storage) recordSnapshot(p purpose, err error) {
 	record := &s.snapshots.byPurpose[p]
 	if errors.Is(err, snapshot.ErrCancelled) {
 		return
 	}
-	record.took, record.err = s.clock.read()-record.startedAt, err
+	record.took, record.err = s.Clock.Read()-record.startedAt, err
 	if err != nil {
 		record.retryDelay = min(max(2*record.retryDelay, firstRetryDelay), maxRetryDelay)
-		s.logger.Error("a snapshot has failed", "for", p.String(), "error", err)
+		s.Logger.Error("a snapshot has failed", "for", p.String(), "error", err)
 		return
 	}
 	record.count, record.retryDelay = record.count+1, 0
-	s.logger.Info("a snapshot is complete", "for", p.String(), "took", record.took)
+	s.Logger.Info("a snapshot is complete", "for", p.String(), "took", record.took)
 }

@@ -19,7 +19,7 @@ import (
 	"strconv"
 	"strings"
 
-	"keyway/backend/internal/folder"
+	"keyway/backend/internal/persist/folder"
 	"keyway/internal/resp"
 )
 

@@ -1,4 +1,4 @@
-package backend
+package persist
 
 import (
 	"errors"
@@ -8,10 +8,8 @@ import (
 	"path/filepath"
 	"time"
 
-	"keyway/backend/internal/aof"
-	"keyway/backend/internal/folder"
-	"keyway/backend/internal/history"
-	"keyway/backend/internal/keyspace"
+	"keyway/backend/internal/persist/aof"
+	"keyway/backend/internal/persist/folder"
 	"keyway/internal/rdb"
 )
 
@@ -27,14 +25,14 @@ type recovery struct {
 	paths []string
 	isLog bool
 
-	origin               lineage
+	origin               Origin
 	wholeBytes, endBytes int64 // of the last file
 }
 
 // findFiles prefers the append-only file if that is on. If there is none yet it takes
 // the snapshot, where Redis would start empty.
-func (s *Server) findFiles() (r recovery, err error) {
-	storage := &s.settings.Storage
+func (s *Storage) findFiles() (r recovery, err error) {
+	storage := &s.Settings.Storage
 	if storage.AppendOnly || len(storage.SaveRules) > 0 || isPresent(s.snapshotPath()) {
 		if err := s.lockFolder(); err != nil {
 			return r, err
@@ -47,11 +45,11 @@ func (s *Server) findFiles() (r recovery, err error) {
 		for _, file := range r.manifest {
 			r.paths = append(r.paths, s.logPlace().Path(file))
 		}
-		if single := filepath.Join(s.settings.Dir, storage.LogName); r.paths == nil && isPresent(single) {
+		if single := filepath.Join(s.Settings.Dir, storage.LogName); r.paths == nil && isPresent(single) {
 			r.paths = []string{single}
 		}
 	} else if isPresent(s.logPlace().Dir) {
-		s.logger.Warn("not loading the append-only file, since appendonly is no", "folder", s.logPlace().Dir)
+		s.Logger.Warn("not loading the append-only file, since appendonly is no", "folder", s.logPlace().Dir)
 	}
 	if r.isLog = r.paths != nil; !r.isLog && isPresent(s.snapshotPath()) {
 		r.paths = []string{s.snapshotPath()}
@@ -65,19 +63,15 @@ func isPresent(path string) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-func (s *Server) startRecovery(r recovery) {
-	// A replica is one from the start, lest a monitor take it for a second primary.
-	if primary := s.settings.Replication.Primary; primary.Host != "" {
-		s.follow(primary)
-		s.replication.upstream.retry.Stop()
-	}
+// Recover loads the files and opens the log, and then calls done, which may be at once.
+func (s *Storage) Recover(done func(Origin, error)) {
+	r := &s.recovery
+	s.saving.savedAt, s.snapshots.timer = s.Clock.Unix(), s.Clock.NewTimer(s.advanceSnapshot)
 	s.startLoading(quietLoadBudget, r.load, func(err error) {
 		if err == nil {
-			err = s.resumeFrom(&r)
+			err = s.resumeFrom(r)
 		}
-		if err != nil {
-			s.halt(err)
-		}
+		done(r.origin, err)
 	})
 }
 
@@ -93,7 +87,7 @@ func (r *recovery) load(l *loading) error {
 		case err != nil || r.wholeBytes == r.endBytes:
 		case index < len(r.paths)-1:
 			err = fmt.Errorf("at offset %d: the file is cut short, and is not the last", r.wholeBytes)
-		case !l.server.settings.Storage.LoadsTornLog:
+		case !l.storage.Settings.Storage.LoadsTornLog:
 			err = fmt.Errorf("at offset %d: the file is cut short, and aof-load-truncated is no", r.wholeBytes)
 		}
 		if err != nil {
@@ -115,7 +109,7 @@ func (r *recovery) loadFile(l *loading, path string) error {
 	}
 	if r.isLog {
 		r.endBytes = info.Size()
-		r.wholeBytes, err = aof.Replay(paced{file, l}, r.endBytes, logPlayer{l.server.newReplayer(0)})
+		r.wholeBytes, err = aof.Replay(paced{file, l}, r.endBytes, logPlayer{l.storage, l.storage.NewReplayer()})
 		return err
 	}
 	r.origin, err = l.loadSnapshotFrom(file, info.Size())
@@ -123,55 +117,44 @@ func (r *recovery) loadFile(l *loading, path string) error {
 }
 
 // logPlayer implements [aof.Player].
-type logPlayer struct{ *client }
+type logPlayer struct {
+	storage *Storage
+	replay  func(args [][]byte) error
+}
 
 func (p logPlayer) LoadSnapshot(file *rdb.File) error {
-	_, err := p.server.loadSnapshot(file)
+	_, err := p.storage.loadSnapshot(file)
 	return err
 }
 
 func (p logPlayer) Apply(args [][]byte) error { return p.replay(args) }
 
-// resumeFrom follows a successful load: it opens the log, and takes up replication
-// where the files left it.
-func (s *Server) resumeFrom(r *recovery) error {
+// resumeFrom follows a successful load.
+func (s *Storage) resumeFrom(r *recovery) error {
 	if r.paths != nil {
-		s.logger.Info("the data is loaded", "file", r.paths[len(r.paths)-1], "took", s.clock.read())
+		s.Logger.Info("the data is loaded", "file", r.paths[len(r.paths)-1], "took", s.Clock.Read())
 	}
 	if s.folderLock != nil {
-		folder.RemoveDrafts(s.settings.Dir)
+		folder.RemoveDrafts(s.Settings.Dir)
 	}
-	loadedKeys := s.stats.loadedKeys
-	s.stats, s.keyspace.Stats = newStats(), keyspace.Stats{}
-	s.stats.loadedKeys, s.saving.savedChanges = loadedKeys, s.keyspace.Changes()
-	s.replication.startedEmpty = !s.isReplica() && r.origin.ID == "" && s.keyspace.Changes() == 0
-	if s.settings.Storage.AppendOnly {
+	s.saving.savedChanges = s.Keyspace.Changes()
+	if s.Settings.Storage.AppendOnly {
 		if err := s.openLog(r); err != nil {
 			return fmt.Errorf("cannot open the append-only file: %w", err)
 		}
 	}
-	if origin := r.origin; origin.ID != "" && origin.Offset >= 0 {
-		s.replication.beginAt(origin.Position, origin.streamDB)
-		if !s.isReplica() { // Its replicas may have had writes that the file lacks.
-			s.replication.history.Branch(history.NewID())
-		}
-	}
-	if s.isReplica() {
-		s.replication.upstream.retry.Reset(0)
-	}
-	s.chooseTargets()
 	return nil
 }
 
-func (s *Server) openLog(r *recovery) (err error) {
+func (s *Storage) openLog(r *recovery) (err error) {
 	if r.wholeBytes < r.endBytes {
 		path := r.paths[len(r.paths)-1]
-		s.logger.Warn("cutting off the unfinished end of the append-only file", "file", path, "offset", r.wholeBytes, "bytes", r.endBytes-r.wholeBytes)
+		s.Logger.Warn("cutting off the unfinished end of the append-only file", "file", path, "offset", r.wholeBytes, "bytes", r.endBytes-r.wholeBytes)
 		if err := os.Truncate(path, r.wholeBytes); err != nil {
 			return err
 		}
 	}
-	log, err := aof.New(s.logPlace(), r.manifest, s.pacer.Widen)
+	log, err := aof.New(s.logPlace(), r.manifest, s.Pacer.Widen)
 	if err != nil {
 		return err
 	}

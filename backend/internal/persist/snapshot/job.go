@@ -25,12 +25,12 @@ const (
 // ErrCancelled is the result of a job that was cancelled in time.
 var ErrCancelled = errors.New("the snapshot was cancelled")
 
-// Note is an auxiliary field of a file.
-type Note struct{ Name, Text string }
+// AuxField is a named text at the start of a file.
+type AuxField struct{ Name, Text string }
 
 // Options says what a snapshot holds besides keys, and where it goes.
 type Options struct {
-	Notes     []Note
+	AuxFields []AuxField
 	Libraries []string
 	// File is empty, and open for reading too. It stays the caller's.
 	File *os.File
@@ -88,8 +88,8 @@ func Start(space *keyspace.Keyspace, options Options) *Job {
 	j := &Job{ended: make(chan struct{})}
 	j.pipe = &pipe{chunks: make(chan []byte, maxChunksInFlight), spent: make(chan []byte, maxChunksInFlight)}
 	j.db, j.version = -1, rdb.VersionRedis5
-	for _, note := range options.Notes {
-		j.tail.Aux(note.Name, note.Text)
+	for _, field := range options.AuxFields {
+		j.tail.Aux(field.Name, field.Text)
 	}
 	for _, source := range options.Libraries {
 		j.tail.Library(source)
