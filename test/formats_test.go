@@ -80,5 +80,7 @@ func TestAFleetKeepsVersion3UntilItsLastOldProxyHasGone(t *testing.T) {
 func TestShardsOfVersion3AreNotServedWithoutTheirRecord(t *testing.T) {
 	t.Parallel()
 	setting, _ := startVersion3Shards(t)
-	newKeyway(t).refuseStart(setting, "under state that is lost", "an export of the state")
+	for _, name := range []string{"main", "renamed"} {
+		newKeyway(t).refuseStart("name: "+name+", "+setting, "under state that is lost", "an export of the state")
+	}
 }

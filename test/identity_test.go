@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"testing"
 
 	"keyway/internal/control/state"
+	"keyway/internal/fence"
 	"keyway/internal/testkit"
 )
 
@@ -196,9 +198,12 @@ func TestARenamedPoolKeepsItsData(t *testing.T) {
 func TestOfSeveralEmbeddedPoolsTheRenamedOneIsKnownByItsAddress(t *testing.T) {
 	t.Parallel()
 	k, other := newKeyway(t), testkit.FreeAddress(t)
-	start := func(first, second, address string) {
+	serve := func(first, second, address string) *exec.Cmd {
 		config := fmt.Sprintf("pools: [{name: %s, listen: %q, embedded: 1}, {name: %s, listen: %q, embedded: 1}]", first, k.address, second, address)
-		k.launch(k.command("--admin", k.adminAddr, "--config", k.write("keyway.yaml", config)))
+		return k.command("--admin", k.adminAddr, "--config", k.write("keyway.yaml", config))
+	}
+	start := func(first, second, address string) {
+		k.launch(serve(first, second, address))
 		k.AwaitListening(t, address)
 	}
 	start("sessions", "cache", other)
@@ -209,6 +214,11 @@ func TestOfSeveralEmbeddedPoolsTheRenamedOneIsKnownByItsAddress(t *testing.T) {
 	start("logins", "queue", unrelated)
 	k.dial().Expect(bulk("session"), "GET", "k")
 	testkit.Dial(t, unrelated).Expect(":0\r\n", "DBSIZE")
+
+	k.Kill()
+	expectRefusal(t, serve("old", "logins", other), "it is unclear")
+	k.loseState()
+	expectRefusal(t, serve("users", "queue", unrelated), "cannot tell whether this is that pool renamed")
 }
 
 func TestAFleetIsRenamedOnlyOnceAllItsProxiesHaveStopped(t *testing.T) {
@@ -225,6 +235,11 @@ func TestAFleetIsRenamedOnlyOnceAllItsProxiesHaveStopped(t *testing.T) {
 	old.ExitCode(t)
 	renamed.start("--config", config)
 	renamed.expectOnly(keys)
+	testkit.Eventually(t, "the labels have the new name", func() bool {
+		marks, err := fence.Inspect(testkit.Dial(t, renamed.pool().Shards[0].Address).Client)
+		return err == nil && marks.Labels[0].Pool == "other"
+	})
+	expectRefusal(t, old.serveCommand("--config", "keyway.yaml"), `being served as pool "other"`)
 }
 
 func TestAChangedDatabaseIsRefused(t *testing.T) {
@@ -235,6 +250,7 @@ func TestAChangedDatabaseIsRefused(t *testing.T) {
 		k.refuseStart("database: 3, "+setting, "database was 2 and is now 3", "Restore the config")
 		k.loseState()
 		k.refuseStart(setting, "in database 2", "Restore `database`")
+		k.refuseStart("database: 3, "+setting, "in database 2")
 		k.restart("database: 2, " + setting)
 		k.expectOnly(keys)
 
@@ -248,13 +264,13 @@ func TestANewAddressMustLeadToTheShardsData(t *testing.T) {
 		a, b, empty, foreign, unlabelled := start(t).Addr, start(t).Addr, start(t).Addr, start(t).Addr, start(t).Addr
 		another, _ := startFilled(t, shardList("b", foreign))
 		another.Kill()
-		fill(testkit.Dial(t, unlabelled), 100)
+		fill(testkit.Dial(t, unlabelled), 2)
 		k, keys := startFilled(t, shardList("a", a, "b", b))
 		k.poolFlags(shardList("a", a, "b", empty))
 		k.refuse([]string{"reload"}, "it is empty")
 		k.Kill()
 		for address, reason := range map[string]string{
-			empty: "it is empty", foreign: "of another pool", unlabelled: "on other shards", testkit.NewRelay(t, a).Addr: `the keys of shard "a"`,
+			empty: "it is empty", foreign: "of another pool", unlabelled: "lacks the shard's label", testkit.NewRelay(t, a).Addr: `the keys of shard "a"`,
 		} {
 			k.refuseStart(shardList("a", a, "b", address), address, reason, "keyway reseed --shard")
 		}
@@ -381,4 +397,52 @@ func TestShardsThatDenyFunctionsAreServedWithoutLabels(t *testing.T) {
 			t.Errorf("under %s, the pool is %+v", rule, pool)
 		}
 	}
+}
+
+func TestCopiesOfAPoolsServersDoNotLeadToTheOriginals(t *testing.T) {
+	t.Parallel()
+	original, clone := startQuickRedis(t), startQuickRedis(t)
+	production, keys := startFilled(t, shardList("a", original.Addr))
+	c := testkit.Dial(t, clone.Addr)
+	c.Expect(ok, "REPLICAOF", "127.0.0.1", portOf(original.Addr))
+	testkit.Eventually(t, "the copy is made", func() bool { return infoOf(t, clone)["master_link_status"] == "up" })
+	c.Expect(ok, "REPLICAOF", "NO", "ONE")
+	production.operate("shard", "add", "b", startQuickRedis(t).Addr)
+
+	staging, setting := newKeyway(t), shardList("a", clone.Addr)
+	staging.refuseStart(setting, "is a copy of shard", "keyway reseed")
+	staging.reseed(setting)
+	staging.start(staging.poolFlags(setting)...)
+	staging.expectOnly(keys)
+	staging.dial().Expect(ok, "FLUSHALL")
+	production.expectOnly(keys)
+}
+
+func TestANewAddressIsCheckedWhenAPoolFirstGoesIntoEtcd(t *testing.T) {
+	t.Parallel()
+	k, _ := startFilled(t, shardList("a", startStore(t).Addr))
+	k.Kill()
+	config := fmt.Sprintf("etcd: [%q]\npools: [{%s}]", testkit.StartEtcd(t, "http").Addr, shardList("a", startStore(t).Addr))
+	expectRefusal(t, k.serveCommand("--config", k.write("keyway.yaml", config)), "it is empty")
+}
+
+func TestALossIsStoredOnceEtcdIsBackAndANeighboursKeysDoNotHideIt(t *testing.T) {
+	t.Parallel()
+	a, b := startStore(t), startStore(t)
+	neighbour := startKeyway(t, "name: neighbour, database: 3, "+shardList("b", b.Addr, "a", a.Addr))
+	fill(neighbour.dial(), 100)
+	f := startFleet(t, 1, shardList("a", a.Addr, "b", b.Addr))
+	k := f.proxies[0]
+	k.awaitLabels()
+	f.etcd.Kill()
+	k.awaitLog("changes wait for etcd")
+	k.Freeze(t)
+	b.Restart(t)
+	testkit.Eventually(t, "the neighbour writes on it", func() bool {
+		return neighbour.dial().Do("MSET", "a", "1", "b", "1", "c", "1", "d", "1").Err() == nil
+	})
+	k.Signal(syscall.SIGCONT)
+	k.awaitLog("come back empty")
+	f.etcd.Start(t)
+	testkit.Eventually(t, "the event is stored", func() bool { return len(k.pool().Events) == 1 })
 }

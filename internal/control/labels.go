@@ -1,9 +1,11 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -44,7 +46,8 @@ func (p *Pool) dialLabels(ctx context.Context, address string) (*resp.Client, er
 // servers describes the pool under some settings to package identity.
 func (p *Pool) servers(config conf.Pool, all []conf.Pool) identity.Pool {
 	return identity.Pool{
-		Config: config, Shared: p.plane.Shared(), RefuseOtherProxies: p.plane.refuseOtherProxies, Locate: p.locate,
+		Config: config, Shared: p.plane.Shared(), Locate: p.locate,
+		RefuseOtherProxies: p.plane.refuseOtherProxies, RefuseIfServed: p.plane.refuseIfServed,
 		Siblings: slices.DeleteFunc(slices.Clone(all), func(other conf.Pool) bool { return other.Name == config.Name }),
 		Use: func(ctx context.Context, address conf.Address, use func(*resp.Client) error) error {
 			ctx, cancel := context.WithTimeout(ctx, shardTimeout)
@@ -210,4 +213,8 @@ func (p *Pool) Admit(ctx context.Context, shard string, server *resp.Client) err
 		return fmt.Errorf("its fence is %d and this proxy's is %d, so this proxy's state is out of date", theirs, view.Fence)
 	}
 	return nil
+}
+
+func inOrder(shards map[string]conf.Shard) []conf.Shard {
+	return slices.SortedFunc(maps.Values(shards), func(a, b conf.Shard) int { return cmp.Compare(a.Name, b.Name) })
 }

@@ -75,6 +75,9 @@ func (p *Plane) open(ctx context.Context, lock *os.File) error {
 	if err := p.openStore(lock); err != nil {
 		return err
 	}
+	if err := p.refuseUnclearNames(ctx, p.config.Pools); err != nil {
+		return err
+	}
 	for _, config := range p.config.Pools {
 		pool, err := p.openPool(ctx, config, p.config.Pools)
 		if err != nil {

@@ -138,6 +138,14 @@ func (m Marks) Fence(pool string) (number uint64, found bool) {
 	return numbers[len(numbers)-1], true
 }
 
+// HasOtherFence reports whether some pool has a number here that is none of these.
+func (m Marks) HasOtherFence(pools []string) bool {
+	return slices.ContainsFunc(m.libraries, func(library string) bool {
+		return !strings.HasPrefix(library, labelPrefix) &&
+			!slices.ContainsFunc(pools, func(pool string) bool { return strings.HasPrefix(library, poolPrefix(pool)) })
+	})
+}
+
 // numbers are the pool's, in ascending order.
 func (m Marks) numbers(pool string) (numbers []uint64) {
 	for _, name := range m.libraries {

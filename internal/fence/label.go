@@ -24,7 +24,8 @@ type Label struct {
 	Revision Revision `json:"revision"`
 }
 
-// Revision orders the records of one pool.
+// Revision orders the records of one pool by what they know of the keys' whereabouts,
+// also if they come from stores that have gone separate ways.
 type Revision struct {
 	Epoch      uint64 `json:"epoch"`
 	Promotions uint64 `json:"promotions"`
@@ -43,12 +44,15 @@ func (r Revision) Ahead(other Revision) bool {
 
 func (r Revision) numbers() []uint64 { return []uint64{r.Epoch, r.Promotions, r.Fence, r.Serial} }
 
-const recordComment = "\n--"
+const (
+	labelPrefix   = libraryPrefix + "label_"
+	recordComment = "\n--"
+)
 
 // Library names the library that holds the label.
 func (l Label) Library() string {
 	r := l.Revision
-	return fmt.Sprintf("%slabel_%s_%d_%d_%d_%d", libraryPrefix, l.ID, r.Epoch, r.Promotions, r.Fence, r.Serial)
+	return fmt.Sprintf("%s%s_%d_%d_%d_%d", labelPrefix, l.ID, r.Epoch, r.Promotions, r.Fence, r.Serial)
 }
 
 func parseLabel(library resp.Value) (label Label, ok bool) {
@@ -112,7 +116,7 @@ func (l Label) Remove(server *resp.Client) error { return remove(server, l.Libra
 
 // ReadRecord returns what was written with the label, or with a newer one that has replaced it since.
 func (l Label) ReadRecord(server *resp.Client) (record []byte, err error) {
-	libraries, err := server.Do("FUNCTION", "LIST", "WITHCODE", "LIBRARYNAME", libraryPrefix+"label_"+l.ID+"_*")
+	libraries, err := server.Do("FUNCTION", "LIST", "WITHCODE", "LIBRARYNAME", labelPrefix+l.ID+"_*")
 	if err != nil {
 		return nil, err
 	}

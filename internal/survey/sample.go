@@ -8,8 +8,8 @@ import (
 )
 
 // Sample looks at about so many keys on a shard's server, and counts those that the
-// placement gives to another shard. If the database in which the pool's clients start has
-// any, only those count: the others may be another program's.
+// placement gives to another shard. Only the database in which the pool's clients start
+// counts, since the others may be another program's.
 func Sample(ctx context.Context, pool conf.Pool, placement *router.Placement, shard string, address conf.Address, keys int64) (sampled, misplaced int, err error) {
 	if placement.Strategy() == router.Random {
 		return 0, 0, nil // Any key may be anywhere.
@@ -19,10 +19,8 @@ func Sample(ctx context.Context, pool conf.Pool, placement *router.Placement, sh
 		return 0, 0, err
 	}
 	defer s.close()
-	databases, _ := s.databases()
-	onlyOwn := len(databases) > 0 && databases[0].index == pool.Database
 	err = s.scan(ctx, Options{Keys: keys}, func(d database, keys [][]byte) error {
-		if onlyOwn && d.index != pool.Database {
+		if d.index != pool.Database {
 			return nil
 		}
 		for _, key := range keys {

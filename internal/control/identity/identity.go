@@ -33,7 +33,7 @@ type Pool struct {
 	Config conf.Pool
 	// Siblings are the config's other pools, which may share this one's servers.
 	Siblings []conf.Pool
-	// Shared says that the state is kept in etcd.
+	// Shared says that etcd has the record, in which no config changes an address.
 	Shared bool
 	// Locate finds the servers of a record's shards.
 	Locate func(ctx context.Context, record state.Record) ([]conf.Shard, error)
@@ -41,6 +41,8 @@ type Pool struct {
 	Use func(ctx context.Context, address conf.Address, use func(*resp.Client) error) error
 	// RefuseOtherProxies fails if a proxy that does not share this one's state is connected to a server.
 	RefuseOtherProxies func(server *resp.Client) error
+	// RefuseIfServed fails if the pool with a name is being served by this proxy or its fleet.
+	RefuseIfServed func(ctx context.Context, pool string) error
 }
 
 // rivals returns the labels by which other pools lay claim to this one's database.

@@ -33,6 +33,7 @@ type Keeper struct {
 	mutex sync.Mutex
 	// accepted has the run_id of the process that was last taken for each shard.
 	accepted map[string]string
+	unstored []state.Event
 }
 
 // NewKeeper returns one that asks pool for the present settings.
@@ -47,11 +48,11 @@ func (k *Keeper) Recognize(ctx context.Context, record state.Record, shard conf.
 		return nil
 	}
 	marks, err := fence.Inspect(server)
-	if errors.Is(err, fence.ErrDenied) && !record.Identity.Seeded {
+	switch own, _ := marks.Label(record.Identity.ID); {
+	case unlessDenied(err) != nil:
+		return err
+	case own.Shard == shard.Name, err != nil && !record.Identity.Seeded:
 		return nil
-	}
-	if own, _ := marks.Label(record.Identity.ID); unlessDenied(err) != nil || own.Shard == shard.Name {
-		return unlessDenied(err)
 	}
 	// A link that gives up must not leave a new label without its event.
 	_, err = k.visit(context.WithoutCancel(ctx), record, shard, false)
@@ -85,6 +86,7 @@ func (k *Keeper) Publish(ctx context.Context, record state.Record, shard conf.Sh
 
 // Tend looks at the primaries of a record's shards. The elected proxy also brings their labels up to date.
 func (k *Keeper) Tend(ctx context.Context, record state.Record, shards []conf.Shard, leads bool) error {
+	k.storeEvents(ctx)
 	reports, problems := make([]report, len(shards)), make([]error, len(shards))
 	var visiting errgroup.Group
 	visiting.SetLimit(maxServersAtOnce)
@@ -109,7 +111,8 @@ func (k *Keeper) Tend(ctx context.Context, record state.Record, shards []conf.Sh
 		return k.identify(ctx, record, shards, reports)
 	}
 	for i, r := range reports {
-		if problems[i] = withWayOut(record, problems[i]); r.problem != nil { // Its clients' requests report a shard that is away.
+		problems[i] = withWayOut(record, problems[i])
+		if r.problem != nil { // Its clients' requests report a shard that is away.
 			problems[i] = nil
 		}
 	}
@@ -144,7 +147,7 @@ func (k *Keeper) visit(ctx context.Context, record state.Record, shard conf.Shar
 	}
 	if _, labelled := r.Label(id); id != "" && !labelled && !r.denied && !r.replica {
 		startsEmpty := joining || !seen && pool.Config.Embedded && pool.Config.ShardsInMemory
-		if err := k.relabel(ctx, record, shard.Name, &r, r.empty && earlier != r.runID && !startsEmpty); err != nil {
+		if err := k.relabel(ctx, record, shard.Name, &r, r.lacks(pool.Config.Database) && earlier != r.runID && !startsEmpty); err != nil {
 			return r, err
 		}
 	}
@@ -162,16 +165,33 @@ func (k *Keeper) relabel(ctx context.Context, record state.Record, shard string,
 	} else if err != nil {
 		return err
 	}
-	if r.Labels = append(r.Labels, labelOf(record, shard)); !emptied {
+	r.Labels = append(r.Labels, labelOf(record, shard))
+	if !emptied {
+		k.logger.Info("a shard has been given its label", "shard", shard)
 		return nil
 	}
 	k.logger.Error("a shard has come back empty; its keys are gone, unless a backup has them", "shard", shard, "address", r.address.String())
 	address := record.Addresses[shard]
 	event := state.Event{Time: time.Now().UTC(), Kind: state.Emptied, Shard: shard, From: address, To: address, RunID: r.runID, Reason: "it has come back without its data"}
-	if _, err := k.state.Update(ctx, func(r *state.Record) error { return r.NoteEmptied(event) }); err != nil {
-		k.logger.Error("cannot store the event", "shard", shard, "error", err)
-	}
+	k.storeEvents(ctx, event)
 	return nil
+}
+
+// storeEvents keeps for its next call those that the store cannot take now. The new label has erased their evidence.
+func (k *Keeper) storeEvents(ctx context.Context, events ...state.Event) {
+	k.mutex.Lock()
+	events, k.unstored = append(k.unstored, events...), nil
+	k.mutex.Unlock()
+	events = slices.DeleteFunc(events, func(event state.Event) bool {
+		if view, _ := k.state.View(); view.Outage != nil {
+			return false
+		}
+		_, err := k.state.Update(ctx, func(r *state.Record) error { return r.NoteEmptied(event) })
+		return err == nil
+	})
+	k.mutex.Lock()
+	defer k.mutex.Unlock()
+	k.unstored = append(k.unstored, events...)
 }
 
 // update leaves alone a server that has not been accepted as the shard, or is not yet to join it.

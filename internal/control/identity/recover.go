@@ -1,6 +1,7 @@
 package identity
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -66,8 +67,20 @@ func (s *search) recover(ctx context.Context, known state.Record) (state.Record,
 		id = s.chooseID()
 	}
 	label, holder, found := s.newest(id)
-	if err != nil || !found || known.Identity.ID != "" && !label.Revision.Ahead(known.Revision()) {
+	if err != nil || !found {
 		return known, err
+	}
+	// The proxies of one pool under two names would not wait for each other.
+	renamed := label.Pool != s.Config.Name
+	if renamed {
+		if err := s.RefuseIfServed(ctx, label.Pool); err != nil {
+			return known, err
+		}
+	}
+	// A record that goes back to a name must be newer than the labels, or they would keep the other.
+	renamed = renamed && label.Revision.Compare(known.Revision()) > 0
+	if known.Identity.ID != "" && !renamed && !label.Revision.Ahead(known.Revision()) {
+		return known, nil
 	}
 	var record state.Record
 	for read := (fence.Revision{}); label.Revision.Compare(read) > 0; label, holder, _ = s.newest(id) {
@@ -79,13 +92,13 @@ func (s *search) recover(ctx context.Context, known state.Record) (state.Record,
 		}
 		read = record.Revision()
 	}
-	if !supersedes(record, known) {
+	if !renamed && !supersedes(record, known) {
 		if !known.Outdated() {
 			known.Identify(id, s.Config)
 		}
 		return known, nil
 	}
-	if err := s.refuseDoubtful(ctx, record, shards); err != nil {
+	if err := cmp.Or(s.refuseCopies(record, shards), s.refuseDoubtful(ctx, record, shards)); err != nil {
 		return known, err
 	}
 	return s.continued(record, known), nil
@@ -172,6 +185,27 @@ func (s *search) highestFence(pool string) (highest uint64) {
 		highest = max(highest, number)
 	}
 	return highest
+}
+
+// refuseCopies keeps a pool on copies of another's servers from following their labels to the originals.
+func (s *search) refuseCopies(record state.Record, shards []conf.Shard) error {
+	isPrimaryOf := func(r report, shard string) bool {
+		label, _ := r.Label(record.Identity.ID)
+		return label.Shard == shard && !r.replica
+	}
+	for _, listed := range s.Config.Shards {
+		index := slices.IndexFunc(shards, func(shard conf.Shard) bool { return shard.Name == listed.Name })
+		seat := state.Seat{Name: listed.Name, Address: listed.Primary.String()}
+		if index < 0 || slices.Contains(record.Servers(seat.Name), seat.Address) || slices.Contains(record.Retired, seat) {
+			continue
+		}
+		copied, _ := s.report(listed.Primary)
+		if original, _ := s.report(shards[index].Primary); isPrimaryOf(copied, seat.Name) && isPrimaryOf(original, seat.Name) && copied.runID != original.runID {
+			return fmt.Errorf("the server at %s is a copy of shard %q, which still runs at %s; name that one in the config, or stop it",
+				copied.address, seat.Name, original.address)
+		}
+	}
+	return nil
 }
 
 // refuseDoubtful fails where a record from the servers may not be the last word: its job

@@ -29,20 +29,25 @@ func (s *search) startOver(ctx context.Context, seed state.Record) (state.Record
 	if err != nil {
 		return seed, err
 	}
-	primaries, err := s.primaries(seed, shards)
-	if err == nil {
-		err = s.refuseOtherProxies(ctx)
+	for _, shard := range shards {
+		switch r, _ := s.report(shard.Primary); {
+		case r.problem != nil:
+			return seed, fmt.Errorf("shard %q does not answer: %w", shard.Name, r.problem)
+		case !slices.Contains(seed.Placement.Shards(), shard.Name) && !r.isEmpty():
+			return seed, fmt.Errorf("the embedded shard %q holds keys, and the config lacks it; `keyway shard remove` moves them to the others", shard.Name)
+		}
 	}
-	if err != nil {
+	if err := s.refuseOtherProxies(ctx); err != nil {
 		return seed, err
 	}
 	seed.Identity.Seeded, seed.Fence = false, max(seed.Fence, s.highestFence(s.Config.Name))+1
-	for shard, r := range primaries {
+	for _, shard := range shards {
+		r, _ := s.report(shard.Primary)
 		err := s.Use(ctx, r.address, func(server *resp.Client) error {
 			return errors.Join(s.removeRivals(server, r, ""), unlessDenied(fence.Raise(server, s.Config.Name, seed.Fence)))
 		})
 		if err != nil {
-			return seed, fmt.Errorf("shard %q: %w", shard, err)
+			return seed, fmt.Errorf("shard %q: %w", shard.Name, err)
 		}
 	}
 	return seed, nil
@@ -56,16 +61,25 @@ func (p Pool) ReseedShard(ctx context.Context, known state.Record, shard string)
 	if err != nil {
 		return record, err
 	}
-	index := slices.IndexFunc(p.Config.Shards, func(listed conf.Shard) bool { return listed.Name == shard })
-	if index < 0 || !slices.Contains(record.Placement.Shards(), shard) || record.Addresses[shard] == "" {
-		return record, fmt.Errorf("the pool and its config must both have a shard %q with an address", shard)
+	listed, seat := p.Config.Shards, state.Seat{Name: shard}
+	if record.Addresses[shard] == "" { // It goes by its name.
+		if listed, err = s.askAbout(ctx, record); err != nil {
+			return record, err
+		}
 	}
-	r, _ := s.report(p.Config.Shards[index].Primary)
+	index := slices.IndexFunc(listed, func(other conf.Shard) bool { return other.Name == shard })
+	if index < 0 || !slices.Contains(record.Placement.Shards(), shard) {
+		return record, fmt.Errorf("the pool and its config must both have a shard %q", shard)
+	}
+	r, _ := s.report(listed[index].Primary)
+	if record.Addresses[shard] != "" {
+		seat.Address = r.address.String()
+	}
 	if own, _ := r.Label(record.Identity.ID); own.Shard != "" && own.Shard != shard {
 		return record, r.mismatch(shard, "it holds the keys of shard %q", own.Shard)
 	}
 	record = record.Clone()
-	record.Replace(state.Seat{Name: shard, Address: r.address.String()})
+	record.Replace(seat)
 	record.Serial++
 	return record, p.Use(ctx, r.address, func(server *resp.Client) error {
 		if err := p.RefuseOtherProxies(server); err != nil {

@@ -30,9 +30,17 @@ type report struct {
 	denied  bool
 	runID   string
 	replica bool
-	// empty means that it is known to hold no key of the pool's.
-	empty bool
+	// databases are those that hold keys. It is nil if the server does not say.
+	databases map[int]resp.Database
 }
+
+// lacks reports whether the server is known to have no key in a database.
+func (r report) lacks(database int) bool {
+	_, has := r.databases[database]
+	return r.databases != nil && !has
+}
+
+func (r report) isEmpty() bool { return r.databases != nil && len(r.databases) == 0 }
 
 func (p Pool) ask(ctx context.Context, address conf.Address) report {
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
@@ -48,10 +56,7 @@ func (p Pool) ask(ctx context.Context, address conf.Address) report {
 			return nil
 		}
 		info := resp.InfoFields(reply.String())
-		databases := resp.InfoDatabases(info)
-		_, holdsOwn := databases[p.Config.Database]
-		r.runID, r.replica = info["run_id"], info["role"] == "slave"
-		r.empty = !holdsOwn && (p.Config.Database != 0 || len(databases) == 0)
+		r.runID, r.replica, r.databases = info["run_id"], info["role"] == "slave", resp.InfoDatabases(info)
 		return err
 	})
 	if err != nil {
@@ -96,7 +101,7 @@ func (r report) refuseMembers(shard string, labels []fence.Label) error {
 
 // checkKeys fails if a sample of an unlabelled server's keys was not placed as the record says.
 func (p Pool) checkKeys(ctx context.Context, record state.Record, shard string, r report) error {
-	if r.empty || slices.Contains(record.Strays, shard) || p.sharesKeyspace(r.address) {
+	if r.lacks(p.Config.Database) || slices.Contains(record.Strays, shard) || p.sharesKeyspace(r.address) {
 		return nil
 	}
 	sampled, misplaced, err := survey.Sample(ctx, p.Config, record.Placement, shard, r.address, sampledKeys)
@@ -112,7 +117,7 @@ func (p Pool) checkKeys(ctx context.Context, record state.Record, shard string, 
 // sharesKeyspace reports whether a sibling's keys on a server cannot be told from this pool's.
 func (p Pool) sharesKeyspace(address conf.Address) bool {
 	return slices.ContainsFunc(p.Siblings, func(sibling conf.Pool) bool {
-		return (p.Config.Database == 0 || p.Config.Database == sibling.Database) &&
+		return p.Config.Database == sibling.Database &&
 			slices.ContainsFunc(sibling.Shards, func(shard conf.Shard) bool { return slices.Contains(shard.Servers(), address) })
 	})
 }

@@ -8,9 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"keyway/conf"
 	"keyway/internal/control/state"
-	"keyway/internal/fence"
 )
 
 // Settle returns the record to start from, given the stored one or else the config's
@@ -22,13 +20,16 @@ func (p Pool) Settle(ctx context.Context, known state.Record, stored bool) (stat
 		s.followSwaps(&record)
 		err = s.verify(ctx, record)
 	}
+	if err == nil || stored || s.chooseID() == "" {
+		return record, err
+	}
 	// Labels on servers that hold nothing stand in the way of nothing worth keeping.
-	if err != nil && !stored && s.allEmpty() {
+	if !slices.ContainsFunc(s.reports, func(r report) bool { return !r.isEmpty() }) {
 		if fresh, failure := s.startOver(ctx, known); failure == nil {
 			return fresh, nil
 		}
 	}
-	return record, err
+	return record, fmt.Errorf("%w.\nThe labels on the servers say so. If they are to be a new pool instead, see `keyway reseed --help`", err)
 }
 
 // Verify is the part of [Pool.Settle] that a reload needs: it fails if the config gives
@@ -46,10 +47,6 @@ func (p Pool) Verify(ctx context.Context, record state.Record) error {
 		}
 	}
 	return nil
-}
-
-func (s *search) allEmpty() bool {
-	return !slices.ContainsFunc(s.reports, func(r report) bool { return !r.empty })
 }
 
 // followSwaps lets a config give a shard the address that another had, if the label there agrees.
@@ -103,11 +100,12 @@ func (s *search) verify(ctx context.Context, record state.Record) error {
 // check fails if a server that has answered must not be served as a shard.
 func (p Pool) check(ctx context.Context, record state.Record, shard string, r report) error {
 	id := record.Identity.ID
-	if err := p.checkLabels(id, shard, r); err != nil {
-		return err
-	}
-	if _, labelled := r.Label(id); labelled {
+	if record.Outdated() { // It has no room for an ID.
 		return nil
+	}
+	err := p.checkLabels(id, shard, r)
+	if _, labelled := r.Label(id); labelled || err != nil {
+		return err
 	}
 	if record.Identity.Seeded {
 		if err := p.checkUnused(record, r); err != nil {
@@ -119,16 +117,21 @@ func (p Pool) check(ctx context.Context, record state.Record, shard string, r re
 	return p.checkKeys(ctx, record, shard, r)
 }
 
-// checkUnused looks for the signs of a pool with this name whose record no label has given back.
+// checkUnused looks for the signs of an earlier pool whose record no label has given back.
 func (p Pool) checkUnused(record state.Record, r report) error {
+	known := []string{p.Config.Name}
+	for _, sibling := range p.Siblings {
+		known = append(known, sibling.Name)
+	}
 	for _, label := range r.Labels {
-		if label.Pool == p.Config.Name && label.Shard != "" && label.Database != p.Config.Database {
+		if known = append(known, label.Pool); label.Pool == p.Config.Name && label.Shard != "" && label.Database != p.Config.Database {
 			return fmt.Errorf("the server at %s keeps this pool's keys in database %d, and the config says %d. "+
 				"Restore `database`, or give the pool another name if it is a new one", r.address, label.Database, p.Config.Database)
 		}
 	}
-	if number, _ := r.Fence(p.Config.Name); number > record.Fence && len(p.claims(r.Marks)) == 0 {
-		return fmt.Errorf("the server at %s has served this pool under state that is lost, and has no label to read it back from. "+
+	number, _ := r.Fence(p.Config.Name)
+	if (number > record.Fence || r.HasOtherFence(known) && !r.lacks(p.Config.Database)) && len(p.claims(r.Marks)) == 0 {
+		return fmt.Errorf("the server at %s has served a pool under state that is lost, and has no label to read it back from. "+
 			"Put the data folder or an export of the state back. Failing that, list every shard in the config, "+
 			"run `keyway reseed`, start, and run `keyway rehome`", r.address)
 	}
@@ -143,13 +146,12 @@ func (p Pool) verifyNewAddress(ctx context.Context, record state.Record, shard s
 	case r.problem != nil:
 		return fmt.Errorf("shard %q has a new address, %s, and its data must be seen there first: %w", shard, r.address, r.problem)
 	case err != nil || labelled && own.Shard == shard:
-	case r.empty:
+	case r.isEmpty() || p.Config.Database != 0 && r.lacks(p.Config.Database):
 		err = r.mismatch(shard, "it is empty")
+	case id != "" && !r.denied:
+		err = r.mismatch(shard, "it lacks the shard's label")
 	default:
-		others := slices.DeleteFunc(slices.Clone(r.Labels), func(label fence.Label) bool { return label.Database != p.Config.Database })
-		if err = r.refuseMembers(shard, others); err == nil {
-			err = p.checkKeys(ctx, record, shard, r)
-		}
+		err = p.checkKeys(ctx, record, shard, r)
 	}
 	return withWayOut(record, err)
 }
@@ -165,20 +167,5 @@ func withWayOut(record state.Record, err error) error {
 			"Or run `keyway reseed` to start all the same, and then `keyway rehome` to bring the keys to their owners", err)
 	}
 	return fmt.Errorf("%w.\nMake the address lead to the server with the shard's data; `keyway shard add` and `shard remove` move that to another. "+
-		"Only if it is lost for good, give the shard a server of its own and run `keyway reseed --shard %q`", err, mismatch.Shard)
-}
-
-// primaries returns the reports of the placement's primaries, all of which must have answered.
-func (s *search) primaries(record state.Record, shards []conf.Shard) (map[string]report, error) {
-	reports := map[string]report{}
-	for _, shard := range shards {
-		r, asked := s.report(shard.Primary)
-		if r.problem != nil {
-			return nil, fmt.Errorf("shard %q does not answer: %w", shard.Name, r.problem)
-		}
-		if asked && slices.Contains(record.Placement.Shards(), shard.Name) {
-			reports[shard.Name] = r
-		}
-	}
-	return reports, nil
+		"If it is on this server after all, or lost for good, `keyway reseed --shard %q` accepts the server as it is", err, mismatch.Shard)
 }

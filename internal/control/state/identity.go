@@ -53,16 +53,21 @@ func (r Record) SamePlacement(other Record) bool {
 }
 
 // NoteEmptied adds the event of a shard that has lost its data, unless another proxy has.
-// What a move has left on other shards may now be all there is, so it is no longer swept.
 func (r *Record) NoteEmptied(event Event) error {
 	if slices.ContainsFunc(r.Events, func(old Event) bool { return old.RunID == event.RunID && old.Shard == event.Shard }) {
 		return ErrUnchanged
 	}
 	r.Note(event)
+	r.keepLeftovers()
+	return nil
+}
+
+// keepLeftovers calls off the sweep after a move, since a shard has lost its data: what the
+// move has left on others may be all there is. Such keys count as misplaced from now on.
+func (r *Record) keepLeftovers() {
 	if r.Job == nil || r.Job.Move == nil || r.Job.Phase == Sweeping {
 		r.Strays, r.Former = nil, nil
 	}
-	return nil
 }
 
 // Replace puts a new server in the place of a shard's lost one.
@@ -79,4 +84,5 @@ func (r *Record) Replace(seat Seat) {
 		r.List(Seat{Name: seat.Name, Address: address})
 	}
 	r.Fence++
+	r.keepLeftovers()
 }

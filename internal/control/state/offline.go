@@ -22,28 +22,36 @@ const peekTimeout = time.Second
 // ErrUnsettled says that the store cannot tell at present which record is a pool's.
 var ErrUnsettled = errors.New("the pool's record is not known")
 
+// Stored is a pool's record as a store has it.
+type Stored struct {
+	Record
+	// Found is false if there is none, and InEtcd true if etcd has one.
+	Found, InEtcd bool
+}
+
 // Load returns the newer of etcd's record and the data folder's.
-func (s *Store) Load(ctx context.Context, pool string) (record Record, found bool, err error) {
-	record, err = readRecord(recordPath(s.dataDir, pool))
-	if found = err == nil; !found && !errors.Is(err, fs.ErrNotExist) {
-		return record, false, err
+func (s *Store) Load(ctx context.Context, pool string) (Stored, error) {
+	local, err := readRecord(recordPath(s.dataDir, pool))
+	found := err == nil
+	if !found && !errors.Is(err, fs.ErrNotExist) {
+		return Stored{}, err
 	}
 	if s.etcd == nil {
-		return record, found, nil
+		return Stored{local, found, false}, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, peekTimeout)
 	defer cancel()
-	switch shared, isShared, err := s.etcd.peek(ctx, pool); {
+	switch shared, inEtcd, err := s.etcd.peek(ctx, pool); {
 	case err != nil:
-		return record, false, fmt.Errorf("%w: %w", ErrUnsettled, err)
-	case !isShared || found && record.Origin == shared.Origin && record.compare(shared) > 0:
-		return record, found, nil
-	case !found || record.Origin == shared.Origin || record.Fence == 0:
-		return shared, true, nil
-	case record.Identity.ID != "" && record.Identity.ID == shared.Identity.ID: // A lone proxy of the same shards joins their fleet.
-		return shared, true, s.Keep(pool, shared)
+		return Stored{}, fmt.Errorf("%w: %w", ErrUnsettled, err)
+	case !inEtcd || found && local.Origin == shared.Origin && local.compare(shared) > 0:
+		return Stored{local, found, inEtcd}, nil
+	case !found || local.Origin == shared.Origin || local.Fence == 0:
+		return Stored{shared, true, true}, nil
+	case local.Identity.ID != "" && local.Identity.ID == shared.Identity.ID: // A lone proxy of the same shards joins their fleet.
+		return Stored{shared, true, true}, s.Keep(pool, shared)
 	}
-	return record, false, fmt.Errorf("%w: etcd's and the data folder's come from different histories", ErrUnsettled)
+	return Stored{}, fmt.Errorf("%w: etcd's and the data folder's come from different histories", ErrUnsettled)
 }
 
 // Keep puts a record in the data folder. [Store.Join] passes it on to etcd, unless that has a newer one.

@@ -124,7 +124,9 @@ func (k *etcdKeeper) start(ctx context.Context, config conf.Pool) error {
 		if err != nil {
 			return err
 		}
-		_ = verdict.amend(local) // Unchanged will do.
+		if verdict.amend(local) == nil {
+			local.Serial++
+		}
 		if _, _, err := k.put(ctx, 0, *local); err != nil {
 			return err
 		}
