@@ -12,22 +12,23 @@ import (
 
 	"keyway/backend"
 	"keyway/internal/testkit"
+	"keyway/internal/testkit/storetest"
 )
 
 func TestSettingsHaveRedisDefaults(t *testing.T) {
 	t.Parallel()
-	store, redis := storeAndRedis(t)
+	store, redis := storetest.StoreAndRedis(t)
 	ours := strings.Fields("port bind dir metrics-addr tune-runtime pacing script-max-memory")
 	for pair := range slices.Chunk(store.Do("CONFIG", "GET", "*").Elements, 2) {
 		if name := pair[0].String(); !slices.Contains(ours, name) {
-			redis.Expect(array(name, pair[1].String()), "CONFIG", "GET", name)
+			redis.Expect(storetest.Array(name, pair[1].String()), "CONFIG", "GET", name)
 		}
 	}
 }
 
 func TestConfigSetAcceptsAndRefusesAsRedisDoes(t *testing.T) {
 	t.Parallel()
-	store, redis := storeAndRedis(t)
+	store, redis := storetest.StoreAndRedis(t)
 	for _, pairs := range [][]string{
 		{"maxmemory", "1GB"}, {"maxmemory", "2k0"}, {"maxmemory", "-1"}, {"MaxMemory-Policy", "AllKeys-LRU"}, {"maxmemory-policy", "x"},
 		{"timeout", "-1"}, {"timeout", "1s"}, {"timeout", "500", "timeout", "600"}, {"timeout", "700", "maxclients", "x"}, {"timeout", "1", "x"},
@@ -45,7 +46,7 @@ func TestConfigSetAcceptsAndRefusesAsRedisDoes(t *testing.T) {
 
 func tempFile(t *testing.T, name, content string) string {
 	path := filepath.Join(t.TempDir(), name)
-	putFile(t, path, content)
+	storetest.PutFile(t, path, content)
 	return path
 }
 
@@ -113,7 +114,7 @@ func TestConfigRewriteSavesChangesAndKeepsComments(t *testing.T) {
 		if _, err := config.Load(path); err != nil {
 			t.Fatal(err)
 		}
-		c := testkit.Dial(t, startStoreFrom(t, config))
+		c := testkit.Dial(t, storetest.StartFrom(t, config))
 		c.Expect(ok, "CONFIG", "SET", "timeout", "600", "requirepass", "a \"b\"\n")
 		c.Expect(ok, "CONFIG", "REWRITE")
 		for setting, want := range map[string]string{"timeout": "600", "requirepass": "a \"b\"\n", "maxclients": "9", "port": "6379"} {
@@ -129,7 +130,7 @@ func TestConfigRewriteSavesChangesAndKeepsComments(t *testing.T) {
 
 func TestInfoCountsAsRedisDoes(t *testing.T) {
 	t.Parallel()
-	onBoth(t, func(t *testing.T, c *testkit.Conn) {
+	storetest.OnBoth(t, func(t *testing.T, c *testkit.Conn) {
 		c.Do("GET", "forgotten")
 		c.Expect(ok, "CONFIG", "RESETSTAT")
 		for _, request := range []string{"SET a 1 EX 1000", "SET b x", "GET a", "GET missing", "GET", "INCR b", "LLEN a"} {
@@ -140,8 +141,8 @@ func TestInfoCountsAsRedisDoes(t *testing.T) {
 			"cmdstat_get": "calls=2,*,rejected_calls=1,failed_calls=0", "cmdstat_incr": "calls=1,*,rejected_calls=0,failed_calls=1",
 			"db0": "keys=2,expires=1,avg_ttl=*", "redis_version": "7.2.*", "role": "master", "loading": "0", "cluster_enabled": "0",
 		} {
-			if matches, _ := filepath.Match(pattern, infoField(c, name)); !matches {
-				t.Errorf("%s is %q, want %q", name, infoField(c, name), pattern)
+			if matches, _ := filepath.Match(pattern, storetest.InfoField(c, name)); !matches {
+				t.Errorf("%s is %q, want %q", name, storetest.InfoField(c, name), pattern)
 			}
 		}
 	})
@@ -149,7 +150,7 @@ func TestInfoCountsAsRedisDoes(t *testing.T) {
 
 func TestLatencyRecordsSlowCommands(t *testing.T) {
 	t.Parallel()
-	onBoth(t, func(t *testing.T, c *testkit.Conn) {
+	storetest.OnBoth(t, func(t *testing.T, c *testkit.Conn) {
 		c.Expect(ok, "CONFIG", "SET", "latency-monitor-threshold", "1")
 		c.Do("SET", "a", strings.Repeat("ab", 1500))
 		testkit.Eventually(t, "a spike", func() bool {
@@ -172,7 +173,7 @@ func TestLatencyRecordsSlowCommands(t *testing.T) {
 func TestMetricsAreServedToPrometheus(t *testing.T) {
 	t.Parallel()
 	address := testkit.FreeAddress(t)
-	c := testkit.Dial(t, startStore(t, "metrics-addr", address))
+	c := testkit.Dial(t, storetest.Start(t, "metrics-addr", address))
 	c.Do("SET", "a", "1")
 	c.Do("GET", "missing")
 	response, err := http.Get("http://" + address + "/metrics")

@@ -10,6 +10,7 @@ import (
 
 	"keyway/internal/resp"
 	"keyway/internal/testkit"
+	"keyway/internal/testkit/storetest"
 )
 
 // BenchmarkCommand measures a request's whole way through the store. Requests are
@@ -26,7 +27,7 @@ func BenchmarkCommand(b *testing.B) {
 	} {
 		b.Run(test.name, func(b *testing.B) {
 			const depth = 256
-			store, c := openStore(b, "appendonly", test.appendOnly, "appendfsync", "no", "auto-aof-rewrite-percentage", "0")
+			store, c := storetest.Open(b, "appendonly", test.appendOnly, "appendfsync", "no", "auto-aof-rewrite-percentage", "0")
 			for _, setup := range []string{"SET string value", "HSET hash field value", "ZADD zset 1 member", "RPUSH list a b"} {
 				c.Do(strings.Fields(setup)...)
 			}
@@ -37,7 +38,7 @@ func BenchmarkCommand(b *testing.B) {
 			}
 			requests := []byte(strings.Repeat(string(resp.AppendCommand(nil, args...)), depth))
 			replies := make([]byte, depth*len(answer.Raw))
-			conn, err := net.DialTimeout("tcp", store.address, testkit.Patience)
+			conn, err := net.DialTimeout("tcp", store.Addr, testkit.Patience)
 			if err != nil {
 				b.Fatal(err)
 			}

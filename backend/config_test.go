@@ -10,6 +10,7 @@ import (
 
 	"keyway/backend"
 	"keyway/internal/testkit"
+	"keyway/internal/testkit/storetest"
 )
 
 func TestAProgramsStoreSavesOnlyOnceItIsGivenAFolder(t *testing.T) {
@@ -30,7 +31,7 @@ func TestAProgramsStoreSavesOnlyOnceItIsGivenAFolder(t *testing.T) {
 		ctx, stop := context.WithCancel(t.Context())
 		served := make(chan error)
 		go func() { served <- server.Serve(ctx) }()
-		dialLoaded(t, server.Addr().String()).Expect(ok, "SET", "k", "v")
+		storetest.DialLoaded(t, server.Addr().String()).Expect(ok, "SET", "k", "v")
 		stop()
 		err = <-served
 		if files, _ := os.ReadDir("."); err != nil || len(files) != test.files {

@@ -7,12 +7,13 @@ import (
 	"testing"
 
 	"keyway/internal/testkit"
+	"keyway/internal/testkit/storetest"
 )
 
 func TestAStoreCanListenOnAUnixSocketAlone(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(testkit.SocketDir(t), "store.sock")
-	address := startStore(t, "port", "0", "unixsocket", path, "unixsocketperm", "600")
+	address := storetest.Start(t, "port", "0", "unixsocket", path, "unixsocketperm", "600")
 	testkit.Dial(t, address).Expect("+PONG\r\n", "PING")
 	if info, err := os.Stat(path); err != nil || info.Mode().Perm() != 0o600 {
 		t.Errorf("the socket is %v, %v; want mode 600", info, err)
@@ -21,7 +22,7 @@ func TestAStoreCanListenOnAUnixSocketAlone(t *testing.T) {
 
 func TestEveryReplyArrivesAfterTheClientStopsSending(t *testing.T) {
 	t.Parallel()
-	c := testkit.Dial(t, startStore(t))
+	c := testkit.Dial(t, storetest.Start(t))
 	c.SendRaw("SET a 1\r\n\r\nNOSUCH\r\nMSET b 1 c\r\nGET a\r\n")
 	c.CloseWrite()
 	c.ExpectReplies(ok, "-ERR unknown command 'NOSUCH', with args beginning with: \r\n",
@@ -31,7 +32,7 @@ func TestEveryReplyArrivesAfterTheClientStopsSending(t *testing.T) {
 
 func TestAMalformedRequestClosesOnlyItsConnection(t *testing.T) {
 	t.Parallel()
-	address := startStore(t)
+	address := storetest.Start(t)
 	bad, good := testkit.Dial(t, address), testkit.Dial(t, address)
 	bad.SendRaw("PING\r\n*1\r\n$x\r\n")
 	bad.ExpectReplies("+PONG\r\n", "-ERR Protocol error: invalid bulk length\r\n")
@@ -41,7 +42,7 @@ func TestAMalformedRequestClosesOnlyItsConnection(t *testing.T) {
 
 func TestAnHTTPRequestRunsNoCommand(t *testing.T) {
 	t.Parallel()
-	address := startStore(t)
+	address := storetest.Start(t)
 	browser := testkit.Dial(t, address)
 	browser.SendRaw("POST / HTTP/1.1\r\nHost: localhost\r\n\r\nSET a 1\r\n")
 	browser.ExpectClosed()
@@ -50,7 +51,7 @@ func TestAnHTTPRequestRunsNoCommand(t *testing.T) {
 
 func TestNothingRunsBeforeThePasswordIsGiven(t *testing.T) {
 	t.Parallel()
-	address := startStore(t, "requirepass", "secret")
+	address := storetest.Start(t, "requirepass", "secret")
 	c := testkit.Dial(t, address)
 	c.ExpectError([]string{"GET", "a"}, "NOAUTH")
 	c.ExpectError([]string{"HELLO", "3"}, "NOAUTH")
@@ -65,7 +66,7 @@ func TestNothingRunsBeforeThePasswordIsGiven(t *testing.T) {
 
 func TestAValueLargerThanAnyBufferComesBackWhole(t *testing.T) {
 	t.Parallel()
-	c := testkit.Dial(t, startStore(t))
+	c := testkit.Dial(t, storetest.Start(t))
 	value := strings.Repeat("0123456789", 1<<20)
 	c.Expect(ok, "SET", "big", value)
 	if got := c.Do("GET", "big").String(); got != value {
@@ -75,18 +76,18 @@ func TestAValueLargerThanAnyBufferComesBackWhole(t *testing.T) {
 
 func TestClientsBeyondMaxclientsAreRefusedAndCounted(t *testing.T) {
 	t.Parallel()
-	address := startStore(t, "maxclients", "1")
+	address := storetest.Start(t, "maxclients", "1")
 	first := testkit.Dial(t, address)
 	first.Expect("+PONG\r\n", "PING")
 	second := testkit.Dial(t, address)
 	second.ExpectReplies("-ERR max number of clients reached\r\n")
 	second.ExpectClosed()
-	awaitInfo(t, first, "rejected_connections", 1)
+	storetest.AwaitInfo(t, first, "rejected_connections", 1)
 }
 
 func TestIdleClientsAreClosedButNotSubscribers(t *testing.T) {
 	t.Parallel()
-	address := startStore(t, "timeout", "1")
+	address := storetest.Start(t, "timeout", "1")
 	subscriber := testkit.Dial(t, address)
 	subscriber.Do("SUBSCRIBE", "news")
 	testkit.Dial(t, address).ExpectClosed()
@@ -95,28 +96,28 @@ func TestIdleClientsAreClosedButNotSubscribers(t *testing.T) {
 
 func TestASubscriberThatDoesNotReadIsClosedAtItsOutputLimit(t *testing.T) {
 	t.Parallel()
-	address := startStore(t, "client-output-buffer-limit", "pubsub 1mb 0 0")
+	address := storetest.Start(t, "client-output-buffer-limit", "pubsub 1mb 0 0")
 	subscriber, publisher := testkit.Dial(t, address), testkit.Dial(t, address)
 	subscriber.Do("SUBSCRIBE", "news")
 	message := strings.Repeat("x", 256<<10)
 	testkit.Eventually(t, "the subscriber to be dropped", func() bool { return publisher.Do("PUBLISH", "news", message).Int == 0 })
-	awaitInfo(t, publisher, "client_output_buffer_limit_disconnections", 1)
+	storetest.AwaitInfo(t, publisher, "client_output_buffer_limit_disconnections", 1)
 }
 
 func TestATransactionThatOutgrowsTheQueryLimitClosesItsClient(t *testing.T) {
 	t.Parallel()
-	address := startStore(t, "client-query-buffer-limit", "1mb")
+	address := storetest.Start(t, "client-query-buffer-limit", "1mb")
 	c, value := testkit.Dial(t, address), strings.Repeat("x", 600<<10)
 	c.Expect(ok, "MULTI")
 	c.Expect("+QUEUED\r\n", "SET", "a", value[:400<<10])
 	c.Expect("+QUEUED\r\n", "SET", "a", value[:400<<10])
 	_ = c.Client.Send("SET", "a", value) // The close may come first.
-	awaitInfo(t, testkit.Dial(t, address), "client_query_buffer_limit_disconnections", 1)
+	storetest.AwaitInfo(t, testkit.Dial(t, address), "client_query_buffer_limit_disconnections", 1)
 }
 
 func TestClientKillClosesTheChosenConnection(t *testing.T) {
 	t.Parallel()
-	address := startStore(t)
+	address := storetest.Start(t)
 	victim, killer := testkit.Dial(t, address), testkit.Dial(t, address)
 	victim.Expect(ok, "CLIENT", "SETNAME", "victim")
 	id := victim.Do("CLIENT", "ID").String()
@@ -129,18 +130,18 @@ func TestClientKillClosesTheChosenConnection(t *testing.T) {
 
 func TestClientReplySilencesReplies(t *testing.T) {
 	t.Parallel()
-	c := testkit.Dial(t, startStore(t))
+	c := testkit.Dial(t, storetest.Start(t))
 	c.SendRaw("CLIENT REPLY SKIP\r\nINCR n\r\nINCR n\r\nCLIENT REPLY OFF\r\nINCR n\r\nNOSUCH\r\nCLIENT REPLY ON\r\nINCR n\r\n")
 	c.ExpectReplies(":2\r\n", ok, ":4\r\n")
 }
 
 func TestAWritePauseHoldsWritesInOrderAndLetsReadsThrough(t *testing.T) {
 	t.Parallel()
-	address := startStore(t)
+	address := storetest.Start(t)
 	writer, admin := testkit.Dial(t, address), testkit.Dial(t, address)
 	admin.Expect(ok, "CLIENT", "PAUSE", "600000", "WRITE")
 	writer.SendRaw("SET a 1\r\nGET a\r\n")
-	awaitInfo(t, admin, "blocked_clients", 1)
+	storetest.AwaitInfo(t, admin, "blocked_clients", 1)
 	admin.Expect(null, "GET", "a")
 	admin.Expect(ok, "CLIENT", "UNPAUSE")
 	writer.ExpectReplies(ok, "$1\r\n1\r\n")

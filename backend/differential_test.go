@@ -10,21 +10,13 @@ import (
 	"keyway/internal/difftest"
 	"keyway/internal/resp"
 	"keyway/internal/testkit"
+	"keyway/internal/testkit/storetest"
 )
 
 // besideRedis returns options for a fresh store and a fresh Redis. Redis checks
 // timeouts hz times a second.
 func besideRedis(t *testing.T, steps int) difftest.Options {
-	return difftest.Options{Reference: testkit.StartRedis(t, "--hz", "500", "--locale-collate", "C").Addr, Subject: startStore(t), Steps: steps, Pipeline: 32}
-}
-
-// tinyEncodings makes even small collections take their large form.
-func tinyEncodings() []string {
-	return []string{
-		"CONFIG", "SET", "hash-max-listpack-entries", "3", "set-max-listpack-entries", "3", "set-max-intset-entries", "4",
-		"zset-max-listpack-entries", "3", "list-max-listpack-size", "3",
-		"hll-sparse-max-bytes", "600", "stream-node-max-entries", "4", "stream-node-max-bytes", "90",
-	}
+	return difftest.Options{Reference: testkit.StartRedis(t, "--hz", "500", "--locale-collate", "C").Addr, Subject: storetest.Start(t), Steps: steps, Pipeline: 32}
 }
 
 func TestEveryFamilyAnswersAsRedisDoes(t *testing.T) {
@@ -35,7 +27,7 @@ func TestEveryFamilyAnswersAsRedisDoes(t *testing.T) {
 			options := besideRedis(t, 1250)
 			options.Families = slices.Compact([]string{family, "string"})
 			options.CountsChanges = true
-			for _, options.Setup = range [][][]string{nil, {tinyEncodings()}} {
+			for _, options.Setup = range [][][]string{nil, {storetest.TinyEncodings()}} {
 				for _, options.Protocol = range []resp.Protocol{resp.RESP2, resp.RESP3} {
 					options.Seed++
 					maps.Copy(covered, difftest.Run(t, options))
@@ -46,7 +38,7 @@ func TestEveryFamilyAnswersAsRedisDoes(t *testing.T) {
 	if t.Failed() || testing.Short() || !covered["get"] || !covered["zadd"] { // -run may have chosen among the families.
 		return
 	}
-	c := testkit.Dial(t, startStore(t))
+	c := testkit.Dial(t, storetest.Start(t))
 	for spec := range command.All() {
 		if spec.HasKeys() && !covered[spec.Name] && !c.Do("COMMAND", "INFO", spec.Name).Elements[0].Null && !spec.Flags.Has(command.Module|command.Newer) && !slices.Contains(testedElsewhere(), spec.Name) {
 			t.Errorf("%s was never compared with Redis", spec.Title())

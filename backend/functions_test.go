@@ -6,6 +6,7 @@ import (
 
 	"keyway/internal/rdb"
 	"keyway/internal/testkit"
+	"keyway/internal/testkit/storetest"
 )
 
 func library(name, code string) string { return "#!lua name=" + name + "\n" + code }
@@ -146,7 +147,7 @@ func TestAScriptsCommandsAreSeenLikeAnyOthers(t *testing.T) {
 // A script's client has no connection, which no handler may take for granted.
 func TestEveryCommandCanBeCalledFromAScript(t *testing.T) {
 	t.Parallel()
-	c := testkit.Dial(t, startStore(t, "slowlog-log-slower-than", "0"))
+	c := testkit.Dial(t, storetest.Start(t, "slowlog-log-slower-than", "0"))
 	for _, name := range c.Do("COMMAND", "LIST").Elements {
 		for _, filler := range []string{"0", "1", "k"} {
 			request := append(evalOf("redis.pcall(unpack(ARGV)) return 1"), strings.Split(name.String(), "|")...)

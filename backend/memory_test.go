@@ -11,13 +11,14 @@ import (
 	"keyway/internal/difftest"
 	"keyway/internal/resp"
 	"keyway/internal/testkit"
+	"keyway/internal/testkit/storetest"
 )
 
 const maxMemoryBytes = 300_000
 
 func fill(t *testing.T, c *testkit.Conn, prefix string, count int, options ...string) {
 	t.Helper()
-	pipeline(t, c, count, func(n string) []string {
+	storetest.Pipeline(t, c, count, func(n string) []string {
 		return append([]string{"SET", prefix + n, strings.Repeat("v", 100)}, options...)
 	})
 }
@@ -26,7 +27,7 @@ func countKeys(c *testkit.Conn, prefix string) int { return len(c.Do("KEYS", pre
 
 func TestWithoutEvictionAFullStoreRefusesOnlyWhatWouldGrow(t *testing.T) {
 	t.Parallel()
-	onBoth(t, func(_ *testing.T, c *testkit.Conn) {
+	storetest.OnBoth(t, func(_ *testing.T, c *testkit.Conn) {
 		c.Expect(ok, "SET", "a", "1")
 		c.Expect(ok, "CONFIG", "SET", "maxmemory", "1")
 		c.ExpectError([]string{"SET", "b", "1"}, "OOM command not allowed")
@@ -44,12 +45,12 @@ func TestEveryPolicyKeepsMemoryWithinTheLimit(t *testing.T) {
 		"allkeys-lru", "allkeys-lfu", "allkeys-random", "volatile-lru", "volatile-lfu", "volatile-random", "volatile-ttl",
 	} {
 		t.Run(policy, func(t *testing.T) {
-			c := testkit.Dial(t, startStore(t, "maxmemory", strconv.Itoa(maxMemoryBytes), "maxmemory-policy", policy))
+			c := testkit.Dial(t, storetest.Start(t, "maxmemory", strconv.Itoa(maxMemoryBytes), "maxmemory-policy", policy))
 			fill(t, c, "lasting", 500)
 			fill(t, c, "volatile", 6000, "EX", "1000")
-			testkit.Eventually(t, "memory to be within the limit", func() bool { return infoNumber(t, c, "used_memory") <= maxMemoryBytes })
+			testkit.Eventually(t, "memory to be within the limit", func() bool { return storetest.InfoNumber(t, c, "used_memory") <= maxMemoryBytes })
 			keys := int(c.Do("DBSIZE").Int)
-			if evicted := infoNumber(t, c, "evicted_keys"); keys+evicted != 6500 || keys < 1200 {
+			if evicted := storetest.InfoNumber(t, c, "evicted_keys"); keys+evicted != 6500 || keys < 1200 {
 				t.Errorf("%d keys are left and %d evicted", keys, evicted)
 			}
 			if lasting := countKeys(c, "lasting"); (lasting == 500) != strings.HasPrefix(policy, "volatile") {
@@ -67,11 +68,11 @@ func TestEvictionSparesTheKeysThatItsPolicyValues(t *testing.T) {
 		"volatile-ttl": {[]string{"9000000"}, []string{"1000000"}},
 	} {
 		t.Run(policy, func(t *testing.T) {
-			c := testkit.Dial(t, startStore(t, "maxmemory", strconv.Itoa(maxMemoryBytes), "maxmemory-policy", policy))
+			c := testkit.Dial(t, storetest.Start(t, "maxmemory", strconv.Itoa(maxMemoryBytes), "maxmemory-policy", policy))
 			fill(t, c, "model", 1)
 			payload := c.Do("DUMP", "model0").String()
 			restore := func(prefix string, count int, options []string) {
-				pipeline(t, c, count, func(n string) []string {
+				storetest.Pipeline(t, c, count, func(n string) []string {
 					return append([]string{"RESTORE", prefix + n, options[0], payload}, options[1:]...)
 				})
 			}
@@ -87,7 +88,7 @@ func TestEvictionSparesTheKeysThatItsPolicyValues(t *testing.T) {
 func TestLargeWritesCannotOutrunTheEvictionOfSmallKeys(t *testing.T) {
 	t.Parallel()
 	const limitBytes, valueBytes = 8 << 20, 1 << 20
-	c := testkit.Dial(t, startStore(t, "maxmemory", strconv.Itoa(limitBytes), "maxmemory-policy", "allkeys-random"))
+	c := testkit.Dial(t, storetest.Start(t, "maxmemory", strconv.Itoa(limitBytes), "maxmemory-policy", "allkeys-random"))
 	fill(t, c, "small", 70_000)
 	for key := range 4 {
 		c.Send("SETRANGE", strconv.Itoa(key), strconv.Itoa(valueBytes), "x")
@@ -103,7 +104,7 @@ func TestLargeWritesCannotOutrunTheEvictionOfSmallKeys(t *testing.T) {
 
 func TestUseIsRecordedAsIdleTimeOrAsFrequency(t *testing.T) {
 	t.Parallel()
-	onBoth(t, func(t *testing.T, c *testkit.Conn) {
+	storetest.OnBoth(t, func(t *testing.T, c *testkit.Conn) {
 		c.Do("SET", "model", "v")
 		c.Expect(ok, "RESTORE", "k", "0", c.Do("DUMP", "model").String(), "IDLETIME", "5000")
 		isIdle := func() bool { return c.Do("OBJECT", "IDLETIME", "k").Int >= 5000 }
@@ -119,7 +120,7 @@ func TestUseIsRecordedAsIdleTimeOrAsFrequency(t *testing.T) {
 
 		c.Expect(ok, "CONFIG", "SET", "maxmemory-policy", "allkeys-lfu", "lfu-log-factor", "0", "lfu-decay-time", "0")
 		c.Do("SET", "counted", "v")
-		pipeline(t, c, 20, func(string) []string { return []string{"GET", "counted"} })
+		storetest.Pipeline(t, c, 20, func(string) []string { return []string{"GET", "counted"} })
 		c.Expect(":25\r\n", "OBJECT", "FREQ", "counted")
 	})
 }
@@ -136,15 +137,15 @@ func TestTheMemoryAccountIsEvenAfterAnyCommands(t *testing.T) {
 			c.Do("DEL", key.String())
 		}
 	}
-	awaitInfo(t, c, "used_memory_dataset", 0)
+	storetest.AwaitInfo(t, c, "used_memory_dataset", 0)
 }
 
 func TestMemoryUsageFollowsTheSizeOfEachType(t *testing.T) {
 	t.Parallel()
-	c := testkit.Dial(t, startStore(t))
+	c := testkit.Dial(t, storetest.Start(t))
 	const members, memberBytes = 2000, 100
 	for _, add := range [][]string{{"APPEND", "string"}, {"RPUSH", "list"}, {"SADD", "set"}, {"HSET", "hash"}, {"ZADD", "zset", "1"}} {
-		pipeline(t, c, members, func(n string) []string {
+		storetest.Pipeline(t, c, members, func(n string) []string {
 			member := n + strings.Repeat("x", memberBytes-len(n))
 			if add[0] == "HSET" {
 				return []string{"HSET", "hash", member, ""}
@@ -159,7 +160,7 @@ func TestMemoryUsageFollowsTheSizeOfEachType(t *testing.T) {
 
 func TestCollectionsChangeEncodingWhereRedisDoes(t *testing.T) {
 	t.Parallel()
-	store, redis := testkit.Dial(t, startStore(t)), testkit.Dial(t, testkit.StartRedis(t).Addr)
+	store, redis := testkit.Dial(t, storetest.Start(t)), testkit.Dial(t, testkit.StartRedis(t).Addr)
 	compare := func(args ...string) {
 		t.Helper()
 		store.Do(args...)
@@ -186,7 +187,7 @@ func TestCollectionsChangeEncodingWhereRedisDoes(t *testing.T) {
 }
 
 func TestGetAllocatesNothingAndSetAtMostOnce(t *testing.T) {
-	conn, err := net.Dial("tcp", startStore(t))
+	conn, err := net.Dial("tcp", storetest.Start(t))
 	if err != nil {
 		t.Fatal(err)
 	}

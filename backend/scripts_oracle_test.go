@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"keyway/internal/testkit"
+	"keyway/internal/testkit/storetest"
 )
 
 // twins is a connection to Redis and one to the store.
@@ -18,7 +19,7 @@ type twins struct {
 
 func startTwins(t *testing.T, protocol string) twins {
 	t.Helper()
-	both := twins{t, testkit.Dial(t, testkit.StartRedis(t).Addr), testkit.Dial(t, startStore(t))}
+	both := twins{t, testkit.Dial(t, testkit.StartRedis(t).Addr), testkit.Dial(t, storetest.Start(t))}
 	both.redis.Do("HELLO", protocol)
 	both.store.Do("HELLO", protocol)
 	return both

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"keyway/internal/testkit"
+	"keyway/internal/testkit/storetest"
 )
 
 const notBusy = "-NOTBUSY No scripts in execution right now.\r\n"
@@ -26,7 +27,7 @@ func expectErrorWith(t *testing.T, c *testkit.Conn, fragment string) {
 
 func TestEveryKindOfRunawayScriptCanBeKilled(t *testing.T) {
 	t.Parallel()
-	address := startStore(t, "busy-reply-threshold", "1", "loglevel", "nothing")
+	address := storetest.Start(t, "busy-reply-threshold", "1", "loglevel", "nothing")
 	runner, other := testkit.Dial(t, address), testkit.Dial(t, address)
 	for _, script := range []string{
 		"while true do end",
@@ -90,7 +91,7 @@ func TestClientsOfABusyServerHearWhatRedisSays(t *testing.T) {
 
 func TestAScriptThatHasWrittenYieldsOnlyToShutdown(t *testing.T) {
 	t.Parallel()
-	address := startStore(t, "busy-reply-threshold", "1", "loglevel", "nothing")
+	address := storetest.Start(t, "busy-reply-threshold", "1", "loglevel", "nothing")
 	runner, other := testkit.Dial(t, address), testkit.Dial(t, address)
 	runner.Send(evalOf("redis.call('set', 'k', 'v') while true do end")...)
 	awaitBusy(t, other)
@@ -103,14 +104,14 @@ func TestAScriptThatHasWrittenYieldsOnlyToShutdown(t *testing.T) {
 // The end of the test stops the store as SIGTERM does, and waits for that.
 func TestStoppingTheServerEndsARunawayScript(t *testing.T) {
 	t.Parallel()
-	address := startStore(t, "busy-reply-threshold", "1", "loglevel", "nothing")
+	address := storetest.Start(t, "busy-reply-threshold", "1", "loglevel", "nothing")
 	testkit.Dial(t, address).Send(evalOf("redis.call('set', 'k', 'v') while true do pcall(error) end")...)
 	awaitBusy(t, testkit.Dial(t, address))
 }
 
 func TestClientsThatLeaveABusyServerFreeTheirPlaces(t *testing.T) {
 	t.Parallel()
-	address := startStore(t, "busy-reply-threshold", "1", "loglevel", "nothing", "maxclients", "5")
+	address := storetest.Start(t, "busy-reply-threshold", "1", "loglevel", "nothing", "maxclients", "5")
 	runner, other := testkit.Dial(t, address), testkit.Dial(t, address)
 	runner.Send(evalOf("while true do end")...)
 	awaitBusy(t, other)
@@ -123,15 +124,15 @@ func TestClientsThatLeaveABusyServerFreeTheirPlaces(t *testing.T) {
 	runner.Close()
 	other.Expect(ok, "SCRIPT", "KILL")
 	testkit.Eventually(t, "the end", func() bool { return other.Do("PING").Err() == nil })
-	awaitInfo(t, other, "connected_clients", 1)
+	storetest.AwaitInfo(t, other, "connected_clients", 1)
 }
 
 func TestASlowScriptIsAtomic(t *testing.T) {
 	t.Parallel()
-	address := startStore(t, "busy-reply-threshold", "1", "loglevel", "nothing")
+	address := storetest.Start(t, "busy-reply-threshold", "1", "loglevel", "nothing")
 	runner, waiter, other := testkit.Dial(t, address), testkit.Dial(t, address), testkit.Dial(t, address)
 	waiter.Send("BLPOP", "list", "0")
-	awaitInfo(t, other, "blocked_clients", 1)
+	storetest.AwaitInfo(t, other, "blocked_clients", 1)
 	// The script runs until it has seen the other client's visit, which WATCHes the key.
 	const script = `redis.call('set', 'brief', 'v', 'px', 1) redis.call('rpush', 'list', 'first')
 		while not redis.call('info', 'commandstats'):find('cmdstat_unwatch') do end
@@ -150,7 +151,7 @@ func TestASlowScriptIsAtomic(t *testing.T) {
 
 func TestHostileScriptsGetAnErrorAndLeaveTheStoreServing(t *testing.T) {
 	const memory = "not enough memory: a script may take 16777216 bytes (script-max-memory)"
-	c := testkit.Dial(t, startStore(t, "script-max-memory", "16mb", "busy-reply-threshold", "0"))
+	c := testkit.Dial(t, storetest.Start(t, "script-max-memory", "16mb", "busy-reply-threshold", "0"))
 	deep := func(open, middle, end string, depth int) string {
 		return strings.Repeat(open, depth) + middle + strings.Repeat(end, depth)
 	}
@@ -201,20 +202,20 @@ func TestHostileScriptsGetAnErrorAndLeaveTheStoreServing(t *testing.T) {
 
 func TestRecursionThroughDeepExpressionsOverflowsCleanly(t *testing.T) {
 	t.Parallel()
-	c := testkit.Dial(t, startStore(t))
+	c := testkit.Dial(t, storetest.Start(t))
 	body := strings.Repeat("{type(", 300) + "f()" + strings.Repeat(")}", 300)
 	c.ExpectError(evalOf("local function f() return "+body+" end f()"), "stack overflow")
 }
 
 func TestGarbageAndLargeIndexesDoNotCountAsAScriptsMemory(t *testing.T) {
-	c := testkit.Dial(t, startStore(t, "script-max-memory", "64mb"))
+	c := testkit.Dial(t, storetest.Start(t, "script-max-memory", "64mb"))
 	c.Expect(":1000000\r\n", evalOf("local s for i = 1, 300 do s = ('x'):rep(1e6) end return #s")...)
 	c.Expect(":1\r\n", evalOf("local all = {} for i = 1, 1000 do all[i] = {} all[i][6e7] = 1 end return all[1][6e7]")...)
 }
 
 func TestSyntaxErrorsNameTheirLine(t *testing.T) {
 	t.Parallel()
-	c := testkit.Dial(t, startStore(t))
+	c := testkit.Dial(t, storetest.Start(t))
 	for script, line := range map[string]int{"break": 1, "\nreturn 'open": 2, "\n\nreturn 1x": 3, "if true then\n": 2, "x": 1, "goto x": 1, "(f()) = 1": 1} {
 		c.ExpectError(evalOf(script), "ERR Error compiling script (new function): user_script:"+strconv.Itoa(line)+": ")
 	}
@@ -222,5 +223,5 @@ func TestSyntaxErrorsNameTheirLine(t *testing.T) {
 
 func TestTablesKeepTheOrderOfTheirKeys(t *testing.T) {
 	t.Parallel()
-	testkit.Dial(t, startStore(t)).Expect("$19\r\n{\"z\":1,\"a\":2,\"m\":3}\r\n", evalOf("return cjson.encode({z = 1, a = 2, m = 3})")...)
+	testkit.Dial(t, storetest.Start(t)).Expect("$19\r\n{\"z\":1,\"a\":2,\"m\":3}\r\n", evalOf("return cjson.encode({z = 1, a = 2, m = 3})")...)
 }

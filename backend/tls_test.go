@@ -18,6 +18,7 @@ import (
 
 	"keyway/internal/resp"
 	"keyway/internal/testkit"
+	"keyway/internal/testkit/storetest"
 )
 
 func issue(t *testing.T, authority testkit.Certificate) testkit.Certificate {
@@ -35,7 +36,7 @@ func tlsSettings(t *testing.T, authority testkit.Certificate) (address string, s
 
 func startTLSStore(t *testing.T, authority testkit.Certificate, more ...string) string {
 	_, settings := tlsSettings(t, authority)
-	return startStore(t, slices.Concat([]string{"port", "0"}, settings, more)...)
+	return storetest.Start(t, slices.Concat([]string{"port", "0"}, settings, more)...)
 }
 
 // startTLSRedis returns the TLS address. The plain one only shows that it has started.
@@ -145,12 +146,12 @@ func TestCertificatesRotateUnderLoadAndBadOnesChangeNothing(t *testing.T) {
 		c.ExpectError([]string{"CONFIG", "SET", "tls-cert-file", inPlace.CertFile}, "tls-cert-file", "does not match")
 		c.ExpectError([]string{"CONFIG", "SET", "tls-cert-file", expired.CertFile, "tls-key-file", expired.KeyFile}, "expired at")
 		c.ExpectError([]string{"CONFIG", "SET", "timeout", "7", "tls-ca-cert-file", filepath.Join(t.TempDir(), "none")}, "the CA file")
-		c.Expect(array("timeout", "0"), "CONFIG", "GET", "timeout")
+		c.Expect(storetest.Array("timeout", "0"), "CONFIG", "GET", "timeout")
 
-		putFile(t, next.CertFile, readFile(t, inPlace.CertFile))
+		storetest.PutFile(t, next.CertFile, storetest.ReadFile(t, inPlace.CertFile))
 		c.Expect(ok, "CONFIG", "SET", "timeout", "0") // Other settings do not depend on the files.
 		expectShown(next)
-		putFile(t, next.KeyFile, readFile(t, inPlace.KeyFile))
+		storetest.PutFile(t, next.KeyFile, storetest.ReadFile(t, inPlace.KeyFile))
 		c.Expect(ok, "CONFIG", "SET", "tls-cert-file", next.CertFile)
 		expectShown(inPlace)
 	}
@@ -169,20 +170,20 @@ func TestReplicationOverTLSWorksBothWaysWithRedis(t *testing.T) {
 	first, last, large := chain[0], chain[len(chain)-1], strings.Repeat("0123456789", 300_000)
 	first.Expect(ok, "SET", "in the snapshot", large)
 	for index, replica := range chain[1:] {
-		follow(t, replica, addresses[index])
-		awaitText(t, chain[index], "slave0", "port="+strings.Fields(primaryAt(addresses[index+1]))[1]+",state=online")
+		storetest.Follow(t, replica, addresses[index])
+		storetest.AwaitText(t, chain[index], "slave0", "port="+strings.Fields(storetest.PrimaryAt(addresses[index+1]))[1]+",state=online")
 	}
 	first.Expect(ok, "SET", "in the stream", large)
-	awaitCatchUp(t, first, last)
+	storetest.AwaitCatchUp(t, first, last)
 	for _, primary := range chain[:len(chain)-1] {
 		primary.Expect(":1\r\n", "CLIENT", "KILL", "TYPE", "replica")
 		first.Do("INCR", "missed")
 	}
 	first.Expect(":1\r\n", "WAIT", "1", "0")
-	awaitCatchUp(t, first, last)
-	last.Expect(array(large, large, "3"), "MGET", "in the snapshot", "in the stream", "missed")
+	storetest.AwaitCatchUp(t, first, last)
+	last.Expect(storetest.Array(large, large, "3"), "MGET", "in the snapshot", "in the stream", "missed")
 	for _, primary := range chain[:len(chain)-1] {
-		expectSyncs(t, primary, 1, 1)
+		storetest.ExpectSyncs(t, primary, 1, 1)
 	}
 }
 
@@ -190,20 +191,20 @@ func TestAReplicaChecksItsPrimaryAndMayShowAnotherCertificate(t *testing.T) {
 	t.Parallel()
 	ours, theirs := testkit.NewCertificate(t), testkit.NewCertificate(t)
 	primary := startTLSStore(t, theirs)
-	c := testkit.DialTLS(t, startTLSStore(t, ours, "replicaof", primaryAt(primary)), ours.Client)
-	awaitText(t, c, "master_link_error", "unknown authority")
+	c := testkit.DialTLS(t, startTLSStore(t, ours, "replicaof", storetest.PrimaryAt(primary)), ours.Client)
+	storetest.AwaitText(t, c, "master_link_error", "unknown authority")
 	c.Expect(ok, "CONFIG", "SET", "tls-ca-cert-file", theirs.CertFile, "tls-client-cert-file", theirs.CertFile, "tls-client-key-file", theirs.KeyFile)
-	awaitText(t, c, "master_link_status", "up")
+	storetest.AwaitText(t, c, "master_link_status", "up")
 }
 
 func TestMigrateUsesTLSWhenToldTo(t *testing.T) {
 	t.Parallel()
 	authority := testkit.NewCertificate(t)
 	c, target := testkit.DialTLS(t, startTLSStore(t, authority), authority.Client), startTLSStore(t, authority)
-	migrate := strings.Fields("MIGRATE " + primaryAt(target) + " k 0 60000")
-	mustDo(t, c, "SET k v")
+	migrate := strings.Fields("MIGRATE " + storetest.PrimaryAt(target) + " k 0 60000")
+	storetest.MustDo(t, c, "SET k v")
 	c.ExpectError(migrate, "IOERR")
-	mustDo(t, c, "CONFIG SET tls-cluster yes")
+	storetest.MustDo(t, c, "CONFIG SET tls-cluster yes")
 	c.Expect(ok, migrate...)
 	testkit.DialTLS(t, target, authority.Client).Expect("$1\r\nv\r\n", "GET", "k")
 }
@@ -213,7 +214,7 @@ func TestANewTLSClientCanKillASlowScript(t *testing.T) {
 	authority := testkit.NewCertificate(t)
 	address := startTLSStore(t, authority, "busy-reply-threshold", "1")
 	stuck, watcher := testkit.DialTLS(t, address, authority.Client), testkit.DialTLS(t, address, authority.Client)
-	mustDo(t, watcher, "PING")
+	storetest.MustDo(t, watcher, "PING")
 	stuck.Send("EVAL", "while true do end", "0")
 	testkit.Eventually(t, "the store to be busy", func() bool { return watcher.Do("PING").Err() != nil })
 	testkit.DialTLS(t, address, authority.Client).Expect(ok, "SCRIPT", "KILL")

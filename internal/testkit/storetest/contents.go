@@ -1,9 +1,8 @@
-package backend_test
+package storetest
 
 import (
 	"fmt"
 	"maps"
-	"net"
 	"regexp"
 	"slices"
 	"strconv"
@@ -14,17 +13,18 @@ import (
 	"keyway/internal/testkit"
 )
 
-// dataset is all that a server holds, spelled alike by every server.
-type dataset map[string]string
+// Dataset is all that a server holds, spelled alike by every server.
+type Dataset map[string]string
 
-func contentsOf(t testing.TB, address string) dataset {
+// ContentsOf reads every key and library of a server.
+func ContentsOf(t testing.TB, address string) Dataset {
 	t.Helper()
-	c, found := dialLoaded(t, address), dataset{}
+	c, found := DialLoaded(t, address), Dataset{}
 	defer c.Close()
 	hasFieldExpiry := !c.Do("COMMAND", "INFO", "HPEXPIRETIME").Elements[0].Null
 	for _, match := range regexp.MustCompile(`db(\d+):`).FindAllStringSubmatch(c.Do("INFO", "keyspace").String(), -1) {
 		c.Expect(ok, "SELECT", match[1])
-		for _, key := range texts(c.Do("KEYS", "*")) {
+		for _, key := range Texts(c.Do("KEYS", "*")) {
 			found[match[1]+"/"+key] = fmt.Sprint(c.Do("PEXPIRETIME", key).Int, " ", valueOf(c, key, hasFieldExpiry))
 		}
 	}
@@ -34,7 +34,8 @@ func contentsOf(t testing.TB, address string) dataset {
 	return found
 }
 
-func texts(array resp.Value) (all []string) {
+// Texts returns the elements of an array.
+func Texts(array resp.Value) (all []string) {
 	for _, element := range array.Elements {
 		all = append(all, element.String())
 	}
@@ -60,7 +61,7 @@ func valueOf(c *testkit.Conn, key string, hasFieldExpiry bool) string {
 	case "list":
 		return string(c.Do("LRANGE", key, "0", "-1").Raw)
 	case "set":
-		return fmt.Sprintf("set %q", slices.Sorted(slices.Values(texts(c.Do("SMEMBERS", key)))))
+		return fmt.Sprintf("set %q", slices.Sorted(slices.Values(Texts(c.Do("SMEMBERS", key)))))
 	case "zset":
 		return strings.ReplaceAll(string(c.Do("ZRANGE", key, "0", "-1", "WITHSCORES").Raw), "$2\r\n-0\r\n", "$1\r\n0\r\n")
 	case "hash":
@@ -74,7 +75,7 @@ func valueOf(c *testkit.Conn, key string, hasFieldExpiry bool) string {
 
 func hashOf(c *testkit.Conn, key string, hasFieldExpiry bool) string {
 	var fields, pairs []string
-	for pair := range slices.Chunk(texts(c.Do("HGETALL", key)), 2) {
+	for pair := range slices.Chunk(Texts(c.Do("HGETALL", key)), 2) {
 		fields, pairs = append(fields, pair[0]), append(pairs, pair[0]+"="+pair[1])
 	}
 	if hasFieldExpiry {
@@ -98,15 +99,16 @@ func streamOf(c *testkit.Conn, key string) string {
 		text += fieldsOf(group, "name", "last-delivered-id")
 		pending, _ := group.Field("pending")
 		for _, delivery := range pending.Elements {
-			text += fmt.Sprintf("%q", texts(delivery)[:2])
+			text += fmt.Sprintf("%q", Texts(delivery)[:2])
 		}
 	}
 	return text
 }
 
-func expectContents(t testing.TB, address string, want dataset) {
+// ExpectContents fails unless a server holds exactly what is wanted.
+func ExpectContents(t testing.TB, address string, want Dataset) {
 	t.Helper()
-	got := contentsOf(t, address)
+	got := ContentsOf(t, address)
 	for _, key := range slices.Sorted(maps.Keys(want)) {
 		if value, found := got[key]; !found || value != want[key] {
 			same := 0
@@ -120,54 +122,4 @@ func expectContents(t testing.TB, address string, want dataset) {
 	if len(got) != len(want) {
 		t.Fatalf("got %d keys and libraries, want %d: %.20q", len(got), len(want), slices.Sorted(maps.Keys(got)))
 	}
-}
-
-func mustDo(t testing.TB, c *testkit.Conn, lines ...string) {
-	t.Helper()
-	for _, line := range lines {
-		if err := c.Do(strings.Fields(line)...).Err(); err != nil {
-			t.Fatalf("%s: %v", line, err)
-		}
-	}
-}
-
-const sampleLibrary = "#!lua name=samples\nredis.register_function('first', function(keys) return redis.call('INCR', keys[1]) end)"
-
-// addEveryType adds each type that Redis 7.2 has, in each encoding, and a library.
-func addEveryType(t testing.TB, c *testkit.Conn) {
-	t.Helper()
-	addSamples(t, c, 3, 600)
-	pipeline(t, c, 150, func(n string) []string { return []string{"XADD", "stream", "*", "field", n} })
-	mustDo(t, c, "XGROUP CREATE stream group 0", "XREADGROUP GROUP group ann COUNT 3 STREAMS stream >", "XGROUP CREATE idle group $ MKSTREAM",
-		"PFADD sketch a b c", "GEOADD places 13.4 52.5 berlin", "SETBIT bits 800000 1", "SET lasting v PX 9000000000000",
-		"SELECT 3", "SET elsewhere v", "SELECT 0")
-	c.Do("FUNCTION", "LOAD", "REPLACE", sampleLibrary)
-}
-
-func follow(t testing.TB, replica *testkit.Conn, primary string) {
-	t.Helper()
-	host, port, _ := net.SplitHostPort(primary)
-	replica.Expect(ok, "REPLICAOF", host, port)
-	awaitText(t, replica, "master_link_status", "up")
-}
-
-func awaitText(t testing.TB, c *testkit.Conn, name, fragment string) {
-	t.Helper()
-	testkit.Eventually(t, name+" to have "+fragment, func() bool { return strings.Contains(infoField(c, name), fragment) })
-}
-
-func awaitCatchUp(t testing.TB, primary, replica *testkit.Conn) {
-	t.Helper()
-	offset, id := infoNumber(t, primary, "master_repl_offset"), infoField(primary, "master_replid")
-	testkit.Eventually(t, "the replica to catch up", func() bool {
-		return infoField(replica, "master_replid") == id && infoField(replica, "master_link_status") == "up" && infoNumber(t, replica, "master_repl_offset") >= offset
-	})
-}
-
-func awaitRewrite(t testing.TB, c *testkit.Conn) {
-	t.Helper()
-	testkit.Eventually(t, "the rewrite to end", func() bool {
-		text := c.Do("INFO", "persistence").String()
-		return strings.Contains(text, "aof_rewrite_in_progress:0") && strings.Contains(text, "aof_rewrite_scheduled:0")
-	})
 }

@@ -1,4 +1,4 @@
-package backend_test
+package replicate_test
 
 import (
 	"fmt"
@@ -14,37 +14,38 @@ import (
 	"keyway/backend"
 	"keyway/internal/resp"
 	"keyway/internal/testkit"
+	"keyway/internal/testkit/storetest"
 )
 
 // switchOver takes a pair through a planned change of roles, and returns what a
 // controller and the clients see of it.
 func switchOver(t *testing.T, p pair) (seen []string) {
 	ask := func(c *testkit.Conn, lines ...string) {
-		for index, reply := range sendAll(c, lines...) {
+		for index, reply := range storetest.SendAll(c, lines...) {
 			seen = append(seen, lines[index]+": "+string(reply.Raw))
 		}
 	}
 	client := func(lines ...string) *testkit.Conn {
 		c := testkit.Dial(t, p.primary)
-		mustDo(t, c, "PING")
-		c.SendRaw(encode(lines...))
+		storetest.MustDo(t, c, "PING")
+		c.SendRaw(storetest.Encode(lines...))
 		return c
 	}
 	ask(p.toPrimary, "CONFIG SET repl-ping-replica-period 3600", "SET a 1", "WAIT 1 0")
 	blocked := []*testkit.Conn{client("BLPOP queue 0"), client("XREAD BLOCK 0 STREAMS log $"), client("WAIT 2 0")}
-	awaitInfo(t, p.toPrimary, "blocked_clients", 3)
+	storetest.AwaitInfo(t, p.toPrimary, "blocked_clients", 3)
 
 	ask(p.toPrimary, "CLIENT PAUSE 600000 WRITE", "GET a")
 	held, fenced := client("INCR a", "GET a"), client()
 	id := strconv.FormatInt(fenced.Do("CLIENT", "ID").Int, 10)
 	fenced.Send("SET", "fenced", "v")
-	awaitInfo(t, p.toPrimary, "blocked_clients", 5)
+	storetest.AwaitInfo(t, p.toPrimary, "blocked_clients", 5)
 	p.toPrimary.Expect(":1\r\n", "CLIENT", "KILL", "ID", id)
 	fenced.ExpectClosed()
-	awaitCatchUp(t, p.toPrimary, p.toReplica)
+	storetest.AwaitCatchUp(t, p.toPrimary, p.toReplica)
 
 	ask(p.toReplica, "SET a 2", "MULTI", "REPLICAOF NO ONE", "CLIENT KILL TYPE normal", "EXEC", "REPLICAOF NO ONE", "RPUSH queue x")
-	follow(t, p.toPrimary, p.replica)
+	storetest.Follow(t, p.toPrimary, p.replica)
 	for _, c := range blocked {
 		seen = append(seen, string(c.Receive().Raw))
 		c.ExpectClosed()
@@ -53,7 +54,7 @@ func switchOver(t *testing.T, p pair) (seen []string) {
 	seen = append(seen, string(held.Receive().Raw), string(held.Receive().Raw))
 	ask(p.toReplica, "INCR a", "WAIT 1 0", "EXISTS fenced")
 	ask(p.toPrimary, "GET a", "LLEN queue", "EXISTS fenced")
-	expectSyncs(t, p.toReplica, 0, 1)
+	storetest.ExpectSyncs(t, p.toReplica, 0, 1)
 
 	for _, c := range []*testkit.Conn{p.toPrimary, p.toReplica} {
 		fields := resp.InfoFields(c.Do("INFO", "replication").String())
@@ -65,7 +66,7 @@ func switchOver(t *testing.T, p pair) (seen []string) {
 func TestASwitchoverGoesAsWithRedis(t *testing.T) {
 	t.Parallel()
 	redis := func() string { return testkit.StartRedis(t, "--repl-diskless-sync", "no").Addr }
-	want, got := switchOver(t, newPair(t, redis(), redis())), switchOver(t, newPair(t, startStore(t), startStore(t)))
+	want, got := switchOver(t, newPair(t, redis(), redis())), switchOver(t, newPair(t, storetest.Start(t), storetest.Start(t)))
 	for index := range want {
 		if got[index] != want[index] {
 			t.Errorf(" got %q\nwant %q", got[index], want[index])
@@ -77,48 +78,48 @@ func TestASwitchoverGoesAsWithRedis(t *testing.T) {
 func startSentinel(t *testing.T, primary string) *testkit.Conn {
 	dir, port := t.TempDir(), testkit.FreePort(t)
 	path := filepath.Join(dir, "sentinel.conf")
-	putFile(t, path, fmt.Sprintf("bind 127.0.0.1\nport %d\ndir %q\nsentinel monitor main %s 1\n", port, dir, primaryAt(primary)))
+	storetest.PutFile(t, path, fmt.Sprintf("bind 127.0.0.1\nport %d\ndir %q\nsentinel monitor main %s 1\n", port, dir, storetest.PrimaryAt(primary)))
 	testkit.Start(t, exec.Command(testkit.Program(t, "redis-server"), path, "--sentinel")).AwaitListening(t, testkit.Loopback(port))
 	c := testkit.Dial(t, testkit.Loopback(port))
-	mustDo(t, c, "SENTINEL DEBUG INFO-PERIOD 100 PING-PERIOD 100 PUBLISH-PERIOD 100 TILT-TRIGGER 600000")
+	storetest.MustDo(t, c, "SENTINEL DEBUG INFO-PERIOD 100 PING-PERIOD 100 PUBLISH-PERIOD 100 TILT-TRIGGER 600000")
 	return c
 }
 
 func TestSentinelPromotesTheBestReplicaAndTakesThePrimaryBack(t *testing.T) {
 	t.Parallel()
 	ofPrimary := []string{"dir", t.TempDir(), "appendonly", "yes", "port", strconv.Itoa(testkit.FreePort(t))}
-	primary, c := openStore(t, ofPrimary...)
+	primary, c := storetest.Open(t, ofPrimary...)
 	file, config := filepath.Join(t.TempDir(), "redis.conf"), backend.DefaultConfig()
-	putFile(t, file, "replica-priority 10\nreplicaof "+primaryAt(primary.address)+"\n")
+	storetest.PutFile(t, file, "replica-priority 10\nreplicaof "+storetest.PrimaryAt(primary.Addr)+"\n")
 	if _, err := config.Load(file); err != nil {
 		t.Fatal(err)
 	}
-	best := startStoreFrom(t, config)
-	other := startStore(t, "replicaof", primaryAt(primary.address))
-	mustDo(t, c, "SET a 1")
+	best := storetest.StartFrom(t, config)
+	other := storetest.Start(t, "replicaof", storetest.PrimaryAt(primary.Addr))
+	storetest.MustDo(t, c, "SET a 1")
 	c.Expect(":2\r\n", "WAIT", "2", "0")
 
-	sentinel := startSentinel(t, primary.address)
+	sentinel := startSentinel(t, primary.Addr)
 	testkit.Eventually(t, "Sentinel to know both replicas", func() bool {
 		return strings.Count(string(sentinel.Do("SENTINEL", "REPLICAS", "main").Raw), "master-link-status\r\n$2\r\nok") == 2
 	})
-	primary.mustStop(t)
-	mustDo(t, sentinel, "SENTINEL SET main down-after-milliseconds 1000")
+	primary.MustStop(t)
+	storetest.MustDo(t, sentinel, "SENTINEL SET main down-after-milliseconds 1000")
 	testkit.Eventually(t, "Sentinel to name the best replica", func() bool {
-		address := texts(sentinel.Do("SENTINEL", "GET-MASTER-ADDR-BY-NAME", "main"))
+		address := storetest.Texts(sentinel.Do("SENTINEL", "GET-MASTER-ADDR-BY-NAME", "main"))
 		return net.JoinHostPort(address[0], address[1]) == best
 	})
-	mustDo(t, sentinel, "SENTINEL SET main down-after-milliseconds 600000")
+	storetest.MustDo(t, sentinel, "SENTINEL SET main down-after-milliseconds 600000")
 
-	openStore(t, ofPrimary...)
+	storetest.Open(t, ofPrimary...)
 	c = testkit.Dial(t, best)
 	c.Expect(":2\r\n", "INCR", "a")
 	c.Expect(":2\r\n", "WAIT", "2", "0")
-	for _, address := range []string{other, primary.address} {
+	for _, address := range []string{other, primary.Addr} {
 		// Sentinel closes a server's clients as it changes its role, which is over by now.
 		testkit.Dial(t, address).Expect("$1\r\n2\r\n", "GET", "a")
 	}
-	if rewritten := readFile(t, file); strings.Contains(rewritten, primaryAt(primary.address)) {
+	if rewritten := storetest.ReadFile(t, file); strings.Contains(rewritten, storetest.PrimaryAt(primary.Addr)) {
 		t.Errorf("the promoted store's file holds %q", rewritten)
 	}
 }
@@ -128,15 +129,15 @@ func TestSentinelPromotesTheBestReplicaAndTakesThePrimaryBack(t *testing.T) {
 func failOver(t *testing.T, start func() string) (seen []string) {
 	p, sibling := newPair(t, start(), start()), testkit.Dial(t, start())
 	ask := func(c *testkit.Conn, lines ...string) {
-		for index, reply := range sendAll(c, lines...) {
+		for index, reply := range storetest.SendAll(c, lines...) {
 			seen = append(seen, lines[index]+": "+string(reply.Raw))
 		}
 	}
-	follow(t, sibling, p.primary)
+	storetest.Follow(t, sibling, p.primary)
 	ask(p.toPrimary, "CONFIG SET repl-ping-replica-period 3600", "SET a 1")
-	awaitCatchUp(t, p.toPrimary, p.toReplica)
-	awaitCatchUp(t, p.toPrimary, sibling)
-	id, offset := infoField(p.toPrimary, "master_replid"), infoNumber(t, p.toPrimary, "master_repl_offset")
+	storetest.AwaitCatchUp(t, p.toPrimary, p.toReplica)
+	storetest.AwaitCatchUp(t, p.toPrimary, sibling)
+	id, offset := storetest.InfoField(p.toPrimary, "master_replid"), storetest.InfoNumber(t, p.toPrimary, "master_repl_offset")
 	look := func(c *testkit.Conn) {
 		fields := resp.InfoFields(c.Do("INFO", "replication").String())
 		for _, name := range []string{
@@ -163,29 +164,29 @@ func failOver(t *testing.T, start func() string) (seen []string) {
 	}
 
 	bystander := testkit.Dial(t, p.replica)
-	mustDo(t, bystander, "PING")
+	storetest.MustDo(t, bystander, "PING")
 	ask(p.toReplica, "CLIENT PAUSE 600000 WRITE", "MULTI", "REPLICAOF NO ONE", "CLIENT KILL TYPE normal", "EXEC", "CLIENT UNPAUSE")
 	bystander.ExpectClosed()
 	look(p.toReplica)
-	order := "REPLICAOF " + primaryAt(p.replica)
+	order := "REPLICAOF " + storetest.PrimaryAt(p.replica)
 	for _, c := range []*testkit.Conn{sibling, p.toPrimary} {
-		mustDo(t, c, "CLIENT PAUSE 600000 WRITE", "MULTI", order, "CLIENT KILL TYPE normal")
+		storetest.MustDo(t, c, "CLIENT PAUSE 600000 WRITE", "MULTI", order, "CLIENT KILL TYPE normal")
 		ask(c, "EXEC")
-		awaitText(t, c, "master_link_status", "up")
+		storetest.AwaitText(t, c, "master_link_status", "up")
 		ask(c, "CLIENT UNPAUSE")
 	}
 	ask(p.toReplica, "INCR a", "WAIT 2 0")
 	ask(sibling, "GET a")
-	expectSyncs(t, p.toReplica, 0, 2)
+	storetest.ExpectSyncs(t, p.toReplica, 0, 2)
 
 	ask(p.toReplica, "REPLICAOF 127.0.0.1 0")
-	return append(seen, "never up: "+infoField(p.toReplica, "master_link_down_since_seconds"))
+	return append(seen, "never up: "+storetest.InfoField(p.toReplica, "master_link_down_since_seconds"))
 }
 
 func TestAFailoverThatDetachesReplicasFirstGoesAsWithRedis(t *testing.T) {
 	t.Parallel()
 	want := failOver(t, func() string { return testkit.StartRedis(t, "--repl-diskless-sync", "no").Addr })
-	for index, got := range failOver(t, func() string { return startStore(t) }) {
+	for index, got := range failOver(t, func() string { return storetest.Start(t) }) {
 		if got != want[index] {
 			t.Errorf(" got %q\nwant %q", got, want[index])
 		}

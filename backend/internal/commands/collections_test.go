@@ -1,4 +1,4 @@
-package backend_test
+package commands_test
 
 import (
 	"math/rand/v2"
@@ -10,7 +10,10 @@ import (
 	"keyway/internal/command"
 	"keyway/internal/resp"
 	"keyway/internal/testkit"
+	"keyway/internal/testkit/storetest"
 )
+
+const ok = "+OK\r\n"
 
 // eachCollection runs check on a hash, a sorted set and sets at the key "k", in
 // every encoding. prefix is the first letter of the type's commands.
@@ -21,8 +24,8 @@ func eachCollection(t *testing.T, check func(t *testing.T, c *testkit.Conn, pref
 			add  []string
 		}{{"m", []string{"HSET", "k", "?", "v"}}, {"m", []string{"ZADD", "k", "1", "?"}}, {"m", []string{"SADD", "k", "?"}}, {"", []string{"SADD", "k", "?"}}} {
 			t.Run(kind.add[0]+kind.stem+strconv.Itoa(size), func(t *testing.T) {
-				c, members := testkit.Dial(t, startStore(t)), map[string]bool{}
-				pipeline(t, c, size, func(n string) []string {
+				c, members := testkit.Dial(t, storetest.Start(t)), map[string]bool{}
+				storetest.Pipeline(t, c, size, func(n string) []string {
 					members[kind.stem+n] = true
 					args := slices.Clone(kind.add)
 					args[slices.Index(args, "?")] = kind.stem + n
@@ -82,8 +85,8 @@ func TestAScanInSmallStepsMeetsEveryMember(t *testing.T) {
 // forms, so it reaches every command that the store has or gains.
 func TestNoArgumentsCrashTheStore(t *testing.T) {
 	t.Parallel()
-	c := testkit.Dial(t, startStore(t, "proto-max-bulk-len", "1mb"))
-	words := append(addSamples(t, c, 3), strings.Fields(
+	c := testkit.Dial(t, storetest.Start(t, "proto-max-bulk-len", "1mb"))
+	words := append(storetest.AddSamples(t, c, 3), strings.Fields(
 		"0 1 2 3 -1 -2 (1 [a - + * $ > 0-1 1e308 -inf nan 4294967296 9223372036854775807 -9223372036854775807 -9223372036854775808 "+
 			"count limit left min rev byscore bylex weights withscores withvalues by get store rank idx match nx ex replace on id")...)
 	words = append(words, "")
@@ -94,7 +97,7 @@ func TestNoArgumentsCrashTheStore(t *testing.T) {
 		if endsTheSession || c.Do("COMMAND", "INFO", spec.Name).Elements[0].Null {
 			continue
 		}
-		addSamples(t, c, 3)
+		storetest.AddSamples(t, c, 3)
 		const attempts = 150
 		var requests []byte
 		for range attempts {
@@ -110,7 +113,7 @@ func TestNoArgumentsCrashTheStore(t *testing.T) {
 				requests = resp.AppendCommand(requests, request...)
 			}
 		}
-		c.SendRaw(string(requests) + encode("ECHO survived"))
+		c.SendRaw(string(requests) + storetest.Encode("ECHO survived"))
 		for c.Receive().String() != "survived" {
 			continue
 		}

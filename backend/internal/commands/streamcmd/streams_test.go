@@ -1,4 +1,4 @@
-package backend_test
+package streamcmd_test
 
 import (
 	"fmt"
@@ -7,7 +7,10 @@ import (
 	"testing"
 
 	"keyway/internal/testkit"
+	"keyway/internal/testkit/storetest"
 )
+
+const ok = "+OK\r\n"
 
 // scene is a play for several clients of one server, whose replies it records.
 type scene struct {
@@ -33,7 +36,7 @@ func playOnBoth(t *testing.T, redis, store string, lines ...string) {
 		for _, waiter := range s.waiters {
 			waiter.Close()
 		}
-		awaitInfo(t, s.actor, "blocked_clients", 0)
+		storetest.AwaitInfo(t, s.actor, "blocked_clients", 0)
 		transcripts = append(transcripts, s.transcript.String())
 	}
 	if transcripts[0] != transcripts[1] {
@@ -42,12 +45,12 @@ func playOnBoth(t *testing.T, redis, store string, lines ...string) {
 }
 
 func (s *scene) play(line string) {
-	blocked := func() int { return infoNumber(s.t, s.actor, "blocked_clients") }
+	blocked := func() int { return storetest.InfoNumber(s.t, s.actor, "blocked_clients") }
 	switch words := strings.Fields(line); words[0] {
 	case "wait":
 		waiter, before := testkit.Dial(s.t, s.address), blocked()
 		waiter.Send(words[1:]...)
-		awaitInfo(s.t, s.actor, "blocked_clients", before+1)
+		storetest.AwaitInfo(s.t, s.actor, "blocked_clients", before+1)
 		s.waiters = append(s.waiters, waiter)
 	case "hear":
 		index, _ := strconv.Atoi(words[1])
@@ -65,7 +68,7 @@ func TestBlockedStreamReadersWakeAsInRedis(t *testing.T) {
 		ann    = "wait XREADGROUP GROUP g ann BLOCK 0 COUNT 1 STREAMS s >"
 		bob    = "wait XREADGROUP GROUP g bob BLOCK 0 STREAMS s >"
 	)
-	redis, store := testkit.StartRedis(t).Addr, startStore(t)
+	redis, store := testkit.StartRedis(t).Addr, storetest.Start(t)
 	for name, lines := range map[string][]string{
 		"every plain reader gets the entry":    {"XADD s 1 a 1", reader, reader, "XADD s 2 a 2", "hear 0", "hear 1"},
 		"a reader of a later ID waits on":      {"wait XREAD BLOCK 0 STREAMS s 5", reader, "XADD s 2 a 2", "hear 1", "XADD s 6 a 6", "hear 0"},
@@ -92,9 +95,9 @@ func TestBlockedStreamReadersWakeAsInRedis(t *testing.T) {
 
 func TestApproximateTrimmingStopsWhereRedisDoes(t *testing.T) {
 	t.Parallel()
-	redis, store := testkit.Dial(t, testkit.StartRedis(t).Addr), testkit.Dial(t, startStore(t))
+	redis, store := testkit.Dial(t, testkit.StartRedis(t).Addr), testkit.Dial(t, storetest.Start(t))
 	for _, c := range []*testkit.Conn{redis, store} {
-		pipeline(t, c, 30_000, func(number string) []string {
+		storetest.Pipeline(t, c, 30_000, func(number string) []string {
 			return []string{"XADD", "s", number + "-1", "field" + number[:1], strings.Repeat(number, int(number[len(number)-1]-'0')*2)}
 		})
 	}
@@ -107,11 +110,11 @@ func TestApproximateTrimmingStopsWhereRedisDoes(t *testing.T) {
 func TestAStreamGivesBackAllTheMemoryItCounted(t *testing.T) {
 	t.Parallel()
 	const entries = 5000
-	c := testkit.Dial(t, startStore(t))
+	c := testkit.Dial(t, storetest.Start(t))
 	usage := func() int64 { return c.Do("MEMORY", "USAGE", "s").Int }
 	c.Do("XGROUP", "CREATE", "s", "kept", "$", "MKSTREAM")
 	empty := usage()
-	pipeline(t, c, entries, func(number string) []string {
+	storetest.Pipeline(t, c, entries, func(number string) []string {
 		return []string{"XADD", "s", number + "-1", "field", "twenty bytes of text"}
 	})
 	filled := usage()
@@ -132,7 +135,7 @@ func TestAStreamGivesBackAllTheMemoryItCounted(t *testing.T) {
 
 func TestAStreamStaysOrderedWhenItsLastIDIsSetBackBehindDeletedEntries(t *testing.T) {
 	t.Parallel()
-	c := testkit.Dial(t, startStore(t))
+	c := testkit.Dial(t, storetest.Start(t))
 	for _, line := range []string{"XADD s 5 a 1", "XADD s 9 a 1", "XDEL s 9", "XTRIM s MINID 7", "XSETID s 9 MAXDELETEDID 1", "XSETID s 1", "XADD s 2 a 1"} {
 		if err := c.Do(strings.Fields(line)...).Err(); err != nil {
 			t.Fatalf("%s: %v", line, err)

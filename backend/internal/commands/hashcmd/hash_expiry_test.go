@@ -1,63 +1,21 @@
-package backend_test
+package hashcmd_test
 
 import (
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
 
 	"keyway/internal/resp"
 	"keyway/internal/testkit"
+	"keyway/internal/testkit/storetest"
 )
-
-// fieldCommand returns a command on hashes, now and then a damaged one. Its
-// deadlines are long past or far away, so that no reply depends on the time.
-func fieldCommand(random *rand.Rand) []string {
-	pick := func(choices string) string {
-		words := strings.Split(choices, "|")
-		return words[random.IntN(len(words))]
-	}
-	key, field := func() string { return pick("a|b|b|c|c|text") }, func() string { return pick("f|g|h|1|300|i") }
-	count := 1 + random.IntN(3)
-	fields, pairs := fmt.Sprint("FIELDS ", count), fmt.Sprint("FIELDS ", count)
-	for range count {
-		fields += " " + field()
-		pairs += " " + field() + " " + pick("1|2.5|v|v|"+strings.Repeat("long", 20))
-	}
-	seconds := pick("0|5|4000000000|4000000001|4000000002|4000000003")
-	when, expiry := pick("|||NX|XX|GT|LT"), pick("|EXAT "+seconds+"|PXAT "+seconds+"500|EX 0")
-	lines := []string{
-		"HEXPIREAT $ " + seconds + " " + when + " " + fields, "HPEXPIREAT $ " + seconds + "001 " + fields + " " + when,
-		pick("HEXPIRE|HPEXPIRE") + " $ " + pick("0|-1|99999999999999") + " " + when + " " + fields,
-		pick("HEXPIRETIME|HPEXPIRETIME|HPEXPIRETIME|HPERSIST|HGETDEL") + " $ " + fields, "HPEXPIRETIME $ FIELDS 6 f g h 1 300 i",
-		pick("HTTL|HPTTL") + " " + pick("none|text") + " " + fields,
-		"HGETEX $ " + pick(expiry+"|"+expiry+"|PERSIST") + " " + fields,
-		"HSETEX $ " + pick("||FNX|FXX") + " " + pick(expiry+"|"+expiry+"|KEEPTTL") + " " + pairs,
-		"HSET $ " + pairs[len("FIELDS 1"):], pick("HSETNX|HINCRBY|HINCRBYFLOAT") + " $ " + field() + " 2",
-		pick("HDEL|HGET|HEXISTS") + " $ " + field(), "HMGET $ f g h 1 300 i", pick("HLEN|EXISTS|TYPE") + " $",
-		pick("RENAME a b|COPY b c REPLACE|DEL c"),
-	}
-	line := random.IntN(len(lines))
-	args := strings.Fields(strings.Replace(lines[line], "$", key(), 1))
-	if at := 2 + random.IntN(len(args)); line < 8 && at < len(args) && random.IntN(4) == 0 {
-		switch word := pick("x|0|-1|FIELDS|NX|FXX|KEEPTTL|PERSIST|PXAT"); random.IntN(3) {
-		case 0:
-			args = slices.Delete(args, at, at+1)
-		case 1:
-			args = slices.Insert(args, at, word)
-		default:
-			args[at] = word
-		}
-	}
-	return args
-}
 
 func TestFieldExpiryAnswersAndAnnouncesAsRedis8Does(t *testing.T) {
 	t.Parallel()
 	for seed, protocol := range []string{"2", "3"} {
-		servers := []*testkit.Conn{testkit.Dial(t, testkit.StartRedis8(t).Addr), testkit.Dial(t, startStore(t))}
+		servers := []*testkit.Conn{testkit.Dial(t, testkit.StartRedis8(t).Addr), testkit.Dial(t, storetest.Start(t))}
 		for _, c := range servers {
 			c.Do("HELLO", protocol)
 			c.Do("SET", "text", "v")
@@ -69,10 +27,10 @@ func TestFieldExpiryAnswersAndAnnouncesAsRedis8Does(t *testing.T) {
 		random, failures := rand.New(rand.NewPCG(uint64(seed), 0)), 0
 		changes := [2]int{1, 1} // the SET
 		for step := 0; step < 6000 && failures < 10; step++ {
-			args := fieldCommand(random)
+			args := storetest.FieldCommand(random)
 			var replies [2]string
 			for _, c := range servers {
-				c.SendRaw(encode(strings.Join(args, " "), "ECHO marker", "INFO persistence"))
+				c.SendRaw(storetest.Encode(strings.Join(args, " "), "ECHO marker", "INFO persistence"))
 			}
 			for i, c := range servers {
 				for reply := c.Receive(); reply.String() != "marker"; reply = c.Receive() {
@@ -92,7 +50,7 @@ func TestFieldExpiryAnswersAndAnnouncesAsRedis8Does(t *testing.T) {
 
 func TestFieldDeadlinesSurviveDumpAndRestoreBetweenServers(t *testing.T) {
 	t.Parallel()
-	store, redis := testkit.Dial(t, startStore(t)), testkit.Dial(t, testkit.StartRedis8(t).Addr)
+	store, redis := testkit.Dial(t, storetest.Start(t)), testkit.Dial(t, testkit.StartRedis8(t).Addr)
 	for _, way := range [][2]*testkit.Conn{{store, redis}, {redis, store}, {testkit.Dial(t, testkit.StartValkey(t).Addr), store}} {
 		from, to := way[0], way[1]
 		for encoding, value := range map[string]string{"listpackex": "v", "hashtable": strings.Repeat("v", 100)} {
@@ -110,7 +68,7 @@ func TestFieldDeadlinesSurviveDumpAndRestoreBetweenServers(t *testing.T) {
 
 func TestAStreamFromRedis8IsRestored(t *testing.T) {
 	t.Parallel()
-	store, redis := testkit.Dial(t, startStore(t)), testkit.Dial(t, testkit.StartRedis8(t).Addr)
+	store, redis := testkit.Dial(t, storetest.Start(t)), testkit.Dial(t, testkit.StartRedis8(t).Addr)
 	for _, line := range []string{"XADD s 1-1 f v", "XGROUP CREATE s g 0", "XREADGROUP GROUP g c STREAMS s >"} {
 		redis.Do(strings.Fields(line)...)
 	}
@@ -121,19 +79,19 @@ func TestAStreamFromRedis8IsRestored(t *testing.T) {
 func TestFieldsThatNobodyReadsExpireWhereverTheirHashHasGone(t *testing.T) {
 	t.Parallel()
 	const fields = 3000
-	c := testkit.Dial(t, startStore(t))
-	before := infoNumber(t, c, "used_memory")
+	c := testkit.Dial(t, storetest.Start(t))
+	before := storetest.InfoNumber(t, c, "used_memory")
 	c.Do("MULTI") // Time stands still until the end.
-	pipeline(t, c, fields, func(number string) []string { return []string{"HSETEX", "h", "PX", "1", "FIELDS", "1", number, "v"} })
+	storetest.Pipeline(t, c, fields, func(number string) []string { return []string{"HSETEX", "h", "PX", "1", "FIELDS", "1", number, "v"} })
 	for _, line := range []string{
 		"COPY h copied", "COPY h replaced", "SET replaced text", "COPY h deleted", "DEL deleted", "RENAME h renamed", "MOVE renamed 1", "SWAPDB 1 2",
 		"HSETEX kept EX 1000 FIELDS 1 f v", "HPEXPIRE kept 1 FIELDS 1 f", "HPERSIST kept FIELDS 1 f", "EXEC",
 	} {
 		c.Do(strings.Fields(line)...)
 	}
-	awaitInfo(t, c, "expired_subkeys", 2*fields)
+	storetest.AwaitInfo(t, c, "expired_subkeys", 2*fields)
 	c.Expect(":2\r\n", "DEL", "replaced", "kept")
-	if after := infoNumber(t, c, "used_memory"); after > before+1024 || infoField(c, "db0")+infoField(c, "db2") != "" {
+	if after := storetest.InfoNumber(t, c, "used_memory"); after > before+1024 || storetest.InfoField(c, "db0")+storetest.InfoField(c, "db2") != "" {
 		t.Errorf("keys are left, or used_memory went from %d to %d", before, after)
 	}
 }
@@ -141,7 +99,7 @@ func TestFieldsThatNobodyReadsExpireWhereverTheirHashHasGone(t *testing.T) {
 func TestDueFieldsAreGoneForEveryCommandBeforeTheyAreDeleted(t *testing.T) {
 	t.Parallel()
 	const due = 20 * 128 // more than these commands delete between them
-	c := testkit.Dial(t, startStore(t))
+	c := testkit.Dial(t, storetest.Start(t))
 	args := []string{"HSETEX", "h", "PX", "1", "FIELDS", strconv.Itoa(due)}
 	for i := range due {
 		args = append(args, fmt.Sprintf("f%04d", i), "7")

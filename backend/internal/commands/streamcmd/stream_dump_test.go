@@ -1,20 +1,19 @@
-package backend_test
+package streamcmd_test
 
 import (
-	"math/rand/v2"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
 	"keyway/internal/rdb"
 	"keyway/internal/testkit"
+	"keyway/internal/testkit/storetest"
 )
 
 // buildStream makes the key s, with every feature that a payload can hold.
 func buildStream(t *testing.T, c *testkit.Conn, entries int) {
 	t.Helper()
-	pipeline(t, c, entries, func(number string) []string {
+	storetest.Pipeline(t, c, entries, func(number string) []string {
 		return []string{"XADD", "s", number + "-7", "field" + number[len(number)-1:], number, "text", "some words"}
 	})
 	for _, line := range []string{
@@ -35,7 +34,7 @@ func describeStream(c *testkit.Conn) string {
 func TestAStreamsPayloadCrossesBothWaysWithRedis(t *testing.T) {
 	t.Parallel()
 	redis := testkit.Dial(t, testkit.StartRedis(t, "--sanitize-dump-payload", "yes").Addr)
-	store := testkit.Dial(t, startStore(t))
+	store := testkit.Dial(t, storetest.Start(t))
 	for _, way := range [][2]*testkit.Conn{{redis, store}, {store, redis}} {
 		from, to := way[0], way[1]
 		from.Do("DEL", "s")
@@ -52,7 +51,7 @@ func TestAStreamsPayloadCrossesBothWaysWithRedis(t *testing.T) {
 
 func TestAStreamLoadsFromTheFormatsOfOlderRedises(t *testing.T) {
 	t.Parallel()
-	redis, store := testkit.Dial(t, testkit.StartRedis(t).Addr), testkit.Dial(t, startStore(t))
+	redis, store := testkit.Dial(t, testkit.StartRedis(t).Addr), testkit.Dial(t, storetest.Start(t))
 	store.Do("XADD", "s", "5-1", "a", "1")
 	r, nodes := rdb.NewReader([]byte(store.Do("DUMP", "s").String()[1:])), rdb.Writer{}
 	nodes.Length(r.Length())
@@ -87,52 +86,10 @@ func TestAStreamLoadsFromTheFormatsOfOlderRedises(t *testing.T) {
 	}
 }
 
-// restoreDamaged restores many damaged forms of a key's value, sealed anew. Each
-// must be refused, or else survive the commands in uses and another DUMP.
-func restoreDamaged(t *testing.T, c *testkit.Conn, key string, uses ...string) {
-	t.Helper()
-	const attempts, sealBytes = 6000, 10
-	payload := []byte(c.Do("DUMP", key).String())
-	random, accepted := rand.New(rand.NewPCG(1, 2)), 0
-	for range attempts {
-		value := slices.Clone(payload[1 : len(payload)-sealBytes])
-		switch at := random.IntN(len(value)); random.IntN(6) {
-		case 0:
-			value = value[:at]
-		case 1: // A huge length.
-			value = slices.Replace(value, at, at+1, 0x81, byte(random.Uint32()), 0xFF, 0xFF, 0xFF, 0xFF, 0xFF, 0xFF, 0xFF)
-		case 2:
-			value[at] = byte(random.Uint32())
-		default:
-			value[at] += byte(random.IntN(5) - 2)
-		}
-		damaged := rdb.Seal(func(w *rdb.Writer) rdb.Type {
-			w.Raw(value)
-			return rdb.Type(payload[0])
-		})
-		if err := c.Do("RESTORE", key, "0", string(damaged), "REPLACE").Err(); err != nil {
-			if err.Error() != "ERR Bad data format" {
-				t.Fatalf("%q: %v", damaged, err)
-			}
-			continue
-		}
-		accepted++
-		c.Expect(":1\r\n", "COPY", key, "copy", "REPLACE")
-		c.SendRaw(strings.Join(uses, "\r\n") + "\r\n")
-		for range uses {
-			c.Receive()
-		}
-		c.Expect(ok, "RESTORE", key, "0", c.Do("DUMP", key).String(), "REPLACE")
-	}
-	if accepted == 0 || accepted == attempts {
-		t.Errorf("%d of %d damaged payloads were accepted", accepted, attempts)
-	}
-}
-
 func TestADamagedStreamPayloadIsRefusedOrHarmless(t *testing.T) {
 	t.Parallel()
-	c := testkit.Dial(t, startStore(t, "stream-node-max-entries", "4"))
+	c := testkit.Dial(t, storetest.Start(t, "stream-node-max-entries", "4"))
 	buildStream(t, c, 9)
-	restoreDamaged(t, c, "s", "XINFO STREAM s FULL", "XREVRANGE s + -", "XREADGROUP GROUP g ann STREAMS s s 0 >", "XDEL s 3-7 4-7",
+	storetest.RestoreDamaged(t, c, "s", "XINFO STREAM s FULL", "XREVRANGE s + -", "XREADGROUP GROUP g ann STREAMS s s 0 >", "XDEL s 3-7 4-7",
 		"XAUTOCLAIM s g bob 0 -", "XADD s * a 1", "XTRIM s MINID 6", "XGROUP DELCONSUMER s g bob", "XPENDING s g", "XTRIM s MAXLEN 1")
 }

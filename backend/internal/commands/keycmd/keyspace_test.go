@@ -1,28 +1,34 @@
-package backend_test
+package keycmd_test
 
 import (
 	"strconv"
 	"testing"
 
 	"keyway/internal/testkit"
+	"keyway/internal/testkit/storetest"
+)
+
+const (
+	ok   = "+OK\r\n"
+	null = "$-1\r\n"
 )
 
 func TestKeysExpireWithoutBeingLookedAtAndGiveTheirMemoryBack(t *testing.T) {
 	t.Parallel()
-	c := testkit.Dial(t, startStore(t))
+	c := testkit.Dial(t, storetest.Start(t))
 	c.Expect(ok, "SET", "lasting", "v", "EX", "1000")
-	before := infoNumber(t, c, "used_memory")
-	pipeline(t, c, 20_000, func(n string) []string { return []string{"SET", n, "v", "PX", strconv.Itoa(1 + len(n)*20)} })
-	awaitInfo(t, c, "expired_keys", 20_000)
+	before := storetest.InfoNumber(t, c, "used_memory")
+	storetest.Pipeline(t, c, 20_000, func(n string) []string { return []string{"SET", n, "v", "PX", strconv.Itoa(1 + len(n)*20)} })
+	storetest.AwaitInfo(t, c, "expired_keys", 20_000)
 	c.Expect(":1\r\n", "DBSIZE")
-	if after := infoNumber(t, c, "used_memory"); after > before+256 {
+	if after := storetest.InfoNumber(t, c, "used_memory"); after > before+256 {
 		t.Errorf("used_memory went from %d to %d", before, after)
 	}
 }
 
 func TestAKeyPastItsDeadlineIsGoneForEveryCommand(t *testing.T) {
 	t.Parallel()
-	c := testkit.Dial(t, startStore(t))
+	c := testkit.Dial(t, storetest.Start(t))
 	c.SendRaw("MULTI\r\nSET a v PXAT 1\r\nKEYS *\r\nSCAN 0\r\nRANDOMKEY\r\nSET a v PXAT 1\r\nGET a\r\nEXEC\r\n")
 	for range 7 {
 		c.Receive()
@@ -32,12 +38,12 @@ func TestAKeyPastItsDeadlineIsGoneForEveryCommand(t *testing.T) {
 
 func TestScanReturnsEveryLastingKeyWhileOthersComeAndGo(t *testing.T) {
 	t.Parallel()
-	c := testkit.Dial(t, startStore(t))
+	c := testkit.Dial(t, storetest.Start(t))
 	const lasting = 500
-	pipeline(t, c, lasting, func(n string) []string { return []string{"SET", "lasting:" + n, "v"} })
+	storetest.Pipeline(t, c, lasting, func(n string) []string { return []string{"SET", "lasting:" + n, "v"} })
 	seen := map[string]bool{}
 	for step, cursor := 0, ""; cursor != "0"; step++ {
-		pipeline(t, c, 1000, func(n string) []string {
+		storetest.Pipeline(t, c, 1000, func(n string) []string {
 			return [][]string{{"SET", n, "v"}, {"DEL", n}}[step%2]
 		})
 		page := c.Do("SCAN", cursor, "MATCH", "lasting:*", "COUNT", "40").Elements
@@ -53,7 +59,7 @@ func TestScanReturnsEveryLastingKeyWhileOthersComeAndGo(t *testing.T) {
 
 func TestEachConnectionKeepsItsDatabase(t *testing.T) {
 	t.Parallel()
-	address := startStore(t)
+	address := storetest.Start(t)
 	a, b := testkit.Dial(t, address), testkit.Dial(t, address)
 	a.Expect(ok, "SELECT", "15")
 	a.Expect(ok, "SET", "k", "v")

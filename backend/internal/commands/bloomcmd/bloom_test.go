@@ -1,4 +1,4 @@
-package backend_test
+package bloomcmd_test
 
 import (
 	"fmt"
@@ -9,7 +9,10 @@ import (
 
 	"keyway/internal/rdb"
 	"keyway/internal/testkit"
+	"keyway/internal/testkit/storetest"
 )
+
+const ok = "+OK\r\n"
 
 // countYeses runs BF.MADD or BF.MEXISTS on numbered items.
 func countYeses(c *testkit.Conn, name, key, prefix string, items int) (yeses int) {
@@ -32,7 +35,7 @@ func TestABloomFilterForgetsNothingAndErrsBelowItsRate(t *testing.T) {
 		t.Skip("millions of probes by one client give the race detector nothing to find")
 	}
 	const items = 30_000
-	c := testkit.Dial(t, startStore(t))
+	c := testkit.Dial(t, storetest.Start(t))
 	for rate, probes := range map[float64]int{0.1: 20_000, 0.01: 50_000, 0.001: 200_000} {
 		for _, shape := range []string{"30000 NONSCALING", "30000", "100", "1000 EXPANSION 1", "10 EXPANSION 10"} {
 			key := fmt.Sprint(rate, " ", shape)
@@ -53,7 +56,7 @@ func TestABloomFilterForgetsNothingAndErrsBelowItsRate(t *testing.T) {
 func TestBloomCommandsAnswerAsRedisBloomDocumentsThem(t *testing.T) {
 	t.Parallel()
 	const wrongType = "-WRONGTYPE Operation against a key holding the wrong kind of value"
-	c := testkit.Dial(t, startStore(t))
+	c := testkit.Dial(t, storetest.Start(t))
 	c.Do("SET", "text", "x")
 	exchange := func(pairs ...string) {
 		t.Helper()
@@ -103,7 +106,7 @@ func TestBloomCommandsAnswerAsRedisBloomDocumentsThem(t *testing.T) {
 
 func TestABloomFilterStaysWithinItsBounds(t *testing.T) {
 	t.Parallel()
-	c := testkit.Dial(t, startStore(t))
+	c := testkit.Dial(t, storetest.Start(t))
 	refused := "-ERR could not create filter\r\n"
 	c.Expect(refused, "BF.RESERVE", "f", "0.0001", "1073741824")
 	c.Expect(refused, "BF.RESERVE", "f", "1e-320", "1")
@@ -118,7 +121,7 @@ func TestABloomFilterStaysWithinItsBounds(t *testing.T) {
 
 func TestABloomFilterSurvivesDumpAndCopy(t *testing.T) {
 	t.Parallel()
-	c := testkit.Dial(t, startStore(t))
+	c := testkit.Dial(t, storetest.Start(t))
 	countYeses(c, "BF.MADD", "f", "in", 1000)
 	payload := c.Do("DUMP", "f").String()
 	c.Expect(ok, "RESTORE", "restored", "0", payload)
@@ -138,7 +141,7 @@ func TestABloomFilterSurvivesDumpAndCopy(t *testing.T) {
 func TestABloomPayloadOfFormat1StaysReadableAndALaterOneIsRefused(t *testing.T) {
 	t.Parallel()
 	const valueWithAppleAndPear = "\x81\x91\xec\xb0\x6b\x20\x65\x98\x01\x02\x02\x02\x02\x02\x01\x02\x0b\x02\x02\x05\x08\x01\x60\x04\x03\x80\x08\x10\x80\x05\x08\x10\x80\x10\x10\x81\x18\x02\x0a\x00"
-	c := testkit.Dial(t, startStore(t))
+	c := testkit.Dial(t, storetest.Start(t))
 	seal := func(version byte) string {
 		return string(rdb.Seal(func(w *rdb.Writer) rdb.Type {
 			w.Raw([]byte(valueWithAppleAndPear))
@@ -153,8 +156,8 @@ func TestABloomPayloadOfFormat1StaysReadableAndALaterOneIsRefused(t *testing.T) 
 
 func TestADamagedBloomPayloadIsRefusedOrHarmless(t *testing.T) {
 	t.Parallel()
-	c := testkit.Dial(t, startStore(t))
+	c := testkit.Dial(t, storetest.Start(t))
 	c.Do("BF.RESERVE", "f", "0.01", "2")
 	countYeses(c, "BF.MADD", "f", "in", 6)
-	restoreDamaged(t, c, "f", "BF.MADD f a b c d", "BF.MEXISTS f a z", "BF.INFO f")
+	storetest.RestoreDamaged(t, c, "f", "BF.MADD f a b c d", "BF.MEXISTS f a z", "BF.INFO f")
 }
