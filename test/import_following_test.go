@@ -109,3 +109,18 @@ func TestAnExpiredKeyInAFileReplacesNothingInAMerge(t *testing.T) {
 	expectIn(t, k.operate("import", savedFile(source), "--merge"), " 1 keys")
 	k.dial().Expect("$4\r\nmine\r\n", "GET", "key")
 }
+
+func TestAnImportAlsoRefusesTheWritesThatARouteBrings(t *testing.T) {
+	t.Parallel()
+	k := newKeyway(t)
+	k.launch(k.command("--admin", k.adminAddr, "--config", k.write("keyway.yaml", fmt.Sprintf(`pools:
+  - {name: front, embedded: 1, listen: %q, routes: [{prefix: "s:", pool: back}, {prefix: "s:own", shard: shard-0}]}
+  - {name: back, embedded: 1, listen: %q}
+`, k.address, testkit.FreeAddress(t)))))
+	c := k.dial()
+	testkit.Start(t, k.operator("import", "redis://"+startQuickRedis(t).Addr, "--pool", "back"))
+	testkit.Eventually(t, "the refusal", func() bool { return strings.HasPrefix(c.Do("DEL", "s:1").String(), importRefusal) })
+	c.Expect(ok, "MSET", "plain", "1", "s:own", "1")
+	k.operate("abort", "--pool", "back")
+	c.Expect(ok, "SET", "s:1", "1")
+}

@@ -84,7 +84,7 @@ func (a *agent) apply(ctx context.Context, record state.Record) error {
 		return err
 	}
 	if refusal := writeRefusal(record); refusal != a.writeRefusal {
-		if err := a.applyLimits(); err != nil {
+		if err := a.applyWriteRefusal(); err != nil {
 			return err
 		}
 		a.writeRefusal = refusal

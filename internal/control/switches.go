@@ -3,9 +3,7 @@ package control
 import (
 	"context"
 	"errors"
-	"slices"
 
-	"keyway/conf"
 	"keyway/internal/control/state"
 )
 
@@ -39,37 +37,4 @@ func (p *Pool) applySwitches() error {
 	}
 	server, name := p.plane.proxy, p.Name()
 	return errors.Join(p.applyLimits(), server.SetHotKeyMode(name, mode), server.SetPinnedKeys(name, switches.PinnedKeys))
-}
-
-// applyLimits puts the run-time limits in force, behind a job's refusal of writes.
-func (p *Pool) applyLimits() error {
-	p.limiting.Lock()
-	defer p.limiting.Unlock()
-	view := p.View()
-	limits := view.Switches.Limits
-	if refusal := writeRefusal(view.Record); refusal != "" {
-		// Having no name, it overrides no other.
-		limits = slices.Concat([]conf.Limit{{WriteRefusal: refusal}}, limits)
-	}
-	return p.plane.proxy.SetLimits(p.Name(), limits)
-}
-
-func writeRefusal(record state.Record) string {
-	if record.Job == nil {
-		return ""
-	}
-	return record.Job.WriteRefusal
-}
-
-// RefuseWrites has every proxy answer writes with an error, until the job ends or
-// this is called with "". It returns once all do so.
-func (t *Task) RefuseWrites(ctx context.Context, refusal string) error {
-	if _, err := t.update(ctx, func(r *state.Record) { r.Job.WriteRefusal = refusal }); err != nil {
-		return err
-	}
-	if !t.pool.plane.Shared() {
-		return t.pool.Sync(ctx)
-	}
-	// A hold ends only when each proxy has applied the record, or is shut out until it has.
-	return t.Hold(ctx, 0, func(context.Context) error { return nil })
 }

@@ -93,7 +93,7 @@ func (l *limiter) appendClaims(claims []claim, r *Request) []claim {
 		return claims
 	}
 
-	matches := l.Prefix == "" && l.Key == ""
+	matches := l.Prefix == "" && l.Key == "" && l.Keys == nil
 	for i := 0; !matches && i < len(r.Keys); i++ {
 		matches = l.matchesKey(r.Args[r.Keys[i]])
 	}
@@ -111,6 +111,9 @@ func (l *limiter) appendClaims(claims []claim, r *Request) []claim {
 }
 
 func (l *limiter) matchesKey(key []byte) bool {
+	if l.Keys != nil {
+		return l.Keys.Has(key)
+	}
 	if l.Key != "" {
 		return string(key) == l.Key
 	}

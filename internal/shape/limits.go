@@ -58,7 +58,7 @@ func NewLimits(rules []Rule, previous *Limits, now time.Time) (*Limits, error) {
 func Merge(base, overrides *Limits, now time.Time) (merged *Limits, lastsFor time.Duration) {
 	var limiters []*limiter
 	for _, l := range slices.Concat(overrides.all(), base.all()) {
-		if l.Ended(now) || slices.ContainsFunc(limiters, func(earlier *limiter) bool { return earlier.Name == l.Name }) {
+		if l.Ended(now) || l.Name != "" && slices.ContainsFunc(limiters, func(earlier *limiter) bool { return earlier.Name == l.Name }) {
 			continue
 		}
 		limiters = append(limiters, l)

@@ -40,7 +40,12 @@ type Rule struct {
 	// WriteRefusal, if set, makes this a rule without a rate, which answers every command
 	// that may write with that error. Such a rule is never stored.
 	WriteRefusal string `json:"-"`
+	// Keys, if set, stands in for Prefix and Key.
+	Keys KeySet `json:"-"`
 }
+
+// KeySet is a comparable value that any event loop may ask about a key.
+type KeySet interface{ Has(key []byte) bool }
 
 // Ended reports whether the rule's time is up.
 func (r Rule) Ended(now time.Time) bool { return !r.Until.IsZero() && !now.Before(r.Until) }
