@@ -82,6 +82,7 @@ func TestLostStateIsReadBackFromTheShards(t *testing.T) {
 		k.operate("shard", "remove", "a")
 		k.operate("shard", "remove", "b")
 		k.loseState()
+		k.refuseStart("name: other, "+reversed, `removed from a pool called "main"`, "list its present servers")
 		k.restart(reversed)
 		k.expectOnly(keys)
 		expectIn(t, k.Output(), "read the pool's state back from its shards")
@@ -445,4 +446,32 @@ func TestALossIsStoredOnceEtcdIsBackAndANeighboursKeysDoNotHideIt(t *testing.T) 
 	k.awaitLog("come back empty")
 	f.etcd.Start(t)
 	testkit.Eventually(t, "the event is stored", func() bool { return len(k.pool().Events) == 1 })
+}
+
+func TestAnEmptyShardOfAnotherPoolIsNotAdded(t *testing.T) {
+	t.Parallel()
+	theirs := startStore(t).Addr
+	other := startKeyway(t, "name: other, "+shardList("a", theirs))
+	other.awaitLabels()
+	other.Kill()
+	k := startKeyway(t, shardList("a", startStore(t).Addr))
+	k.refuse([]string{"shard", "add", "b", theirs}, `of another pool, called "other"`)
+}
+
+func TestASourceKeepsItsKeysIfTheirNewOwnerComesBackEmptyBeforeTheSweep(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	source, target := startQuickRedis(t), startQuickRedis(t, "--dir", dir, "--save", "3600 1")
+	k, keys := startFilled(t, shardList("a", source.Addr))
+	// The target's snapshots are slow enough for it to be caught in the one after the commit.
+	testkit.Dial(t, target.Addr).Expect(ok, "CONFIG", "SET", "rdb-key-save-delay", "4000")
+	k.operate("shard", "add", "b", target.Addr, "--detach")
+	k.awaitPhase(state.Sweeping)
+	target.Kill()
+	must(t, os.Remove(filepath.Join(dir, "dump.rdb")))
+	target.Restart(t)
+	k.awaitLog("come back empty")
+	k.operate("wait")
+	k.operate("rehome")
+	k.expectOnly(keys)
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"keyway/conf"
+	"keyway/internal/control/identity"
 	"keyway/internal/control/misplaced"
 	"keyway/internal/control/safety"
 	"keyway/internal/fence"
@@ -114,7 +115,7 @@ func (m *mover) refuseStrangers(shard string, connections []connection) error {
 }
 
 // checkServers makes sure that each of the needed shards is a server of its own, which
-// no other state has fenced, and then inspects it. Two names for one server would
+// no other pool has labelled and no other state fenced, and then inspects it. Two names for one server would
 // have each sweep away the other's keys.
 func (t *Task) checkServers(ctx context.Context, needed []string, inspect func(string, *resp.Client) error) error {
 	var mutex sync.Mutex
@@ -146,10 +147,15 @@ func (t *Task) checkServers(ctx context.Context, needed []string, inspect func(s
 		return err
 	}
 	return t.links.each(ctx, needed, func(shard string, client *resp.Client) error {
-		switch theirs, _, err := fence.Read(client, t.pool.Name()); {
-		case err != nil:
+		record := t.pool.View().Record
+		marks, err := fence.Inspect(client)
+		if err != nil && !errors.Is(err, fence.ErrDenied) {
 			return err
-		case theirs > t.pool.View().Fence:
+		}
+		if err := identity.RefuseMember(marks, record, shard); err != nil {
+			return err
+		}
+		if theirs, _ := marks.Fence(t.pool.Name()); theirs > record.Fence {
 			return errors.New("it has served a pool of this name under other state; only if it is empty and that pool has let it go, " +
 				"delete its libraries named keyway_fence_* with FUNCTION DELETE")
 		}

@@ -65,10 +65,26 @@ func (s *sweeper) secureOwners(ctx context.Context) error {
 	for _, stray := range s.unswept(record) {
 		owners = append(owners, plan.Targets(stray)...)
 	}
+	if err := s.pool.Sync(ctx); err != nil {
+		return err
+	}
 	return eachShard(sortedSet(owners), func(owner string) error {
+		if err := s.label(ctx, owner); err != nil {
+			return err
+		}
 		_, err := s.secure(ctx, owner, 0)
 		return err
 	})
+}
+
+// label gives a shard the record before anything is deleted by it. State that is read back
+// from the shards is then never from before the commit, and would not copy from a swept
+// source. An owner that has come back empty is noticed here too, which calls the sweep off.
+func (s *sweeper) label(ctx context.Context, shard string) error {
+	if err := s.pool.labels.Publish(ctx, s.pool.View().Record, s.shards[shard], false); s.excuseFull(err) != nil {
+		return fmt.Errorf("shard %q: %w", shard, err)
+	}
+	return nil
 }
 
 // sweep clears each stray shard that it can reach.
@@ -78,6 +94,9 @@ func (s *sweeper) sweep(ctx context.Context) error {
 	return eachShard(s.unswept(record), func(shard string) error {
 		var runID string
 		err := s.warmLinks(ctx, []string{shard})
+		if err == nil {
+			err = s.label(ctx, shard)
+		}
 		if err == nil {
 			err = s.links.each(ctx, []string{shard}, func(_ string, client *resp.Client) error {
 				report, err := readReport(client)

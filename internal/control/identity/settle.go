@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"keyway/internal/control/state"
+	"keyway/internal/fence"
 )
 
 // Settle returns the record to start from, given the stored one or else the config's
@@ -19,6 +20,9 @@ func (p Pool) Settle(ctx context.Context, known state.Record, stored bool) (stat
 	if err == nil {
 		s.followSwaps(&record)
 		err = s.verify(ctx, record)
+	}
+	if err == nil && record.Identity.Seeded {
+		return record, s.refuseFormerServers()
 	}
 	if err == nil || stored || s.chooseID() == "" {
 		return record, err
@@ -47,6 +51,22 @@ func (p Pool) Verify(ctx context.Context, record state.Record) error {
 		}
 	}
 	return nil
+}
+
+// refuseFormerServers finds a first start on nothing but servers that have left a pool of another
+// name. That may be a new pool, or the old one renamed, with an outdated config and no state.
+func (s *search) refuseFormerServers() error {
+	var left []fence.Label
+	for _, r := range s.reports {
+		if left = s.rivals(r.Marks, ""); len(left) == 0 || !r.lacks(s.Config.Database) {
+			return nil
+		}
+	}
+	if len(left) == 0 {
+		return nil
+	}
+	return fmt.Errorf("all its servers have been removed from a pool called %q. If this is that pool, list its present servers in the config; "+
+		"if it is a new one, run `keyway reseed`", left[0].Pool)
 }
 
 // followSwaps lets a config give a shard the address that another had, if the label there agrees.
