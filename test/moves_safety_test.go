@@ -95,6 +95,12 @@ func TestEmbeddedShardsKeepAMoveThroughAPowerLoss(t *testing.T) {
 	k.cutPower()
 	k.start()
 	k.expectOnly(keys)
+
+	k.operate("shard", "add", "shard-5")
+	k.cutShardPower(k.pool().Shards[5].Address)
+	k.awaitLog("restarting it")
+	k.awaitKeys(len(keys))
+	k.expectOnly(keys)
 }
 
 // Without a sync that a move forces, these logs would have none.
@@ -174,7 +180,7 @@ func TestADryRunFindsADeniedCommand(t *testing.T) {
 	for _, denied := range []struct {
 		server  *testkit.Redis
 		command string
-	}{{source, "FUNCTION"}, {target, "FUNCTION"}, {source, "UNLINK"}, {target, "RESTORE"}, {target, "BGSAVE"}} {
+	}{{source, "FUNCTION"}, {target, "FUNCTION"}, {source, "MULTI"}, {source, "UNLINK"}, {target, "RESTORE"}, {target, "BGSAVE"}} {
 		doOn(t, denied.server, "ACL", "SETUSER", "default", "-"+denied.command)
 		k.refuseEvenAsDryRun([]string{"shard", "add", "b", target.Addr}, denied.command)
 		doOn(t, denied.server, "ACL", "SETUSER", "default", "+"+denied.command)

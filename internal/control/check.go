@@ -83,7 +83,7 @@ func (t *Task) checkShards(ctx context.Context, sources, targets []string, allow
 		if slices.Contains(targets, shard) {
 			needed = append(needed, []string{"SET", "key", ""}, []string{"RESTORE", "key", "0", ""}, []string{"TIME"})
 		}
-		return refuseDenied(client, needed)
+		return refuseDenied(client, needed, isSource)
 	})
 	if err != nil {
 		return err
@@ -95,9 +95,13 @@ func (t *Task) checkShards(ctx context.Context, sources, targets []string, allow
 }
 
 // refuseDenied queues commands in a transaction, where a server checks them, and runs none.
-func refuseDenied(client *resp.Client, commands [][]string) error {
-	if _, err := client.Do("MULTI"); err != nil {
-		return fmt.Errorf("MULTI: %w", err)
+// A server that needs no MULTI and denies it goes unchecked.
+func refuseDenied(client *resp.Client, commands [][]string, needsMulti bool) error {
+	switch _, err := client.Do("MULTI"); {
+	case safety.IsDenial(err) && !needsMulti:
+		return nil
+	case err != nil:
+		return fmt.Errorf("it must allow MULTI: %w", err)
 	}
 	for _, args := range commands {
 		// A full server is judged elsewhere, and the key's name is made up.
