@@ -333,7 +333,8 @@ func TestAFirstStartOverKeysThatThePlacementMissesIsRefused(t *testing.T) {
 		k.Kill()
 		k.reseed("strategy: jump, " + shardList("b", b, "a", a))
 		k.restart("strategy: jump, " + shardList("b", b, "a", a))
-		k.dial().Expect(":1000\r\n", "DBSIZE")
+		k.operate("rehome")
+		k.expectOnly(keys)
 	})
 }
 

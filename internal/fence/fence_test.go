@@ -78,3 +78,16 @@ func TestALateLabelDoesNotReplaceANewerOne(t *testing.T) {
 		}
 	})
 }
+
+func TestALabelThatACrashHasLeftIsRemovedWithItsSuccessor(t *testing.T) {
+	t.Parallel()
+	c := testkit.Dial(t, testkit.StartRedis(t).Addr)
+	c.Expect("+OK\r\n", "ACL", "SETUSER", "default", "-function|delete")
+	for serial := range uint64(2) {
+		must(t, fence.Label{ID: "p", Revision: fence.Revision{Serial: serial}}.Write(c.Client, nil))
+	}
+	c.Expect("+OK\r\n", "ACL", "SETUSER", "default", "+function|delete")
+	marks, err := fence.Inspect(c.Client)
+	must(t, errors.Join(err, marks.RemoveLabels(c.Client, "p")))
+	c.Expect("*0\r\n", "FUNCTION", "LIST")
+}

@@ -104,15 +104,25 @@ func (l Label) Write(server *resp.Client, record []byte) error {
 		return err
 	}
 	for _, old := range marks.superseded {
-		if err := old.Remove(server); err != nil {
+		if err := remove(server, old.Library()); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Remove takes the label off a server.
-func (l Label) Remove(server *resp.Client) error { return remove(server, l.Library()) }
+// RemoveLabels takes a pool's labels off the server, with any older one that a crash has left there.
+func (m Marks) RemoveLabels(server *resp.Client, id string) error {
+	for _, label := range slices.Concat(m.superseded, m.Labels) {
+		if label.ID != id {
+			continue
+		}
+		if err := remove(server, label.Library()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 // ReadRecord returns what was written with the label, or with a newer one that has replaced it since.
 func (l Label) ReadRecord(server *resp.Client) (record []byte, err error) {

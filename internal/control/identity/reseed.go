@@ -93,7 +93,7 @@ func (p Pool) ReseedShard(ctx context.Context, known state.Record, shard string)
 
 func (p Pool) removeRivals(server *resp.Client, r report, id string) error {
 	for _, label := range p.rivals(r.Marks, id) {
-		if err := label.Remove(server); err != nil {
+		if err := r.RemoveLabels(server, label.ID); err != nil {
 			return err
 		}
 	}
