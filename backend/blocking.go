@@ -16,9 +16,9 @@ import (
 // wait is a blocked client's state.
 type wait struct {
 	commands.Wait
-	places  map[dbKey]*list.Element
-	timer   *eventloop.Timer
-	renewed bool // the command has blocked again on being retried
+	places          map[dbKey]*list.Element
+	timer           *eventloop.Timer
+	hasBlockedAgain bool // the command has blocked again on being retried
 }
 
 // waiting is all blocked clients.
@@ -31,9 +31,9 @@ type waiting struct {
 type waitQueue struct {
 	key     dbKey
 	waiters list.List // of *client
-	// watchful counts the waiters that want to hear of any change.
-	watchful int
-	isReady  bool
+	// anyChangeWaiters counts the waiters that want to run again on any change.
+	anyChangeWaiters int
+	isReady          bool
 }
 
 func newWaiting() waiting { return waiting{queues: map[dbKey]*waitQueue{}} }
@@ -53,7 +53,7 @@ func (c *client) Block(on commands.Wait) {
 		on.TimedOut(&c.Reply)
 		return
 	case c.wait != nil:
-		c.wait.renewed = true // It keeps its places and its deadline.
+		c.wait.hasBlockedAgain = true // It keeps its places and its deadline.
 		return
 	}
 	s := c.server
@@ -82,7 +82,7 @@ func (w *waiting) join(c *client, key dbKey) {
 	}
 	c.wait.places[key] = queue.waiters.PushBack(c)
 	if c.wait.OrAnyChange {
-		queue.watchful++
+		queue.anyChangeWaiters++
 	}
 }
 
@@ -96,7 +96,7 @@ func (c *client) stopWaiting() {
 		queue := waiting.queues[key]
 		queue.waiters.Remove(place)
 		if c.wait.OrAnyChange {
-			queue.watchful--
+			queue.anyChangeWaiters--
 		}
 		if queue.waiters.Len() == 0 {
 			delete(waiting.queues, key)
@@ -153,7 +153,7 @@ func (s *Server) serveQueue(queue *waitQueue) {
 		c := place.Value.(*client)
 		place = place.Next()
 		entry := db.Peek(key)
-		if entry == nil && queue.watchful == 0 {
+		if entry == nil && queue.anyChangeWaiters == 0 {
 			return
 		}
 		if !c.conn.Closed() && (c.wait.OrAnyChange || entry != nil && entry.Type() == c.wait.Type) {
@@ -164,14 +164,14 @@ func (s *Server) serveQueue(queue *waitQueue) {
 
 func (c *client) retry() {
 	start := c.beginReply()
-	c.wait.renewed = false
+	c.wait.hasBlockedAgain = false
 	if err := c.server.refusal(c.Spec.Flags); err != nil {
 		c.reject(c.Spec, err)
 	} else {
 		c.call(c.Spec, c.wait.Retry)
 	}
 	c.endReply(start)
-	if !c.wait.renewed {
+	if !c.wait.hasBlockedAgain {
 		c.stopWaiting()
 	}
 }

@@ -30,15 +30,15 @@ type client struct {
 	deferredPushes []byte
 	replyMode      replyMode
 
-	authenticated  bool
-	isStranger     bool // it has never been authenticated
-	closing        bool // close once the current reply is out
-	monitoring     bool
-	noEvict        bool
-	noTouch        bool
-	name           string
-	libraryName    string
-	libraryVersion string
+	authenticated      bool
+	neverAuthenticated bool
+	closing            bool // close once the current reply is out
+	monitoring         bool
+	noEvict            bool
+	noTouch            bool
+	name               string
+	libraryName        string
+	libraryVersion     string
 
 	connectedAt, activeAt time.Duration
 	overSoftLimitAt       time.Duration // or 0
@@ -165,14 +165,14 @@ func (c *client) origin() *client {
 // address is the peer's, as CLIENT LIST spells it.
 func (c *client) address() string {
 	if c.conn == nil {
-		return c.spellAddress(nil)
+		return c.formatAddress(nil)
 	}
-	return c.spellAddress(c.conn.RemoteAddr())
+	return c.formatAddress(c.conn.RemoteAddr())
 }
 
-func (c *client) localAddress() string { return c.spellAddress(c.conn.LocalAddr()) }
+func (c *client) localAddress() string { return c.formatAddress(c.conn.LocalAddr()) }
 
-func (c *client) spellAddress(address net.Addr) string {
+func (c *client) formatAddress(address net.Addr) string {
 	switch address.(type) {
 	case nil:
 		return "?:0"

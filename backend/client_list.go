@@ -106,7 +106,7 @@ func (c *client) flagLetters() string {
 		{"O", c.monitoring}, {"S", c.replica.IsAttached()}, {"M", c.IsReplaying},
 		{"P", c.subscriptions.total > 0}, {"x", c.transaction.state != noTransaction},
 		{"b", c.wait != nil || isPostponed}, {"t", tracked}, {"R", tracked && c.tracking.RedirectBroken},
-		{"B", tracked && c.tracking.Broadcast}, {"d", c.transaction.spoiled}, {"U", c.isOnUnixSocket()},
+		{"B", tracked && c.tracking.Broadcast}, {"d", c.transaction.isDirty}, {"U", c.isOnUnixSocket()},
 		{"e", c.noEvict}, {"T", c.noTouch},
 	})
 	return cmp.Or(strings.Join(letters, ""), "N")

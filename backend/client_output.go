@@ -5,8 +5,8 @@ import (
 	"keyway/internal/redis/reply"
 )
 
-// maxStrangerOutputBytes bounds the unread replies of a client that lacks the password.
-const maxStrangerOutputBytes = 1 << 20
+// maxUnauthenticatedOutputBytes bounds the unread replies of a client that lacks the password.
+const maxUnauthenticatedOutputBytes = 1 << 20
 
 // replyMode is what CLIENT REPLY has asked for.
 type replyMode uint8
@@ -78,7 +78,7 @@ func (c *client) push(write func(*reply.Writer)) {
 // flush has the output sent, unless the client has let too much of it pile up.
 func (c *client) flush() {
 	c.conn.Flush()
-	if c.isStranger && c.needsPassword() && c.conn.Unsent() > maxStrangerOutputBytes && !c.conn.Closed() {
+	if c.neverAuthenticated && c.needsPassword() && c.conn.Unsent() > maxUnauthenticatedOutputBytes && !c.conn.Closed() {
 		c.server.stats.outputLimitCloses++
 		c.drop("requirepass")
 	}

@@ -85,7 +85,7 @@ func (c *client) authenticate(user, password []byte) error {
 	if string(user) != defaultUser || required != "" && subtle.ConstantTimeCompare(given[:], wanted[:]) == 0 {
 		return command.ErrWrongPassword
 	}
-	c.authenticated, c.isStranger = true, false
+	c.authenticated, c.neverAuthenticated = true, false
 	return nil
 }
 

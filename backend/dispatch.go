@@ -12,11 +12,8 @@ import (
 	"keyway/backend/internal/commands/streamcmd"
 	"keyway/backend/internal/commands/stringcmd"
 	"keyway/backend/internal/commands/zsetcmd"
-	"keyway/backend/internal/effects"
 	"keyway/internal/command"
 	"keyway/internal/glob"
-	"keyway/internal/redis/reply"
-	"keyway/internal/resp"
 )
 
 // handler is a [commands.Handler] for a command that needs the connection or the server.
@@ -118,35 +115,6 @@ func (c *client) process(args [][]byte) outcome {
 
 func isHTTP(name []byte) bool { return command.Is(name, "post") || command.Is(name, "host:") }
 
-// admit returns the reason, if any, why a command may not run now.
-func (c *client) admit(spec *command.Spec) error {
-	s := c.server
-	switch {
-	case c.needsPassword() && !spec.Flags.Has(command.NoAuth):
-		return command.ErrNoAuth
-	case c.transaction.state != noTransaction && spec.Flags.Has(command.NoMulti):
-		return command.ErrNotInTransaction
-	case s.scripts.isRunning():
-		return s.scripts.admitWhileBusy(spec)
-	}
-	s.isMemoryFull = s.settings.MaxMemoryBytes > 0 && !s.makeRoom()
-	switch {
-	case s.isMemoryFull && c.takesMemory(spec):
-		return errOutOfMemory
-	case c.subscriptions.total > 0 && c.Reply.Protocol == resp.RESP2 && !isAllowedWhileSubscribed(spec):
-		return reply.Errorf("ERR Can't execute '%s': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context", spec.Name)
-	case (c.monitoring || c.replica.IsAttached()) && (spec.Flags.Has(command.ReadOnly) || effects.MayWrite(spec)):
-		return errMonitorUsesKeys
-	case c.transaction.state != noTransaction && spec.Name == "exec":
-		return s.refusal(c.transaction.needs)
-	}
-	return s.refusal(spec.Flags)
-}
-
-func (c *client) takesMemory(spec *command.Spec) bool {
-	return c.effectiveFlags(spec).Has(command.DenyOOM) || c.transaction.queues(spec)
-}
-
 // reject answers a command that did not run. spec is nil if it is unknown.
 func (c *client) reject(spec *command.Spec, err error) {
 	c.Spec = spec
@@ -157,7 +125,7 @@ func (c *client) reject(spec *command.Spec, err error) {
 		c.endTransaction()
 		err = abortedBy(err)
 	} else if c.transaction.state == queueing {
-		c.transaction.state = doomed
+		c.transaction.state = aborted
 	}
 	c.Fail(err)
 }
@@ -196,7 +164,7 @@ func (c *client) call(spec *command.Spec, args [][]byte) {
 	if limit := s.settings.SpikeMillis; limit > 0 && took.Milliseconds() >= limit {
 		s.recordSpike(spec, took)
 	}
-	if s.tracking.lostAll {
+	if s.tracking.hasLostAll {
 		s.invalidateAll()
 	}
 	if origin := c.origin(); origin.tracking != nil && spec.Flags.Has(command.ReadOnly) {

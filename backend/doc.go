@@ -5,40 +5,21 @@
 //	client.OnInput     parses requests, one after the other
 //	  client.process   finds the command; client.admit may refuse it; MULTI may queue it
 //	    client.call    runs its handler; then statistics, slow log, MONITOR, tracking
-//	      handler      reads or changes the keyspace, and writes to client.Reply
+//	      handler      reads or changes the keyspace, and writes the reply
 //	        observer.KeyEvent   WATCH, tracking, notifications; marks awaited keys ready
+//	      Server.propagate      passes its effects to the append-only file and the replicas
 //	  Server.serveWaiters       runs the commands of blocked clients again
 //
-// # Files
+// This package has what concerns connections: dispatch, blocking, transactions, pub/sub,
+// tracking, running scripts, and the commands about the server. The rest is under internal:
 //
-// The path above is in client.go, dispatch.go, keyspace_events.go and blocking.go. The
-// other files are named by their part:
+//	commands/...    the data commands, a package for each type, which see only a commands.Context
+//	types/...       the data types, built from the tables and trees of container/...
+//	keyspace        the databases, with expiry, eviction and the one path of every change
+//	effects         changes, restated as commands
+//	persist/...     snapshots and the append-only file
+//	replicate/...   the store as a primary and as a replica
 //
-//	server, listen, tls, config, shutdown   starting, accepting and stopping
-//	clock, upkeep, memory                   time; work that no request asks for; eviction
-//	arguments, errors, collections, scan    what several families of commands share
-//	keys, expiry, dump, migrate, object     commands for a key of any type
-//	strings, lists, hashes, sets            each type's commands
-//	sortedsets, streams, bitmaps, geo       likewise, as are hyperloglog and bloom
-//	transaction, pubsub, tracking, scripts  these features
-//	propagation, replay                     changes as commands: going out, and coming back
-//	storage_                                snapshots, the append-only file, and loading them
-//	replication_replicas                    the store as a primary
-//	replication_upstream                    the store as a replica
-//	info, metrics, monitor, slowlog         what it tells of itself; stats and latency too
-//
-// # Adding a command
-//
-// Its name, arity, flags and keys are in package command. A family's file lists
-// its handlers, and [families] lists the families. A handler checks everything
-// before it changes anything, and returns an error whose text is the reply; what
-// it had written is then taken back. Its arguments are valid only until it
-// returns. It changes keys through package keyspace and never notifies, accounts
-// or wakes anyone itself. To wait for a key it calls client.block.
-//
-// # Adding a type
-//
-// A type is a struct in a package under internal that implements keyspace.Value:
-// name, encoding, size, emptiness, Clone and Dump. Its zero value is empty, and
-// it needs no freeing. The way back from Dump is a case in Server.restoreValue.
+// A command's name, arity, flags and keys are in package command. To add one, list its handler
+// in its type's Table, or here in one of the groups of Server.handlerTable.
 package backend

@@ -19,7 +19,7 @@ import (
 	"keyway/internal/version"
 )
 
-func tellInfo(c *client, args [][]byte) error {
+func serverInfo(c *client, args [][]byte) error {
 	s := c.server
 	asked := func(name string) bool {
 		return slices.ContainsFunc(args[1:], func(arg []byte) bool { return command.Is(arg, name) })

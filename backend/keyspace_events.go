@@ -3,7 +3,9 @@ package backend
 import (
 	"strconv"
 
+	"keyway/backend/internal/effects"
 	"keyway/backend/internal/keyspace"
+	"keyway/internal/redis/script"
 )
 
 // observer is where the mutation path leaves the keyspace: everything that must
@@ -21,7 +23,7 @@ func (o observer) KeyEvent(db *keyspace.DB, key []byte, event keyspace.Event) {
 	}
 	if event.IsChange() {
 		if len(s.watchers) > 0 {
-			s.spoilWatchers(dbKey{db.Index(), string(key)})
+			s.markWatchersDirty(dbKey{db.Index(), string(key)})
 		}
 		if len(s.waiting.queues) > 0 {
 			s.waiting.markReady(dbKey{db.Index(), string(key)})
@@ -44,7 +46,7 @@ func (o observer) Replaced(db, former *keyspace.DB) {
 	}
 	for k := range s.watchers {
 		if affected(k) {
-			s.spoilWatchers(k)
+			s.markWatchersDirty(k)
 		}
 	}
 	for k := range s.waiting.queues {
@@ -52,7 +54,7 @@ func (o observer) Replaced(db, former *keyspace.DB) {
 			s.waiting.markReady(k)
 		}
 	}
-	s.tracking.lostAll = s.tracking.clients > 0
+	s.tracking.hasLostAll = s.tracking.clients > 0
 }
 
 func (s *Server) notify(db *keyspace.DB, key []byte, event keyspace.Event) {
@@ -72,4 +74,35 @@ func (s *Server) notify(db *keyspace.DB, key []byte, event keyspace.Event) {
 type dbKey struct {
 	db  int
 	key string
+}
+
+// chooseTargets follows any change to the role, the history or the log.
+func (s *Server) chooseTargets() {
+	s.effects.Targets = 0
+	if s.storage.HasLog() {
+		s.effects.Targets |= script.ToFile
+	}
+	if s.replication.IsRecording() {
+		s.effects.Targets |= script.ToReplicas
+	}
+	// Clients that write to a common file or stream gain from sharing a round.
+	s.loop.SetEager(s.effects.Targets == 0)
+	s.chooseExpiryRule()
+}
+
+// propagate passes a unit of effects on to the append-only file and the replicas.
+func (s *Server) propagate(unit *effects.Unit) {
+	c := s.current
+	switch {
+	case s.effects.Targets&script.ToFile == 0:
+	case c == nil || c.IsReplaying:
+		s.storage.Append(unit, nil)
+	case s.storage.Append(unit, c.conn):
+		c.loggedUpTo = s.storage.LogEnd()
+	}
+	if s.effects.Targets&script.ToReplicas != 0 {
+		if offset := s.replication.Append(unit); c != nil {
+			c.replicatedUpTo = offset
+		}
+	}
 }

@@ -144,7 +144,7 @@ func (s *Server) accept(socket eventloop.Socket) {
 	}
 	s.clock.Sync()
 	c := s.newClient()
-	c.authenticated, c.isStranger = s.settings.Password == "", s.settings.Password != ""
+	c.authenticated, c.neverAuthenticated = s.settings.Password == "", s.settings.Password != ""
 	var err error
 	if c.conn, err = s.loop.Adopt(socket, c); err != nil {
 		s.logger.Warn("cannot serve a connection", "error", err)

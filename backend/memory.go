@@ -1,6 +1,14 @@
 package backend
 
-import "keyway/backend/internal/clock"
+import (
+	"fmt"
+	"runtime/debug"
+
+	"keyway/backend/internal/clock"
+	"keyway/backend/internal/heap"
+	"keyway/backend/internal/parse"
+	"keyway/internal/command"
+)
 
 // usedMemoryBytes is what maxmemory limits.
 func (s *Server) usedMemoryBytes() int64 { return int64(s.keyspace.MemoryBytes()) }
@@ -39,12 +47,77 @@ func (s *Server) makeRoom() bool {
 		if !s.keyspace.Evict() {
 			return false
 		}
-		if evicted%keysPerClockRead == 0 && s.usedMemoryBytes() <= s.upkeep.toleratedBytes && s.clock.Read() > end {
-			s.upkeep.reclaim.Reset(0)
+		if evicted%keysPerClockRead == 0 && s.usedMemoryBytes() <= s.maintenance.toleratedBytes && s.clock.Read() > end {
+			s.maintenance.reclaim.Reset(0)
 			break
 		}
 	}
 	return true
 }
 
-func (s *Server) tolerateMemory() { s.upkeep.toleratedBytes = s.usedMemoryBytes() }
+func (s *Server) tolerateMemory() { s.maintenance.toleratedBytes = s.usedMemoryBytes() }
+
+func memoryCommands() handlers {
+	return handlers{
+		"memory|usage":        memoryUsage,
+		"memory|stats":        memoryStats,
+		"memory|doctor":       memoryDoctor,
+		"memory|purge":        memoryPurge,
+		"memory|malloc-stats": memoryMallocStats,
+	}
+}
+
+// memoryUsage has no use for SAMPLES, since every value knows its size.
+func memoryUsage(c *client, args [][]byte) error {
+	for o := parse.Options(args[3:]); o.More(); {
+		if !o.With("samples", 1) {
+			return command.ErrSyntax
+		}
+		if samples, err := parse.Int(o.Next()); err != nil {
+			return err
+		} else if samples < 0 {
+			return command.ErrSyntax
+		}
+	}
+	if entry := c.DB.Peek(args[2]); entry != nil {
+		c.Reply.Int(entry.MemoryBytes() + c.DB.OverheadBytesOf(entry))
+	} else {
+		c.Reply.Null()
+	}
+	return nil
+}
+
+func memoryStats(c *client, _ [][]byte) error {
+	s := c.server
+	used, overhead, resident := s.usedMemoryBytes(), s.overheadBytes(), heap.ResidentBytes()
+	keys := s.keyspace.Len()
+	c.Reply.Map(9)
+	c.Reply.IntField("peak.allocated", max(s.stats.peakMemoryBytes, used))
+	c.Reply.IntField("total.allocated", used)
+	c.Reply.IntField("clients.normal", s.clientBytes())
+	c.Reply.IntField("overhead.total", overhead)
+	c.Reply.IntField("keys.count", keys)
+	c.Reply.IntField("keys.bytes-per-key", (used-int64(s.keyspace.FixedBytes()))/max(keys, 1))
+	c.Reply.IntField("dataset.bytes", used-overhead)
+	c.Reply.String("fragmentation")
+	c.Reply.Double(float64(resident) / float64(used))
+	c.Reply.IntField("fragmentation.bytes", resident-used)
+	return nil
+}
+
+func memoryDoctor(c *client, _ [][]byte) error {
+	c.Reply.Verbatim(fmt.Sprintf("Data takes %d bytes and clients' buffers %d, of %d that are resident. MEMORY PURGE returns what is free to the system.\n",
+		c.server.usedMemoryBytes(), c.server.clientBytes(), heap.ResidentBytes()))
+	return nil
+}
+
+func memoryPurge(c *client, _ [][]byte) error {
+	debug.FreeOSMemory()
+	c.Reply.OK()
+	return nil
+}
+
+func memoryMallocStats(c *client, _ [][]byte) error {
+	c.Reply.String("Stats not supported for the current allocator")
+	return nil
+}

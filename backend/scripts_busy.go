@@ -8,10 +8,10 @@ import (
 )
 
 // Once a script has run for busy-reply-threshold, other clients are served in
-// between its steps. They hear BUSY for anything that could see or change a key.
+// between its steps. They get BUSY for anything that could see or change a key.
 
-// interludeInterval is how long a slow script runs before others have a turn.
-const interludeInterval = 5 * time.Millisecond
+// busyTurnInterval is how long a slow script runs before others have a turn.
+const busyTurnInterval = 5 * time.Millisecond
 
 const (
 	errKilled     = resp.ServerError("ERR Script killed by user with SCRIPT KILL...")
@@ -47,7 +47,7 @@ func (k scriptKind) busyError() error {
 func (s *scripts) Interrupt() error {
 	server, run := s.server, &s.run
 	now, threshold := server.clock.Read(), server.settings.BusyScriptMillis
-	if threshold > 0 && !s.client.caller.IsReplaying && (now-run.startedAt).Milliseconds() >= threshold && now-run.servedAt >= interludeInterval {
+	if threshold > 0 && !s.client.caller.IsReplaying && (now-run.startedAt).Milliseconds() >= threshold && now-run.servedAt >= busyTurnInterval {
 		s.serveOthers()
 		run.servedAt = server.clock.Read()
 	}
@@ -71,7 +71,7 @@ func (s *scripts) Interrupt() error {
 func (s *scripts) serveOthers() {
 	server, caller := s.server, s.client.caller
 	if s.run.interlude == nil {
-		server.logger.Warn("a script is slow, and other clients hear BUSY", "name", s.run.program.Name, "address", caller.address())
+		server.logger.Warn("a script is slow, and other clients get BUSY", "name", s.run.program.Name, "address", caller.address())
 		s.run.interlude = caller.conn.NewInterlude()
 	}
 	server.storage.Commit()

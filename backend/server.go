@@ -56,17 +56,17 @@ type Server struct {
 	isStopping      bool // no more commands are served
 	exitErr         error
 
-	waiting  waiting
-	watchers map[dbKey][]*client
-	pubSub   pubSub
-	tracking trackingTable
-	monitors []*client
-	pause    pause
-	scripts  *scripts
-	slowLog  slowLog
-	spikes   map[string]spikes // by event
-	stats    stats
-	upkeep   upkeep
+	waiting     waiting
+	watchers    map[dbKey][]*client
+	pubSub      pubSub
+	tracking    trackingTable
+	monitors    []*client
+	pause       pause
+	scripts     *scripts
+	slowLog     slowLog
+	spikes      map[string]spikes // by event
+	stats       stats
+	maintenance maintenance
 
 	pacer           heap.Pacer
 	metricsListener net.Listener // or nil
@@ -149,7 +149,7 @@ func (s *Server) Serve(ctx context.Context) error {
 	defer s.replication.Close()
 	s.clock.Sync()
 	s.loop.OnRoundEnd(s.endRound)
-	s.startUpkeep()
+	s.startMaintenance()
 	s.chooseTargets()
 	s.storage.Recover(s.recovered)
 	if !s.isStopping {

@@ -16,8 +16,8 @@ func serverCommands() handlers {
 		"flushdb":   flushDB,
 		"flushall":  flushAll,
 		"swapdb":    swapDB,
-		"time":      tellTime,
-		"info":      tellInfo,
+		"time":      serverTime,
+		"info":      serverInfo,
 		"monitor":   monitor,
 		"lolwut":    lolwut,
 		"readonly":  refuseCluster,
@@ -74,7 +74,7 @@ func swapDB(c *client, args [][]byte) error {
 	return nil
 }
 
-func tellTime(c *client, _ [][]byte) error {
+func serverTime(c *client, _ [][]byte) error {
 	now := c.server.clock.Unix()
 	if c.caller != nil {
 		now = c.server.scripts.run.frozenTime

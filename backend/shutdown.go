@@ -19,35 +19,35 @@ type shutdownOptions struct{ save, noSave, now, force bool }
 
 func shutdown(c *client, args [][]byte) error {
 	s := c.server
-	var wish shutdownOptions
+	var options shutdownOptions
 	for o := parse.Options(args[1:]); o.More(); {
 		switch {
-		case !wish.save && o.Flag("nosave"):
-			wish.noSave = true
-		case !wish.noSave && o.Flag("save"):
-			wish.save = true
+		case !options.save && o.Flag("nosave"):
+			options.noSave = true
+		case !options.noSave && o.Flag("save"):
+			options.save = true
 		case o.Flag("now"):
-			wish.now = true
+			options.now = true
 		case o.Flag("force"):
-			wish.force = true
+			options.force = true
 		case len(args) == 2 && o.Flag("abort"):
 			return resp.ServerError("ERR No shutdown in progress.")
 		default:
 			return command.ErrSyntax
 		}
 	}
-	if s.scripts.isRunning() && !wish.noSave {
+	if s.scripts.isRunning() && !options.noSave {
 		return s.scripts.run.kind().busyError()
 	}
 	s.logger.Info("shutting down at a client's request", "address", c.address())
-	if err := s.saveAtShutdown(wish); err != nil {
+	if err := s.saveAtShutdown(options); err != nil {
 		s.logger.Error("the data could not be saved", "error", err)
-		if !wish.force {
+		if !options.force {
 			return resp.ServerError("ERR Errors trying to SHUTDOWN. Check logs.")
 		}
 	}
 	c.closing = true
-	s.stop(wish)
+	s.stop(options)
 	return nil
 }
 
@@ -63,22 +63,22 @@ func (s *Server) requestStop() {
 }
 
 // saveAtShutdown saves nothing from a keyspace that a script has left half done.
-func (s *Server) saveAtShutdown(wish shutdownOptions) error {
+func (s *Server) saveAtShutdown(options shutdownOptions) error {
 	if s.scripts.isRunning() {
 		return nil
 	}
-	return s.storage.Finish(wish.save || !wish.noSave && len(s.settings.Storage.SaveRules) > 0)
+	return s.storage.Finish(options.save || !options.noSave && len(s.settings.Storage.SaveRules) > 0)
 }
 
 // stop serves no further command, and ends the loop once the replicas have been sent
 // the rest of the stream.
-func (s *Server) stop(wish shutdownOptions) {
+func (s *Server) stop(options shutdownOptions) {
 	s.isStopping = true
 	s.isStopRequested.Store(true)
 	deadline := s.clock.Read() + time.Duration(s.settings.Replication.ShutdownSeconds)*time.Second
 	var timer *eventloop.Timer
 	timer = s.clock.NewTimer(func() {
-		if wish.now || s.clock.Elapsed >= deadline || s.replication.HasSentAll() {
+		if options.now || s.clock.Elapsed >= deadline || s.replication.HasSentAll() {
 			s.loop.Stop()
 		} else {
 			timer.Reset(drainPollInterval)

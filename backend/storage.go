@@ -9,8 +9,6 @@ import (
 	"keyway/internal/redis/reply"
 )
 
-// This file joins the server to package persist.
-
 func storageCommands() handlers {
 	return handlers{"save": save, "bgsave": saveInBackground, "lastsave": lastSave, "bgrewriteaof": rewriteLog, "shutdown": shutdown}
 }

@@ -2,12 +2,15 @@ package backend
 
 import (
 	"maps"
+	"math"
 	"slices"
+	"strings"
 
 	"keyway/backend/internal/keyspace"
 	"keyway/internal/command"
 	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
+	"keyway/internal/tracking"
 )
 
 // trackingTable tells clients when keys that they may have cached change. As in
@@ -19,8 +22,8 @@ type trackingTable struct {
 	readers    map[string][]int64
 	broadcasts map[string]*broadcast // by prefix
 	keyIndexes []int                 // scratch
-	// lostAll is set while a flush or a swap has yet to be announced.
-	lostAll bool
+	// hasLostAll is set while a flush or a swap has yet to be announced.
+	hasLostAll bool
 }
 
 // broadcast gathers a round's changes under one prefix.
@@ -98,7 +101,7 @@ func (c *client) ignores(author *client) bool { return c.tracking.NoLoop && auth
 // invalidateAll follows a command that has replaced whole databases, and
 // sends one message however many they were.
 func (s *Server) invalidateAll() {
-	s.tracking.lostAll, s.tracking.readers = false, map[string][]int64{}
+	s.tracking.hasLostAll, s.tracking.readers = false, map[string][]int64{}
 	for _, c := range s.clients {
 		if c.tracking != nil {
 			c.sendInvalidation(nil)
@@ -164,4 +167,116 @@ func (c *client) reportBrokenRedirect() {
 			w.IntField("tracking-redir-broken", c.tracking.Redirect)
 		})
 	}
+}
+
+func trackingCommands() handlers {
+	return handlers{
+		"client|tracking":     clientTracking,
+		"client|caching":      clientCaching,
+		"client|getredir":     clientGetRedir,
+		"client|trackinginfo": clientTrackingInfo,
+	}
+}
+
+// trackingOptions is the state of a client that has turned tracking on.
+type trackingOptions struct {
+	tracking.Options
+	// isExcepted is set by CLIENT CACHING for the next command or transaction.
+	isExcepted bool
+}
+
+// inForce is nil for a client that does not track.
+func (o *trackingOptions) inForce() *tracking.Options {
+	if o == nil {
+		return nil
+	}
+	return &o.Options
+}
+
+func (o *trackingOptions) wantsReads() bool {
+	return !o.Broadcast && (!o.OptIn || o.isExcepted) && (!o.OptOut || !o.isExcepted)
+}
+
+func (o *trackingOptions) afterCommand(c *client, spec *command.Spec) {
+	if c.transaction.state == noTransaction && !strings.HasPrefix(spec.Name, "client|") {
+		o.isExcepted = false
+	}
+}
+
+func clientTracking(c *client, args [][]byte) error {
+	wanted, err := tracking.Parse(args[3:], func(id int64) bool { return c.server.clients[id] != nil })
+	switch {
+	case err != nil:
+		return err
+	case command.Is(args[2], "off"):
+		c.stopTracking()
+	case !command.Is(args[2], "on"):
+		return command.ErrSyntax
+	default:
+		if err := wanted.Check(c.tracking.inForce(), math.MaxInt); err != nil {
+			return err
+		}
+		c.startTracking(&trackingOptions{Options: wanted})
+	}
+	c.Reply.OK()
+	return nil
+}
+
+func (c *client) startTracking(wanted *trackingOptions) {
+	t := &c.server.tracking
+	if wanted.Broadcast && len(wanted.Prefixes) == 0 {
+		wanted.Prefixes = []string{""}
+	}
+	for _, prefix := range wanted.Prefixes {
+		if t.broadcasts[prefix] == nil {
+			t.broadcasts[prefix] = &broadcast{clientSet{}, map[string]*client{}}
+		}
+		t.broadcasts[prefix].listeners[c] = struct{}{}
+	}
+	if c.tracking == nil {
+		t.clients++
+	} else {
+		wanted.Prefixes = append(wanted.Prefixes, c.tracking.Prefixes...)
+		wanted.isExcepted = c.tracking.isExcepted
+	}
+	slices.Sort(wanted.Prefixes)
+	wanted.Prefixes = slices.Compact(wanted.Prefixes)
+	c.tracking = wanted
+}
+
+func (c *client) stopTracking() {
+	if c.tracking == nil {
+		return
+	}
+	t := &c.server.tracking
+	for _, prefix := range c.tracking.Prefixes {
+		listeners := t.broadcasts[prefix].listeners
+		delete(listeners, c)
+		if len(listeners) == 0 {
+			delete(t.broadcasts, prefix)
+		}
+	}
+	c.tracking = nil
+	if t.clients--; t.clients == 0 {
+		t.readers = map[string][]int64{}
+	}
+}
+
+func clientCaching(c *client, args [][]byte) error {
+	if err := c.tracking.inForce().CheckCaching(args[2]); err != nil {
+		return err
+	}
+	c.tracking.isExcepted = true
+	c.Reply.OK()
+	return nil
+}
+
+func clientGetRedir(c *client, _ [][]byte) error {
+	c.Reply.Int64(c.tracking.inForce().RedirectID())
+	return nil
+}
+
+func clientTrackingInfo(c *client, _ [][]byte) error {
+	c.Reply.Bytes = c.tracking.inForce().AppendInfo(c.Reply.Bytes, c.Reply.Protocol, c.tracking != nil && c.tracking.isExcepted)
+	return nil
 }

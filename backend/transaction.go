@@ -17,13 +17,13 @@ type transactionState uint8
 const (
 	noTransaction transactionState = iota
 	queueing
-	doomed // a command was refused while queueing
+	aborted // a command was refused while queueing
 	executing
 )
 
 type transaction struct {
 	state   transactionState
-	spoiled bool // a watched key has changed
+	isDirty bool // a watched key has changed
 	flags   command.Flags
 	// needs has Write if any queued command has, and Loading and Stale if all have.
 	needs       command.Flags
@@ -53,7 +53,7 @@ func (c *client) enqueue(spec *command.Spec, args [][]byte) {
 	t := &c.transaction
 	c.Spec = spec
 	c.Reply.Status("QUEUED")
-	if t.state == doomed || t.spoiled {
+	if t.state == aborted || t.isDirty {
 		return
 	}
 	args, size := cloneArgs(args)
@@ -114,9 +114,9 @@ func exec(c *client, _ [][]byte) error {
 		c.Keyspace.DB(watched.db).Peek([]byte(watched.key)) // Expiry is a change too.
 	}
 	switch {
-	case t.state == doomed:
+	case t.state == aborted:
 		return command.ErrDoomed
-	case t.spoiled:
+	case t.isDirty:
 		c.Reply.NullArray()
 		return nil
 	}
@@ -138,7 +138,7 @@ func watch(c *client, args [][]byte) error {
 		t.watched = map[dbKey]struct{}{}
 	}
 	for _, key := range args[1:] {
-		c.DB.Peek(key) // A key that has expired already must not spoil the watch by going later.
+		c.DB.Peek(key) // A key that has expired already must not abort the transaction by going later.
 		watched := dbKey{c.DB.Index(), string(key)}
 		if _, already := t.watched[watched]; !already {
 			t.watched[watched] = struct{}{}
@@ -164,12 +164,12 @@ func (c *client) unwatchAll() {
 			delete(watchers, key)
 		}
 	}
-	c.transaction.watched, c.transaction.spoiled = nil, false
+	c.transaction.watched, c.transaction.isDirty = nil, false
 }
 
-func (s *Server) spoilWatchers(key dbKey) {
+func (s *Server) markWatchersDirty(key dbKey) {
 	for _, c := range s.watchers[key] {
-		c.transaction.spoiled = true
+		c.transaction.isDirty = true
 	}
 	delete(s.watchers, key)
 }

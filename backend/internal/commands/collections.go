@@ -189,7 +189,7 @@ func Reading[T any, P keyspace.Pointer[T]](answer func(c *Context, value P, args
 	}
 }
 
-// ReplyWithLength is LLEN, SCARD or ZCARD.
+// ReplyWithLength is LLEN, SCARD or one of their like.
 func ReplyWithLength[P interface{ Len() int }](c *Context, value P, _ [][]byte) {
 	c.Reply.Int(value.Len())
 }

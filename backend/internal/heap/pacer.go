@@ -125,6 +125,6 @@ func (p *Pacer) raiseLimit(liveBytes int64) {
 }
 
 func (p *Pacer) collect(cycle func()) {
-	defer p.Widen()()
+	defer p.AddProcessors()()
 	cycle()
 }

@@ -6,8 +6,8 @@ import (
 	"sync"
 )
 
-// minWideProcessors is the least number at which Go sets one aside for marking.
-const minWideProcessors = 4
+// minProcessors is the least number at which Go sets one aside for marking.
+const minProcessors = 4
 
 // processors keeps the process to one processor unless there is work beside the loop's.
 type processors struct {
@@ -21,7 +21,7 @@ func (p *processors) manage() (restore func()) {
 		return func() {}
 	}
 	original := runtime.GOMAXPROCS(0)
-	p.change(func() { p.wide = max(original, minWideProcessors) })
+	p.change(func() { p.wide = max(original, minProcessors) })
 	return func() {
 		p.change(func() { p.wide = 0 })
 		runtime.GOMAXPROCS(original)
@@ -40,10 +40,10 @@ func (p *processors) change(edit func()) {
 	}
 }
 
-// Widen gives the process several processors until narrow is called. A goroutine
+// AddProcessors gives the process several processors until release is called. A goroutine
 // that is going to compute or to wait for a disk calls it, or it would hold up the
 // event loop. It may wait for a cycle to end, and so is not for the loop itself.
-func (p *Pacer) Widen() (narrow func()) {
+func (p *Pacer) AddProcessors() (release func()) {
 	p.processors.change(func() { p.processors.users++ })
 	return func() { p.processors.change(func() { p.processors.users-- }) }
 }

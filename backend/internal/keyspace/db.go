@@ -17,11 +17,11 @@ type DB struct {
 type contents struct {
 	table          hashtable.Table[*Entry]
 	deadlines      deadlineHeap
-	aging          agingHeap
+	partDeadlines  partDeadlineHeap
 	entryBytes     int
 	accountedBytes int // this database's share of Keyspace.memoryBytes
-	// shade is that of every entry, but for those that source has yet to be given.
-	shade  shade
+	// color is that of every entry, but for those that source has yet to be given.
+	color  color
 	source *source // or nil if no snapshot needs anything from here
 }
 
@@ -77,7 +77,7 @@ func (db *DB) Edit(key []byte) *Entry {
 		db.expire(e)
 		return nil
 	}
-	db.Revise(e)
+	db.BeforeChange(e)
 	return db.space.touch(e)
 }
 

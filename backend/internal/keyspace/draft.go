@@ -70,9 +70,9 @@ func OpenAny(db *DB, key []byte) Draft[Value] {
 	return draft
 }
 
-// Amend returns a draft of an entry, without counting as a use of its key.
-func (db *DB) Amend(e *Entry) Draft[Value] {
-	db.Revise(e)
+// OpenEntry returns a draft of an entry, without counting as a use of its key.
+func (db *DB) OpenEntry(e *Entry) Draft[Value] {
+	db.BeforeChange(e)
 	return Draft[Value]{Value: e.Value(), db: db, key: e.Key(), entry: e}
 }
 
@@ -103,7 +103,7 @@ func (db *DB) commit(key []byte, e *Entry, value Value, event Event) *Entry {
 		box, size := e.box(), value.MemoryBytes()
 		db.entryBytes += size - box.valueBytes
 		box.value, box.valueBytes = value, size
-		db.aging.track(e)
+		db.partDeadlines.track(e)
 	}
 	db.changed(key, event)
 	return e

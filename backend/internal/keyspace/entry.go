@@ -15,7 +15,7 @@ import (
 // Most entries are inline: a string's key and value follow these 12 bytes in one
 // allocation without pointers. Any other is the first field of a boxedEntry.
 type Entry struct {
-	head       uint16 // its shade in the top bit, and below it an inline key's length
+	head       uint16 // its color in the top bit, and below it an inline key's length
 	valueBytes uint16 // boxedMark in a boxedEntry
 	usage      uint32 // for eviction: see usage.go
 	timer      uint32 // its place in DB.deadlines counted from 1, or 0
@@ -24,8 +24,8 @@ type Entry struct {
 const (
 	boxedMark = math.MaxUint16
 	// maxInlineBytes bounds an inline entry's key and value together.
-	maxInlineBytes = shadeBit - 1
-	shadeBit       = 1 << 15
+	maxInlineBytes = colorBit - 1
+	colorBit       = 1 << 15
 )
 
 type boxedEntry struct {
@@ -37,7 +37,7 @@ type boxedEntry struct {
 }
 
 func (k *Keyspace) newInline(key, value []byte) *Entry {
-	e := k.spares.take(len(key) + len(value))
+	e := k.freeList.take(len(key) + len(value))
 	e.head = uint16(len(key))
 	copy(e.Key(), key)
 	e.setInline(value)
@@ -56,7 +56,7 @@ func (k *Keyspace) newString(key, value []byte) *Entry {
 	return k.newInline(key, value)
 }
 
-func (e *Entry) keyBytes() int { return int(e.head &^ shadeBit) }
+func (e *Entry) keyBytes() int { return int(e.head &^ colorBit) }
 
 func (e *Entry) isBoxed() bool { return e.valueBytes == boxedMark }
 

@@ -53,7 +53,7 @@ type Keyspace struct {
 	memoryBytes int
 	changes     int64
 	candidates  []candidate
-	spares      spares
+	freeList    freeList
 }
 
 // New returns a keyspace of empty databases.
@@ -90,8 +90,8 @@ func (k *Keyspace) Swap(a, b *DB) {
 		return
 	}
 	a.contents, b.contents = b.contents, a.contents
-	a.rehome()
-	b.rehome()
+	a.relocate()
+	b.relocate()
 	k.observer.Replaced(a, b)
 	k.observer.Replaced(b, a)
 }
@@ -99,7 +99,7 @@ func (k *Keyspace) Swap(a, b *DB) {
 // Flush empties the database in constant time; the collector does the rest.
 func (db *DB) Flush() {
 	former := *db
-	former.rehome()
+	former.relocate()
 	db.contents = contents{}
 	db.space.memoryBytes -= former.accountedBytes
 	db.space.changes += int64(former.Len())

@@ -58,13 +58,13 @@ func (db *DB) Delete(e *Entry, events ...Event) {
 // drop is Delete for a removal that does not count as a change of its own.
 func (db *DB) drop(e *Entry, events ...Event) {
 	db.unlink(e, events...)
-	db.space.spares.keep(e)
+	db.space.freeList.keep(e)
 }
 
 func (db *DB) unlink(e *Entry, events ...Event) {
-	db.Revise(e)
+	db.BeforeChange(e)
 	db.deadlines.set(e, NoDeadline)
-	db.aging.forget(e)
+	db.partDeadlines.forget(e)
 	db.table.Delete(e.Key())
 	db.entryBytes -= e.MemoryBytes()
 	db.changed(e.Key(), events...)
@@ -78,12 +78,12 @@ func (db *DB) Move(e *Entry, target *DB, key []byte, departure, arrival Event) {
 	target.PutAnew(key, value, deadline).usage = e.usage
 	db.changed(e.Key(), departure)
 	target.changed(key, arrival)
-	db.space.spares.keep(e)
+	db.space.freeList.keep(e)
 }
 
 // SetDeadline changes when an entry expires.
 func (db *DB) SetDeadline(e *Entry, deadline Deadline, event Event) {
-	db.Revise(e)
+	db.BeforeChange(e)
 	db.deadlines.set(e, deadline)
 	db.space.changes++
 	db.changed(e.Key(), event)
@@ -92,10 +92,10 @@ func (db *DB) SetDeadline(e *Entry, deadline Deadline, event Event) {
 // link puts fresh in the table. It inherits the deadline and the record of use
 // of old, if there is one.
 func (db *DB) link(old, fresh *Entry) *Entry {
-	fresh.paint(db.shade)
+	fresh.setColor(db.color)
 	db.entryBytes += fresh.MemoryBytes()
 	if fresh.isBoxed() {
-		db.aging.track(fresh)
+		db.partDeadlines.track(fresh)
 	}
 	if old == nil {
 		fresh.usage = db.space.initialUsage()
@@ -106,8 +106,8 @@ func (db *DB) link(old, fresh *Entry) *Entry {
 	db.entryBytes -= old.MemoryBytes()
 	fresh.usage = old.usage
 	db.deadlines.handOver(old, fresh)
-	db.aging.forget(old)
+	db.partDeadlines.forget(old)
 	db.table.Replace(fresh)
-	db.space.spares.keep(old)
+	db.space.freeList.keep(old)
 	return fresh
 }

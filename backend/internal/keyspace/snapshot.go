@@ -4,22 +4,22 @@ import "slices"
 
 // Go cannot fork, so a snapshot is a walk over the live tables that is overtaken
 // by writes. One bit in each entry keeps it exact. Starting a snapshot flips the
-// shade of each database, which leaves all its entries in the wrong shade. Whoever
+// color of each database, which leaves all its entries in the wrong color. Whoever
 // meets such an entry first, the walk or a command about to change it, hands it
-// to the snapshot and repaints it. New entries are born in the right shade. So each
+// to the snapshot and recolors it. New entries start in the right color. So each
 // key of that moment is handed over once, as it was, and nothing is copied aside.
 
-// shade is 0 or shadeBit.
-type shade uint16
+// color is 0 or colorBit.
+type color uint16
 
-func (e *Entry) shade() shade { return shade(e.head & shadeBit) }
+func (e *Entry) color() color { return color(e.head & colorBit) }
 
-func (e *Entry) paint(s shade) { e.head = e.head&^shadeBit | uint16(s) }
+func (e *Entry) setColor(s color) { e.head = e.head&^colorBit | uint16(s) }
 
-// Keeper receives a snapshot's keys, in no order. The entry is valid only during
+// Saver receives a snapshot's keys, in no order. The entry is valid only during
 // the call.
-type Keeper interface {
-	Keep(db int, e *Entry, deadline Deadline)
+type Saver interface {
+	Save(db int, e *Entry, deadline Deadline)
 }
 
 // Snapshot is the keyspace at one moment. It must be walked to its end before
@@ -32,20 +32,20 @@ type Snapshot struct {
 // source is a database as the snapshot knows it. It follows the contents through
 // SWAPDB, and keeps them alive after a flush.
 type source struct {
-	keeper Keeper
+	saver  Saver
 	index  int
 	home   *DB
 	cursor uint64
 }
 
-// Snapshot starts a snapshot, in constant time for each database. keeper is called
+// Snapshot starts a snapshot, in constant time for each database. saver is called
 // by [Snapshot.Walk], and from the mutation path.
-func (k *Keyspace) Snapshot(keeper Keeper) *Snapshot {
+func (k *Keyspace) Snapshot(saver Saver) *Snapshot {
 	s := new(Snapshot)
 	for index := range k.databases {
 		if db := k.DB(index); db.Len() > 0 {
-			db.shade ^= shadeBit
-			db.source = &source{keeper: keeper, index: index, home: db}
+			db.color ^= colorBit
+			db.source = &source{saver: saver, index: index, home: db}
 			s.sources = append(s.sources, db.source)
 		}
 	}
@@ -62,9 +62,9 @@ func (s *Snapshot) Walk(count int) (more bool) {
 	// The cost is all in cache misses, so it works in passes that let them overlap.
 	batch := s.batch[:0]
 	from.cursor = db.table.Scan(from.cursor, count, func(e *Entry) { batch = append(batch, e) })
-	s.batch = slices.DeleteFunc(batch, func(e *Entry) bool { return e.shade() == db.shade })
+	s.batch = slices.DeleteFunc(batch, func(e *Entry) bool { return e.color() == db.color })
 	for _, e := range s.batch {
-		db.Revise(e)
+		db.BeforeChange(e)
 	}
 	if from.cursor == 0 {
 		db.source, s.sources[0], s.sources = nil, nil, s.sources[1:]
@@ -72,17 +72,17 @@ func (s *Snapshot) Walk(count int) (more bool) {
 	return len(s.sources) > 0
 }
 
-// Revise must precede a change to the value of an entry that did not come from
+// BeforeChange must precede a change to the value of an entry that did not come from
 // [DB.Edit] or [Open].
-func (db *DB) Revise(e *Entry) {
-	if db.source != nil && e.shade() != db.shade {
-		e.paint(db.shade)
-		db.source.keeper.Keep(db.source.index, e, db.Deadline(e))
+func (db *DB) BeforeChange(e *Entry) {
+	if db.source != nil && e.color() != db.color {
+		e.setColor(db.color)
+		db.source.saver.Save(db.source.index, e, db.Deadline(e))
 	}
 }
 
-// rehome tells a snapshot that its source's contents are now in db.
-func (db *DB) rehome() {
+// relocate tells a snapshot that its source's contents are now in db.
+func (db *DB) relocate() {
 	if db.source != nil {
 		db.source.home = db
 	}

@@ -38,11 +38,11 @@ func Between(arg []byte, least, most int) (int, error) {
 	return value, err
 }
 
-// AtLeast reads an integer, and has one complaint for any fault.
-func AtLeast(arg []byte, least int, complaint resp.ServerError) (int, error) {
+// AtLeast reads an integer, and has one error for any fault.
+func AtLeast(arg []byte, least int, invalid resp.ServerError) (int, error) {
 	value, ok := resp.ParseInt(arg)
 	if !ok || value < int64(least) {
-		return 0, complaint
+		return 0, invalid
 	}
 	return int(value), nil
 }

@@ -16,19 +16,19 @@ import (
 	"keyway/internal/redis/script"
 )
 
-// loadSliceBudget is how long clients may wait to hear that the store is loading.
+// loadSliceBudget is how long clients may wait to be told that the store is loading.
 const loadSliceBudget = 5 * time.Millisecond
 
 // ErrLoadAbandoned ends a load that a stop has interrupted.
 var ErrLoadAbandoned = errors.New("loading was abandoned")
 
 // loading is the reading of files into the keyspace. It is a coroutine of the event
-// loop, which gives way whenever it reads a file and has used up its slice.
+// loop, which yields whenever it reads a file and has used up its slice.
 type loading struct {
 	storage  *Storage
 	resume   func() (struct{}, bool)
 	abandon  func()
-	giveWay  func(struct{}) bool
+	yield    func(struct{}) bool
 	timer    *eventloop.Timer
 	sliceEnd time.Duration
 	err      error
@@ -72,8 +72,8 @@ func (s *Storage) dropData() {
 // startLoading runs load for up to firstSlice at once, and later calls finish.
 func (s *Storage) startLoading(firstSlice time.Duration, load func(*loading) error, finish func(error)) {
 	l := &loading{storage: s, finish: finish}
-	l.resume, l.abandon = iter.Pull(func(giveWay func(struct{}) bool) {
-		l.giveWay = giveWay
+	l.resume, l.abandon = iter.Pull(func(yield func(struct{}) bool) {
+		l.yield = yield
 		l.err = load(l)
 	})
 	l.timer = s.Clock.NewTimer(func() { l.advance(loadSliceBudget) })
@@ -95,19 +95,19 @@ func (l *loading) advance(budget time.Duration) {
 	s.snapshots.timer.Reset(0)
 }
 
-// paced is a file that the loading reads.
-type paced struct {
+// yieldingReader is a file that the loading reads.
+type yieldingReader struct {
 	file io.ReaderAt
 	*loading
 }
 
-func (p paced) ReadAt(buffer []byte, offset int64) (int, error) {
+func (p yieldingReader) ReadAt(buffer []byte, offset int64) (int, error) {
 	s := p.storage
 	if changes := s.Keyspace.Changes(); changes != p.changes {
 		p.changes, p.valueStart = changes, p.readBytes
 	}
 	s.PaceCollector()
-	if s.IsStopRequested.Load() || s.Clock.Read() > p.sliceEnd && !p.giveWay(struct{}{}) {
+	if s.IsStopRequested.Load() || s.Clock.Read() > p.sliceEnd && !p.yield(struct{}{}) {
 		return 0, ErrLoadAbandoned
 	}
 	p.readBytes += int64(len(buffer))
@@ -128,28 +128,40 @@ func (s *Storage) PaceCollector() {
 
 // loadSnapshot adds all that a file holds. Keys that have expired are loaded too,
 // and go the usual way: later commands may need them, and replicas a DEL.
-func (s *Storage) loadSnapshot(file *rdb.File) (origin Origin, err error) {
+func (s *Storage) loadSnapshot(file *rdb.File) (Origin, error) {
+	return s.readSnapshot(file, func(record *rdb.Record) {
+		if record.Kind == rdb.KindKey {
+			s.loadKey(file, record)
+		} else if _, err := s.Scripts.LoadLibrary(string(record.Text), script.Replace); err != nil {
+			file.Refuse(err)
+		}
+	})
+}
+
+// readSnapshot gives visit each library, and each key that the store can hold.
+func (s *Storage) readSnapshot(file *rdb.File, visit func(*rdb.Record)) (origin Origin, err error) {
 	for {
-		record, err := file.Next()
-		switch {
+		switch record, err := file.Next(); {
 		case errors.Is(err, io.EOF):
 			return origin, nil
 		case err != nil:
 			return origin, err
-		case record.Kind == rdb.KindKey:
-			s.loadKey(file, record)
 		case record.Kind == rdb.KindAux:
 			origin.read(record)
 		case record.Kind == rdb.KindLibrary:
-			if _, err := s.Scripts.LoadLibrary(string(record.Text), script.Replace); err != nil {
+			visit(record)
+		case record.Kind == rdb.KindKey:
+			if err := checkKey(record, s.Keyspace.Databases()); err != nil {
 				file.Refuse(err)
+			} else {
+				visit(record)
 			}
 		}
 	}
 }
 
 func (l *loading) loadSnapshotFrom(file io.ReaderAt, sizeBytes int64) (Origin, error) {
-	snapshot, err := rdb.Open(io.NewSectionReader(paced{file, l}, 0, sizeBytes))
+	snapshot, err := rdb.Open(io.NewSectionReader(yieldingReader{file, l}, 0, sizeBytes))
 	if err != nil {
 		return Origin{}, err
 	}
@@ -172,29 +184,12 @@ func checkKey(record *rdb.Record, databases int) error {
 // Inspect reads a whole snapshot without loading it, and fails unless the store could
 // hold it. It may be called from any goroutine.
 func (s *Storage) Inspect(file *rdb.File) (origin Origin, hasKeys bool, err error) {
-	for {
-		switch record, err := file.Next(); {
-		case errors.Is(err, io.EOF):
-			return origin, hasKeys, nil
-		case err != nil:
-			return origin, hasKeys, err
-		case record.Kind == rdb.KindAux:
-			origin.read(record)
-		case record.Kind == rdb.KindKey:
-			hasKeys = true
-			if err := checkKey(record, s.Keyspace.Databases()); err != nil {
-				file.Refuse(err)
-			}
-		}
-	}
+	origin, err = s.readSnapshot(file, func(record *rdb.Record) { hasKeys = hasKeys || record.Kind == rdb.KindKey })
+	return origin, hasKeys, err
 }
 
 // loadKey leaves any fault with the file.
 func (s *Storage) loadKey(file *rdb.File, record *rdb.Record) {
-	if err := checkKey(record, s.Keyspace.Databases()); err != nil {
-		file.Refuse(err)
-		return
-	}
 	db, deadline := s.Keyspace.DB(record.DB), keyspace.NoDeadline
 	if record.DeadlineMillis != rdb.Unset {
 		deadline = max(keyspace.Deadline(record.DeadlineMillis), commands.EarliestDeadline)

@@ -53,7 +53,7 @@ func (s *Storage) newLog() (*aof.Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	return aof.New(s.logPlace(), manifest, s.Pacer.Widen)
+	return aof.New(s.logPlace(), manifest, s.Pacer.AddProcessors)
 }
 
 // switchLog follows a change to the appendonly setting.
@@ -180,7 +180,7 @@ func (s *Storage) planRewrite() (plan Plan, err error) {
 		return plan, err
 	}
 	s.appendOnly.selection = effects.Selection{}
-	return Plan{File: rewrite.Draft, publish: rewrite.Publish, Finish: func(err error) error {
+	return Plan{File: rewrite.File, publish: rewrite.Publish, Finish: func(err error) error {
 		if isTransient {
 			defer log.Close()
 		}

@@ -97,7 +97,7 @@ func (s *Storage) NewSpoolFile() (*os.File, error) {
 	if s.folderLock == nil && dir == "." {
 		dir = os.TempDir()
 	}
-	file, err := folder.NewDraft(dir)
+	file, err := folder.CreateTemp(dir)
 	if err == nil {
 		os.Remove(file.Name())
 	}

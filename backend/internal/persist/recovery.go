@@ -109,7 +109,7 @@ func (r *recovery) loadFile(l *loading, path string) error {
 	}
 	if r.isLog {
 		r.endBytes = info.Size()
-		r.wholeBytes, err = aof.Replay(paced{file, l}, r.endBytes, logPlayer{l.storage, l.storage.NewReplayer()})
+		r.wholeBytes, err = aof.Replay(yieldingReader{file, l}, r.endBytes, logPlayer{l.storage, l.storage.NewReplayer()})
 		return err
 	}
 	r.origin, err = l.loadSnapshotFrom(file, info.Size())
@@ -135,7 +135,7 @@ func (s *Storage) resumeFrom(r *recovery) error {
 		s.Logger.Info("the data is loaded", "file", r.paths[len(r.paths)-1], "took", s.Clock.Read())
 	}
 	if s.folderLock != nil {
-		folder.RemoveDrafts(s.Settings.Dir)
+		folder.RemoveTemps(s.Settings.Dir)
 	}
 	s.saving.savedChanges = s.Keyspace.Changes()
 	if s.Settings.Storage.AppendOnly {
@@ -154,7 +154,7 @@ func (s *Storage) openLog(r *recovery) (err error) {
 			return err
 		}
 	}
-	log, err := aof.New(s.logPlace(), r.manifest, s.Pacer.Widen)
+	log, err := aof.New(s.logPlace(), r.manifest, s.Pacer.AddProcessors)
 	if err != nil {
 		return err
 	}

@@ -35,7 +35,7 @@ func (s *Storage) unsavedChanges() int64 { return s.Keyspace.Changes() - s.savin
 
 func (s *Storage) planSave() (plan Plan, err error) {
 	if err = s.lockFolder(); err == nil {
-		plan.File, err = folder.NewDraft(s.Settings.Dir)
+		plan.File, err = folder.CreateTemp(s.Settings.Dir)
 	}
 	if err != nil {
 		s.answerSave(err)

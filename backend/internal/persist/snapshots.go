@@ -136,7 +136,7 @@ func (s *Storage) startSnapshot(p purpose) {
 	n.purpose, n.plan, n.isCancelled = p, plan, false
 	n.job = snapshot.Start(s.Keyspace, snapshot.Options{
 		AuxFields: s.auxFields(p), Libraries: s.Scripts.LibrarySources(),
-		File: plan.File, Publish: plan.publish, LikelyVersion: n.version, Widen: s.Pacer.Widen,
+		File: plan.File, Publish: plan.publish, LikelyVersion: n.version, AddProcessors: s.Pacer.AddProcessors,
 	})
 }
 

@@ -109,7 +109,7 @@ func (a *attempt) connected() (err error) {
 // download checks the snapshot as it arrives, so that the old data is dropped only for
 // a whole one that the store can hold.
 func (a *attempt) download() error {
-	defer a.node.Storage.Pacer.Widen()()
+	defer a.node.Storage.Pacer.AddProcessors()()
 	source, _, err := a.sync.Snapshot()
 	if err != nil {
 		return err

@@ -81,13 +81,13 @@ func replaceFile(path string, content []byte) error {
 	if err != nil {
 		return err
 	}
-	draft, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*")
+	temp, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*")
 	if err != nil {
 		return err
 	}
-	if err := draft.Chmod(info.Mode()); err != nil {
-		durable.Discard(draft)
+	if err := temp.Chmod(info.Mode()); err != nil {
+		durable.Discard(temp)
 		return err
 	}
-	return durable.Replace(draft, path, content)
+	return durable.Replace(temp, path, content)
 }

@@ -25,7 +25,7 @@ func Table() commands.Table {
 		"bf.exists":  bfExists,
 		"bf.mexists": bfMExists,
 		"bf.info":    bfInfo,
-		"bf.card":    bfCard,
+		"bf.card":    commands.Reading(commands.ReplyWithLength[*bloom.Filter]),
 	}
 }
 
@@ -162,14 +162,6 @@ func bfExists(c *commands.Context, args [][]byte) error {
 func bfMExists(c *commands.Context, args [][]byte) error {
 	c.Reply.Array(len(args) - 2)
 	return bfExists(c, args)
-}
-
-func bfCard(c *commands.Context, args [][]byte) error {
-	filter, err := keyspace.Read[bloom.Filter](c.DB, args[1])
-	if err == nil {
-		c.Reply.Int(filter.Len())
-	}
-	return err
 }
 
 type filterFact struct {

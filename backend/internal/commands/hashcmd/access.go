@@ -10,7 +10,7 @@ import (
 
 // This file is how commands reach a hash, and so where its fields expire.
 //
-// Whoever meets a hash deletes a few of its fields that are due, and a timer deletes
+// A command that uses a hash deletes a few of its fields that are due, and a timer deletes
 // the rest. Meanwhile readers pass over them, as they do on a replica. A writer also
 // deletes those that it names: a replica keeps due fields until it hears of that, and
 // would otherwise come to another result.
@@ -71,8 +71,8 @@ func openHash(c *commands.Context, key []byte, named [][]byte, stride int) (h ha
 }
 
 func expireSomeFields(c *commands.Context, entry *keyspace.Entry) {
-	h := hashDraft{draft: c.DB.Amend(entry)}
-	h.Fields, _ = hash.Of(h.draft.Value, c.Keyspace.NowMillis, c.Settings.Hash) // Only hashes age.
+	h := hashDraft{draft: c.DB.OpenEntry(entry)}
+	h.Fields, _ = hash.Of(h.draft.Value, c.Keyspace.NowMillis, c.Settings.Hash) // Only hashes have such parts.
 	deleteExpired(c, entry.Key(), &h, h.Due(fieldsPerExpiry))
 }
 
@@ -88,7 +88,7 @@ func deleteExpired(c *commands.Context, key []byte, h *hashDraft, due [][]byte) 
 func ExpireDueFields(c *commands.Context) bool {
 	for index := range c.Keyspace.Databases() {
 		c.DB = c.Keyspace.DB(index)
-		if entry := c.DB.Aged(); entry != nil {
+		if entry := c.DB.EntryWithExpiredPart(); entry != nil {
 			expireSomeFields(c, entry)
 			return true
 		}

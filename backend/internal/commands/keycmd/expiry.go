@@ -55,7 +55,7 @@ func expire(c *commands.Context, args [][]byte, format commands.TimeFormat) erro
 	return nil
 }
 
-func tell(c *commands.Context, args [][]byte, format commands.TimeFormat) error {
+func timeToLive(c *commands.Context, args [][]byte, format commands.TimeFormat) error {
 	const noKey, noDeadline = -2, -1
 	switch entry := c.DB.Inspect(args[1]); {
 	case entry == nil:

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"crypto/tls"
 	"strings"
+	"time"
 
 	"keyway/backend/internal/commands"
 	"keyway/backend/internal/keyspace"
@@ -36,10 +37,10 @@ func Table(migrateTLS func() *tls.Config) commands.Table {
 		"pexpire":     commands.InMillis.Bind(expire),
 		"expireat":    commands.AtSeconds.Bind(expire),
 		"pexpireat":   commands.AtMillis.Bind(expire),
-		"ttl":         commands.InSeconds.Bind(tell),
-		"pttl":        commands.InMillis.Bind(tell),
-		"expiretime":  commands.AtSeconds.Bind(tell),
-		"pexpiretime": commands.AtMillis.Bind(tell),
+		"ttl":         commands.InSeconds.Bind(timeToLive),
+		"pttl":        commands.InMillis.Bind(timeToLive),
+		"expiretime":  commands.AtSeconds.Bind(timeToLive),
+		"pexpiretime": commands.AtMillis.Bind(timeToLive),
 		"persist":     persist,
 
 		"dump":           dump,
@@ -213,5 +214,48 @@ func scan(c *commands.Context, args [][]byte) error {
 		})
 		return next, written
 	})
+	return nil
+}
+
+const (
+	policySwitchNote = " Please note that when switching between policies at runtime LRU and LFU data will take some time to adjust."
+	errNoIdleTime    = resp.ServerError("ERR An LFU maxmemory policy is selected, idle time not tracked." + policySwitchNote)
+	errNoFrequency   = resp.ServerError("ERR An LFU maxmemory policy is not selected, access frequency not tracked." + policySwitchNote)
+)
+
+// inspecting makes a handler of a subcommand that describes one key.
+func inspecting(describe func(*commands.Context, *keyspace.Entry) error) commands.Handler {
+	return func(c *commands.Context, args [][]byte) error {
+		if entry := c.DB.Inspect(args[2]); entry != nil {
+			return describe(c, entry)
+		}
+		c.Reply.Null()
+		return nil
+	}
+}
+
+func objectEncoding(c *commands.Context, entry *keyspace.Entry) error {
+	c.Reply.String(entry.Encoding())
+	return nil
+}
+
+func objectRefCount(c *commands.Context, _ *keyspace.Entry) error {
+	c.Reply.Int(1) // Values are never shared.
+	return nil
+}
+
+func objectIdleTime(c *commands.Context, entry *keyspace.Entry) error {
+	if c.Settings.Eviction.Policy.CountsFrequency() {
+		return errNoIdleTime
+	}
+	c.Reply.Int64(int64(c.Keyspace.Idle(entry) / time.Second))
+	return nil
+}
+
+func objectFreq(c *commands.Context, entry *keyspace.Entry) error {
+	if !c.Settings.Eviction.Policy.CountsFrequency() {
+		return errNoFrequency
+	}
+	c.Reply.Int(int(c.Keyspace.Frequency(entry)))
 	return nil
 }

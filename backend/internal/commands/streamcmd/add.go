@@ -3,6 +3,7 @@ package streamcmd
 import (
 	"bytes"
 	"math"
+	"slices"
 
 	"keyway/backend/internal/commands"
 	"keyway/backend/internal/keyspace"
@@ -81,7 +82,7 @@ func (t *trimOptions) apply(draft *streamDraft) (removed int) {
 	if removed = draft.Value.Trim(t.Trim); removed > 0 {
 		draft.CommitChanges(keyspace.Stream.Event("xtrim"), 0)
 	} else if draft.Value.NodeCount() < nodes { // They held only deleted entries.
-		draft.CommitChanges(bookkeeping(""), 0)
+		draft.CommitChanges(metadataEvent(""), 0)
 	}
 	return removed
 }
@@ -122,10 +123,10 @@ type newID struct {
 }
 
 func parseNewID(arg []byte) (id newID, err error) {
-	if spells(arg, "*") {
+	if isSymbol(arg, "*") {
 		return newID{anyMillis: true, anySequence: true}, nil
 	}
-	if millis, sequence, _ := bytes.Cut(arg, []byte("-")); spells(sequence, "*") {
+	if millis, sequence, _ := bytes.Cut(arg, []byte("-")); isSymbol(sequence, "*") {
 		arg, id.anySequence = millis, true
 	}
 	id.ID, err = parseID(arg)
@@ -206,4 +207,17 @@ func xAdd(c *commands.Context, args [][]byte) error {
 	}
 	replyWithID(c, id)
 	return nil
+}
+
+// exactTrim restates a trim, which may have been approximate, as the length it left.
+func exactTrim(s *stream.Stream) [][]byte {
+	return [][]byte{[]byte("MAXLEN"), []byte("="), commands.Decimal(s.Len())}
+}
+
+func propagateAdd(c *commands.Context, key []byte, s *stream.Stream, request *xAddRequest) {
+	var trim [][]byte
+	if request.trim.hasThreshold {
+		trim = exactTrim(s)
+	}
+	c.PropagateAs("XADD", slices.Concat([][]byte{key}, trim, [][]byte{s.LastID.AppendTo(nil)}, request.pairs)...)
 }

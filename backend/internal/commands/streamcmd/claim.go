@@ -112,13 +112,13 @@ func xClaim(c *commands.Context, args [][]byte) (err error) {
 		claim.group.LastID, leastChanges = lastID, 1
 		propagatePosition(c, &claim.groupDraft)
 	}
-	claim.consumer = meetConsumer(c, &claim.groupDraft, args[3])
+	claim.consumer = useConsumer(c, &claim.groupDraft, args[3])
 	mark := c.Reply.Mark()
 	for _, id := range ids {
 		claimEntry(c, claim, id)
 	}
 	c.Reply.ArrayAt(mark, claim.taken)
-	claim.CommitChanges(bookkeeping(""), max(claim.taken+len(claim.deleted), leastChanges))
+	claim.CommitChanges(metadataEvent(""), max(claim.taken+len(claim.deleted), leastChanges))
 	return nil
 }
 
@@ -167,7 +167,7 @@ func xAutoClaim(c *commands.Context, args [][]byte) (err error) {
 	if claim.groupDraft, err = editClaimedGroup(c, args[1], args[2]); err != nil {
 		return err
 	}
-	claim.consumer = meetConsumer(c, &claim.groupDraft, args[3])
+	claim.consumer = useConsumer(c, &claim.groupDraft, args[3])
 
 	c.Reply.Array(3)
 	mark, next := c.Reply.Mark(), claim.group.Pending.Ceiling(first)
@@ -183,7 +183,7 @@ func xAutoClaim(c *commands.Context, args [][]byte) (err error) {
 	c.Reply.ArrayAt(mark, claim.taken)
 	c.Reply.StringAt(mark, string(cursor.AppendTo(nil)))
 	replyWithIDs(c, claim.deleted)
-	claim.CommitChanges(bookkeeping(""), claim.taken+len(claim.deleted))
+	claim.CommitChanges(metadataEvent(""), claim.taken+len(claim.deleted))
 	return nil
 }
 

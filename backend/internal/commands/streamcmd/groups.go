@@ -42,14 +42,14 @@ func editGroup(c *commands.Context, key, name []byte) (groupDraft, error) {
 	return groupDraft{draft, key, draft.Value.Group(name)}, nil
 }
 
-// meetConsumer returns a consumer, which it creates if need be, and notes that it was seen.
+// useConsumer returns a consumer, which it creates if need be, and notes that it was seen.
 // A consumer's commands are propagated as their effects, of which this is the first.
-func meetConsumer(c *commands.Context, d *groupDraft, name []byte) *stream.Consumer {
+func useConsumer(c *commands.Context, d *groupDraft, name []byte) *stream.Consumer {
 	c.Effects.Replace()
 	consumer, nowMillis := d.group.Consumer(name), c.Keyspace.NowMillis
 	if consumer == nil {
 		consumer = d.group.AddConsumer(string(name), nowMillis)
-		d.Commit(bookkeeping("xgroup-createconsumer"))
+		d.Commit(metadataEvent("xgroup-createconsumer"))
 		c.PropagateAs("XGROUP", []byte("CREATECONSUMER"), d.key, []byte(d.group.Name), name)
 	}
 	consumer.SeenMillis = nowMillis
@@ -106,7 +106,7 @@ func xGroupCreate(c *commands.Context, args [][]byte) error {
 		err = errGroupNeedsKey
 	case len(args) > maxArgs:
 		err = command.BadSubcommand(c.Spec, args)
-	case spells(args[4], "$"):
+	case isSymbol(args[4], "$"):
 		position.LastID = draft.Value.LastID
 	default:
 		position.LastID, err = parseID(args[4])
@@ -119,7 +119,7 @@ func xGroupCreate(c *commands.Context, args [][]byte) error {
 	}
 	draft.Value.AddGroup(string(args[3]), position)
 	if draft.Exists() {
-		draft.Commit(bookkeeping("xgroup-create"))
+		draft.Commit(metadataEvent("xgroup-create"))
 	} else {
 		draft.Commit(keyspace.Stream.Event("xgroup-create"))
 	}
@@ -139,7 +139,7 @@ func xGroupSetID(c *commands.Context, args [][]byte) error {
 	case err != nil:
 	case len(args) > maxArgs:
 		err = command.BadSubcommand(c.Spec, args)
-	case spells(args[4], "$"):
+	case isSymbol(args[4], "$"):
 		position.LastID = draft.Value.LastID
 	default:
 		position.LastID, err = parseIDOrExtreme(args[4], 0)
@@ -148,7 +148,7 @@ func xGroupSetID(c *commands.Context, args [][]byte) error {
 		return err
 	}
 	draft.group.Position = position
-	draft.Commit(bookkeeping("xgroup-setid"))
+	draft.Commit(metadataEvent("xgroup-setid"))
 	c.Reply.OK()
 	return nil
 }
@@ -163,8 +163,8 @@ func xGroupDestroy(c *commands.Context, args [][]byte) error {
 	}
 	if draft.group != nil {
 		draft.Value.RemoveGroup(draft.group)
-		draft.Commit(bookkeeping("xgroup-destroy"))
-		// Bookkeeping wakes nobody, but this group's readers wait in vain.
+		draft.Commit(metadataEvent("xgroup-destroy"))
+		// A change to metadata wakes nobody, but this group's readers wait in vain.
 		c.Client.Wake(args[2])
 	}
 	c.Reply.Flag(draft.group != nil)
@@ -178,7 +178,7 @@ func xGroupCreateConsumer(c *commands.Context, args [][]byte) error {
 	}
 	isNew := draft.group.Consumer(args[4]) == nil
 	if isNew {
-		meetConsumer(c, &draft, args[4])
+		useConsumer(c, &draft, args[4])
 	}
 	c.Reply.Flag(isNew)
 	return nil
@@ -196,6 +196,19 @@ func xGroupDelConsumer(c *commands.Context, args [][]byte) error {
 	}
 	c.Reply.Int(consumer.Pending.Len())
 	draft.group.RemoveConsumer(consumer)
-	draft.Commit(bookkeeping("xgroup-delconsumer"))
+	draft.Commit(metadataEvent("xgroup-delconsumer"))
 	return nil
+}
+
+func propagateDelivery(c *commands.Context, d *groupDraft, delivery *stream.Delivery) {
+	if c.Propagates() {
+		c.PropagateAs("XCLAIM", d.key, []byte(d.group.Name), []byte(delivery.Owner().Name), []byte("0"), delivery.ID.AppendTo(nil),
+			[]byte("TIME"), commands.Decimal(delivery.AtMillis), []byte("RETRYCOUNT"), commands.Decimal(delivery.Count), []byte("FORCE"), []byte("JUSTID"))
+	}
+}
+
+func propagatePosition(c *commands.Context, d *groupDraft) {
+	if c.Propagates() {
+		c.PropagateAs("XGROUP", []byte("SETID"), d.key, []byte(d.group.Name), d.group.LastID.AppendTo(nil), []byte("ENTRIESREAD"), commands.Decimal(d.group.Read))
+	}
 }

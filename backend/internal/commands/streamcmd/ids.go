@@ -13,9 +13,9 @@ import (
 
 const errInvalidID = resp.ServerError("ERR Invalid stream ID specified as stream command argument")
 
-// spells reports whether an argument is a symbol such as $, where Redis reads it
+// isSymbol reports whether an argument is a symbol such as $, where Redis reads it
 // as a C string.
-func spells(arg []byte, symbol string) bool { return string(command.Echoed(arg)) == symbol }
+func isSymbol(arg []byte, symbol string) bool { return string(command.Echoed(arg)) == symbol }
 
 // parseID reads "millis-sequence", or "millis" for sequence 0.
 func parseID(arg []byte) (stream.ID, error) { return parseIDWith(arg, 0) }
@@ -61,9 +61,9 @@ func parseIDs(args [][]byte) (ids []stream.ID, err error) {
 // parseIDOrExtreme also takes - and +.
 func parseIDOrExtreme(arg []byte, defaultSequence uint64) (stream.ID, error) {
 	switch {
-	case spells(arg, "-"):
+	case isSymbol(arg, "-"):
 		return stream.ID{}, nil
-	case spells(arg, "+"):
+	case isSymbol(arg, "+"):
 		return stream.MaxID(), nil
 	}
 	return parseIDWith(arg, defaultSequence)

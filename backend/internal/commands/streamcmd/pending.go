@@ -27,7 +27,7 @@ func xAck(c *commands.Context, args [][]byte) error {
 		}
 	}
 	if acknowledged > 0 {
-		draft.CommitChanges(bookkeeping(""), acknowledged)
+		draft.CommitChanges(metadataEvent(""), acknowledged)
 	}
 	c.Reply.Int(acknowledged)
 	return nil

@@ -132,9 +132,9 @@ func xRead(c *commands.Context, args [][]byte) error {
 
 func parseReadPosition(arg []byte, s *stream.Stream) (stream.ID, error) {
 	switch {
-	case spells(arg, "$"):
+	case isSymbol(arg, "$"):
 		return s.LastID, nil
-	case spells(arg, ">"):
+	case isSymbol(arg, ">"):
 		return stream.ID{}, resp.ServerError("ERR The > ID can be specified only when calling XREADGROUP using the GROUP <group> <consumer> option.")
 	}
 	return parseID(arg)
@@ -143,10 +143,10 @@ func parseReadPosition(arg []byte, s *stream.Stream) (stream.ID, error) {
 // parseGroupPosition reads > as the highest ID, which no history can follow.
 func parseGroupPosition(arg []byte) (stream.ID, error) {
 	switch {
-	case spells(arg, "$"):
+	case isSymbol(arg, "$"):
 		return stream.ID{}, resp.ServerError("ERR The $ ID is meaningless in the context of XREADGROUP: you want to read the history of this " +
 			"consumer by specifying a proper ID, or use the > ID to get new messages. The $ ID would just return an empty result set.")
-	case spells(arg, ">"):
+	case isSymbol(arg, ">"):
 		return stream.MaxID(), nil
 	}
 	return parseID(arg)
@@ -171,7 +171,7 @@ func xReadGroup(c *commands.Context, args [][]byte) error {
 	}
 	answer := streamsReply{Writer: &c.Reply, start: c.Reply.Mark()}
 	for i, draft := range groups {
-		consumer, answered := meetConsumer(c, &draft, request.consumer), answer.streams
+		consumer, answered := useConsumer(c, &draft, request.consumer), answer.streams
 		if first, wantsHistory := positions[i].Next(); wantsHistory {
 			answer.beginStream(request.keys[i])
 			deliverAgain(c, &draft, consumer, first, request.limit)
@@ -179,7 +179,7 @@ func xReadGroup(c *commands.Context, args [][]byte) error {
 			answer.beginStream(request.keys[i])
 			deliverNew(c, &draft, consumer, &request)
 		}
-		draft.CommitChanges(bookkeeping(""), answer.streams-answered)
+		draft.CommitChanges(metadataEvent(""), answer.streams-answered)
 	}
 	switch {
 	case answer.finish():

@@ -1,4 +1,5 @@
-// Package streamcmd has the commands for streams and their consumer groups.
+// Package streamcmd has the commands for streams and their consumer groups. What they do
+// depends on the clock and on where nodes end, so they are propagated as their outcomes.
 package streamcmd
 
 import (
@@ -42,9 +43,9 @@ func Table() commands.Table {
 
 type streamDraft = keyspace.Draft[*stream.Stream]
 
-// bookkeeping is the event for a change that leaves a stream's entries as they
+// metadataEvent is the event for a change that leaves a stream's entries as they
 // are. It is announced only if it has a name.
-func bookkeeping(name string) keyspace.Event {
+func metadataEvent(name string) keyspace.Event {
 	if name == "" {
 		return keyspace.Unwatched.Event("")
 	}
@@ -148,34 +149,34 @@ func xDel(c *commands.Context, args [][]byte) error {
 	return nil
 }
 
-// streamMarks are the arguments of XSETID.
-type streamMarks struct {
+// streamMetadata is the arguments of XSETID.
+type streamMetadata struct {
 	lastID, maxDeletedID stream.ID
 	added                int64
 }
 
-func parseStreamMarks(idArg []byte, o parse.Options) (marks streamMarks, err error) {
-	marks.added = stream.Unknown
-	marks.lastID, err = parseID(idArg)
+func parseStreamMetadata(idArg []byte, o parse.Options) (given streamMetadata, err error) {
+	given.added = stream.Unknown
+	given.lastID, err = parseID(idArg)
 	for err == nil && o.More() {
 		switch {
 		case o.With("entriesadded", 1):
-			if marks.added, err = parse.Int(o.Next()); marks.added < 0 {
+			if given.added, err = parse.Int(o.Next()); given.added < 0 {
 				err = resp.ServerError("ERR entries_added must be positive")
 			}
 		case o.With("maxdeletedid", 1):
-			if marks.maxDeletedID, err = parseID(o.Next()); marks.lastID.Before(marks.maxDeletedID) {
+			if given.maxDeletedID, err = parseID(o.Next()); given.lastID.Before(given.maxDeletedID) {
 				err = resp.ServerError("ERR The ID specified in XSETID is smaller than the provided max_deleted_entry_id")
 			}
 		default:
 			err = command.ErrSyntax
 		}
 	}
-	return marks, err
+	return given, err
 }
 
 func xSetID(c *commands.Context, args [][]byte) error {
-	marks, err := parseStreamMarks(args[2], parse.Options(args[3:]))
+	given, err := parseStreamMetadata(args[2], parse.Options(args[3:]))
 	if err != nil {
 		return err
 	}
@@ -186,21 +187,21 @@ func xSetID(c *commands.Context, args [][]byte) error {
 		return err
 	case !draft.Exists():
 		return commands.ErrNoSuchKey
-	case marks.lastID.Before(s.MaxDeletedID):
+	case given.lastID.Before(s.MaxDeletedID):
 		return resp.ServerError("ERR The ID specified in XSETID is smaller than current max_deleted_entry_id")
-	case s.HasAfter(marks.lastID):
+	case s.HasAfter(given.lastID):
 		return resp.ServerError("ERR The ID specified in XSETID is smaller than the target stream top item")
-	case marks.added != stream.Unknown && marks.added < int64(s.Len()):
+	case given.added != stream.Unknown && given.added < int64(s.Len()):
 		return resp.ServerError("ERR The entries_added specified in XSETID is smaller than the target stream length")
 	}
-	s.LastID = marks.lastID
-	if marks.added != stream.Unknown {
-		s.Added = marks.added
+	s.LastID = given.lastID
+	if given.added != stream.Unknown {
+		s.Added = given.added
 	}
-	if !marks.maxDeletedID.IsZero() {
-		s.MaxDeletedID = marks.maxDeletedID
+	if !given.maxDeletedID.IsZero() {
+		s.MaxDeletedID = given.maxDeletedID
 	}
-	draft.Commit(bookkeeping("xsetid"))
+	draft.Commit(metadataEvent("xsetid"))
 	c.Reply.OK()
 	return nil
 }

@@ -42,7 +42,7 @@ func parseDistanceUnit(arg []byte) (float64, error) {
 	return 0, resp.ServerError("ERR unsupported unit provided. please use M, KM, FT, MI")
 }
 
-func placeOf(z *zset.Set, member []byte) (point geo.Point, found bool) {
+func pointOf(z *zset.Set, member []byte) (point geo.Point, found bool) {
 	score, found := z.Score(member)
 	return geo.FromScore(score), found
 }
@@ -97,7 +97,7 @@ func geoAdd(c *commands.Context, args [][]byte) error {
 func geoPos(c *commands.Context, z *zset.Set, args [][]byte) {
 	c.Reply.Array(len(args) - 2)
 	for _, member := range args[2:] {
-		if point, found := placeOf(z, member); found {
+		if point, found := pointOf(z, member); found {
 			replyWithPoint(c, point)
 		} else {
 			c.Reply.NullArray()
@@ -108,7 +108,7 @@ func geoPos(c *commands.Context, z *zset.Set, args [][]byte) {
 func geoHash(c *commands.Context, z *zset.Set, args [][]byte) {
 	c.Reply.Array(len(args) - 2)
 	for _, member := range args[2:] {
-		point, found := placeOf(z, member)
+		point, found := pointOf(z, member)
 		c.Reply.BulkOrNull([]byte(point.Geohash()), found)
 	}
 }
@@ -127,8 +127,8 @@ func geoDist(c *commands.Context, args [][]byte) (err error) {
 	if err != nil {
 		return err
 	}
-	from, hasFrom := placeOf(z, args[2])
-	if to, hasTo := placeOf(z, args[3]); hasFrom && hasTo {
+	from, hasFrom := pointOf(z, args[2])
+	if to, hasTo := pointOf(z, args[3]); hasFrom && hasTo {
 		replyWithDistance(c, from.MetersTo(to)/unitMeters)
 	} else {
 		c.Reply.Null()

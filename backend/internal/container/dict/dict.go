@@ -14,11 +14,11 @@ import (
 
 // Pair is a key with its value, which follow it in memory.
 type Pair struct {
-	head       uint32 // its shade in the top bit, and below it the key's length
+	head       uint32 // its color in the top bit, and below it the key's length
 	valueBytes uint32
 }
 
-func (p *Pair) keyBytes() int { return int(p.head &^ shadeBit) }
+func (p *Pair) keyBytes() int { return int(p.head &^ colorBit) }
 
 // Key returns the key, whose bytes never change.
 func (p *Pair) Key() []byte { return alloc.Tail(p, 0, p.keyBytes()) }
@@ -34,7 +34,7 @@ func (p *Pair) memoryBytes() int {
 type Dict struct {
 	table     hashtable.Table[*Pair]
 	pairBytes int
-	shade     uint32
+	color     uint32
 	setAside  *paged.Array[*Pair] // while the dict is frozen
 }
 
@@ -61,7 +61,7 @@ func (d *Dict) Set(key, value []byte) (added bool) {
 		d.Add(key, value)
 		return true
 	}
-	d.Revise(old)
+	d.BeforeChange(old)
 	if old.memoryBytes() == alloc.RecordSize[Pair](len(key)+len(value)) {
 		old.valueBytes = uint32(len(value))
 		copy(old.Value(), value)
@@ -74,7 +74,7 @@ func (d *Dict) Set(key, value []byte) (added bool) {
 
 func (d *Dict) newPair(key, value []byte) *Pair {
 	pair := makePair(key, value)
-	pair.head |= d.shade
+	pair.head |= d.color
 	d.pairBytes += pair.memoryBytes()
 	return pair
 }
@@ -91,7 +91,7 @@ func makePair(key, value []byte) *Pair {
 func (d *Dict) Delete(key []byte) *Pair {
 	pair := d.table.Delete(key)
 	if pair != nil {
-		d.Revise(pair)
+		d.BeforeChange(pair)
 		d.pairBytes -= pair.memoryBytes()
 	}
 	return pair

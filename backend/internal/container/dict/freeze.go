@@ -5,11 +5,11 @@ import (
 	"keyway/internal/rdb"
 )
 
-// A dict is frozen as the keyspace is: freezing flips its shade, and a pair in the
-// other shade has yet to be written. Such a pair is copied aside before it changes.
+// A dict is frozen as the keyspace is: freezing flips its color, and a pair in the
+// other color has yet to be written. Such a pair is copied aside before it changes.
 
 const (
-	shadeBit = 1 << 31
+	colorBit = 1 << 31
 	// A slice ends at about so many pairs or bytes.
 	pairsPerSlice = 128
 	bytesPerSlice = 64 << 10
@@ -18,7 +18,7 @@ const (
 // Freeze returns a function that writes the number of pairs and then, a slice for
 // each call, every pair as it is now. It must be called until it has no more.
 func (d *Dict) Freeze(encode func(*rdb.Writer, *Pair)) func(*rdb.Writer) (more bool) {
-	d.shade ^= shadeBit
+	d.color ^= colorBit
 	d.setAside = new(paged.Array[*Pair])
 	count, hasBegun, isWalked, cursor := d.Len(), false, false, uint64(0)
 	return func(w *rdb.Writer) bool {
@@ -28,7 +28,7 @@ func (d *Dict) Freeze(encode func(*rdb.Writer, *Pair)) func(*rdb.Writer) (more b
 		}
 		left, endBytes := pairsPerSlice, len(w.Bytes)+bytesPerSlice
 		visit := func(pair *Pair) {
-			if left--; d.repaint(pair) {
+			if left--; d.recolor(pair) {
 				encode(w, pair)
 			}
 		}
@@ -49,18 +49,18 @@ func (d *Dict) Freeze(encode func(*rdb.Writer, *Pair)) func(*rdb.Writer) (more b
 	}
 }
 
-// repaint reports whether the pair was in the other shade.
-func (d *Dict) repaint(pair *Pair) bool {
-	if pair.head&shadeBit == d.shade {
+// recolor reports whether the pair was in the other color.
+func (d *Dict) recolor(pair *Pair) bool {
+	if pair.head&colorBit == d.color {
 		return false
 	}
-	pair.head ^= shadeBit
+	pair.head ^= colorBit
 	return true
 }
 
-// Revise must precede a change to the bytes of a pair's value.
-func (d *Dict) Revise(pair *Pair) {
-	if d.setAside != nil && d.repaint(pair) {
+// BeforeChange must precede a change to the bytes of a pair's value.
+func (d *Dict) BeforeChange(pair *Pair) {
+	if d.setAside != nil && d.recolor(pair) {
 		d.setAside.Push(makePair(pair.Key(), pair.Value()))
 	}
 }

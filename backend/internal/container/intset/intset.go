@@ -59,7 +59,7 @@ func (s *Set) Add(member int64) bool {
 		return false
 	}
 	if width := widthOf(member); s.data == nil || width > s.width() {
-		s.widen(width)
+		s.addProcessors(width)
 	}
 	var cell [8]byte
 	binary.LittleEndian.PutUint64(cell[:], uint64(member))
@@ -83,7 +83,7 @@ func (s *Set) search(member int64) (rank int, found bool) {
 	return rank, rank < count && s.At(rank) == member
 }
 
-func (s *Set) widen(width int) {
+func (s *Set) addProcessors(width int) {
 	wider := append(slices.Grow([]byte(nil), headerBytes+(s.Len()+1)*width), byte(width))
 	var cell [8]byte
 	for rank := range s.Len() {

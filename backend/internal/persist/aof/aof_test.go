@@ -42,7 +42,7 @@ func replay(content []byte) (applied []byte, wholeBytes int64, err error) {
 }
 
 func fixture(t testing.TB, name string) []byte {
-	content, err := os.ReadFile("../../testdata/folder-v1/appendonlydir/appendonly.aof." + name)
+	content, err := os.ReadFile("../../../testdata/folder-v1/appendonlydir/appendonly.aof." + name)
 	if err != nil {
 		t.Fatal(err)
 	}

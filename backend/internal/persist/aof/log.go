@@ -29,7 +29,7 @@ type Log struct {
 	place    Place
 	manifest Manifest
 	// tail takes the commands. Unless the log is whole it is nil, or during a rewrite
-	// a draft.
+	// a temporary file.
 	tail    *os.File
 	isWhole bool
 	buffer  []byte
@@ -41,7 +41,7 @@ type Log struct {
 	sizeBytes, baseBytes int64
 	syncing              chan syncResult // or nil
 	background           sync.WaitGroup
-	widen                func() (narrow func())
+	addProcessors        func() (release func())
 }
 
 type syncResult struct {
@@ -50,13 +50,13 @@ type syncResult struct {
 }
 
 // New returns a log that is not whole, beside the files of manifest, if any. Its
-// goroutines call widen when they start, and the result when they end.
-func New(place Place, manifest Manifest, widen func() (narrow func())) (*Log, error) {
+// goroutines call addProcessors when they start, and the result when they end.
+func New(place Place, manifest Manifest, addProcessors func() (release func())) (*Log, error) {
 	if err := os.MkdirAll(place.Dir, folder.DirMode); err != nil {
 		return nil, err
 	}
-	folder.RemoveDrafts(place.Dir)
-	return &Log{place: place, manifest: manifest, widen: widen}, durable.SyncDir(filepath.Dir(place.Dir))
+	folder.RemoveTemps(place.Dir)
+	return &Log{place: place, manifest: manifest, addProcessors: addProcessors}, durable.SyncDir(filepath.Dir(place.Dir))
 }
 
 // Continue makes the log whole, for a store that has just replayed its files.
@@ -178,7 +178,7 @@ func (l *Log) StartSync(ended func()) {
 	tail, position, result := l.tail, l.written, make(chan syncResult, 1)
 	l.syncing = result
 	l.background.Go(func() {
-		defer l.widen()()
+		defer l.addProcessors()()
 		result <- syncResult{position, tail.Sync()}
 		ended()
 	})

@@ -12,8 +12,8 @@ import (
 
 // Rewrite replaces a log's files by a snapshot and the commands that follow it.
 type Rewrite struct {
-	// Draft is for the snapshot, which must be of the moment of [Log.BeginRewrite].
-	Draft *os.File
+	// File is for the snapshot, which must be of the moment of [Log.BeginRewrite].
+	File *os.File
 
 	log  *Log
 	base File
@@ -27,7 +27,7 @@ func (l *Log) BeginRewrite() (*Rewrite, error) {
 	if l.writeErr != nil {
 		l.Abandon(l.writeErr)
 	}
-	draft, err := folder.NewDraft(l.place.Dir)
+	temp, err := folder.CreateTemp(l.place.Dir)
 	if err != nil {
 		return nil, l.failRewrite(err)
 	}
@@ -37,14 +37,14 @@ func (l *Log) BeginRewrite() (*Rewrite, error) {
 			l.Abandon(err)
 		}
 	} else {
-		l.tail, err = folder.NewDraft(l.place.Dir)
+		l.tail, err = folder.CreateTemp(l.place.Dir)
 	}
 	if err != nil {
-		durable.Discard(draft)
+		durable.Discard(temp)
 		return nil, l.failRewrite(err)
 	}
 	l.written = l.appended
-	return &Rewrite{Draft: draft, log: l, base: l.place.next(l.manifest, base), tail: l.tail}, nil
+	return &Rewrite{File: temp, log: l, base: l.place.next(l.manifest, base), tail: l.tail}, nil
 }
 
 func (l *Log) failRewrite(cause error) error {
@@ -55,11 +55,11 @@ func (l *Log) failRewrite(cause error) error {
 }
 
 // Publish names the complete snapshot. It may be called from any goroutine.
-func (r *Rewrite) Publish() error { return durable.Publish(r.Draft, r.log.place.Path(r.base)) }
+func (r *Rewrite) Publish() error { return durable.Publish(r.File, r.log.place.Path(r.base)) }
 
 // Cancel ends a rewrite that is no longer wanted.
 func (r *Rewrite) Cancel() {
-	durable.Discard(r.Draft)
+	durable.Discard(r.File)
 	os.Remove(r.log.place.Path(r.base))
 	if r.log.tail == r.tail && !r.log.isWhole {
 		r.log.Abandon(nil)
@@ -90,7 +90,7 @@ func (r *Rewrite) Finish(snapshotErr error) error {
 	l.manifest, l.isWhole, l.lossErr = manifest, true, nil
 	l.measure()
 	l.background.Go(func() { // Removing a large file takes long.
-		defer l.widen()()
+		defer l.addProcessors()()
 		for _, file := range obsolete {
 			os.Remove(l.place.Path(file))
 		}

@@ -1,4 +1,4 @@
-// Package folder is a store's data folder: its lock, and the drafts of its files.
+// Package folder is a store's data folder: its lock, and its temporary files.
 package folder
 
 import (
@@ -18,8 +18,8 @@ const (
 	FileMode = 0o600
 )
 
-// draftPattern names unfinished files. Redis's own start with "temp-" too.
-const draftPattern = "temp-keyway-*"
+// tempPattern names unfinished files. Redis's own start with "temp-" too.
+const tempPattern = "temp-keyway-*"
 
 // ErrInUse is wrapped by the error for a folder that another store has locked.
 var ErrInUse = errors.New("in use by another store")
@@ -53,24 +53,24 @@ func (l *Lock) Release() {
 	l.dir.Close()
 }
 
-// NewDraft creates a file that is to be published or discarded.
-func NewDraft(dir string) (*os.File, error) { return os.CreateTemp(dir, draftPattern) }
+// CreateTemp creates a file that is to be published or discarded.
+func CreateTemp(dir string) (*os.File, error) { return os.CreateTemp(dir, tempPattern) }
 
 // WriteFile publishes content at path.
 func WriteFile(path string, content []byte) error {
-	draft, err := NewDraft(filepath.Dir(path))
+	temp, err := CreateTemp(filepath.Dir(path))
 	if err != nil {
 		return err
 	}
-	return durable.Replace(draft, path, content)
+	return durable.Replace(temp, path, content)
 }
 
-// RemoveDrafts removes what a crash has left in a locked folder. One that stays
+// RemoveTemps removes what a crash has left in a locked folder. One that stays
 // costs only space.
-func RemoveDrafts(dir string) {
+func RemoveTemps(dir string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		if isDraft, _ := filepath.Match(draftPattern, entry.Name()); isDraft {
+		if isTemp, _ := filepath.Match(tempPattern, entry.Name()); isTemp {
 			os.Remove(filepath.Join(dir, entry.Name()))
 		}
 	}

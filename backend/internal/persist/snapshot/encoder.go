@@ -34,8 +34,8 @@ type piece struct {
 	rest keyspace.Frozen
 }
 
-// Keep implements [keyspace.Keeper].
-func (e *encoder) Keep(db int, entry *keyspace.Entry, deadline keyspace.Deadline) {
+// Save implements [keyspace.Saver].
+func (e *encoder) Save(db int, entry *keyspace.Entry, deadline keyspace.Deadline) {
 	if e.isCancelled.Load() {
 		return
 	}

@@ -40,8 +40,8 @@ type Options struct {
 	// LikelyVersion is a guess, such as the previous result. The header comes before
 	// the version is known, and a wrong one costs another pass over the file.
 	LikelyVersion rdb.Version
-	// Widen is called by the file's goroutine, which calls the result when it ends.
-	Widen func() (narrow func())
+	// AddProcessors is called by the file's goroutine, which calls the result when it ends.
+	AddProcessors func() (release func())
 }
 
 // Job is a snapshot in the making.
@@ -104,7 +104,7 @@ func Start(space *keyspace.Keyspace, options Options) *Job {
 	j.walk = space.Snapshot(&j.encoder)
 	go func() {
 		defer close(j.ended)
-		defer options.Widen()()
+		defer options.AddProcessors()()
 		j.err = j.write(options)
 	}()
 	return j

@@ -57,7 +57,7 @@ func (e *expiring) dueSpan(nowMillis int64) zset.Span {
 	}.SpanIn(&e.deadlines)
 }
 
-// Soonest implements [keyspace.Aging].
+// Soonest implements [keyspace.PartExpirer].
 func (e *expiring) Soonest() keyspace.Deadline { return e.soonest }
 
 // Encoding implements [keyspace.Value].

@@ -37,7 +37,7 @@ func (l *large) put(member []byte, score float64) (added bool) {
 		pair = l.members.Add(member, encoded[:])
 	} else {
 		l.order.DeleteAt(l.order.Rank(itemOf(pair)))
-		l.members.Revise(pair)
+		l.members.BeforeChange(pair)
 		copy(pair.Value(), encoded[:])
 	}
 	l.order.Insert(itemOf(pair))

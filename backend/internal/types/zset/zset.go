@@ -69,7 +69,7 @@ func (s *Set) Put(member []byte, score float64, limits settings.Packing) (added 
 	return s.large.put(member, score)
 }
 
-// Expect spares a set the detour through its small form if count members are
+// Expect skips the small form of a set if count members are
 // about to be put.
 func (s *Set) Expect(count int, limits settings.Packing) {
 	if s.large == nil && !limits.Holds(count, 0, 0) {

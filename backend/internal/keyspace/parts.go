@@ -2,32 +2,32 @@ package keyspace
 
 import "container/heap"
 
-// Aging is a value whose parts have deadlines of their own.
-type Aging interface {
+// PartExpirer is a value whose parts have deadlines of their own.
+type PartExpirer interface {
 	Value
 	// Soonest returns the earliest of them, in constant time.
 	Soonest() Deadline
 }
 
-// Aged returns an entry with a part that is past its deadline, or nil.
-func (db *DB) Aged() *Entry {
-	if db.aging.Len() == 0 || int64(db.aging.timers[0].deadline) >= db.space.NowMillis {
+// EntryWithExpiredPart returns an entry with a part that is past its deadline, or nil.
+func (db *DB) EntryWithExpiredPart() *Entry {
+	if db.partDeadlines.Len() == 0 || int64(db.partDeadlines.timers[0].deadline) >= db.space.NowMillis {
 		return nil
 	}
-	return db.aging.timers[0].entry
+	return db.partDeadlines.timers[0].entry
 }
 
-// agingHeap orders the entries with an [Aging] value, soonest first. Their places
+// partDeadlineHeap orders the entries with a [PartExpirer] value, soonest first. Their places
 // are kept on the side, so that other entries need no room for one.
-type agingHeap struct {
+type partDeadlineHeap struct {
 	timers []timer
 	places map[*Entry]int
 }
 
 // track must follow every change to a boxed entry's value.
-func (h *agingHeap) track(e *Entry) {
-	value, isAging := e.box().value.(Aging)
-	if !isAging {
+func (h *partDeadlineHeap) track(e *Entry) {
+	value, hasParts := e.box().value.(PartExpirer)
+	if !hasParts {
 		h.forget(e)
 		return
 	}
@@ -43,7 +43,7 @@ func (h *agingHeap) track(e *Entry) {
 	heap.Fix(h, place)
 }
 
-func (h *agingHeap) forget(e *Entry) {
+func (h *partDeadlineHeap) forget(e *Entry) {
 	if h.Len() == 0 {
 		return
 	}
@@ -52,22 +52,22 @@ func (h *agingHeap) forget(e *Entry) {
 	}
 }
 
-func (h *agingHeap) Len() int           { return len(h.timers) }
-func (h *agingHeap) Less(i, j int) bool { return h.timers[i].deadline < h.timers[j].deadline }
+func (h *partDeadlineHeap) Len() int           { return len(h.timers) }
+func (h *partDeadlineHeap) Less(i, j int) bool { return h.timers[i].deadline < h.timers[j].deadline }
 
-func (h *agingHeap) Swap(i, j int) {
+func (h *partDeadlineHeap) Swap(i, j int) {
 	h.timers[i], h.timers[j] = h.timers[j], h.timers[i]
 	h.places[h.timers[i].entry], h.places[h.timers[j].entry] = i, j
 }
 
 // Push is never called: track appends, and then fixes the order.
-func (h *agingHeap) Push(any) {}
+func (h *partDeadlineHeap) Push(any) {}
 
-func (h *agingHeap) Pop() any {
+func (h *partDeadlineHeap) Pop() any {
 	last := h.Len() - 1
 	delete(h.places, h.timers[last].entry)
 	if h.timers[last], h.timers = (timer{}), h.timers[:last]; last == 0 {
-		*h = agingHeap{}
+		*h = partDeadlineHeap{}
 	}
 	return nil
 }

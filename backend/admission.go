@@ -1,12 +1,11 @@
 package backend
 
 import (
-	"keyway/backend/internal/keyspace"
+	"keyway/backend/internal/effects"
 	"keyway/internal/command"
+	"keyway/internal/redis/reply"
 	"keyway/internal/resp"
 )
-
-// This file holds what the state of the files and of replication forbids.
 
 const (
 	errOutOfMemory = resp.ServerError("OOM command not allowed when used memory > 'maxmemory'.")
@@ -15,6 +14,35 @@ const (
 	errReadOnly    = resp.ServerError("READONLY You can't write against a read only replica.")
 	errFewReplicas = resp.ServerError("NOREPLICAS Not enough good replicas to write.")
 )
+
+// admit returns the reason, if any, why a command may not run now.
+func (c *client) admit(spec *command.Spec) error {
+	s := c.server
+	switch {
+	case c.needsPassword() && !spec.Flags.Has(command.NoAuth):
+		return command.ErrNoAuth
+	case c.transaction.state != noTransaction && spec.Flags.Has(command.NoMulti):
+		return command.ErrNotInTransaction
+	case s.scripts.isRunning():
+		return s.scripts.admitWhileBusy(spec)
+	}
+	s.isMemoryFull = s.settings.MaxMemoryBytes > 0 && !s.makeRoom()
+	switch {
+	case s.isMemoryFull && c.takesMemory(spec):
+		return errOutOfMemory
+	case c.subscriptions.total > 0 && c.Reply.Protocol == resp.RESP2 && !isAllowedWhileSubscribed(spec):
+		return reply.Errorf("ERR Can't execute '%s': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context", spec.Name)
+	case (c.monitoring || c.replica.IsAttached()) && (spec.Flags.Has(command.ReadOnly) || effects.MayWrite(spec)):
+		return errMonitorUsesKeys
+	case c.transaction.state != noTransaction && spec.Name == "exec":
+		return s.refusal(c.transaction.needs)
+	}
+	return s.refusal(spec.Flags)
+}
+
+func (c *client) takesMemory(spec *command.Spec) bool {
+	return c.effectiveFlags(spec).Has(command.DenyOOM) || c.transaction.queues(spec)
+}
 
 // refusal returns why a command with these flags may not run now, or nil.
 func (s *Server) refusal(flags command.Flags) error {
@@ -44,17 +72,4 @@ func (s *Server) writeRefusal() error {
 
 func (s *Server) refusesStaleReads() bool {
 	return s.replication.IsStale() && !s.settings.Replication.ServesStale
-}
-
-// chooseExpiryRule leaves expiry to the primary, and keeps the stream still during a pause.
-func (s *Server) chooseExpiryRule() {
-	s.keyspace.Expiry = keyspace.ExpiryDeletes
-	if s.replication.IsReplica() || s.pause.scope != pauseNothing {
-		s.keyspace.Expiry = keyspace.ExpiryHides
-	}
-}
-
-// mayDropKeys reports whether the store may expire and evict of its own accord.
-func (s *Server) mayDropKeys() bool {
-	return s.keyspace.Expiry == keyspace.ExpiryDeletes && !s.storage.IsLoading() && !s.isStopping
 }

@@ -6,14 +6,15 @@ import (
 	"keyway/backend/internal/clock"
 	"keyway/backend/internal/commands"
 	"keyway/backend/internal/commands/hashcmd"
+	"keyway/backend/internal/keyspace"
 	"keyway/internal/eventloop"
 )
 
 const (
 	// reclaimInterval is how long an expired key may lie unnoticed.
 	reclaimInterval = 100 * time.Millisecond
-	// reviewInterval is how often time limits, save rules and the log are looked at.
-	reviewInterval = time.Second
+	// tickInterval is how often time limits, save rules and the log are looked at.
+	tickInterval = time.Second
 	// keysPerClockRead is the number of deletions between looks at the budget.
 	keysPerClockRead = 32
 	// untrackedKeysPerReclaim bounds the keys that tracking forgets at a time, after
@@ -21,39 +22,39 @@ const (
 	untrackedKeysPerReclaim = 1024
 )
 
-// upkeep is the work that no request asks for.
-type upkeep struct {
-	reclaim, review *eventloop.Timer
-	context         commands.Context
+// maintenance is the work that no request asks for.
+type maintenance struct {
+	reclaim, tick *eventloop.Timer
+	context       commands.Context
 	// toleratedBytes is the memory in use when eviction last stopped.
 	toleratedBytes int64
 }
 
-func (s *Server) startUpkeep() {
-	s.upkeep = upkeep{reclaim: s.clock.NewTimer(s.reclaim), review: s.clock.NewTimer(s.review), context: s.newClient().Context}
-	s.upkeep.reclaim.Reset(reclaimInterval)
-	s.upkeep.review.Reset(reviewInterval)
+func (s *Server) startMaintenance() {
+	s.maintenance = maintenance{reclaim: s.clock.NewTimer(s.reclaim), tick: s.clock.NewTimer(s.tick), context: s.newClient().Context}
+	s.maintenance.reclaim.Reset(reclaimInterval)
+	s.maintenance.tick.Reset(tickInterval)
 }
 
 // reclaim trims the tracking table, deletes expired keys and fields, and evicts if
 // memory is still over the limit.
 func (s *Server) reclaim() {
-	s.upkeep.reclaim.Reset(reclaimInterval)
+	s.maintenance.reclaim.Reset(reclaimInterval)
 	s.limitTracking(untrackedKeysPerReclaim)
 	if !s.mayDropKeys() {
 		return
 	}
-	for end := s.clock.Elapsed + clock.SliceBudget; s.keyspace.ExpireDue(keysPerClockRead) || hashcmd.ExpireDueFields(&s.upkeep.context); {
+	for end := s.clock.Elapsed + clock.SliceBudget; s.keyspace.ExpireDue(keysPerClockRead) || hashcmd.ExpireDueFields(&s.maintenance.context); {
 		if s.clock.Read() > end {
-			s.upkeep.reclaim.Reset(0)
+			s.maintenance.reclaim.Reset(0)
 			return
 		}
 	}
 	s.makeRoom()
 }
 
-func (s *Server) review() {
-	s.upkeep.review.Reset(reviewInterval)
+func (s *Server) tick() {
+	s.maintenance.tick.Reset(tickInterval)
 	now := s.clock.Elapsed
 	s.stats.commandRate.sample(s.stats.processedCommands, now)
 	s.stats.inputRate.sample(s.stats.inputBytes, now)
@@ -80,4 +81,17 @@ func (s *Server) review() {
 func (c *client) isListening() bool {
 	_, isPostponed := c.server.pause.postponed[c]
 	return c.wait != nil || isPostponed || c.subscriptions.total > 0 || c.monitoring || c.IsReplaying || c.replica.IsAttached()
+}
+
+// chooseExpiryRule leaves expiry to the primary, and keeps the stream still during a pause.
+func (s *Server) chooseExpiryRule() {
+	s.keyspace.Expiry = keyspace.ExpiryDeletes
+	if s.replication.IsReplica() || s.pause.scope != pauseNothing {
+		s.keyspace.Expiry = keyspace.ExpiryHides
+	}
+}
+
+// mayDropKeys reports whether the store may expire and evict of its own accord.
+func (s *Server) mayDropKeys() bool {
+	return s.keyspace.Expiry == keyspace.ExpiryDeletes && !s.storage.IsLoading() && !s.isStopping
 }
