@@ -291,7 +291,7 @@ func swapPorts(t *testing.T, a, b *testkit.Redis) {
 	a.Kill()
 	b.Kill()
 	for server, port := range map[*testkit.Redis]string{a: portOf(b.Addr), b: portOf(a.Addr)} {
-		server.Cmd.Args = append(server.Cmd.Args, "--port", port)
+		server.Args = append(server.Args, "--port", port)
 	}
 	a.Addr, b.Addr = b.Addr, a.Addr
 	for _, server := range []*testkit.Redis{a, b} {

@@ -125,6 +125,9 @@ func (p Pool) sharesKeyspace(address conf.Address) bool {
 // RefuseMember fails if a server that is to become a shard is one already, of any pool
 // whose keys could not be told from this one's. Its pool may just have no keys on it yet.
 func RefuseMember(marks fence.Marks, record state.Record, shard string) error {
+	if record.Identity.ID == "" && slices.Contains(record.Placement.Shards(), shard) {
+		return nil // The label may be the pool's own, which is written before its ID is stored.
+	}
 	for _, label := range marks.Labels {
 		ours, theirs := record.Identity.Database, label.Database
 		switch {
