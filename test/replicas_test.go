@@ -33,7 +33,7 @@ func startReplicated(t *testing.T, pool string, servers ...*testkit.Redis) *keyw
 // refuseUnlessWhole passes a shard that could lose any one of its servers.
 func refuseUnlessWhole(shard admin.ShardStatus) error {
 	if !shard.Up || shard.NoFailover != "" || slices.ContainsFunc(shard.Replicas, func(replica admin.ReplicaStatus) bool {
-		return replica.Problem != "" || replica.Standing != state.Attached
+		return replica.Problem != "" || replica.State != state.Attached
 	}) {
 		return fmt.Errorf("the shard is %+v", shard)
 	}
@@ -86,8 +86,8 @@ func TestASwitchoverLosesNoWriteAndShowsNoError(t *testing.T) {
 			}
 			return err
 		})
-		for i, heir := range []string{second.Addr, first.Addr, second.Addr} {
-			expectIn(t, f.proxies[i%2].operate("switchover", "a"), "done", "the primary is "+heir)
+		for i, candidate := range []string{second.Addr, first.Addr, second.Addr} {
+			expectIn(t, f.proxies[i%2].operate("switchover", "a"), "done", "the primary is "+candidate)
 			k.awaitReplicas()
 			tr.awaitProgress()
 		}

@@ -130,7 +130,7 @@ func (r *running) serve(ctx context.Context) error {
 	})
 	r.plane.Start(r.server)
 	for _, pool := range r.plane.Pools() {
-		r.attend(pool)
+		r.startBackups(pool)
 	}
 	if r.adminListener != nil {
 		service := &admin.Service{
@@ -151,7 +151,7 @@ func (r *running) serve(ctx context.Context) error {
 	} else {
 		_, _ = daemon.SdNotify(false, daemon.SdNotifyReady) // Only systemd listens.
 	}
-	r.obey(r.lifetime, r.signals)
+	r.handleSignals(r.lifetime, r.signals)
 	r.logger.Info("stopping once the commands received are answered")
 	r.changing.Lock() // Stopping would shut the sockets that an upgrade is sharing.
 	stopServing()
@@ -159,8 +159,8 @@ func (r *running) serve(ctx context.Context) error {
 	return group.Wait()
 }
 
-// attend starts what runs beside a pool.
-func (r *running) attend(controlled *control.Pool) {
+// startBackups starts a pool's scheduled backups and owed rollbacks, and logs that it is ready.
+func (r *running) startBackups(controlled *control.Pool) {
 	go r.backups.Schedule(controlled.Lifetime(), controlled, r.logger)
 	go r.backups.ResumeRollbacks(controlled.Lifetime(), controlled, r.logger)
 	pool := controlled.Config()

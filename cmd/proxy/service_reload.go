@@ -27,7 +27,7 @@ func (r *running) Reload(ctx context.Context) (reloaded admin.Reloaded, err erro
 		r.logger.Warn(warning)
 	}
 	for _, pool := range added {
-		r.attend(pool)
+		r.startBackups(pool)
 	}
 	for _, pool := range config.Pools {
 		reloaded.Pools = append(reloaded.Pools, pool.Name)

@@ -14,7 +14,7 @@ func catchSignals() <-chan os.Signal {
 	return signals
 }
 
-func (r *running) obey(ctx context.Context, signals <-chan os.Signal) {
+func (r *running) handleSignals(ctx context.Context, signals <-chan os.Signal) {
 	for {
 		select {
 		case <-ctx.Done():

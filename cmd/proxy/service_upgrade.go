@@ -68,7 +68,7 @@ func (r *running) startSuccessor(ctx context.Context) (successor *handover.Peer,
 	if os.Getpid() == 1 {
 		return nil, errors.New("a container ends with its first process, so replace the container instead")
 	}
-	lock, resume, err := r.plane.Bequeath()
+	lock, resume, err := r.plane.HandOver()
 	if err != nil {
 		return nil, err
 	}

@@ -63,7 +63,7 @@ func (s *Service) handler() http.Handler {
 	open.HandleFunc("GET /healthz", s.serveHealth)
 	open.HandleFunc("GET /readyz", s.serveReadiness)
 	for _, path := range []string{"/api/", "/metrics", "/debug/"} {
-		open.Handle(path, s.guard(mux))
+		open.Handle(path, s.authorize(mux))
 	}
 	s.consoleRoutes(open, mux)
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))

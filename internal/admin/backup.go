@@ -80,7 +80,7 @@ func (c Client) Import(ctx context.Context, request LoadRequest) (Started, error
 
 // FinishImport returns once the import is ending.
 func (c Client) FinishImport(ctx context.Context, request FinishImportRequest) (Started, error) {
-	c.patience = longestImport
+	c.timeout = longestImport
 	return post[Started](ctx, c, finishImportPath, request)
 }
 

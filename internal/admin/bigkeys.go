@@ -24,7 +24,7 @@ type BigKeysRequest struct {
 
 // BigKeys scans a pool, and returns when that is done.
 func (c Client) BigKeys(ctx context.Context, request BigKeysRequest) (survey.BigScan, error) {
-	c.patience = longestScan
+	c.timeout = longestScan
 	return post[survey.BigScan](ctx, c, bigKeysPath, request)
 }
 

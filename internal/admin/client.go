@@ -22,8 +22,8 @@ type Client struct {
 	Address string
 	// Token is sent unless it is empty.
 	Token string
-	// patience replaces requestTimeout unless it is 0.
-	patience time.Duration
+	// timeout replaces requestTimeout unless it is 0.
+	timeout time.Duration
 }
 
 func get[Reply any](ctx context.Context, c Client, path string, query url.Values) (Reply, error) {
@@ -39,7 +39,7 @@ func post[Reply, Request any](ctx context.Context, c Client, path string, reques
 }
 
 func call[Reply any](ctx context.Context, c Client, method string, target url.URL, body []byte) (reply Reply, err error) {
-	ctx, cancel := context.WithTimeout(ctx, cmp.Or(c.patience, requestTimeout))
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(c.timeout, requestTimeout))
 	defer cancel()
 	target.Scheme, target.Host = "http", c.Address
 	request, err := http.NewRequestWithContext(ctx, method, target.String(), bytes.NewReader(body))

@@ -23,16 +23,16 @@ const (
 	maxClientsListed      = 100
 )
 
-// consoleRoutes adds the console's files to open, and what it asks for to guarded.
+// consoleRoutes adds the console's files to open, and what it asks for to authorized.
 // None of these routes talks to a shard or to another proxy.
-func (s *Service) consoleRoutes(open, guarded *http.ServeMux) {
+func (s *Service) consoleRoutes(open, authorized *http.ServeMux) {
 	console.Routes(open)
-	guarded.HandleFunc("GET "+poolsPath, s.servePoolList)
-	guarded.Handle("GET "+historyPath, s.startHistory())
-	servePool(s, guarded, jobsPath, listJobs)
-	servePool(s, guarded, partitionsPath, s.partitions)
-	servePool(s, guarded, slowLogPath, s.slowLog)
-	servePool(s, guarded, clientsPath, s.clients)
+	authorized.HandleFunc("GET "+poolsPath, s.servePoolList)
+	authorized.Handle("GET "+historyPath, s.startHistory())
+	servePool(s, authorized, jobsPath, listJobs)
+	servePool(s, authorized, partitionsPath, s.partitions)
+	servePool(s, authorized, slowLogPath, s.slowLog)
+	servePool(s, authorized, clientsPath, s.clients)
 }
 
 type poolList struct {

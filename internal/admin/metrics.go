@@ -117,9 +117,9 @@ func (s series) failovers(view state.View, counters control.Counters, self strin
 	}
 	for name, group := range view.Groups {
 		shard := s.with("shard_", "shard", name)
-		_, voters := failover.Agreed(view.Members, state.Seat{Name: name, Address: view.Addresses[name]}, 0)
+		_, voters := failover.Agreed(view.Members, state.Server{Name: name, Address: view.Addresses[name]}, 0)
 		shard.flag("primary_down", "Whether this proxy takes a shard's primary for down.", slices.Contains(voters, self))
-		attached := slices.DeleteFunc(slices.Clone(group.Replicas), func(r state.Replica) bool { return r.Standing != state.Attached })
+		attached := slices.DeleteFunc(slices.Clone(group.Replicas), func(r state.Replica) bool { return r.State != state.Attached })
 		shard.gauge("replicas", "Replicas that a shard should have.", int64(len(group.Replicas)))
 		shard.gauge("replicas_attached", "Those of them that could take over.", int64(len(attached)))
 	}

@@ -53,7 +53,7 @@ type MoveReply struct {
 
 // Move starts a move.
 func (c Client) Move(ctx context.Context, request MoveRequest) (MoveReply, error) {
-	c.patience = planTimeout
+	c.timeout = planTimeout
 	return post[MoveReply](ctx, c, movePath, request)
 }
 

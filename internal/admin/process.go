@@ -44,12 +44,12 @@ func (s *Service) processRoutes(mux *http.ServeMux) {
 
 // Reload has the proxy read its config again.
 func (c Client) Reload(ctx context.Context) (Reloaded, error) {
-	c.patience = processTimeout
+	c.timeout = processTimeout
 	return post[Reloaded](ctx, c, reloadPath, struct{}{})
 }
 
 // Upgrade has the proxy hand over to the program that is now installed.
 func (c Client) Upgrade(ctx context.Context) (Upgraded, error) {
-	c.patience = processTimeout
+	c.timeout = processTimeout
 	return post[Upgraded](ctx, c, upgradePath, struct{}{})
 }

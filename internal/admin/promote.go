@@ -76,11 +76,11 @@ func (s *Service) askPeers(ctx context.Context, pool *control.Pool, request Prom
 	var asking sync.WaitGroup
 	peers := slices.DeleteFunc(slices.Clone(pool.Members()), func(member state.Member) bool { return member.ID == s.Control.ID() })
 	errs := slices.Repeat([]error{ErrUnreachable}, len(peers))
-	patience := peerTimeout + 4*pool.Config().Failover.DownAfter
+	timeout := peerTimeout + 4*pool.Config().Failover.DownAfter
 	for i, peer := range peers {
 		if peer.Admin != "" {
 			asking.Go(func() {
-				_, errs[i] = Client{Address: peer.Admin, Token: s.Token(), patience: patience}.Promote(ctx, request)
+				_, errs[i] = Client{Address: peer.Admin, Token: s.Token(), timeout: timeout}.Promote(ctx, request)
 			})
 		}
 		if inTurn {

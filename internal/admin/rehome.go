@@ -23,7 +23,7 @@ type RehomeReply struct {
 
 // Rehome starts the job.
 func (c Client) Rehome(ctx context.Context, request RehomeRequest) (RehomeReply, error) {
-	c.patience = planTimeout
+	c.timeout = planTimeout
 	return post[RehomeReply](ctx, c, rehomePath, request)
 }
 

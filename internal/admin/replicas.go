@@ -12,8 +12,8 @@ import (
 // ReplicaStatus is the state of one replica.
 type ReplicaStatus struct {
 	Address string `json:"address"`
-	// Standing is empty unless Keyway fails the shard over.
-	Standing state.Standing `json:"standing,omitempty"`
+	// State is empty unless Keyway fails the shard over.
+	State state.ReplicaState `json:"standing,omitempty"`
 	// Problem says why it does not follow the primary. If it does, LagBytes is how far it is behind.
 	Problem  string `json:"problem,omitempty"`
 	LagBytes int64  `json:"lag_bytes"`
@@ -26,7 +26,7 @@ func describeReplicas(ctx context.Context, pool *control.Pool, shard conf.Shard)
 	}
 	survey, err := pool.Survey(ctx, shard)
 	for i, replica := range survey.Replicas {
-		status := ReplicaStatus{Address: replica.Address, Standing: replica.Standing, Problem: replicaProblem(survey, i)}
+		status := ReplicaStatus{Address: replica.Address, State: replica.State, Problem: replicaProblem(survey, i)}
 		if status.Problem == "" {
 			status.LagBytes = max(survey.Primary.Offset-survey.Reports[i].Offset, 0)
 		}
@@ -39,8 +39,8 @@ func replicaProblem(survey failover.Survey, replica int) string {
 	switch report := survey.Reports[replica]; {
 	case !report.Answered():
 		return report.Problem.Error()
-	case survey.Primary.Answered() && survey.Bar(replica) != nil:
-		return survey.Bar(replica).Error()
+	case survey.Primary.Answered() && survey.CheckReplica(replica) != nil:
+		return survey.CheckReplica(replica).Error()
 	case report.Syncing || report.Loading:
 		return "it is copying the primary"
 	case !report.Linked || report.History != survey.Primary.History:

@@ -154,9 +154,9 @@ func (p *Pool) askEachShard(ctx context.Context, use func(shard int, s session) 
 	})
 }
 
-// poll asks until the answer is yes or an error, and gives up with a no once patience has passed.
-func poll(ctx context.Context, patience time.Duration, question func() (bool, error)) (bool, error) {
-	for deadline := time.Now().Add(patience); ; {
+// poll asks until the answer is yes or an error, and gives up with a no once timeout has passed.
+func poll(ctx context.Context, timeout time.Duration, question func() (bool, error)) (bool, error) {
+	for deadline := time.Now().Add(timeout); ; {
 		if yes, err := question(); yes || err != nil || time.Now().After(deadline) {
 			return yes, err
 		}

@@ -76,7 +76,7 @@ func (a *agent) apply(ctx context.Context, record state.Record) error {
 	if a.applied != nil && a.applied.record.Same(record) && a.applied.written == a.written.Load() {
 		return nil
 	}
-	next, err := a.lay(ctx, record)
+	next, err := a.newLayout(ctx, record)
 	if err != nil {
 		return err
 	}

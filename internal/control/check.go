@@ -48,7 +48,7 @@ func (m *mover) checkPlacement(ctx context.Context) error {
 	inPool := func(shards []string) []string {
 		return slices.DeleteFunc(slices.Clone(shards), func(shard string) bool { return slices.Contains(m.move.Outside, shard) })
 	}
-	if !m.isTrial() {
+	if !m.isDryRun() {
 		err := m.keyspace().Refuse(ctx, inPool(m.move.Targets))
 		if _, found := errors.AsType[misplaced.Error](err); !found {
 			return err

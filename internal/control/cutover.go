@@ -140,8 +140,8 @@ func (t *Task) Hold(ctx context.Context, limit time.Duration, during func(contex
 	return c.hold(ctx, func(context.Context) error { return nil }, during)
 }
 
-// errNeedless is how prepare says that the work of an attempt was stored after all.
-var errNeedless = errors.New("nothing is left to hold for")
+// errAlreadyDone is how prepare says that the work of an attempt was stored after all.
+var errAlreadyDone = errors.New("nothing is left to hold for")
 
 // hold is [Task.Hold], which calls prepare before each attempt.
 func (c cutover) hold(ctx context.Context, prepare, during func(context.Context) error) error {
@@ -155,7 +155,7 @@ func (c cutover) hold(ctx context.Context, prepare, during func(context.Context)
 		case action == move.Stop:
 			return move.ErrDeposed
 		case action == move.Undo:
-			t.insist(ctx, move.Release, "")
+			t.retryStore(ctx, move.Release, "")
 			return errors.New(s.Problem)
 		case action == move.Commit: // With nothing to commit, a release in this term shows that the hold stood.
 			if event = t.store(ctx, move.Release, ""); event.Result == move.Stored {
@@ -168,7 +168,7 @@ func (c cutover) hold(ctx context.Context, prepare, during func(context.Context)
 		case action == move.Copy, action == move.Secure, action == move.Flush: // There is no copy.
 		case action == move.CatchUp:
 			err := prepare(ctx)
-			if errors.Is(err, errNeedless) {
+			if errors.Is(err, errAlreadyDone) {
 				return nil
 			} else if err == nil {
 				err = c.warm(ctx)

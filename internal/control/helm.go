@@ -97,7 +97,7 @@ func (h *helm) orderReplicas(ctx context.Context, replicas []int, order func(*re
 	var asking sync.WaitGroup
 	for _, i := range replicas {
 		asking.Go(func() {
-			h.Reports[i] = h.askAfter(ctx, h.Replicas[i].Address, h.patience, func(server *resp.Client) error { return order(server, h.Reports[i]) })
+			h.Reports[i] = h.askAfter(ctx, h.Replicas[i].Address, h.timeout, func(server *resp.Client) error { return order(server, h.Reports[i]) })
 		})
 	}
 	asking.Wait()
@@ -121,7 +121,7 @@ func (h *helm) answering() (replicas []int) {
 func (h *helm) look(ctx context.Context) {
 	var asking sync.WaitGroup
 	if h.Primary.Answered() {
-		asking.Go(func() { h.Primary = h.ask(ctx, h.Address, h.patience) })
+		asking.Go(func() { h.Primary = h.ask(ctx, h.Address, h.timeout) })
 	}
 	h.orderReplicas(ctx, h.answering(), func(*resp.Client, failover.Report) error { return nil })
 	asking.Wait()
@@ -130,7 +130,7 @@ func (h *helm) look(ctx context.Context) {
 // detach gives the replicas a primary that cannot exist. REPLICAOF NO ONE would start
 // a history of their own, and cost each of those passed over a full copy.
 func (h *helm) detach(ctx context.Context) {
-	ours := slices.DeleteFunc(h.answering(), func(i int) bool { return h.Replicas[i].Standing == state.Listed && h.Reports[i].Reach(h.History) < 0 })
+	ours := slices.DeleteFunc(h.answering(), func(i int) bool { return h.Replicas[i].State == state.Listed && h.Reports[i].Reach(h.History) < 0 })
 	h.orderReplicas(ctx, ours, func(server *resp.Client, report failover.Report) error {
 		if report.Follows == "" {
 			return nil
@@ -141,17 +141,17 @@ func (h *helm) detach(ctx context.Context) {
 
 func detachOrder() []string { return []string{"REPLICAOF", "127.0.0.1", "0"} }
 
-// crown makes the heir a primary, and then the shard's. still, if set, has the last word.
-func (h *helm) crown(ctx context.Context, heir int, kind state.EventKind, reason string, still func(state.Record) error) error {
+// crown makes the candidate a primary, and then the shard's. still, if set, has the last word.
+func (h *helm) crown(ctx context.Context, candidate int, kind state.EventKind, reason string, still func(state.Record) error) error {
 	address, before := h.Address, h.Survey
-	if heir != failover.Incumbent {
-		address = h.Replicas[heir].Address
+	if candidate != failover.SamePrimary {
+		address = h.Replicas[candidate].Address
 	}
-	promoted := h.ask(ctx, address, h.patience, []string{"REPLICAOF", "NO", "ONE"})
+	promoted := h.ask(ctx, address, h.timeout, []string{"REPLICAOF", "NO", "ONE"})
 	if !promoted.Answered() {
 		return fmt.Errorf("promoting %s: %w", address, promoted.Problem)
 	}
-	if !before.StillIs(heir, promoted) {
+	if !before.StillIs(candidate, promoted) {
 		return fmt.Errorf("%s has restarted since it was chosen", address)
 	}
 	var after failover.Survey
@@ -161,7 +161,7 @@ func (h *helm) crown(ctx context.Context, heir int, kind state.EventKind, reason
 				return err
 			}
 		}
-		after, err = before.Succeed(r, heir, promoted, state.Event{Time: time.Now().UTC(), Kind: kind, Shard: h.shard, Reason: reason})
+		after, err = before.StorePrimary(r, candidate, promoted, state.Event{Time: time.Now().UTC(), Kind: kind, Shard: h.shard, Reason: reason})
 		return err
 	})
 	if err != nil {
@@ -173,19 +173,19 @@ func (h *helm) crown(ctx context.Context, heir int, kind state.EventKind, reason
 	return nil
 }
 
-// point has every replica that is astray follow the primary. That also fences a former
+// point has every replica that is misdirected follow the primary. That also fences a former
 // primary: it refuses writes from then on, and its clients must connect and check again.
 func (h *helm) point(ctx context.Context) error {
-	_, astray := h.Mend()
+	_, misdirected := h.Reconcile()
 	host, port, _ := net.SplitHostPort(h.Address)
 	follow := []string{"REPLICAOF", host, port}
-	h.orderReplicas(ctx, astray, func(server *resp.Client, report failover.Report) error {
+	h.orderReplicas(ctx, misdirected, func(server *resp.Client, report failover.Report) error {
 		if h.pool.offerLogin(ctx, server, h.Address); report.Follows == "" {
 			return demote(server, follow)
 		}
 		return give(server, follow)
 	})
-	for _, i := range astray {
+	for _, i := range misdirected {
 		if address := h.Replicas[i].Address; h.Reports[i].Answered() {
 			h.changed = append(h.changed, address)
 			h.logger.Info("a replica follows the primary", "replica", address, "primary", h.Address)
@@ -197,7 +197,7 @@ func (h *helm) point(ctx context.Context) error {
 // release has the servers that run from a config file note their new roles in it.
 func (h *helm) release(ctx context.Context) {
 	_ = eachShard(h.changed, func(address string) error {
-		return h.ask(ctx, address, h.patience, []string{"CONFIG", "REWRITE"}).Problem
+		return h.ask(ctx, address, h.timeout, []string{"CONFIG", "REWRITE"}).Problem
 	})
 	h.close()
 }

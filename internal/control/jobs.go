@@ -14,7 +14,7 @@ import (
 
 const (
 	claimRetryDelay = 250 * time.Millisecond
-	tidyInterval    = 5 * time.Second
+	strayInterval   = 5 * time.Second
 )
 
 // ErrCluster refuses what a Redis Cluster does for itself.
@@ -92,8 +92,8 @@ func (p *Pool) Abort(ctx context.Context) (uint64, error) {
 
 // supervise sees that the record is upgraded, that its job has an owner, and that strays get swept.
 func (p *Pool) supervise(ctx context.Context) {
-	tidy := time.NewTicker(tidyInterval)
-	defer tidy.Stop()
+	ticker := time.NewTicker(strayInterval)
+	defer ticker.Stop()
 	for {
 		view, changed := p.state.View()
 		var retry <-chan time.Time
@@ -105,8 +105,8 @@ func (p *Pool) supervise(ctx context.Context) {
 			return
 		case <-changed:
 		case <-retry:
-		case <-tidy.C:
-			p.tidy(ctx)
+		case <-ticker.C:
+			p.sweepStrays(ctx)
 		}
 	}
 }
@@ -182,8 +182,8 @@ func (p *Pool) interrupt(ctx context.Context, term uint64, shard string) {
 	}
 }
 
-// tidy sweeps the shards that were away when a move ended, once all of them are back.
-func (p *Pool) tidy(ctx context.Context) {
+// sweepStrays sweeps the shards that were away when a move ended, once all of them are back.
+func (p *Pool) sweepStrays(ctx context.Context) {
 	view := p.View()
 	if view.Job != nil || len(view.Strays) == 0 || !p.leadsIn(view) {
 		return
@@ -199,10 +199,10 @@ func (p *Pool) tidy(ctx context.Context) {
 	})
 }
 
-// AwaitEnd returns the view in which a job has ended, or the last one within patience.
+// AwaitEnd returns the view in which a job has ended, or the last one within timeout.
 // An end is told only once this proxy has acted on it, which may take longer.
-func (p *Pool) AwaitEnd(ctx context.Context, job uint64, patience time.Duration) state.View {
-	waiting, cancel := context.WithTimeout(ctx, patience)
+func (p *Pool) AwaitEnd(ctx context.Context, job uint64, timeout time.Duration) state.View {
+	waiting, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	view, err := p.state.Await(waiting, func(view state.View) bool { return view.Serial >= job && (view.Job == nil || view.Job.ID != job) })
 	if err == nil && p.stateless == nil {

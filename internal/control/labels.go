@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	tendInterval = 2 * time.Second
+	labelInterval = 2 * time.Second
 	// publishTimeout bounds what a silent server adds to a hold, or to a start.
 	publishTimeout = 250 * time.Millisecond
 )
@@ -62,8 +62,8 @@ func (p *Pool) servers(config conf.Pool, all []conf.Pool) identity.Pool {
 	}
 }
 
-func (p *Pool) newKeeper() *identity.Keeper {
-	return identity.NewKeeper(func() identity.Pool {
+func (p *Pool) newLabeler() *identity.Labeler {
+	return identity.NewLabeler(func() identity.Pool {
 		var all []conf.Pool
 		for _, pool := range p.plane.Pools() {
 			all = append(all, pool.settings())
@@ -81,7 +81,7 @@ func (p *Plane) refuseOtherProxies(server *resp.Client) error {
 }
 
 // locate finds the servers of a record that need not be the served one. Of embedded
-// shards it starts those that have a folder, and leaves stopping them to [Pool.lay].
+// shards it starts those that have a folder, and leaves stopping them to [Pool.newLayout].
 func (p *Pool) locate(ctx context.Context, record state.Record) (shards []conf.Shard, err error) {
 	names := record.Shards()
 	found := map[string]conf.Shard{}
@@ -112,14 +112,14 @@ func (p *Pool) locate(ctx context.Context, record state.Record) (shards []conf.S
 	return inOrder(found), nil
 }
 
-// tendLabels looks at the primaries after every change of the served record, and every few seconds.
-func (p *Pool) tendLabels(ctx context.Context) {
-	markTended := sync.OnceFunc(func() { close(p.tended) })
-	time.AfterFunc(publishTimeout, markTended)
+// maintainLabels looks at the primaries after every change of the served record, and every few seconds.
+func (p *Pool) maintainLabels(ctx context.Context) {
+	markChecked := sync.OnceFunc(func() { close(p.labelsChecked) })
+	time.AfterFunc(publishTimeout, markChecked)
 	for logged := ""; ; {
 		served := p.served.Load()
-		err := p.tend(ctx, served)
-		if markTended(); err == nil {
+		err := p.checkLabels(ctx, served)
+		if markChecked(); err == nil {
 			logged = ""
 		} else if err.Error() != logged && ctx.Err() == nil {
 			logged = err.Error()
@@ -129,12 +129,12 @@ func (p *Pool) tendLabels(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-served.replaced:
-		case <-time.After(tendInterval):
+		case <-time.After(labelInterval):
 		}
 	}
 }
 
-func (p *Pool) tend(ctx context.Context, served *layout) error {
+func (p *Pool) checkLabels(ctx context.Context, served *layout) error {
 	if holds(served.record) { // Nothing may lengthen a hold, or write on a primary that is handing over.
 		return nil
 	}
@@ -144,7 +144,7 @@ func (p *Pool) tend(ctx context.Context, served *layout) error {
 		addresses = append(addresses, shard.Primary.Addr)
 	}
 	defer p.labelLinks.keepOnly(addresses)
-	return p.labels.Tend(ctx, served.record, shards, p.Leads())
+	return p.labels.Maintain(ctx, served.record, shards, p.Leads())
 }
 
 // publish tells the servers that a change concerns before any client's write depends on
@@ -176,7 +176,7 @@ func (p *Pool) recognize(ctx context.Context, shard string, server *resp.Client)
 		return nil
 	}
 	select { // A new pool's labels should come before its first keys.
-	case <-p.tended:
+	case <-p.labelsChecked:
 	case <-ctx.Done():
 		return ctx.Err()
 	}

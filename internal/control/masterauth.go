@@ -60,8 +60,8 @@ func (p *Pool) supersedes(ctx context.Context, ours, theirs login.Credentials, p
 // changes no role, and so needs no term.
 func (w *warden) renewLogins(ctx context.Context, unlinked []string) {
 	_ = eachShard(unlinked, func(address string) error {
-		return w.replicas.askAfter(ctx, address, w.replicas.patience, func(replica *resp.Client) error {
-			if w.offerLogin(ctx, replica, w.seat.Address) {
+		return w.replicas.askAfter(ctx, address, w.replicas.timeout, func(replica *resp.Client) error {
+			if w.offerLogin(ctx, replica, w.primary.Address) {
 				w.logger.Info("a replica has been given the pool's login for its primary", "replica", address)
 				_, _ = replica.Do("CONFIG", "REWRITE") // It may have no config file.
 			}

@@ -79,7 +79,7 @@ func (m *mover) attempt(ctx context.Context, s move.State) move.Event {
 		return move.Event{Result: move.Done}
 	case metMisplaced:
 		return eventOf(err, move.Refused)
-	case m.pool.outlast(ctx):
+	case m.pool.awaitStore(ctx):
 		// No connection can be made without etcd, so that failure is not the shards'.
 		return move.Event{Result: move.Interrupted}
 	case m.copy == nil || m.copy.Err() == nil:
@@ -162,7 +162,7 @@ func (m *mover) secureTargets(ctx context.Context) error {
 		return err
 	}
 	// That may have taken long, and the hold is next.
-	m.pool.outlast(ctx)
+	m.pool.awaitStore(ctx)
 	if err := m.cutover.warm(ctx); err != nil {
 		return err
 	}
@@ -186,9 +186,9 @@ func (m *mover) flush(ctx context.Context) error {
 	}
 }
 
-// outlast waits for the end of an outage of the store, and reports whether there was one.
+// awaitStore waits for the end of an outage of the store, and reports whether there was one.
 // It does not wait during a hold, which must be given up first.
-func (p *Pool) outlast(ctx context.Context) (waited bool) {
+func (p *Pool) awaitStore(ctx context.Context) (waited bool) {
 	for !holds(p.View().Record) && ctx.Err() == nil {
 		if _, err := p.state.Read(ctx); err == nil {
 			break

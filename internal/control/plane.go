@@ -47,7 +47,7 @@ type Plane struct {
 
 // Open reads or seeds every pool's record, and starts the embedded shards. admin is
 // where other proxies reach this one's admin server. lock is nil, or a predecessor's
-// from [Plane.Bequeath].
+// from [Plane.HandOver].
 func Open(ctx context.Context, config *conf.Config, admin string, lock *os.File, logger *slog.Logger) (*Plane, error) {
 	p := newPlane(config, admin, logger)
 	if err := p.open(ctx, lock); err != nil {
@@ -100,7 +100,7 @@ func (p *Plane) newPool(config conf.Pool) *Pool {
 	} else if config.IsCluster() {
 		pool.stateless = ErrCluster
 	}
-	pool.labelLinks.dial, pool.tended = pool.dialLabels, make(chan struct{})
+	pool.labelLinks.dial, pool.labelsChecked = pool.dialLabels, make(chan struct{})
 	return pool
 }
 
@@ -119,7 +119,7 @@ func (p *Plane) openPool(ctx context.Context, config conf.Pool, all []conf.Pool)
 		p.embedded.Release(config.Name)
 		return nil, err
 	}
-	pool.labels = pool.newKeeper()
+	pool.labels = pool.newLabeler()
 	pool.lifetime, pool.stop = context.WithCancel(context.Background())
 	if err := pool.prepare(ctx); err != nil {
 		pool.close()

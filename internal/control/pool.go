@@ -30,11 +30,11 @@ type Pool struct {
 	running  sync.WaitGroup
 	ran      bool
 
-	labels *identity.Keeper
+	labels *identity.Labeler
 	// labelLinks are by address.
 	labelLinks links
-	// tended is closed after the first look at the labels, or sooner if that takes long.
-	tended chan struct{}
+	// labelsChecked is closed after the first look at the labels, or sooner if that takes long.
+	labelsChecked chan struct{}
 
 	served atomic.Pointer[layout]
 	// syncs asks the agent to answer once it has applied the newest view.
@@ -69,8 +69,8 @@ type layout struct {
 	replaced chan struct{}
 }
 
-// lay starts and stops embedded shards to suit a record.
-func (p *Pool) lay(ctx context.Context, record state.Record) (*layout, error) {
+// newLayout starts and stops embedded shards to suit a record.
+func (p *Pool) newLayout(ctx context.Context, record state.Record) (*layout, error) {
 	names := record.Shards()
 	sockets, err := p.plane.embedded.Keep(p.settings(), slices.DeleteFunc(slices.Clone(names), func(name string) bool {
 		return !p.settings().Embedded || record.Addresses[name] != ""
@@ -113,7 +113,7 @@ func (p *Pool) prepare(ctx context.Context) error {
 		p.served.Store(&layout{config: p.settings()})
 		return nil
 	}
-	first, err := p.lay(ctx, p.View().Record)
+	first, err := p.newLayout(ctx, p.View().Record)
 	p.served.Store(first)
 	return err
 }
@@ -122,7 +122,7 @@ func (p *Pool) run() {
 	if p.ran = true; p.stateless != nil {
 		return
 	}
-	parts := []func(context.Context){p.followSwitches, (&agent{Pool: p, proxy: p.plane.proxy}).run, p.supervise, p.tendLabels}
+	parts := []func(context.Context){p.followSwitches, (&agent{Pool: p, proxy: p.plane.proxy}).run, p.supervise, p.maintainLabels}
 	if p.sentinels != nil {
 		parts = append(parts, p.sentinels.Run)
 	} else if p.settings().Failover.ByKeyway() {

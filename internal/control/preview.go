@@ -37,7 +37,7 @@ func (p *Pool) Preview(ctx context.Context, proposal Proposal) (Preview, error) 
 		}
 		defer stop()
 	}
-	trial := p.newTrial(state.Job{Description: proposal.Description, Move: planned}, proposal.Added)
+	trial := p.newDryRun(state.Job{Description: proposal.Description, Move: planned}, proposal.Added)
 	defer trial.links.close()
 	mover := newMover(trial, proposal.From)
 	estimate, err := mover.check(ctx)
@@ -53,8 +53,8 @@ func (p *Pool) Preview(ctx context.Context, proposal Proposal) (Preview, error) 
 	return preview, nil
 }
 
-// newTrial returns a task that has no stored job, and may only look at the shards.
-func (p *Pool) newTrial(job state.Job, added []conf.Shard) *Task {
+// newDryRun returns a task that has no stored job, and may only look at the shards.
+func (p *Pool) newDryRun(job state.Job, added []conf.Shard) *Task {
 	task := p.newTask(state.Record{Job: &job})
 	task.shards = maps.Clone(p.served.Load().shards)
 	for _, shard := range added {
@@ -63,15 +63,15 @@ func (p *Pool) newTrial(job state.Job, added []conf.Shard) *Task {
 	return task
 }
 
-func (t *Task) isTrial() bool { return t.job.Term == 0 }
+func (t *Task) isDryRun() bool { return t.job.Term == 0 }
 
 // warn adds to a plan's warnings those of targets that are less safe than their sources.
-func (t *Task) warn(ctx context.Context, patience time.Duration, plan *router.Plan) {
+func (t *Task) warn(ctx context.Context, timeout time.Duration, plan *router.Plan) {
 	targetsBySource := map[string][]string{}
 	for _, source := range plan.Sources() {
 		targetsBySource[source] = plan.Targets(source)
 	}
-	plan.Warnings = append(plan.Warnings, t.shortfalls(ctx, patience, targetsBySource)...)
+	plan.Warnings = append(plan.Warnings, t.shortfalls(ctx, timeout, targetsBySource)...)
 }
 
 // tryEmbedded starts a proposal's new shards for a dry run, and gives them their addresses.

@@ -46,17 +46,17 @@ func (w *warden) probe(ctx context.Context, reports chan<- failover.Report) {
 }
 
 func (w *warden) probeUntilFailure(ctx context.Context, send func(failover.Report)) error {
-	patience := w.settings().Failover.DownAfter
-	dialing, cancel := context.WithTimeout(ctx, patience)
+	timeout := w.settings().Failover.DownAfter
+	dialing, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	client, err := w.connect(dialing, conf.Address{Network: conf.TCP, Addr: w.seat.Address}, fence.ClientName(w.plane.id))
+	client, err := w.connect(dialing, conf.Address{Network: conf.TCP, Addr: w.primary.Address}, fence.ClientName(w.plane.id))
 	if err != nil {
 		return err
 	}
 	defer client.Close()
 	defer context.AfterFunc(ctx, func() { client.Close() })()
 	for {
-		_ = client.SetDeadline(time.Now().Add(patience)) // The read reports a closed connection.
+		_ = client.SetDeadline(time.Now().Add(timeout)) // The read reports a closed connection.
 		report, err := readReport(client)
 		if err != nil {
 			return err
@@ -70,7 +70,7 @@ func (w *warden) probeUntilFailure(ctx context.Context, send func(failover.Repor
 	}
 }
 
-// sighting is how far a primary was when this proxy last found it sound.
+// sighting is how far a primary was when this proxy last found it healthy.
 type sighting struct {
 	at      time.Time
 	history string

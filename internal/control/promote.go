@@ -37,23 +37,23 @@ func (p *Pool) Promote(ctx context.Context, shard, to string, force bool) (Promo
 	defer servers.close()
 	survey := servers.survey(ctx, view.Record, shard, true)
 	promotion := Promotion{Shard: shard, From: survey.Address, To: survey.Address, Alone: view.Outage != nil}
-	if survey.Ailment() == failover.Sound {
+	if survey.Health() == failover.Healthy {
 		if promotion.Done = to == survey.Address; promotion.Done {
 			return promotion, nil
 		}
 		return promotion, fmt.Errorf("the primary of shard %q, %s, is sound; `keyway switchover` changes it and loses nothing", shard, survey.Address)
 	}
-	heir, err := forcedHeir(survey, to)
+	candidate, err := forcedCandidate(survey, to)
 	if err == nil && force {
-		survey, heir, err = p.force(ctx, shard, survey, to, promotion.Alone)
+		survey, candidate, err = p.force(ctx, shard, survey, to, promotion.Alone)
 	}
 	if err != nil {
 		return promotion, err
 	}
-	if heir != failover.Incumbent {
-		promotion.To = survey.Replicas[heir].Address
+	if candidate != failover.SamePrimary {
+		promotion.To = survey.Replicas[candidate].Address
 	}
-	promotion.Risks, promotion.Done = p.risks(shard, survey, heir, promotion.Alone), force
+	promotion.Risks, promotion.Done = p.risks(shard, survey, candidate, promotion.Alone), force
 	return promotion, nil
 }
 
@@ -66,39 +66,39 @@ func (p *Pool) force(ctx context.Context, shard string, survey failover.Survey, 
 	defer h.release(ctx)
 	h.detach(ctx)
 	survey = h.Survey
-	heir, err := forcedHeir(survey, to)
+	candidate, err := forcedCandidate(survey, to)
 	if err != nil {
 		return survey, 0, cmp.Or(h.problems, err)
 	}
-	if err := h.crown(ctx, heir, state.Forced, "the primary "+survey.Ailment().String(), nil); err != nil {
+	if err := h.crown(ctx, candidate, state.Forced, "the primary "+survey.Health().String(), nil); err != nil {
 		return survey, 0, err
 	}
 	if err := h.point(ctx); err != nil {
 		h.logger.Warn("a replica is not yet pointed at the new primary", "error", err)
 	}
-	return survey, heir, p.applyView(ctx)
+	return survey, candidate, p.applyView(ctx)
 }
 
-func forcedHeir(survey failover.Survey, to string) (heir int, err error) {
+func forcedCandidate(survey failover.Survey, to string) (candidate int, err error) {
 	if to == "" {
 		return survey.Force()
 	}
 	report := survey.Primary
-	if heir = survey.Index(to); heir >= 0 {
-		report = survey.Reports[heir]
+	if candidate = survey.Index(to); candidate >= 0 {
+		report = survey.Reports[candidate]
 	} else if to != survey.Address {
 		return 0, fmt.Errorf("%s is not one of the shard's servers; if it has the shard's keys, name it to `keyway shard replace --keep-data`", to)
 	}
 	if !report.Answered() {
 		return 0, fmt.Errorf("%s does not answer: %w", to, report.Problem)
 	}
-	return heir, nil
+	return candidate, nil
 }
 
-func (p *Pool) risks(shard string, survey failover.Survey, heir int, alone bool) (risks []string) {
+func (p *Pool) risks(shard string, survey failover.Survey, candidate int, alone bool) (risks []string) {
 	report := survey.Primary
-	if heir != failover.Incumbent {
-		report = survey.Reports[heir]
+	if candidate != failover.SamePrimary {
+		report = survey.Reports[candidate]
 	}
 	seen, reach := p.lastSighting(shard), report.Reach(survey.History)
 	switch {
@@ -122,13 +122,13 @@ func (p *Pool) risks(shard string, survey failover.Survey, heir int, alone bool)
 				address, theirs.Keys, report.Keys, failover.HowToKeep))
 		}
 	}
-	if heir != failover.Incumbent {
+	if candidate != failover.SamePrimary {
 		passOver(survey.Address, survey.Primary)
 	}
 	for i, replica := range survey.Replicas {
 		theirs := survey.Reports[i]
-		foreign := replica.Standing == state.Listed && theirs.Answered() && theirs.Reach(survey.History) < 0 // It is never pointed anywhere.
-		if i != heir && !foreign && (theirs.Answered() || replica.Standing != state.Detached) {
+		foreign := replica.State == state.Listed && theirs.Answered() && theirs.Reach(survey.History) < 0 // It is never pointed anywhere.
+		if i != candidate && !foreign && (theirs.Answered() || replica.State != state.Detached) {
 			passOver(replica.Address, theirs)
 		}
 	}

@@ -46,7 +46,7 @@ func (p *Pool) Move(ctx context.Context, proposal Proposal) (job uint64, plan *r
 	if err != nil || len(planned.Sources) == 0 && reflect.DeepEqual(proposal.From.Spec(), proposal.To.Spec()) {
 		return 0, plan, err
 	}
-	trial := p.newTrial(state.Job{Description: proposal.Description}, proposal.Added)
+	trial := p.newDryRun(state.Job{Description: proposal.Description}, proposal.Added)
 	defer trial.links.close()
 	trial.warn(ctx, answerTimeout, plan)
 
@@ -64,9 +64,9 @@ func (p *Pool) Move(ctx context.Context, proposal Proposal) (job uint64, plan *r
 			return nil // Their shards go by name.
 		}
 		for _, shard := range proposal.Added {
-			r.Seat(state.Seat{Name: shard.Name, Address: shard.Primary.String()})
+			r.SetPrimary(state.Server{Name: shard.Name, Address: shard.Primary.String()})
 			for _, replica := range shard.Replicas {
-				r.List(state.Seat{Name: shard.Name, Address: replica.String()})
+				r.AddReplica(state.Server{Name: shard.Name, Address: replica.String()})
 			}
 		}
 		return nil

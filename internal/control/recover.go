@@ -16,10 +16,10 @@ const surveysPerLapse = 10 * probesPerVerdict / probesPerSurvey
 var errFrozen = errors.New("failover is frozen; `keyway failover thaw` allows it again")
 
 // failOver replaces a primary that a quorum takes for down.
-func (w *warden) failOver(ctx context.Context, record state.Record, ailment failover.Ailment) error {
+func (w *warden) failOver(ctx context.Context, record state.Record, health failover.Health) error {
 	w.lapses = lapses{}
-	survey := w.replicas.survey(ctx, record, w.seat.Name, ailment != failover.Silent)
-	if ailment = survey.Ailment(); ailment == failover.Sound {
+	survey := w.replicas.survey(ctx, record, w.primary.Name, health != failover.Silent)
+	if health = survey.Health(); health == failover.Healthy {
 		return nil
 	}
 	if record.Switches.FailoverFrozen {
@@ -28,24 +28,24 @@ func (w *warden) failOver(ctx context.Context, record state.Record, ailment fail
 	ack := w.settings().WriteAck
 	// A silent primary may come back, so its replicas stay unless one can take over.
 	// An empty one would erase them.
-	if _, err := survey.Choose(ack); err != nil && (ailment != failover.Restarted || !survey.AnyFollows()) {
-		return fmt.Errorf("the primary %s, and %w", ailment, err)
+	if _, err := survey.Choose(ack); err != nil && (health != failover.Restarted || !survey.AnyFollows()) {
+		return fmt.Errorf("the primary %s, and %w", health, err)
 	}
-	h, err := w.takeHelm(ctx, w.seat.Name, survey, survey.Group, false)
+	h, err := w.takeHelm(ctx, w.primary.Name, survey, survey.Group, false)
 	if err != nil {
 		return err
 	}
 	defer h.release(ctx)
 	h.detach(ctx)
-	heir, err := h.Choose(ack)
+	candidate, err := h.Choose(ack)
 	if err != nil {
-		return fmt.Errorf("the primary %s, and %w", ailment, cmp.Or(h.problems, err))
+		return fmt.Errorf("the primary %s, and %w", health, cmp.Or(h.problems, err))
 	}
 	kind := state.Failover
-	if heir == failover.Incumbent {
+	if candidate == failover.SamePrimary {
 		kind = state.Restart
 	}
-	if err := h.crown(ctx, heir, kind, "the primary "+ailment.String(), refuseIfFrozen); err != nil {
+	if err := h.crown(ctx, candidate, kind, "the primary "+health.String(), refuseIfFrozen); err != nil {
 		return err
 	}
 	return h.point(ctx)
@@ -61,11 +61,11 @@ func refuseIfFrozen(r state.Record) error {
 // followRestart lets an operator who has frozen failover restart a primary. If that comes
 // back empty, its replicas are only kept from copying it.
 func (w *warden) followRestart(ctx context.Context, survey failover.Survey) error {
-	frozen, restarted := fmt.Errorf("the primary %s, and %w", survey.Ailment(), errFrozen), survey.Ailment() == failover.Restarted
+	frozen, restarted := fmt.Errorf("the primary %s, and %w", survey.Health(), errFrozen), survey.Health() == failover.Restarted
 	if !restarted || survey.Primary.Follows != "" || survey.WouldLoseAll() && !survey.AnyFollows() {
 		return frozen
 	}
-	h, err := w.takeHelm(ctx, w.seat.Name, survey, survey.Group, false)
+	h, err := w.takeHelm(ctx, w.primary.Name, survey, survey.Group, false)
 	if err != nil {
 		return err
 	}
@@ -74,32 +74,32 @@ func (w *warden) followRestart(ctx context.Context, survey failover.Survey) erro
 		h.detach(ctx)
 		return frozen
 	}
-	return h.crown(ctx, failover.Incumbent, state.Restart, "the primary has restarted while failover is frozen", nil)
+	return h.crown(ctx, failover.SamePrimary, state.Restart, "the primary has restarted while failover is frozen", nil)
 }
 
-// mend keeps the record of a sound shard true, and its replicas following.
+// mend keeps the record of a healthy shard true, and its replicas following.
 func (w *warden) mend(ctx context.Context, record state.Record) error {
-	if job := record.Job; holds(record) && job.Shard == w.seat.Name {
+	if job := record.Job; holds(record) && job.Shard == w.primary.Name {
 		return nil // A switchover has the roles halfway changed.
 	}
-	w.replicas.keepOnly(record.Servers(w.seat.Name))
-	survey := w.replicas.survey(ctx, record, w.seat.Name, true)
-	if survey.Ailment() != failover.Sound || ctx.Err() != nil {
+	w.replicas.keepOnly(record.Servers(w.primary.Name))
+	survey := w.replicas.survey(ctx, record, w.primary.Name, true)
+	if survey.Health() != failover.Healthy || ctx.Err() != nil {
 		return nil
 	}
 	w.renewLogins(ctx, survey.Unlinked())
-	group, astray := survey.Mend()
+	group, misdirected := survey.Reconcile()
 	w.lapses.regrade(survey, group)
 	if record.Switches.FailoverFrozen {
-		astray = nil
+		misdirected = nil
 	}
-	if len(astray) == 0 && failover.Same(group, survey.Group) {
+	if len(misdirected) == 0 && failover.Same(group, survey.Group) {
 		return nil
 	}
-	if len(astray) == 0 && record.Job != nil && record.Job.Shard == w.seat.Name && group.History == survey.History {
+	if len(misdirected) == 0 && record.Job != nil && record.Job.Shard == w.primary.Name && group.History == survey.History {
 		return nil // Not worth a switchover's term.
 	}
-	return w.regroup(ctx, w.seat.Name, survey, group, len(astray) > 0)
+	return w.regroup(ctx, w.primary.Name, survey, group, len(misdirected) > 0)
 }
 
 // regroup stores a shard's group, and then points the replicas if asked to.
@@ -109,7 +109,7 @@ func (p *Pool) regroup(ctx context.Context, shard string, survey failover.Survey
 		return err
 	}
 	defer h.release(ctx)
-	if h.look(ctx); h.Ailment() != failover.Sound {
+	if h.look(ctx); h.Health() != failover.Healthy {
 		return h.Primary.Problem
 	}
 	return h.point(ctx)
@@ -122,7 +122,7 @@ type lapses struct {
 	counts  map[string]int
 }
 
-// regrade changes the standings in group, which is the survey's after Mend.
+// regrade changes the states in group, which is the survey's after Reconcile.
 func (l *lapses) regrade(survey failover.Survey, group state.Group) {
 	counts := map[string]int{}
 	for i, replica := range group.Replicas {
@@ -131,10 +131,10 @@ func (l *lapses) regrade(survey failover.Survey, group state.Group) {
 			counts[replica.Address] = l.counts[replica.Address] + 1
 		}
 		switch {
-		case inStep && replica.Standing == state.Lapsed:
-			group.Replicas[i].Standing = state.Attached
-		case counts[replica.Address] > surveysPerLapse && replica.Standing == state.Attached:
-			group.Replicas[i].Standing = state.Lapsed
+		case inStep && replica.State == state.Lapsed:
+			group.Replicas[i].State = state.Attached
+		case counts[replica.Address] > surveysPerLapse && replica.State == state.Attached:
+			group.Replicas[i].State = state.Lapsed
 		}
 	}
 	*l = lapses{survey.Primary, counts}

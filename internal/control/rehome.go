@@ -68,7 +68,7 @@ func (p *Pool) PreviewRehome(ctx context.Context, options RehomeOptions) (previe
 	if _, err := p.Idle(ctx); err != nil {
 		return preview, err
 	}
-	task := p.newTrial(state.Job{Description: "rehome"}, nil)
+	task := p.newDryRun(state.Job{Description: "rehome"}, nil)
 	defer task.links.close()
 	if preview.Survey, err = task.rehoming(options).Survey(ctx, true); err != nil {
 		return preview, err

@@ -112,9 +112,9 @@ func (p *Pool) discard() {
 	p.plane.embedded.Release(p.Name())
 }
 
-// Bequeath readies the stored state for a successor, and returns the data folder's
+// HandOver readies the stored state for a successor, and returns the data folder's
 // lock, which is nil if there is none. This proxy stores nothing more unless it calls resume.
-func (p *Plane) Bequeath() (lock *os.File, resume func(), err error) {
+func (p *Plane) HandOver() (lock *os.File, resume func(), err error) {
 	if slices.ContainsFunc(p.Pools(), func(pool *Pool) bool { return pool.settings().Embedded }) {
 		return nil, nil, errors.New("embedded shards end with their proxy, so this one needs a restart")
 	}

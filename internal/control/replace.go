@@ -85,7 +85,7 @@ func (t *Task) replace(ctx context.Context, successor conf.Shard, keepData bool)
 		return err
 	}
 	record, err := t.update(ctx, func(r *state.Record) {
-		r.Replace(state.Seat{Name: successor.Name, Address: successor.Primary.String()})
+		r.Replace(state.Server{Name: successor.Name, Address: successor.Primary.String()})
 	})
 	if err != nil {
 		return err

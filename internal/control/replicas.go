@@ -29,7 +29,7 @@ func (p *Pool) AddReplica(ctx context.Context, shard, address string) (job uint6
 		return 0, err
 	}
 	return p.Start(ctx, "replica", fmt.Sprintf("replica add %s %s", shard, address), func(ctx context.Context, task *Task) error {
-		if err := task.enlist(ctx, shard, address); err != nil {
+		if err := task.addReplica(ctx, shard, address); err != nil {
 			return err
 		}
 		servers := p.newServers(taskNamePrefix, nil)
@@ -39,8 +39,8 @@ func (p *Pool) AddReplica(ctx context.Context, shard, address string) (job uint6
 	})
 }
 
-// enlist makes a server one of a shard's replicas, unless that would erase or share anything.
-func (t *Task) enlist(ctx context.Context, shard, address string) error {
+// addReplica makes a server one of a shard's replicas, unless that would erase or share anything.
+func (t *Task) addReplica(ctx context.Context, shard, address string) error {
 	const candidate = "(the new server)"
 	p, server := t.pool, conf.Shard{Name: candidate, Primary: conf.Address{Network: conf.TCP, Addr: address}}
 	if len(p.View().Groups[shard].Replicas) >= conf.MaxReplicas {
@@ -65,12 +65,12 @@ func (t *Task) enlist(ctx context.Context, shard, address string) error {
 	}
 	trial := failover.Survey{
 		Address: t.shards[shard].Primary.Addr, Primary: reports[0], Reports: reports[1:],
-		Group: state.Group{Replicas: []state.Replica{{Address: address, Standing: state.Listed}}},
+		Group: state.Group{Replicas: []state.Replica{{Address: address, State: state.Listed}}},
 	}
-	if err := trial.Bar(0); err != nil {
+	if err := trial.CheckReplica(0); err != nil {
 		return fmt.Errorf("%s: %w", address, err)
 	}
-	_, err = t.update(ctx, func(r *state.Record) { r.List(state.Seat{Name: shard, Address: address}) })
+	_, err = t.update(ctx, func(r *state.Record) { r.AddReplica(state.Server{Name: shard, Address: address}) })
 	return err
 }
 
@@ -90,7 +90,7 @@ func (t *Task) awaitReplica(ctx context.Context, servers *servers, shard, addres
 	for busyAt := time.Now(); ctx.Err() == nil; sleep(ctx, syncPollInterval) {
 		survey = servers.survey(ctx, t.pool.View().Record, shard, true)
 		replica := survey.Index(address)
-		if err := refuseUnlessSound(survey); err != nil {
+		if err := refuseUnlessHealthy(survey); err != nil {
 			return survey, err
 		}
 		if replica < 0 {
@@ -98,13 +98,13 @@ func (t *Task) awaitReplica(ctx context.Context, servers *servers, shard, addres
 		}
 		report := survey.Reports[replica]
 		if err = report.Problem; err == nil {
-			err = survey.Bar(replica)
+			err = survey.CheckReplica(replica)
 		}
 		if err != nil {
 			return survey, fmt.Errorf("replica %s: %w", address, err)
 		}
-		switch group, astray := survey.Mend(); {
-		case slices.Contains(astray, replica):
+		switch group, misdirected := survey.Reconcile(); {
+		case slices.Contains(misdirected, replica):
 			if err := t.pool.regroup(ctx, shard, survey, group, true); err != nil && !errors.Is(err, failover.ErrOvertaken) {
 				return survey, err
 			}
@@ -146,15 +146,15 @@ func (p *Pool) RemoveReplica(ctx context.Context, shard, address string) (detach
 		return false, err
 	}
 	defer h.release(ctx)
-	report, listed := h.ask(ctx, address, h.patience), h.Replicas[h.Index(address)].Standing == state.Listed
+	report, listed := h.ask(ctx, address, h.timeout), h.Replicas[h.Index(address)].State == state.Listed
 	if foreign := listed && report.Follows != h.Address && report.Reach(h.History) < 0; report.Follows != "" && !foreign {
-		detached, h.changed = h.ask(ctx, address, h.patience, detachOrder()).Answered(), []string{address}
+		detached, h.changed = h.ask(ctx, address, h.timeout, detachOrder()).Answered(), []string{address}
 	}
 	_, err = p.state.Update(ctx, func(r *state.Record) error {
 		if err := h.Current(*r, shard); err != nil {
 			return err
 		}
-		r.Unlist(state.Seat{Name: shard, Address: address})
+		r.RemoveReplica(state.Server{Name: shard, Address: address})
 		return nil
 	})
 	return detached, errors.Join(err, p.Sync(ctx))

@@ -59,7 +59,7 @@ func (t *Task) awaitPromotable(ctx context.Context, shard, address string) error
 	defer cancel()
 	_, err := t.pool.state.Await(ctx, func(view state.View) bool {
 		group := view.Groups[shard]
-		return slices.Contains(group.Replicas, state.Replica{Address: address, Standing: state.Attached})
+		return slices.Contains(group.Replicas, state.Replica{Address: address, State: state.Attached})
 	})
 	if err != nil {
 		return fmt.Errorf("replica %s is not yet fit to be promoted: %w", address, err)
@@ -77,7 +77,7 @@ func (t *Task) usableReplicas(ctx context.Context, name string) (addresses []str
 	if _, listed := record.Groups[name]; !listed {
 		record = state.Record{Addresses: map[string]string{name: shard.Primary.Addr}, Placement: record.Placement}
 		for _, replica := range shard.Replicas {
-			record.List(state.Seat{Name: name, Address: replica.Addr})
+			record.AddReplica(state.Server{Name: name, Address: replica.Addr})
 		}
 	}
 	servers := t.pool.newServers(taskNamePrefix, nil)
@@ -106,7 +106,7 @@ func unusable(survey failover.Survey, replica int, steered bool) error {
 	case !report.Answered():
 		return report.Problem
 	case steered:
-		return survey.Bar(replica)
+		return survey.CheckReplica(replica)
 	case report.Follows != survey.Address && report.History != survey.Primary.History:
 		return errors.New("it does not follow the primary")
 	}
@@ -137,8 +137,8 @@ func (p *profiles) get(shard string) (profile safety.Profile, found bool) {
 
 // shortfalls warns of each shard that would keep keys less safely than one that gives
 // them, by its own settings. It leaves out those that do not answer in time.
-func (t *Task) shortfalls(ctx context.Context, patience time.Duration, targetsBySource map[string][]string) (warnings []string) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func (t *Task) shortfalls(ctx context.Context, timeout time.Duration, targetsBySource map[string][]string) (warnings []string) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var shards []string
 	for source, targets := range targetsBySource {

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// minGlance is the least time that a server gets to answer.
-	minGlance = 50 * time.Millisecond
+	// minTimeout is the least time that a server gets to answer.
+	minTimeout = 50 * time.Millisecond
 	// maxRedials follow closed connections. Each proxy that takes the helm may close two:
 	// as it shuts out earlier terms, and as it changes the server's role. There is a
 	// limit because a relay in front of a dead server closes them all.
@@ -30,13 +30,13 @@ var errNotAsked = errors.New("it was not asked")
 // servers are connections to a shard's servers, by address.
 type servers struct {
 	links
-	// patience bounds each question.
-	patience time.Duration
+	// timeout bounds each question.
+	timeout time.Duration
 }
 
 // newServers dials with a name, and then has vet see the connection unless that is nil.
 func (p *Pool) newServers(name string, vet func(context.Context, *resp.Client) error) *servers {
-	s := &servers{patience: p.settings().Failover.DownAfter}
+	s := &servers{timeout: p.settings().Failover.DownAfter}
 	s.dial = func(ctx context.Context, address string) (*resp.Client, error) {
 		server, err := conf.ParseAddress(address)
 		if err != nil {
@@ -78,13 +78,13 @@ func give(server *resp.Client, orders ...[]string) error {
 }
 
 // ask gives a server some orders, and returns its report after them.
-func (s *servers) ask(ctx context.Context, address string, patience time.Duration, orders ...[]string) failover.Report {
-	return s.askAfter(ctx, address, patience, func(server *resp.Client) error { return give(server, orders...) })
+func (s *servers) ask(ctx context.Context, address string, timeout time.Duration, orders ...[]string) failover.Report {
+	return s.askAfter(ctx, address, timeout, func(server *resp.Client) error { return give(server, orders...) })
 }
 
 // askAfter is ask for orders that depend on the server's replies.
-func (s *servers) askAfter(ctx context.Context, address string, patience time.Duration, order func(*resp.Client) error) (report failover.Report) {
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("no answer within %v", patience))
+func (s *servers) askAfter(ctx context.Context, address string, timeout time.Duration, order func(*resp.Client) error) (report failover.Report) {
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer within %v", timeout))
 	defer cancel()
 	visit := func(_ string, client *resp.Client) (err error) {
 		if err := order(client); err != nil {
@@ -119,14 +119,14 @@ func (s *servers) survey(ctx context.Context, record state.Record, shard string,
 	found := unsurveyed(record, shard)
 	var asking sync.WaitGroup
 	if withPrimary {
-		asking.Go(func() { found.Primary = s.ask(ctx, found.Address, s.patience) })
+		asking.Go(func() { found.Primary = s.ask(ctx, found.Address, s.timeout) })
 	}
 	for i, replica := range found.Replicas {
-		patience := s.patience
-		if replica.Standing == state.Detached && !withPrimary {
-			patience = max(patience/probesPerVerdict, minGlance)
+		timeout := s.timeout
+		if replica.State == state.Detached && !withPrimary {
+			timeout = max(timeout/probesPerVerdict, minTimeout)
 		}
-		asking.Go(func() { found.Reports[i] = s.ask(ctx, replica.Address, patience) })
+		asking.Go(func() { found.Reports[i] = s.ask(ctx, replica.Address, timeout) })
 	}
 	asking.Wait()
 	return found

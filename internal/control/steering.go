@@ -28,7 +28,7 @@ func (p *Pool) Freeze(ctx context.Context, frozen bool) error {
 func (p *Pool) Survey(ctx context.Context, shard conf.Shard) (survey failover.Survey, obstacle error) {
 	servers, view := p.newServers(taskNamePrefix, nil), p.View()
 	defer servers.close()
-	servers.patience = answerTimeout
+	servers.timeout = answerTimeout
 	if _, steered := view.Groups[shard.Name]; !steered {
 		var group state.Group
 		for _, replica := range shard.Replicas {
@@ -46,11 +46,11 @@ func (p *Pool) Survey(ctx context.Context, shard conf.Shard) (survey failover.Su
 	case quorum > len(view.Members):
 		return survey, fmt.Errorf("the quorum is %d proxies, and only %d run", quorum, len(view.Members))
 	}
-	heir, err := survey.Choose(p.settings().WriteAck)
-	if err != nil || heir == failover.Incumbent {
+	candidate, err := survey.Choose(p.settings().WriteAck)
+	if err != nil || candidate == failover.SamePrimary {
 		return survey, err
 	}
-	return survey, servers.use(ctx, survey.Replicas[heir].Address, func(_ string, client *resp.Client) error { return p.plane.refuseRivals(client) })
+	return survey, servers.use(ctx, survey.Replicas[candidate].Address, func(_ string, client *resp.Client) error { return p.plane.refuseRivals(client) })
 }
 
 // steerable returns the newest record, if Keyway may change the roles of this shard's servers.
@@ -90,9 +90,9 @@ func (p *Pool) refuseUnlessSteered(shard string) error {
 	return nil
 }
 
-func refuseUnlessSound(survey failover.Survey) error {
-	if ailment := survey.Ailment(); ailment != failover.Sound {
-		return fmt.Errorf("the primary %s; a lost one is replaced by failover, or by `keyway failover promote`", ailment)
+func refuseUnlessHealthy(survey failover.Survey) error {
+	if health := survey.Health(); health != failover.Healthy {
+		return fmt.Errorf("the primary %s; a lost one is replaced by failover, or by `keyway failover promote`", health)
 	}
 	return nil
 }

@@ -36,7 +36,7 @@ func (p *Pool) Switchover(ctx context.Context, shard, to string) (job uint64, er
 		return 0, fmt.Errorf("shard %q has no replica; name an empty server with --to", shard)
 	}
 	return p.start(ctx, state.Job{Kind: "switchover", Description: description, Shard: shard}, func(ctx context.Context, task *Task) error {
-		s := &switchover{Task: task, shard: shard, heir: to, servers: p.newServers(taskNamePrefix, nil)}
+		s := &switchover{Task: task, shard: shard, candidate: to, servers: p.newServers(taskNamePrefix, nil)}
 		return s.run(ctx)
 	})
 }
@@ -44,36 +44,36 @@ func (p *Pool) Switchover(ctx context.Context, shard, to string) (job uint64, er
 // switchover is a hold on one shard, in which its replica catches up and is crowned.
 type switchover struct {
 	*Task
-	shard, heir string
-	servers     *servers
-	helm        *helm // of the present attempt
+	shard, candidate string
+	servers          *servers
+	helm             *helm // of the present attempt
 }
 
 func (s *switchover) run(ctx context.Context) (err error) {
 	defer s.servers.close()
 	defer s.releaseHelm(ctx)
 	former := s.pool.View().Addresses[s.shard]
-	if s.heir == "" {
-		survey, err := s.soundSurvey(ctx)
+	if s.candidate == "" {
+		survey, err := s.surveyHealthy(ctx)
 		if err != nil {
 			return err
 		}
-		heir, err := survey.Readiest()
+		candidate, err := survey.BestReplica()
 		if err != nil {
 			return err
 		}
-		s.heir = survey.Replicas[heir].Address
-	} else if s.pool.View().Groups[s.shard].Index(s.heir) < 0 {
-		if err := s.enlist(ctx, s.shard, s.heir); err != nil {
+		s.candidate = survey.Replicas[candidate].Address
+	} else if s.pool.View().Groups[s.shard].Index(s.candidate) < 0 {
+		if err := s.addReplica(ctx, s.shard, s.candidate); err != nil {
 			return err
 		}
-		s.SetSummary(fmt.Sprintf("%s stays a replica of the shard", s.heir))
+		s.SetSummary(fmt.Sprintf("%s stays a replica of the shard", s.candidate))
 	}
 	held := cutover{Task: s.Task, fenced: []string{s.shard}, limit: DefaultCutoverLimit}
 	if err := held.hold(ctx, s.prepare, s.swap); err != nil {
 		return err
 	}
-	s.SetSummary(fmt.Sprintf("the primary is %s; %s is its replica, until `keyway replica remove %s %[2]s`", s.heir, former, s.shard))
+	s.SetSummary(fmt.Sprintf("the primary is %s; %s is its replica, until `keyway replica remove %s %[2]s`", s.candidate, former, s.shard))
 	s.links.close()
 	s.spreadFence(ctx, s.shard)
 	return nil
@@ -86,31 +86,31 @@ func (s *switchover) releaseHelm(ctx context.Context) {
 	}
 }
 
-func (s *switchover) done() bool { return s.pool.View().Addresses[s.shard] == s.heir }
+func (s *switchover) done() bool { return s.pool.View().Addresses[s.shard] == s.candidate }
 
-func (s *switchover) soundSurvey(ctx context.Context) (failover.Survey, error) {
+func (s *switchover) surveyHealthy(ctx context.Context) (failover.Survey, error) {
 	survey := s.servers.survey(ctx, s.pool.View().Record, s.shard, true)
-	return survey, refuseUnlessSound(survey)
+	return survey, refuseUnlessHealthy(survey)
 }
 
 // prepare does all that can be done before the hold.
 func (s *switchover) prepare(ctx context.Context) error {
 	for {
 		if s.releaseHelm(ctx); s.done() {
-			return errNeedless
+			return errAlreadyDone
 		}
-		survey, err := s.awaitReplica(ctx, s.servers, s.shard, s.heir)
+		survey, err := s.awaitReplica(ctx, s.servers, s.shard, s.candidate)
 		if err != nil {
 			return err
 		}
-		group, _ := survey.Mend()
+		group, _ := survey.Reconcile()
 		if s.helm, err = s.pool.takeHelm(ctx, s.shard, survey, group, false); errors.Is(err, failover.ErrOvertaken) {
 			continue
 		} else if err != nil {
 			return err
 		}
 		s.helm.look(ctx)
-		if err := cmp.Or(s.helm.Primary.Problem, s.helm.Reports[group.Index(s.heir)].Problem); !errors.Is(err, failover.ErrOvertaken) {
+		if err := cmp.Or(s.helm.Primary.Problem, s.helm.Reports[group.Index(s.candidate)].Problem); !errors.Is(err, failover.ErrOvertaken) {
 			return err
 		}
 	}
@@ -119,23 +119,23 @@ func (s *switchover) prepare(ctx context.Context) error {
 // swap runs while no proxy writes to the shard. The pause stops expiry, and the clients
 // that bypass Keyway; the proxies are kept away by the fence, however long this takes.
 func (s *switchover) swap(ctx context.Context) error {
-	h, heir, former := s.helm, s.helm.Index(s.heir), s.helm.Address
+	h, candidate, former := s.helm, s.helm.Index(s.candidate), s.helm.Address
 	pause := []string{"CLIENT", "PAUSE", strconv.FormatInt(DefaultCutoverLimit.Milliseconds(), 10), "WRITE"}
-	if h.Primary = h.ask(ctx, former, h.patience, pause); h.Ailment() != failover.Sound {
-		return errors.Join(fmt.Errorf("the primary %s", h.Ailment()), h.Primary.Problem)
+	if h.Primary = h.ask(ctx, former, h.timeout, pause); h.Health() != failover.Healthy {
+		return errors.Join(fmt.Errorf("the primary %s", h.Health()), h.Primary.Problem)
 	}
-	defer h.ask(context.WithoutCancel(ctx), former, h.patience, []string{"CLIENT", "UNPAUSE"})
+	defer h.ask(context.WithoutCancel(ctx), former, h.timeout, []string{"CLIENT", "UNPAUSE"})
 	for {
-		report := h.ask(ctx, s.heir, h.patience)
-		if h.Reports[heir] = report; !report.Answered() {
-			return fmt.Errorf("replica %s: %w", s.heir, report.Problem)
+		report := h.ask(ctx, s.candidate, h.timeout)
+		if h.Reports[candidate] = report; !report.Answered() {
+			return fmt.Errorf("replica %s: %w", s.candidate, report.Problem)
 		}
 		if report.InStep(h.Primary) {
 			break
 		}
 		sleep(ctx, catchUpPollInterval)
 	}
-	err := h.crown(ctx, heir, state.Switchover, "the operator has asked for it", func(r state.Record) error {
+	err := h.crown(ctx, candidate, state.Switchover, "the operator has asked for it", func(r state.Record) error {
 		if !s.owns(r) || !holds(r) {
 			return move.ErrDeposed
 		}

@@ -97,7 +97,7 @@ func (t *Task) end(ctx context.Context, failure error) {
 	if failure != nil {
 		problem = failure.Error()
 	}
-	t.insist(ctx, move.End, problem)
+	t.retryStore(ctx, move.End, problem)
 }
 
 // Report tells the fleet how far the job has come. It may be called at any rate.
@@ -162,8 +162,8 @@ func (t *Task) store(ctx context.Context, action move.Action, problem string) mo
 	return move.Event{Result: move.Stored, Phase: record.Job.Phase}
 }
 
-// insist repeats a change until it is stored, or the task is deposed.
-func (t *Task) insist(ctx context.Context, action move.Action, problem string) {
+// retryStore repeats a change until it is stored, or the task is deposed.
+func (t *Task) retryStore(ctx context.Context, action move.Action, problem string) {
 	for t.store(ctx, action, problem).Result == move.Failed {
 		sleep(ctx, storeRetryDelay)
 	}

@@ -17,7 +17,7 @@ const (
 	// probesPerVerdict go unanswered in down_after. They are counted and not timed, so
 	// that a proxy which was itself frozen misses only one.
 	probesPerVerdict = 10
-	// probesPerSurvey pass between looks at a sound shard's replicas.
+	// probesPerSurvey pass between looks at a healthy shard's replicas.
 	probesPerSurvey = 5
 	// refusalsPerVerdict are enough: the host says that the process is gone.
 	refusalsPerVerdict = 2
@@ -29,20 +29,20 @@ const (
 func (p *Pool) guardShards(ctx context.Context) {
 	var wardens sync.WaitGroup
 	defer wardens.Wait()
-	dismiss := map[state.Seat]context.CancelFunc{}
+	dismiss := map[state.Server]context.CancelFunc{}
 	for ctx.Err() == nil {
 		view := p.View()
-		for seat, cancel := range dismiss {
-			if _, grouped := view.Groups[seat.Name]; !grouped || view.Addresses[seat.Name] != seat.Address {
+		for primary, cancel := range dismiss {
+			if _, grouped := view.Groups[primary.Name]; !grouped || view.Addresses[primary.Name] != primary.Address {
 				cancel()
-				delete(dismiss, seat)
+				delete(dismiss, primary)
 			}
 		}
 		for name := range view.Groups {
-			if seat := (state.Seat{Name: name, Address: view.Addresses[name]}); dismiss[seat] == nil {
+			if primary := (state.Server{Name: name, Address: view.Addresses[name]}); dismiss[primary] == nil {
 				ctx, cancel := context.WithCancel(ctx)
-				dismiss[seat] = cancel
-				wardens.Go(func() { p.newWarden(seat).run(ctx) })
+				dismiss[primary] = cancel
+				wardens.Go(func() { p.newWarden(primary).run(ctx) })
 			}
 		}
 		_, _ = p.state.Await(ctx, func(next state.View) bool { return !next.Same(view.Record) })
@@ -53,7 +53,7 @@ func (p *Pool) guardShards(ctx context.Context) {
 // to it that somebody acts: on a quorum by a failover, and otherwise by mending.
 type warden struct {
 	*Pool
-	seat     state.Seat
+	primary  state.Server
 	logger   *slog.Logger
 	interval time.Duration
 
@@ -61,7 +61,7 @@ type warden struct {
 	latest           failover.Report
 	heard            bool
 	misses, refusals int
-	ailment          failover.Ailment
+	health           failover.Health
 	// wait is the number of probes before the next action, and term the group's when it was set.
 	wait   int
 	term   uint64
@@ -74,10 +74,10 @@ type warden struct {
 	repeats  int
 }
 
-func (p *Pool) newWarden(seat state.Seat) *warden {
+func (p *Pool) newWarden(primary state.Server) *warden {
 	return &warden{
-		Pool: p, seat: seat, logger: p.logger.With("shard", seat.Name), interval: p.settings().Failover.DownAfter / probesPerVerdict,
-		replicas: p.newServers(fence.ClientName(p.plane.id), nil), term: p.View().Groups[seat.Name].Term,
+		Pool: p, primary: primary, logger: p.logger.With("shard", primary.Name), interval: p.settings().Failover.DownAfter / probesPerVerdict,
+		replicas: p.newServers(fence.ClientName(p.plane.id), nil), term: p.View().Groups[primary.Name].Term,
 	}
 }
 
@@ -85,7 +85,7 @@ func (w *warden) run(ctx context.Context) {
 	var helpers sync.WaitGroup
 	defer w.replicas.close()
 	defer helpers.Wait()
-	defer w.tell(failover.Sound)
+	defer w.tell(failover.Healthy)
 	reports, ticker := make(chan failover.Report), time.NewTicker(w.interval)
 	defer ticker.Stop()
 	helpers.Go(func() { w.probe(ctx, reports) })
@@ -100,7 +100,7 @@ func (w *warden) run(ctx context.Context) {
 			stopMending() // It may be waiting for the very primary that is lost.
 		}
 		if next != watching && acting == nil && w.wait <= 0 {
-			done, ailment := make(chan struct{}), w.ailment
+			done, health := make(chan struct{}), w.health
 			mendable, cancel := context.WithCancel(ctx)
 			acting, acted, actedIn, stopMending, w.wait = done, next, w.term, cancel, probesPerSurvey
 			helpers.Go(func() {
@@ -109,7 +109,7 @@ func (w *warden) run(ctx context.Context) {
 				if next == mending {
 					w.report(mendable, w.mend(mendable, view.Record))
 				} else { // A failover outlasts its warden, whom the new primary dismisses.
-					w.report(w.lifetime, w.failOver(w.lifetime, view.Record, ailment))
+					w.report(w.lifetime, w.failOver(w.lifetime, view.Record, health))
 				}
 			})
 		}
@@ -122,7 +122,7 @@ func (w *warden) run(ctx context.Context) {
 		case <-ticker.C:
 			w.misses, w.wait = w.misses+1, w.wait-1
 		case <-acting:
-			if acting = nil; next == acted && w.View().Groups[w.seat.Name].Term != actedIn {
+			if acting = nil; next == acted && w.View().Groups[w.primary.Name].Term != actedIn {
 				w.wait = max(w.wait, (probesPerSurvey<<min(w.repeats, maxBackOffs))-probesPerSurvey)
 			}
 		}
@@ -132,7 +132,7 @@ func (w *warden) run(ctx context.Context) {
 func (w *warden) hear(report failover.Report) {
 	switch {
 	case report.Answered():
-		if report.History != w.latest.History && w.ailment == failover.Sound {
+		if report.History != w.latest.History && w.health == failover.Healthy {
 			w.wait = 0 // Until the record has this, no replica could be recognised.
 		}
 		w.latest, w.heard, w.misses, w.refusals = report, true, 0, 0
@@ -153,23 +153,23 @@ const (
 )
 
 func (w *warden) decide(view state.View) duty {
-	group, grouped := view.Groups[w.seat.Name]
-	if !grouped || view.Addresses[w.seat.Name] != w.seat.Address {
+	group, grouped := view.Groups[w.primary.Name]
+	if !grouped || view.Addresses[w.primary.Name] != w.primary.Address {
 		return watching
 	}
-	ailment := failover.Sound
+	health := failover.Healthy
 	if w.misses > probesPerVerdict || w.refusals >= refusalsPerVerdict {
-		ailment = failover.Silent
+		health = failover.Silent
 	} else if w.heard {
-		if ailment = failover.Diagnose(group, w.latest); ailment == failover.Sound && w.misses == 0 {
-			w.sight(w.seat.Name, w.latest)
+		if health = failover.Diagnose(group, w.latest); health == failover.Healthy && w.misses == 0 {
+			w.sight(w.primary.Name, w.latest)
 		}
 	}
-	w.tell(ailment)
+	w.tell(health)
 
-	quorum, voters := failover.Agreed(view.Members, w.seat, w.settings().Failover.Quorum)
+	quorum, voters := failover.Agreed(view.Members, w.primary, w.settings().Failover.Quorum)
 	rank := slices.Index(voters, w.plane.id)
-	agreed := quorum && rank >= 0 && ailment != failover.Sound
+	agreed := quorum && rank >= 0 && health != failover.Healthy
 	// The senior voter acts at once. Each of the others waits for those before it, who may be cut off themselves.
 	if agreed && (!w.agreed || rank > 0 && group.Term != w.term) {
 		w.wait = rank * probesPerVerdict
@@ -179,7 +179,7 @@ func (w *warden) decide(view state.View) duty {
 	case view.Outage != nil:
 	case agreed:
 		return failingOver
-	case !quorum && ailment == failover.Sound && w.heard && w.mends(view.Members):
+	case !quorum && health == failover.Healthy && w.heard && w.mends(view.Members):
 		return mending
 	}
 	return watching
@@ -187,22 +187,22 @@ func (w *warden) decide(view state.View) duty {
 
 // mends reports whether this proxy is the senior one of those that see the primary.
 func (w *warden) mends(members []state.Member) bool {
-	senior := slices.IndexFunc(members, func(member state.Member) bool { return !slices.Contains(member.Down, w.seat) })
+	senior := slices.IndexFunc(members, func(member state.Member) bool { return !slices.Contains(member.Down, w.primary) })
 	return senior >= 0 && members[senior].ID == w.plane.id
 }
 
 // tell makes this proxy's verdict known to the fleet.
-func (w *warden) tell(ailment failover.Ailment) {
-	if ailment == w.ailment {
+func (w *warden) tell(health failover.Health) {
+	if health == w.health {
 		return
 	}
-	if w.ailment = ailment; ailment != failover.Sound {
-		w.logger.Warn("the primary "+ailment.String(), "address", w.seat.Address)
+	if w.health = health; health != failover.Healthy {
+		w.logger.Warn("the primary "+health.String(), "address", w.primary.Address)
 	}
 	w.state.Announce(func(self *state.Member) {
-		self.Down = slices.DeleteFunc(slices.Clone(self.Down), func(seat state.Seat) bool { return seat == w.seat })
-		if ailment != failover.Sound {
-			self.Down = append(self.Down, w.seat)
+		self.Down = slices.DeleteFunc(slices.Clone(self.Down), func(primary state.Server) bool { return primary == w.primary })
+		if health != failover.Healthy {
+			self.Down = append(self.Down, w.primary)
 		}
 	})
 }

@@ -29,8 +29,8 @@ type Estimate struct {
 	Keys, Bytes int64
 }
 
-// cargo is what a target is expected to receive.
-type cargo struct {
+// share is what a target is expected to receive.
+type share struct {
 	keys, bytes float64
 	// commands must exist on the target. Each stands for the data that it is the key to.
 	commands map[string]string
@@ -39,7 +39,7 @@ type cargo struct {
 // Check says why a plan cannot succeed, without changing any server. It samples
 // the data, so a rare type may still fail the transfer itself.
 func Check(ctx context.Context, plan Plan) (Estimate, error) {
-	bySource := make([]map[int]*cargo, len(plan.Sources))
+	bySource := make([]map[int]*share, len(plan.Sources))
 	err := probeEach(ctx, "source", plan.Sources, func(index int, c *session) (err error) {
 		bySource[index], err = plan.checkSource(index, c)
 		return err
@@ -48,16 +48,16 @@ func Check(ctx context.Context, plan Plan) (Estimate, error) {
 		return Estimate{}, err
 	}
 	var estimate Estimate
-	servers, byTarget := make([]Server, len(plan.Targets)), make([]cargo, len(plan.Targets))
+	servers, byTarget := make([]Server, len(plan.Targets)), make([]share, len(plan.Targets))
 	for index, target := range plan.Targets {
 		servers[index], byTarget[index].commands = target.Server, map[string]string{}
 	}
-	for _, shipments := range bySource {
-		for target, shipment := range shipments {
-			byTarget[target].bytes += shipment.bytes
-			maps.Copy(byTarget[target].commands, shipment.commands)
-			estimate.Keys += int64(shipment.keys)
-			estimate.Bytes += int64(shipment.bytes)
+	for _, shares := range bySource {
+		for target, part := range shares {
+			byTarget[target].bytes += part.bytes
+			maps.Copy(byTarget[target].commands, part.commands)
+			estimate.Keys += int64(part.keys)
+			estimate.Bytes += int64(part.bytes)
 		}
 	}
 	return estimate, probeEach(ctx, "target", servers, func(index int, c *session) error {
@@ -93,12 +93,12 @@ func (c *session) describe() (info, error) {
 	return fields, err
 }
 
-func (p *Plan) checkSource(index int, c *session) (map[int]*cargo, error) {
+func (p *Plan) checkSource(index int, c *session) (map[int]*share, error) {
 	fields, err := c.describe()
 	if err != nil {
 		return nil, err
 	}
-	shipments := map[int]*cargo{}
+	shares := map[int]*share{}
 	bytesPerKey := float64(max(0, fields.number("used_memory")-fields.number("used_memory_startup"))) /
 		float64(max(1, fields.total(nil, "keys")))
 	for _, database := range fields.databases(p.Databases) {
@@ -112,20 +112,20 @@ func (p *Plan) checkSource(index int, c *session) (map[int]*cargo, error) {
 			if key.Null || target == Stays {
 				continue
 			}
-			if shipments[target] == nil {
-				shipments[target] = &cargo{commands: map[string]string{}}
+			if shares[target] == nil {
+				shares[target] = &share{commands: map[string]string{}}
 			}
-			shipment := shipments[target]
-			shipment.keys, shipment.bytes = shipment.keys+weight, shipment.bytes+weight*bytesPerKey
+			part := shares[target]
+			part.keys, part.bytes = part.keys+weight, part.bytes+weight*bytesPerKey
 			if name := commandOfType(types[i].String()); name != "" {
-				shipment.commands[name] = fmt.Sprintf("%.80q, whose type is %s", key.Text, types[i].Text)
+				part.commands[name] = fmt.Sprintf("%.80q, whose type is %s", key.Text, types[i].Text)
 			}
 			if types[i].String() == "hash" && fields.count(database, "subexpiry")+fields.count(database, "keys_with_volatile_items") > 0 {
-				shipment.commands["HPEXPIREAT"] = "hashes whose fields expire"
+				part.commands["HPEXPIREAT"] = "hashes whose fields expire"
 			}
 		}
 	}
-	return shipments, c.checkReplication()
+	return shares, c.checkReplication()
 }
 
 // commandOfType names a command that comes with a type that not every server has.
@@ -165,7 +165,7 @@ func (c *session) checkReplication() error {
 	return nil
 }
 
-func (p *Plan) checkTarget(index int, c *session, incoming cargo) error {
+func (p *Plan) checkTarget(index int, c *session, incoming share) error {
 	fields, err := c.describe()
 	if err != nil {
 		return err

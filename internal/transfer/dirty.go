@@ -7,14 +7,14 @@ type keyID struct {
 	name     string
 }
 
-// dirt is the state of a dirty key. Two keys that keep trading values could
-// soil each other for ever, each while the other is being copied. So a key that
-// soils another during its copy waits for the next round, to be copied together
-// with it; but only once, or one that keeps soiling new keys would never be clean.
-type dirt uint8
+// dirtyState is the state of a dirty key. Two keys that keep trading values could
+// dirty each other for ever, each while the other is being copied. So a key that
+// dirties another during its copy waits for the next round, to be copied together
+// with it; but only once, or one that keeps dirtying new keys would never be clean.
+type dirtyState uint8
 
 const (
-	stale dirt = iota
+	stale dirtyState = iota
 	spreading
 	deferred
 )
@@ -24,8 +24,8 @@ func (f *follower) isDirty(database int, key []byte) bool {
 	return dirty
 }
 
-// soil marks a key dirty if it moves, and reports whether it was clean.
-func (f *follower) soil(database int, key []byte) bool {
+// markDirty marks a key dirty if it moves, and reports whether it was clean.
+func (f *follower) markDirty(database int, key []byte) bool {
 	f.noteRewritten(database, key)
 	if f.route(database, key) == Stays || f.isDirty(database, key) {
 		return false
@@ -35,7 +35,7 @@ func (f *follower) soil(database int, key []byte) bool {
 	return true
 }
 
-func (f *follower) soilWritten(database int, w *write) {
+func (f *follower) markWritten(database int, w *write) {
 	var origins []keyID
 	for _, k := range w.keys {
 		if len(w.keys) > 1 && f.isDirty(database, k.name) {
@@ -44,7 +44,7 @@ func (f *follower) soilWritten(database int, w *write) {
 	}
 	spread := false
 	for _, k := range w.keys {
-		spread = k.access.Writes() && f.soil(database, k.name) || spread
+		spread = k.access.Writes() && f.markDirty(database, k.name) || spread
 	}
 	for _, origin := range origins {
 		if spread && f.dirty[origin] == stale {
@@ -72,7 +72,7 @@ func (f *follower) review(database int, args [][]byte, wrong bool) {
 	spec, _ := f.resolve(args)
 	_ = f.describe(&w, database, spec, args)
 	if wrong || slices.ContainsFunc(w.keys, func(k routedKey) bool { return f.isDirty(database, k.name) }) {
-		f.soilWritten(database, &w)
+		f.markWritten(database, &w)
 	}
 }
 

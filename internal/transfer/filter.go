@@ -41,12 +41,12 @@ func (f *follower) filter(args [][]byte) error {
 	f.noteExposure(w)
 	switch spec.Name {
 	case "move":
-		f.soil(f.database, args[1])
-		f.soil(parseNumber(args[2]), args[1])
+		f.markDirty(f.database, args[1])
+		f.markDirty(parseNumber(args[2]), args[1])
 		return nil
 	case "copy":
 		if index := find(args[3:], "db"); index >= 0 {
-			f.soil(parseNumber(args[3+index+1]), args[2])
+			f.markDirty(parseNumber(args[3+index+1]), args[2])
 			return nil
 		}
 	}
@@ -54,7 +54,7 @@ func (f *follower) filter(args [][]byte) error {
 		return nil
 	}
 	if f.transfer.plan.Merge {
-		f.soilWritten(f.database, w)
+		f.markWritten(f.database, w)
 		return nil
 	}
 	switch spec.Name {
@@ -64,7 +64,7 @@ func (f *follower) filter(args [][]byte) error {
 		return f.replayEach(w, "SET", 1)
 	case "sort", "restore", "restore-asking":
 		// SORT reads keys that it does not name, and a payload hides its deadlines.
-		f.soilWritten(f.database, w)
+		f.markWritten(f.database, w)
 		return nil
 	case "xadd", "xtrim":
 		w.args = withoutLimit(args)
@@ -136,7 +136,7 @@ func (f *follower) describe(w *write, database int, spec *command.Spec, args [][
 func (f *follower) replay(w *write) error {
 	target := w.keys[0].target
 	if slices.ContainsFunc(w.keys, func(k routedKey) bool { return k.target != target || f.isDirty(f.database, k.name) }) {
-		f.soilWritten(f.database, w)
+		f.markWritten(f.database, w)
 		return nil
 	}
 	l, err := f.link(target, f.database)

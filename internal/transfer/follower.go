@@ -35,11 +35,11 @@ type follower struct {
 	database int
 	write    write
 	foreign  map[string]*command.Spec
-	dirty    map[keyID]dirt
+	dirty    map[keyID]dirtyState
 	// rewritten has the keys that changed while dirty ones were read, and is nil otherwise.
 	rewritten map[keyID]bool
 	// owed has the dirty keys that a merge must copy before it finishes, and is nil otherwise.
-	owed map[keyID]dirt
+	owed map[keyID]dirtyState
 	// restUntil is when dirty keys are next copied unasked.
 	restUntil time.Time
 	// brought has the keys whose copies are on the targets, under [Plan.Merge].
@@ -64,7 +64,7 @@ type barrier struct {
 func newFollower(t *Transfer, index int, s *source) *follower {
 	f := &follower{
 		source: s, requests: make(chan barrier), copied: make(chan struct{}), librariesChanged: true,
-		foreign: map[string]*command.Spec{}, dirty: map[keyID]dirt{}, brought: newKeySet(),
+		foreign: map[string]*command.Spec{}, dirty: map[keyID]dirtyState{}, brought: newKeySet(),
 	}
 	f.copier = copier{
 		transfer: t, index: index, links: make([]*link, len(t.targets)),
@@ -96,7 +96,7 @@ func (f *follower) run(ctx context.Context, afterSnapshot func()) error {
 		return err
 	}
 	afterSnapshot()
-	ticker := time.NewTicker(upkeepInterval)
+	ticker := time.NewTicker(maintenanceInterval)
 	defer ticker.Stop()
 	for {
 		if f.offset() < f.source.received() {
@@ -109,7 +109,7 @@ func (f *follower) run(ctx context.Context, afterSnapshot func()) error {
 		case <-f.source.stream.filled:
 			err = f.reach(ctx, f.source.received())
 		case <-ticker.C:
-			err = f.upkeep(ctx)
+			err = f.maintain(ctx)
 		case request := <-f.requests:
 			err = f.serve(request)
 		}
@@ -166,8 +166,8 @@ func (f *follower) reach(ctx context.Context, offset int64) error {
 	return f.settle()
 }
 
-// upkeep cleans dirty keys, and keeps the links from being dropped as idle.
-func (f *follower) upkeep(ctx context.Context) error {
+// maintain cleans dirty keys, and keeps the links from being dropped as idle.
+func (f *follower) maintain(ctx context.Context) error {
 	_ = f.eachLink(func(l *link) error {
 		l.begin(sent{}, 1).text("PING")
 		return nil

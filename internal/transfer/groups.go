@@ -49,7 +49,7 @@ func (u *unreplicated) review(key keyID) *groupReview {
 }
 
 // noteRead reads: XREADGROUP [GROUP group consumer | COUNT n | BLOCK n | CLAIM n | NOACK] ... STREAMS key ... id ...
-func (u *unreplicated) noteRead(seen sighting) {
+func (u *unreplicated) noteRead(seen monitored) {
 	read, rest := pendingRange{count: math.MaxInt32}, seen.args[1:]
 	for len(rest) > 2 && !is(rest[0], "streams") {
 		switch {

@@ -16,8 +16,8 @@ import (
 // maxSightingBytes bounds what a monitor keeps between two barriers.
 const maxSightingBytes = 64 << 20
 
-// sighting is a command that MONITOR has shown, with its name in lower case.
-type sighting struct {
+// monitored is a command that MONITOR has shown, with its name in lower case.
+type monitored struct {
 	database int
 	args     [][]byte
 }
@@ -33,7 +33,7 @@ type monitor struct {
 	ended  chan struct{}
 
 	mutex     sync.Mutex
-	sightings []sighting
+	commands  []monitored
 	heldBytes int
 }
 
@@ -86,13 +86,13 @@ func (m *monitor) readLine(input *bufio.Reader) bool {
 	if err != nil || !wanted {
 		return err == nil
 	}
-	seen, ok := parseSighting(string(line))
+	seen, ok := parseMonitored(string(line))
 	if !ok {
 		return false
 	}
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
-	m.sightings, m.heldBytes = append(m.sightings, seen), m.heldBytes+len(line)
+	m.commands, m.heldBytes = append(m.commands, seen), m.heldBytes+len(line)
 	if is(seen.args[0], "info") {
 		select {
 		case m.marked <- struct{}{}:
@@ -102,7 +102,7 @@ func (m *monitor) readLine(input *bufio.Reader) bool {
 	return m.heldBytes <= maxSightingBytes
 }
 
-func parseSighting(line string) (seen sighting, ok bool) {
+func parseMonitored(line string) (seen monitored, ok bool) {
 	_, origin, _ := strings.Cut(line, " [")
 	digits, _, _ := strings.Cut(origin, " ")
 	seen.database = parseNumber([]byte(digits))
@@ -127,7 +127,7 @@ func (m *monitor) nextMark() string {
 var errMonitorEnded = errors.New("the monitor has ended")
 
 // takeUntil returns what the source ran before a mark, and after the last one taken.
-func (m *monitor) takeUntil(ctx context.Context, mark string) ([]sighting, error) {
+func (m *monitor) takeUntil(ctx context.Context, mark string) ([]monitored, error) {
 	for {
 		if taken, found := m.take(mark); found {
 			return taken, nil
@@ -142,13 +142,13 @@ func (m *monitor) takeUntil(ctx context.Context, mark string) ([]sighting, error
 	}
 }
 
-func (m *monitor) take(mark string) (taken []sighting, found bool) {
+func (m *monitor) take(mark string) (taken []monitored, found bool) {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
-	at := slices.IndexFunc(m.sightings, func(seen sighting) bool { return string(seen.args[len(seen.args)-1]) == mark })
+	at := slices.IndexFunc(m.commands, func(seen monitored) bool { return string(seen.args[len(seen.args)-1]) == mark })
 	if at < 0 {
 		return nil, false
 	}
-	taken, m.sightings, m.heldBytes = m.sightings[:at], slices.Clone(m.sightings[at+1:]), 0
+	taken, m.commands, m.heldBytes = m.commands[:at], slices.Clone(m.commands[at+1:]), 0
 	return taken, true
 }

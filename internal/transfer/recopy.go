@@ -40,7 +40,7 @@ func (f *follower) recopyToTheEnd(ctx context.Context) error {
 }
 
 // recopy tries once to copy some dirty keys. Others may be dirty by its end.
-func (f *follower) recopy(ctx context.Context, dirty map[keyID]dirt) error {
+func (f *follower) recopy(ctx context.Context, dirty map[keyID]dirtyState) error {
 	var large []keyID
 	for keys := range slices.Chunk(slices.Collect(maps.Keys(dirty)), maxRecopyKeys) {
 		batches, tooLarge, err := f.weigh(keys)

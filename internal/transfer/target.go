@@ -17,14 +17,14 @@ type target struct {
 	allowEviction bool
 	evictedKeys   int64
 
-	mutex   sync.Mutex
-	witness *session
+	mutex sync.Mutex
+	probe *session
 }
 
 func (t *target) open(ctx context.Context) (err error) {
 	var fields info
-	if t.witness, err = t.connect(ctx); err == nil {
-		fields, err = t.witness.info("server", "stats")
+	if t.probe, err = t.connect(ctx); err == nil {
+		fields, err = t.probe.info("server", "stats")
 	}
 	if err != nil {
 		return fmt.Errorf("target %v: %w", t.Server, err)
@@ -36,7 +36,7 @@ func (t *target) open(ctx context.Context) (err error) {
 func (t *target) audit() error {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	fields, err := t.witness.info("stats", "replication")
+	fields, err := t.probe.info("stats", "replication")
 	switch {
 	case err != nil:
 		return t.lost(err)

@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// upkeepInterval is how often targets are audited and dirty keys copied unasked.
-	upkeepInterval = 500 * time.Millisecond
+	// maintenanceInterval is how often targets are audited and dirty keys copied unasked.
+	maintenanceInterval = 500 * time.Millisecond
 	// lingerTimeout bounds the wait for the last replies of a transfer that has ended.
 	lingerTimeout = 2 * time.Second
 	// CatchUp hopes for a round as short as quickRound. Distant or busy servers
@@ -49,8 +49,8 @@ type Transfer struct {
 
 	life context.Context
 	end  context.CancelCauseFunc
-	// afterlife outlasts life by lingerTimeout.
-	afterlife context.Context
+	// lingering outlasts life by lingerTimeout.
+	lingering context.Context
 	workers   sync.WaitGroup
 	// abandon ends the last attempt, which sets the followers going again.
 	abandon context.CancelCauseFunc
@@ -117,8 +117,8 @@ func newTransfer(plan Plan) *Transfer {
 	}
 	t.limiter = newLimiter(plan.BytesPerSecond, t.batchBytes)
 	t.life, t.end = context.WithCancelCause(context.Background())
-	afterlife, endAfterlife := context.WithCancel(context.Background())
-	t.afterlife = afterlife
+	lingering, endAfterlife := context.WithCancel(context.Background())
+	t.lingering = lingering
 	context.AfterFunc(t.life, func() { time.AfterFunc(lingerTimeout, endAfterlife) })
 	for _, server := range plan.Targets {
 		t.targets = append(t.targets, &target{Target: server, allowEviction: plan.AllowEviction})
@@ -165,7 +165,7 @@ func pace(ctx context.Context, limiter *rate.Limiter, amount int) error {
 }
 
 func (t *Transfer) watchTargets() error {
-	ticker := time.NewTicker(upkeepInterval)
+	ticker := time.NewTicker(maintenanceInterval)
 	defer ticker.Stop()
 	for {
 		select {

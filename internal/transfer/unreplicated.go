@@ -139,7 +139,7 @@ func (f *follower) noteWriteOfExposed(key keyID, w *write) {
 		switch other := w.keys[1]; {
 		case other.target == Stays:
 		case kind == exposedVectorSet, u.amended[key]:
-			f.soil(f.database, other.name)
+			f.markDirty(f.database, other.name)
 		default:
 			u.expose(keyID{f.database, string(other.name)}, kind)
 			u.review(keyID{f.database, string(other.name)}).everything = true
@@ -165,9 +165,9 @@ func (f *follower) reachUnreplicated(ctx context.Context, rehearsal bool) error 
 	if err := f.reachOffsetIn(ctx, replies[0]); err != nil {
 		return err
 	}
-	var sightings []sighting
+	var commands []monitored
 	if u.monitor != nil {
-		if sightings, err = u.monitor.takeUntil(ctx, question[len(question)-1]); errors.Is(err, errMonitorEnded) {
+		if commands, err = u.monitor.takeUntil(ctx, question[len(question)-1]); errors.Is(err, errMonitorEnded) {
 			u.stopMonitor()
 		} else if err != nil {
 			return err
@@ -176,7 +176,7 @@ func (f *follower) reachUnreplicated(ctx context.Context, rehearsal bool) error 
 
 	counts := callCountsIn(infoIn(replies[0]))
 	if u.monitored {
-		err = f.followSightings(sightings)
+		err = f.followMonitored(commands)
 	} else {
 		f.suspectAll(counts)
 	}
@@ -197,15 +197,15 @@ func (f *follower) suspectAll(counts callCounts) {
 		case kind == exposedStream:
 			u.review(key).everything = true
 		default:
-			f.soil(key.database, []byte(key.name))
+			f.markDirty(key.database, []byte(key.name))
 			f.writes.Add(1)
 		}
 	}
 }
 
-func (f *follower) followSightings(sightings []sighting) error {
+func (f *follower) followMonitored(commands []monitored) error {
 	u, changes := f.unreplicated, vectorChanges{}
-	for _, seen := range sightings {
+	for _, seen := range commands {
 		if len(seen.args) < 3 {
 			continue
 		}

@@ -46,7 +46,7 @@ func (f *follower) repeat(changes vectorChanges) error {
 	for element := range changes {
 		key := element.key
 		if f.unreplicated.replaced[key] {
-			f.soil(key.database, []byte(key.name))
+			f.markDirty(key.database, []byte(key.name))
 		}
 		if f.unreplicated.exposed[key] == exposedVectorSet && !f.isDirty(key.database, []byte(key.name)) {
 			questions = append(questions, question{key, []string{"VEMB", key.name, element.name, "RAW"}})

@@ -10,12 +10,12 @@ import (
 	"keyway/internal/control/state"
 )
 
-// Incumbent is the choice of the primary itself, where others are indexes of replicas.
-const Incumbent = -1
+// SamePrimary is the choice of the primary itself, where others are indexes of replicas.
+const SamePrimary = -1
 
 // Agreed reports whether enough proxies take a primary for down, and which of them do.
 // least is the quorum if that is more than a majority.
-func Agreed(members []state.Member, primary state.Seat, least int) (agreed bool, voters []string) {
+func Agreed(members []state.Member, primary state.Server, least int) (agreed bool, voters []string) {
 	for _, member := range members {
 		if slices.Contains(member.Down, primary) {
 			voters = append(voters, member.ID)
@@ -25,13 +25,13 @@ func Agreed(members []state.Member, primary state.Seat, least int) (agreed bool,
 }
 
 // Choose returns who should be the primary in place of the ailing one, or why nobody may.
-func (s Survey) Choose(ack conf.WriteAck) (heir int, err error) {
+func (s Survey) Choose(ack conf.WriteAck) (candidate int, err error) {
 	confirmed := ack.Any()
 	unfit := func(i int) string {
 		switch {
 		case s.Reports[i].Priority == 0:
 			return "its replica-priority is 0"
-		case s.Replicas[i].Standing == state.Lapsed && !ack.Covers(nil): // Or else it lacks nothing acknowledged.
+		case s.Replicas[i].State == state.Lapsed && !ack.Covers(nil): // Or else it lacks nothing acknowledged.
 			return "it had long been out of step"
 		}
 		return ""
@@ -52,11 +52,11 @@ func (s Survey) Choose(ack conf.WriteAck) (heir int, err error) {
 	if fit := slices.DeleteFunc(slices.Clone(holders), func(i int) bool { return unfit(i) != "" }); len(fit) > 0 {
 		return slices.MaxFunc(fit, s.byMerit), nil
 	}
-	switch restarted := s.Ailment() == Restarted; {
+	switch restarted := s.Health() == Restarted; {
 	case restarted && s.Primary.Empty && (!confirmed || len(holders) == 0):
 		return s.anyWithData()
 	case restarted && (!confirmed || len(holders) == 0):
-		return Incumbent, nil
+		return SamePrimary, nil
 	case len(holders) > 0:
 		best := slices.MaxFunc(holders, s.byReach)
 		return 0, fmt.Errorf("replica %s has the newest writes, but %s", s.Replicas[best].Address, unfit(best))
@@ -82,7 +82,7 @@ func (s Survey) anyWithData() (int, error) {
 	}
 	holders := s.withData()
 	if len(holders) == 0 {
-		return Incumbent, nil
+		return SamePrimary, nil
 	}
 	if fit := slices.DeleteFunc(slices.Clone(holders), func(i int) bool { return s.Reports[i].Priority == 0 || s.Reports[i].Loading }); len(fit) > 0 {
 		return slices.MaxFunc(fit, s.byData), nil
@@ -94,22 +94,22 @@ func (s Survey) anyWithData() (int, error) {
 func (s Survey) WouldLoseAll() bool { return s.Primary.Empty && len(s.withData()) > 0 }
 
 // Force returns the server that answers and has the most, whatever the rules say.
-func (s Survey) Force() (heir int, err error) {
+func (s Survey) Force() (candidate int, err error) {
 	ours := s.where(func(i int) bool { return s.Reports[i].Answered() && !s.Reports[i].Loading })
 	switch {
 	case len(ours) > 0:
-		if heir = slices.MaxFunc(ours, s.byData); s.reach(heir) >= 0 || !s.Primary.Answered() || s.WouldLoseAll() {
-			return heir, nil
+		if candidate = slices.MaxFunc(ours, s.byData); s.reach(candidate) >= 0 || !s.Primary.Answered() || s.WouldLoseAll() {
+			return candidate, nil
 		}
 	case !s.Primary.Answered():
 		return 0, errors.New("none of its servers answers, and they have its keys; start one of them again, " +
 			"or start a new one on a copy of their files and name it to `keyway shard replace --keep-data`")
 	}
-	return Incumbent, nil
+	return SamePrimary, nil
 }
 
-// Readiest returns the replica to switch over to from a sound primary.
-func (s Survey) Readiest() (heir int, err error) {
+// BestReplica returns the replica to switch over to from a healthy primary.
+func (s Survey) BestReplica() (candidate int, err error) {
 	fit := s.where(func(i int) bool {
 		return s.Reports[i].Linked && s.Reports[i].History == s.Primary.History && s.Reports[i].Priority > 0
 	})
@@ -119,10 +119,10 @@ func (s Survey) Readiest() (heir int, err error) {
 	return slices.MaxFunc(fit, s.byMerit), nil
 }
 
-func (s Survey) awaited(because string, standings ...state.Standing) error {
+func (s Survey) awaited(because string, states ...state.ReplicaState) error {
 	for i, replica := range s.Replicas {
 		switch {
-		case !slices.Contains(standings, replica.Standing):
+		case !slices.Contains(states, replica.State):
 		case !s.Reports[i].Answered():
 			return fmt.Errorf("replica %s does not answer, and %s", replica.Address, because)
 		case s.Reports[i].Loading:
@@ -134,7 +134,7 @@ func (s Survey) awaited(because string, standings ...state.Standing) error {
 
 func (s Survey) withData() []int {
 	return s.where(func(i int) bool {
-		return s.Reports[i].Answered() && !s.Reports[i].Empty && s.Replicas[i].Standing != state.Listed
+		return s.Reports[i].Answered() && !s.Reports[i].Empty && s.Replicas[i].State != state.Listed
 	})
 }
 
@@ -170,7 +170,7 @@ func (s Survey) class(i int) int {
 
 func (s Survey) byData(a, b int) int {
 	x, y := s.Reports[a], s.Reports[b]
-	return cmp.Or(s.byReach(a, b), byTruth(!x.Empty, !y.Empty), byTruth(s.Replicas[a].Standing != state.Detached, s.Replicas[b].Standing != state.Detached),
+	return cmp.Or(s.byReach(a, b), byTruth(!x.Empty, !y.Empty), byTruth(s.Replicas[a].State != state.Detached, s.Replicas[b].State != state.Detached),
 		s.byMerit(a, b), cmp.Compare(x.Offset, y.Offset))
 }
 

@@ -15,7 +15,7 @@ import (
 
 // server is a replica as the record and its report have it.
 type server struct {
-	standing state.Standing
+	replicaState state.ReplicaState
 	failover.Report
 }
 
@@ -30,17 +30,17 @@ func replica(offset int64, traits ...trait) server {
 	return s
 }
 
-func priority(value int64) trait     { return func(s *server) { s.Priority = value } }
-func stands(as state.Standing) trait { return func(s *server) { s.standing = as } }
-func following(address string) trait { return func(s *server) { s.Follows = address } }
-func silent(s *server)               { s.Report = failover.Report{Problem: errors.New("silent")} }
-func empty(s *server)                { s.Empty = true }
-func loading(s *server)              { s.Loading = true }
-func unproven(s *server)             { s.Unproven = true }
-func linked(s *server)               { s.Linked = true }
-func foreign(s *server)              { s.History, s.Follows = "other", "" }
-func promoted(s *server)             { s.History, s.Former, s.Branch, s.Follows = "next", "h", s.Offset, "" }
-func restarted(s *server)            { s.RunID, s.History = "again", "anew" }
+func priority(value int64) trait         { return func(s *server) { s.Priority = value } }
+func stands(as state.ReplicaState) trait { return func(s *server) { s.replicaState = as } }
+func following(address string) trait     { return func(s *server) { s.Follows = address } }
+func silent(s *server)                   { s.Report = failover.Report{Problem: errors.New("silent")} }
+func empty(s *server)                    { s.Empty = true }
+func loading(s *server)                  { s.Loading = true }
+func unproven(s *server)                 { s.Unproven = true }
+func linked(s *server)                   { s.Linked = true }
+func foreign(s *server)                  { s.History, s.Follows = "other", "" }
+func promoted(s *server)                 { s.History, s.Former, s.Branch, s.Follows = "next", "h", s.Offset, "" }
+func restarted(s *server)                { s.RunID, s.History = "again", "anew" }
 
 func primary(traits ...trait) server {
 	return replica(100, append([]trait{following(""), func(s *server) { s.RunID = "p" }}, traits...)...)
@@ -49,7 +49,7 @@ func primary(traits ...trait) server {
 func surveyOf(first server, replicas ...server) failover.Survey {
 	s := failover.Survey{Group: state.Group{RunID: "p", History: "h", Floor: 10}, Address: "p:1", Primary: first.Report}
 	for i, r := range replicas {
-		s.Replicas, s.Reports = append(s.Replicas, state.Replica{Address: fmt.Sprint("r:", i), Standing: r.standing}), append(s.Reports, r.Report)
+		s.Replicas, s.Reports = append(s.Replicas, state.Replica{Address: fmt.Sprint("r:", i), State: r.replicaState}), append(s.Reports, r.Report)
 	}
 	return s
 }
@@ -58,7 +58,7 @@ func TestTheChoiceOfAnHeir(t *testing.T) {
 	lost, blank := primary(silent), primary(restarted, empty)
 	for name, c := range map[string]struct {
 		survey failover.Survey
-		// Each is an heir's index, or a part of the refusal.
+		// Each is a candidate's index, or a part of the refusal.
 		plain, confirmed string
 	}{
 		"by offset":                  {surveyOf(lost, replica(50), replica(60)), "1", "1"},
@@ -83,8 +83,8 @@ func TestTheChoiceOfAnHeir(t *testing.T) {
 		"a primary demoted by hand":  {surveyOf(primary(following("r:1")), replica(100), replica(100, promoted)), "1", "1"},
 	} {
 		for confirmed, want := range map[bool]string{false: c.plain, true: c.confirmed} {
-			if heir, err := c.survey.Choose(conf.WriteAck{Replica: confirmed}); err == nil && fmt.Sprint(heir) != want || err != nil && (len(want) < 3 || !strings.Contains(err.Error(), want)) {
-				t.Errorf("%s, confirmed %v: got %d, %v; want %s", name, confirmed, heir, err, want)
+			if candidate, err := c.survey.Choose(conf.WriteAck{Replica: confirmed}); err == nil && fmt.Sprint(candidate) != want || err != nil && (len(want) < 3 || !strings.Contains(err.Error(), want)) {
+				t.Errorf("%s, confirmed %v: got %d, %v; want %s", name, confirmed, candidate, err, want)
 			}
 		}
 	}
@@ -107,8 +107,8 @@ func TestMendingPointsOnlyWhatIsTheShards(t *testing.T) {
 	listed, detached := stands(state.Listed), stands(state.Detached)
 	for name, c := range map[string]struct {
 		server
-		after  state.Standing
-		astray bool
+		after       state.ReplicaState
+		misdirected bool
 	}{
 		"a follower":               {replica(1, listed), state.Attached, false},
 		"by another address":       {replica(1, linked, following("alias:1")), state.Attached, false},
@@ -119,25 +119,25 @@ func TestMendingPointsOnlyWhatIsTheShards(t *testing.T) {
 		"one that is away":         {replica(0, detached, silent), state.Detached, false},
 		"one left detached":        {replica(1, following("127.0.0.1:0")), state.Attached, true},
 	} {
-		if group, astray := surveyOf(primary(), c.server).Mend(); group.Replicas[0].Standing != c.after || len(astray) > 0 != c.astray {
-			t.Errorf("%s is %s, and astray are %v", name, group.Replicas[0].Standing, astray)
+		if group, misdirected := surveyOf(primary(), c.server).Reconcile(); group.Replicas[0].State != c.after || len(misdirected) > 0 != c.misdirected {
+			t.Errorf("%s is %s, and misdirected are %v", name, group.Replicas[0].State, misdirected)
 		}
 	}
 }
 
 func TestOnlyAMajorityAgreesOnThePresentPrimary(t *testing.T) {
-	present, former := state.Seat{Name: "a", Address: "p:1"}, state.Seat{Name: "a", Address: "o:1"}
+	present, former := state.Server{Name: "a", Address: "p:1"}, state.Server{Name: "a", Address: "o:1"}
 	for _, c := range []struct {
-		down  []state.Seat
+		down  []state.Server
 		least int
 		want  bool
 	}{
-		{[]state.Seat{present}, 0, true}, {[]state.Seat{present}, 2, false}, {[]state.Seat{present, {}}, 0, false},
-		{[]state.Seat{present, former, {}}, 1, false}, {[]state.Seat{{}, present, present}, 0, true},
+		{[]state.Server{present}, 0, true}, {[]state.Server{present}, 2, false}, {[]state.Server{present, {}}, 0, false},
+		{[]state.Server{present, former, {}}, 1, false}, {[]state.Server{{}, present, present}, 0, true},
 	} {
 		var members []state.Member
-		for _, seat := range c.down {
-			members = append(members, state.Member{Down: []state.Seat{seat}})
+		for _, server := range c.down {
+			members = append(members, state.Member{Down: []state.Server{server}})
 		}
 		if got, _ := failover.Agreed(members, present, c.least); got != c.want {
 			t.Errorf("%+v: got %v", c, got)
@@ -149,18 +149,18 @@ func TestALaterTermShutsOutAnEarlierOnesSuccession(t *testing.T) {
 	s := surveyOf(primary(silent), replica(50), replica(0, silent))
 	r := state.Record{Serial: 7, Addresses: map[string]string{"a": s.Address}, Job: &state.Job{Owner: "x", Term: 3, Move: &state.Move{}}}
 	r.SetGroup("a", s.Group)
-	heir, event := replica(50, promoted).Report, state.Event{Kind: state.Failover, Shard: "a"}
+	candidate, event := replica(50, promoted).Report, state.Event{Kind: state.Failover, Shard: "a"}
 	if err := s.Claim(&r, "a", s.Group); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := s.Succeed(&r, 0, heir, event); !errors.Is(err, failover.ErrOvertaken) {
+	if _, err := s.StorePrimary(&r, 0, candidate, event); !errors.Is(err, failover.ErrOvertaken) {
 		t.Fatalf("the earlier term got %v", err)
 	}
 	s.Term = 7
-	if _, err := s.Succeed(&r, 0, heir, event); err != nil {
+	if _, err := s.StorePrimary(&r, 0, candidate, event); err != nil {
 		t.Fatal(err)
 	}
-	want := state.Group{RunID: "r", History: "next", Floor: 50, Term: 7, Replicas: []state.Replica{{Address: "p:1", Standing: state.Detached}, {Address: "r:1", Standing: state.Detached}}}
+	want := state.Group{RunID: "r", History: "next", Floor: 50, Term: 7, Replicas: []state.Replica{{Address: "p:1", State: state.Detached}, {Address: "r:1", State: state.Detached}}}
 	if r.Addresses["a"] != "r:0" || !failover.Same(r.Groups["a"], want) || r.Job.Term != 0 {
 		t.Errorf("the record is %+v, with the job %+v", r, r.Job)
 	}
@@ -170,14 +170,14 @@ func TestASwitchoverStillCountsOnAReplicaThatItCannotReach(t *testing.T) {
 	s := surveyOf(primary(), replica(100), replica(0, silent))
 	r := state.Record{Addresses: map[string]string{"a": s.Address}}
 	r.SetGroup("a", s.Group)
-	next, err := s.Succeed(&r, 0, replica(100, promoted).Report, state.Event{Kind: state.Switchover, Shard: "a"})
-	if err != nil || next.Replicas[1].Standing != state.Attached {
+	next, err := s.StorePrimary(&r, 0, replica(100, promoted).Report, state.Event{Kind: state.Switchover, Shard: "a"})
+	if err != nil || next.Replicas[1].State != state.Attached {
 		t.Errorf("got %+v, %v", next.Group, err)
 	}
 }
 
 // A confirmed write is on some replica that is not detached, so none of those may be
-// silent or further than the heir.
+// silent or further than the candidate.
 func TestAnHeirHasEveryConfirmedWrite(t *testing.T) {
 	random, chosen := rand.New(rand.NewPCG(1, 2)), 0
 	traits := []trait{priority(0), priority(1), stands(state.Lapsed), stands(state.Listed), stands(state.Detached), silent, foreign, restarted}
@@ -186,18 +186,18 @@ func TestAnHeirHasEveryConfirmedWrite(t *testing.T) {
 		for i := range replicas {
 			replicas[i] = replica(10+random.Int64N(4), slices.DeleteFunc(slices.Clone(traits), func(trait) bool { return random.IntN(10) > 0 })...)
 		}
-		heir, err := surveyOf(primary(silent), replicas...).Choose(conf.WriteAck{Replica: true})
+		candidate, err := surveyOf(primary(silent), replicas...).Choose(conf.WriteAck{Replica: true})
 		if err != nil {
 			continue
 		}
 		chosen++
 		for _, r := range replicas {
-			if r.standing != state.Detached && !r.Answered() || r.Reach("h") > replicas[heir].Offset || replicas[heir].History != "h" {
-				t.Fatalf("%d was chosen among %+v", heir, replicas)
+			if r.replicaState != state.Detached && !r.Answered() || r.Reach("h") > replicas[candidate].Offset || replicas[candidate].History != "h" {
+				t.Fatalf("%d was chosen among %+v", candidate, replicas)
 			}
 		}
 	}
 	if chosen < 5000 {
-		t.Errorf("only %d surveys had an heir", chosen)
+		t.Errorf("only %d surveys had a candidate", chosen)
 	}
 }

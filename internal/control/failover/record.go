@@ -34,27 +34,27 @@ func (s Survey) Claim(r *state.Record, shard string, group state.Group) error {
 	return nil
 }
 
-// Succeed stores a new primary, and returns the survey as it is afterwards. promoted is
-// the heir's report in its new role. The event needs only its time, kind, shard and reason.
-func (s Survey) Succeed(r *state.Record, heir int, promoted Report, event state.Event) (Survey, error) {
+// StorePrimary stores a new primary, and returns the survey as it is afterwards. promoted is
+// the candidate's report in its new role. The event needs only its time, kind, shard and reason.
+func (s Survey) StorePrimary(r *state.Record, candidate int, promoted Report, event state.Event) (Survey, error) {
 	if err := s.Current(*r, event.Shard); err != nil {
 		return s, err
 	}
 	next := Survey{Address: s.Address, Primary: promoted, Reports: slices.Clone(s.Reports), Group: state.Group{
 		Replicas: slices.Clone(s.Replicas), RunID: promoted.RunID, History: promoted.History, Floor: max(promoted.Reach(s.History), 0), Term: s.Term,
 	}}
-	if heir != Incumbent {
-		next.Address = s.Replicas[heir].Address
-		next.Replicas[heir], next.Reports[heir] = state.Replica{Address: s.Address, Standing: state.Detached}, s.Primary
+	if candidate != SamePrimary {
+		next.Address = s.Replicas[candidate].Address
+		next.Replicas[candidate], next.Reports[candidate] = state.Replica{Address: s.Address, State: state.Detached}, s.Primary
 		// One that follows a living former primary may confirm its writes again, after a switch back.
 		for i := range next.Replicas {
-			if standing := &next.Replicas[i].Standing; event.Kind != state.Switchover && *standing != state.Listed && !next.Reports[i].Answered() {
-				*standing = state.Detached
+			if replicaState := &next.Replicas[i].State; event.Kind != state.Switchover && *replicaState != state.Listed && !next.Reports[i].Answered() {
+				*replicaState = state.Detached
 			}
 		}
 	}
-	next.Group, _ = next.Mend()
-	r.Seat(state.Seat{Name: event.Shard, Address: next.Address})
+	next.Group, _ = next.Reconcile()
+	r.SetPrimary(state.Server{Name: event.Shard, Address: next.Address})
 	r.SetGroup(event.Shard, next.Group)
 	event.From, event.To = s.Address, next.Address
 	r.Note(event)

@@ -1,12 +1,12 @@
 // Package failover decides who a shard's primary should be, and what each of its
 // servers must be told. It has no I/O and no clock.
 //
-//	a lost primary:  survey -> Choose -> Claim -> detach -> Choose -> promote -> Succeed -> Mend
-//	a sound one:     survey -> Mend -> Claim -> Mend -> point
+//	a lost primary:  survey -> Choose -> Claim -> detach -> Choose -> promote -> StorePrimary -> Reconcile
+//	a healthy one:   survey -> Reconcile -> Claim -> Reconcile -> point
 //
 // No phase is stored, because every decision follows from the record and from what
 // the servers say. Whoever comes after a crash surveys them again: a replica that was
-// promoted but never recorded wins the next choice, or is pointed back by Mend.
+// promoted but never recorded wins the next choice, or is pointed back by Reconcile.
 //
 // Offsets count only once the replicas are detached. Before that, one could still
 // confirm a write that the chosen one never gets.
@@ -106,30 +106,30 @@ func (s Survey) AnyFollows() bool {
 }
 
 // StillIs reports whether a server that was chosen has been the same process since.
-func (s Survey) StillIs(heir int, now Report) bool {
-	if heir == Incumbent {
+func (s Survey) StillIs(candidate int, now Report) bool {
+	if candidate == SamePrimary {
 		return s.Primary.RunID == now.RunID
 	}
-	return s.Reports[heir].RunID == now.RunID
+	return s.Reports[candidate].RunID == now.RunID
 }
 
-// Ailment is what keeps a primary from serving.
-type Ailment uint8
+// Health says whether a primary can serve, and if not, why.
+type Health uint8
 
-// The ailments.
+// The states of health.
 const (
-	Sound Ailment = iota
+	Healthy Health = iota
 	Silent
 	Restarted
 	Demoted
 )
 
-func (a Ailment) String() string {
+func (a Health) String() string {
 	return [...]string{"is sound", "does not answer", "has restarted", "has become a replica"}[a]
 }
 
 // Diagnose judges the report of a group's primary.
-func Diagnose(group state.Group, primary Report) Ailment {
+func Diagnose(group state.Group, primary Report) Health {
 	switch {
 	case !primary.Answered():
 		return Silent
@@ -138,8 +138,8 @@ func Diagnose(group state.Group, primary Report) Ailment {
 	case primary.Follows != "":
 		return Demoted
 	}
-	return Sound
+	return Healthy
 }
 
-// Ailment is that of the survey's primary.
-func (s Survey) Ailment() Ailment { return Diagnose(s.Group, s.Primary) }
+// Health is that of the survey's primary.
+func (s Survey) Health() Health { return Diagnose(s.Group, s.Primary) }

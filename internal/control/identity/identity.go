@@ -3,7 +3,7 @@
 // state back, and to know a server that is another's or has lost its data.
 //
 //	Pool.Settle   before a start: find the newest record, and refuse a config that would hide data
-//	Keeper        while serving: keep the labels up to date, and check each new link's server
+//	Labeler       while serving: keep the labels up to date, and check each new link's server
 //	Pool.Reseed   on the operator's order: take the config's word over the labels'
 //
 // A pool gets its ID once all its primaries answer at the same time, and the labels are

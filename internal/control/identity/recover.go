@@ -195,14 +195,14 @@ func (s *search) refuseCopies(record state.Record, shards []conf.Shard) error {
 	}
 	for _, listed := range s.Config.Shards {
 		index := slices.IndexFunc(shards, func(shard conf.Shard) bool { return shard.Name == listed.Name })
-		seat := state.Seat{Name: listed.Name, Address: listed.Primary.String()}
-		if index < 0 || slices.Contains(record.Servers(seat.Name), seat.Address) || slices.Contains(record.Retired, seat) {
+		server := state.Server{Name: listed.Name, Address: listed.Primary.String()}
+		if index < 0 || slices.Contains(record.Servers(server.Name), server.Address) || slices.Contains(record.Retired, server) {
 			continue
 		}
 		copied, _ := s.report(listed.Primary)
-		if original, _ := s.report(shards[index].Primary); isPrimaryOf(copied, seat.Name) && isPrimaryOf(original, seat.Name) && copied.runID != original.runID {
+		if original, _ := s.report(shards[index].Primary); isPrimaryOf(copied, server.Name) && isPrimaryOf(original, server.Name) && copied.runID != original.runID {
 			return fmt.Errorf("the server at %s is a copy of shard %q, which still runs at %s; name that one in the config, or stop it",
-				copied.address, seat.Name, original.address)
+				copied.address, server.Name, original.address)
 		}
 	}
 	return nil
@@ -222,7 +222,7 @@ func (s *search) refuseDoubtful(ctx context.Context, record state.Record, shards
 				record.Job.Description, shard.Name, shard.Primary, primary.problem)
 		}
 		for i, replica := range record.Groups[shard.Name].Replicas {
-			if r, _ := s.report(shard.Replicas[i]); r.problem != nil && primary.problem == nil && replica.Standing == state.Attached {
+			if r, _ := s.report(shard.Replicas[i]); r.problem != nil && primary.problem == nil && replica.State == state.Attached {
 				silentReplica = fmt.Errorf("the state was lost, and replica %s may have taken over shard %q since; bring it back: %w", r.address, shard.Name, r.problem)
 			}
 		}

@@ -61,7 +61,7 @@ func (p Pool) ReseedShard(ctx context.Context, known state.Record, shard string)
 	if err != nil {
 		return record, err
 	}
-	listed, seat := p.Config.Shards, state.Seat{Name: shard}
+	listed, server := p.Config.Shards, state.Server{Name: shard}
 	if record.Addresses[shard] == "" { // It goes by its name.
 		if listed, err = s.askAbout(ctx, record); err != nil {
 			return record, err
@@ -73,13 +73,13 @@ func (p Pool) ReseedShard(ctx context.Context, known state.Record, shard string)
 	}
 	r, _ := s.report(listed[index].Primary)
 	if record.Addresses[shard] != "" {
-		seat.Address = r.address.String()
+		server.Address = r.address.String()
 	}
 	if own, _ := r.Label(record.Identity.ID); own.Shard != "" && own.Shard != shard {
 		return record, r.mismatch(shard, "it holds the keys of shard %q", own.Shard)
 	}
 	record = record.Clone()
-	record.Replace(seat)
+	record.Replace(server)
 	record.Serial++
 	return record, p.Use(ctx, r.address, func(server *resp.Client) error {
 		if err := p.RefuseOtherProxies(server); err != nil {

@@ -79,7 +79,7 @@ func (s *search) followSwaps(record *state.Record) {
 		})
 		if _, grouped := record.Groups[shard.Name]; wasAnothers && label.Shard == shard.Name && !grouped && !s.Shared {
 			*record = record.Clone()
-			record.Seat(state.Seat{Name: shard.Name, Address: shard.Primary.String()})
+			record.SetPrimary(state.Server{Name: shard.Name, Address: shard.Primary.String()})
 			record.Serial++
 		}
 	}

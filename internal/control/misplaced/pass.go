@@ -40,7 +40,7 @@ type pass struct {
 	// written are the misplaced keys of which the snapshot is out of date.
 	written map[key]bool
 	// unreleased are to be deleted once their owners are secured.
-	unreleased    map[key]fate
+	unreleased    map[key]resolution
 	touched       map[string]bool
 	releasedBytes int64
 
@@ -49,18 +49,18 @@ type pass struct {
 	obstacle error
 }
 
-// fate is why a misplaced key may go.
-type fate uint8
+// resolution is why a misplaced key may go.
+type resolution uint8
 
 const (
-	rehomed fate = iota
+	rehomed resolution = iota
 	dropped
 )
 
 func (r Rehoming) newPass(servers *shards, shard string, survey Survey) *pass {
 	return &pass{
 		Rehoming: r, servers: servers, shard: shard, owners: survey.Owners[shard], totalKeys: survey.Misplaced.Keys(),
-		runIDs: map[string]string{}, full: map[string]bool{}, touched: map[string]bool{}, written: map[key]bool{}, unreleased: map[key]fate{},
+		runIDs: map[string]string{}, full: map[string]bool{}, touched: map[string]bool{}, written: map[key]bool{}, unreleased: map[key]resolution{},
 	}
 }
 
@@ -139,7 +139,7 @@ func (p *pass) byOwner(batch []transfer.Staged) map[string][]key {
 }
 
 // followWrites notes what a script, or a client of the shard's own, has done to misplaced keys.
-func (p *pass) followWrites(except map[key]fate) error {
+func (p *pass) followWrites(except map[key]resolution) error {
 	isMisplaced := Test(p.Record, p.shard)
 	return p.staging.Writes(func(database int, name []byte) {
 		if !isMisplaced(name) {
@@ -240,7 +240,7 @@ func (p *pass) releaseTogether(keys []key) error {
 	if _, err := p.servers.all(p.shard, keys, "", "UNLINK"); err != nil {
 		return err
 	}
-	deleted := map[key]fate{}
+	deleted := map[key]resolution{}
 	for _, k := range keys {
 		if deleted[k] = p.unreleased[k]; deleted[k] == dropped {
 			p.result.Dropped++

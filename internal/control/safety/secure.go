@@ -15,11 +15,11 @@ import (
 )
 
 const (
-	// replicaPatience is how long replicas get to catch up, in rounds of waitMillis.
-	replicaPatience = 30 * time.Second
-	waitMillis      = "1000"
-	// syncPatienceMillis is how long a log gets for a sync that is due each second.
-	syncPatienceMillis = "30000"
+	// replicaTimeout is how long replicas get to catch up, in rounds of waitMillis.
+	replicaTimeout = 30 * time.Second
+	waitMillis     = "1000"
+	// syncTimeoutMillis is how long a log gets for a sync that is due each second.
+	syncTimeoutMillis = "30000"
 	// longestUnsynced is how far Redis lets a log that is synced each second fall behind.
 	longestUnsynced = 2 * time.Second
 	pollInterval    = 10 * time.Millisecond
@@ -46,7 +46,7 @@ func Secure(ctx context.Context, server *resp.Client, minReplicas int) (p Profil
 			return p, err
 		}
 		p.Replicas = max(p.Replicas, minReplicas)
-		if err = awaitReplicas(server, p.Replicas); !errors.Is(err, errBehind) || time.Since(began) > replicaPatience {
+		if err = awaitReplicas(server, p.Replicas); !errors.Is(err, errBehind) || time.Since(began) > replicaTimeout {
 			break
 		}
 	}
@@ -139,7 +139,7 @@ func (p Profile) syncLog(server *resp.Client, forcing sync.Locker) error {
 }
 
 func awaitSync(server *resp.Client) error {
-	synced, err := do(server, "WAITAOF", "1", "0", syncPatienceMillis)
+	synced, err := do(server, "WAITAOF", "1", "0", syncTimeoutMillis)
 	if err == nil && (len(synced.Elements) == 0 || synced.Elements[0].Int != 1) {
 		return errors.New("it does not sync its append-only file; its disk may have stalled")
 	}

@@ -57,7 +57,7 @@ func ask[Reply any](ctx context.Context, e *etcd, request func(context.Context, 
 		case <-hedge.C:
 			next := (first.endpoint + asked) % len(e.endpoints)
 			go func() {
-				reply, err := insist(ctx, e.endpoints[next], request)
+				reply, err := askUntilAnswered(ctx, e.endpoints[next], request)
 				results <- result{next, reply, err}
 			}()
 			if asked++; asked < len(e.endpoints) {
@@ -75,8 +75,8 @@ func ask[Reply any](ctx context.Context, e *etcd, request func(context.Context, 
 	return none, failure
 }
 
-// insist repeats a request to one endpoint until that answers, or ctx ends.
-func insist[Reply any](ctx context.Context, e *endpoint, request func(context.Context, *clientv3.Client) (Reply, error)) (reply Reply, err error) {
+// askUntilAnswered repeats a request to one endpoint until that answers, or ctx ends.
+func askUntilAnswered[Reply any](ctx context.Context, e *endpoint, request func(context.Context, *clientv3.Client) (Reply, error)) (reply Reply, err error) {
 	for {
 		var client *clientv3.Client
 		if client, err = e.connect(ctx); err == nil {

@@ -22,7 +22,7 @@ func differences(was, now router.Spec) []string {
 	)
 }
 
-func abridged(found []string) []string {
+func firstFew(found []string) []string {
 	if more := len(found) - maxDifferencesShown; more > 0 {
 		return append(found[:maxDifferencesShown], fmt.Sprintf("and %d more", more))
 	}

@@ -13,16 +13,16 @@ import (
 	"keyway/internal/durable"
 )
 
-// fileKeeper keeps the record of a proxy that works alone. The data folder's lock
+// fileStorage keeps the record of a proxy that works alone. The data folder's lock
 // keeps other writers out, so the pool's view is always the newest.
-type fileKeeper struct {
+type fileStorage struct {
 	pool    *Pool
 	writing sync.Mutex
 }
 
-func (*fileKeeper) refresh(context.Context) error { return nil }
+func (*fileStorage) refresh(context.Context) error { return nil }
 
-func (k *fileKeeper) swap(_ context.Context, base View, next Record) (bool, error) {
+func (k *fileStorage) swap(_ context.Context, base View, next Record) (bool, error) {
 	k.writing.Lock()
 	defer k.writing.Unlock()
 	if present, _ := k.pool.View(); present.Serial != base.Serial {
@@ -37,7 +37,7 @@ func (k *fileKeeper) swap(_ context.Context, base View, next Record) (bool, erro
 	return true, nil
 }
 
-func (k *fileKeeper) announce(self Member) {
+func (k *fileStorage) announce(self Member) {
 	k.pool.publish(func(view *View) { view.Members = []Member{self} })
 }
 
@@ -45,7 +45,7 @@ func (k *fileKeeper) announce(self Member) {
 func InMemory(config conf.Pool, self Member) (*Pool, error) {
 	record, err := Seed(config)
 	pool := &Pool{view: View{Record: record, Members: []Member{self}}, changed: make(chan struct{}), self: self}
-	pool.keeper = &fileKeeper{pool: pool}
+	pool.storage = &fileStorage{pool: pool}
 	return pool, err
 }
 

@@ -27,22 +27,22 @@ type Group struct {
 
 // Replica is a server that should follow a shard's primary.
 type Replica struct {
-	Address  string   `json:"address"`
-	Standing Standing `json:"standing"`
+	Address string       `json:"address"`
+	State   ReplicaState `json:"standing"`
 }
 
-// Standing is what a replica has been to the present primary.
-type Standing string
+// ReplicaState is what a replica has been to the present primary.
+type ReplicaState string
 
 const (
 	// Listed has never been seen to follow, so any data on it is somebody else's.
-	Listed Standing = "listed"
+	Listed ReplicaState = "listed"
 	// Attached has been told to follow, and so may have confirmed writes.
-	Attached Standing = "attached"
+	Attached ReplicaState = "attached"
 	// Lapsed was attached, but has been out of step for too long to be promoted.
-	Lapsed Standing = "lapsed"
+	Lapsed ReplicaState = "lapsed"
 	// Detached served the shard before this primary did, and has been away since.
-	Detached Standing = "detached"
+	Detached ReplicaState = "detached"
 )
 
 // Index returns the place of the replica with an address, or -1.
@@ -81,19 +81,19 @@ func (r *Record) SetGroup(shard string, group Group) {
 	}
 }
 
-// List gives a shard a new replica.
-func (r *Record) List(seat Seat) {
-	group := r.Groups[seat.Name]
-	group.Replicas = append(group.Replicas, Replica{seat.Address, Listed})
-	r.SetGroup(seat.Name, group)
+// AddReplica gives a shard a new replica.
+func (r *Record) AddReplica(server Server) {
+	group := r.Groups[server.Name]
+	group.Replicas = append(group.Replicas, Replica{server.Address, Listed})
+	r.SetGroup(server.Name, group)
 }
 
-// Unlist takes a replica from its shard, even if a config still lists it.
-func (r *Record) Unlist(seat Seat) {
-	group := r.Groups[seat.Name]
-	group.Replicas = slices.DeleteFunc(group.Replicas, func(replica Replica) bool { return replica.Address == seat.Address })
-	r.SetGroup(seat.Name, group)
-	r.retire(seat)
+// RemoveReplica takes a replica from its shard, even if a config still lists it.
+func (r *Record) RemoveReplica(server Server) {
+	group := r.Groups[server.Name]
+	group.Replicas = slices.DeleteFunc(group.Replicas, func(replica Replica) bool { return replica.Address == server.Address })
+	r.SetGroup(server.Name, group)
+	r.retire(server)
 }
 
 // Event is a change of a shard's primary, or the loss of its data.

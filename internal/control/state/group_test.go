@@ -27,7 +27,7 @@ func poolOn(servers string) conf.Pool {
 func failedOver(t *testing.T) string {
 	dir := t.TempDir()
 	must(startAnd(dir, poolOn("a:1 r:1 gone:1"), func(r *state.Record) error {
-		r.Unlist(state.Seat{Name: "a", Address: "gone:1"})
+		r.RemoveReplica(state.Server{Name: "a", Address: "gone:1"})
 		r.Addresses["a"], r.Groups["a"].Replicas[0].Address = "r:1", "a:1"
 		return nil
 	}))
@@ -52,11 +52,11 @@ func TestAConfigAddsReplicasButUndoesNoFailoverOrRemoval(t *testing.T) {
 func TestAConfigThatNamesOtherServersInheritsNothingFromTheOldOnes(t *testing.T) {
 	dir := t.TempDir()
 	must(startAnd(dir, poolOn("a:1 r:1"), func(r *state.Record) error {
-		r.SetGroup("a", state.Group{RunID: "old", History: "old", Replicas: []state.Replica{{Address: "r:1", Standing: state.Attached}}})
+		r.SetGroup("a", state.Group{RunID: "old", History: "old", Replicas: []state.Replica{{Address: "r:1", State: state.Attached}}})
 		return nil
 	}))
 	group := must(startAnd(dir, poolOn("x:1 y:1"), unchanged)).Groups["a"]
-	if group.RunID+group.History != "" || !slices.Equal(group.Replicas, []state.Replica{{Address: "y:1", Standing: state.Listed}}) {
+	if group.RunID+group.History != "" || !slices.Equal(group.Replicas, []state.Replica{{Address: "y:1", State: state.Listed}}) {
 		t.Errorf("the group is %+v", group)
 	}
 }

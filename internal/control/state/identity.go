@@ -71,17 +71,17 @@ func (r *Record) keepLeftovers() {
 }
 
 // Replace puts a new server in the place of a shard's lost one.
-func (r *Record) Replace(seat Seat) {
-	r.spareLeftoversOf(seat.Name)
-	if r.Addresses[seat.Name] != seat.Address {
-		r.Retire(seat.Name)
+func (r *Record) Replace(server Server) {
+	r.spareLeftoversOf(server.Name)
+	if r.Addresses[server.Name] != server.Address {
+		r.Retire(server.Name)
 	}
 	// The replicas have the lost server's data, which nobody has asked to erase.
-	replicas := r.Servers(seat.Name)[1:]
-	r.Seat(seat)
-	delete(r.Groups, seat.Name)
-	for _, address := range slices.DeleteFunc(replicas, func(address string) bool { return address == seat.Address }) {
-		r.List(Seat{Name: seat.Name, Address: address})
+	replicas := r.Servers(server.Name)[1:]
+	r.SetPrimary(server)
+	delete(r.Groups, server.Name)
+	for _, address := range slices.DeleteFunc(replicas, func(address string) bool { return address == server.Address }) {
+		r.AddReplica(Server{Name: server.Name, Address: address})
 	}
 	r.Fence++
 	r.keepLeftovers()

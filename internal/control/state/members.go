@@ -28,7 +28,7 @@ const (
 )
 
 // announce has one caller at a time.
-func (k *etcdKeeper) announce(self Member) {
+func (k *etcdStorage) announce(self Member) {
 	select {
 	case <-k.announcement:
 	default:
@@ -38,7 +38,7 @@ func (k *etcdKeeper) announce(self Member) {
 
 // membership is this proxy's key among a pool's members.
 type membership struct {
-	*etcdKeeper
+	*etcdStorage
 	self      Member
 	lease     clientv3.LeaseID
 	published bool

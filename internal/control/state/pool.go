@@ -22,7 +22,7 @@ type Member struct {
 	// record holds keys, none of its commands on them is still under way.
 	Confirmed uint64 `json:"confirmed"`
 	// Down are the primaries that it cannot use. The list is replaced, never changed.
-	Down []Seat `json:"down,omitempty"`
+	Down []Server `json:"down,omitempty"`
 	// Progress is that of the last job that it has owned.
 	Progress Progress `json:"progress,omitzero"`
 }
@@ -38,8 +38,8 @@ type View struct {
 	revision int64
 }
 
-// keeper is where a pool's record is stored. It publishes what it learns to the pool.
-type keeper interface {
+// storage is where a pool's record is stored. It publishes what it learns to the pool.
+type storage interface {
 	// refresh brings the view up to date.
 	refresh(ctx context.Context) error
 	// swap stores next if base is still what is stored, and refreshes the view either
@@ -53,9 +53,9 @@ var ErrUnchanged = errors.New("the record needs no change")
 
 // Pool is one pool's record and members. It is safe for concurrent use.
 type Pool struct {
-	store  *Store
-	keeper keeper
-	leave  func() // Nil without etcd.
+	store   *Store
+	storage storage
+	leave   func() // Nil without etcd.
 	// seed is the record if this proxy has made it from its config, and had none before.
 	seed *Record
 	path string // The record, or with etcd its last copy. Empty if nothing is stored.
@@ -82,7 +82,7 @@ func (p *Pool) Retract() {
 	if p.seed == nil || view.Origin != p.seed.Origin || !view.Same(*p.seed) {
 		return
 	}
-	if k, shared := p.keeper.(*etcdKeeper); shared {
+	if k, shared := p.storage.(*etcdStorage); shared {
 		k.retract(view.revision)
 	}
 	os.Remove(p.path)
@@ -121,7 +121,7 @@ func (p *Pool) Await(ctx context.Context, condition func(View) bool) (View, erro
 
 // Read returns a view whose record has every change that was stored before the call.
 func (p *Pool) Read(ctx context.Context) (View, error) {
-	err := p.keeper.refresh(ctx)
+	err := p.storage.refresh(ctx)
 	view, _ := p.View()
 	return view, err
 }
@@ -140,7 +140,7 @@ func (p *Pool) Update(ctx context.Context, change func(*Record) error) (Record, 
 		var stored bool
 		switch err := change(&next); {
 		case err != nil && !fresh:
-			if err := p.keeper.refresh(ctx); err != nil {
+			if err := p.storage.refresh(ctx); err != nil {
 				return view.Record, err
 			}
 		case errors.Is(err, ErrUnchanged):
@@ -150,7 +150,7 @@ func (p *Pool) Update(ctx context.Context, change func(*Record) error) (Record, 
 		case next.Outdated() && next.needsFormat4():
 			return view.Record, ErrMixedFleet
 		default:
-			if stored, err = p.keeper.swap(ctx, view, next); err != nil {
+			if stored, err = p.storage.swap(ctx, view, next); err != nil {
 				return view.Record, err
 			}
 		}
@@ -179,6 +179,6 @@ func (p *Pool) Announce(change func(*Member)) {
 	defer p.announcing.Unlock()
 	before := p.self
 	if change(&p.self); !reflect.DeepEqual(p.self, before) {
-		p.keeper.announce(p.self)
+		p.storage.announce(p.self)
 	}
 }

@@ -38,7 +38,7 @@ type Record struct {
 	// Events are the latest changes of a primary, oldest first.
 	Events []Event `json:"events,omitempty"`
 	// Retired are the removed shards and replaced servers, which a config may still list.
-	Retired []Seat `json:"retired,omitempty"`
+	Retired []Server `json:"retired,omitempty"`
 	// Strays are the shards that may hold a move's leftovers: see [Record.Leftovers].
 	Strays []string `json:"strays,omitempty"`
 	// Former is the other placement of the last move, for as long as that has strays:
@@ -51,8 +51,8 @@ type Record struct {
 	Placement *router.Placement `json:"placement"`
 }
 
-// Seat is a shard's name and its server's address, which is empty if it is embedded.
-type Seat struct {
+// Server is a shard's name and its server's address, which is empty if it is embedded.
+type Server struct {
 	Name    string `json:"name"`
 	Address string `json:"address,omitempty"`
 }
@@ -67,10 +67,10 @@ func Seed(pool conf.Pool) (Record, error) {
 	r.Identity.Seeded = true
 	r.describe(pool)
 	for _, shard := range pool.Shards {
-		r.Seat(configuredSeat(pool, shard))
+		r.SetPrimary(configuredServer(pool, shard))
 		if pool.Failover.ByKeyway() {
 			for _, replica := range shard.Replicas {
-				r.List(Seat{shard.Name, replica.String()})
+				r.AddReplica(Server{shard.Name, replica.String()})
 			}
 		}
 	}
@@ -101,19 +101,19 @@ func (r Record) Shards() []string {
 	return names
 }
 
-// Seat notes where a shard is.
-func (r *Record) Seat(seat Seat) {
-	if r.Addresses[seat.Name] = seat.Address; seat.Address == "" {
-		delete(r.Addresses, seat.Name)
+// SetPrimary notes where a shard is.
+func (r *Record) SetPrimary(server Server) {
+	if r.Addresses[server.Name] = server.Address; server.Address == "" {
+		delete(r.Addresses, server.Name)
 	}
 }
 
 // Retire notes that a shard has left its present address, or the pool.
-func (r *Record) Retire(name string) { r.retire(Seat{name, r.Addresses[name]}) }
+func (r *Record) Retire(name string) { r.retire(Server{name, r.Addresses[name]}) }
 
-func (r *Record) retire(seat Seat) {
-	if !slices.Contains(r.Retired, seat) {
-		r.Retired = lastOf(append(r.Retired, seat), maxRetired)
+func (r *Record) retire(server Server) {
+	if !slices.Contains(r.Retired, server) {
+		r.Retired = lastOf(append(r.Retired, server), maxRetired)
 	}
 }
 

@@ -23,8 +23,8 @@ const (
 	maxPlainRecordBytes = 256 << 10
 )
 
-// etcdKeeper keeps the record of a fleet, and a copy of it in the data folder.
-type etcdKeeper struct {
+// etcdStorage keeps the record of a fleet, and a copy of it in the data folder.
+type etcdStorage struct {
 	*etcd
 	pool   *Pool
 	name   string
@@ -36,20 +36,20 @@ type etcdKeeper struct {
 // joinFleet starts from the last record that it can read if etcd is away or full. The data
 // folder's may be stale, but then the shards' fence is higher and the proxy does not use them.
 func (s *Store) joinFleet(ctx context.Context, pool *Pool, config conf.Pool, seeded bool, logger *slog.Logger) error {
-	k := &etcdKeeper{etcd: s.etcd, pool: pool, name: config.Name, logger: logger, announcement: make(chan Member, 1)}
-	pool.keeper = k
-	seat := &membership{etcdKeeper: k, self: pool.self}
+	k := &etcdStorage{etcd: s.etcd, pool: pool, name: config.Name, logger: logger, announcement: make(chan Member, 1)}
+	pool.storage = k
+	member := &membership{etcdStorage: k, self: pool.self}
 	err := k.start(ctx, config)
 	if err != nil && seeded { // The config alone cannot say where the keys are.
 		return err
 	}
 	if err == nil { // A member is waited for at a cut-over, so it joins before it reads what to serve.
-		if err = seat.renew(ctx); err == nil || errors.Is(err, errFull) {
+		if err = member.renew(ctx); err == nil || errors.Is(err, errFull) {
 			err = cmp.Or(k.refresh(ctx), err)
 		}
 	}
 	if isOutage(err) {
-		seat.noteOutage(err)
+		member.noteOutage(err)
 		err = nil
 	}
 	if err == nil {
@@ -59,17 +59,17 @@ func (s *Store) joinFleet(ctx context.Context, pool *Pool, config conf.Pool, see
 		err = s.Amend(ctx, pool, config)
 	}
 	if err != nil {
-		seat.leave()
+		member.leave()
 		return err
 	}
 	if err := pool.view.write(pool.path); err != nil {
-		seat.leave()
+		member.leave()
 		return err
 	}
 	saved, amended := pool.view.Record, pool.view.Outage == nil
 	lifetime, stop := context.WithCancel(s.lifetime)
 	var parts sync.WaitGroup
-	parts.Go(func() { seat.keep(lifetime) })
+	parts.Go(func() { member.keep(lifetime) })
 	parts.Go(func() { k.follow(lifetime) })
 	parts.Go(func() { k.keepCopy(lifetime, saved) })
 	if !amended {
@@ -84,7 +84,7 @@ func (s *Store) joinFleet(ctx context.Context, pool *Pool, config conf.Pool, see
 }
 
 // amendAfterOutage stores what the config adds, once etcd takes changes.
-func (k *etcdKeeper) amendAfterOutage(ctx context.Context, config conf.Pool) {
+func (k *etcdStorage) amendAfterOutage(ctx context.Context, config conf.Pool) {
 	for {
 		if _, err := k.pool.Await(ctx, func(view View) bool { return view.Outage == nil }); err != nil || ctx.Err() != nil {
 			return
@@ -104,7 +104,7 @@ func (k *etcdKeeper) amendAfterOutage(ctx context.Context, config conf.Pool) {
 
 // start settles whose record counts: etcd's, unless it has none or only the data
 // folder's knows of moves.
-func (k *etcdKeeper) start(ctx context.Context, config conf.Pool) error {
+func (k *etcdStorage) start(ctx context.Context, config conf.Pool) error {
 	local := &k.pool.view.Record
 	for {
 		shared, found, err := k.peek(ctx, k.name)
@@ -120,11 +120,11 @@ func (k *etcdKeeper) start(ctx context.Context, config conf.Pool) error {
 			*local = shared
 			return nil
 		}
-		verdict, err := admit(*local, config, false, slog.New(slog.DiscardHandler))
+		comparison, err := admit(*local, config, false, slog.New(slog.DiscardHandler))
 		if err != nil {
 			return err
 		}
-		if verdict.amend(local) == nil {
+		if comparison.amend(local) == nil {
 			local.Serial++
 		}
 		if _, _, err := k.put(ctx, 0, *local); err != nil {
@@ -134,7 +134,7 @@ func (k *etcdKeeper) start(ctx context.Context, config conf.Pool) error {
 }
 
 // put stores a record if the present one has this revision, which is 0 for none.
-func (k *etcdKeeper) put(ctx context.Context, revision int64, record Record) (stored bool, newRevision int64, err error) {
+func (k *etcdStorage) put(ctx context.Context, revision int64, record Record) (stored bool, newRevision int64, err error) {
 	data, err := packRecord(record)
 	if err != nil {
 		return false, 0, err
@@ -159,7 +159,7 @@ func (k *etcdKeeper) put(ctx context.Context, revision int64, record Record) (st
 	return reply.Succeeded, reply.Header.Revision, nil
 }
 
-func (k *etcdKeeper) swap(ctx context.Context, base View, next Record) (stored bool, err error) {
+func (k *etcdStorage) swap(ctx context.Context, base View, next Record) (stored bool, err error) {
 	var revision int64
 	if base.revision != 0 { // Otherwise the record is the data folder's, and may be stale.
 		stored, revision, err = k.put(ctx, base.revision, next)
@@ -175,7 +175,7 @@ func (k *etcdKeeper) swap(ctx context.Context, base View, next Record) (stored b
 }
 
 // retract deletes the record if it has this revision, and the pool no member. If that fails, it stays.
-func (k *etcdKeeper) retract(revision int64) {
+func (k *etcdStorage) retract(revision int64) {
 	key := k.recordKey(k.name)
 	_, _ = ask(context.Background(), k.etcd, func(ctx context.Context, client *clientv3.Client) (*clientv3.TxnResponse, error) {
 		return client.Txn(ctx).If(
@@ -185,7 +185,7 @@ func (k *etcdKeeper) retract(revision int64) {
 }
 
 // refresh also puts the record back if etcd has lost it, or its latest changes.
-func (k *etcdKeeper) refresh(ctx context.Context) error {
+func (k *etcdStorage) refresh(ctx context.Context) error {
 	for {
 		known, _ := k.pool.View()
 		reply, err := ask(ctx, k.etcd, func(ctx context.Context, client *clientv3.Client) (*clientv3.GetResponse, error) {
@@ -212,7 +212,7 @@ func (k *etcdKeeper) refresh(ctx context.Context) error {
 	}
 }
 
-func (k *etcdKeeper) receive(entry *mvccpb.KeyValue) (Record, error) {
+func (k *etcdStorage) receive(entry *mvccpb.KeyValue) (Record, error) {
 	record, err := Unpack(entry.Value, k.place(k.name))
 	if err != nil {
 		return record, err
@@ -226,7 +226,7 @@ func (k *etcdKeeper) receive(entry *mvccpb.KeyValue) (Record, error) {
 }
 
 // accept never lets the view go back: replies and the watch overtake each other.
-func (k *etcdKeeper) accept(record Record, revision int64) {
+func (k *etcdStorage) accept(record Record, revision int64) {
 	k.pool.publish(func(view *View) {
 		if record.compare(view.Record) >= 0 {
 			view.Record, view.revision = record, revision
@@ -235,7 +235,7 @@ func (k *etcdKeeper) accept(record Record, revision int64) {
 }
 
 // keepCopy writes behind the view, so that no cut-over waits for this proxy's disk.
-func (k *etcdKeeper) keepCopy(ctx context.Context, saved Record) {
+func (k *etcdStorage) keepCopy(ctx context.Context, saved Record) {
 	for ended := false; !ended; {
 		view, err := k.pool.Await(ctx, func(view View) bool { return view.compare(saved) != 0 })
 		if ended = err != nil; view.compare(saved) == 0 {

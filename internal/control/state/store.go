@@ -155,13 +155,13 @@ func (s *Store) join(ctx context.Context, pool *Pool, config conf.Pool) error {
 	if s.etcd != nil {
 		return s.joinFleet(ctx, pool, config, seeded, logger)
 	}
-	verdict, err := admit(local, config, false, logger)
+	comparison, err := admit(local, config, false, logger)
 	if err != nil {
 		return err
 	}
-	pool.keeper, pool.view.Members = &fileKeeper{pool: pool}, []Member{pool.self}
+	pool.storage, pool.view.Members = &fileStorage{pool: pool}, []Member{pool.self}
 	_, err = pool.Update(ctx, func(r *Record) error {
-		upgraded, amended := Upgrade(r) == nil, verdict.amend(r) == nil
+		upgraded, amended := Upgrade(r) == nil, comparison.amend(r) == nil
 		if !seeded && !amended && !upgraded {
 			return ErrUnchanged
 		}
@@ -180,11 +180,11 @@ func (s *Store) Check(pool *Pool, config conf.Pool) error {
 // Amend stores the addresses that a config adds or changes. It asks the store only if there are any.
 func (s *Store) Amend(ctx context.Context, pool *Pool, config conf.Pool) error {
 	amend := func(r *Record) error {
-		verdict, err := judge(*r, config, s.etcd != nil)
+		comparison, err := compareConfig(*r, config, s.etcd != nil)
 		if err != nil {
 			return err
 		}
-		return verdict.amend(r)
+		return comparison.amend(r)
 	}
 	if view, _ := pool.View(); errors.Is(amend(new(view.Clone())), ErrUnchanged) {
 		return nil
@@ -193,15 +193,15 @@ func (s *Store) Amend(ctx context.Context, pool *Pool, config conf.Pool) error {
 	return err
 }
 
-func admit(stored Record, config conf.Pool, shared bool, logger *slog.Logger) (verdict, error) {
-	verdict, err := judge(stored, config, shared)
+func admit(stored Record, config conf.Pool, shared bool, logger *slog.Logger) (comparison, error) {
+	comparison, err := compareConfig(stored, config, shared)
 	if err == nil {
-		err = verdict.refusal()
+		err = comparison.refusal()
 	}
-	if warning := verdict.warning(); err == nil && warning != "" {
+	if warning := comparison.warning(); err == nil && warning != "" {
 		logger.Warn(warning)
 	}
-	return verdict, err
+	return comparison, err
 }
 
 // ReadStored returns a pool's record for a program that does not serve it: etcd's if
@@ -242,7 +242,7 @@ func readStored(ctx context.Context, config *conf.Config, pool conf.Pool, logger
 	if err != nil {
 		return Record{}, err
 	}
-	verdict, err := admit(record, pool, fleet != nil, logger)
-	_ = verdict.amend(&record) // Unchanged will do.
+	comparison, err := admit(record, pool, fleet != nil, logger)
+	_ = comparison.amend(&record) // Unchanged will do.
 	return record, err
 }

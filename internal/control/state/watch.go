@@ -15,7 +15,7 @@ import (
 )
 
 // follow keeps the view up to date until ctx ends.
-func (k *etcdKeeper) follow(ctx context.Context) {
+func (k *etcdStorage) follow(ctx context.Context) {
 	var logged string
 	for {
 		preferred := k.preferred.Load()
@@ -35,7 +35,7 @@ func (k *etcdKeeper) follow(ctx context.Context) {
 // watch reads the pool's keys and follows their changes. It gives up at an outage,
 // after which etcd's revisions may have started again, and when requests turn to another
 // endpoint, since one that is cut off just falls silent.
-func (k *etcdKeeper) watch(ctx context.Context, preferred *preference) error {
+func (k *etcdStorage) watch(ctx context.Context, preferred *preference) error {
 	present, err := ask(ctx, k.etcd, func(ctx context.Context, client *clientv3.Client) (*clientv3.GetResponse, error) {
 		return client.Get(ctx, k.memberPrefix(k.name), clientv3.WithPrefix())
 	})
@@ -45,7 +45,7 @@ func (k *etcdKeeper) watch(ctx context.Context, preferred *preference) error {
 	if err != nil {
 		return err
 	}
-	members := roll{}
+	members := memberSet{}
 	for _, entry := range present.Kvs {
 		members.note(entry)
 	}
@@ -88,24 +88,24 @@ func (k *etcdKeeper) watch(ctx context.Context, preferred *preference) error {
 	return nil
 }
 
-// roll holds the members by their key.
-type roll map[string]enrolled
+// memberSet holds the members by their key.
+type memberSet map[string]registered
 
-type enrolled struct {
+type registered struct {
 	Member
 	joined int64
 }
 
-func (r roll) note(entry *mvccpb.KeyValue) {
+func (r memberSet) note(entry *mvccpb.KeyValue) {
 	var member Member
 	if json.Unmarshal(entry.Value, &member) == nil {
-		r[string(entry.Key)] = enrolled{member, entry.CreateRevision}
+		r[string(entry.Key)] = registered{member, entry.CreateRevision}
 	}
 }
 
 // bySeniority is etcd's own rule of election: the oldest key that still has its lease wins.
-func (r roll) bySeniority() (members []Member) {
-	for _, member := range slices.SortedFunc(maps.Values(r), func(a, b enrolled) int { return cmp.Compare(a.joined, b.joined) }) {
+func (r memberSet) bySeniority() (members []Member) {
+	for _, member := range slices.SortedFunc(maps.Values(r), func(a, b registered) int { return cmp.Compare(a.joined, b.joined) }) {
 		members = append(members, member.Member)
 	}
 	return members

@@ -56,7 +56,7 @@ export function showShards(pool, { shards }, rates) {
   if (shards.some((shard) => shard.replicas)) {
     columns.push(
       ["Lag", ({ replica }) => replica && (replica.problem ? h("span.warn", "unknown") : bytes(replica.lag_bytes)), "number"],
-      // Only a replica that Keyway itself steers has a standing.
+      // Only a replica that Keyway itself fails over has this field.
       ["", ({ shard, replica }) => replica?.standing && h("button.small",
         { onclick: () => switchOver(pool, shard, replica), disabled: Boolean(replica.problem), "aria-label": `Switch over ${shard.name} to ${replica.address}` },
         "Switch over…"), "number"]);

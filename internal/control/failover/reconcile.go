@@ -14,32 +14,32 @@ const HowToKeep = "send it BGSAVE, and copy its dump file elsewhere once that ha
 
 var errSameServer = errors.New("it is the primary itself, under another address")
 
-// Mend returns the group as it should be stored, and the replicas that must then be
-// pointed at its primary, which is sound. They are attached in the record first,
+// Reconcile returns the group as it should be stored, and the replicas that must then be
+// pointed at its primary, which is healthy. They are attached in the record first,
 // since they may confirm a write as soon as they follow.
-func (s Survey) Mend() (group state.Group, astray []int) {
+func (s Survey) Reconcile() (group state.Group, misdirected []int) {
 	group = s.Group
 	group.Replicas, group.RunID, group.History = slices.Clone(s.Replicas), s.Primary.RunID, s.Primary.History
 	for i, report := range s.Reports {
-		if !report.Answered() || s.Bar(i) != nil {
+		if !report.Answered() || s.CheckReplica(i) != nil {
 			continue
 		}
 		if !s.follows(i) {
-			astray = append(astray, i)
+			misdirected = append(misdirected, i)
 		}
-		if standing := &group.Replicas[i].Standing; *standing != state.Lapsed {
-			*standing = state.Attached
+		if replicaState := &group.Replicas[i].State; *replicaState != state.Lapsed {
+			*replicaState = state.Attached
 		}
 	}
-	return group, astray
+	return group, misdirected
 }
 
-// Bar says why a server that answers may not be made a replica, if so.
-func (s Survey) Bar(replica int) error {
+// CheckReplica says why a server that answers may not be made a replica, if so.
+func (s Survey) CheckReplica(replica int) error {
 	switch report := s.Reports[replica]; {
 	case report.RunID == s.Primary.RunID:
 		return errSameServer
-	case s.Replicas[replica].Standing == state.Listed && !report.Empty && report.Follows != s.Address && report.Reach(s.Primary.History) < 0:
+	case s.Replicas[replica].State == state.Listed && !report.Empty && report.Follows != s.Address && report.Reach(s.Primary.History) < 0:
 		return fmt.Errorf("it holds data of its own (%d keys, and the primary %s has %d), which may be the only copy and which following would erase; "+
 			"use another server as the replica, and before you reuse this one, %s", report.Keys, s.Address, s.Primary.Keys, HowToKeep)
 	}
@@ -60,5 +60,5 @@ func (s Survey) Unlinked() (addresses []string) {
 func (s Survey) follows(i int) bool {
 	report := s.Reports[i]
 	return report.Follows == s.Address ||
-		report.Linked && report.History == s.Primary.History && s.Index(report.Follows) < 0 && s.Replicas[i].Standing != state.Detached
+		report.Linked && report.History == s.Primary.History && s.Index(report.Follows) < 0 && s.Replicas[i].State != state.Detached
 }

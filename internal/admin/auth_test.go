@@ -22,7 +22,7 @@ func TestAnotherMachineNeedsAToken(t *testing.T) {
 		request.Header.Set("Authorization", "Bearer given")
 		request.Header.Set("X-Forwarded-For", "127.0.0.1")
 		service := &Service{Token: func() string { return test.token }}
-		service.guard(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })).ServeHTTP(response, request)
+		service.authorize(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })).ServeHTTP(response, request)
 		if response.Code != test.want {
 			t.Errorf("%+v: the status is %d", test, response.Code)
 		}

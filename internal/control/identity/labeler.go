@@ -18,11 +18,11 @@ import (
 	"keyway/internal/resp"
 )
 
-// ErrBehind says that a server knows more of the pool than this proxy's record. [Keeper.CatchUp] mends that.
+// ErrBehind says that a server knows more of the pool than this proxy's record. [Labeler.CatchUp] corrects that.
 var ErrBehind = errors.New("it has a newer record of the pool than this proxy")
 
-// Keeper looks after the labels of a pool that is being served. It is safe for concurrent use.
-type Keeper struct {
+// Labeler looks after the labels of a pool that is being served. It is safe for concurrent use.
+type Labeler struct {
 	pool   func() Pool
 	state  *state.Pool
 	logger *slog.Logger
@@ -36,14 +36,14 @@ type Keeper struct {
 	unstored []state.Event
 }
 
-// NewKeeper returns one that asks pool for the present settings.
-func NewKeeper(pool func() Pool, stored *state.Pool, logger *slog.Logger) *Keeper {
-	return &Keeper{pool: pool, state: stored, logger: logger, accepted: map[string]string{}}
+// NewLabeler returns one that asks pool for the present settings.
+func NewLabeler(pool func() Pool, stored *state.Pool, logger *slog.Logger) *Labeler {
+	return &Labeler{pool: pool, state: stored, logger: logger, accepted: map[string]string{}}
 }
 
 // Recognize says why a new connection to a shard's primary must not be used, if so.
 // A server with the right label costs one command.
-func (k *Keeper) Recognize(ctx context.Context, record state.Record, shard conf.Shard, server *resp.Client) error {
+func (l *Labeler) Recognize(ctx context.Context, record state.Record, shard conf.Shard, server *resp.Client) error {
 	if record.Outdated() {
 		return nil
 	}
@@ -55,17 +55,17 @@ func (k *Keeper) Recognize(ctx context.Context, record state.Record, shard conf.
 		return nil
 	}
 	// A link that gives up must not leave a new label without its event.
-	_, err = k.visit(context.WithoutCancel(ctx), record, shard, false)
+	_, err = l.visit(context.WithoutCancel(ctx), record, shard, false)
 	return err
 }
 
 // RefuseIfBehind keeps a record that is only the config's word from deciding a labelled server's role.
-func (k *Keeper) RefuseIfBehind(record state.Record, server *resp.Client) error {
+func (l *Labeler) RefuseIfBehind(record state.Record, server *resp.Client) error {
 	if !record.Identity.Seeded {
 		return nil
 	}
 	marks, err := fence.Inspect(server)
-	if len(k.pool().claims(marks)) > 0 {
+	if len(l.pool().claims(marks)) > 0 {
 		return ErrBehind
 	}
 	return unlessDenied(err)
@@ -73,42 +73,42 @@ func (k *Keeper) RefuseIfBehind(record state.Record, server *resp.Client) error 
 
 // Publish puts a record on a shard's primary, unless that has it. joining means that
 // the shard is new to the placement, and so may well be empty.
-func (k *Keeper) Publish(ctx context.Context, record state.Record, shard conf.Shard, joining bool) error {
+func (l *Labeler) Publish(ctx context.Context, record state.Record, shard conf.Shard, joining bool) error {
 	if record.Identity.ID == "" {
 		return nil
 	}
-	r, err := k.visit(ctx, record, shard, joining)
+	r, err := l.visit(ctx, record, shard, joining)
 	if err != nil {
 		return err
 	}
-	return k.update(ctx, record, shard.Name, r)
+	return l.update(ctx, record, shard.Name, r)
 }
 
-// Tend looks at the primaries of a record's shards. The elected proxy also brings their labels up to date.
-func (k *Keeper) Tend(ctx context.Context, record state.Record, shards []conf.Shard, leads bool) error {
-	k.storeEvents(ctx)
+// Maintain looks at the primaries of a record's shards. The elected proxy also brings their labels up to date.
+func (l *Labeler) Maintain(ctx context.Context, record state.Record, shards []conf.Shard, leads bool) error {
+	l.storeEvents(ctx)
 	reports, problems := make([]report, len(shards)), make([]error, len(shards))
 	var visiting errgroup.Group
 	visiting.SetLimit(maxServersAtOnce)
 	for i, shard := range shards {
 		visiting.Go(func() error {
-			reports[i], problems[i] = k.visit(ctx, record, shard, false)
+			reports[i], problems[i] = l.visit(ctx, record, shard, false)
 			if own, _ := reports[i].Label(record.Identity.ID); own.Revision.Ahead(record.Revision()) {
 				problems[i] = ErrBehind
 			} else if problems[i] == nil && leads {
-				problems[i] = errors.Join(k.update(ctx, record, shard.Name, reports[i]), k.restoreFence(ctx, record, reports[i]))
+				problems[i] = errors.Join(l.update(ctx, record, shard.Name, reports[i]), l.restoreFence(ctx, record, reports[i]))
 			}
 			return nil
 		})
 	}
 	_ = visiting.Wait() // Each shard has its own problem.
 	unidentified := record.Identity.ID == "" && !record.Outdated()
-	claimed := slices.ContainsFunc(reports, func(r report) bool { return len(k.pool().claims(r.Marks)) > 0 })
+	claimed := slices.ContainsFunc(reports, func(r report) bool { return len(l.pool().claims(r.Marks)) > 0 })
 	if errors.Is(errors.Join(problems...), ErrBehind) || unidentified && claimed {
-		return k.CatchUp(ctx)
+		return l.CatchUp(ctx)
 	}
 	if unidentified && leads && errors.Join(problems...) == nil {
-		return k.identify(ctx, record, shards, reports)
+		return l.identify(ctx, record, shards, reports)
 	}
 	for i, r := range reports {
 		problems[i] = withWayOut(record, problems[i])
@@ -120,8 +120,8 @@ func (k *Keeper) Tend(ctx context.Context, record state.Record, shards []conf.Sh
 }
 
 // visit checks a shard's primary, and gives it a label if it has lost its own.
-func (k *Keeper) visit(ctx context.Context, record state.Record, shard conf.Shard, joining bool) (report, error) {
-	pool := k.pool()
+func (l *Labeler) visit(ctx context.Context, record state.Record, shard conf.Shard, joining bool) (report, error) {
+	pool := l.pool()
 	r := pool.ask(ctx, shard.Primary)
 	// A move checks the servers that it adds, and a failover deals with a primary that has restarted.
 	isOutside, isReplaced := !slices.Contains(record.Placement.Shards(), shard.Name), shard.RunID != "" && shard.RunID != r.runID
@@ -135,9 +135,9 @@ func (k *Keeper) visit(ctx context.Context, record state.Record, shard conf.Shar
 		}
 		return r, nil
 	}
-	k.mutex.Lock()
-	earlier, seen := k.accepted[shard.Name]
-	k.mutex.Unlock()
+	l.mutex.Lock()
+	earlier, seen := l.accepted[shard.Name]
+	l.mutex.Unlock()
 	if seen && earlier == r.runID {
 		if err := pool.checkLabels(id, shard.Name, r); err != nil {
 			return r, err
@@ -147,19 +147,19 @@ func (k *Keeper) visit(ctx context.Context, record state.Record, shard conf.Shar
 	}
 	if _, labelled := r.Label(id); id != "" && !labelled && !r.denied && !r.replica {
 		startsEmpty := joining || !seen && pool.Config.Embedded && pool.Config.ShardsInMemory
-		if err := k.relabel(ctx, record, shard.Name, &r, r.lacks(pool.Config.Database) && earlier != r.runID && !startsEmpty); err != nil {
+		if err := l.relabel(ctx, record, shard.Name, &r, r.lacks(pool.Config.Database) && earlier != r.runID && !startsEmpty); err != nil {
 			return r, err
 		}
 	}
-	k.mutex.Lock()
-	defer k.mutex.Unlock()
-	k.accepted[shard.Name] = r.runID
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	l.accepted[shard.Name] = r.runID
 	return r, nil
 }
 
 // relabel writes before it tells of a loss, since a server that refuses a label has never had one.
-func (k *Keeper) relabel(ctx context.Context, record state.Record, shard string, r *report, emptied bool) error {
-	err := k.write(ctx, record, shard, *r)
+func (l *Labeler) relabel(ctx context.Context, record state.Record, shard string, r *report, emptied bool) error {
+	err := l.write(ctx, record, shard, *r)
 	if _, refused := errors.AsType[resp.ServerError](err); refused {
 		return nil
 	} else if err != nil {
@@ -167,47 +167,47 @@ func (k *Keeper) relabel(ctx context.Context, record state.Record, shard string,
 	}
 	r.Labels = append(r.Labels, labelOf(record, shard))
 	if !emptied {
-		k.logger.Info("a shard has been given its label", "shard", shard)
+		l.logger.Info("a shard has been given its label", "shard", shard)
 		return nil
 	}
-	k.logger.Error("a shard has come back empty; its keys are gone, unless a backup has them", "shard", shard, "address", r.address.String())
+	l.logger.Error("a shard has come back empty; its keys are gone, unless a backup has them", "shard", shard, "address", r.address.String())
 	address := record.Addresses[shard]
 	event := state.Event{Time: time.Now().UTC(), Kind: state.Emptied, Shard: shard, From: address, To: address, RunID: r.runID, Reason: "it has come back without its data"}
-	k.storeEvents(ctx, event)
+	l.storeEvents(ctx, event)
 	return nil
 }
 
 // storeEvents keeps for its next call those that the store cannot take now. The new label has erased their evidence.
-func (k *Keeper) storeEvents(ctx context.Context, events ...state.Event) {
-	k.mutex.Lock()
-	events, k.unstored = append(k.unstored, events...), nil
-	k.mutex.Unlock()
+func (l *Labeler) storeEvents(ctx context.Context, events ...state.Event) {
+	l.mutex.Lock()
+	events, l.unstored = append(l.unstored, events...), nil
+	l.mutex.Unlock()
 	events = slices.DeleteFunc(events, func(event state.Event) bool {
-		if view, _ := k.state.View(); view.Outage != nil {
+		if view, _ := l.state.View(); view.Outage != nil {
 			return false
 		}
-		_, err := k.state.Update(ctx, func(r *state.Record) error { return r.NoteEmptied(event) })
+		_, err := l.state.Update(ctx, func(r *state.Record) error { return r.NoteEmptied(event) })
 		return err == nil
 	})
-	k.mutex.Lock()
-	defer k.mutex.Unlock()
-	k.unstored = append(k.unstored, events...)
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	l.unstored = append(l.unstored, events...)
 }
 
 // update leaves alone a server that has not been accepted as the shard, or is not yet to join it.
-func (k *Keeper) update(ctx context.Context, record state.Record, shard string, r report) error {
+func (l *Labeler) update(ctx context.Context, record state.Record, shard string, r report) error {
 	own, labelled := r.Label(record.Identity.ID)
 	job := record.Job
 	isTarget := job != nil && job.Move != nil && job.Phase == state.Copying && slices.Contains(job.Move.Outside, shard)
 	if record.Identity.ID == "" || r.denied || r.replica || !labelled && !isTarget || own.Revision.Compare(record.Revision()) >= 0 {
 		return nil
 	}
-	return unlessDenied(k.write(ctx, record, shard, r))
+	return unlessDenied(l.write(ctx, record, shard, r))
 }
 
 // restoreFence spares the links to a labelled server the question that a missing fence raises.
-func (k *Keeper) restoreFence(ctx context.Context, record state.Record, r report) error {
-	pool := k.pool()
+func (l *Labeler) restoreFence(ctx context.Context, record state.Record, r report) error {
+	pool := l.pool()
 	own, _ := r.Label(record.Identity.ID)
 	if _, found := r.Fence(pool.Config.Name); found || record.Fence == 0 || own.Shard == "" || r.replica {
 		return nil
@@ -215,8 +215,8 @@ func (k *Keeper) restoreFence(ctx context.Context, record state.Record, r report
 	return pool.Use(ctx, r.address, func(server *resp.Client) error { return fence.Raise(server, pool.Config.Name, record.Fence) })
 }
 
-func (k *Keeper) write(ctx context.Context, record state.Record, shard string, r report) error {
-	err := k.pool().Use(ctx, r.address, func(server *resp.Client) error { return WriteLabel(server, record, shard) })
+func (l *Labeler) write(ctx context.Context, record state.Record, shard string, r report) error {
+	err := l.pool().Use(ctx, r.address, func(server *resp.Client) error { return WriteLabel(server, record, shard) })
 	if err != nil {
 		return fmt.Errorf("shard %q: %w", shard, err)
 	}
@@ -225,10 +225,10 @@ func (k *Keeper) write(ctx context.Context, record state.Record, shard string, r
 
 // identify draws the pool's ID from its servers, so that proxies which share them without
 // etcd arrive at the same one.
-func (k *Keeper) identify(ctx context.Context, record state.Record, shards []conf.Shard, reports []report) error {
-	k.deciding.Lock()
-	defer k.deciding.Unlock()
-	config, digest := k.pool().Config, sha256.New()
+func (l *Labeler) identify(ctx context.Context, record state.Record, shards []conf.Shard, reports []report) error {
+	l.deciding.Lock()
+	defer l.deciding.Unlock()
+	config, digest := l.pool().Config, sha256.New()
 	fmt.Fprintf(digest, "%q %d %d %d", config.Name, config.Database, record.Placement.Epoch(), record.Fence)
 	for i, r := range reports {
 		if number, _ := r.Fence(config.Name); r.replica || number > record.Fence || record.Job != nil {
@@ -243,7 +243,7 @@ func (k *Keeper) identify(ctx context.Context, record state.Record, shards []con
 	writing.SetLimit(maxServersAtOnce)
 	for i, r := range reports {
 		writing.Go(func() error {
-			if err := unlessDenied(k.write(ctx, labelled, shards[i].Name, r)); !errors.Is(err, fence.ErrFull) {
+			if err := unlessDenied(l.write(ctx, labelled, shards[i].Name, r)); !errors.Is(err, fence.ErrFull) {
 				return err
 			}
 			return nil
@@ -252,7 +252,7 @@ func (k *Keeper) identify(ctx context.Context, record state.Record, shards []con
 	if err := writing.Wait(); err != nil {
 		return err
 	}
-	_, err := k.state.Update(ctx, func(r *state.Record) error {
+	_, err := l.state.Update(ctx, func(r *state.Record) error {
 		if r.Identity.ID != "" {
 			return state.ErrUnchanged
 		}
@@ -263,14 +263,14 @@ func (k *Keeper) identify(ctx context.Context, record state.Record, shards []con
 }
 
 // CatchUp stores the newest record that the servers lead to, if that is newer than the store's.
-func (k *Keeper) CatchUp(ctx context.Context) error {
-	k.deciding.Lock()
-	defer k.deciding.Unlock()
-	view, err := k.state.Read(ctx)
+func (l *Labeler) CatchUp(ctx context.Context) error {
+	l.deciding.Lock()
+	defer l.deciding.Unlock()
+	view, err := l.state.Read(ctx)
 	if err != nil {
 		return err
 	}
-	pool := k.pool()
+	pool := l.pool()
 	record, err := (&search{Pool: pool}).recover(ctx, view.Record)
 	if err != nil || record.Identity == view.Identity && record.Same(view.Record) && record.Promotions == view.Promotions {
 		return err
@@ -278,7 +278,7 @@ func (k *Keeper) CatchUp(ctx context.Context) error {
 	if record, err = state.Admit(record, pool.Config, pool.Shared); err != nil {
 		return err
 	}
-	_, err = k.state.Update(ctx, func(r *state.Record) error {
+	_, err = l.state.Update(ctx, func(r *state.Record) error {
 		if r.Serial != view.Serial+1 {
 			return state.ErrUnchanged // The next look starts from the newer one.
 		}
@@ -287,7 +287,7 @@ func (k *Keeper) CatchUp(ctx context.Context) error {
 		return nil
 	})
 	if err == nil && record.Revision().Ahead(view.Revision()) {
-		k.logger.Warn("the shards had a newer state than this proxy, which now serves by theirs", "epoch", record.Placement.Epoch())
+		l.logger.Warn("the shards had a newer state than this proxy, which now serves by theirs", "epoch", record.Placement.Epoch())
 	}
 	return err
 }

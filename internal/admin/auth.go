@@ -9,9 +9,9 @@ import (
 	"strings"
 )
 
-// guard lets a request through if it has the token, or while there is none, if it comes
+// authorize lets a request through if it has the token, or while there is none, if it comes
 // from this machine and is meant for it.
-func (s *Service) guard(next http.Handler) http.Handler {
+func (s *Service) authorize(next http.Handler) http.Handler {
 	// A web page that the operator has open must not be able to change anything.
 	next = http.NewCrossOriginProtection().Handler(next)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
