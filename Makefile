@@ -25,7 +25,7 @@ race:
 
 # What goroutines share while serving. The store runs commands on one; others save, log and replicate.
 race-quick:
-	$(RACE) ./proxy ./internal/transfer ./internal/eventloop ./internal/psync ./backend/internal/persist/aof
+	$(RACE) ./proxy/... ./internal/transfer ./internal/eventloop ./internal/psync ./backend/internal/persist/aof
 	$(RACE) -run 'Snapshot|Save|Log|Rewrit|Replica|TLS|Certificate' ./backend ./backend/internal/persist ./backend/internal/replicate
 
 lint:
@@ -50,7 +50,7 @@ fuzz:
 
 # The differential tests, two hundred times as long. SEED=7 picks other sequences.
 long:
-	KEYWAY_DIFFTEST_SCALE=200 KEYWAY_DIFFTEST_SEED=$(SEED) go test -timeout 0 -run 'AsRedis|MatchOneRedis' ./backend/... ./proxy
+	KEYWAY_DIFFTEST_SCALE=200 KEYWAY_DIFFTEST_SEED=$(SEED) go test -timeout 0 -run 'AsRedis|MatchOneRedis' ./backend/... ./proxy/...
 
 # The tests that kill processes or simulate faults, with many more rounds.
 faults:

@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	. "keyway/internal/testkit/proxytest"
 )
 
 // cannedShard answers "v" for each key that it is asked for. It reads no further than a
@@ -34,9 +36,9 @@ func cannedShard(t testing.TB) string {
 
 func answerCanned(conn net.Conn) {
 	defer conn.Close()
-	replies := map[byte]string{'2': bulk("v")}
+	replies := map[byte]string{'2': Bulk("v")}
 	for keys := 2; keys < 9; keys++ {
-		replies['1'+byte(keys)] = array(words(strings.Repeat("v ", keys))...)
+		replies['1'+byte(keys)] = Array(Words(strings.Repeat("v ", keys))...)
 	}
 	input, output := make([]byte, 1<<20), []byte(nil)
 	for size, err := conn.Read(input); err == nil; size, err = conn.Read(input) {
@@ -57,14 +59,15 @@ func userTime(b *testing.B) time.Duration {
 }
 
 // benchmarkPipeline reports the user CPU time of the whole process for each command.
-func benchmarkPipeline(b *testing.B, request func(f *fixture, n int) string, reply string) {
+func benchmarkPipeline(b *testing.B, request func(f *Fixture, n int) string, reply string) {
 	const depth = 128
-	f := start(b, cannedShard, withLoops(1))
+	f := Start(b, cannedShard, WithLoops(1))
 	var requests []byte
 	for n := range depth {
 		requests = append(requests, request(f, n)...)
 	}
-	c, want := f.dial(), []byte(strings.Repeat(reply, depth))
+	c, want := f.Dial(), []byte(strings.Repeat(reply, depth))
+	c.Expect(OK, "CONFIG", "SET", "slowlog-log-slower-than", "-1") // A busy machine would fill it.
 	got, before := make([]byte, len(want)), userTime(b)
 	b.ReportAllocs()
 	for b.Loop() {
@@ -77,15 +80,15 @@ func benchmarkPipeline(b *testing.B, request func(f *fixture, n int) string, rep
 }
 
 func BenchmarkForwarding128Gets(b *testing.B) {
-	benchmarkPipeline(b, func(_ *fixture, n int) string { return array("GET", fmt.Sprint("key:", n)) }, bulk("v"))
+	benchmarkPipeline(b, func(_ *Fixture, n int) string { return Array("GET", fmt.Sprint("key:", n)) }, Bulk("v"))
 }
 
 func BenchmarkFanningOut128MgetsOfEightKeys(b *testing.B) {
-	benchmarkPipeline(b, func(f *fixture, n int) string {
+	benchmarkPipeline(b, func(f *Fixture, n int) string {
 		mget := []string{"MGET"}
 		for i := range 8 {
-			mget = append(mget, f.keyOn(i%4, fmt.Sprint("key:", n, ":", i, ":")))
+			mget = append(mget, f.KeyOn(i%4, fmt.Sprint("key:", n, ":", i, ":")))
 		}
-		return array(mget...)
-	}, array(words("v v v v v v v v")...))
+		return Array(mget...)
+	}, Array(Words("v v v v v v v v")...))
 }

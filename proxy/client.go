@@ -5,9 +5,16 @@ import (
 	"net/netip"
 	"time"
 
-	"keyway/hotkey"
 	"keyway/internal/eventloop"
 	"keyway/internal/resp"
+	"keyway/internal/shape"
+	"keyway/proxy/internal/hot"
+	"keyway/proxy/internal/link"
+	"keyway/proxy/internal/outcome"
+	"keyway/proxy/internal/pool"
+	"keyway/proxy/internal/rediscluster"
+	"keyway/proxy/internal/stampede"
+	"keyway/proxy/internal/task"
 )
 
 // waitReason says why a client's next command stays in its input.
@@ -17,7 +24,8 @@ const (
 	notWaiting waitReason = iota
 	// waitWindow ends when half of the client's unanswered commands are answered.
 	waitWindow
-	// waitBarrier ends when all of them are.
+	// waitBarrier ends when all of them are. A command that takes another path than those
+	// before it waits for that, and sets barred if those after it must not overtake it.
 	waitBarrier
 	// waitRelease is ended by what the client waits for: a congested link, a hold or a rate limit.
 	waitRelease
@@ -30,7 +38,9 @@ const (
 
 // client is one client's connection and session.
 type client struct {
-	pool   *pool
+	front  *frontend
+	worker *worker
+	pool   *pool.Pool
 	conn   *eventloop.Conn
 	parser resp.RequestParser
 	// peer is the zero value on a Unix socket.
@@ -46,7 +56,7 @@ type client struct {
 	dispatching bool // inside OnInput
 	moreInput   bool // follows the command being dispatched
 	// stalledOn is the set in which the client waits for a release.
-	stalledOn map[*client]struct{}
+	stalledOn link.Waiters
 	// barred keeps later commands at the barrier until the queue is empty.
 	barred bool
 
@@ -61,56 +71,56 @@ type client struct {
 	gone        bool
 	hangUpTimer *eventloop.Timer
 
-	limitState
-	idle idleState
+	// ticket is paid from when the next command has been charged until it is accepted.
+	ticket    shape.Ticket
+	turnTimer *eventloop.Timer // made on first use
+	// queuedBill names who pays for the results of the open transaction.
+	queuedBill shape.Bill
+	idle       idleState
 
-	pathState
-	keyOrder    *keyOrder // made on first use
-	hot         hotPaths
-	leasedReads map[hotkey.Name]*leasedRead
+	path path
+	// wroteBy is a time by which all of the client's writes had been applied.
+	wroteBy     time.Duration
+	keyOrder    rediscluster.KeyOrder
+	redirects   rediscluster.Redirects
+	hot         *hot.Reader // nil unless keys are hot
+	leasedReads stampede.Reads
 	// label describes the client in samples, while its name is labelledAs.
 	label, labelledAs string
 
 	session
 }
 
-// admit returns nil if the loop cannot take the connection.
-func (p *pool) admit(socket eventloop.Socket, established bool) *client {
-	c := &client{pool: p, window: initialWindow}
-	if !c.countAddressIn(socket, established) {
-		return nil
-	}
-	c.id, c.connectedAt = p.worker.server.lastClientID.Add(1), p.worker.loop.Elapsed()
-	c.resetSession()
-	conn, err := p.worker.loop.Adopt(socket, c)
-	if err != nil {
-		c.countOut()
-		p.acceptFailed(err)
-		return nil
-	}
-	c.conn = conn
-	conn.OutlivePeer() // One Redis would have run all that it had read.
-	p.clients[c.id] = c
+func newClient(f *frontend, id int64) *client {
+	c := &client{front: f, worker: f.worker, pool: f.pool, window: initialWindow}
+	c.id, c.connectedAt, c.state = id, f.worker.loop.Elapsed(), link.Default
+	c.sender.Scripts, c.sender.Redirector = &f.scripts, clusterClient{c}
 	return c
 }
 
+// With LinkTo, SharedLinkTo and Push, these make a client a [task.Session].
+
+func (c *client) Pool() *pool.Pool     { return c.pool }
+func (c *client) Sender() *link.Sender { return &c.sender }
+func (c *client) Gone() bool           { return c.gone }
+
 // OnInput dispatches commands until the input ends or one has to wait.
 func (c *client) OnInput(input []byte) (consumed int) {
-	w := c.pool.worker
+	w := c.worker
 	c.waiting, c.dispatching = notWaiting, true
 	if w.catchingUp() && len(input) > 0 {
 		c.waitIn(w.heartbeat.waiting)
 	}
 	if w.paces && c.head == nil {
-		w.loop.NotePeriod(c.now() - c.lastActive)
+		w.loop.NotePeriod(c.worker.loop.Elapsed() - c.lastActive)
 	}
 	widest := 0
 	for consumed < len(input) && c.waiting == notWaiting && c.mayDispatch() {
 		args, size, err := c.parser.Parse(input[consumed:], w.args)
 		w.args, widest = args, max(widest, len(args))
 		if err != nil {
-			c.pool.stats.ClientErrors++
-			c.enqueueReply(resp.AppendError(nil, "ERR "+err.Error()))
+			c.pool.Stats.ClientErrors++
+			c.enqueue().complete(outcome.Errorf("ERR %v", err))
 			c.quit()
 			break
 		}
@@ -133,12 +143,13 @@ func (c *client) OnInput(input []byte) (consumed int) {
 	}
 	c.dispatching = false
 	clear(w.args[:min(widest, cap(w.args))]) // Or they would keep the input's buffer alive.
+	w.call.Reset(nil, nil, nil)
 	w.trimScratch()
 
 	switch {
 	case c.quitting:
 		consumed = len(input)
-	case c.parser.Guest && len(input)-consumed+c.conn.Unsent() > maxGuestBytes:
+	case c.isGuest() && len(input)-consumed+c.conn.Unsent() > maxGuestBytes:
 		c.drop("it has not logged in, and does not read its replies")
 	case len(input)-consumed > resp.MaxRequestBytes:
 		c.drop("it has sent more than 1 GB that cannot be executed yet")
@@ -154,7 +165,7 @@ func (c *client) mayDispatch() bool {
 		c.wait(waitRelease)
 	case c.barred:
 		c.wait(waitBarrier)
-	case c.unanswered >= c.window, c.unanswered >= fairWindow && c.mustShare():
+	case c.unanswered >= c.window, c.unanswered >= fairWindow && c.front.mustShare():
 		c.resumeAt = min(c.window, c.unanswered) / 2
 		c.wait(waitWindow)
 	case c.conn.Unsent() >= pauseOutputBytes:
@@ -166,66 +177,45 @@ func (c *client) mayDispatch() bool {
 	return false
 }
 
-// wait leaves the current command in the input until resume.
+// wait leaves the current command in the input until Resume.
 func (c *client) wait(reason waitReason) verdict {
 	c.waiting = reason
 	c.conn.Pause()
 	return deferred
 }
 
-// waitIn is wait until the set is given to resumeAll.
-func (c *client) waitIn(set map[*client]struct{}) verdict {
+// waitIn is wait until the set is resumed.
+func (c *client) waitIn(set link.Waiters) verdict {
 	set[c], c.stalledOn = struct{}{}, set
 	return c.wait(waitRelease)
 }
 
-func resumeAll(clients map[*client]struct{}) {
-	for c := range clients {
-		c.resume()
-	}
-	clear(clients)
-}
-
-// pipelining reports whether other commands are under way beside the one being dispatched.
-func (c *client) pipelining() bool { return c.head != nil || c.moreInput }
-
-// resume has the input offered again. The client counts as waiting until then,
+// Resume has the input offered again. The client counts as waiting until then,
 // so that it is not taken for finished.
-func (c *client) resume() {
+func (c *client) Resume() {
 	c.waiting = waitInput
 	c.conn.Resume()
-}
-
-// barrier reports whether all of the client's earlier commands have been
-// answered. If not, the current one is dispatched again once they are. A command
-// that takes another path than those before it passes the barrier first, and
-// sets barred if those after it must not overtake it.
-func (c *client) barrier() (passed bool) {
-	if c.head != nil {
-		c.wait(waitBarrier)
-	}
-	return c.head == nil
 }
 
 // OnDrain goes on dispatching for a client that has caught up with its replies.
 func (c *client) OnDrain() {
 	if c.waiting == waitOutput {
-		c.resume()
+		c.Resume()
 	}
 }
 
 // OnEOF answers what the client has sent, as it may still be reading.
 func (c *client) OnEOF() {
-	c.pool.stats.ClientEOFs++
-	c.finishUp(interruptedByHangUp)
+	c.pool.Stats.ClientEOFs++
+	c.finishUp(task.ByHangUp)
 	if c.conn.Closed() {
 		return
 	}
-	grace := c.pool.config.Timeout + hangUpGrace
+	grace := c.front.config.Timeout + hangUpGrace
 	var sentBefore int64
-	c.hangUpTimer = c.pool.worker.loop.NewTimer(func() {
+	c.hangUpTimer = c.worker.loop.NewTimer(func() {
 		// Unsent replies need no bound here: writing them shows whether it is gone.
-		if sent := c.conn.Sent(); sent > sentBefore || c.conn.Unsent() > 0 || c.isDelayed() {
+		if sent := c.conn.Sent(); sent > sentBefore || c.conn.Unsent() > 0 || c.front.isDelayed(c) {
 			sentBefore = sent
 			c.hangUpTimer.Reset(grace)
 			return
@@ -236,9 +226,9 @@ func (c *client) OnEOF() {
 }
 
 // finishUp closes the client once the commands received so far are answered.
-func (c *client) finishUp(cause interruption) {
+func (c *client) finishUp(cause task.Interruption) {
 	c.finishing = true
-	c.interrupt(cause)
+	c.task.Interrupt(cause)
 	c.closeIfFinished()
 }
 
@@ -254,8 +244,8 @@ func (c *client) closeIfFinished() {
 // drop disconnects a client that has passed a limit.
 func (c *client) drop(reason string) {
 	if !c.conn.Closed() {
-		c.pool.stats.ClientErrors++
-		c.pool.logger.Warn("disconnected a client: "+reason, "client", c.conn.RemoteAddr())
+		c.pool.Stats.ClientErrors++
+		c.pool.Logger.Warn("disconnected a client: "+reason, "client", c.conn.RemoteAddr())
 	}
 	c.quit()
 	c.conn.Close()
@@ -264,25 +254,28 @@ func (c *client) drop(reason string) {
 // OnClose forgets the client. Its requests stay on their links, whose order
 // depends on them, and their replies are dropped.
 func (c *client) OnClose(cause error) {
-	p := c.pool
+	f := c.front
 	if cause != nil && !errors.Is(cause, eventloop.ErrHungUp) {
-		p.stats.ClientErrors++
+		f.pool.Stats.ClientErrors++
 	}
 	if c.hangUpTimer != nil {
 		c.hangUpTimer.Stop()
 	}
+	c.abandon()
+	if c.task.Interrupt(task.ByHangUp); c.task == nil {
+		c.resetSession()
+	}
+	delete(f.clients, c.id)
+	f.countOut(c.peer)
+	f.worker.stopIfDrained()
+}
+
+// abandon ends the waits of a client whose connection has closed.
+func (c *client) abandon() {
+	c.quit()
+	c.gone = true
+	delete(c.stalledOn, c)
 	if c.turnTimer != nil {
 		c.turnTimer.Stop()
 	}
-	c.quit()
-	c.gone = true
-	if c.interrupt(interruptedByHangUp); c.task == nil {
-		c.resetSession()
-	}
-	delete(c.stalledOn, c)
-	delete(p.clients, c.id)
-	c.countOut()
-	p.worker.stopIfDrained()
 }
-
-func (c *client) now() time.Duration { return c.pool.worker.loop.Elapsed() }

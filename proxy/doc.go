@@ -3,13 +3,13 @@
 // A [Server] runs one worker per event loop. A worker owns its clients and its
 // own links to every shard, so a request meets no lock, channel or allocation:
 //
-//	client                                                          shard
-//	  | --> client.OnInput -> dispatch -+-> forward --> link.send ---> |
-//	  |                                 +-> fanOut ---> link.send ---> |  one per shard
-//	  |                                 +-> startTask -> task.call --> |  several steps
-//	  |                                 +-> answer                     |  the proxy's own
-//	  |                                       |                        |
-//	  | <-- client.deliver <-- complete <-----+------ link.onReply <-- |
+//	client                                                                              shard
+//	  | -> client.OnInput -> admit -> route -+-> forward ---> Link.Forward -----------> |
+//	  |                                      +-> fanOut ----> Link.SendEncoded -------> |  one per shard
+//	  |                                      +-> startTask -> Task.Forward -----------> |  several steps
+//	  |                                      +-> answer                                 |  the proxy's own
+//	  |                                            |                                    |
+//	  | <- client.deliver <- request.complete <----+-------- Link.Hand <- Link.onReply <|
 //
 // Every command takes a request from the worker's free list and joins its
 // client's queue. A reply at the head of that queue goes straight to the output;
@@ -21,28 +21,11 @@
 // client waits: see waitReason. That one mechanism is back-pressure, rate limits,
 // the barrier around commands that leave the shared links, and the hold during a move.
 //
-// A pool that is a Redis Cluster takes the same path. discovery keeps its topology
-// up to date, and each link's screen sends on what a node refuses.
+// This package has the clients, and joins the packages under internal, which never import it:
 //
-// # Files
-//
-// The path above is in client.go, dispatch.go, fanout.go, request.go and link.go, and
-// its bounds are in limits.go. handlers.go lists the commands that leave it, and
-// task.go runs those of several steps. The other files are named by their part:
-//
-//	server, worker, pool, topology, shard   what owns what; reload and upgrade
-//	call, replies                           what all parts ask of a command or a reply; error texts
-//	request_followup                        what a few requests need done before their reply
-//	link_, journal                          reading replies, dialling, failure, and sending again
-//	session, command_                       the commands that the proxy answers itself
-//	crossshard_                             commands whose keys are on several shards
-//	transaction, blocking, pubsub           these features, over many shards
-//	scripts, tracking_                      likewise
-//	hold, fence, failover                   changing owners and primaries under traffic
-//	replica, cluster, mirror                reading replicas; a Redis Cluster; repeating commands on another pool
-//	hot_, stampede_                         hot keys; sparing the database behind a cache
-//	security, traffic, stats                users and guards; limits and breakers; counters
-//	memory, reuse                           giving memory back; free lists
-//
-// The packages under internal need no client, link or loop.
+//	call, outcome, stats    a command and its footprint; what became of it; counters
+//	link                    one connection to a shard, and all the rules of sending on it
+//	pool                    which shard owns a key, and how to connect to it
+//	task                    commands of several steps, and the Session that features see of a client
+//	the others              one feature each, listed with their commands in handlers.go
 package proxy

@@ -1,12 +1,16 @@
 package proxy
 
 import (
-	"bytes"
+	"fmt"
 	"slices"
-	"strconv"
 
+	"keyway/internal/cluster"
 	"keyway/internal/command"
 	"keyway/internal/resp"
+	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/link"
+	"keyway/proxy/internal/outcome"
+	"keyway/proxy/internal/pool"
 )
 
 const (
@@ -27,7 +31,7 @@ type fanOut struct {
 
 	replies []byte // every part's elements, in the order of arrival
 	sum     int
-	failure []byte // the first error
+	failure outcome.Reply // the first error
 	// applied means that some part of a write may have taken effect.
 	applied bool
 	// protocol is set if some parts may degrade to misses.
@@ -40,7 +44,8 @@ type fanOutKey struct {
 }
 
 type fanOutPart struct {
-	link *link
+	shard *pool.Shard
+	link  *link.Link
 	// cacheKeys are those of its keys that may read as missing.
 	keys, cacheKeys int
 	// next and end bound the part's request in a buffer, as it is built.
@@ -53,58 +58,54 @@ type fanOutPart struct {
 }
 
 // fanOut dispatches MGET, MSET, DEL and their like.
-func (c *client) fanOut(cmd call) verdict {
-	operands, step := cmd.args[1:], cmd.spec.KeyStep
+func (c *client) fanOut(cmd *call.Call) verdict {
+	operands, step := cmd.Args[1:], cmd.Spec.KeyStep
 	if len(operands)%step != 0 {
-		return c.refuse(cmd, command.WrongArity(cmd.spec).Error())
+		return c.refuse(cmd, command.WrongArity(cmd.Spec))
 	}
 	if len(operands) == step {
-		return c.forward(c.pool.owner(operands[0]), cmd)
+		return c.forward(c.pool.Owner(operands[0]), cmd)
 	}
 
-	w := c.pool.worker
-	f := w.newFanOut()
-	f.plan(c, operands, step, mayWrite(cmd.spec))
+	w := c.worker
+	f := w.freeFanOuts.Get()
+	f.plan(c, operands, step, call.MayWrite(cmd.Spec))
 	if len(f.parts) == 1 {
-		owner := f.parts[0].link.shard
+		owner := f.parts[0].shard
 		w.freeFanOut(f)
 		return c.forward(owner, cmd)
 	}
 	if l := f.congestedLink(); l != nil {
 		w.freeFanOut(f)
-		return l.stall(c)
+		return c.waitIn(l.Stalled())
 	}
-	if s := f.cutOffShard(); s != nil && mayWrite(cmd.spec) { // Better than applying it in part.
+	if s := f.cutOffShard(); s != nil && call.MayWrite(cmd.Spec) { // Better than applying it in part.
 		w.freeFanOut(f)
-		s.stats.BreakerRefusals++
-		return c.answer(cmd, shardFailure(s, errBreakerOpen, true, false))
+		s.Stats.BreakerRefusals++
+		return c.answer(cmd, outcome.Unavailable(s.Name, link.ErrBreakerOpen, outcome.NotApplied))
 	}
 	requests, start := f.begin(c, cmd, step), 0
 	for i := range f.parts {
 		part := &f.parts[i]
-		if c.tracker != nil && part.firstKey != nil { // Several parts may share the link.
-			c.tracker.announceCaching(part.link)
-		}
-		part.link.ask(f, i, f.writes, requests[start:part.end])
-		c.confirmLast(part.link)
+		part.link.SendEncoded(&c.sender, f, i, cmd.Spec, requests[start:part.end])
 		start = part.end
 	}
 	return taken
 }
 
-func (f *fanOut) congestedLink() *link {
+func (f *fanOut) congestedLink() *link.Link {
 	for i := range f.parts {
-		if l := f.parts[i].link; l.congested() {
+		if l := f.parts[i].link; l.Congested() {
 			return l
 		}
 	}
 	return nil
 }
 
-func (f *fanOut) cutOffShard() *shard {
+func (f *fanOut) cutOffShard() *pool.Shard {
 	for i := range f.parts {
-		if l := f.parts[i].link; l.cutOff() {
-			return l.shard
+		if part := &f.parts[i]; part.link.CutOff() {
+			return part.shard
 		}
 	}
 	return nil
@@ -113,43 +114,51 @@ func (f *fanOut) cutOffShard() *shard {
 // plan assigns each key to its shard's part, and sums each part's size in end.
 func (f *fanOut) plan(c *client, operands [][]byte, step int, writes bool) {
 	for i := 0; i < len(operands); i += step {
-		s := c.pool.owner(operands[i])
+		s := c.pool.Owner(operands[i])
 		// A shard remembers its part from the last fan-out, which saves a search.
-		if s.pool.cluster != nil {
-			s.part = f.partInSlot(c, s, operands[i], writes)
-		} else if s.part >= len(f.parts) || f.parts[s.part].link.shard != s {
-			s.part = len(f.parts)
-			f.parts = append(f.parts, fanOutPart{link: c.linkTo(s)})
+		if s.InCluster {
+			s.Part = f.partInSlot(c, s, operands[i], writes)
+		} else if s.Part >= len(f.parts) || f.parts[s.Part].shard != s {
+			s.Part = len(f.parts)
+			f.parts = append(f.parts, fanOutPart{shard: s, link: c.LinkTo(s)})
 		}
-		part := &f.parts[s.part]
+		part := &f.parts[s.Part]
 		part.keys++
-		size := encodedSize(operands[i : i+step])
+		size := call.EncodedSize(operands[i : i+step])
 		part.end += size
-		f.keys = append(f.keys, fanOutKey{int32(s.part), int32(size)})
+		f.keys = append(f.keys, fanOutKey{int32(s.Part), int32(size)})
 	}
 }
 
-// encodedSize is the number of bytes that args take in a canonical request.
-func encodedSize(args [][]byte) (size int) {
-	for _, arg := range args {
-		size += len("$0\r\n\r\n") + len(arg)
-		for length := len(arg); length >= 10; length /= 10 {
-			size++
-		}
+// partInSlot returns the part for a key's slot, since a node takes keys of only one
+// in a command. Like a shard, a slot remembers its part from the last fan-out.
+func (f *fanOut) partInSlot(c *client, s *pool.Shard, key []byte, writes bool) int {
+	home := c.worker.frontends[s.Pool.Index]
+	if home.slotParts == nil {
+		home.slotParts = new([cluster.SlotCount]int32)
 	}
-	return size
+	slot := s.Pool.Placement.Locate(key).Partition
+	index := int(home.slotParts[slot])
+	if index < len(f.parts) && f.parts[index].slot == slot && f.parts[index].shard == s {
+		c.keyOrder.Add(f.parts[index].firstKey, writes)
+		c.keyOrder.Add(key, writes)
+		return index
+	}
+	home.slotParts[slot] = int32(len(f.parts))
+	f.parts = append(f.parts, fanOutPart{shard: s, link: c.LinkTo(s), slot: slot, firstKey: key})
+	return len(f.parts) - 1
 }
 
 // begin accepts the command and lays the parts' requests out side by side, copying
 // each operand once in its encoded form.
-func (f *fanOut) begin(c *client, cmd call, step int) (requests []byte) {
-	w := c.pool.worker
-	f.request, f.merge, f.writes, f.missing = c.accept(cmd), cmd.spec.Merge, mayWrite(cmd.spec), len(f.parts)
-	c.pool.stats.Fragments += uint64(len(f.parts))
+func (f *fanOut) begin(c *client, cmd *call.Call, step int) (requests []byte) {
+	w := c.worker
+	f.request, f.merge, f.writes, f.missing = c.accept(cmd), cmd.Spec.Merge, call.MayWrite(cmd.Spec), len(f.parts)
+	c.pool.Stats.Fragments += uint64(len(f.parts))
 	if c.mayDegrade(cmd) {
 		f.prepareMisses(c, cmd)
 	}
-	_, source := resp.Header(cmd.encoded)
+	_, source := resp.Header(cmd.Encoded)
 	name, source := resp.Next(source)
 
 	requests = w.split[:0]
@@ -169,29 +178,35 @@ func (f *fanOut) begin(c *client, cmd call, step int) (requests []byte) {
 	return requests
 }
 
-func (f *fanOut) receive(index int, reply []byte) {
+func (f *fanOut) Receive(index int, reply outcome.Reply) {
 	part := &f.parts[index]
-	if part.cacheKeys == part.keys && part.link.shard.degrades(reply) {
-		reply = f.missOf(part)
+	if part.cacheKeys == part.keys && degrades(part.shard, reply) {
+		reply = outcome.Of(appendMiss(nil, &call.Call{Spec: f.request.Spec}, part.keys, f.protocol))
 	}
-	switch kind := resp.Kind(reply[0]); {
-	case resp.IsError(reply):
+	switch kind := resp.Kind(reply.Raw[0]); {
+	case reply.IsError():
 		f.failWith(reply)
 	case f.merge == command.MergeOK && kind == resp.KindSimple:
 		f.applied = true
 	case f.merge == command.MergeSum && kind == resp.KindInt:
-		count, _ := resp.Header(reply)
+		count, _ := resp.Header(reply.Raw)
 		f.sum += count
 		f.applied = true
-	case f.merge == command.MergeArray && kind == resp.KindArray && f.keepElements(part, reply):
+	case f.merge == command.MergeArray && kind == resp.KindArray && f.keepElements(part, reply.Raw):
 	default:
-		f.failWith(resp.AppendError(nil, "ERR shard "+part.link.shard.name+" sent an unexpected reply: "+
-			strconv.Quote(string(reply[:min(len(reply), 64)]))+outcomeMaybeApplied))
+		f.failWith(outcome.Failed(fmt.Sprintf("ERR shard %s sent an unexpected reply: %.64q", part.shard.Name, reply.Raw), outcome.MaybeApplied))
 	}
 	if f.missing--; f.missing == 0 {
-		w := f.request.client.pool.worker
-		w.merged = f.appendMerged(w.merged[:0])
-		f.request.complete(w.merged)
+		w := f.request.client.worker
+		switch {
+		case f.failure.Raw == nil:
+			w.merged = f.appendMerged(w.merged[:0])
+			f.request.complete(outcome.Of(w.merged))
+		case f.writes && f.applied:
+			f.request.complete(f.failure.With(outcome.PartlyApplied))
+		default:
+			f.request.complete(f.failure)
+		}
 		w.freeFanOut(f)
 		w.trimScratch()
 	}
@@ -207,21 +222,17 @@ func (f *fanOut) keepElements(part *fanOutPart, reply []byte) (complete bool) {
 	return count == part.keys
 }
 
-func (f *fanOut) failWith(reply []byte) {
-	f.applied = f.applied || mayHaveApplied(reply)
-	if f.failure == nil {
-		f.failure = bytes.Clone(reply)
+func (f *fanOut) failWith(reply outcome.Reply) {
+	f.applied = f.applied || reply.Failure.MayHaveApplied()
+	if f.failure.Raw == nil {
+		f.failure = reply.Clone()
 	}
 }
 
 func (f *fanOut) appendMerged(dst []byte) []byte {
 	switch {
-	case f.failure != nil && f.writes && f.applied:
-		return append(dst, withOutcome(f.failure, outcomePartlyApplied)...)
-	case f.failure != nil:
-		return append(dst, f.failure...)
 	case f.merge == command.MergeOK:
-		return append(dst, replyOK...)
+		return append(dst, outcome.OK.Raw...)
 	case f.merge == command.MergeSum:
 		return resp.AppendInt(dst, int64(f.sum))
 	}
@@ -235,12 +246,10 @@ func (f *fanOut) appendMerged(dst []byte) []byte {
 	return dst
 }
 
-func (w *worker) newFanOut() *fanOut { return reuse(&w.freeFanOuts) }
-
 func (w *worker) freeFanOut(f *fanOut) {
-	if len(w.freeFanOuts) < maxFreeFanOuts && cap(f.replies) <= maxKeptFanOutBytes && cap(f.keys) <= maxKeptScratchElements {
+	if cap(f.replies) <= maxKeptFanOutBytes && cap(f.keys) <= maxKeptScratchElements {
 		clear(f.parts)
 		*f = fanOut{parts: f.parts[:0], keys: f.keys[:0], replies: f.replies[:0]}
-		w.freeFanOuts = append(w.freeFanOuts, f)
+		w.freeFanOuts.Put(f, maxFreeFanOuts)
 	}
 }

@@ -1,84 +1,241 @@
 package proxy
 
-import "keyway/internal/command"
+import (
+	"strconv"
+
+	"keyway/internal/command"
+	"keyway/internal/glob"
+	"keyway/internal/resp"
+	"keyway/proxy/internal/blocking"
+	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/crossshard"
+	"keyway/proxy/internal/introspect"
+	"keyway/proxy/internal/keyspace"
+	"keyway/proxy/internal/link"
+	"keyway/proxy/internal/outcome"
+	"keyway/proxy/internal/pool"
+	"keyway/proxy/internal/pubsub"
+	"keyway/proxy/internal/scripts"
+	"keyway/proxy/internal/task"
+)
 
 // handler is what the proxy does for a command beyond the route in the table.
 type handler struct {
 	// dispatch replaces the table's route.
-	dispatch func(*client, call) verdict
+	dispatch func(*client, *call.Call) verdict
 	// run computes the reply inside a task, such as a transaction's. It is nil
 	// for a command that only a shard can answer.
-	run func(*task, call) []byte
+	run func(*client, *task.Task, *call.Call) outcome.Reply
 	// apart computes the reply when the keys may not share a command.
-	apart func(*task, call) []byte
-	// apartWrites says that apart needs cross_shard_writes.
-	apartWrites bool
-	access      access
+	apart *crossshard.Way
 	// anyReplica means that a replica can answer the command.
 	anyReplica bool
 }
 
 // atOnce is for a command that needs no shard.
-func atOnce(answer func(*client, call) []byte) handler {
+func atOnce(answer func(*client, *call.Call) outcome.Reply) handler {
 	return handler{
-		dispatch: func(c *client, cmd call) verdict { return c.answer(cmd, answer(c, cmd)) },
-		run:      func(t *task, cmd call) []byte { return answer(t.client, cmd) },
+		dispatch: func(c *client, cmd *call.Call) verdict { return c.answer(cmd, answer(c, cmd)) },
+		run:      func(c *client, _ *task.Task, cmd *call.Call) outcome.Reply { return answer(c, cmd) },
 	}
 }
 
+// encoded is atOnce for an answer in bytes.
+func encoded(answer func(*client, *call.Call) []byte) handler {
+	return atOnce(func(c *client, cmd *call.Call) outcome.Reply { return outcome.Of(answer(c, cmd)) })
+}
+
 // afterBarrier is for one that changes which links the client's commands take.
-func afterBarrier(answer func(*client, call) []byte) handler {
+func afterBarrier(answer func(*client, *call.Call) outcome.Reply) handler {
 	h := atOnce(answer)
-	h.dispatch = func(c *client, cmd call) verdict {
-		if !c.barrier() {
-			return deferred
+	h.dispatch = func(c *client, cmd *call.Call) verdict {
+		if c.head != nil {
+			return c.wait(waitBarrier)
 		}
 		return c.answer(cmd, answer(c, cmd))
 	}
 	return h
 }
 
-// asTask is for one that takes several steps.
-func asTask(run func(*task, call) []byte) handler {
-	return handler{dispatch: func(c *client, cmd call) verdict { return c.startTask(cmd, run) }, run: run}
+// inTask is for one that takes several steps.
+func inTask(run func(*client, *task.Task, *call.Call) outcome.Reply) handler {
+	return handler{run: run, dispatch: func(c *client, cmd *call.Call) verdict {
+		return c.startTask(cmd, func(t *task.Task, cmd *call.Call) outcome.Reply { return run(c, t, cmd) })
+	}}
 }
 
-func routed(dispatch func(*client, call) verdict) handler { return handler{dispatch: dispatch} }
-
-func whenApart(run func(*task, call) []byte) handler { return handler{apart: run} }
-
-func writeWhenApart(run func(*task, call) []byte) handler {
-	return handler{apart: run, apartWrites: true}
+// feature is inTask for one that needs no more of the client than its session.
+func feature(run task.Func) handler {
+	return inTask(func(_ *client, t *task.Task, cmd *call.Call) outcome.Reply { return run(t, cmd) })
 }
 
-func always(reply []byte) handler { return atOnce(func(*client, call) []byte { return reply }) }
+// featureOf is feature for a method, whose receiver is found through the client.
+func featureOf[T any](receiver func(*client) T, method func(T, *task.Task, *call.Call) outcome.Reply) handler {
+	return inTask(func(c *client, t *task.Task, cmd *call.Call) outcome.Reply { return method(receiver(c), t, cmd) })
+}
+
+func routed(dispatch func(*client, *call.Call) verdict) handler { return handler{dispatch: dispatch} }
 
 // handlerTable is indexed by command ID.
 type handlerTable []handler
 
 func (table handlerTable) add(h handler, names ...string) {
 	for _, name := range names {
-		entry := &table[command.Named(name).ID]
-		if h.apart != nil {
-			entry.apart, entry.apartWrites = h.apart, h.apartWrites
-		} else {
-			entry.dispatch, entry.run = h.dispatch, h.run
-		}
+		table[command.Named(name).ID] = h
 	}
 }
 
 func newHandlers() handlerTable {
 	table := make(handlerTable, command.Count())
-	for _, addFamily := range []func(handlerTable){
-		addSessionCommands, addClientCommands, addServerCommands, addKeyspaceCommands, addTransactionCommands,
-		addPubSubCommands, addScriptCommands, addFunctionCommands, addCrossShardReads, addCrossShardWrites,
-	} {
-		addFamily(table)
+	addSessionCommands(table)
+	addClientCommands(table)
+	addTransactionCommands(table)
+	addServerCommands(table)
+
+	table.add(feature(keyspace.Scan), "scan")
+	table.add(feature(keyspace.Keys), "keys")
+	table.add(feature(keyspace.Size), "dbsize")
+	table.add(feature(keyspace.RandomKey), "randomkey")
+	table.add(inTask(changeEveryShard), "flushdb", "flushall", "swapdb", "function|flush")
+	table.add(routed(forwardIfAllowed), "sort", "sort_ro", "move", "copy")
+	table.add(routed(objectFrequency), "object|freq")
+	table.add(routed(func(c *client, cmd *call.Call) verdict { return startBlocking(c, cmd, blocking.WaitForReplicas) }), "wait", "waitaof")
+
+	cache := func(c *client) *scripts.Cache { return &c.front.scripts }
+	table.add(routed(routeScript), "eval", "eval_ro", "evalsha", "evalsha_ro", "fcall", "fcall_ro")
+	table.add(featureOf(cache, (*scripts.Cache).Load), "script|load")
+	table.add(featureOf(cache, (*scripts.Cache).Exists), "script|exists")
+	table.add(featureOf(cache, (*scripts.Cache).Flush), "script|flush")
+	table.add(feature(scripts.Kill), "script|kill", "function|kill")
+	table.add(feature(scripts.LoadLibrary), "function|load")
+	table.add(feature(scripts.DeleteLibrary), "function|delete")
+	table.add(feature(scripts.RestoreLibraries), "function|restore")
+	table.add(feature(scripts.DescribeLibraries), "function|list", "function|dump", "function|stats")
+
+	table.add(featureOf(subscriberOf, (*pubsub.Subscriber).Subscribe), "subscribe", "psubscribe", "ssubscribe")
+	table.add(featureOf(subscriberOf, (*pubsub.Subscriber).Unsubscribe), "unsubscribe", "punsubscribe", "sunsubscribe")
+	table.add(routed(publish), "publish", "spublish")
+	table.add(encoded(func(c *client, cmd *call.Call) []byte { return c.front.audience.Describe(cmd) }),
+		"pubsub|channels", "pubsub|shardchannels", "pubsub|numsub", "pubsub|shardnumsub", "pubsub|numpat")
+
+	for _, way := range crossshard.Ways() {
+		for _, name := range way.Commands {
+			table[command.Named(name).ID].apart = &way
+		}
 	}
-	table[command.Other].access = accessOf(command.ByID(command.Other))
 	for spec := range command.All() {
-		table[spec.ID].access = accessOf(spec)
 		table[spec.ID].anyReplica = table[spec.ID].dispatch == nil && suitsReplicas(spec)
 	}
 	return table
+}
+
+// addServerCommands adds what makes the pool look like one standalone server.
+func addServerCommands(table handlerTable) {
+	catalog := command.Catalog{
+		Has:   func(spec *command.Spec) bool { return spec.Route != command.RouteRefused },
+		Match: func(pattern, name []byte) bool { return glob.Match(pattern, name, true) },
+	}
+	for spec := range command.All() {
+		if spec.Group == "cluster" && spec.Subcommands == nil {
+			table.add(atOnce(func(*client, *call.Call) outcome.Reply { return outcome.Error(command.ErrNoCluster) }), spec.Name)
+		} else if command.Answers(spec) {
+			table.add(encoded(func(c *client, cmd *call.Call) []byte {
+				return catalog.AppendReply(nil, c.state.Protocol, cmd.Spec, cmd.Args)
+			}), spec.Name)
+		}
+	}
+	table.add(feature(introspect.AskAnyShard), "module|list", "command|docs") // Stock Redis has the full texts, which redis-cli shows.
+	table.add(feature(introspect.LastSave), "lastsave")
+	table.add(featureOf(serverOf, introspect.Server.Info), "info")
+	table.add(featureOf(serverOf, introspect.Server.GetConfig), "config|get")
+	table.add(featureOf(serverOf, introspect.Server.SetConfig), "config|set")
+	table.add(atOnce(func(c *client, _ *call.Call) outcome.Reply {
+		if c.monitor == nil {
+			c.monitor = c.front.monitors.Add(c)
+		}
+		return outcome.OK
+	}), "monitor")
+	table.add(encoded(func(c *client, cmd *call.Call) []byte { return c.front.slowLog.Reply(cmd.Spec, cmd.Args) }),
+		"slowlog|get", "slowlog|len", "slowlog|reset")
+	table.add(encoded(func(c *client, _ *call.Call) []byte {
+		now := c.worker.loop.Now()
+		return resp.AppendCommand(nil, strconv.FormatInt(now.Unix(), 10), strconv.Itoa(now.Nanosecond()/1000))
+	}), "time")
+	table.add(encoded(func(*client, *call.Call) []byte { return []byte("*3\r\n$6\r\nmaster\r\n:0\r\n*0\r\n") }), "role")
+	table.add(encoded(func(c *client, cmd *call.Call) []byte {
+		return c.front.users.AppendReply(nil, c.state.Protocol, c.user, cmd.Spec, cmd.Args)
+	}), "acl|whoami", "acl|users", "acl|list", "acl|getuser", "acl|cat", "acl|dryrun", "acl|genpass")
+}
+
+func routeScript(c *client, cmd *call.Call) verdict {
+	owner := c.pool.CommonOwner(cmd)
+	if owner == nil {
+		return c.refuse(cmd, pool.ErrKeysApart)
+	}
+	if run := c.front.scripts.Route(c, cmd, owner, c.head != nil || c.moreInput); run != nil {
+		return c.startTask(cmd, run)
+	}
+	return c.forward(owner, cmd)
+}
+
+func subscriberOf(c *client) *pubsub.Subscriber {
+	if c.subscriber == nil {
+		c.subscriber = c.front.hub.NewSubscriber(c)
+	}
+	return c.subscriber
+}
+
+func publish(c *client, cmd *call.Call) verdict {
+	// A message often announces an earlier write, so it must not overtake one.
+	if c.head != nil && c.tail.Spec != cmd.Spec {
+		return c.wait(waitBarrier)
+	}
+	through, err := pubsub.Route(c.pool, cmd)
+	switch {
+	case err != nil:
+		return c.refuse(cmd, err)
+	case c.Subscribed():
+		return c.startTask(cmd, func(t *task.Task, cmd *call.Call) outcome.Reply { return c.subscriber.Publish(t, cmd, through) })
+	}
+	return c.forwardTo(through, cmd, func(r *request) link.Receiver { return c.front.audience.Counting(cmd, r) })
+}
+
+func changeEveryShard(c *client, t *task.Task, cmd *call.Call) outcome.Reply {
+	if refusal := c.front.checkReach(cmd); refusal != nil {
+		return outcome.Error(refusal)
+	}
+	return keyspace.ChangeEveryShard(t, cmd)
+}
+
+func forwardIfAllowed(c *client, cmd *call.Call) verdict {
+	if refusal := c.front.checkReach(cmd); refusal != nil {
+		return c.refuse(cmd, refusal)
+	}
+	return forwardTogether(c, cmd)
+}
+
+// checkReach refuses a command that reaches other databases or keys than it declares, where it may not.
+func (f *frontend) checkReach(cmd *call.Call) error {
+	var databases [][]byte
+	switch name := cmd.Spec.Name; {
+	case name == "sort" || name == "sort_ro":
+		return keyspace.CheckSortPatterns(f.pool, cmd)
+	case name == "swapdb":
+		databases = cmd.Args[1:]
+	case cmd.Spec == call.Move:
+		databases = cmd.Args[2:]
+	case cmd.LeavesDatabase():
+		databases = cmd.Args[3:]
+	case name != "flushall":
+		return nil
+	}
+	if f.config.Database != 0 {
+		return resp.ServerError("ERR this pool has one database, set by redis_db")
+	}
+	for _, number := range databases {
+		if err := f.heat.CheckDatabase(number); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -36,29 +36,6 @@ const (
 	batchDelay   = 2 * time.Millisecond
 )
 
-// Bounds on a link.
-const (
-	// congestedBytes not yet taken by a shard stop the clients that need it.
-	congestedBytes = 1 << 20
-	// congestedRequests do the same for a shard that reads but does not answer.
-	congestedRequests = 64 << 10
-	// slowestBytesPerSecond extends the timeout of a large request or reply.
-	slowestBytesPerSecond = 16 << 20
-
-	// Requests gather once this many bytes are unanswered, if the shard is this near.
-	gatherFromBytes = 1 << 10
-	gatherUpToBytes = 32 << 10
-	nearbyRoundTrip = time.Millisecond
-
-	maxKeptJournalBytes = 256 << 10
-
-	redialDelay = 20 * time.Millisecond
-	// relistenDelay spaces out attempts to hear a lost shard's messages again.
-	relistenDelay = 100 * time.Millisecond
-	// defaultDialTimeout applies to pools that have no timeout.
-	defaultDialTimeout = 5 * time.Second
-)
-
 // Bounds on what a worker keeps for reuse.
 const (
 	maxFreeRequests        = 8 << 10
@@ -70,23 +47,9 @@ const (
 	largeScratchLife    = time.Second
 )
 
-// Bounds on what the proxy computes and remembers.
-const (
-	// maxCrossShardBytes bounds the keys that one command may fetch, by MEMORY USAGE.
-	maxCrossShardBytes = 32 << 20
-	// maxInlineWorkBytes is the input from which a task computes off the loop.
-	maxInlineWorkBytes = 64 << 10
-	// maxScriptAheadBytes is the largest script that costs less to send than to ask for.
-	maxScriptAheadBytes  = 4 << 10
-	maxScriptCacheBytes  = 64 << 20
-	maxCachedScriptBytes = maxScriptCacheBytes / 4
-)
-
 const (
 	// drainTimeout bounds how long a stopping server waits for its clients' replies.
 	drainTimeout = 10 * time.Second
 	// maxHoldWait is how long a hold keeps commands waiting before it refuses them.
 	maxHoldWait = 10 * time.Second
-	// logInterval spaces out log lines about a fault that persists.
-	logInterval = 5 * time.Second
 )

@@ -9,56 +9,57 @@ import (
 	"testing"
 
 	"keyway/internal/resp"
+	. "keyway/internal/testkit/proxytest"
 )
 
 func TestPipelinedPairsOfSetAndDelLeaveNoKey(t *testing.T) {
 	t.Parallel()
-	overBothKinds(t, func(t *testing.T, kind shardKind) {
+	OverBothKinds(t, func(t *testing.T, kind ShardKind) {
 		const pairs = 10_000
-		f := start(t, kind)
-		c := f.dial()
+		f := Start(t, kind)
+		c := f.Dial()
 		var pipeline strings.Builder
 		for i := range pairs {
 			key := fmt.Sprint("k", i)
-			pipeline.WriteString(array("SET", key, "v") + array("DEL", key))
+			pipeline.WriteString(Array("SET", key, "v") + Array("DEL", key))
 		}
 		c.SendRaw(pipeline.String())
 		for range pairs {
-			c.ExpectReplies(ok, integer(1))
+			c.ExpectReplies(OK, Integer(1))
 		}
-		for shard := range f.shards {
-			f.dialShard(shard).Expect(integer(0), "DBSIZE")
+		for shard := range f.Shards {
+			f.DialShard(shard).Expect(Integer(0), "DBSIZE")
 		}
 	})
 }
 
 func TestRepliesKeepRequestOrderBehindASlowShard(t *testing.T) {
 	t.Parallel()
-	f := start(t, ownStore, withRelays)
-	c, slow, fast := f.dial(), f.keyOn(0, "slow"), f.keyOn(1, "fast")
-	c.Expect(integer(2), "RPUSH", slow, "a", "b")
-	f.relays[0].DelayReplies()
+	f := Start(t, OwnStore, WithRelays)
+	c, slow, fast := f.Dial(), f.KeyOn(0, "slow"), f.KeyOn(1, "fast")
+	c.Expect(Integer(2), "RPUSH", slow, "a", "b")
+	f.Relays[0].DelayReplies()
 	c.Send("LRANGE", slow, "0", "-1")
 	c.Send("ECHO", "x")
 	c.Send("INCR", fast)
-	direct := f.dialShard(1)
-	for string(direct.Do("GET", fast).Raw) != bulk("1") { // The later command is not held back, only its reply.
+	direct := f.DialShard(1)
+	for string(direct.Do("GET", fast).Raw) != Bulk("1") { // The later command is not held back, only its reply.
 		continue
 	}
-	f.relays[0].Resume()
-	c.ExpectReplies(array("a", "b"), bulk("x"), integer(1))
+	f.Relays[0].Resume()
+	c.ExpectReplies(Array("a", "b"), Bulk("x"), Integer(1))
 }
 
 // Each client checks its own keys against a model, over every path a command can take.
 func TestConcurrentPipelinesSeeTheirOwnWritesInOrder(t *testing.T) {
 	t.Parallel()
-	f := start(t, ownStore)
+	f := Start(t, OwnStore)
 	var clients sync.WaitGroup
 	for id := range uint64(8) {
-		c := f.dial()
+		c := f.Dial()
 		clients.Go(func() {
 			requests, replies := modelledPipeline(id, 3000)
-			sent := sendInBackground(c, requests)
+			sent := SendInBackground(c, requests)
 			for i, want := range replies {
 				if got, err := c.TryReceive(); err != nil || string(got.Raw) != want {
 					t.Errorf("client %d, reply %d: got %q (%v), want %q", id, i, got.Raw, err, want)
@@ -79,13 +80,13 @@ func modelledPipeline(seed uint64, length int) (requests string, replies []strin
 	values := databases[0]
 	var pipeline strings.Builder
 	add := func(reply string, words ...string) {
-		pipeline.WriteString(array(words...))
+		pipeline.WriteString(Array(words...))
 		replies = append(replies, reply)
 	}
 	key := func() string { return fmt.Sprintf("c%d:%d", seed, random.IntN(12)) }
 	get := func(key string) string {
 		if value, found := values[key]; found {
-			return bulk(value)
+			return Bulk(value)
 		}
 		return "$-1\r\n"
 	}
@@ -94,32 +95,32 @@ func modelledPipeline(seed uint64, length int) (requests string, replies []strin
 		switch choice := random.IntN(20); {
 		case choice < 5:
 			values[a] = value
-			add(ok, "SET", a, value)
+			add(OK, "SET", a, value)
 		case choice < 10:
 			add(get(a), "GET", a)
 		case choice < 12:
 			values[a], values[b] = value, value+"b"
-			add(ok, "MSET", a, value, b, value+"b")
+			add(OK, "MSET", a, value, b, value+"b")
 		case choice < 15:
 			add("*3\r\n"+get(a)+get(b)+get(a), "MGET", a, b, a)
 		case choice < 16:
 			before := len(values)
 			delete(values, a)
 			delete(values, b)
-			add(integer(before-len(values)), "DEL", a, b)
+			add(Integer(before-len(values)), "DEL", a, b)
 		case choice < 17:
-			add(bulk(value), "ECHO", value)
+			add(Bulk(value), "ECHO", value)
 		case choice < 18:
 			database := random.IntN(2)
 			values = databases[database]
-			add(ok, "SELECT", strconv.Itoa(database))
+			add(OK, "SELECT", strconv.Itoa(database))
 		case choice < 19:
-			add(ok, "MULTI")
-			add(queued, "GETSET", a, value)
+			add(OK, "MULTI")
+			add(Queued, "GETSET", a, value)
 			add("*1\r\n"+get(a), "EXEC")
 			values[a] = value
 		default:
-			add(integer(1), "RPUSH", a+"list", value)
+			add(Integer(1), "RPUSH", a+"list", value)
 			add(string(resp.AppendCommand(nil, a+"list", value)), "BLPOP", b+"list", a+"list", "0")
 		}
 	}

@@ -1,91 +1,64 @@
 package proxy
 
 import (
+	"bytes"
 	"time"
 
 	"keyway/internal/command"
 	"keyway/internal/resp"
+	"keyway/internal/shape"
+	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/hot"
+	"keyway/proxy/internal/link"
+	"keyway/proxy/internal/mirror"
+	"keyway/proxy/internal/outcome"
+	"keyway/proxy/internal/pool"
+	"keyway/proxy/internal/slowlog"
 )
 
-// request is a place in a client's queue of replies, in a link's, or in both.
-// Requests are reused, so nothing may refer to one that has been completed.
+// excerptBytes is how much of every request is kept in case it turns out slow.
+const excerptBytes = 96
+
+// request is a place in a client's queue of replies, and for a command that is forwarded, in a link's queue
+// too. Its Spec is nil for what is not a command's reply. Requests are reused, so nothing may refer to one
+// that has been completed.
 type request struct {
-	// In a client's queue.
+	link.Unit
 	client   *client
 	next     *request
-	spec     *command.Spec // nil for what is not a command's reply
-	muted    bool          // by CLIENT REPLY
-	started  time.Duration
-	done     bool
-	hasTerms bool
 	parked   []byte // the reply, while earlier ones are missing
 	followUp *followUp
-	terms    *replyTerms // valid if hasTerms
+	muted    bool // by CLIENT REPLY
+	done     bool
 
-	// In a link's queue.
-	nextOnLink *request
-	// receiver takes the reply in the client's place.
-	receiver receiver
-	part     int   // tells a receiver's requests apart
-	offset   int64 // of the first byte, in the link's stream
-	size     int
-	// writes says that a failure must tell whether it may have been applied.
-	writes bool
-	// confirms says that the reply waits until a replica has the write.
-	confirms bool
-	isMarker bool // see link.markScriptEnd
-	framing  framing
-
-	// The start of the encoded command, for the slow log.
 	excerptSize uint8
 	excerpt     [excerptBytes]byte
 }
 
-// receiver takes the replies to requests that the proxy makes for itself. A
-// failure arrives as an error reply. reply is valid only during the call.
-type receiver interface {
-	receive(part int, reply []byte)
-}
-
-// ignore is the receiver of replies that nobody needs.
-type ignore struct{}
-
-func (ignore) receive(int, []byte) {}
-
-// answerTo is a client's request as a receiver.
-type answerTo request
-
-func (r *answerTo) receive(_ int, reply []byte) { (*request)(r).complete(reply) }
-
-func (w *worker) newRequest() *request {
-	r := w.freeRequests
-	if r == nil {
-		r = new(request)
-	} else {
-		w.freeRequests, r.next = r.next, nil
-		w.freeRequestCount--
-	}
-	r.started = w.loop.Elapsed()
-	return r
-}
-
-func (w *worker) free(r *request) {
-	if w.freeRequestCount == maxFreeRequests {
-		return
-	}
-	if cap(r.parked) > maxKeptReplyBytes {
-		r.parked = nil
-	}
-	r.client, r.spec, r.receiver = nil, nil, nil
-	r.done, r.muted, r.confirms, r.isMarker, r.size, r.framing = false, false, false, false, 0, unframed
-	r.next, w.freeRequests = w.freeRequests, r
-	w.freeRequestCount++
+// followUp is all that a few requests need done as they are completed, before their reply is released.
+type followUp struct {
+	effects
+	samples hot.Samples
+	bill    shape.Bill
+	// miss replaces a failure of cachedOn, unless that is nil.
+	miss     []byte
+	cachedOn *pool.Shard
+	// copied is set if the command is meant for the mirror too.
+	copied *mirror.Request
 }
 
 // enqueue reserves the client's next reply.
 func (c *client) enqueue() *request {
-	r := c.pool.worker.newRequest()
-	r.client = c
+	w := c.worker
+	r := w.freeRequests
+	if r == nil {
+		r = new(request)
+		r.To = r
+	} else {
+		w.freeRequests, r.next = r.next, nil
+		w.freeRequestCount--
+	}
+	r.client, r.Started = c, w.loop.Elapsed()
 	if c.head == nil {
 		c.head = r
 	} else {
@@ -96,67 +69,117 @@ func (c *client) enqueue() *request {
 	return r
 }
 
-// enqueueReply sends the client something that answers no command, after the
-// replies that it is owed.
-func (c *client) enqueueReply(reply []byte) { c.enqueue().complete(reply) }
+func (w *worker) free(r *request) {
+	if w.freeRequestCount == maxFreeRequests {
+		return
+	}
+	if cap(r.parked) > maxKeptReplyBytes {
+		r.parked = nil
+	}
+	r.client, r.From, r.Spec, r.Size, r.done, r.muted = nil, nil, nil, 0, false, false
+	r.next, w.freeRequests = w.freeRequests, r
+	w.freeRequestCount++
+}
 
-// push sends the client a message. It follows the replies that the client is
+// Push sends the client a message. It follows the replies that the client is
 // owed, one of which it may be about, unless all that is owed lets it pass.
-func (c *client) push(message []byte) {
+func (c *client) Push(message []byte) {
 	switch {
 	case c.conn.Closed():
 	case c.conn.Unsent()+c.parkedBytes > maxPushBytes:
 		c.drop("more than 32 MB wait for it to read them while messages keep coming")
-	case c.head == nil || c.head == c.tail && c.task != nil && c.task.yieldsToPushes:
+	case c.head == nil || c.head == c.tail && c.task != nil && c.task.YieldsToPushes:
 		c.conn.Write(message)
 		c.flush()
 	default:
-		c.enqueueReply(message)
+		c.enqueue().complete(outcome.Of(message))
 	}
 }
 
+// Receive is complete for a link.
+func (r *request) Receive(_ int, reply outcome.Reply) { r.complete(reply) }
+
 // complete gives the client's request its reply.
-func (r *request) complete(reply []byte) {
-	c := r.client
-	if r.hasTerms {
-		reply = r.applyTerms(reply)
-	}
-	if r.spec != nil {
-		latency := c.now() - r.started
-		c.pool.commands[r.spec.ID].countReply(len(reply), len(reply) > 0 && resp.IsError(reply), latency)
-		if c.pool.slowLog.wants(latency) {
-			c.pool.slowLog.add(r, latency)
-		}
+func (r *request) complete(reply outcome.Reply) {
+	c, raw := r.client, reply.Raw
+	if r.Spec != nil {
+		f, latency, sampled := c.front, c.worker.loop.Elapsed()-r.Started, false
 		if r.followUp != nil {
-			r.finishFollowUp(reply, latency)
-		} else if size := r.size + len(reply); size > c.pool.bigBytes {
-			r.noteBig(size)
+			raw, sampled = r.finishFollowUp(reply, latency)
+		}
+		f.commands[r.Spec.ID].CountReply(len(raw), len(raw) > 0 && resp.IsError(raw), latency)
+		if uint64(latency/time.Microsecond) >= uint64(f.slowLog.SlowerThanMicroseconds.Load()) {
+			r.logSlow(latency)
+		}
+		if size := r.Size + len(raw); f.hot.IsBig(size) && !sampled && r.Spec.SingleKey() && !c.isGuest() {
+			f.hot.NoteBig(r.excerpt[:r.excerptSize], c.state.Database, size)
 		}
 	}
-	if r.muted {
-		reply = nil
+	switch {
+	case r.muted:
+		raw = nil
+	case reply.Failure != nil && c.id == feedClientID:
+		raw = mirror.Unavailable
 	}
-	if len(reply) > largeReplyBytes {
-		c.window = max(windowBytes/len(reply), minWindow)
+	if len(raw) > largeReplyBytes {
+		c.window = max(windowBytes/len(raw), minWindow)
 	} else if c.window < maxWindow {
 		c.window++
 	}
 
 	if r == c.head {
-		c.deliver(reply)
+		c.deliver(raw)
 		return
 	}
 	r.done, r.parked = true, r.parked[:0]
 	if !c.conn.Closed() {
-		c.parkedBytes += len(reply)
-		r.parked = append(r.parked, reply...)
+		c.parkedBytes += len(raw)
+		r.parked = append(r.parked, raw...)
 		c.checkOutputLimit()
+	}
+}
+
+func (r *request) follow() *followUp {
+	if r.followUp == nil {
+		r.followUp = r.client.worker.freeFollowUps.Get()
+	}
+	return r.followUp
+}
+
+// finishFollowUp returns the reply that the client gets.
+func (r *request) finishFollowUp(reply outcome.Reply, latency time.Duration) (raw []byte, sampled bool) {
+	u, f, w := r.followUp, r.client.front, r.client.worker
+	if raw = reply.Raw; u.cachedOn != nil && degrades(u.cachedOn, reply) {
+		raw = bytes.Clone(u.miss)
+	}
+	u.bill.Settle(len(raw), w.loop.Now())
+	hot.EndWrites(u.written)
+	if u.copied != nil {
+		f.copier.Settle(u.copied, raw)
+	}
+	for _, id := range u.filled {
+		f.leases.Fill(id, f.Process.Clock())
+	}
+	sampled = f.hot.Finish(&u.samples, r.Spec, raw, latency)
+	u.reset()
+	if u.cachedOn, u.copied, r.followUp = nil, nil, nil; cap(u.miss) <= maxKeptReplyBytes {
+		w.freeFollowUps.Put(u, maxFreeRequests)
+	}
+	return raw, sampled
+}
+
+func (r *request) logSlow(latency time.Duration) {
+	if c := r.client; !r.Spec.Flags.Has(command.SkipSlowlog) && !call.WaitsByDesign(r.Spec) {
+		c.front.slowLog.Add(slowlog.Entry{
+			Time: c.worker.loop.Now(), Duration: latency, Words: slowlog.Words(r.Spec, r.excerpt[:r.excerptSize]),
+			ClientAddress: c.address(), ClientName: c.name,
+		})
 	}
 }
 
 // deliver writes the reply at the head of the queue and those parked behind it.
 func (c *client) deliver(reply []byte) {
-	w, closed := c.pool.worker, c.conn.Closed()
+	w, closed := c.worker, c.conn.Closed()
 	for {
 		if !closed {
 			c.conn.Pass(reply)
@@ -183,7 +206,7 @@ func (c *client) deliver(reply []byte) {
 		w.startBatch(c)
 	}
 	if c.waiting == waitWindow && c.unanswered <= min(c.resumeAt, c.window/2) || c.waiting == waitBarrier && c.head == nil {
-		c.resume()
+		c.Resume()
 	}
 	c.closeIfFinished()
 }

@@ -10,13 +10,16 @@ import (
 	"keyway/conf"
 	"keyway/internal/command"
 	"keyway/internal/testkit"
+	. "keyway/internal/testkit/proxytest"
 	"keyway/router"
 )
 
+func TestMain(m *testing.M) { Main(m) }
+
 func TestFanOutsAnswerAsOneRedis(t *testing.T) {
 	t.Parallel()
-	overBothKinds(t, func(t *testing.T, kind shardKind) {
-		sameAsRedis(t, kind, `
+	OverBothKinds(t, func(t *testing.T, kind ShardKind) {
+		SameAsRedis(t, kind, `
 			MSET a 1 b 2 c 3 d 4 e "" a 5
 			RPUSH list x
 			MGET e d none c list b a a
@@ -30,13 +33,13 @@ func TestFanOutsAnswerAsOneRedis(t *testing.T) {
 
 func TestAFanOutSendsOneRequestToEachShardInvolved(t *testing.T) {
 	t.Parallel()
-	f := start(t, ownStore)
+	f := Start(t, OwnStore)
 	mget := []string{"MGET"}
 	for i := range 30 {
-		mget = append(mget, f.keyOn(i%3, fmt.Sprint("k", i, ":")))
+		mget = append(mget, f.KeyOn(i%3, fmt.Sprint("k", i, ":")))
 	}
-	f.dial().Do(mget...)
-	for index, shard := range f.stats().Shards {
+	f.Dial().Do(mget...)
+	for index, shard := range f.Stats().Shards {
 		if want := uint64(min(3-index, 1)); shard.Requests != want {
 			t.Errorf("shard %s got %d requests, want %d", shard.Name, shard.Requests, want)
 		}
@@ -45,35 +48,35 @@ func TestAFanOutSendsOneRequestToEachShardInvolved(t *testing.T) {
 
 func TestHashTagsDecideAsInRedisCluster(t *testing.T) {
 	t.Parallel()
-	f := start(t, ownStore, withShards(16))
-	c := f.dial()
+	f := Start(t, OwnStore, WithShards(16))
+	c := f.Dial()
 	for key, hashed := range map[string]string{"}a{b}": "b", "{}x": "{}x", "a{}{b}": "a{}{b}", "{{a}}": "{a"} {
-		c.Expect(ok, "SET", key, "v")
-		f.dialShard(f.server.Placement(poolName).Shard([]byte(hashed))).Expect(bulk("v"), "GET", key)
+		c.Expect(OK, "SET", key, "v")
+		f.DialShard(f.Server.Placement(PoolName).Shard([]byte(hashed))).Expect(Bulk("v"), "GET", key)
 	}
-	c.Expect(ok, "RENAME", "}a{b}", "b")
+	c.Expect(OK, "RENAME", "}a{b}", "b")
 	c.ExpectError([]string{"RENAME", "a{}{b}", "b"}, "CROSSSLOT")
 }
 
 func TestKeysThatShareAShardOnlyByLuckMayNotShareACommand(t *testing.T) {
 	t.Parallel()
-	f := start(t, ownStore)
-	c, a, b := f.dial(), f.keyOn(0, "a"), f.keyOn(0, "b")
-	c.Expect(ok, "SET", a, "v")
+	f := Start(t, OwnStore)
+	c, a, b := f.Dial(), f.KeyOn(0, "a"), f.KeyOn(0, "b")
+	c.Expect(OK, "SET", a, "v")
 	c.ExpectError([]string{"RENAME", a, b}, "CROSSSLOT", "hash tag", "cross_shard_writes")
 	c.ExpectError([]string{"EVAL", "return 1", "2", a, b}, "CROSSSLOT", "hash tag")
-	c.Expect(ok, "RENAME", a, "{"+a+"}:copy")
+	c.Expect(OK, "RENAME", a, "{"+a+"}:copy")
 
-	single := start(t, ownStore, withShards(1)).dial()
-	single.Expect(ok, "SET", a, "v")
-	single.Expect(ok, "RENAME", a, b)
+	single := Start(t, OwnStore, WithShards(1)).Dial()
+	single.Expect(OK, "SET", a, "v")
+	single.Expect(OK, "RENAME", a, b)
 }
 
 func TestSortPatternsMustStayOnTheKeysShard(t *testing.T) {
 	t.Parallel()
-	c := start(t, stockRedis).dial()
+	c := Start(t, StockRedis).Dial()
 	c.SendRaw("RPUSH {u}ids 1 2\r\nMSET {u}w1 9 {u}w2 3\r\nSORT {u}ids BY {u}w* GET # GET {u}w*\r\nSORT {u}ids BY nosort\r\n")
-	c.ExpectReplies(integer(2), ok, array("2", "3", "1", "9"), array("1", "2"))
+	c.ExpectReplies(Integer(2), OK, Array("2", "3", "1", "9"), Array("1", "2"))
 	for _, pattern := range []string{"w*", "*{u}", "{u*}"} {
 		c.ExpectError([]string{"SORT", "{u}ids", "GET", pattern}, "CROSSSLOT", "pattern")
 	}
@@ -83,14 +86,14 @@ func TestEveryKeyedCommandOfTheTableReachesItsKeysShard(t *testing.T) {
 	t.Parallel()
 	arrived := make(chan string, 64)
 	index := 0
-	f := start(t, func(t testing.TB) string {
+	f := Start(t, func(t testing.TB) string {
 		name := fmt.Sprint("s", index)
 		index++
 		return scriptedShard(func(conn net.Conn, request []string) {
-			reply := ok
+			reply := OK
 			switch request[0] {
 			case "PING":
-				reply = bulk(request[1])
+				reply = Bulk(request[1])
 			case "MULTI", "EXEC", "FUNCTION":
 			default:
 				arrived <- name
@@ -98,7 +101,7 @@ func TestEveryKeyedCommandOfTheTableReachesItsKeysShard(t *testing.T) {
 			_, _ = conn.Write([]byte(reply))
 		})(t)
 	})
-	c, key := f.dial(), f.keyOn(3, "k")
+	c, key := f.Dial(), f.KeyOn(3, "k")
 	for spec := range command.All() {
 		if !spec.HasKeys() || spec.Route == command.RouteRefused {
 			continue
@@ -134,23 +137,23 @@ func exampleCall(spec *command.Spec, key string) []string {
 
 func TestCommandsOfRedis8PassThrough(t *testing.T) {
 	t.Parallel()
-	c := start(t, redis8).dial()
-	c.Expect(integer(1), "HSETEX", "h", "EX", "100", "FIELDS", "1", "f", "v")
+	c := Start(t, Redis8).Dial()
+	c.Expect(Integer(1), "HSETEX", "h", "EX", "100", "FIELDS", "1", "f", "v")
 	c.Expect("*1\r\n:1\r\n", "HPERSIST", "h", "FIELDS", "1", "f")
-	c.Expect(array("v"), "HGETDEL", "h", "FIELDS", "1", "f")
+	c.Expect(Array("v"), "HGETDEL", "h", "FIELDS", "1", "f")
 }
 
 func TestModuleCommandsAreRoutedByWhatTheShardsSayOfTheirKeys(t *testing.T) {
 	t.Parallel()
 	info := func(name, flags string, arity, first, last int) string {
-		return "*1\r\n*6\r\n" + bulk(name) + integer(arity) + array(words(flags)...) + integer(first) + integer(last) + integer(1)
+		return "*1\r\n*6\r\n" + Bulk(name) + Integer(arity) + Array(Words(flags)...) + Integer(first) + Integer(last) + Integer(1)
 	}
 	index := 0
-	f := start(t, func(t testing.TB) string {
+	f := Start(t, func(t testing.TB) string {
 		name := fmt.Sprint("s", index)
 		index++
 		return scriptedShard(func(conn net.Conn, request []string) {
-			reply := bulk(name)
+			reply := Bulk(name)
 			switch strings.Join(request[:min(3, len(request))], " ") {
 			case "COMMAND INFO json.get":
 				reply = info("json.get", "readonly module", -2, 1, 1)
@@ -163,76 +166,76 @@ func TestModuleCommandsAreRoutedByWhatTheShardsSayOfTheirKeys(t *testing.T) {
 			case "COMMAND INFO odd.wait":
 				reply = info("odd.wait", "write module blocking movablekeys", -2, 0, 0)
 			case "COMMAND GETKEYS ODD.LAST":
-				reply = array(request[len(request)-1])
+				reply = Array(request[len(request)-1])
 			case "COMMAND GETKEYS ODD.WAIT":
-				reply = array(request[3:]...)
+				reply = Array(request[3:]...)
 			case "COMMAND INFO no.such":
 				reply = "*1\r\n$-1\r\n"
 			}
 			_, _ = conn.Write([]byte(reply))
 		})(t)
 	})
-	c, a, b := f.dial(), f.keyOn(2, "a"), f.keyOn(3, "b")
-	c.SendRaw(array("JSON.GET", a, "$") + array("json.get", b) + array("ODD.LAST", b, a) + array("JSON.MGET", b, "{"+b+"}2", "$"))
-	c.ExpectReplies(bulk("s2"), bulk("s3"), bulk("s2"), bulk("s3"))
+	c, a, b := f.Dial(), f.KeyOn(2, "a"), f.KeyOn(3, "b")
+	c.SendRaw(Array("JSON.GET", a, "$") + Array("json.get", b) + Array("ODD.LAST", b, a) + Array("JSON.MGET", b, "{"+b+"}2", "$"))
+	c.ExpectReplies(Bulk("s2"), Bulk("s3"), Bulk("s2"), Bulk("s3"))
 	c.ExpectError([]string{"JSON.MGET", a, b, "$"}, "CROSSSLOT")
-	c.Expect(bulk("s3"), "ODD.WAIT", b)
+	c.Expect(Bulk("s3"), "ODD.WAIT", b)
 	c.ExpectError([]string{"ODD.WAIT", a, b}, "CROSSSLOT")
-	c.ExpectError(words("JSON.GET"), "wrong number of arguments for 'json.get'")
-	c.ExpectError(words("FT.SEARCH index query"), "refused")
-	c.ExpectError(words("NO.SUCH"), "unknown command 'NO.SUCH'")
+	c.ExpectError(Words("JSON.GET"), "wrong number of arguments for 'json.get'")
+	c.ExpectError(Words("FT.SEARCH index query"), "refused")
+	c.ExpectError(Words("NO.SUCH"), "unknown command 'NO.SUCH'")
 }
 
 func TestRoutesPinPrefixesToAShardOrAnotherPool(t *testing.T) {
 	t.Parallel()
-	other := prepare(t, ownStore, withShards(2), withConfig(func(pool *conf.Pool) { pool.Name = "other" }))
-	f := prepare(t, ownStore)
-	f.config.Routing.Routes = []router.Route{{Prefix: "pin:", Shard: "s1"}, {Prefix: "away:", Pool: "other"}}
-	f.serve(other.pool())
+	other := Prepare(t, OwnStore, WithShards(2), WithConfig(func(pool *conf.Pool) { pool.Name = "other" }))
+	f := Prepare(t, OwnStore)
+	f.Config.Routing.Routes = []router.Route{{Prefix: "pin:", Shard: "s1"}, {Prefix: "away:", Pool: "other"}}
+	f.Serve(other.Pool())
 
-	c := f.dial()
-	c.Expect(ok, "MSET", "pin:a", "1", "away:b", "2", "plain", "3")
-	c.Expect(array("2", "3", "1"), "MGET", "away:b", "plain", "pin:a")
-	c.Expect(ok, "RENAME", "pin:a", "pin:z")
-	c.ExpectError(words("RENAME away:b plain"), "CROSSSLOT")
-	f.dialShard(1).Expect(bulk("1"), "GET", "pin:z")
-	testkit.Dial(t, f.server.Addr("other").String()).Expect(bulk("2"), "GET", "away:b")
+	c := f.Dial()
+	c.Expect(OK, "MSET", "pin:a", "1", "away:b", "2", "plain", "3")
+	c.Expect(Array("2", "3", "1"), "MGET", "away:b", "plain", "pin:a")
+	c.Expect(OK, "RENAME", "pin:a", "pin:z")
+	c.ExpectError(Words("RENAME away:b plain"), "CROSSSLOT")
+	f.DialShard(1).Expect(Bulk("1"), "GET", "pin:z")
+	testkit.Dial(t, f.Server.Addr("other").String()).Expect(Bulk("2"), "GET", "away:b")
 }
 
 func TestOnlyAutoEjectHostsLetsIllHealthRemapKeys(t *testing.T) {
 	t.Parallel()
-	twemproxy := withConfig(func(pool *conf.Pool) { pool.Routing.Strategy, pool.Routing.Twemproxy = router.Ketama, true })
-	ejecting := withConfig(func(pool *conf.Pool) { pool.Eject = &conf.Eject{FailureLimit: 2, RetryAfter: time.Second} })
+	twemproxy := WithConfig(func(pool *conf.Pool) { pool.Routing.Strategy, pool.Routing.Twemproxy = router.Ketama, true })
+	ejecting := WithConfig(func(pool *conf.Pool) { pool.Eject = &conf.Eject{FailureLimit: 2, RetryAfter: time.Second} })
 
-	steady := start(t, ownStore, withRelays, twemproxy)
-	steady.relays[0].Down()
-	for c, key, i := steady.dial(), steady.keyOn(0, "k"), 0; i < 5; i++ {
+	steady := Start(t, OwnStore, WithRelays, twemproxy)
+	steady.Relays[0].Down()
+	for c, key, i := steady.Dial(), steady.KeyOn(0, "k"), 0; i < 5; i++ {
 		c.ExpectError([]string{"SET", key, "v"}, "shard s0 is unavailable")
 	}
 
-	f := start(t, ownStore, withRelays, twemproxy, ejecting)
-	c, key := f.dial(), f.keyOn(0, "k")
-	c.Expect(ok, "SET", key, "home")
-	f.relays[0].Down()
-	testkit.Eventually(t, "the key has another owner", func() bool { return string(c.Do("SET", key, "away").Raw) == ok })
-	f.relays[0].Up()
+	f := Start(t, OwnStore, WithRelays, twemproxy, ejecting)
+	c, key := f.Dial(), f.KeyOn(0, "k")
+	c.Expect(OK, "SET", key, "home")
+	f.Relays[0].Down()
+	testkit.Eventually(t, "the key has another owner", func() bool { return string(c.Do("SET", key, "away").Raw) == OK })
+	f.Relays[0].Up()
 	testkit.Eventually(t, "the key is back", func() bool { return c.Do("GET", key).String() == "home" })
-	if stats := f.stats(); stats.Ejections == 0 || stats.Shards[0].EjectedAt.IsZero() {
+	if stats := f.Stats(); stats.Ejections == 0 || stats.Shards[0].EjectedAt.IsZero() {
 		t.Errorf("the ejection is not counted: %+v", stats)
 	}
 }
 
 func TestBloomFiltersWorkOnEveryShard(t *testing.T) {
 	t.Parallel()
-	f := start(t, ownStore)
-	c := f.dial()
-	for shard := range f.shards {
-		key := f.keyOn(shard, "filter")
+	f := Start(t, OwnStore)
+	c := f.Dial()
+	for shard := range f.Shards {
+		key := f.KeyOn(shard, "filter")
 		c.SendRaw(strings.ReplaceAll("BF.RESERVE K 0.001 100\r\nBF.ADD K a\r\nBF.MADD K a b\r\nBF.EXISTS K b\r\nBF.MEXISTS K a c\r\nBF.CARD K\r\n", " K", " "+key))
-		c.ExpectReplies(ok, integer(1), "*2\r\n:0\r\n:1\r\n", integer(1), "*2\r\n:1\r\n:0\r\n", integer(2))
+		c.ExpectReplies(OK, Integer(1), "*2\r\n:0\r\n:1\r\n", Integer(1), "*2\r\n:1\r\n:0\r\n", Integer(2))
 		if items, _ := c.Do("BF.INFO", key).Field("Number of items inserted"); items.Int != 2 {
 			t.Errorf("BF.INFO counts %d items", items.Int)
 		}
-		f.dialShard(shard).Expect(integer(1), "EXISTS", key)
+		f.DialShard(shard).Expect(Integer(1), "EXISTS", key)
 	}
 }

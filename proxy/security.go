@@ -6,6 +6,11 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/acl"
+	"keyway/internal/command"
+	"keyway/internal/resp"
+	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/pubsub"
+	"keyway/proxy/internal/task"
 	"keyway/router"
 )
 
@@ -14,7 +19,7 @@ type securityPolicy struct {
 	users *acl.Users
 	// onlyLocal is protected mode, while there is no password.
 	onlyLocal bool
-	// restrictions is nil for a pool without guards.
+	// restrictions is nil for a pool without any.
 	restrictions *restrictions
 	// routesAway says that some keys belong to other pools. No move changes that.
 	routesAway bool
@@ -52,19 +57,122 @@ func usersOf(config conf.Pool) (*acl.Users, error) {
 }
 
 // applySecurity brings the loop's clients under a new policy.
-func (p *pool) applySecurity() {
-	for _, c := range p.clients {
-		c.followUsers()
+func (f *frontend) applySecurity() {
+	for _, c := range f.clients {
+		followUsers(c)
 	}
-	for _, side := range p.worker.pools {
-		if side != p && !side.routesAway {
+	for _, side := range f.worker.frontends {
+		if side != f && !side.routesAway {
 			continue
 		}
 		for _, c := range side.clients {
 			c.actAs(c.user)
-			if c.isBlocked() && c.denial(c.task.cmd) != "" {
-				c.interrupt(interruptedByUnblock)
+			if c.isBlocked() && checkRules(c, c.task.Cmd) != nil {
+				c.task.Interrupt(task.ByUnblock)
 			}
 		}
 	}
+}
+
+// maxGuestBytes bounds the unread replies and waiting input of a client that has not logged in.
+const maxGuestBytes = 1 << 20
+
+// followUsers gives the client its user's new rules, or ends its connection.
+func followUsers(c *client) {
+	user := c.front.users.Named(c.user.Name())
+	switch {
+	case c.front.shutsOut(c.conn.RemoteAddr):
+		c.drop("the pool has no password any more, and protected mode is on")
+	case c.isGuest():
+		c.logOut()
+	case user == nil || !user.Enabled():
+		c.drop("its user has been removed or turned off")
+	default:
+		if c.user = user; !mayKeepListening(c) {
+			c.drop("it may no longer listen to what it does")
+		}
+	}
+}
+
+// mayKeepListening reports whether the client could ask again for all that it is sent unasked.
+func mayKeepListening(c *client) bool {
+	may := func(words ...string) bool {
+		cmd := call.New(words...)
+		return c.user.Check(cmd.Spec, cmd.Args).Allowed() && c.front.checkRestrictions(cmd) == nil
+	}
+	for _, kind := range []pubsub.Kind{pubsub.Channel, pubsub.Pattern, pubsub.ShardChannel} {
+		for name := range c.subscriber.Topics(kind) {
+			if !c.user.MayListen([]byte(name), kind == pubsub.Pattern) {
+				return false
+			}
+		}
+	}
+	return (c.monitor == nil || may("MONITOR")) && (c.tracker == nil || may("CLIENT", "TRACKING", "ON"))
+}
+
+// checkAccess returns the error for a command that the client's modes keep out.
+func checkAccess(c *client, cmd *call.Call) error {
+	if c.isGuest() && !cmd.Spec.Flags.Has(command.NoAuth) {
+		return command.ErrNoAuth
+	}
+	if c.modes&modeRestricted != 0 {
+		if denial := checkRules(c, cmd); denial != nil {
+			c.pool.Stats.Denied++
+			return denial
+		}
+	}
+	if c.modes&modeSubscribed != 0 && c.state.Protocol == resp.RESP2 && !call.Has(cmd.Spec, call.AllowedWhileSubscribed) {
+		return resp.ServerError("ERR Can't execute '" + cmd.Spec.Name + "': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context")
+	}
+	return nil
+}
+
+// checkRules judges a command by the user's rules and the pool's restrictions. At EXEC it judges the queue again,
+// since those may have changed. As in Redis, a command that the user may not run fails alone. A restriction refuses the whole.
+func checkRules(c *client, cmd *call.Call) error {
+	if v := c.user.Check(cmd.Spec, cmd.Args); !v.Allowed() && (c.transaction == nil || !v.Late()) {
+		return resp.ServerError(c.user.Refusal(v, cmd.Spec, cmd.Args))
+	}
+	refusal := c.front.checkRestrictions(cmd)
+	for place, queued := range cmd.Queued {
+		if refusal != nil || c.transaction.Denied(place) {
+			continue
+		}
+		refusal = c.front.checkRestrictions(queued)
+		if v := c.user.Check(queued.Spec, queued.Args); !v.Allowed() {
+			c.transaction.Deny(place, resp.ServerError(c.user.RefusalAtExec(v, queued.Spec, queued.Args)))
+		}
+	}
+	return refusal
+}
+
+// actAs puts the client under a user's rules and the restrictions, at no cost if there are none.
+func (c *client) actAs(user *acl.User) {
+	c.user = user
+	if c.modes &^= modeRestricted; !user.Unrestricted() || c.front.meetsRestrictions() {
+		c.modes |= modeRestricted
+	}
+}
+
+// logOut makes the client what a new connection is.
+func (c *client) logOut() {
+	c.logIn(c.front.users.Named(acl.DefaultName))
+	if c.front.users.Initial() == nil {
+		c.modes, c.parser.Guest = c.modes|modeGuest, true
+	}
+}
+
+func (c *client) logIn(user *acl.User) {
+	c.actAs(user)
+	c.modes, c.parser.Guest = c.modes&^modeGuest, false
+}
+
+func authenticate(c *client, name, password []byte) bool {
+	user := c.front.users.Authenticate(name, password)
+	if user == nil {
+		c.pool.Stats.AuthFailures++
+		return false
+	}
+	c.logIn(user)
+	return true
 }

@@ -19,6 +19,8 @@ import (
 	"keyway/conf"
 	"keyway/hotkey"
 	"keyway/internal/resp"
+	"keyway/proxy/internal/hot"
+	"keyway/proxy/internal/pool"
 	"keyway/router"
 )
 
@@ -60,34 +62,21 @@ type Pool struct {
 // Server is a proxy for one or more pools.
 type Server struct {
 	logger    *slog.Logger
-	started   time.Time
-	pools     atomic.Pointer[[]*poolShared] // by index; only ever appended to
+	process   pool.Process
+	frontends atomic.Pointer[[]*frontendShared] // by index; only ever appended to
 	workers   []*worker
 	handlers  handlerTable
-	secret    string // random, and never shown to a client
-	id        string
-	refresh   func(ctx context.Context, pool string) error
-	recognize func(ctx context.Context, pool, shard string, server *resp.Client) error
+	hot       *hot.Manager
+	// endLifetime ends the process's work off the loops.
+	endLifetime context.CancelFunc
 
 	// reloading lets one reload run at a time, and none once stopping is set.
 	reloading sync.Mutex
 	stopping  bool
 	inherited map[string]*os.File // only during New
 
-	keeper *keeper
-	// heatMutex lets one update of the hot keys run at a time.
-	heatMutex   sync.Mutex
-	heatUpdated time.Time
-	relieved    []*hotKey
-
-	lastLinkID   atomic.Int64
 	lastClientID atomic.Int64
 	nextWorker   int // owned by the first worker, which accepts
-
-	// background is the work off the loops, such as dials and surveys. It ends with lifetime.
-	lifetime    context.Context
-	endLifetime context.CancelFunc
-	background  sync.WaitGroup
 }
 
 // ListenError says which pool's address could not be bound.
@@ -103,17 +92,18 @@ func (e *ListenError) Unwrap() error { return e.Err }
 // New binds every pool's address. Call [Server.Serve] next, even if only with a
 // context that has ended: it is what releases them.
 func New(options Options) (*Server, error) {
-	s := &Server{logger: options.Logger, started: time.Now(), handlers: newHandlers(), secret: rand.Text()}
-	s.pools.Store(new([]*poolShared))
+	s := &Server{logger: options.Logger, handlers: newHandlers(), hot: hot.NewManager()}
+	s.frontends.Store(new([]*frontendShared))
 	s.reloading.Lock() // Until Serve.
-	s.id, s.refresh, s.recognize = options.ID, options.Refresh, options.Recognize
-	if s.id == "" && slices.ContainsFunc(options.Pools, func(p Pool) bool { return p.Config.HotKeys.Mode != hotkey.Off }) {
-		s.id = rand.Text()
+	s.process.ID, s.process.Started = options.ID, time.Now()
+	s.process.Refresh, s.process.Recognize = options.Refresh, options.Recognize
+	if s.process.ID == "" && slices.ContainsFunc(options.Pools, func(p Pool) bool { return p.Config.HotKeys.Mode != hotkey.Off }) {
+		s.process.ID = rand.Text()
 	}
 	if s.logger == nil {
 		s.logger = slog.Default()
 	}
-	s.lifetime, s.endLifetime = context.WithCancel(context.Background())
+	s.process.Lifetime, s.endLifetime = context.WithCancel(context.Background())
 	s.inherited = options.Inherited
 	defer func() { s.inherited = nil }()
 	if err := s.open(options); err != nil {
@@ -129,11 +119,11 @@ func New(options Options) (*Server, error) {
 
 func (s *Server) open(options Options) error {
 	for _, pool := range options.Pools {
-		shared, err := s.openPool(pool)
+		shared, err := s.openFrontend(pool)
 		if err != nil {
 			return err
 		}
-		shared.index = len(s.allPools())
+		shared.Index = len(s.allFrontends())
 		s.publish(shared)
 	}
 	loops := options.Loops
@@ -148,9 +138,8 @@ func (s *Server) open(options Options) error {
 		w.paces = !options.NoPacing
 		s.workers = append(s.workers, w)
 	}
-	s.keeper, s.heatUpdated = &keeper{worker: s.workers[0], tracking: []string{"CLIENT", "TRACKING", "ON"}}, s.started
-	for _, p := range s.workers[0].pools {
-		if err := p.listenOn(p.listener.Load()); err != nil {
+	for _, f := range s.workers[0].frontends {
+		if err := f.listenOn(f.listener.Load()); err != nil {
 			return err
 		}
 	}
@@ -162,7 +151,7 @@ func (s *Server) open(options Options) error {
 func (s *Server) Serve(ctx context.Context) error {
 	defer s.release()
 	group, ctx := errgroup.WithContext(ctx)
-	for _, shared := range s.allPools() {
+	for _, shared := range s.allFrontends() {
 		s.launch(shared)
 	}
 	for _, w := range s.workers {
@@ -170,7 +159,7 @@ func (s *Server) Serve(ctx context.Context) error {
 		group.Go(w.serve)
 	}
 	group.Go(func() error {
-		s.watchHeat(ctx)
+		s.hot.Run(ctx)
 		return nil
 	})
 	s.reloading.Unlock()
@@ -182,7 +171,7 @@ func (s *Server) Serve(ctx context.Context) error {
 	// The first worker goes first: once it has stopped accepting, every accepted
 	// client is queued on its worker ahead of the drain.
 	first := s.workers[0]
-	first.run(first.closeListeners)
+	first.loop.Do(first.closeListeners)
 	for _, w := range s.workers {
 		w.loop.Post(w.drain)
 	}
@@ -191,15 +180,15 @@ func (s *Server) Serve(ctx context.Context) error {
 
 func (s *Server) release() {
 	s.endLifetime()
-	s.background.Wait()
-	for _, pool := range s.allPools() {
+	s.process.Background.Wait()
+	for _, pool := range s.allFrontends() {
 		pool.listener.Load().Close()
 	}
 }
 
 // Addr returns the address that a pool listens on, or nil if there is no such pool.
 func (s *Server) Addr(pool string) net.Addr {
-	if shared, err := s.pool(pool); err == nil {
+	if shared, err := s.frontend(pool); err == nil {
 		return shared.listener.Load().Addr()
 	}
 	return nil
@@ -208,46 +197,41 @@ func (s *Server) Addr(pool string) net.Addr {
 // Placement returns the placement that a pool is served by, or nil if there is
 // no such pool.
 func (s *Server) Placement(pool string) *router.Placement {
-	if shared, err := s.pool(pool); err == nil {
-		return shared.topology.Load().placement
+	if shared, err := s.frontend(pool); err == nil {
+		return shared.Latest().Placement
 	}
 	return nil
 }
 
 // Shards returns the shards that a pool is served by, in its placement's order.
 func (s *Server) Shards(pool string) []conf.Shard {
-	if shared, err := s.pool(pool); err == nil {
-		return slices.Clone(shared.topology.Load().shards)
+	if shared, err := s.frontend(pool); err == nil {
+		return slices.Clone(shared.Latest().Shards)
 	}
 	return nil
 }
 
-// clock is the time that all loops share. A loop's own is that of its round's
-// start, which a request can be younger than.
-func (s *Server) clock() time.Duration { return time.Since(s.started) }
+// allFrontends includes those that a reload has removed.
+func (s *Server) allFrontends() []*frontendShared { return *s.frontends.Load() }
 
-// allPools includes those that a reload has removed.
-func (s *Server) allPools() []*poolShared { return *s.pools.Load() }
-
-func (s *Server) servedPools() []*poolShared {
-	return slices.DeleteFunc(slices.Clone(s.allPools()), func(p *poolShared) bool { return p.removed.Load() })
+func (s *Server) served() []*frontendShared {
+	return slices.DeleteFunc(slices.Clone(s.allFrontends()), func(f *frontendShared) bool { return f.Removed.Load() })
 }
 
-func (s *Server) pool(name string) (*poolShared, error) {
-	for _, shared := range s.allPools() {
-		if shared.name == name && !shared.removed.Load() {
+func (s *Server) frontend(name string) (*frontendShared, error) {
+	for _, shared := range s.allFrontends() {
+		if shared.Name == name && !shared.Removed.Load() {
 			return shared, nil
 		}
 	}
 	return nil, fmt.Errorf("there is no pool %q", name)
 }
 
-// onEveryLoop runs visit on one loop after another with that loop's side of a
-// pool, and reports whether all of them still run.
-func (s *Server) onEveryLoop(poolIndex int, visit func(*pool)) (running bool) {
+// onEveryLoop runs visit on one loop after another with that loop's side, and reports whether all of them still run.
+func (f *frontendShared) onEveryLoop(visit func(*frontend)) (running bool) {
 	running = true
-	for _, w := range s.workers {
-		running = w.run(func() { visit(w.pools[poolIndex]) }) && running
+	for _, side := range f.sides {
+		running = side.worker.loop.Do(func() { visit(side) }) && running
 	}
 	return running
 }

@@ -8,10 +8,16 @@ import (
 	"keyway/internal/acl"
 	"keyway/internal/command"
 	"keyway/internal/resp"
+	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/introspect"
+	"keyway/proxy/internal/link"
+	"keyway/proxy/internal/outcome"
+	"keyway/proxy/internal/pool"
+	"keyway/proxy/internal/pubsub"
+	"keyway/proxy/internal/task"
+	"keyway/proxy/internal/tracker"
+	"keyway/proxy/internal/transaction"
 )
-
-// defaultDatabases is assumed of shards that do not say how many they have.
-const defaultDatabases = 16
 
 // modes are the states in which a client's commands need a closer look.
 type modes uint8
@@ -22,7 +28,8 @@ const (
 	modeMuted      // CLIENT REPLY OFF
 	modeSkipping   // CLIENT REPLY SKIP, until the next command has been taken
 	modeCaching    // CLIENT CACHING, until the next command or transaction has been
-	modeRestricted // by its user's rules, or the pool's guards
+	modeRestricted // by its user's rules, or the pool's restrictions
+	modeGuest      // until it has logged in, if the pool asks for that
 )
 
 // session is what a client has set up with its commands.
@@ -32,159 +39,182 @@ type session struct {
 	lastActive  time.Duration
 	lastCommand *command.Spec
 
-	lane  lane
-	modes modes
+	state  link.State
+	sender link.Sender
+	modes  modes
 	// user is the default one for a guest.
 	user *acl.User
 
 	// These are nil while the client makes no use of them.
-	transaction *transaction
-	watch       *watch
-	subscriber  *subscriber
-	tracker     *tracker
-	task        *task
+	transaction *transaction.Queue
+	watch       *transaction.Watch
+	subscriber  *pubsub.Subscriber
+	tracker     *tracker.Tracker
+	monitor     *introspect.Monitor
+	task        *task.Task
 
 	name, libraryName, libraryVersion string
-	monitoring                        bool
 }
 
+func (s *session) ID() int64         { return s.id }
+func (s *session) State() link.State { return s.state }
+func (s *session) Subscribed() bool  { return s.subscriber.Active() }
+func (s *session) isGuest() bool     { return s.modes&modeGuest != 0 }
+func (s *session) isBlocked() bool   { return s.task != nil && s.task.Blocked != nil }
+
+// readsExactly reports whether the shard must see the client's reads, which it has watched or tracked.
+func (s *session) readsExactly() bool { return s.watch != nil || s.tracker != nil }
+
+func (s *session) endCaching() { s.modes, s.sender.Caching = s.modes&^modeCaching, link.CachingUnsaid }
+
 // quietFor is the time since the client's last command, or since it connected.
-func (c *client) quietFor() time.Duration { return c.now() - max(c.lastActive, c.connectedAt) }
+func (c *client) quietFor() time.Duration {
+	return c.worker.loop.Elapsed() - max(c.lastActive, c.connectedAt)
+}
 
 // resetSession gives up all that RESET does.
 func (c *client) resetSession() {
 	c.endTransaction()
 	c.unwatch()
-	c.unsubscribeAll()
+	c.subscriber.UnsubscribeAll()
 	c.stopTracking()
-	c.stopMonitoring()
-	c.lane, c.modes, c.name = defaultLane, 0, ""
+	if c.monitor != nil {
+		c.front.monitors.Remove(c.monitor)
+	}
+	c.state, c.modes, c.name, c.subscriber, c.monitor = link.Default, 0, "", nil, nil
 	c.logOut()
 }
 
+var clientReply, clientCaching = command.Named("client|reply"), command.Named("client|caching")
+
 // expireModes ends the modes that held for one command, which has been taken.
-func (c *client) expireModes(cmd call, before modes) {
-	if cmd.spec == nil || cmd.spec.Name != "client|reply" {
-		c.modes &^= before & modeSkipping
+func (s *session) expireModes(cmd *call.Call, before modes) {
+	if cmd.Spec != clientReply {
+		s.modes &^= before & modeSkipping
 	}
-	if c.task == nil && c.modes&modeQueueing == 0 && (cmd.spec == nil || cmd.spec.Name != "client|caching") {
-		c.modes &^= modeCaching
+	if s.task == nil && s.transaction == nil && cmd.Spec != clientCaching {
+		s.endCaching()
 	}
 }
 
 // afterTask does what had to wait for the client's task to end.
 func (c *client) afterTask() {
-	c.modes &^= modeCaching
+	c.endCaching()
+	if c.task, c.modes = nil, c.modes|modeSubscribed; !c.Subscribed() {
+		c.subscriber, c.modes = nil, c.modes&^modeSubscribed
+	}
 	if c.gone {
 		c.resetSession()
 	}
 }
 
-// switchLane needs the barrier passed.
-func (c *client) switchLane(next lane) {
-	previous := c.lane
-	c.lane = next
+// switchState needs the barrier passed.
+func (c *client) switchState(next link.State) {
+	previous := c.state
+	c.state = next
 	if c.tracker != nil && next != previous {
-		c.tracker.follow(previous)
+		c.tracker.Follow(previous)
 	}
 }
 
 func addSessionCommands(table handlerTable) {
-	table.add(atOnce((*client).ping), "ping")
-	table.add(atOnce(func(_ *client, cmd call) []byte { return resp.AppendBulk(nil, cmd.args[1]) }), "echo")
-	table.add(atOnce((*client).auth), "auth")
-	table.add(afterBarrier((*client).hello), "hello")
-	table.add(asTask((*task).selectDatabase), "select")
-	table.add(afterBarrier(func(c *client, _ call) []byte {
+	table.add(atOnce(ping), "ping")
+	table.add(atOnce(func(_ *client, cmd *call.Call) outcome.Reply { return outcome.Of(resp.AppendBulk(nil, cmd.Args[1])) }), "echo")
+	table.add(atOnce(auth), "auth")
+	table.add(afterBarrier(hello), "hello")
+	table.add(inTask(selectDatabase), "select")
+	table.add(afterBarrier(func(c *client, _ *call.Call) outcome.Reply {
 		c.resetSession()
-		return resp.AppendSimple(nil, "RESET")
+		return outcome.Of(resp.AppendSimple(nil, "RESET"))
 	}), "reset")
-	table.add(atOnce(func(c *client, _ call) []byte {
+	table.add(atOnce(func(c *client, _ *call.Call) outcome.Reply {
 		c.quit()
-		return replyOK
+		return outcome.OK
 	}), "quit")
 }
 
-func (c *client) ping(cmd call) []byte {
+var replyPong = outcome.Of([]byte("+PONG\r\n"))
+
+func ping(c *client, cmd *call.Call) outcome.Reply {
 	switch {
-	case len(cmd.args) > 2:
-		return errorReply(command.WrongArity(cmd.spec).Error())
-	case c.modes&modeSubscribed != 0 && c.lane.protocol == resp.RESP2:
-		return resp.AppendCommand(nil, "pong", strings.Join(cmd.words()[1:], ""))
-	case len(cmd.args) == 2:
-		return resp.AppendBulk(nil, cmd.args[1])
+	case len(cmd.Args) > 2:
+		return outcome.Error(command.WrongArity(cmd.Spec))
+	case c.Subscribed() && c.state.Protocol == resp.RESP2:
+		return outcome.Of(resp.AppendCommand(nil, "pong", strings.Join(cmd.Words()[1:], "")))
+	case len(cmd.Args) == 2:
+		return outcome.Of(resp.AppendBulk(nil, cmd.Args[1]))
 	}
 	return replyPong
 }
 
-func (c *client) auth(cmd call) []byte {
-	user, password := []byte(acl.DefaultName), cmd.args[len(cmd.args)-1]
+func auth(c *client, cmd *call.Call) outcome.Reply {
+	user, password := []byte(acl.DefaultName), cmd.Args[len(cmd.Args)-1]
 	switch {
-	case len(cmd.args) > 3:
-		return errorReply(command.ErrSyntax)
-	case len(cmd.args) == 3:
-		user = cmd.args[1]
-	case !c.pool.users.Named(acl.DefaultName).NeedsPassword():
-		return errorReply(command.ErrNeedlessAuth)
+	case len(cmd.Args) > 3:
+		return outcome.Error(command.ErrSyntax)
+	case len(cmd.Args) == 3:
+		user = cmd.Args[1]
+	case !c.front.users.Named(acl.DefaultName).NeedsPassword():
+		return outcome.Error(command.ErrNeedlessAuth)
 	}
-	if !c.authenticate(user, password) {
-		return errorReply(command.ErrWrongPassword)
+	if !authenticate(c, user, password) {
+		return outcome.Error(command.ErrWrongPassword)
 	}
-	return replyOK
+	return outcome.OK
 }
 
-func (c *client) hello(cmd call) []byte {
-	asked, err := command.ParseHello(cmd.args, c.lane.protocol, c.name)
+func hello(c *client, cmd *call.Call) outcome.Reply {
+	asked, err := command.ParseHello(cmd.Args, c.state.Protocol, c.name)
 	switch {
 	case err != nil:
-		return errorReply(err.Error())
-	case asked.Credentials != nil && !c.authenticate(asked.Credentials[0], asked.Credentials[1]):
-		return errorReply(command.ErrWrongPassword)
-	case c.parser.Guest:
-		return errorReply(command.ErrHelloNoAuth)
+		return outcome.Error(err)
+	case asked.Credentials != nil && !authenticate(c, asked.Credentials[0], asked.Credentials[1]):
+		return outcome.Error(command.ErrWrongPassword)
+	case c.isGuest():
+		return outcome.Error(command.ErrHelloNoAuth)
 	}
 	c.name = asked.Name
-	next := lane{asked.Protocol, c.lane.database}
-	c.switchLane(next)
+	next := link.State{Protocol: asked.Protocol, Database: c.state.Database}
+	c.switchState(next)
 
-	reply := appendStrings(resp.AppendMapHeader(nil, next.protocol, 7), "server", "redis", "version", command.RedisVersion, "proto")
-	reply = appendStrings(resp.AppendInt(reply, int64(next.protocol)), "id")
-	reply = appendStrings(resp.AppendInt(reply, c.id), "mode", "standalone", "role", "master", "modules")
-	return resp.AppendArrayHeader(reply, 0)
+	reply := resp.AppendStrings(resp.AppendMapHeader(nil, next.Protocol, 7), "server", "redis", "version", command.RedisVersion, "proto")
+	reply = resp.AppendStrings(resp.AppendInt(reply, int64(next.Protocol)), "id")
+	reply = resp.AppendStrings(resp.AppendInt(reply, c.id), "mode", "standalone", "role", "master", "modules")
+	return outcome.Of(resp.AppendArrayHeader(reply, 0))
 }
 
-func (t *task) selectDatabase(cmd call) []byte {
-	number, ok := resp.ParseInt(cmd.args[1])
+func selectDatabase(c *client, t *task.Task, cmd *call.Call) outcome.Reply {
+	number, ok := resp.ParseInt(cmd.Args[1])
 	switch {
 	case !ok:
-		return errorReply(command.ErrNotInteger)
+		return outcome.Error(command.ErrNotInteger)
 	case number != int64(int32(number)):
-		return errorReply("ERR value is out of range, value must between -2147483648 and 2147483647")
-	case number < 0 || number > 0 && number >= t.databases():
-		return errorReply(command.ErrNoSuchDatabase)
+		return outcome.Errorf("ERR value is out of range, value must between -2147483648 and 2147483647")
+	case number < 0 || number > 0 && number >= countDatabases(c, t):
+		return outcome.Error(command.ErrNoSuchDatabase)
 	case number > 0:
-		t.awaitSurvey()
+		c.front.heat.AwaitSurvey(t)
 	}
-	if refusal := t.pool.refusalOfDatabase(cmd.args[1]); refusal != "" {
-		return errorReply(refusal)
+	if err := c.front.heat.CheckDatabase(cmd.Args[1]); err != nil {
+		return outcome.Error(err)
 	}
-	t.switchLane(lane{t.lane.protocol, int(number)})
-	return replyOK
+	c.switchState(link.State{Protocol: c.state.Protocol, Database: int(number)})
+	return outcome.OK
 }
 
-// databases returns how many databases the pool's clients may select.
-func (t *task) databases() int64 {
-	if t.pool.config.Database != 0 {
+// countDatabases returns how many databases the pool's clients may select.
+func countDatabases(c *client, t *task.Task) int64 {
+	if c.front.config.Database != 0 {
 		return 1
 	}
-	if known := t.pool.databases.Load(); known > 0 {
+	if known := c.front.databases.Load(); known > 0 {
 		return known
 	}
-	setting, _ := t.call(t.pool.anyShard(), "CONFIG", "GET", "databases").Field("databases")
+	setting, _ := t.Call(c.pool.AnyShard(), "CONFIG", "GET", "databases").Field("databases")
 	count, err := strconv.ParseInt(setting.String(), 10, 32)
 	if err != nil {
-		return defaultDatabases
+		return pool.DefaultDatabases
 	}
-	t.pool.databases.Store(count)
+	c.front.databases.Store(count)
 	return count
 }

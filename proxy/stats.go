@@ -1,20 +1,38 @@
 package proxy
 
 import (
-	"math/bits"
+	"cmp"
+	"slices"
 	"time"
+
+	"keyway/internal/command"
+	"keyway/internal/shape"
+	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/introspect"
+	"keyway/proxy/internal/slowlog"
+	"keyway/proxy/internal/stats"
+	"keyway/proxy/internal/task"
+)
+
+// The counters.
+type (
+	// PoolStats describes one pool.
+	PoolStats = stats.Pool
+	// ShardStats describes the links to one shard.
+	ShardStats = stats.Shard
+	// HotKeyStats counts what has been done about hot keys.
+	HotKeyStats = stats.HotKeys
+	// Traffic counts requests and their replies.
+	Traffic = stats.Traffic
+	// LimitUsage is a rate limit in force, with the requests that it has held back.
+	LimitUsage = shape.Usage
 )
 
 // LatencyBuckets is the number of buckets in a [Traffic] histogram.
-const LatencyBuckets = 20
+const LatencyBuckets = stats.LatencyBuckets
 
-// firstLatencyBound is the power of two of nanoseconds that ends the first
-// bucket: about 33 µs. Each further bucket ends at twice the one before.
-const firstLatencyBound = 15
-
-// LatencyBound returns the upper bound of a histogram bucket. The last bucket
-// has none: it also counts everything slower.
-func LatencyBound(bucket int) time.Duration { return 1 << (firstLatencyBound + bucket) }
+// LatencyBound returns the upper bound of a histogram bucket. The last also counts everything slower.
+func LatencyBound(bucket int) time.Duration { return stats.LatencyBound(bucket) }
 
 // Stats is a snapshot of a server's counters.
 type Stats struct {
@@ -22,137 +40,139 @@ type Stats struct {
 	Pools   []PoolStats
 }
 
-// PoolStats describes one pool.
-type PoolStats struct {
-	Name string
-	// Epoch is that of the placement in use.
-	Epoch uint64
-	// Clients is the number of open client connections.
-	Clients int64
-	// Accepted and Rejected count client connections; a rejected one met the
-	// pool's limit, or its address's.
-	Accepted, Rejected uint64
-	// ClientEOFs and ClientErrors count the connections that a client ended, and
-	// those that broke or were closed for a fault.
-	ClientEOFs, ClientErrors uint64
-	// IdleTimeouts counts those that were closed for being idle.
-	IdleTimeouts uint64
-	// Limits are the rate limits in force.
-	Limits []LimitUsage
-	// Denied counts the commands that a user's rules or a guard refused, and AuthFailures the wrong passwords.
-	Denied, AuthFailures uint64
-	// ForwardErrors counts requests that failed because a shard did not answer.
-	ForwardErrors uint64
-	// Fragments counts the shard requests that fan-outs were split into.
-	Fragments uint64
-	// Ejections counts the times a shard was ejected by auto_eject_hosts.
-	Ejections uint64
-	HotKeys   HotKeyStats
-	// Commands holds the commands seen so far, by name. Commands outside the
-	// table share the name "other".
-	Commands map[string]Traffic
-	Shards   []ShardStats
-}
-
-// HotKeyStats counts what has been done about hot keys.
-type HotKeyStats struct {
-	// CopyReads were sent to a copy, and Fallbacks are those of them that were
-	// then sent to the original.
-	CopyReads, Fallbacks uint64
-	// CacheReads were answered from memory. CacheRefusals are replies that it had no room for.
-	CacheReads, CacheRefusals uint64
-	// Fills are looks at an original, for its copies or the cache.
-	Fills uint64
-	// LeaseWaits counts the misses that were held back by another client's lease.
-	LeaseWaits uint64
-}
-
-func (s *HotKeyStats) add(other HotKeyStats) {
-	s.CopyReads += other.CopyReads
-	s.Fallbacks += other.Fallbacks
-	s.CacheReads += other.CacheReads
-	s.CacheRefusals += other.CacheRefusals
-	s.Fills += other.Fills
-	s.LeaseWaits += other.LeaseWaits
-}
-
-// ShardStats describes the links to one shard.
-type ShardStats struct {
-	Name, Address string
-	Traffic
-	// Links is the number of open connections.
-	Links int64
-	// Waiting requests have no reply yet. Unsent ones are those among them that
-	// the kernel has not taken.
-	Waiting, WaitingBytes int64
-	Unsent, UnsentBytes   int64
-	// Unanswered counts the requests whose link was lost before their reply.
-	Unanswered uint64
-	// Resumed counts those that went on to another connection instead.
-	Resumed uint64
-	// Unconfirmed counts the writes that failed for want of a replica's confirmation.
-	Unconfirmed uint64
-	// Redirected counts the commands that came here after a cluster's node had refused them.
-	Redirected uint64
-	// ReplicaReads counts the requests that were routed to a replica.
-	ReplicaReads uint64
-	// LinkEOFs, LinkErrors and Timeouts count the links lost in each way. A failed
-	// attempt to connect is an error.
-	LinkEOFs, LinkErrors, Timeouts uint64
-	// Shed counts the commands that were refused to spare the shard.
-	Shed uint64
-	// BreakerOpen says that some loop's circuit breaker is. BreakerTrips counts the times
-	// that one has opened, and BreakerRefusals the requests that it has failed.
-	BreakerOpen                   bool
-	BreakerTrips, BreakerRefusals uint64
-	// Degraded counts the failed reads of cache keys that were answered with a miss.
-	Degraded uint64
-	// EjectedAt is when auto_eject_hosts last ejected the shard, if ever.
-	EjectedAt time.Time
-}
-
-// Traffic counts requests and their replies.
-type Traffic struct {
-	// Requests counts those received, or for a shard those addressed to it.
-	Requests uint64
-	// Errors counts the requests answered with an error, by a shard or the proxy.
-	Errors                   uint64
-	RequestBytes, ReplyBytes uint64
-	// Latency counts the answered requests by how long the answer took; see
-	// [LatencyBound]. The buckets are not cumulative.
-	Latency    [LatencyBuckets]uint64
-	LatencySum time.Duration
-}
-
-// Answered is the number of requests that the histogram covers.
-func (t *Traffic) Answered() (count uint64) {
-	for _, n := range t.Latency {
-		count += n
+// Stats sums the loops' counters. It waits for each loop in turn, so it blocks
+// until [Server.Serve] has been called. Loops that have stopped count nothing.
+func (s *Server) Stats() Stats {
+	served := s.served()
+	all := Stats{Started: s.process.Started, Pools: make([]PoolStats, len(served))}
+	for index, shared := range served {
+		total, places := &all.Pools[index], map[string]int{}
+		total.Name, total.Commands = shared.Name, map[string]Traffic{}
+		shared.onEveryLoop(func(f *frontend) { f.addStats(total, places) })
 	}
-	return count
+	return all
 }
 
-func (t *Traffic) countRequest(sizeBytes int) {
-	t.Requests++
-	t.RequestBytes += uint64(sizeBytes)
-}
-
-func (t *Traffic) countReply(sizeBytes int, failed bool, latency time.Duration) {
-	t.ReplyBytes += uint64(sizeBytes)
-	if failed {
-		t.Errors++
+// addStats finds shards by name, in places, because a switch of placement reaches the loops one by one.
+func (f *frontend) addStats(total *PoolStats, places map[string]int) {
+	total.AddCounters(&f.pool.Stats)
+	total.Epoch = f.pool.Placement.Epoch()
+	total.Clients += int64(len(f.clients))
+	total.Limits = f.limits.Usage() // The loops share the counts.
+	for id := range f.commands {
+		if traffic := &f.commands[id]; traffic.Requests > 0 {
+			name := command.ByID(command.ID(id)).Name
+			sum := total.Commands[name]
+			sum.Add(traffic)
+			total.Commands[name] = sum
+		}
 	}
-	t.LatencySum += latency
-	t.Latency[min(bits.Len64(uint64(latency)>>firstLatencyBound), LatencyBuckets-1)]++
+	for _, s := range f.pool.Shards {
+		index, seen := places[s.Name]
+		if !seen {
+			index, places[s.Name] = len(total.Shards), len(total.Shards)
+			total.Shards = append(total.Shards, ShardStats{Name: s.Name, Address: s.Address.String()})
+		}
+		s.AddStats(&total.Shards[index])
+	}
 }
 
-func (t *Traffic) add(other *Traffic) {
-	t.Requests += other.Requests
-	t.Errors += other.Errors
-	t.RequestBytes += other.RequestBytes
-	t.ReplyBytes += other.ReplyBytes
-	t.LatencySum += other.LatencySum
-	for i, n := range other.Latency {
-		t.Latency[i] += n
+// serverOf is the client's pool as INFO and CONFIG show it.
+func serverOf(c *client) introspect.Server {
+	f := c.front
+	collect := func(t *task.Task) (total PoolStats, usage introspect.Usage) {
+		total.Commands = map[string]Traffic{}
+		places := map[string]int{}
+		f.visitSides(t, func(side *frontend) {
+			side.addStats(&total, places)
+			for _, other := range side.worker.tasks {
+				if other.front == side && other.isBlocked() {
+					usage.Blocked++
+				}
+			}
+			usage.Tracking += side.trackers
+		})
+		return total, usage
+	}
+	return introspect.Server{RunID: f.runID, Address: f.listener.Load().Addr(), SlowLog: &f.slowLog, Audience: &f.audience, Reserves: f.heat.Reserves, Collect: collect}
+}
+
+// SlowCommand is an entry of SLOWLOG.
+type SlowCommand = slowlog.Entry
+
+// SlowLog returns up to limit of a pool's slow commands, the latest first.
+func (s *Server) SlowLog(poolName string, limit int) []SlowCommand {
+	shared, err := s.frontend(poolName)
+	if err != nil {
+		return nil
+	}
+	return shared.slowLog.Latest(max(limit, 0))
+}
+
+// Traffic sums a pool's commands. Unlike [Server.Stats] it looks at no shard, so its cost
+// does not grow with the pool. The latencies leave out commands that wait by design.
+// ok is false if there is no such pool, or the server has stopped.
+func (s *Server) Traffic(poolName string) (total Traffic, ok bool) {
+	shared, err := s.frontend(poolName)
+	ok = err == nil && shared.onEveryLoop(func(f *frontend) {
+		for id, traffic := range f.commands {
+			if traffic.Requests == 0 {
+				continue
+			}
+			if call.WaitsByDesign(command.ByID(command.ID(id))) {
+				traffic.Latency, traffic.LatencySum = [LatencyBuckets]uint64{}, 0
+			}
+			total.Add(&traffic)
+		}
+	})
+	return total, ok
+}
+
+// ClientInfo describes a client's connection.
+type ClientInfo struct {
+	ID                                  int64
+	Address, Name, Library, LastCommand string
+	Age, Idle                           time.Duration
+	Blocked, Subscribed                 bool
+	// BufferedBytes are its requests that wait in the proxy, and the replies that it has not read.
+	BufferedBytes int
+}
+
+func mostBufferedFirst(a, b ClientInfo) int {
+	return cmp.Or(cmp.Compare(b.BufferedBytes, a.BufferedBytes), cmp.Compare(a.ID, b.ID))
+}
+
+// Clients counts a pool's clients, and describes up to limit of them: those with the most
+// bytes buffered, and then the oldest.
+func (s *Server) Clients(poolName string, limit int) (clients []ClientInfo, total int) {
+	shared, err := s.frontend(poolName)
+	if err != nil {
+		return nil, 0
+	}
+	shared.onEveryLoop(func(f *frontend) {
+		total += len(f.clients)
+		for id, c := range f.clients {
+			info := ClientInfo{ID: id, BufferedBytes: c.conn.Unconsumed() + c.conn.Unsent() + c.parkedBytes}
+			if len(clients) < limit || limit > 0 && mostBufferedFirst(info, clients[limit-1]) < 0 {
+				rank, _ := slices.BinarySearchFunc(clients, info, mostBufferedFirst)
+				clients = slices.Insert(clients[:min(len(clients), limit-1)], rank, info)
+			}
+		}
+		// Only now, since an address costs a system call. Ids are unique across the loops.
+		for i := range clients {
+			if c := f.clients[clients[i].ID]; c != nil {
+				fillIn(c, &clients[i])
+			}
+		}
+	})
+	return clients, total
+}
+
+func fillIn(c *client, info *ClientInfo) {
+	info.Address, info.Name, info.Library = c.address(), c.name, c.libraryName
+	info.Age, info.Idle = c.worker.loop.Elapsed()-c.connectedAt, c.quietFor()
+	info.Blocked, info.Subscribed = c.isBlocked(), c.Subscribed()
+	if c.lastCommand != nil {
+		info.LastCommand = c.lastCommand.Name
 	}
 }

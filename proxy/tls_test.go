@@ -17,24 +17,25 @@ import (
 	"keyway/internal/certs"
 	"keyway/internal/resp"
 	"keyway/internal/testkit"
+	. "keyway/internal/testkit/proxytest"
 	"keyway/proxy"
 )
 
 func inAnHour() time.Time { return time.Now().Add(time.Hour) }
 
 // withTLS serves with one certificate, and requires those that authority has issued.
-func withTLS(own, authority testkit.Certificate) option {
-	return func(f *fixture) {
+func withTLS(own, authority testkit.Certificate) Option {
+	return func(f *Fixture) {
 		config, err := certs.Files{Cert: own.CertFile, Key: own.KeyFile, CA: authority.CertFile}.Server(certs.RequiredClientAuth)
 		if err != nil {
-			f.t.Fatal(err)
+			f.T.Fatal(err)
 		}
-		f.config.Security.TLS = &conf.TLS{Config: config}
+		f.Config.Security.TLS = &conf.TLS{Config: config}
 	}
 }
 
 // pingOverTLS returns the certificate that a new connection is shown.
-func (f *fixture) pingOverTLS(config *tls.Config) (shown []byte, err error) {
+func pingOverTLS(f *Fixture, config *tls.Config) (shown []byte, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), testkit.Patience)
 	defer cancel()
 	config = config.Clone()
@@ -42,7 +43,7 @@ func (f *fixture) pingOverTLS(config *tls.Config) (shown []byte, err error) {
 		shown = state.PeerCertificates[0].Raw
 		return nil
 	}
-	c, err := resp.DialTLS(ctx, "tcp", f.address(), config)
+	c, err := resp.DialTLS(ctx, "tcp", f.Address(), config)
 	if err != nil {
 		return nil, err
 	}
@@ -54,8 +55,8 @@ func (f *fixture) pingOverTLS(config *tls.Config) (shown []byte, err error) {
 func TestOnlyClientsWithAValidCertificateGetIn(t *testing.T) {
 	t.Parallel()
 	authority := testkit.NewCertificate(t)
-	f, valid := start(t, ownStore, withShards(2), withTLS(authority.Issue(t, inAnHour()), authority)), authority.Issue(t, inAnHour())
-	cli := exec.Command(testkit.Program(t, "redis-cli"), "-u", "rediss://"+f.address(), "--cacert", authority.CertFile, "--cert", valid.CertFile, "--key", valid.KeyFile, "--tls", "MSET", "a", "1", "b", "2")
+	f, valid := Start(t, OwnStore, WithShards(2), withTLS(authority.Issue(t, inAnHour()), authority)), authority.Issue(t, inAnHour())
+	cli := exec.Command(testkit.Program(t, "redis-cli"), "-u", "rediss://"+f.Address(), "--cacert", authority.CertFile, "--cert", valid.CertFile, "--key", valid.KeyFile, "--tls", "MSET", "a", "1", "b", "2")
 	if output, err := cli.CombinedOutput(); err != nil || !strings.HasSuffix(string(output), "OK\n") {
 		t.Errorf("redis-cli: %v, %s", err, output)
 	}
@@ -66,28 +67,28 @@ func TestOnlyClientsWithAValidCertificateGetIn(t *testing.T) {
 		"expired certificate":           authority.Issue(t, time.Now().Add(-time.Minute)).Client,
 		"certificate required":          {RootCAs: authority.Client.RootCAs},
 	} {
-		if _, err := testkit.DialTLS(t, f.address(), config).TryReceive(); err == nil || !strings.Contains(err.Error(), alert) {
+		if _, err := testkit.DialTLS(t, f.Address(), config).TryReceive(); err == nil || !strings.Contains(err.Error(), alert) {
 			t.Errorf("got %v, want the alert %q", err, alert)
 		}
 	}
-	if reply, err := f.dial().TryDo("PING"); err == nil {
+	if reply, err := f.Dial().TryDo("PING"); err == nil {
 		t.Errorf("a plain connection got %q", reply.Raw)
 	}
-	f.config.Security.TLS = nil
-	if err := f.server.Reload([]proxy.Pool{f.pool()}); err == nil || !strings.Contains(err.Error(), "restart") {
+	f.Config.Security.TLS = nil
+	if err := f.Server.Reload([]proxy.Pool{f.Pool()}); err == nil || !strings.Contains(err.Error(), "restart") {
 		t.Errorf("turning TLS off gave %v", err)
 	}
-	f.reloadWith(withConfig(func(pool *conf.Pool) { pool.Listen = tcp(testkit.FreeAddress(t)) }))
-	f.dial().Expect(bulk("1"), "GET", "a")
-	f.reloadWith(withTLS(valid, authority), withConfig(func(pool *conf.Pool) { pool.Listen = tcp(testkit.FreeAddress(t)) }))
-	testkit.DialTLS(t, f.address(), valid.Client).Expect(bulk("1"), "GET", "a")
+	reloadWith(f, WithConfig(func(pool *conf.Pool) { pool.Listen = TCP(testkit.FreeAddress(t)) }))
+	f.Dial().Expect(Bulk("1"), "GET", "a")
+	reloadWith(f, withTLS(valid, authority), WithConfig(func(pool *conf.Pool) { pool.Listen = TCP(testkit.FreeAddress(t)) }))
+	testkit.DialTLS(t, f.Address(), valid.Client).Expect(Bulk("1"), "GET", "a")
 }
 
 func TestCertificatesRotateUnderLoad(t *testing.T) {
 	t.Parallel()
 	authority := testkit.NewCertificate(t)
-	f, own := start(t, ownStore, withShards(2), withTLS(authority.Issue(t, inAnHour()), authority)), authority.Issue(t, inAnHour())
-	client := redis.NewClient(&redis.Options{Addr: f.address(), TLSConfig: own.Client, MaxRetries: -1, DialTimeout: testkit.Patience, ReadTimeout: testkit.Patience})
+	f, own := Start(t, OwnStore, WithShards(2), withTLS(authority.Issue(t, inAnHour()), authority)), authority.Issue(t, inAnHour())
+	client := redis.NewClient(&redis.Options{Addr: f.Address(), TLSConfig: own.Client, MaxRetries: -1, DialTimeout: testkit.Patience, ReadTimeout: testkit.Patience})
 	defer client.Close()
 	var writers sync.WaitGroup
 	var stopping atomic.Bool
@@ -108,8 +109,8 @@ func TestCertificatesRotateUnderLoad(t *testing.T) {
 	for range 5 {
 		before, next := writes.Load(), authority.Issue(t, inAnHour())
 		testkit.Eventually(t, "writes go on", func() bool { return writes.Load() > before+100 })
-		f.reloadWith(withTLS(next, authority))
-		if shown, err := f.pingOverTLS(own.Client); err != nil || string(shown) != string(next.Pair.Leaf.Raw) {
+		reloadWith(f, withTLS(next, authority))
+		if shown, err := pingOverTLS(f, own.Client); err != nil || string(shown) != string(next.Pair.Leaf.Raw) {
 			t.Fatalf("a new connection was not shown the new certificate: %v", err)
 		}
 	}
@@ -118,8 +119,8 @@ func TestCertificatesRotateUnderLoad(t *testing.T) {
 func TestAShardWithoutAuthDoesNotHaveItsPasswordRepeated(t *testing.T) {
 	t.Parallel()
 	withoutAuth := func(t testing.TB) string { return testkit.StartRedis(t, "--rename-command", "AUTH", "").Addr }
-	f := start(t, withoutAuth, withShards(1), withConfig(func(pool *conf.Pool) { pool.ShardPassword = "hunter2" }))
-	if reply := f.dial().Do("GET", "k").String(); !strings.Contains(reply, "unknown command 'AUTH'") || strings.Contains(reply, "hunter2") {
+	f := Start(t, withoutAuth, WithShards(1), WithConfig(func(pool *conf.Pool) { pool.ShardPassword = "hunter2" }))
+	if reply := f.Dial().Do("GET", "k").String(); !strings.Contains(reply, "unknown command 'AUTH'") || strings.Contains(reply, "hunter2") {
 		t.Errorf("got %q", reply)
 	}
 }

@@ -2,105 +2,105 @@ package proxy
 
 import (
 	"cmp"
-	"context"
 	"errors"
-	"fmt"
-	"slices"
 
 	"keyway/conf"
-	"keyway/hotkey"
-	"keyway/internal/cluster"
+	"keyway/internal/command"
+	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/link"
+	"keyway/proxy/internal/outcome"
+	"keyway/proxy/internal/pool"
 	"keyway/router"
 )
 
-// topology is a placement and where its shards are. It is immutable.
-type topology struct {
-	placement *router.Placement
-	shards    []conf.Shard // in the placement's order
-	// freshness belongs to the shards' replicas, in the same order.
-	freshness [][]freshness
-	// layout is what a cluster has said, and otherwise nil.
-	layout *cluster.Layout
-}
-
-func newTopology(placement *router.Placement, shards []conf.Shard) (*topology, error) {
-	t := &topology{placement: placement}
-	for _, name := range placement.Shards() {
-		index := slices.IndexFunc(shards, func(s conf.Shard) bool { return s.Name == name })
-		if index < 0 {
-			return nil, fmt.Errorf("the placement's shard %q has no address", name)
-		}
-		t.shards = append(t.shards, shards[index])
-		t.freshness = append(t.freshness, make([]freshness, len(shards[index].Replicas)))
-	}
-	return t, nil
-}
-
-func (p *poolShared) firstTopology(ctx context.Context, placement *router.Placement) (*topology, error) {
-	config := p.settings()
-	if !config.IsCluster() {
-		return newTopology(placement, config.Shards)
-	}
-	if config.HotKeys.Mode == hotkey.Split {
-		return nil, errNoSplitInCluster
-	}
-	p.cluster = &discovery{pool: p, doubted: make(chan string, 1)}
-	p.databases.Store(1)
-	return p.cluster.first(ctx)
-}
-
-// change serves a pool by other shards, and by another placement unless that is nil.
-func (s *Server) change(shared *poolShared, placement *router.Placement, shards []conf.Shard) error {
-	if shared.cluster != nil {
-		return errors.New("the pool is a Redis Cluster, which places its own shards")
-	}
-	shared.changing.Lock()
-	defer shared.changing.Unlock()
-	next, err := newTopology(cmp.Or(placement, shared.topology.Load().placement), shards)
+// SetShards serves a pool's shards from other primaries and replicas, at once and
+// whether or not the pool is held. On a shard with replicas, the requests that
+// have not been sent and the reads go on to the new primary, and a write that has
+// been sent fails. To fail none, hold and drain first.
+func (s *Server) SetShards(pool string, shards []conf.Shard) error {
+	shared, err := s.frontend(pool)
 	if err != nil {
 		return err
 	}
-	shared.topology.Store(next)
-	if !s.onEveryLoop(shared.index, func(p *pool) { p.use(next) }) {
-		return errStopping
-	}
-	return nil
+	return shared.change(nil, shards)
 }
 
-// use serves by next from now on. Shards that stay keep their links.
-func (p *pool) use(next *topology) {
-	before, previous, replaced := p.served, p.shards, p.placement != next.placement
-	p.served, p.placement, p.shards = next, next.placement, make([]*shard, len(next.shards))
-	for index, config := range next.shards {
-		kept := slices.IndexFunc(previous, func(s *shard) bool { return s.name == config.Name })
-		if kept < 0 {
-			p.shards[index] = newShard(p, config)
-		} else {
-			p.shards[index] = previous[kept]
-		}
-		p.shards[index].index = index
+// SetFence says that the pool is held or placed as a fence number demands, so
+// that shards which record that number may be used.
+func (s *Server) SetFence(pool string, number uint64) {
+	if shared, err := s.frontend(pool); err == nil {
+		shared.Fence.Store(number)
 	}
-	for index, s := range p.shards {
-		if moved := s.follow(next.shards[index], next.freshness[index]); moved || !slices.Contains(previous, s) {
-			p.hub.catchUp(s)
-		}
+}
+
+// change serves a pool by other shards, and by another placement unless that is nil.
+func (f *frontendShared) change(placement *router.Placement, shards []conf.Shard) error {
+	if f.IsCluster {
+		return errors.New("the pool is a Redis Cluster, which places its own shards")
 	}
-	for _, s := range previous {
-		if !slices.Contains(p.shards, s) {
-			s.retire()
-		}
+	f.changing.Lock()
+	defer f.changing.Unlock()
+	next, err := pool.NewTopology(cmp.Or(placement, f.Latest().Placement), shards)
+	if err == nil && !f.serveBy(next) {
+		return link.ErrStopping
 	}
-	if p.cluster != nil && before != nil {
-		p.followSlots(before)
+	return err
+}
+
+// serveBy reports whether every loop still runs.
+func (f *frontendShared) serveBy(next *pool.Topology) bool {
+	f.Publish(next)
+	return f.onEveryLoop(func(side *frontend) { side.use(next) })
+}
+
+// use moves on all that was bound to the pool's shards and to its keys' owners.
+func (f *frontend) use(next *pool.Topology) {
+	before, replaced := f.pool.Topology, f.pool.Placement != next.Placement
+	for _, change := range f.pool.Use(next) {
+		f.hub.Follow(change)
 	}
-	if !replaced {
-		return
-	}
-	for _, side := range p.worker.pools { // Another pool may route keys here.
-		for _, c := range side.clients {
-			if c.tracker != nil {
-				c.tracker.forgetAll()
+	for _, other := range f.worker.frontends { // Another pool may route keys here.
+		for _, c := range other.clients {
+			if f.IsCluster {
+				c.barred = c.head != nil
+			}
+			if replaced && c.tracker != nil {
+				c.tracker.ForgetAll()
 			}
 		}
+	}
+	if !f.IsCluster || !replaced {
+		return
+	}
+	moved := func(key []byte) bool {
+		was, is := before.Placement.Shard(key), next.Placement.Shard(key)
+		return is >= 0 && before.Shards[was].Name != next.Shards[is].Name
+	}
+	f.hub.FollowSlots(moved)
+	for t := range f.worker.tasks {
+		for _, key := range t.Cmd.Keys() {
+			if t.Blocked != nil && t.Blocked.Retry != nil && moved(key) {
+				t.Blocked.Retry()
+				break
+			}
+		}
+	}
+}
+
+// clusterClient is a client as the redirects of a Redis Cluster see it.
+type clusterClient struct{ *client }
+
+// Intercept follows a redirect if what the client has sent on the link would mean the same on another.
+func (c clusterClient) Intercept(l *link.Link, u *link.Unit, reply outcome.Reply) bool {
+	watched := c.watch != nil && c.task != nil && c.task.Cmd.Spec.Route == command.RouteTransaction
+	return !watched && (l.Role == link.Shared || l.Role == link.Tracking) && c.redirects.Intercept(c, l, u, reply)
+}
+
+func (c clusterClient) Bar() { c.barred = true }
+
+// RanElsewhere allows for a node that neither the client's tracking nor a hot key's was watching.
+func (c clusterClient) RanElsewhere(cmd *call.Call) {
+	if c.worker.hot.NoteUntrackedWrite(c.pool, cmd); c.tracker != nil {
+		c.tracker.Invalidate(nil)
 	}
 }

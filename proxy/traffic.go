@@ -2,14 +2,14 @@ package proxy
 
 import (
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"keyway/conf"
 	"keyway/internal/command"
-	"keyway/internal/eventloop"
 	"keyway/internal/shape"
+	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/outcome"
+	"keyway/proxy/internal/pool"
 )
 
 // trafficPolicy is a pool's traffic settings, compiled.
@@ -34,74 +34,161 @@ func newTrafficPolicy(config conf.Pool, previous *policy) (next trafficPolicy, e
 	return next, err
 }
 
-// trafficShared is what all loops know of a pool's traffic.
-type trafficShared struct {
-	// imposedLimits are those of [Server.SetLimits], which holds imposing.
-	imposedLimits atomic.Pointer[shape.Limits]
-	imposing      sync.Mutex
-	addresses     addressCounts
-}
-
-// trafficState is one loop's own.
-type trafficState struct {
-	// limits are those in force, until limitsTimer ends the first of them.
-	limits      *shape.Limits
-	limitsTimer *eventloop.Timer
-	// delayed holds the clients that wait for their turn under a limit.
-	delayed   map[*client]struct{}
-	idleTimer *eventloop.Timer
-}
-
 // applyTraffic brings the loop under a new policy, or its first.
-func (p *pool) applyTraffic() {
-	w := p.worker
-	if p.delayed == nil {
-		p.delayed = map[*client]struct{}{}
-		p.limitsTimer, p.idleTimer = w.loop.NewTimer(p.applyLimits), w.loop.NewTimer(p.closeIdleClients)
+func (f *frontend) applyTraffic() {
+	f.applyLimits()
+	f.scheduleIdleCheck()
+	f.worker.sheds = slices.ContainsFunc(f.worker.frontends, func(f *frontend) bool { return f.config.Traffic.Shedding.Target > 0 })
+}
+
+// SetLimits puts limits in force beside a pool's configured ones, in place of those of
+// an earlier call. One with the name of a configured limit overrides it. Like
+// [Server.Stats], it waits for the loops.
+func (s *Server) SetLimits(poolName string, limits []conf.Limit) error {
+	shared, err := s.frontend(poolName)
+	if err != nil {
+		return err
 	}
-	p.applyLimits()
-	p.scheduleIdleCheck()
-	for _, s := range p.shards {
-		if s.resetShedder(); p.config.Traffic.Breaker.Failures == 0 {
-			s.closeBreaker()
+	shared.imposing.Lock()
+	defer shared.imposing.Unlock()
+	previous := shared.imposedLimits.Load()
+	next, err := shape.NewLimits(limits, previous, time.Now())
+	if err != nil || next == previous {
+		return err
+	}
+	shared.imposedLimits.Store(next)
+	shared.onEveryLoop((*frontend).applyLimits)
+	return nil
+}
+
+func (f *frontend) applyLimits() {
+	var lastsFor time.Duration
+	f.limitsTimer.Stop()
+	if f.limits, lastsFor = shape.Merge(f.configuredLimits, f.imposedLimits.Load(), time.Now()); lastsFor > 0 {
+		f.limitsTimer.Reset(lastsFor)
+	}
+	f.delayed.ResumeAll() // Their limit may have been lifted.
+}
+
+// charge takes a command's cost from the rate limits. If it is delayed, a timer resumes the client from
+// among the frontend's delayed. A command that sets a connection or a transaction up is never refused,
+// since what is pipelined behind a refused SELECT or MULTI would still run.
+func charge(c *client, cmd *call.Call) (delayed bool, refusal error) {
+	f := c.front
+	request := shape.Request{
+		User: c.user.Name(), Client: c.peer, Spec: cmd.Spec, Args: cmd.Args, Keys: cmd.KeyIndexes(),
+		Bytes: len(cmd.Encoded), Essential: call.Has(cmd.Spec, call.SetsUp),
+	}
+	switch wait, refusal := f.limits.Admit(&c.ticket, &request, c.worker.loop.Now()); {
+	case refusal != "":
+		return false, &outcome.Failure{Text: refusal, Effect: outcome.NotApplied}
+	case wait > 0 && !f.ending(): // A pool that ends answers what it has read.
+		if c.turnTimer == nil {
+			c.turnTimer = c.worker.loop.NewTimer(func() {
+				if f.isDelayed(c) {
+					delete(f.delayed, c)
+					c.Resume()
+				}
+			})
+		}
+		c.turnTimer.Reset(wait)
+		return true, nil
+	case cmd.Spec == call.Exec:
+		c.ticket.Inherit(&c.queuedBill)
+	}
+	return false, nil
+}
+
+func (f *frontend) isDelayed(c *client) bool {
+	_, delayed := f.delayed[c]
+	return delayed
+}
+
+// spendTicket notes who pays for the reply to a command. That of a queued one comes with EXEC.
+func (r *request) spendTicket() {
+	c := r.client
+	if queued := c.transaction; queued != nil && queued.Failure == nil && !call.Has(r.Spec, call.ControlsTransaction) {
+		c.ticket.Spend(&c.queuedBill)
+	} else if c.ticket.Spend(&r.follow().bill); queued == nil {
+		c.queuedBill = shape.Bill{}
+	}
+}
+
+// shed refuses a command that needs an overloaded shard. It refuses the whole, so that no write is applied in part.
+func shed(c *client, cmd *call.Call) error {
+	var spared *pool.Shard
+	if spec := cmd.Spec; spec.Route == command.RouteEveryShard && (call.Has(spec, call.CoversKeyspace) || spec.Name == "scan") {
+		if index := slices.IndexFunc(c.pool.Shards, func(s *pool.Shard) bool { return sheds(s, c) }); index >= 0 {
+			spared = c.pool.Shards[index]
+		}
+	} else if spec == call.Exec && c.transaction != nil && c.transaction.FirstKey != nil {
+		if s := c.pool.Owner(c.transaction.FirstKey); sheds(s, c) {
+			spared = s
+		}
+	} else if spec.Route != command.RouteTransaction {
+		for _, key := range cmd.Keys() {
+			if s := c.pool.Owner(key); spared == nil && sheds(s, c) && (c.path != toReplica || s.ReplicaFor(c.id, c.wroteBy) == nil) {
+				spared = s
+			}
 		}
 	}
-	w.sheds = slices.ContainsFunc(w.pools, func(p *pool) bool { return p.config.Traffic.Shedding.Target > 0 })
-}
-
-// setsUp reports whether a command is about its connection or transaction. Traffic rules
-// refuse none of those: what is pipelined behind a refused SELECT or MULTI would still run.
-func setsUp(spec *command.Spec) bool {
-	return spec.Route == command.RouteTransaction || spec.Group == "connection" && !spec.Flags.Has(command.Admin) ||
-		spec.Name == "unsubscribe" || spec.Name == "punsubscribe" || spec.Name == "sunsubscribe"
-}
-
-// replyTerms are what traffic rules do with a request's reply. They stay with the
-// request when it is reused, so that they are not allocated again.
-type replyTerms struct {
-	bill shape.Bill
-	// miss replaces a failure of cachedOn, unless that is nil.
-	miss     []byte
-	cachedOn *shard
-}
-
-func (r *request) addTerms() *replyTerms {
-	if r.terms == nil {
-		r.terms = new(replyTerms)
+	if spared == nil {
+		return nil
 	}
-	r.hasTerms = true
-	return r.terms
+	spared.Stats.Shed++
+	return &outcome.Failure{Text: "ERR request shed, because shard " + spared.Name + " is overloaded", Effect: outcome.NotApplied}
 }
 
-// applyTerms returns the reply that the client gets.
-func (r *request) applyTerms(reply []byte) []byte {
-	t := r.terms
-	if t.cachedOn != nil && t.cachedOn.degrades(reply) {
-		reply = t.miss
+// sheds leaves a shard that is down to failover, the breaker and the cache prefixes.
+func sheds(s *pool.Shard, c *client) bool {
+	if s.Shedder == nil || s.Down {
+		return false
 	}
-	t.bill.Settle(len(reply), r.client.pool.worker.loop.Now())
-	if r.hasTerms, t.cachedOn = false, nil; cap(t.miss) > maxKeptReplyBytes {
-		t.miss = nil
+	served := s.Shedder.Served(s.LongestWait(), c.worker.loop.Elapsed())
+	return served > shape.Low && c.front.priorities[c.user.Name()] < served
+}
+
+// mustShare reports whether clients are held to fairWindow. Links are first in, first
+// out, so all that one has sent stands before the next request of every other.
+// A distant shard needs the whole window to be kept busy.
+func (f *frontend) mustShare() bool {
+	return len(f.clients) > 1 && !slices.ContainsFunc(f.pool.Shards, (*pool.Shard).Distant)
+}
+
+// maxIdleCheckInterval bounds how late an idle client is noticed.
+const maxIdleCheckInterval = time.Second
+
+// idleState is what the last check for idle clients saw of one, which spares the
+// request path any bookkeeping.
+type idleState struct {
+	passedBytes int64
+	busyAt      time.Duration
+}
+
+func (f *frontend) scheduleIdleCheck() {
+	if timeout := f.config.Traffic.IdleTimeout; timeout == 0 || f.Removed.Load() {
+		f.idleTimer.Stop()
+	} else {
+		f.idleTimer.Reset(min(timeout/4, maxIdleCheckInterval))
 	}
-	return reply
+}
+
+func (f *frontend) closeIdleClients() {
+	now := f.worker.loop.Elapsed()
+	for _, c := range f.clients {
+		passed := c.conn.Sent() + int64(c.conn.Unconsumed())
+		if passed != c.idle.passedBytes || waitsForOthers(c) {
+			c.idle = idleState{passed, now}
+		} else if min(c.quietFor(), now-c.idle.busyAt) >= f.config.Traffic.IdleTimeout && !c.conn.Closed() {
+			f.pool.Stats.IdleTimeouts++
+			c.quit()
+			c.conn.Close()
+		}
+	}
+	f.scheduleIdleCheck()
+}
+
+// waitsForOthers reports whether the client's silence is not its own doing.
+func waitsForOthers(c *client) bool {
+	return c.head != nil || c.waiting != notWaiting && c.waiting != waitOutput || c.modes&modeSubscribed != 0 || c.monitor != nil
 }

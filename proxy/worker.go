@@ -1,132 +1,105 @@
 package proxy
 
 import (
-	"slices"
+	"context"
 	"time"
 
 	"keyway/conf"
 	"keyway/internal/eventloop"
+	"keyway/proxy/internal/blocking"
+	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/freelist"
+	"keyway/proxy/internal/hot"
+	"keyway/proxy/internal/link"
+	"keyway/proxy/internal/pool"
+	"keyway/proxy/internal/task"
 )
 
 // worker is one event loop and all that it owns. Nothing here is locked: other
 // goroutines reach it through the loop's Post.
 type worker struct {
-	server *Server
-	loop   *eventloop.Loop
-	pools  []*pool // in the server's order
+	server    *Server
+	loop      *pool.Loop
+	handlers  handlerTable
+	frontends []*frontend // by pool index
 
 	freeRequests     *request
 	freeRequestCount int
-	freeFanOuts      []*fanOut
-	freeFollowUps    []*followUp
-	freeCopyReads    []*copyRead
+	freeFanOuts      freelist.List[fanOut]
+	freeFollowUps    freelist.List[followUp]
 
 	// Scratch space, valid while one command is dispatched.
-	args      [][]byte
-	keys      []int
-	encoded   []byte // the canonical form of an irregular request
-	split     []byte // a fan-out's requests
-	merged    []byte // a fan-out's reply
-	rewritten []byte // a request for a copy
-	touches   []touch
-	reliefs   []relief
-	effects   effects
+	call    call.Call
+	part    call.Call // a fan-out's read of a hot key
+	args    [][]byte
+	encoded []byte // the canonical form of an irregular request
+	split   []byte // a fan-out's requests
+	merged  []byte // a fan-out's reply
+	effects effects
 	// scratchTimer lets go of large buffers, which a busy loop soon makes again.
 	scratchTimer *eventloop.Timer
 
-	// choosesPaths is set if some pool has write_ack or read_from.
-	choosesPaths bool
-	// hasCluster is set if some pool is one. A route can lead any client there.
-	hasCluster bool
-	// sheds is set if some pool has shedding.
-	sheds bool
-
-	hot *hotSet // nil unless some key is relieved
-	// copyReaders holds every client that may be waiting for a copy.
-	copyReaders []*client
-	copyTimer   *eventloop.Timer
+	// These say which stages of admission some pool needs. A route can lead any client to that pool.
+	holds                           int
+	hasCluster, choosesPaths, sheds bool
 
 	// batching holds the clients with replies that wait for the rest of a batch.
 	batching   []*client
 	batchTimer *eventloop.Timer
+	paces      bool
 
-	paces bool
-
-	tasks     map[*task]struct{}
-	holds     []*poolHold
+	tasks     map[*task.Task]*client
+	waits     *blocking.Waits
+	hot       *hot.Loop
 	draining  bool
 	heartbeat heartbeat
 }
 
 func newWorker(s *Server) (*worker, error) {
-	loop, err := eventloop.New()
+	loop, err := pool.NewLoop(&s.process)
 	if err != nil {
 		return nil, err
 	}
-	w := &worker{server: s, loop: loop, tasks: map[*task]struct{}{}}
-	w.batchTimer, w.copyTimer = loop.NewTimer(w.flushBatches), loop.NewTimer(w.checkCopyReaders)
-	w.scratchTimer = loop.NewTimer(w.dropScratch)
-	for _, shared := range s.allPools() {
-		w.addPool(shared)
+	w := &worker{server: s, loop: loop, handlers: s.handlers, tasks: map[*task.Task]*client{}, waits: blocking.NewWaits()}
+	w.hot = s.hot.NewLoop(loop, w.countTasksAsWrites)
+	w.batchTimer, w.scratchTimer = loop.NewTimer(w.flushBatches), loop.NewTimer(w.dropScratch)
+	for _, shared := range s.allFrontends() {
+		w.addFrontend(shared)
 	}
-	for _, p := range w.pools {
-		p.obey(p.policy)
+	for _, f := range w.frontends {
+		f.obey(f.policy)
 	}
 	return w, nil
 }
 
-func (w *worker) addPool(shared *poolShared) {
-	p := newPool(w, shared)
-	w.pools, shared.sides = append(w.pools, p), append(shared.sides, p)
-	w.choosesPaths = w.choosesPaths || p.config.WriteAck.Any() || p.config.ReadFrom != conf.ReadPrimary
-	w.hasCluster = w.hasCluster || shared.cluster != nil
-}
-
-// pool returns this loop's side of the latest pool with a name, or nil.
-func (w *worker) pool(name string) *pool {
-	for _, p := range slices.Backward(w.pools) {
-		if p.name == name {
-			return p
-		}
-	}
-	return nil
+func (w *worker) addFrontend(shared *frontendShared) {
+	f := newFrontend(w, shared)
+	w.frontends, shared.sides = append(w.frontends, f), append(shared.sides, f)
+	w.choosesPaths = w.choosesPaths || f.config.WriteAck.Any() || f.config.ReadFrom != conf.ReadPrimary
+	w.hasCluster = w.hasCluster || shared.IsCluster
 }
 
 // serve runs the loop until it stops, and then ends the tasks that still wait.
 func (w *worker) serve() error {
 	err := w.loop.Run()
 	for t := range w.tasks {
-		t.running = true
-		t.stop()
+		t.Stop()
 	}
 	return err
 }
 
 func (w *worker) start() {
-	if w.server.refresh != nil {
+	if w.server.process.Refresh != nil {
 		w.startHeartbeat()
 	}
-}
-
-// clock is the start of the loop's round, in a time that all loops share.
-func (w *worker) clock() time.Duration { return w.loop.Now().Sub(w.server.started) }
-
-// run runs task on the loop and waits for it. It returns false if the loop has stopped.
-func (w *worker) run(task func()) bool {
-	done := make(chan struct{})
-	if !w.loop.Post(func() { task(); close(done) }) {
-		return false
-	}
-	<-done
-	return true
 }
 
 // trimScratch lets go of what one huge command left behind.
 func (w *worker) trimScratch() {
 	if cap(w.args) > maxKeptScratchElements {
-		w.args, w.keys, w.touches = nil, nil, nil
+		w.args, w.call = nil, call.Call{}
 	}
-	switch size := cap(w.encoded) + cap(w.split) + cap(w.merged) + cap(w.rewritten); {
+	switch size := cap(w.encoded) + cap(w.split) + cap(w.merged); {
 	case size > maxKeptScratchBytes:
 		w.dropScratch()
 	case size > restingScratchBytes && !w.scratchTimer.Armed():
@@ -134,11 +107,11 @@ func (w *worker) trimScratch() {
 	}
 }
 
-func (w *worker) dropScratch() { w.encoded, w.split, w.merged, w.rewritten = nil, nil, nil, nil }
+func (w *worker) dropScratch() { w.encoded, w.split, w.merged = nil, nil, nil }
 
 func (w *worker) closeListeners() {
-	for _, p := range w.pools {
-		p.listener.Load().Close()
+	for _, f := range w.frontends {
+		f.listener.Load().Close()
 	}
 }
 
@@ -149,8 +122,8 @@ func (w *worker) drain() {
 		w.server.logger.Warn("stopping although some clients still wait for replies", "waited", drainTimeout)
 		w.loop.Stop()
 	}).Reset(drainTimeout)
-	for _, p := range w.pools {
-		p.drain()
+	for _, f := range w.frontends {
+		f.drain()
 	}
 	w.stopIfDrained()
 }
@@ -159,10 +132,67 @@ func (w *worker) stopIfDrained() {
 	if !w.draining {
 		return
 	}
-	for _, p := range w.pools {
-		if len(p.clients) > 0 {
+	for _, f := range w.frontends {
+		if len(f.clients) > 0 {
 			return
 		}
 	}
 	w.loop.Stop()
+}
+
+const (
+	// A loop whose heartbeat is late by suspiciousPause may have been frozen.
+	heartbeatInterval = 100 * time.Millisecond
+	suspiciousPause   = 300 * time.Millisecond
+	// maxCatchUpWait bounds how long its clients then wait for the stored state.
+	maxCatchUpWait = time.Second
+)
+
+// heartbeat notices that the process has been frozen, as by SIGSTOP. Its links
+// may have been killed meanwhile, so clients wait until it has caught up. That
+// only spares them errors: what keeps their data safe is the fence.
+type heartbeat struct {
+	timer *eventloop.Timer
+	dueBy time.Duration
+	// waiting is set while the worker catches up.
+	waiting link.Waiters
+}
+
+func (w *worker) startHeartbeat() {
+	w.heartbeat.timer = w.loop.NewTimer(w.beat)
+	w.heartbeat.dueBy = pool.Forever
+	w.beat()
+}
+
+func (w *worker) beat() {
+	h := &w.heartbeat
+	frozen := w.loop.Elapsed() > h.dueBy
+	h.dueBy = w.loop.Elapsed() + heartbeatInterval + suspiciousPause
+	h.timer.Reset(heartbeatInterval)
+	if !frozen || h.waiting != nil {
+		return
+	}
+	h.waiting = link.Waiters{}
+	server := w.server
+	server.process.Background.Go(func() {
+		ctx, cancel := context.WithTimeout(server.process.Lifetime, maxCatchUpWait)
+		defer cancel()
+		for _, shared := range server.served() {
+			if !shared.IsCluster {
+				_ = server.process.Refresh(ctx, shared.Name) // Without an answer, the last placement stands.
+			}
+		}
+		w.loop.Post(func() {
+			h.waiting.ResumeAll()
+			h.waiting = nil
+		})
+	})
+}
+
+// catchingUp reports whether clients must wait for the stored state.
+func (w *worker) catchingUp() bool {
+	if w.heartbeat.timer != nil && w.loop.Elapsed() > w.heartbeat.dueBy {
+		w.beat()
+	}
+	return w.heartbeat.waiting != nil
 }

@@ -5,9 +5,9 @@ import (
 	"math"
 )
 
-// tagged returns what lies between the first opening byte of tag and the next closing
+// Tagged returns what lies between the first opening byte of a [Spec.HashTag] and the next closing
 // one, or the whole key if that is missing or empty.
-func tagged(key []byte, tag string) []byte {
+func Tagged(key []byte, tag string) []byte {
 	if len(tag) != 2 {
 		return key
 	}

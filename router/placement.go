@@ -106,7 +106,7 @@ func (p *Placement) Shard(key []byte) int {
 		}
 	}
 	if p.spec.Strategy == Slot { // The default skips the dispatch.
-		return int(p.slotOwner(slot(tagged(key, p.spec.HashTag))))
+		return int(p.slotOwner(slot(Tagged(key, p.spec.HashTag))))
 	}
 	return int(p.owners[p.partition(p.decidingPart(key))])
 }
@@ -158,7 +158,7 @@ func (p *Placement) Without(ejected []bool) *Placement {
 
 // decidingPart returns the bytes on which the key's partition depends.
 func (p *Placement) decidingPart(key []byte) []byte {
-	part := tagged(key, p.spec.HashTag)
+	part := Tagged(key, p.spec.HashTag)
 	if p.spec.NumericID {
 		if id := numericID(part); len(id) > 0 {
 			return id

@@ -129,3 +129,11 @@ func AppendCommand[T Text](dst []byte, args ...T) []byte {
 	}
 	return dst
 }
+
+// AppendStrings appends bulk strings, without an array's header.
+func AppendStrings(dst []byte, texts ...string) []byte {
+	for _, text := range texts {
+		dst = AppendBulkString(dst, text)
+	}
+	return dst
+}

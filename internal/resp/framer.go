@@ -136,6 +136,12 @@ func Header(reply []byte) (length int, elements []byte) {
 	return int(value), reply[end+crlfBytes:]
 }
 
+// BulkText returns the content of a bulk string that [ReplyFramer] has accepted.
+func BulkText(encoded []byte) []byte {
+	_, text := Header(encoded)
+	return bytes.TrimSuffix(text, []byte("\r\n"))
+}
+
 // Next splits the first value off elements that [ReplyFramer] has accepted.
 func Next(elements []byte) (value, rest []byte) {
 	if length, start := smallBulk(elements, 0); start > 0 {

@@ -24,7 +24,8 @@ const (
 // RequestParser splits a client's stream into commands. The zero value is
 // ready to use.
 type RequestParser struct {
-	// Guest applies the tight limits for a client that has yet to authenticate.
+	// Guest applies the tight limits for a client that has yet to authenticate. It is
+	// only a limit: the caller keeps the client's login state, and sets this from it.
 	Guest bool
 
 	irregular bool

@@ -45,6 +45,14 @@ func (v Value) Field(name string) (Value, bool) {
 	return Value{}, false
 }
 
+// At returns an element, or the zero value if there are fewer.
+func (v Value) At(index int) Value {
+	if index < len(v.Elements) {
+		return v.Elements[index]
+	}
+	return Value{}
+}
+
 // ServerError is the text of an error reply, code first.
 type ServerError string
 

@@ -1,5 +1,6 @@
-// Package mirror compares a mirror's replies with those of the first pool, and keeps the
-// tally. Choosing the commands and sending them is the proxy's job.
+// Package mirror repeats a share of a pool's commands on another pool, and compares the replies.
+// Each loop's [Copier] chooses and copies commands. The pool's one [Feed] sends them, off the loops,
+// once a [Separation] has shown that the two pools share no server.
 package mirror
 
 import (

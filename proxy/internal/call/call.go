@@ -1,0 +1,148 @@
+// Package call holds a command on its way through the proxy, and its footprint: which keys
+// it names, and whether it writes, blocks or runs a script. The footprint of EXEC is that of
+// its transaction, so no feature has to unpack one.
+package call
+
+import (
+	"bytes"
+	"cmp"
+	"iter"
+	"slices"
+
+	"keyway/internal/command"
+	"keyway/internal/resp"
+)
+
+// Call is one command. Unless it comes from [New] or [Call.Clone], its bytes belong to the
+// client's input and are valid only while it is dispatched.
+type Call struct {
+	Spec    *command.Spec // nil for an unknown command
+	Args    [][]byte
+	Encoded []byte
+	// Queued are the commands that EXEC runs. They own their bytes.
+	Queued []*Call
+	// AtProxy marks a queued command that touches no data, and that no shard sees.
+	AtProxy bool
+
+	located bool
+	keys    []int // valid if located
+}
+
+// New makes a call of the proxy's own.
+func New(words ...string) *Call {
+	c := Decode(nil, resp.AppendCommand(nil, words...))
+	c.Spec, _ = command.Resolve(c.Args)
+	c.Spec = cmp.Or(c.Spec, command.ByID(command.Other))
+	return c
+}
+
+// Transaction makes the EXEC of some commands.
+func Transaction(queued ...*Call) *Call {
+	c := New("EXEC")
+	c.Queued = queued
+	return c
+}
+
+// Decode makes a call that refers to an encoded command.
+func Decode(spec *command.Spec, encoded []byte) *Call {
+	args, _, _ := new(resp.RequestParser).Parse(encoded, nil)
+	return &Call{Spec: spec, Args: args, Encoded: encoded}
+}
+
+// Reset makes c another command, without allocating.
+func (c *Call) Reset(spec *command.Spec, args [][]byte, encoded []byte) {
+	c.Spec, c.Args, c.Encoded, c.Queued, c.located = spec, args, encoded, nil, false
+}
+
+// Clone returns a call that owns its bytes.
+func (c *Call) Clone() *Call {
+	clone := Decode(c.Spec, bytes.Clone(c.Encoded))
+	clone.Queued = c.Queued
+	return clone
+}
+
+// Words returns a copy of the arguments, to be edited and sent.
+func (c *Call) Words() []string {
+	words := make([]string, len(c.Args))
+	for i, arg := range c.Args {
+		words[i] = string(arg)
+	}
+	return words
+}
+
+// KeyIndexes returns the positions of the keys in Args, which are found on first use.
+// The caller must not change them.
+func (c *Call) KeyIndexes() []int {
+	if !c.located {
+		c.keys, c.located = c.Spec.KeyIndexes(c.keys[:0], c.Args), true
+	}
+	return c.keys
+}
+
+// Commands yields the queued commands for EXEC, and otherwise the call itself.
+func (c *Call) Commands() iter.Seq[*Call] {
+	return func(yield func(*Call) bool) {
+		commands := []*Call{c}
+		if c.Spec == Exec {
+			commands = c.Queued
+		}
+		for _, each := range commands {
+			if !yield(each) {
+				return
+			}
+		}
+	}
+}
+
+// Keys yields each key of [Call.Commands], with the command that names it.
+func (c *Call) Keys() iter.Seq2[*Call, []byte] {
+	return func(yield func(*Call, []byte) bool) {
+		for each := range c.Commands() {
+			for _, index := range each.KeyIndexes() {
+				if !yield(each, each.Args[index]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Writes reports whether any of [Call.Commands] may write.
+func (c *Call) Writes() bool {
+	if c.Spec != Exec {
+		return MayWrite(c.Spec)
+	}
+	return slices.ContainsFunc(c.Queued, func(queued *Call) bool { return !queued.AtProxy && MayWrite(queued.Spec) })
+}
+
+// Blocks reports whether the command waits, if need be, for a time that it names.
+func (c *Call) Blocks() bool { return c.Spec.Route == command.RouteBlocking && c.TimeoutIndex() > 0 }
+
+// TimeoutIndex returns the position of a blocking command's timeout, or 0.
+func (c *Call) TimeoutIndex() int {
+	switch {
+	case c.Spec.ID == command.Other:
+		return 0
+	case c.Spec.Group == "stream":
+		return command.StreamOptions(c.Args).Block
+	case c.Spec.Flags.Has(command.MovableKeys): // BLMPOP and BZMPOP
+		return 1
+	}
+	return len(c.Args) - 1
+}
+
+// LeavesDatabase reports whether the command names a database to put its key in.
+func (c *Call) LeavesDatabase() bool {
+	return c.Spec == Move || c.Spec == Copy && slices.ContainsFunc(c.Args[3:], func(arg []byte) bool { return command.Is(arg, "db") })
+}
+
+// EncodedSize is the number of bytes that args take in a canonical request.
+func EncodedSize(args [][]byte) (size int) {
+	for _, arg := range args {
+		size += len("$0\r\n\r\n") + len(arg)
+		for length := len(arg); length >= 10; length /= 10 {
+			size++
+		}
+	}
+	return size
+}

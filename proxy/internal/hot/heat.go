@@ -1,0 +1,196 @@
+package hot
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"keyway/hotkey"
+	"keyway/proxy/internal/outcome"
+	"keyway/proxy/internal/pool"
+	"keyway/router"
+)
+
+// Heat is what all loops share about a pool's hot keys.
+type Heat struct {
+	manager     *Manager
+	pool        *pool.Shared
+	settings    hotkey.Settings // but for the mode
+	currentMode atomic.Uint32
+	refills     *rate.Limiter
+	lostWrites  lostWrites
+
+	support        atomic.Pointer[support]
+	surveying      atomic.Bool
+	copyDatabase   atomic.Int64
+	databaseChosen atomic.Bool
+
+	// mutex guards the rest. It is never held while waiting for a loop.
+	mutex    sync.Mutex
+	detector *hotkey.Detector
+	pinned   []hotkey.ID
+	treated  map[hotkey.ID]*treated
+	load     partitionLoad
+}
+
+var (
+	errTwemproxyRelief  = errors.New("a twemproxy file only has hot keys detected; turn it into a native one with keyway adopt")
+	errNoSplitInCluster = errors.New("a cluster's nodes cannot hold copies of each other's keys; use mode cache")
+)
+
+// NewHeat returns a pool's, which counts once [Loop.Add] has given it to every loop.
+func (m *Manager) NewHeat(p *pool.Shared) (*Heat, error) {
+	settings := p.Settings().HotKeys.WithDefaults()
+	if settings.Mode == hotkey.Split && p.IsCluster {
+		return nil, errNoSplitInCluster
+	}
+	h := &Heat{manager: m, pool: p, settings: settings, detector: hotkey.NewDetector(settings, time.Now()), treated: map[hotkey.ID]*treated{}}
+	h.refills = rate.NewLimiter(rate.Limit(settings.RefillBytesPerSecond), settings.CopyBudgetBytes)
+	h.currentMode.Store(uint32(settings.Mode))
+	h.copyDatabase.Store(int64(cmp.Or(settings.Database, pool.DefaultDatabases-1)))
+	h.databaseChosen.Store(settings.Database != 0)
+	p.OnLostWrite = func(shard, connection string) {
+		if h.Mode() != hotkey.Off {
+			h.lostWrites.add(shard, connection)
+		}
+	}
+	return h, nil
+}
+
+// Mode is the one in force.
+func (h *Heat) Mode() hotkey.Mode { return hotkey.Mode(h.currentMode.Load()) }
+
+// SetMode switches it, and waits for the loops.
+func (h *Heat) SetMode(mode hotkey.Mode) error {
+	switch {
+	case mode == h.Mode():
+		return nil
+	case mode > hotkey.Detect && h.pool.Settings().Twemproxy:
+		return errTwemproxyRelief
+	case mode == hotkey.Split && h.pool.IsCluster:
+		return errNoSplitInCluster
+	case mode > hotkey.Detect:
+		h.support.Store(h.survey(h.pool.Process.Lifetime, mode))
+	}
+	h.currentMode.Store(uint32(mode))
+	h.manager.Update()
+	return nil
+}
+
+// Pin names the keys to relieve whether or not they are hot.
+func (h *Heat) Pin(keys []hotkey.ID) error {
+	if len(keys) > hotkey.MaxHotKeys {
+		return fmt.Errorf("at most %d keys can be pinned", hotkey.MaxHotKeys)
+	}
+	h.mutex.Lock()
+	changed := !slices.Equal(h.pinned, keys)
+	h.pinned = slices.Clone(keys)
+	h.mutex.Unlock()
+	if changed {
+		h.manager.Update()
+	}
+	return nil
+}
+
+// Frequency turns a shard's reply to OBJECT FREQ into the proxy's own count, where the shard keeps none.
+func (h *Heat) Frequency(id hotkey.ID, reply outcome.Reply) outcome.Reply {
+	if h.Mode() == hotkey.Off || !reply.IsError() || !bytes.Contains(reply.Raw, []byte("LFU")) {
+		return reply
+	}
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	return outcome.Int(int64(h.detector.Frequency(id)))
+}
+
+func (h *Heat) detect(now time.Time, batches [][]hotkey.Sample) {
+	placement := h.pool.Latest().Placement
+	h.load.advance(now, placement)
+	promoted, cooled := h.detector.Update(now, func(yield func(*hotkey.Sample, int) bool) {
+		for _, batch := range batches {
+			for i := range batch {
+				shard := placement.Shard(batch[i].Key)
+				if shard >= 0 && !yield(&batch[i], shard) {
+					return
+				}
+				h.load.count(&batch[i])
+			}
+		}
+	})
+	for _, key := range promoted {
+		h.pool.Logger.Info("a key has turned hot", "key", key.Name.String(), "database", key.Database,
+			"by", fmt.Sprintf("%v", key.Causes), "reads_per_second", int(key.Reads), "writes_per_second", int(key.Writes))
+	}
+	for _, key := range cooled {
+		h.pool.Logger.Info("a hot key has cooled", "key", key.Name.String(), "database", key.Database,
+			"peak_per_second", int(key.PeakRate), "after", key.Until.Sub(key.Since).Round(time.Second))
+	}
+}
+
+// Report describes the pool's hot and big keys.
+func (h *Heat) Report() hotkey.Report {
+	placement := h.pool.Latest().Placement
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	report := hotkey.Report{Mode: h.Mode(), Hot: h.detector.Hot(h.pinned), History: h.detector.History(), Big: h.detector.Big()}
+	if obstacle := h.obstacle(); obstacle != nil {
+		report.Unavailable = obstacle.Error()
+	}
+	for _, keys := range [][]hotkey.Key{report.Hot, report.History} {
+		for i := range keys {
+			keys[i].Shard = placement.Locate([]byte(keys[i].Name)).Shard
+		}
+	}
+	for i := range report.Hot {
+		if t := h.treated[report.Hot[i].ID]; t != nil {
+			t.describe(&report.Hot[i])
+		}
+	}
+	return report
+}
+
+// loadWindow is the least that [Heat.PartitionLoad] looks back, and half the most.
+const loadWindow = 30 * time.Second
+
+// partitionLoad counts requests by partition, in two windows.
+type partitionLoad struct {
+	placement        *router.Placement
+	earlier, current map[int]float64
+	since, turned    time.Time
+}
+
+func (l *partitionLoad) advance(now time.Time, placement *router.Placement) {
+	if l.placement != placement {
+		*l = partitionLoad{placement: placement, current: map[int]float64{}, since: now, turned: now}
+	} else if now.Sub(l.turned) >= loadWindow {
+		l.earlier, l.current, l.since, l.turned = l.current, map[int]float64{}, l.turned, now
+	}
+}
+
+func (l *partitionLoad) count(sample *hotkey.Sample) {
+	if partition := l.placement.Locate(sample.Key).Partition; partition >= 0 {
+		l.current[partition] += sample.Weight
+	}
+}
+
+// PartitionLoad returns the requests a second for each of the pool's partitions, over
+// the last minute at most. It is nil unless the pool's keys are being counted.
+func (h *Heat) PartitionLoad() []float64 {
+	if h.Mode() == hotkey.Off {
+		return nil
+	}
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	load, placement := &h.load, h.pool.Latest().Placement
+	rates, seconds := make([]float64, placement.Partitions()), time.Since(load.since).Seconds()
+	for partition := 0; load.placement == placement && partition < len(rates); partition++ {
+		rates[partition] = (load.earlier[partition] + load.current[partition]) / seconds
+	}
+	return rates
+}

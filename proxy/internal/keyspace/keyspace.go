@@ -1,0 +1,95 @@
+// Package keyspace answers the commands on all of a pool's keys, by asking every shard. They fail
+// rather than skip a shard, and their listings leave out the keys that a shard holds but does not own.
+package keyspace
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+
+	"keyway/internal/command"
+	"keyway/internal/resp"
+	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/outcome"
+	"keyway/proxy/internal/pool"
+	"keyway/proxy/internal/task"
+)
+
+// maxStrayDraws bounds how often RANDOMKEY draws again after a key that its shard does not own.
+const maxStrayDraws = 100
+
+// Size is DBSIZE.
+func Size(t *task.Task, cmd *call.Call) outcome.Reply {
+	sizes := t.Broadcast(cmd.Words()...)
+	if failure, failed := sizes.FirstError(); failed {
+		return failure
+	}
+	return outcome.Int(sizes.Sum())
+}
+
+// RandomKey picks a shard by its share of the keys.
+func RandomKey(t *task.Task, cmd *call.Call) outcome.Reply {
+	shards := t.Pool().Shards
+	sizes := t.Broadcast("DBSIZE")
+	if failure, failed := sizes.FirstError(); failed {
+		return failure
+	}
+	for total, strays := sizes.Sum(), 0; total > 0 && strays < maxStrayDraws; total = sizes.Sum() {
+		index := 0
+		for rank := rand.Int64N(total); rank >= sizes[index].Int; index++ {
+			rank -= sizes[index].Int
+		}
+		switch key := t.Call(shards[index], cmd.Words()...); {
+		case key.Null:
+			sizes[index].Int = 0 // Its keys have expired since.
+		case key.Err() != nil || shards[index].Owns(key.Text):
+			return key.Reply()
+		default:
+			strays++
+		}
+	}
+	return outcome.Of(resp.AppendNull(nil, t.State().Protocol))
+}
+
+// Keys is KEYS.
+func Keys(t *task.Task, cmd *call.Call) outcome.Reply {
+	found := newOwnedKeys(t.Pool())
+	for _, s := range t.Pool().Shards {
+		t.Send(s, cmd.Words()...)
+	}
+	replies := t.CollectRaw()
+	size := 0
+	for _, reply := range replies {
+		if resp.Kind(reply.Raw[0]) != resp.KindArray {
+			return reply
+		}
+		size += len(reply.Raw)
+	}
+	t.Compute(size, func() {
+		for index, reply := range replies {
+			found.add(index, reply.Raw)
+		}
+	})
+	return outcome.Of(found.appendTo(nil))
+}
+
+// ChangeEveryShard is FLUSHALL and its like, which succeed only if every shard does.
+func ChangeEveryShard(t *task.Task, cmd *call.Call) outcome.Reply {
+	return t.Broadcast(cmd.Words()...).MergeChanges()
+}
+
+// CheckSortPatterns refuses a SORT whose BY or GET can name a key that may not share the command.
+// Whatever the * stands for must make no difference, so it is tried with an id, a word and hash tags.
+func CheckSortPatterns(p *pool.Pool, cmd *call.Call) error {
+	for index := range command.SortPatterns(cmd.Args) {
+		before, after, namesKeys := bytes.Cut(cmd.Args[index], []byte("*"))
+		after, _, _ = bytes.Cut(after, []byte("->"))
+		for _, element := range []string{"", "1", "2", "a", "b", "{a}", "{b}", "}"} {
+			if namesKeys && !p.Together(cmd.Args[1], slices.Concat(before, []byte(element), after)) {
+				return fmt.Errorf("%w, and put it before the * of a BY or GET pattern", pool.ErrKeysApart)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,141 @@
+package scripts
+
+import (
+	"slices"
+
+	"keyway/internal/command"
+	"keyway/internal/fence"
+	"keyway/internal/rdb"
+	"keyway/internal/resp"
+	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/link"
+	"keyway/proxy/internal/outcome"
+	"keyway/proxy/internal/pool"
+	"keyway/proxy/internal/task"
+)
+
+// maxLearnedFunctions bounds the names that a link remembers its shard to have.
+const maxLearnedFunctions = 4096
+
+func knowsFunction(l *link.Link, name []byte) bool {
+	_, known := l.Learned.Functions[string(name)]
+	return known
+}
+
+func learnFunction(l *link.Link, name []byte) {
+	if l.Learned.Functions == nil || len(l.Learned.Functions) == maxLearnedFunctions {
+		l.Learned.Functions = map[string]struct{}{}
+	}
+	l.Learned.Functions[string(name)] = struct{}{}
+}
+
+// learnFunctions takes a reply to FUNCTION LIST.
+func learnFunctions(l *link.Link, listing outcome.Value) {
+	clear(l.Learned.Functions)
+	for _, library := range listing.Elements {
+		functions, _ := library.Field("functions")
+		for _, function := range functions.Elements {
+			name, _ := function.Field("name")
+			learnFunction(l, name.Text)
+		}
+	}
+}
+
+// callFunction first sees that the shard has the function.
+func callFunction(t *task.Task, cmd *call.Call, owner *pool.Shard) outcome.Reply {
+	listing, l := t.Call(owner, "FUNCTION", "LIST"), t.LinkTo(owner)
+	if listing.Failure.Unanswered() {
+		return listing.Reply().BeforeWriting()
+	}
+	if learnFunctions(l, listing); listing.Succeeded() {
+		ProvideFunctions(t, cmd, owner)
+	}
+	reply := t.Exchange(t.LinkTo(owner), cmd)
+	if !reply.IsError() {
+		learnFunction(t.LinkTo(owner), cmd.Args[1])
+	}
+	return reply
+}
+
+// ProvideFunctions gives a shard the pool's libraries, unless it is known to have the functions that a command calls.
+func ProvideFunctions(t *task.Task, cmd *call.Call, owner *pool.Shard) {
+	for each := range cmd.Commands() {
+		if call.Has(each.Spec, call.CallsFunction) && !knowsFunction(t.LinkTo(owner), each.Args[1]) {
+			copyLibraries(t, owner)
+		}
+	}
+}
+
+// copyLibraries gives the targets every library that any shard of the pool has.
+func copyLibraries(t *task.Task, targets ...*pool.Shard) {
+	for _, s := range slices.Concat(targets, t.Pool().Shards) {
+		t.Send(s, "FUNCTION", "LIST", "WITHCODE")
+	}
+	listings := t.Collect()
+	for i, target := range targets {
+		if !listings[i].Succeeded() {
+			continue
+		}
+		has := map[string]bool{}
+		for j, listing := range slices.Concat(listings[i:i+1], listings) {
+			for _, library := range listing.Elements {
+				name, _ := library.Field("library_name")
+				if code, _ := library.Field("library_code"); j > 0 && !has[name.String()] && !fence.IsLibrary(name.String()) {
+					t.Send(target, "FUNCTION", "LOAD", code.String())
+				}
+				has[name.String()] = true
+			}
+		}
+		learnFunctions(t.LinkTo(target), listings[i])
+	}
+	t.CollectRaw() // If a library could not be loaded, the command that needs it says so.
+}
+
+// LoadLibrary is FUNCTION LOAD. It needs every shard only to replace a library: one that
+// was away would go on running the old code.
+func LoadLibrary(t *task.Task, cmd *call.Call) outcome.Reply {
+	copyLibraries(t, t.Pool().Shards...)
+	replies := t.Broadcast(cmd.Words()...)
+	reached := slices.DeleteFunc(slices.Clone(replies), func(v outcome.Value) bool { return v.Failure.Unanswered() })
+	if replaces := len(cmd.Args) > 3; replaces || len(reached) == 0 {
+		return replies.MergeChanges()
+	}
+	return reached.MergeChanges()
+}
+
+// DeleteLibrary is FUNCTION DELETE.
+func DeleteLibrary(t *task.Task, cmd *call.Call) outcome.Reply {
+	if fence.IsLibrary(string(cmd.Args[2])) {
+		return outcome.Error(command.ErrNoSuchLibrary)
+	}
+	return RestoreLibraries(t, cmd)
+}
+
+// RestoreLibraries is FUNCTION RESTORE.
+func RestoreLibraries(t *task.Task, cmd *call.Call) outcome.Reply {
+	copyLibraries(t, t.Pool().Shards...)
+	return t.Broadcast(cmd.Words()...).MergeChanges()
+}
+
+// DescribeLibraries is FUNCTION LIST, DUMP and STATS. Keyway's own libraries are left out.
+func DescribeLibraries(t *task.Task, cmd *call.Call) outcome.Reply {
+	copyLibraries(t, t.Pool().Shards...)
+	reply := t.Call(t.Pool().AnyShard(), cmd.Words()...)
+	switch reply.Kind {
+	case resp.KindBulk:
+		if sources, err := rdb.UnsealLibraries(reply.Text); err == nil && slices.ContainsFunc(sources, fence.IsSource) {
+			return outcome.Of(resp.AppendBulk(nil, rdb.SealLibraries(slices.DeleteFunc(sources, fence.IsSource))))
+		}
+	case resp.KindArray:
+		libraries := slices.DeleteFunc(reply.Elements, func(library resp.Value) bool {
+			name, _ := library.Field("library_name")
+			return fence.IsLibrary(name.String())
+		})
+		listing := resp.AppendArrayHeader(nil, len(libraries))
+		for _, library := range libraries {
+			listing = append(listing, library.Raw...)
+		}
+		return outcome.Of(listing)
+	}
+	return reply.Reply()
+}

@@ -1,0 +1,100 @@
+// Package scripts makes the shards' scripts and function libraries look like those of one Redis.
+//
+// A shard that lacks the code for a call is given it first: a script from the [Cache], and a
+// library from the other shards. No call is ever tried again, because a script that has
+// run can return the error of a missing one.
+package scripts
+
+import (
+	"slices"
+
+	"keyway/internal/resp"
+	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/link"
+	"keyway/proxy/internal/outcome"
+	"keyway/proxy/internal/pool"
+	"keyway/proxy/internal/task"
+)
+
+// maxAheadBytes is the largest script that costs less to send ahead than to ask for.
+const maxAheadBytes = 4 << 10
+
+// Route returns what runs a script or function on its shard, or nil if the link does all that is
+// needed. A client that is pipelining is spared the wait for a question wherever that can be.
+func (c *Cache) Route(s task.Session, cmd *call.Call, owner *pool.Shard, pipelining bool) task.Func {
+	switch {
+	case call.Has(cmd.Spec, call.CallsFunction) && (!pipelining || !knowsFunction(s.LinkTo(owner), cmd.Args[1])):
+		return func(t *task.Task, cmd *call.Call) outcome.Reply { return callFunction(t, cmd, owner) }
+	case call.Has(cmd.Spec, call.ByDigest) && !pipelining && len(c.Source(cmd.Args[1])) > maxAheadBytes:
+		return func(t *task.Task, cmd *call.Call) outcome.Reply { return callLargeScript(t, cmd, owner) }
+	}
+	return nil
+}
+
+func callLargeScript(t *task.Task, cmd *call.Call, owner *pool.Shard) outcome.Reply {
+	found, l := t.Call(owner, "SCRIPT", "EXISTS", string(cmd.Args[1])), t.LinkTo(owner)
+	if found.Failure.Unanswered() {
+		return found.Reply().BeforeWriting()
+	}
+	if found.At(0).Int == 1 {
+		l.NoteScript(cmd.Args[1])
+	}
+	return t.Exchange(l, cmd)
+}
+
+// Load is SCRIPT LOAD. It succeeds if any shard does: the others get the script when they need it.
+func (c *Cache) Load(t *task.Task, cmd *call.Call) outcome.Reply {
+	replies := t.Broadcast(cmd.Words()...)
+	if replies.AnySucceeded() {
+		c.Remember(cmd.Args[2])
+	}
+	return replies.Best()
+}
+
+// Flush is SCRIPT FLUSH.
+func (c *Cache) Flush(t *task.Task, cmd *call.Call) outcome.Reply {
+	replies := t.Broadcast(cmd.Words()...)
+	if replies.AnySucceeded() {
+		c.forgetAll()
+	}
+	return replies.MergeChanges()
+}
+
+// Exists is SCRIPT EXISTS. It says 1 for a script that EVALSHA would find on every shard.
+func (c *Cache) Exists(t *task.Task, cmd *call.Call) outcome.Reply {
+	digests, first := cmd.Args[2:], t.Pool().AnyShard()
+	for _, digest := range digests {
+		if source := c.Source(digest); source != "" {
+			t.LinkTo(first).Tell("SCRIPT", "LOAD", source) // It may not compile.
+		}
+	}
+	replies := t.Broadcast(cmd.Words()...)
+	if !replies.AnySucceeded() {
+		return replies.Best()
+	}
+	replies = slices.DeleteFunc(replies, func(v outcome.Value) bool { return !v.Succeeded() })
+	reply := resp.AppendArrayHeader(nil, len(digests))
+	for i, digest := range digests {
+		var holders int64
+		for _, shardReply := range replies {
+			holders += shardReply.At(i).Int
+		}
+		reply = resp.AppendBool(reply, resp.RESP2, holders == int64(len(replies)) || holders > 0 && c.Source(digest) != "")
+	}
+	return outcome.Of(reply)
+}
+
+// Kill is SCRIPT KILL and FUNCTION KILL. It takes links of its own: the shared ones wait behind the script.
+func Kill(t *task.Task, cmd *call.Call) outcome.Reply {
+	for _, s := range t.Pool().Shards {
+		l := s.NewLink(link.Options{State: link.Default, Role: link.Keyless})
+		defer l.Discard()
+		t.Forward(l, cmd)
+	}
+	replies := t.Collect()
+	busy := slices.DeleteFunc(slices.Clone(replies), func(v outcome.Value) bool { return v.Reply().HasCode("NOTBUSY") })
+	if len(busy) == 0 {
+		return replies[0].Reply()
+	}
+	return busy.Best()
+}
