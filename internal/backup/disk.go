@@ -4,24 +4,16 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
-	"strconv"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
 	"keyway/internal/resp"
+	"keyway/internal/transfer"
 )
 
-const (
-	// sampleKeys of each database say how much smaller data is in a file than in memory.
-	sampleKeys = 32
-	// A key above maxSampleBytes is not dumped, which would hold up the shard's clients.
-	// It is taken to shrink by largeKeyShrinkage.
-	maxSampleBytes    = 1 << 20
-	largeKeyShrinkage = 4
-	// sealBytes end the reply to DUMP, and are not in a file.
-	sealBytes = 10
-)
+// largeKeyShrinkage is how much smaller a key that is too large to try is taken to be in a file.
+const largeKeyShrinkage = 4
 
 // nearestExisting returns a path, or its closest ancestor that exists, without links.
 func nearestExisting(path string) string {
@@ -47,50 +39,17 @@ func checkFreeSpace(dir string, neededBytes int64) error {
 // the questions counts as empty.
 func (p *Pool) estimateBackup(ctx context.Context) (int64, error) {
 	var total atomic.Int64
-	err := p.askEachShard(ctx, func(_ int, s session) error {
-		info, err := s.info()
-		for index, database := range resp.InfoDatabases(info) {
-			if err == nil && p.uses(index) {
-				var sizeBytes int64
-				sizeBytes, err = s.estimateFile(index, database.Keys, infoNumber(info, "used_memory_dataset"))
-				total.Add(sizeBytes)
-			}
+	err := p.askEachShard(ctx, func(_ int, s resp.Session) error {
+		info, err := s.Info()
+		if err == nil {
+			var sizeBytes int64
+			sizeBytes, err = transfer.EstimateSnapshot(s, info, p.Databases, largeKeyShrinkage)
+			total.Add(sizeBytes)
 		}
-		if isRefusal(err) {
+		if resp.IsRefusal(err) {
 			return nil
 		}
 		return err
 	})
 	return total.Load(), err
-}
-
-// estimateFile scales a sample up by the database's keys or by the server's memory, whichever
-// gives less: one large key in the sample would spoil the first, and other databases the second.
-func (s session) estimateFile(database int, keys, datasetBytes int64) (int64, error) {
-	if _, err := s.do("SELECT", strconv.Itoa(database)); err != nil {
-		return 0, err
-	}
-	var fileBytes, memoryBytes int64
-	for range sampleKeys {
-		inFile, inMemory, err := s.sampleKey()
-		if err != nil {
-			return 0, err
-		}
-		fileBytes, memoryBytes = fileBytes+inFile, memoryBytes+inMemory
-	}
-	scale := min(float64(keys)/sampleKeys, float64(datasetBytes)/float64(max(memoryBytes, 1)))
-	return int64(scale * float64(fileBytes)), nil
-}
-
-func (s session) sampleKey() (fileBytes, memoryBytes int64, err error) {
-	key, err := s.do("RANDOMKEY")
-	if err != nil || key.Null {
-		return 0, 0, err
-	}
-	usage, err := s.do("MEMORY", "USAGE", key.String())
-	if err != nil || usage.Int > maxSampleBytes {
-		return usage.Int / largeKeyShrinkage, usage.Int, err
-	}
-	payload, err := s.do("DUMP", key.String())
-	return int64(len(key.Text) + max(len(payload.Text)-sealBytes, 0)), usage.Int, err
 }

@@ -9,10 +9,8 @@ import (
 	"net"
 	"net/url"
 	"strings"
-	"time"
 
 	"keyway/internal/certs"
-	"keyway/internal/login"
 	"keyway/internal/resp"
 	"keyway/internal/tlsconn"
 	"keyway/internal/transfer"
@@ -138,7 +136,11 @@ func (p *Pool) copyServer(ctx context.Context, plan transfer.Plan, options Optio
 
 func (p *Pool) checkImport(ctx context.Context, plan transfer.Plan, existing Existing) error {
 	source := plan.Sources[0]
-	info, err := describeSource(ctx, source)
+	var info resp.Info
+	err := ask(ctx, source, func(s resp.Session) (err error) {
+		info, err = s.Info()
+		return err
+	})
 	if err != nil {
 		return fmt.Errorf("source %v: %w", source, err)
 	}
@@ -147,8 +149,8 @@ func (p *Pool) checkImport(ctx context.Context, plan transfer.Plan, existing Exi
 			return fmt.Errorf("source %v has keys in database %d, which the pool does not have", source, database)
 		}
 	}
-	err = p.askEachShard(ctx, func(_ int, s session) error {
-		shard, err := s.info()
+	err = p.askEachShard(ctx, func(_ int, s resp.Session) error {
+		shard, err := s.Info()
 		if err == nil && shard["run_id"] == info["run_id"] {
 			return errors.New("it is the source itself")
 		}
@@ -167,16 +169,4 @@ func (p *Pool) checkImport(ctx context.Context, plan transfer.Plan, existing Exi
 	plan.AllowEviction = plan.AllowEviction || existing == Replace
 	_, err = transfer.Check(ctx, plan)
 	return cmp.Or(err, context.Cause(ctx))
-}
-
-func describeSource(ctx context.Context, source transfer.Server) (info map[string]string, err error) {
-	credentials := login.Credentials{User: source.Username, Password: source.Password}
-	err = ask(ctx, source, func(s session) error {
-		err := cmp.Or(s.client.SetDeadline(time.Now().Add(replyTimeout)), credentials.Authenticate(s.client))
-		if err == nil {
-			info, err = s.info()
-		}
-		return err
-	})
-	return info, err
 }

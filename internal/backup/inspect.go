@@ -65,14 +65,14 @@ func (p *Pool) inspect(ctx context.Context, files []file, options Options) (*ins
 
 func (p *Pool) newInspection(ctx context.Context) (*inspection, error) {
 	in := &inspection{pool: p, shards: make([]capacity, len(p.Shards)), begunMillis: time.Now().UnixMilli()}
-	return in, p.askEachShard(ctx, func(shard int, s session) error {
-		info, err := s.info()
+	return in, p.askEachShard(ctx, func(shard int, s resp.Session) error {
+		info, err := s.Info()
 		c := &in.shards[shard]
 		c.version, c.memory = rdb.VersionOf(info), p.memoryOf(s, info)
-		if c.databases, _ = strconv.Atoi(s.setting("databases")); c.databases == 0 {
+		if c.databases, _ = strconv.Atoi(s.Setting("databases")); c.databases == 0 {
 			c.databases = math.MaxInt
 		}
-		_, c.functionsRefusal = s.do("FUNCTION", "LIST")
+		_, c.functionsRefusal = s.Do("FUNCTION", "LIST")
 		return err
 	})
 }
@@ -159,8 +159,8 @@ func (in *inspection) checkType(ctx context.Context, shard int, file *rdb.File, 
 		return err
 	}
 	// A value whose deadline has passed is parsed, and then dropped.
-	err = ask(ctx, in.pool.Shards[shard], func(s session) error {
-		_, err := s.do("RESTORE", "keyway-probe:"+rand.Text(), "1", string(payload), "ABSTTL")
+	err = ask(ctx, in.pool.Shards[shard], func(s resp.Session) error {
+		_, err := s.Do("RESTORE", "keyway-probe:"+rand.Text(), "1", string(payload), "ABSTTL")
 		return err
 	})
 	if err != nil {

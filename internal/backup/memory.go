@@ -28,7 +28,7 @@ type overheads struct {
 	member, field, scored int64
 }
 
-func overheadsOf(info map[string]string) overheads {
+func overheadsOf(info resp.Info) overheads {
 	switch {
 	case info["server_name"] == "keyway":
 		return overheads{key: 28, deadline: 14, collection: 64, member: 26, field: 26, scored: 76}
@@ -51,17 +51,17 @@ type memory struct {
 	usedBytes, poolBytes int64
 }
 
-func (p *Pool) memoryOf(s session, info map[string]string) memory {
+func (p *Pool) memoryOf(s resp.Session, info resp.Info) memory {
 	m := memory{
-		overheads: overheadsOf(info), packedElements: map[rdb.Family]int64{}, usedBytes: infoNumber(info, "used_memory"),
-		maxBytes: infoNumber(info, "maxmemory"), machineBytes: infoNumber(info, "total_system_memory"),
+		overheads: overheadsOf(info), packedElements: map[rdb.Family]int64{}, usedBytes: info.Number("used_memory"),
+		maxBytes: info.Number("maxmemory"), machineBytes: info.Number("total_system_memory"),
 	}
 	for family, name := range map[rdb.Family]string{rdb.FamilySet: "set", rdb.FamilyHash: "hash", rdb.FamilySortedSet: "zset"} {
-		limit, _ := strconv.ParseInt(s.setting(name+"-max-listpack-entries"), 10, 64)
+		limit, _ := strconv.ParseInt(s.Setting(name+"-max-listpack-entries"), 10, 64)
 		m.packedElements[family] = cmp.Or(limit, defaultPackedElements)
 	}
 	// The sizes of other pools' keys are not known, so only a server's sole pool is sure to free all.
-	m.poolBytes = m.usedBytes - infoNumber(info, "used_memory_startup")
+	m.poolBytes = m.usedBytes - info.Number("used_memory_startup")
 	var keys, poolKeys int64
 	for index, database := range resp.InfoDatabases(info) {
 		if keys += database.Keys; p.uses(index) {

@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"strconv"
-	"strings"
 	"time"
 
 	"keyway/internal/rdb"
@@ -16,8 +15,10 @@ import (
 
 // An owner gets its keys in batches within these bounds, so that it can answer a whole one unread.
 const (
-	maxPlacedKeys  = 256
-	maxPlacedBytes = 128 << 10
+	// payloadMarginBytes leave room for the type and the checksum around a value.
+	payloadMarginBytes = 20
+	maxPlacedKeys      = 256
+	maxPlacedBytes     = 128 << 10
 )
 
 // placeMisplaced gives a backup's misplaced keys to their owners. RESTORE without REPLACE
@@ -54,7 +55,7 @@ type placer struct {
 
 // owner is a connection to a shard, and the batch that is gathering for it.
 type owner struct {
-	session
+	resp.Session
 	version  rdb.Version
 	database int
 	requests []byte
@@ -92,13 +93,13 @@ func (p *placer) placeKey(ctx context.Context, source *rdb.File, record *rdb.Rec
 		return nil
 	}
 	o, err := p.reach(ctx, shard, record.DB)
-	if isRefusal(err) {
+	if resp.IsRefusal(err) {
 		p.count(key, err)
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("shard %v: %w", p.pool.Shards[shard], err)
 	}
-	value, ok := source.Value(resp.MaxArgumentBytes - 2*sealBytes)
+	value, ok := source.Value(resp.MaxArgumentBytes - payloadMarginBytes)
 	if !ok {
 		p.count(key, errors.New("it is too large"))
 		return source.Err()
@@ -119,13 +120,12 @@ func (p *placer) placeKey(ctx context.Context, source *rdb.File, record *rdb.Rec
 // reach returns an owner that is connected, and has a database selected.
 func (p *placer) reach(ctx context.Context, shard, database int) (*owner, error) {
 	o := &p.owners[shard]
-	if o.client == nil {
-		conn, err := p.pool.Shards[shard].Dial(ctx)
-		if err != nil {
+	if o.Client == nil {
+		var err error
+		if o.Session, err = p.pool.Shards[shard].Connect(ctx); err != nil {
 			return nil, err
 		}
-		o.client = resp.NewClient(conn)
-		info, err := o.info()
+		info, err := o.Info()
 		if o.version = rdb.VersionOf(info); err != nil {
 			return nil, err
 		}
@@ -136,7 +136,7 @@ func (p *placer) reach(ctx context.Context, shard, database int) (*owner, error)
 	if err := p.flush(o); err != nil {
 		return nil, err
 	}
-	if _, err := o.do("SELECT", strconv.Itoa(database)); err != nil {
+	if _, err := o.Do("SELECT", strconv.Itoa(database)); err != nil {
 		return nil, err
 	}
 	o.database = database
@@ -147,14 +147,14 @@ func (p *placer) flush(o *owner) error {
 	if len(o.keys) == 0 {
 		return nil
 	}
-	if err := o.client.SetDeadline(time.Now().Add(replyTimeout)); err != nil {
+	if err := o.SetDeadline(time.Now().Add(replyTimeout)); err != nil {
 		return err
 	}
-	if _, err := o.client.Write(o.requests); err != nil {
+	if _, err := o.Write(o.requests); err != nil {
 		return err
 	}
 	for _, key := range o.keys {
-		reply, err := o.client.Receive()
+		reply, err := o.Receive()
 		if err != nil {
 			return err
 		}
@@ -168,7 +168,7 @@ func (p *placer) count(key string, refusal error) {
 	switch {
 	case refusal == nil:
 		p.placed++
-	case strings.HasPrefix(refusal.Error(), "BUSYKEY"):
+	case resp.ErrorCode(refusal) == "BUSYKEY":
 		p.taken++
 	default:
 		p.refused, p.refusal = p.refused+1, fmt.Errorf("%.80q: %w", key, refusal)
@@ -177,8 +177,8 @@ func (p *placer) count(key string, refusal error) {
 
 func (p *placer) close() {
 	for _, o := range p.owners {
-		if o.client != nil {
-			o.client.Close()
+		if o.Client != nil {
+			o.Close()
 		}
 	}
 }

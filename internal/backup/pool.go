@@ -2,16 +2,13 @@ package backup
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"keyway/internal/control/state"
 	"keyway/internal/fence"
+	"keyway/internal/parallel"
 	"keyway/internal/resp"
 	"keyway/internal/transfer"
 	"keyway/router"
@@ -72,85 +69,44 @@ func (p *Pool) plan(options Options) transfer.Plan {
 	return plan
 }
 
-// session is a connection for questions to a server.
-type session struct{ client *resp.Client }
-
-func (s session) do(args ...string) (resp.Value, error) {
-	if err := s.client.SetDeadline(time.Now().Add(replyTimeout)); err != nil {
-		return resp.Value{}, err
-	}
-	reply, err := s.client.Do(args...)
-	if err != nil {
-		return reply, fmt.Errorf("%s: %w", args[0], err)
-	}
-	return reply, nil
-}
-
-func (s session) info() (map[string]string, error) {
-	reply, err := s.do("INFO")
-	return resp.InfoFields(reply.String()), err
-}
-
-// infoNumber returns 0 for a field that is missing.
-func infoNumber(info map[string]string, name string) int64 {
-	number, _ := strconv.ParseInt(info[name], 10, 64)
-	return number
-}
-
-// setting returns "" if the server does not tell.
-func (s session) setting(name string) string {
-	reply, _ := s.do("CONFIG", "GET", name)
-	value, _ := reply.Field(name)
-	return value.String()
-}
-
-func isRefusal(err error) bool {
-	_, is := errors.AsType[resp.ServerError](err)
-	return is
-}
-
 // deleteLibraries spares the fence, and a server that keeps its functions from the pool.
-func (s session) deleteLibraries() error {
-	libraries, err := s.do("FUNCTION", "LIST")
-	if isRefusal(err) {
+func deleteLibraries(s resp.Session) error {
+	libraries, err := s.Do("FUNCTION", "LIST")
+	if resp.IsRefusal(err) {
 		return nil
 	}
 	for _, library := range libraries.Elements {
 		if name, _ := library.Field("library_name"); err == nil && !fence.IsLibrary(name.String()) {
-			_, err = s.do("FUNCTION", "DELETE", name.String())
+			_, err = s.Do("FUNCTION", "DELETE", name.String())
 		}
 	}
 	return err
 }
 
 // ask lends a session that ends with ctx.
-func ask(ctx context.Context, server transfer.Server, use func(session) error) error {
-	conn, err := server.Dial(ctx)
+func ask(ctx context.Context, server transfer.Server, use func(resp.Session) error) error {
+	s, err := server.Connect(ctx)
 	if err != nil {
-		return fmt.Errorf("unreachable: %w", err)
+		return err
 	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	return use(session{resp.NewClient(conn)})
+	defer s.Close()
+	s.Timeout = replyTimeout
+	return use(s)
 }
 
-// eachShard visits the shards side by side. The first error ends the others' context.
-func (p *Pool) eachShard(ctx context.Context, visit func(ctx context.Context, shard int) error) error {
-	group, ctx := errgroup.WithContext(ctx)
-	for index, shard := range p.Shards {
-		group.Go(func() error {
-			if err := visit(ctx, index); err != nil {
-				return fmt.Errorf("shard %v: %w", shard, err)
-			}
-			return nil
-		})
-	}
-	return group.Wait()
+// allShards visits them all at once, and names the one that fails first, which ends the others' context.
+func (p *Pool) allShards(ctx context.Context, visit func(ctx context.Context, shard int) error) error {
+	return parallel.UntilError(ctx, p.Shards, len(p.Shards), func(ctx context.Context, index int, shard transfer.Server) error {
+		if err := visit(ctx, index); err != nil {
+			return fmt.Errorf("shard %v: %w", shard, err)
+		}
+		return nil
+	})
 }
 
-func (p *Pool) askEachShard(ctx context.Context, use func(shard int, s session) error) error {
-	return p.eachShard(ctx, func(ctx context.Context, shard int) error {
-		return ask(ctx, p.Shards[shard], func(s session) error { return use(shard, s) })
+func (p *Pool) askEachShard(ctx context.Context, use func(shard int, s resp.Session) error) error {
+	return p.allShards(ctx, func(ctx context.Context, shard int) error {
+		return ask(ctx, p.Shards[shard], func(s resp.Session) error { return use(shard, s) })
 	})
 }
 

@@ -16,6 +16,7 @@ import (
 	"keyway/hotkey"
 	"keyway/internal/control/state"
 	"keyway/internal/rdb"
+	"keyway/internal/resp"
 	"keyway/internal/transfer"
 )
 
@@ -166,21 +167,21 @@ func (p *Pool) makeRoom(ctx context.Context, existing Existing) error {
 	if err := p.sweep(ctx, func(shard int, key []byte) bool { return p.Placement.Shard(key) != shard }); err != nil {
 		return err
 	}
-	return p.askEachShard(ctx, func(_ int, s session) error {
+	return p.askEachShard(ctx, func(_ int, s resp.Session) error {
 		// Redis frees large values in the background, and counts their memory until then.
 		_, err := poll(ctx, replyTimeout, func() (bool, error) {
-			info, err := s.info()
-			return infoNumber(info, "lazyfree_pending_objects") == 0, err
+			info, err := s.Info()
+			return info.Number("lazyfree_pending_objects") == 0, err
 		})
 		if err != nil || p.Databases != nil { // Libraries belong to no database, so other pools may be using them.
 			return err
 		}
-		return s.deleteLibraries()
+		return deleteLibraries(s)
 	})
 }
 
 func (p *Pool) sweep(ctx context.Context, keep func(shard int, key []byte) bool) error {
-	return p.eachShard(ctx, func(ctx context.Context, shard int) error {
+	return p.allShards(ctx, func(ctx context.Context, shard int) error {
 		_, err := transfer.Sweep(ctx, p.Shards[shard], transfer.SweepOptions{
 			Databases: p.Databases, Keep: func(key []byte) bool { return keep(shard, key) },
 		})

@@ -13,6 +13,7 @@ import (
 	"keyway/conf"
 	"keyway/internal/control"
 	"keyway/internal/control/state"
+	"keyway/internal/resp"
 )
 
 // A rollback is a backup of what a load is about to replace:
@@ -117,8 +118,8 @@ func (p *Pool) rollBack(ctx context.Context, dir string) error {
 func (p *Pool) awaitShards(ctx context.Context) (silence error) {
 	p.Report(state.Progress{Stage: "rolling back"})
 	_, _ = poll(ctx, rollbackPatience, func() (bool, error) {
-		silence = p.askEachShard(ctx, func(_ int, s session) error {
-			_, err := s.do("DBSIZE")
+		silence = p.askEachShard(ctx, func(_ int, s resp.Session) error {
+			_, err := s.Do("DBSIZE")
 			return err
 		})
 		return silence == nil, nil
@@ -130,17 +131,17 @@ func (p *Pool) awaitShards(ctx context.Context) (silence error) {
 func (p *Pool) withHeadroom(ctx context.Context, work func() error) error {
 	for _, shard := range p.Shards {
 		var limit int64
-		err := ask(ctx, shard, func(s session) error {
-			if limit, _ = strconv.ParseInt(s.setting("maxmemory"), 10, 64); limit == 0 {
+		err := ask(ctx, shard, func(s resp.Session) error {
+			if limit, _ = strconv.ParseInt(s.Setting("maxmemory"), 10, 64); limit == 0 {
 				return nil
 			}
-			return s.setMaxMemory(limit + limit/10 + headroomBytes)
+			return setMaxMemory(s, limit+limit/10+headroomBytes)
 		})
-		if limit == 0 || isRefusal(err) {
+		if limit == 0 || resp.IsRefusal(err) {
 			continue
 		}
 		defer func() {
-			if err := ask(context.WithoutCancel(ctx), shard, func(s session) error { return s.setMaxMemory(limit) }); err != nil {
+			if err := ask(context.WithoutCancel(ctx), shard, func(s resp.Session) error { return setMaxMemory(s, limit) }); err != nil {
 				p.note("set the maxmemory of shard %v back to %d (%v)", shard, limit, err)
 			}
 		}()
@@ -148,8 +149,8 @@ func (p *Pool) withHeadroom(ctx context.Context, work func() error) error {
 	return work()
 }
 
-func (s session) setMaxMemory(limit int64) error {
-	_, err := s.do("CONFIG", "SET", "maxmemory", strconv.FormatInt(limit, 10))
+func setMaxMemory(s resp.Session, limit int64) error {
+	_, err := s.Do("CONFIG", "SET", "maxmemory", strconv.FormatInt(limit, 10))
 	return err
 }
 

@@ -36,9 +36,9 @@ func (p *Pool) beginSnapshots(ctx context.Context) (snapshots []*snapshot, taken
 		snapshots = append(snapshots, &snapshot{server: shard})
 	}
 	defer p.restoreDelays(context.WithoutCancel(ctx), snapshots)
-	err = p.askEachShard(ctx, func(shard int, s session) error { return snapshots[shard].awaitIdle(ctx, s) })
+	err = p.askEachShard(ctx, func(shard int, s resp.Session) error { return snapshots[shard].awaitIdle(ctx, s) })
 	if err == nil {
-		err = p.askEachShard(ctx, func(shard int, s session) error { return snapshots[shard].prepare(ctx, s) })
+		err = p.askEachShard(ctx, func(shard int, s resp.Session) error { return snapshots[shard].prepare(ctx, s) })
 	}
 	if err == nil {
 		err = p.holdAndBegin(ctx, snapshots, &taken)
@@ -54,7 +54,7 @@ func (p *Pool) holdAndBegin(ctx context.Context, snapshots []*snapshot, taken *t
 	var denial error
 	err := p.Hold(ctx, func(held context.Context) error {
 		*taken = time.Now()
-		err := p.eachShard(held, func(held context.Context, shard int) error { return snapshots[shard].begin(ctx, held) })
+		err := p.allShards(held, func(held context.Context, shard int) error { return snapshots[shard].begin(ctx, held) })
 		if _, isDenied := errors.AsType[*psync.DeniedError](err); isDenied {
 			denial = err
 			return nil
@@ -68,10 +68,10 @@ func (p *Pool) holdAndBegin(ctx context.Context, snapshots []*snapshot, taken *t
 }
 
 // awaitIdle waits until a snapshot could begin at once.
-func (s *snapshot) awaitIdle(ctx context.Context, shard session) error {
-	var info map[string]string
+func (s *snapshot) awaitIdle(ctx context.Context, shard resp.Session) error {
+	var info resp.Info
 	isIdle, err := poll(ctx, maxSaveWait, func() (_ bool, err error) {
-		info, err = shard.info()
+		info, err = shard.Info()
 		return info["rdb_bgsave_in_progress"] != "1" && info["aof_rewrite_in_progress"] != "1" && info["loading"] != "1", err
 	})
 	if err == nil && !isIdle {
@@ -84,9 +84,9 @@ func (s *snapshot) awaitIdle(ctx context.Context, shard session) error {
 }
 
 // prepare takes away the shard's delay, for which clients must not be held.
-func (s *snapshot) prepare(ctx context.Context, shard session) (err error) {
-	if delay := shard.setting(psync.DelaySetting); delay != "0" {
-		_, err := shard.do("CONFIG", "SET", psync.DelaySetting, "0")
+func (s *snapshot) prepare(ctx context.Context, shard resp.Session) (err error) {
+	if delay := shard.Setting(psync.DelaySetting); delay != "0" {
+		_, err := shard.Do("CONFIG", "SET", psync.DelaySetting, "0")
 		if s.fromDisk = err != nil; !s.fromDisk {
 			s.formerDelay = delay
 		}
@@ -98,10 +98,10 @@ func (s *snapshot) prepare(ctx context.Context, shard session) (err error) {
 // restoreDelays does what it can. A delay left at 0 only costs replicas that arrive
 // together a snapshot each.
 func (p *Pool) restoreDelays(ctx context.Context, snapshots []*snapshot) {
-	_ = p.eachShard(ctx, func(ctx context.Context, shard int) error {
+	_ = p.allShards(ctx, func(ctx context.Context, shard int) error {
 		if delay := snapshots[shard].formerDelay; delay != "" {
-			_ = ask(ctx, p.Shards[shard], func(s session) error {
-				_, err := s.do("CONFIG", "SET", psync.DelaySetting, delay)
+			_ = ask(ctx, p.Shards[shard], func(s resp.Session) error {
+				_, err := s.Do("CONFIG", "SET", psync.DelaySetting, delay)
 				return err
 			})
 		}
@@ -121,7 +121,7 @@ func (s *snapshot) begin(life, held context.Context) (err error) {
 		}
 	}
 	defer context.AfterFunc(held, func() { conn.Close() })()
-	reply, err := session{resp.NewClient(conn)}.do("INFO", "replication")
+	reply, err := resp.Session{Client: resp.NewClient(conn), Timeout: replyTimeout}.Do("INFO", "replication")
 	if err != nil {
 		conn.Close()
 		return err

@@ -77,7 +77,7 @@ func (p *Pool) save(ctx context.Context, dir string, scope scope) (_ *manifest, 
 		return now
 	}
 	err = p.reporting(progress, func() error {
-		return p.eachShard(ctx, func(ctx context.Context, shard int) error {
+		return p.allShards(ctx, func(ctx context.Context, shard int) error {
 			link := snapshots[shard].link
 			defer context.AfterFunc(ctx, func() { link.Close() })()
 			defer link.Close()

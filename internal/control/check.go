@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 
 	"keyway/conf"
@@ -98,14 +97,14 @@ func (t *Task) checkShards(ctx context.Context, sources, targets []string, allow
 // A server that needs no MULTI and denies it goes unchecked.
 func refuseDenied(client *resp.Client, commands [][]string, needsMulti bool) error {
 	switch _, err := client.Do("MULTI"); {
-	case safety.IsDenial(err) && !needsMulti:
+	case resp.IsDenial(err) && !needsMulti:
 		return nil
 	case err != nil:
 		return fmt.Errorf("it must allow MULTI: %w", err)
 	}
 	for _, args := range commands {
 		// A full server is judged elsewhere, and the key's name is made up.
-		if reply, err := client.Do(args...); safety.IsDenial(err) && strings.Contains(reply.String(), "command") || err != nil && reply.Err() == nil {
+		if _, err := client.Do(args...); resp.IsDenial(err) && resp.RefusalSays(err, "command") || err != nil && !resp.IsRefusal(err) {
 			return fmt.Errorf("it must allow %s: %w", args[0], err)
 		}
 	}

@@ -1,10 +1,8 @@
 package control
 
 import (
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"keyway/internal/resp"
 )
@@ -19,25 +17,15 @@ func demote(server *resp.Client, follow []string) error {
 	closeLinks := [][]string{{"CLIENT", "KILL", "TYPE", "normal"}, {"CLIENT", "KILL", "TYPE", "pubsub"}}
 	// CLIENT KILL comes first, so that a server which denies it says so before it says OOM.
 	err := give(server, slices.Concat([][]string{{"MULTI"}}, closeLinks, [][]string{follow, {"EXEC"}})...)
-	if refusal, _ := errors.AsType[resp.ServerError](err); !strings.HasPrefix(string(refusal), "OOM") {
+	if !resp.IsOutOfMemory(err) {
 		return err
 	}
-	return giveAtOnce(server, slices.Concat([][]string{{"DISCARD"}}, closeLinks, [][]string{follow}, closeLinks))
-}
-
-func giveAtOnce(server *resp.Client, orders [][]string) error {
-	var batch []byte
-	for _, order := range orders {
-		batch = resp.AppendCommand(batch, order...)
-	}
-	if _, err := server.Write(batch); err != nil {
-		return err
-	}
-	for _, order := range orders {
-		reply, err := server.Receive()
-		if err = errors.Join(err, reply.Err()); err != nil {
-			return fmt.Errorf("%s: %w", order[0], err)
+	commands := slices.Concat([][]string{{"DISCARD"}}, closeLinks, [][]string{follow}, closeLinks)
+	replies, err := server.Pipeline(commands...)
+	for i, reply := range replies {
+		if reply.Err() != nil {
+			return fmt.Errorf("%s: %w", commands[i][0], reply.Err())
 		}
 	}
-	return nil
+	return err
 }

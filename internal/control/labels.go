@@ -74,7 +74,7 @@ func (p *Pool) newLabeler() *identity.Labeler {
 
 func (p *Plane) refuseOtherProxies(server *resp.Client) error {
 	connections, err := listConnections(server)
-	if _, refused := errors.AsType[resp.ServerError](err); err != nil && !refused {
+	if err != nil && !resp.IsRefusal(err) {
 		return err
 	}
 	return p.refuseStrangers(connections, true)

@@ -6,8 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
-
+	"keyway/internal/parallel"
 	"keyway/internal/resp"
 )
 
@@ -31,12 +30,7 @@ func (l *links) each(ctx context.Context, shards []string, visit func(shard stri
 }
 
 func eachShard(shards []string, visit func(shard string) error) error {
-	var group errgroup.Group
-	group.SetLimit(maxShardsAtOnce)
-	for _, shard := range shards {
-		group.Go(func() error { return visit(shard) })
-	}
-	return group.Wait()
+	return parallel.Try(shards, maxShardsAtOnce, func(_ int, shard string) error { return visit(shard) })
 }
 
 func (l *links) use(ctx context.Context, shard string, visit func(string, *resp.Client) error) (err error) {

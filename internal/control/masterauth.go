@@ -3,8 +3,6 @@ package control
 import (
 	"cmp"
 	"context"
-	"errors"
-	"strings"
 
 	"keyway/conf"
 	"keyway/internal/login"
@@ -52,8 +50,8 @@ func (p *Pool) supersedes(ctx context.Context, ours, theirs login.Credentials, p
 	if verdict, err := client.Do("ACL", "DRYRUN", cmp.Or(theirs.User, "default"), "PSYNC", "?", "-1"); err == nil && verdict.String() != "OK" {
 		return true
 	}
-	refusal, _ := errors.AsType[resp.ServerError](theirs.Authenticate(client))
-	return strings.HasPrefix(string(refusal), "WRONGPASS") || strings.Contains(string(refusal), "without any password configured")
+	err = theirs.Authenticate(client)
+	return resp.ErrorCode(err) == "WRONGPASS" || resp.RefusalSays(err, "without any password configured")
 }
 
 // renewLogins is for the replicas that follow the primary, but have no link to it. It

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"syscall"
 	"time"
 
@@ -37,7 +36,7 @@ func (w *warden) probe(ctx context.Context, reports chan<- failover.Report) {
 			pause = reprobeDelay
 			send(report)
 		})
-		if refusal, refused := errors.AsType[resp.ServerError](err); refused && !strings.HasPrefix(string(refusal), "BUSY") {
+		if resp.IsRefusal(err) && resp.ErrorCode(err) != "BUSY" {
 			err = fmt.Errorf("%w: %w", errAlive, err)
 		}
 		send(failover.Report{Problem: err})

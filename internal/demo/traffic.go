@@ -77,7 +77,7 @@ func (s Show) send(ctx context.Context, c crowd) error {
 		for i := range commands {
 			commands[i] = c.command()
 		}
-		err = pipeline(client, commands)
+		_, err = client.Pipeline(commands...)
 	}
 	if ctx.Err() != nil {
 		return nil
@@ -98,17 +98,4 @@ func (s Show) connect(ctx context.Context, name string) (*resp.Client, error) {
 	}
 	_, err = client.Do(hello...)
 	return client, err
-}
-
-// pipeline drops the replies. An error among them is the console's to show.
-func pipeline(client *resp.Client, commands [][]string) error {
-	var requests []byte
-	for _, command := range commands {
-		requests = resp.AppendCommand(requests, command...)
-	}
-	_, err := client.Write(requests)
-	for i := 0; err == nil && i < len(commands); i++ {
-		_, err = client.Receive()
-	}
-	return err
 }

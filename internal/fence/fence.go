@@ -90,7 +90,7 @@ func Check(server *resp.Client) error {
 	}
 	// A library without a function gets past the rules on access and memory, and no further.
 	err := load(server, "#!lua name="+libraryPrefix+"check\n")
-	if refusal, _ := errors.AsType[resp.ServerError](err); err == nil || strings.Contains(string(refusal), "No functions registered") {
+	if err == nil || resp.RefusalSays(err, "No functions registered") {
 		return nil
 	}
 	return fmt.Errorf("it would refuse the fence, which is recorded with FUNCTION LOAD: %w", err)

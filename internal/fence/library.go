@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"strings"
 
 	"keyway/internal/resp"
 )
@@ -18,8 +17,7 @@ var (
 
 // classify tells a server's refusal of FUNCTION from its other errors.
 func classify(err error) error {
-	refusal, _ := errors.AsType[resp.ServerError](err)
-	if text := strings.ToLower(string(refusal)); strings.HasPrefix(text, "err unknown") || strings.HasPrefix(text, "noperm") {
+	if resp.IsDenial(err) {
 		return fmt.Errorf("%w: %w", ErrDenied, err)
 	}
 	return err
@@ -47,7 +45,7 @@ func remove(server *resp.Client, library string) error {
 func load(server *resp.Client, source string) error {
 	command := []string{"FUNCTION", "LOAD", "REPLACE", source}
 	_, err := server.Do(command...)
-	if refusal, _ := errors.AsType[resp.ServerError](err); !strings.HasPrefix(string(refusal), "OOM") {
+	if !resp.IsOutOfMemory(err) {
 		return classify(err)
 	}
 	settings, failure := server.Do("CONFIG", "GET", "maxmemory")
@@ -67,24 +65,14 @@ func load(server *resp.Client, source string) error {
 // loadUnlimited sends its three commands in one write, so that the server has the last
 // even if this process dies, and as a rule runs no other client's between them.
 func loadUnlimited(server *resp.Client, command []string, limit string) error {
-	batch := resp.AppendCommand(nil, "CONFIG", "SET", "maxmemory", "0")
-	batch = resp.AppendCommand(batch, command...)
-	batch = resp.AppendCommand(batch, "CONFIG", "SET", "maxmemory", limit)
-	if _, err := server.Write(batch); err != nil {
+	replies, err := server.Pipeline([]string{"CONFIG", "SET", "maxmemory", "0"}, command, []string{"CONFIG", "SET", "maxmemory", limit})
+	if err != nil {
 		return err
 	}
-	var refusals [3]error
-	for i := range refusals {
-		reply, err := server.Receive()
-		if err != nil {
-			return err
-		}
-		refusals[i] = reply.Err()
-	}
-	if lifted, loaded := refusals[0] == nil, refusals[1] == nil; !lifted && !loaded {
-		return fmt.Errorf("%w: %w", ErrFull, refusals[1])
+	if lifted, loaded := replies[0].Err() == nil, replies[1].Err() == nil; !lifted && !loaded {
+		return fmt.Errorf("%w: %w", ErrFull, replies[1].Err())
 	} else if !lifted {
 		return nil
 	}
-	return cmp.Or(refusals[2], refusals[1])
+	return cmp.Or(replies[2].Err(), replies[1].Err())
 }

@@ -18,6 +18,8 @@ type Client struct {
 	net.Conn
 	received []byte
 	framer   ReplyFramer
+	// detach undoes CloseWith, and is nil without it.
+	detach func() bool
 }
 
 // Dial connects to a server. The context's deadline, if any, becomes the
@@ -44,6 +46,24 @@ func DialTLS(ctx context.Context, network, address string, config *tls.Config) (
 // NewClient speaks the protocol over conn.
 func NewClient(conn net.Conn) *Client { return &Client{Conn: conn} }
 
+// CloseWith has the end of ctx close the connection.
+func (c *Client) CloseWith(ctx context.Context) {
+	c.detach = context.AfterFunc(ctx, func() { c.Conn.Close() })
+}
+
+// Close also releases what [Client.CloseWith] has registered.
+func (c *Client) Close() error {
+	c.Detach()
+	return c.Conn.Close()
+}
+
+// Detach undoes [Client.CloseWith], if its context has not ended yet.
+func (c *Client) Detach() {
+	if c.detach != nil {
+		c.detach()
+	}
+}
+
 // Do sends a command and returns its reply. An error reply is returned both as
 // the value and as a [ServerError].
 func (c *Client) Do(args ...string) (Value, error) {
@@ -55,6 +75,21 @@ func (c *Client) Do(args ...string) (Value, error) {
 		return reply, err
 	}
 	return reply, reply.Err()
+}
+
+// Pipeline sends commands in one write, and returns a reply for each, even with an
+// error. An error reply is a value like any other.
+func (c *Client) Pipeline(commands ...[]string) ([]Value, error) {
+	var requests []byte
+	for _, args := range commands {
+		requests = AppendCommand(requests, args...)
+	}
+	_, err := c.Write(requests)
+	replies := make([]Value, len(commands))
+	for i := 0; err == nil && i < len(replies); i++ {
+		replies[i], err = c.Receive()
+	}
+	return replies, err
 }
 
 // Send writes a command without waiting for its reply.

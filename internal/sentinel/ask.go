@@ -7,7 +7,6 @@ import (
 	"net"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"keyway/conf"
@@ -44,7 +43,7 @@ func (f *Follower) ask(ctx context.Context, address conf.Address, names []string
 		switch claimed, err := askAbout(client, name); {
 		case err == nil:
 			claims[name] = claimed
-		case !strings.Contains(err.Error(), "No such master"):
+		case !resp.RefusalSays(err, "No such master"):
 			return nil, fmt.Errorf("%s: %w", address, err)
 		}
 	}

@@ -1,6 +1,7 @@
 package survey
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -9,6 +10,7 @@ import (
 
 	"keyway/conf"
 	"keyway/hotkey"
+	"keyway/internal/parallel"
 	"keyway/router"
 )
 
@@ -34,8 +36,6 @@ type BigScan struct {
 // BigKeys looks at every key, keysPerSecond of them on each shard. progress is
 // called after each batch, never concurrently, and without the keys.
 func BigKeys(ctx context.Context, pool conf.Pool, placement *router.Placement, keysPerSecond int, progress func(BigScan)) (BigScan, error) {
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
 	var mutex sync.Mutex
 	total := BigScan{Keys: []BigKey{}}
 	add := func(part BigScan) {
@@ -51,12 +51,13 @@ func BigKeys(ctx context.Context, pool conf.Pool, placement *router.Placement, k
 		}
 		progress(BigScan{Scanned: total.Scanned, Total: total.Total, Found: total.Found})
 	}
-	eachShard(len(pool.Shards), func(index int) {
-		if err := scanForBigKeys(ctx, pool, pool.Shards[index], placement, keysPerSecond, add); err != nil {
-			stop(fmt.Errorf("scanning shard %q: %w", pool.Shards[index].Name, err))
+	err := parallel.UntilError(ctx, pool.Shards, maxShardsAtOnce, func(ctx context.Context, _ int, shard conf.Shard) error {
+		if err := scanForBigKeys(ctx, pool, shard, placement, keysPerSecond, add); err != nil {
+			return fmt.Errorf("scanning shard %q: %w", shard.Name, err)
 		}
+		return nil
 	})
-	return total, context.Cause(ctx)
+	return total, cmp.Or(context.Cause(ctx), err)
 }
 
 func scanForBigKeys(ctx context.Context, pool conf.Pool, shard conf.Shard, placement *router.Placement, keysPerSecond int, add func(BigScan)) error {
@@ -64,7 +65,7 @@ func scanForBigKeys(ctx context.Context, pool conf.Pool, shard conf.Shard, place
 	if err != nil {
 		return err
 	}
-	defer s.close()
+	defer s.Close()
 	_, count := s.databases()
 	add(BigScan{Total: count})
 	limits := pool.HotKeys.WithDefaults()
@@ -84,12 +85,12 @@ func scanForBigKeys(ctx context.Context, pool conf.Pool, shard conf.Shard, place
 
 // measure returns those of keys that are big. A member takes at least a byte, so
 // most keys need only one question.
-func (s *session) measure(keys []BigKey, limits hotkey.Settings) ([]BigKey, error) {
+func (s *server) measure(keys []BigKey, limits hotkey.Settings) ([]BigKey, error) {
 	var questions [][]string
 	for _, key := range keys {
 		questions = append(questions, []string{"MEMORY", "USAGE", string(key.Name)})
 	}
-	sizes, err := s.pipeline(questions)
+	sizes, err := s.Pipeline(questions...)
 	if err != nil {
 		return nil, err
 	}
@@ -101,13 +102,13 @@ func (s *session) measure(keys []BigKey, limits hotkey.Settings) ([]BigKey, erro
 		if key.Bytes = int(sizes[i].Int); key.Bytes <= min(limits.BigBytes, limits.BigMembers) {
 			continue
 		}
-		kind, err := s.do("TYPE", string(key.Name))
+		kind, err := s.Do("TYPE", string(key.Name))
 		if err != nil {
 			return nil, err
 		}
 		key.Type = kind.String()
 		if length := map[string]string{"hash": "HLEN", "list": "LLEN", "set": "SCARD", "zset": "ZCARD", "stream": "XLEN"}[key.Type]; length != "" {
-			members, _ := s.do(length, string(key.Name)) // Its type may have changed since.
+			members, _ := s.Do(length, string(key.Name)) // Its type may have changed since.
 			key.Members = int(members.Int)
 		}
 		if key.Type != "none" && (key.Bytes > limits.BigBytes || key.Members > limits.BigMembers) {

@@ -9,6 +9,7 @@ import (
 	"keyway/conf"
 	"keyway/internal/control/state"
 	"keyway/internal/fence"
+	"keyway/internal/parallel"
 	"keyway/router"
 )
 
@@ -64,12 +65,12 @@ func (r Report) Problems() (count int) {
 // the end of ctx included, is one of its problems.
 func Check(ctx context.Context, pool conf.Pool, record state.Record, options Options) Report {
 	report := Report{Pool: pool.Name, Epoch: record.Placement.Epoch(), Shards: make([]ShardReport, len(pool.Shards))}
-	eachShard(len(pool.Shards), func(index int) {
-		shard, r := pool.Shards[index], &report.Shards[index]
+	parallel.Each(pool.Shards, maxShardsAtOnce, func(index int, shard conf.Shard) {
+		r := &report.Shards[index]
 		r.Name, r.Address = shard.Name, shard.Primary.Addr
 		s, err := connect(ctx, pool, shard.Primary)
 		if err == nil {
-			defer s.close()
+			defer s.Close()
 			r.describe(s)
 			r.RuledOut, err = s.limits()
 		}
@@ -97,7 +98,7 @@ func (r *ShardReport) problem(format string, args ...any) {
 	r.Problems = append(r.Problems, fmt.Sprintf(format, args...))
 }
 
-func (r *ShardReport) describe(s *session) {
+func (r *ShardReport) describe(s *server) {
 	r.Version, r.runID = "Redis "+s.info["redis_version"], s.info["run_id"]
 	if version := s.info["valkey_version"]; version != "" {
 		r.Version = "Valkey " + version
@@ -115,15 +116,15 @@ func (r *ShardReport) describe(s *session) {
 }
 
 // compareFence notices state that is older than the shard's last move or backup.
-func (r *ShardReport) compareFence(s *session, record state.Record) error {
-	number, _, err := fence.Read(s.client, s.pool.Name)
+func (r *ShardReport) compareFence(s *server, record state.Record) error {
+	number, _, err := fence.Read(s.Client, s.pool.Name)
 	if number > record.Fence && !s.pool.Twemproxy {
 		r.problem("its fence is %d and the state's is %d, so the state is lost or out of date; a start reads it back from the shards' labels", number, record.Fence)
 	}
 	return err
 }
 
-func (r *ShardReport) findMisplaced(ctx context.Context, s *session, placement *router.Placement, options Options) error {
+func (r *ShardReport) findMisplaced(ctx context.Context, s *server, placement *router.Placement, options Options) error {
 	if placement.Strategy() == router.Random {
 		return nil // Any key may be anywhere.
 	}

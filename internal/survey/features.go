@@ -36,7 +36,7 @@ func features() []feature {
 	}
 }
 
-func (s *session) limits() (limits []Limit, err error) {
+func (s *server) limits() (limits []Limit, err error) {
 	for _, f := range features() {
 		reason, err := s.obstacle(f)
 		if err != nil {
@@ -51,14 +51,14 @@ func (s *session) limits() (limits []Limit, err error) {
 
 // obstacle says why the server cannot support f, or nothing if it can. A server that will
 // not say whether it allows a command is taken to allow it.
-func (s *session) obstacle(f feature) (string, error) {
+func (s *server) obstacle(f feature) (string, error) {
 	if s.majorVersion() < f.majorVersion {
 		return fmt.Sprintf("needs Redis %d or later", f.majorVersion), nil
 	}
 	user := cmp.Or(s.pool.Security.ShardUser, "default")
 	for _, command := range f.commands {
 		args := strings.Fields(command)
-		replies, err := s.pipeline([][]string{{"COMMAND", "INFO", args[0]}, append([]string{"ACL", "DRYRUN", user}, args...)})
+		replies, err := s.Pipeline([]string{"COMMAND", "INFO", args[0]}, append([]string{"ACL", "DRYRUN", user}, args...))
 		switch known, allowed := replies[0], replies[1]; {
 		case err != nil:
 			return "", err

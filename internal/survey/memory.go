@@ -1,11 +1,13 @@
 package survey
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 
 	"keyway/conf"
+	"keyway/internal/parallel"
 	"keyway/router"
 )
 
@@ -17,16 +19,14 @@ const giantShare = 0.01
 // [router.Placement.Rebalance]. pool says where the shards are. Keys that a route pins, and
 // keys on a shard that does not own them, count for nothing.
 func Memory(ctx context.Context, pool conf.Pool, placement *router.Placement, options Options) ([]float64, error) {
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	names := placement.Shards()
 	bytes := make([]float64, placement.Partitions()) // Each shard writes only to its own.
-	eachShard(len(names), func(index int) {
-		if err := weighShard(ctx, pool, names[index], placement, options, bytes); err != nil {
-			stop(fmt.Errorf("measuring the memory of shard %q: %w", names[index], err))
+	err := parallel.UntilError(ctx, placement.Shards(), maxShardsAtOnce, func(ctx context.Context, _ int, name string) error {
+		if err := weighShard(ctx, pool, name, placement, options, bytes); err != nil {
+			return fmt.Errorf("measuring the memory of shard %q: %w", name, err)
 		}
+		return nil
 	})
-	if err := context.Cause(ctx); err != nil {
+	if err := cmp.Or(context.Cause(ctx), err); err != nil {
 		return nil, err
 	}
 	return bytes, nil
@@ -41,9 +41,9 @@ func weighShard(ctx context.Context, pool conf.Pool, name string, placement *rou
 	if err != nil {
 		return err
 	}
-	defer s.close()
+	defer s.Close()
 
-	giantBytes := giantShare * float64(s.number("used_memory"))
+	giantBytes := giantShare * float64(s.info.Number("used_memory"))
 	sampled := map[int]float64{} // By partition, in the database being scanned.
 	return s.scan(ctx, options, func(_ database, keys [][]byte) error {
 		var questions [][]string
@@ -53,7 +53,7 @@ func weighShard(ctx context.Context, pool conf.Pool, name string, placement *rou
 				questions, partitions = append(questions, []string{"MEMORY", "USAGE", string(key)}), append(partitions, location.Partition)
 			}
 		}
-		replies, err := s.pipeline(questions)
+		replies, err := s.Pipeline(questions...)
 		if err != nil {
 			return err
 		}

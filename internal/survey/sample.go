@@ -18,7 +18,7 @@ func Sample(ctx context.Context, pool conf.Pool, placement *router.Placement, sh
 	if err != nil {
 		return 0, 0, err
 	}
-	defer s.close()
+	defer s.Close()
 	err = s.scan(ctx, Options{Keys: keys}, func(d database, keys [][]byte) error {
 		if d.index != pool.Database {
 			return nil

@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -42,77 +41,29 @@ type Options struct {
 	KeysPerSecond int   `json:"keys_per_second"`
 }
 
-// eachShard calls visit with every index below count, for several at once.
-func eachShard(count int, visit func(index int)) {
-	var group sync.WaitGroup
-	turns := make(chan struct{}, maxShardsAtOnce)
-	for index := range count {
-		turns <- struct{}{}
-		group.Go(func() {
-			visit(index)
-			<-turns
-		})
-	}
-	group.Wait()
+// server is a connection to one shard, with what its INFO has said.
+type server struct {
+	resp.Session
+	pool conf.Pool
+	info resp.Info
 }
 
-// session is a connection to one shard.
-type session struct {
-	client *resp.Client
-	close  func()
-	pool   conf.Pool
-	info   map[string]string
-}
-
-// connect returns a session that ends with ctx.
-func connect(ctx context.Context, pool conf.Pool, address conf.Address) (*session, error) {
+// connect returns a connection that ends with ctx.
+func connect(ctx context.Context, pool conf.Pool, address conf.Address) (*server, error) {
 	dialing, cancel := context.WithTimeout(ctx, replyTimeout)
 	defer cancel()
 	client, err := login.ToShards(pool).Dial(dialing, address)
 	if err != nil {
 		return nil, err
 	}
-	detach := context.AfterFunc(ctx, func() { client.Close() })
-	s := &session{client: client, pool: pool, close: func() { detach(); client.Close() }}
-	_, _ = s.do("CLIENT", "SETNAME", fence.ReaderName) // A shard may have CLIENT disabled.
-	info, err := s.do("INFO")
-	if err != nil {
-		s.close()
+	client.CloseWith(ctx)
+	s := &server{Session: resp.Session{Client: client, Timeout: replyTimeout}, pool: pool}
+	_, _ = s.Do("CLIENT", "SETNAME", fence.ReaderName) // A shard may have CLIENT disabled.
+	if s.info, err = s.Info(); err != nil {
+		s.Close()
 		return nil, err
 	}
-	s.info = resp.InfoFields(info.String())
 	return s, nil
-}
-
-// pipeline returns a reply for each command. An error reply is a value like any other.
-func (s *session) pipeline(commands [][]string) ([]resp.Value, error) {
-	var requests []byte
-	for _, args := range commands {
-		requests = resp.AppendCommand(requests, args...)
-	}
-	err := s.client.SetDeadline(time.Now().Add(replyTimeout))
-	if err == nil {
-		_, err = s.client.Write(requests)
-	}
-	replies := make([]resp.Value, len(commands))
-	for i := 0; err == nil && i < len(replies); i++ {
-		replies[i], err = s.client.Receive()
-	}
-	return replies, err
-}
-
-func (s *session) do(args ...string) (resp.Value, error) {
-	replies, err := s.pipeline([][]string{args})
-	if err = cmp.Or(err, replies[0].Err()); err != nil {
-		return resp.Value{}, fmt.Errorf("%s: %w", args[0], err)
-	}
-	return replies[0], nil
-}
-
-// number returns a field of INFO, or 0.
-func (s *session) number(name string) int64 {
-	number, _ := strconv.ParseInt(s.info[name], 10, 64)
-	return number
 }
 
 type database struct {
@@ -122,7 +73,7 @@ type database struct {
 
 // databases lists those that hold keys and are the pool's. A pool that is tied to one
 // database may share its servers with pools in others.
-func (s *session) databases() (found []database, keys int64) {
+func (s *server) databases() (found []database, keys int64) {
 	tied := s.pool.Twemproxy || s.pool.Database != 0
 	for index, d := range resp.InfoDatabases(s.info) {
 		if !tied || index == s.pool.Database {
@@ -142,14 +93,14 @@ type coverage struct {
 // scan visits the same fraction of every database in batches, leaving out hot-key copies,
 // and calls finish after each database. A server scans in the order of a hash of its own, so
 // the start of a scan is a fair sample of every partition.
-func (s *session) scan(ctx context.Context, options Options, visit func(database, [][]byte) error, finish func(database, coverage)) error {
+func (s *server) scan(ctx context.Context, options Options, visit func(database, [][]byte) error, finish func(database, coverage)) error {
 	perSecond := max(1, cmp.Or(options.KeysPerSecond, DefaultKeysPerSecond))
 	limiter := rate.NewLimiter(rate.Limit(perSecond), min(maxBatchKeys, perSecond))
 	databases, keys := s.databases()
 	fraction := float64(cmp.Or(options.Keys, DefaultKeys)) / float64(keys)
 	for _, d := range databases {
 		if d.index != 0 { // A session starts there, and databases come in order.
-			if _, err := s.do("SELECT", strconv.Itoa(d.index)); err != nil {
+			if _, err := s.Do("SELECT", strconv.Itoa(d.index)); err != nil {
 				return err
 			}
 		}
@@ -172,8 +123,8 @@ func (s *session) scan(ctx context.Context, options Options, visit func(database
 	return nil
 }
 
-func (s *session) scanOnce(cursor string, count int) (keys [][]byte, next string, err error) {
-	reply, err := s.do("SCAN", cursor, "COUNT", strconv.Itoa(count))
+func (s *server) scanOnce(cursor string, count int) (keys [][]byte, next string, err error) {
+	reply, err := s.Do("SCAN", cursor, "COUNT", strconv.Itoa(count))
 	if err != nil {
 		return nil, "", err
 	}
@@ -187,7 +138,7 @@ func (s *session) scanOnce(cursor string, count int) (keys [][]byte, next string
 }
 
 // majorVersion is the release of Redis that the server says it is, or answers like.
-func (s *session) majorVersion() int {
+func (s *server) majorVersion() int {
 	text, _, _ := strings.Cut(s.info["redis_version"], ".")
 	major, _ := strconv.Atoi(text)
 	return major

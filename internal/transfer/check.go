@@ -7,11 +7,9 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
-
-	"golang.org/x/sync/errgroup"
 
 	"keyway/hotkey"
+	"keyway/internal/parallel"
 	"keyway/internal/rdb"
 	"keyway/internal/resp"
 )
@@ -40,7 +38,7 @@ type share struct {
 // the data, so a rare type may still fail the transfer itself.
 func Check(ctx context.Context, plan Plan) (Estimate, error) {
 	bySource := make([]map[int]*share, len(plan.Sources))
-	err := probeEach(ctx, "source", plan.Sources, func(index int, c *session) (err error) {
+	err := probeEach(ctx, "source", plan.Sources, func(index int, c resp.Session) (err error) {
 		bySource[index], err = plan.checkSource(index, c)
 		return err
 	})
@@ -60,53 +58,48 @@ func Check(ctx context.Context, plan Plan) (Estimate, error) {
 			estimate.Bytes += int64(part.bytes)
 		}
 	}
-	return estimate, probeEach(ctx, "target", servers, func(index int, c *session) error {
+	return estimate, probeEach(ctx, "target", servers, func(index int, c resp.Session) error {
 		return plan.checkTarget(index, c, byTarget[index])
 	})
 }
 
-func probeEach(ctx context.Context, role string, servers []Server, probe func(int, *session) error) error {
-	var group errgroup.Group
-	group.SetLimit(maxProbes)
-	for index, server := range servers {
-		group.Go(func() error {
-			c, err := server.connect(ctx)
-			if err == nil {
-				defer c.close()
-				err = probe(index, c)
-			}
-			if err != nil {
-				return fmt.Errorf("%s %v: %w", role, server, causeOr(ctx, err))
-			}
-			return nil
-		})
-	}
-	return group.Wait()
+func probeEach(ctx context.Context, role string, servers []Server, probe func(int, resp.Session) error) error {
+	return parallel.Try(servers, maxProbes, func(index int, server Server) error {
+		c, err := server.Connect(ctx)
+		if err == nil {
+			defer c.Close()
+			err = probe(index, c)
+		}
+		if err != nil {
+			return fmt.Errorf("%s %v: %w", role, server, causeOr(ctx, err))
+		}
+		return nil
+	})
 }
 
 // describe asks in the one form of INFO that a server before 7 knows too.
-func (c *session) describe() (info, error) {
-	fields, err := c.info()
+func describe(c resp.Session) (resp.Info, error) {
+	fields, err := c.Info()
 	if err == nil && rdb.VersionOf(fields) < rdb.VersionRedis70 {
 		err = fmt.Errorf("it is version %s, and moving data needs Redis 7", fields["redis_version"])
 	}
 	return fields, err
 }
 
-func (p *Plan) checkSource(index int, c *session) (map[int]*share, error) {
-	fields, err := c.describe()
+func (p *Plan) checkSource(index int, c resp.Session) (map[int]*share, error) {
+	fields, err := describe(c)
 	if err != nil {
 		return nil, err
 	}
 	shares := map[int]*share{}
-	bytesPerKey := float64(max(0, fields.number("used_memory")-fields.number("used_memory_startup"))) /
-		float64(max(1, fields.total(nil, "keys")))
-	for _, database := range fields.databases(p.Databases) {
-		keys, types, err := c.sample(database)
+	bytesPerKey := float64(max(0, fields.Number("used_memory")-fields.Number("used_memory_startup"))) /
+		float64(max(1, fields.Keys(nil)))
+	for _, database := range fields.Databases(p.Databases) {
+		keys, types, err := sample(c, database)
 		if err != nil {
 			return nil, err
 		}
-		weight := float64(fields.count(database, "keys")) / float64(len(keys))
+		weight := float64(fields.Count(database, "keys")) / float64(len(keys))
 		for i, key := range keys {
 			target := p.route(index, database, key.Text)
 			if key.Null || target == Stays {
@@ -120,12 +113,12 @@ func (p *Plan) checkSource(index int, c *session) (map[int]*share, error) {
 			if name := commandOfType(types[i].String()); name != "" {
 				part.commands[name] = fmt.Sprintf("%.80q, whose type is %s", key.Text, types[i].Text)
 			}
-			if types[i].String() == "hash" && fields.count(database, "subexpiry")+fields.count(database, "keys_with_volatile_items") > 0 {
+			if types[i].String() == "hash" && fields.Count(database, "subexpiry")+fields.Count(database, "keys_with_volatile_items") > 0 {
 				part.commands["HPEXPIREAT"] = "hashes whose fields expire"
 			}
 		}
 	}
-	return shares, c.checkReplication()
+	return shares, checkReplication(c)
 }
 
 // commandOfType names a command that comes with a type that not every server has.
@@ -136,11 +129,11 @@ func commandOfType(name string) string {
 	}[name]
 }
 
-func (c *session) sample(database int) (keys, types []resp.Value, err error) {
-	if _, err := c.do("SELECT", strconv.Itoa(database)); err != nil {
+func sample(c resp.Session, database int) (keys, types []resp.Value, err error) {
+	if _, err := c.Do("SELECT", strconv.Itoa(database)); err != nil {
 		return nil, nil, err
 	}
-	if keys, err = c.pipeline(slices.Repeat([][]string{{"RANDOMKEY"}}, sampleKeys)...); err != nil {
+	if keys, err = c.Pipeline(slices.Repeat([][]string{{"RANDOMKEY"}}, sampleKeys)...); err != nil {
 		return nil, nil, err
 	}
 	if err := keys[0].Err(); err != nil {
@@ -150,36 +143,36 @@ func (c *session) sample(database int) (keys, types []resp.Value, err error) {
 	for _, key := range keys {
 		questions = append(questions, []string{"TYPE", key.String()})
 	}
-	types, err = c.pipeline(questions...)
+	types, err = c.Pipeline(questions...)
 	return keys, types, err
 }
 
 // checkReplication asks with an offset that is no number: a server that would
 // replicate objects to that, and takes no snapshot.
-func (c *session) checkReplication() error {
+func checkReplication(c resp.Session) error {
 	for _, args := range [][]string{{"REPLCONF", "capa", "psync2"}, {"PSYNC", "?", "probe"}} {
-		if _, err := c.do(args...); err != nil && !strings.Contains(err.Error(), "not an integer") {
+		if _, err := c.Do(args...); err != nil && !resp.RefusalSays(err, "not an integer") {
 			return fmt.Errorf("it denies replication: %w", err)
 		}
 	}
 	return nil
 }
 
-func (p *Plan) checkTarget(index int, c *session, incoming share) error {
-	fields, err := c.describe()
+func (p *Plan) checkTarget(index int, c resp.Session, incoming share) error {
+	fields, err := describe(c)
 	if err != nil {
 		return err
 	}
 	if fields["role"] != "master" {
 		return errors.New("it is a replica")
 	}
-	limit := fields.number("maxmemory")
-	if free := limit - fields.number("used_memory"); limit > 0 && !p.AllowEviction && int64(incoming.bytes) > free {
+	limit := fields.Number("maxmemory")
+	if free := limit - fields.Number("used_memory"); limit > 0 && !p.AllowEviction && int64(incoming.bytes) > free {
 		return fmt.Errorf("it lacks the memory: about %s would come, and %s of its maxmemory is free",
 			resp.HumanBytes(int64(incoming.bytes)), resp.HumanBytes(max(0, free)))
 	}
 	for name, data := range incoming.commands {
-		known, err := c.do("COMMAND", "INFO", name)
+		known, err := c.Do("COMMAND", "INFO", name)
 		if err != nil {
 			return err
 		}
@@ -190,7 +183,7 @@ func (p *Plan) checkTarget(index int, c *session, incoming share) error {
 	if !p.Targets[index].Fresh {
 		return nil
 	}
-	return c.scan(p.Databases, func(keys []resp.Value) error {
+	return scan(c, p.Databases, func(keys []resp.Value) error {
 		for _, key := range keys {
 			if !hotkey.IsCopy(key.Text) {
 				return fmt.Errorf("it holds foreign data, such as the key %.80q", key.Text)

@@ -46,7 +46,7 @@ func (c *copier) deadlinesOf(database int) deadlines {
 func (c *copier) link(index, database int) (*link, error) {
 	if c.links[index] == nil {
 		target := c.transfer.targets[index]
-		session, err := target.connect(c.transfer.lingering)
+		session, err := target.Connect(c.transfer.lingering)
 		if err != nil {
 			return nil, target.lost(err)
 		}

@@ -75,7 +75,7 @@ func newFollower(t *Transfer, index int, s *source) *follower {
 
 func (f *follower) open() error {
 	fields, err := f.source.open()
-	f.sourceKeys, f.unreplicated = fields.total(f.transfer.plan.Databases, "keys"), newUnreplicated(fields)
+	f.sourceKeys, f.unreplicated = fields.Keys(f.transfer.plan.Databases), newUnreplicated(fields)
 	return err
 }
 

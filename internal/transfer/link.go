@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"keyway/internal/resp"
@@ -58,7 +57,7 @@ func (b *batch) reset() {
 type link struct {
 	transfer *Transfer
 	target   *target
-	session  *session
+	session  resp.Session
 	// review is told of each replayed command that went wrong, or that shares
 	// values between keys, in the order sent.
 	review func(database int, args [][]byte, wrong bool)
@@ -108,7 +107,7 @@ func (l *link) ask(commands ...[]string) ([]resp.Value, error) {
 	if err := l.settle(); err != nil {
 		return nil, err
 	}
-	replies, err := l.session.pipeline(append(commands, []string{"SELECT", strconv.Itoa(l.database)})...)
+	replies, err := l.session.Pipeline(append(commands, []string{"SELECT", strconv.Itoa(l.database)})...)
 	if err != nil {
 		return nil, l.target.lost(err)
 	}
@@ -224,9 +223,8 @@ func (l *link) receive() ([]byte, error) {
 
 func (l *link) refusal(args [][]byte, reply []byte) error {
 	value, _ := resp.Decode(reply)
-	code, _, _ := strings.Cut(value.String(), " ")
 	err := fmt.Errorf("refused %.80q: %w", args[:min(len(args), 2)], value.Err())
-	switch code {
+	switch resp.ErrorCode(err) {
 	case "BUSY", "LOADING", "READONLY":
 		return l.target.lost(err)
 	case "OOM":
@@ -239,5 +237,5 @@ func (l *link) refusal(args [][]byte, reply []byte) error {
 // close waits for the batch in flight, which could otherwise land after a sweep.
 func (l *link) close() {
 	_ = l.await() // the transfer is over, and its outcome known
-	l.session.close()
+	l.session.Close()
 }

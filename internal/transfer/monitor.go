@@ -11,6 +11,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"keyway/internal/resp"
 )
 
 // maxSightingBytes bounds what a monitor keeps between two barriers.
@@ -24,7 +26,7 @@ type monitored struct {
 
 // monitor collects the commands on a source that may change a key without being replicated.
 type monitor struct {
-	session *session
+	session resp.Session
 	// tag begins the marks, which are arguments of INFO that tie the monitor to an offset.
 	tag   string
 	marks int
@@ -38,7 +40,7 @@ type monitor struct {
 }
 
 func (s *source) startMonitor() (*monitor, error) {
-	c, err := s.connect(s.life)
+	c, err := s.Connect(s.life)
 	if err != nil {
 		return nil, err
 	}
@@ -55,13 +57,13 @@ func (s *source) startMonitor() (*monitor, error) {
 		err = c.SetDeadline(time.Time{})
 	}
 	if err != nil {
-		c.close()
+		c.Close()
 		return nil, err
 	}
 	m := &monitor{session: c, tag: rand.Text(), marked: make(chan struct{}, 1), ended: make(chan struct{})}
 	go func() {
 		defer close(m.ended)
-		defer c.close()
+		defer c.Close()
 		for m.readLine(input) {
 			continue
 		}
@@ -70,7 +72,7 @@ func (s *source) startMonitor() (*monitor, error) {
 }
 
 func (m *monitor) close() {
-	m.session.close()
+	m.session.Close()
 	<-m.ended
 }
 

@@ -13,10 +13,13 @@ import (
 	"keyway/internal/resp"
 )
 
-// Only keys up to maxDumpedBytes are serialized for an estimate, and only dumpedKeys of a database.
 const (
-	maxDumpedBytes = 64 << 10
-	dumpedKeys     = 200
+	// dumpedKeys of each database say how much smaller data is in a file than in memory.
+	dumpedKeys = 32
+	// A key above maxDumpedBytes is not dumped, which would hold up the server's clients.
+	maxDumpedBytes = 1 << 20
+	// dumpTrailerBytes end the reply to DUMP, and are not in a file.
+	dumpTrailerBytes = 10
 )
 
 // CheckDisk refuses a plan whose spool has no room for the snapshots that are taken at
@@ -47,12 +50,13 @@ func (p *Plan) checkRoom(ctx context.Context, dir string, free, loggedBytes int6
 	var needed int64
 	for _, sampled := range []bool{false, true} {
 		sizes, ratios := make([]int64, len(p.Sources)), make([]float64, len(p.Sources))
-		err := probeEach(ctx, "source", p.Sources, func(index int, c *session) error {
-			fields, err := c.info()
-			if ratios[index] = 1; err == nil && sampled {
-				ratios[index], err = c.fileBytesPerByte(fields)
+		err := probeEach(ctx, "source", p.Sources, func(index int, c resp.Session) error {
+			fields, err := c.Info()
+			memory := max(1, fields.Number("used_memory")-fields.Number("used_memory_startup"))
+			if sizes[index] = memory; err == nil && sampled {
+				sizes[index], err = EstimateSnapshot(c, fields, nil, 1)
 			}
-			sizes[index] = int64(ratios[index] * float64(max(0, fields.number("used_memory")-fields.number("used_memory_startup"))))
+			ratios[index] = min(1, float64(sizes[index])/float64(memory))
 			return err
 		})
 		if err != nil {
@@ -71,31 +75,39 @@ func (p *Plan) checkRoom(ctx context.Context, dir string, free, loggedBytes int6
 		dir, resp.HumanBytes(free), resp.HumanBytes(needed))
 }
 
-// fileBytesPerByte estimates how much of a snapshot a byte of the server's memory makes.
-// A key that is too large to try counts for all of its memory.
-func (c *session) fileBytesPerByte(fields info) (float64, error) {
-	var file, memory float64
-	for _, database := range fields.databases(nil) {
-		keys, _, err := c.sample(database)
-		if err != nil {
-			return 0, err
+// EstimateSnapshot returns about how many bytes some of a server's databases, or nil for all,
+// take in a file. A key that is too large to try counts for its memory divided by shrinkage.
+//
+// It scales a sample up by the database's keys or by the server's memory, whichever gives
+// less: one large key in the sample would spoil the first, and other databases the second.
+func EstimateSnapshot(c resp.Session, info resp.Info, databases []int, shrinkage int64) (total int64, err error) {
+	for _, database := range info.Databases(databases) {
+		if _, err := c.Do("SELECT", strconv.Itoa(database)); err != nil {
+			return total, err
 		}
-		weight := float64(fields.count(database, "keys"))
-		for _, key := range keys[:dumpedKeys] {
-			usage, err := c.do("MEMORY", "USAGE", key.String(), "SAMPLES", strconv.Itoa(dumpedKeys))
+		var fileBytes, memoryBytes int64
+		for range dumpedKeys {
+			inFile, inMemory, err := measureRandomKey(c, shrinkage)
 			if err != nil {
-				return 0, err
+				return total, err
 			}
-			size := usage.Int
-			if size <= maxDumpedBytes {
-				dump, err := c.do("DUMP", key.String())
-				if err != nil {
-					return 0, err
-				}
-				size = int64(len(key.Text) + len(dump.Text))
-			}
-			file, memory = file+weight*float64(size), memory+weight*float64(usage.Int)
+			fileBytes, memoryBytes = fileBytes+inFile, memoryBytes+inMemory
 		}
+		byKeys, byMemory := float64(info.Count(database, "keys"))/dumpedKeys, float64(info.Number("used_memory_dataset"))/float64(max(memoryBytes, 1))
+		total += int64(min(byKeys, byMemory) * float64(fileBytes))
 	}
-	return min(1, file/max(memory, 1)), nil
+	return total, nil
+}
+
+func measureRandomKey(c resp.Session, shrinkage int64) (fileBytes, memoryBytes int64, err error) {
+	key, err := c.Do("RANDOMKEY")
+	if err != nil || key.Null {
+		return 0, 0, err
+	}
+	usage, err := c.Do("MEMORY", "USAGE", key.String(), "SAMPLES", "200")
+	if err != nil || usage.Int > maxDumpedBytes {
+		return usage.Int / shrinkage, usage.Int, err
+	}
+	payload, err := c.Do("DUMP", key.String())
+	return int64(len(key.Text) + max(len(payload.Text)-dumpTrailerBytes, 0)), usage.Int, err
 }

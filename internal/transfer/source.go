@@ -28,15 +28,15 @@ type source struct {
 	start psync.Position
 
 	life    context.Context
-	session *session
+	session resp.Session
 	// inCluster means that it is a node of a Redis Cluster.
 	inCluster bool
 }
 
 // open returns what the source says of itself before its snapshot.
-func (s *source) open() (fields info, err error) {
-	if s.session, err = s.connect(s.life); err == nil {
-		fields, err = s.session.info("server", "keyspace", "commandstats")
+func (s *source) open() (fields resp.Info, err error) {
+	if s.session, err = s.Connect(s.life); err == nil {
+		fields, err = s.session.Info("server", "keyspace", "commandstats")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("source %v: %w", s.Server, err)
@@ -52,8 +52,8 @@ func (s *source) ask(commands ...[]string) ([]resp.Value, error) {
 	if err == nil {
 		return replies, nil
 	}
-	s.session.close()
-	renewed, err := s.connect(s.life)
+	s.session.Close()
+	renewed, err := s.Connect(s.life)
 	if err == nil {
 		s.session = renewed
 		replies, err = s.pipeline(commands)
@@ -66,10 +66,10 @@ func (s *source) ask(commands ...[]string) ([]resp.Value, error) {
 
 func (s *source) pipeline(commands [][]string) ([]resp.Value, error) {
 	if !s.inCluster {
-		return s.session.pipeline(commands...)
+		return s.session.Pipeline(commands...)
 	}
 	// A replica in a cluster would send questions about keys to its primary.
-	replies, err := s.session.pipeline(append([][]string{{"READONLY"}}, commands...)...)
+	replies, err := s.session.Pipeline(append([][]string{{"READONLY"}}, commands...)...)
 	if err != nil {
 		return nil, err
 	}
@@ -89,11 +89,11 @@ func (s *source) offsetIn(reply resp.Value) (int64, error) {
 	if err := reply.Err(); err != nil {
 		return 0, s.lost(err)
 	}
-	fields := infoIn(reply)
+	fields := resp.InfoFields(reply.String())
 	if fields["master_replid"] != s.start.ID {
 		return 0, s.lost(errNewHistory)
 	}
-	return fields.number("master_repl_offset"), nil
+	return fields.Number("master_repl_offset"), nil
 }
 
 var errNewHistory = errors.New("it has restarted or changed its role")
@@ -184,25 +184,24 @@ func (s *source) resume() (replica *psync.Link, err error) {
 // suspendSyncDelay saves the five seconds that Redis waits for further replicas
 // before a snapshot. A source that refuses is only slower.
 func (s *source) suspendSyncDelay() (restore func()) {
-	c, err := s.connect(s.life)
+	c, err := s.Connect(s.life)
 	if err != nil {
 		return func() {}
 	}
-	setting, _ := c.do("CONFIG", "GET", psync.DelaySetting)
-	delay, found := setting.Field(psync.DelaySetting)
-	if !found || delay.String() == "0" {
-		return c.close
+	delay := c.Setting(psync.DelaySetting)
+	if delay == "" || delay == "0" {
+		return func() { c.Close() }
 	}
 	// The setting must be put back even if the transfer has ended.
-	c.detach()
+	c.Detach()
 	set := func(value string) {
-		timer := time.AfterFunc(lingerTimeout, c.close)
+		timer := time.AfterFunc(lingerTimeout, func() { c.Close() })
 		defer timer.Stop()
-		_, _ = c.do("CONFIG", "SET", psync.DelaySetting, value)
+		_, _ = c.Do("CONFIG", "SET", psync.DelaySetting, value)
 	}
 	set("0")
 	return func() {
-		set(delay.String())
-		c.close()
+		set(delay)
+		c.Close()
 	}
 }

@@ -24,12 +24,12 @@ type SweepOptions struct {
 // One small batch is in flight at a time, so that other clients get their turn.
 // No transfer may be writing to the server.
 func Sweep(ctx context.Context, server Server, options SweepOptions) (deleted int64, err error) {
-	c, err := server.connect(ctx)
+	c, err := server.Connect(ctx)
 	if err != nil {
 		return 0, fmt.Errorf("sweeping %v: %w", server, err)
 	}
-	defer c.close()
-	err = c.scan(options.Databases, func(keys []resp.Value) error {
+	defer c.Close()
+	err = scan(c, options.Databases, func(keys []resp.Value) error {
 		unlink := []string{"UNLINK"}
 		for _, key := range keys {
 			if !options.Keep(key.Text) && !hotkey.IsCopy(key.Text) {
@@ -39,7 +39,7 @@ func Sweep(ctx context.Context, server Server, options SweepOptions) (deleted in
 		if len(unlink) == 1 {
 			return nil
 		}
-		reply, err := c.do(unlink...)
+		reply, err := c.Do(unlink...)
 		deleted += reply.Int
 		return err
 	})
@@ -50,17 +50,17 @@ func Sweep(ctx context.Context, server Server, options SweepOptions) (deleted in
 }
 
 // scan passes every key to visit, with the key's database selected.
-func (c *session) scan(databases []int, visit func(keys []resp.Value) error) error {
-	keyspace, err := c.info("keyspace")
+func scan(c resp.Session, databases []int, visit func(keys []resp.Value) error) error {
+	keyspace, err := c.Info("keyspace")
 	if err != nil {
 		return err
 	}
-	for _, database := range keyspace.databases(databases) {
-		if _, err := c.do("SELECT", strconv.Itoa(database)); err != nil {
+	for _, database := range keyspace.Databases(databases) {
+		if _, err := c.Do("SELECT", strconv.Itoa(database)); err != nil {
 			return err
 		}
 		for cursor, done := "0", false; !done; done = cursor == "0" {
-			page, err := c.do("SCAN", cursor, "COUNT", strconv.Itoa(scanKeys))
+			page, err := c.Do("SCAN", cursor, "COUNT", strconv.Itoa(scanKeys))
 			if err != nil {
 				return err
 			}

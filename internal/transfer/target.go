@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"keyway/internal/rdb"
+	"keyway/internal/resp"
 )
 
 // target watches a server for what would silently undo the links' writes. Its
@@ -18,31 +19,31 @@ type target struct {
 	evictedKeys   int64
 
 	mutex sync.Mutex
-	probe *session
+	probe resp.Session
 }
 
 func (t *target) open(ctx context.Context) (err error) {
-	var fields info
-	if t.probe, err = t.connect(ctx); err == nil {
-		fields, err = t.probe.info("server", "stats")
+	var fields resp.Info
+	if t.probe, err = t.Connect(ctx); err == nil {
+		fields, err = t.probe.Info("server", "stats")
 	}
 	if err != nil {
 		return fmt.Errorf("target %v: %w", t.Server, err)
 	}
-	t.format, t.evictedKeys = rdb.VersionOf(fields), fields.number("evicted_keys")
+	t.format, t.evictedKeys = rdb.VersionOf(fields), fields.Number("evicted_keys")
 	return nil
 }
 
 func (t *target) audit() error {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	fields, err := t.probe.info("stats", "replication")
+	fields, err := t.probe.Info("stats", "replication")
 	switch {
 	case err != nil:
 		return t.lost(err)
 	case fields["role"] != "master":
 		return t.lost(errors.New("it has become a replica"))
-	case fields.number("evicted_keys") != t.evictedKeys && !t.allowEviction:
+	case fields.Number("evicted_keys") != t.evictedKeys && !t.allowEviction:
 		return fmt.Errorf("target %v lacks the memory: it has evicted keys", t.Server)
 	}
 	return nil

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"keyway/internal/fence"
+	"keyway/internal/parallel"
 )
 
 const (
@@ -180,11 +181,7 @@ func (t *Transfer) watchTargets() error {
 }
 
 func (t *Transfer) audit() error {
-	var group errgroup.Group
-	for _, target := range t.targets {
-		group.Go(target.audit)
-	}
-	return group.Wait()
+	return parallel.Try(t.targets, len(t.targets), func(_ int, target *target) error { return target.audit() })
 }
 
 // AwaitSnapshots returns when the snapshots are copied. If ctx ends first, the transfer goes on.
@@ -243,11 +240,7 @@ func (t *Transfer) round(ctx context.Context, final bool) error {
 
 	done := make(chan error, 1)
 	go func() {
-		var group errgroup.Group
-		for _, f := range t.followers {
-			group.Go(func() error { return f.await(attempt, final) })
-		}
-		err := group.Wait()
+		err := parallel.Try(t.followers, len(t.followers), func(_ int, f *follower) error { return f.await(attempt, final) })
 		if err == nil {
 			if err = t.audit(); err != nil {
 				t.end(err)

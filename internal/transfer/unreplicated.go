@@ -7,6 +7,7 @@ import (
 
 	"keyway/internal/command"
 	"keyway/internal/rdb"
+	"keyway/internal/resp"
 )
 
 // Redis and Valkey leave some changes out of their stream:
@@ -49,7 +50,7 @@ func mayGoUnreplicated(name []byte) bool {
 // callCounts change whenever a command has run that may change keys of their kind.
 type callCounts map[exposure]string
 
-func callCountsIn(fields info) callCounts {
+func callCountsIn(fields resp.Info) callCounts {
 	return callCounts{
 		exposedStream:    fields["cmdstat_xreadgroup"] + fields["cmdstat_xclaim"] + fields["cmdstat_xautoclaim"],
 		exposedVectorSet: fields["cmdstat_VADD"],
@@ -73,7 +74,7 @@ type unreplicated struct {
 	monitored bool
 }
 
-func newUnreplicated(source info) *unreplicated {
+func newUnreplicated(source resp.Info) *unreplicated {
 	if source["keyway_version"] != "" {
 		return nil
 	}
@@ -174,7 +175,7 @@ func (f *follower) reachUnreplicated(ctx context.Context, rehearsal bool) error 
 		}
 	}
 
-	counts := callCountsIn(infoIn(replies[0]))
+	counts := callCountsIn(resp.InfoFields(replies[0].String()))
 	if u.monitored {
 		err = f.followMonitored(commands)
 	} else {

@@ -16,7 +16,6 @@ import (
 	"cmp"
 	"net"
 	"slices"
-	"strconv"
 
 	"keyway/internal/control/state"
 	"keyway/internal/resp"
@@ -48,23 +47,16 @@ type Report struct {
 }
 
 // ParseReport reads the fields of INFO.
-func ParseReport(info map[string]string) Report {
-	number := func(name string) int64 {
-		n, _ := strconv.ParseInt(info[name], 10, 64)
-		return n
-	}
+func ParseReport(info resp.Info) Report {
 	r := Report{
 		RunID: info["run_id"], Linked: info["master_link_status"] == "up", Syncing: info["master_sync_in_progress"] == "1",
-		Loading: info["loading"] == "1" || info["async_loading"] == "1", Priority: defaultPriority,
-		History: info["master_replid"], Offset: number("master_repl_offset"),
-		Former: info["master_replid2"], Branch: number("second_repl_offset") - 1,
+		Loading: info["loading"] == "1" || info["async_loading"] == "1", Priority: defaultPriority, Keys: info.Keys(nil),
+		History: info["master_replid"], Offset: info.Number("master_repl_offset"),
+		Former: info["master_replid2"], Branch: info.Number("second_repl_offset") - 1,
 	}
 	if info["role"] == "slave" {
-		r.Follows, r.Priority = net.JoinHostPort(info["master_host"], info["master_port"]), number("slave_priority")
-		r.Unproven = number("master_link_down_since_seconds") < 0
-	}
-	for _, database := range resp.InfoDatabases(info) {
-		r.Keys += database.Keys
+		r.Follows, r.Priority = net.JoinHostPort(info["master_host"], info["master_port"]), info.Number("slave_priority")
+		r.Unproven = info.Number("master_link_down_since_seconds") < 0
 	}
 	r.Empty = !r.Loading && r.Keys == 0
 	return r

@@ -10,11 +10,10 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"keyway/conf"
 	"keyway/internal/control/state"
 	"keyway/internal/fence"
+	"keyway/internal/parallel"
 	"keyway/internal/resp"
 )
 
@@ -88,20 +87,14 @@ func (l *Labeler) Publish(ctx context.Context, record state.Record, shard conf.S
 func (l *Labeler) Maintain(ctx context.Context, record state.Record, shards []conf.Shard, leads bool) error {
 	l.storeEvents(ctx)
 	reports, problems := make([]report, len(shards)), make([]error, len(shards))
-	var visiting errgroup.Group
-	visiting.SetLimit(maxServersAtOnce)
-	for i, shard := range shards {
-		visiting.Go(func() error {
-			reports[i], problems[i] = l.visit(ctx, record, shard, false)
-			if own, _ := reports[i].Label(record.Identity.ID); own.Revision.Ahead(record.Revision()) {
-				problems[i] = ErrBehind
-			} else if problems[i] == nil && leads {
-				problems[i] = errors.Join(l.update(ctx, record, shard.Name, reports[i]), l.restoreFence(ctx, record, reports[i]))
-			}
-			return nil
-		})
-	}
-	_ = visiting.Wait() // Each shard has its own problem.
+	parallel.Each(shards, maxServersAtOnce, func(i int, shard conf.Shard) {
+		reports[i], problems[i] = l.visit(ctx, record, shard, false)
+		if own, _ := reports[i].Label(record.Identity.ID); own.Revision.Ahead(record.Revision()) {
+			problems[i] = ErrBehind
+		} else if problems[i] == nil && leads {
+			problems[i] = errors.Join(l.update(ctx, record, shard.Name, reports[i]), l.restoreFence(ctx, record, reports[i]))
+		}
+	})
 	unidentified := record.Identity.ID == "" && !record.Outdated()
 	claimed := slices.ContainsFunc(reports, func(r report) bool { return len(l.pool().claims(r.Marks)) > 0 })
 	if errors.Is(errors.Join(problems...), ErrBehind) || unidentified && claimed {
@@ -160,7 +153,7 @@ func (l *Labeler) visit(ctx context.Context, record state.Record, shard conf.Sha
 // relabel writes before it tells of a loss, since a server that refuses a label has never had one.
 func (l *Labeler) relabel(ctx context.Context, record state.Record, shard string, r *report, emptied bool) error {
 	err := l.write(ctx, record, shard, *r)
-	if _, refused := errors.AsType[resp.ServerError](err); refused {
+	if resp.IsRefusal(err) {
 		return nil
 	} else if err != nil {
 		return err
@@ -239,20 +232,16 @@ func (l *Labeler) identify(ctx context.Context, record state.Record, shards []co
 	const idBytes = 8
 	id, labelled := fmt.Sprintf("%x", digest.Sum(nil)[:idBytes]), record.Clone()
 	labelled.Identify(id, config)
-	var writing errgroup.Group
-	writing.SetLimit(maxServersAtOnce)
-	for i, r := range reports {
-		writing.Go(func() error {
-			if err := unlessDenied(l.write(ctx, labelled, shards[i].Name, r)); !errors.Is(err, fence.ErrFull) {
-				return err
-			}
-			return nil
-		})
-	}
-	if err := writing.Wait(); err != nil {
+	err := parallel.Try(reports, maxServersAtOnce, func(i int, r report) error {
+		if err := unlessDenied(l.write(ctx, labelled, shards[i].Name, r)); !errors.Is(err, fence.ErrFull) {
+			return err
+		}
+		return nil
+	})
+	if err != nil {
 		return err
 	}
-	_, err := l.state.Update(ctx, func(r *state.Record) error {
+	_, err = l.state.Update(ctx, func(r *state.Record) error {
 		if r.Identity.ID != "" {
 			return state.ErrUnchanged
 		}

@@ -6,11 +6,10 @@ import (
 	"fmt"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
-
 	"keyway/conf"
 	"keyway/internal/control/state"
 	"keyway/internal/fence"
+	"keyway/internal/parallel"
 	"keyway/internal/resp"
 )
 
@@ -40,15 +39,7 @@ func (s *search) askAll(ctx context.Context, shards []conf.Shard) {
 			}
 		}
 	}
-	var asking errgroup.Group
-	asking.SetLimit(maxServersAtOnce)
-	for i := first; i < len(s.reports); i++ {
-		asking.Go(func() error {
-			s.reports[i] = s.ask(ctx, s.reports[i].address)
-			return nil
-		})
-	}
-	_ = asking.Wait() // Each report has its own problem.
+	parallel.Each(s.reports[first:], maxServersAtOnce, func(i int, r report) { s.reports[first+i] = s.ask(ctx, r.address) })
 }
 
 func (s *search) askAbout(ctx context.Context, record state.Record) ([]conf.Shard, error) {

@@ -105,7 +105,7 @@ func (p Pool) checkKeys(ctx context.Context, record state.Record, shard string, 
 		return nil
 	}
 	sampled, misplaced, err := survey.Sample(ctx, p.Config, record.Placement, shard, r.address, sampledKeys)
-	if _, refused := errors.AsType[resp.ServerError](err); err != nil && !refused {
+	if err != nil && !resp.IsRefusal(err) {
 		return err
 	}
 	if misplaced > 0 && misplaced == sampled || misplaced >= minMisplaced && misplaced*misplacedOneIn > sampled {

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
-
+	"keyway/conf"
 	"keyway/internal/control/state"
 	"keyway/internal/fence"
+	"keyway/internal/parallel"
 )
 
 // Settle returns the record to start from, given the stored one or else the config's
@@ -95,22 +95,16 @@ func (s *search) verify(ctx context.Context, record state.Record) error {
 		return err
 	}
 	problems := make([]error, len(shards))
-	var checking errgroup.Group
-	checking.SetLimit(maxServersAtOnce)
-	for i, shard := range shards {
+	parallel.Each(shards, maxServersAtOnce, func(i int, shard conf.Shard) {
 		r, asked := s.report(shard.Primary)
-		checking.Go(func() error {
-			switch {
-			case !asked || !slices.Contains(amended.Placement.Shards(), shard.Name):
-			case amended.Addresses[shard.Name] != record.Addresses[shard.Name] && !record.Identity.Seeded:
-				problems[i] = s.verifyNewAddress(ctx, amended, shard.Name, r)
-			case r.problem == nil:
-				problems[i] = withWayOut(amended, s.check(ctx, amended, shard.Name, r))
-			}
-			return nil
-		})
-	}
-	_ = checking.Wait() // The first shard's problem is told, whichever came first.
+		switch {
+		case !asked || !slices.Contains(amended.Placement.Shards(), shard.Name):
+		case amended.Addresses[shard.Name] != record.Addresses[shard.Name] && !record.Identity.Seeded:
+			problems[i] = s.verifyNewAddress(ctx, amended, shard.Name, r)
+		case r.problem == nil:
+			problems[i] = withWayOut(amended, s.check(ctx, amended, shard.Name, r))
+		}
+	})
 	if index := slices.IndexFunc(problems, func(problem error) bool { return problem != nil }); index >= 0 {
 		return problems[index]
 	}

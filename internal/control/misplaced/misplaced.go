@@ -10,10 +10,9 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
-
 	"keyway/hotkey"
 	"keyway/internal/control/state"
+	"keyway/internal/parallel"
 	"keyway/internal/resp"
 	"keyway/internal/transfer"
 	"keyway/router"
@@ -104,7 +103,7 @@ func Test(record state.Record, shard string) func(key []byte) bool {
 // another of them cannot be scanned.
 func (p Pool) Refuse(ctx context.Context, shards []string) error {
 	tallies, found := make([]Tally, len(shards)), Tallies{}
-	err := eachShard(shards, func(index int, shard string) error {
+	err := parallel.Try(shards, maxScans, func(index int, shard string) error {
 		isMisplaced := Test(p.Record, shard)
 		return transfer.Scan(ctx, p.Server(shard), p.Databases, func(database int, keys []resp.Value) error {
 			for _, key := range keys {
@@ -122,13 +121,4 @@ func (p Pool) Refuse(ctx context.Context, shards []string) error {
 		return Error{found}
 	}
 	return err
-}
-
-func eachShard(shards []string, visit func(index int, shard string) error) error {
-	var group errgroup.Group
-	group.SetLimit(maxScans)
-	for index, shard := range shards {
-		group.Go(func() error { return visit(index, shard) })
-	}
-	return group.Wait()
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"keyway/internal/control/state"
+	"keyway/internal/parallel"
 	"keyway/internal/resp"
 	"keyway/internal/transfer"
 )
@@ -219,7 +220,7 @@ func (p *pass) publishOn(owner string, keys []key) error {
 // release deletes the misplaced keys that their owners have.
 func (p *pass) release(ctx context.Context) error {
 	owners := slices.Collect(maps.Keys(p.touched))
-	if err := eachShard(owners, func(_ int, owner string) error { return p.secure(ctx, owner, true) }); err != nil {
+	if err := parallel.Try(owners, maxScans, func(_ int, owner string) error { return p.secure(ctx, owner, true) }); err != nil {
 		return err
 	}
 	for keys := range slices.Chunk(slices.Collect(maps.Keys(p.unreleased)), maxPipelined) {

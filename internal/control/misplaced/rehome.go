@@ -10,6 +10,7 @@ import (
 
 	"keyway/hotkey"
 	"keyway/internal/control/state"
+	"keyway/internal/parallel"
 	"keyway/internal/resp"
 	"keyway/internal/transfer"
 )
@@ -62,7 +63,7 @@ type finding struct {
 func (p Pool) Survey(ctx context.Context, withConflicts bool) (Survey, error) {
 	names := p.Record.Placement.Shards()
 	findings := make([]finding, len(names))
-	err := eachShard(names, func(index int, shard string) (err error) {
+	err := parallel.Try(names, maxScans, func(index int, shard string) (err error) {
 		findings[index], err = p.examine(ctx, shard, withConflicts)
 		return err
 	})

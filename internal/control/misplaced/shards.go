@@ -6,14 +6,12 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"time"
 
 	"keyway/internal/resp"
 	"keyway/internal/transfer"
 )
 
 const (
-	replyTimeout = time.Minute
 	// maxPipelined keeps a shard from its other clients for about a millisecond.
 	maxPipelined = 512
 )
@@ -29,11 +27,11 @@ type shards struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	server  func(shard string) transfer.Server
-	clients map[string]*resp.Client
+	clients map[string]resp.Session
 }
 
 func (p Pool) connect(ctx context.Context) *shards {
-	s := &shards{server: p.Server, clients: map[string]*resp.Client{}}
+	s := &shards{server: p.Server, clients: map[string]resp.Session{}}
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	return s
 }
@@ -42,26 +40,11 @@ func (s *shards) close() { s.cancel() }
 
 // pipeline returns a reply for each command. An error reply is a value.
 func (s *shards) pipeline(shard string, commands ...[]string) (replies []resp.Value, err error) {
-	client := s.clients[shard]
-	if client == nil {
-		conn, err := s.server(shard).Dial(s.ctx)
-		if err != nil {
-			return nil, fmt.Errorf("shard %q: unreachable: %w", shard, err)
-		}
-		context.AfterFunc(s.ctx, func() { conn.Close() })
-		client = resp.NewClient(conn)
-		s.clients[shard] = client
+	if s.clients[shard].Client == nil {
+		s.clients[shard], err = s.server(shard).Connect(s.ctx)
 	}
-	var requests []byte
-	for _, args := range commands {
-		requests = resp.AppendCommand(requests, args...)
-	}
-	if err = client.SetDeadline(time.Now().Add(replyTimeout)); err == nil {
-		_, err = client.Write(requests)
-	}
-	replies = make([]resp.Value, len(commands))
-	for i := 0; i < len(replies) && err == nil; i++ {
-		replies[i], err = client.Receive()
+	if err == nil {
+		replies, err = s.clients[shard].Pipeline(commands...)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("shard %q: %w", shard, err)

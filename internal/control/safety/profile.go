@@ -12,7 +12,6 @@ package safety
 
 import (
 	"errors"
-	"fmt"
 	"strconv"
 	"strings"
 	"time"
@@ -64,13 +63,14 @@ type Profile struct {
 
 // Inspect changes nothing. A server that denies CONFIG is taken to have Redis's
 // defaults for what INFO does not show: save rules, and a sync each second.
-func Inspect(server *resp.Client) (Profile, error) {
-	info, err := readInfo(server, "server", "persistence", "replication")
+func Inspect(client *resp.Client) (Profile, error) {
+	server := resp.Session{Client: client, Timeout: replyTimeout}
+	info, err := server.Info("server", "persistence", "replication")
 	if err != nil {
 		return Profile{}, err
 	}
-	settings, err := do(server, "CONFIG", "GET", "save", "appendfsync")
-	if err != nil && !IsDenial(err) {
+	settings, err := server.Do("CONFIG", "GET", "save", "appendfsync")
+	if err != nil && !resp.IsDenial(err) {
 		return Profile{}, err
 	}
 	policy, _ := settings.Field("appendfsync")
@@ -97,9 +97,9 @@ func Inspect(server *resp.Client) (Profile, error) {
 var errUnwritable = errors.New("it cannot write to its disk, which may be full; its log says why")
 
 // allowsSaving asks with an argument that BGSAVE does not take.
-func allowsSaving(server *resp.Client) bool {
-	_, err := do(server, "BGSAVE", "probe")
-	return !IsDenial(err)
+func allowsSaving(server resp.Session) bool {
+	_, err := server.Do("BGSAVE", "probe")
+	return !resp.IsDenial(err)
 }
 
 // countReplicas leaves out Keyway's own copies, which stay at offset 0.
@@ -141,29 +141,4 @@ func (p Profile) Shortfalls(other Profile) (pairs [][2]string) {
 		pairs = append(pairs, [2]string{p.Persistence.String(), other.Persistence.String()})
 	}
 	return pairs
-}
-
-func readInfo(server *resp.Client, sections ...string) (map[string]string, error) {
-	reply, err := do(server, append([]string{"INFO"}, sections...)...)
-	return resp.InfoFields(reply.String()), err
-}
-
-func do(server *resp.Client, args ...string) (reply resp.Value, err error) {
-	if err = server.SetDeadline(time.Now().Add(replyTimeout)); err == nil {
-		reply, err = server.Do(args...)
-	}
-	if err != nil {
-		return reply, fmt.Errorf("%s: %w", args[0], err)
-	}
-	return reply, nil
-}
-
-func isRefusal(err error, start string) bool {
-	refusal, ok := errors.AsType[resp.ServerError](err)
-	return ok && strings.HasPrefix(strings.ToLower(string(refusal)), strings.ToLower(start))
-}
-
-// IsDenial reports whether a server lacks a command, or keeps it from this user.
-func IsDenial(err error) bool {
-	return isRefusal(err, "NOPERM") || isRefusal(err, "ERR unknown") || isRefusal(err, "ERR unsupported")
 }

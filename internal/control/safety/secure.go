@@ -28,7 +28,8 @@ const (
 // Secure returns once all that the server held at the call is on its disk, if it keeps
 // files, and on every replica that is linked, of which there must be minReplicas.
 // The end of ctx closes the connection, which nobody else may do meanwhile.
-func Secure(ctx context.Context, server *resp.Client, minReplicas int) (p Profile, err error) {
+func Secure(ctx context.Context, client *resp.Client, minReplicas int) (p Profile, err error) {
+	server := resp.Session{Client: client, Timeout: replyTimeout}
 	var forcing sync.Mutex // A setting that has been changed must be put back first.
 	stop := context.AfterFunc(ctx, func() {
 		forcing.Lock()
@@ -42,7 +43,7 @@ func Secure(ctx context.Context, server *resp.Client, minReplicas int) (p Profil
 	}()
 	for began := time.Now(); ; {
 		// Each round counts anew, so that a replica which has just died is not waited for.
-		if p, err = Inspect(server); err != nil {
+		if p, err = Inspect(client); err != nil {
 			return p, err
 		}
 		p.Replicas = max(p.Replicas, minReplicas)
@@ -62,9 +63,10 @@ func Secure(ctx context.Context, server *resp.Client, minReplicas int) (p Profil
 // Flush is [Secure] for the little that has been written since that returned p. It
 // leaves out what cannot be hurried: a snapshot, and the log of a server that denies CONFIG.
 // The connection must stay open until it returns, since a setting is changed meanwhile.
-func Flush(server *resp.Client, p Profile) error {
+func Flush(client *resp.Client, p Profile) error {
+	server := resp.Session{Client: client, Timeout: replyTimeout}
 	if p.syncPolicy != "" && (p.Persistence == UnsyncedLog || p.Persistence == LogSyncedEachSecond) {
-		if err := p.forceSync(server); err != nil && !IsDenial(err) {
+		if err := p.forceSync(server); err != nil && !resp.IsDenial(err) {
 			return err
 		}
 	}
@@ -73,14 +75,14 @@ func Flush(server *resp.Client, p Profile) error {
 
 var errBehind = errors.New("its replicas do not keep up")
 
-func awaitReplicas(server *resp.Client, count int) error {
+func awaitReplicas(server resp.Session, count int) error {
 	if count == 0 {
 		return nil
 	}
-	if _, err := do(server, "PUBLISH", fence.QuietChannel, ""); err != nil {
+	if _, err := server.Do("PUBLISH", fence.QuietChannel, ""); err != nil {
 		return err
 	}
-	confirmed, err := do(server, "WAIT", strconv.Itoa(count), waitMillis)
+	confirmed, err := server.Do("WAIT", strconv.Itoa(count), waitMillis)
 	if err == nil && confirmed.Int < int64(count) {
 		return fmt.Errorf("%w: %d of %d have its writes", errBehind, confirmed.Int, count)
 	}
@@ -88,13 +90,13 @@ func awaitReplicas(server *resp.Client, count int) error {
 }
 
 // save takes a snapshot. One that is under way is of an earlier moment, and will not do.
-func save(server *resp.Client) error {
+func save(server resp.Session) error {
 	for {
-		_, err := do(server, "BGSAVE")
+		_, err := server.Do("BGSAVE")
 		if err == nil {
 			break
 		}
-		if !isRefusal(err, "ERR Background save already") && !isRefusal(err, "ERR Another child") {
+		if !resp.RefusalSays(err, "ERR Background save already") && !resp.RefusalSays(err, "ERR Another child") {
 			return err
 		}
 		time.Sleep(pollInterval)
@@ -107,9 +109,9 @@ func save(server *resp.Client) error {
 }
 
 // awaitZero returns INFO's section on persistence once a field of it is 0, or missing.
-func awaitZero(server *resp.Client, field string) (map[string]string, error) {
+func awaitZero(server resp.Session, field string) (map[string]string, error) {
 	for ; ; time.Sleep(pollInterval) {
-		if info, err := readInfo(server, "persistence"); err != nil || cmp.Or(info[field], "0") == "0" {
+		if info, err := server.Info("persistence"); err != nil || cmp.Or(info[field], "0") == "0" {
 			return info, err
 		}
 	}
@@ -117,19 +119,19 @@ func awaitZero(server *resp.Client, field string) (map[string]string, error) {
 
 // syncLog would rather wait than force. A forced sync stops the server's clients for
 // as long as it takes, and after a copy there may be much to write.
-func (p Profile) syncLog(server *resp.Client, forcing sync.Locker) error {
+func (p Profile) syncLog(server resp.Session, forcing sync.Locker) error {
 	if p.Persistence == LogSyncedEachSecond && (!p.nearlySynced || p.syncPolicy == "") {
 		if err := touch(server); err != nil {
 			return err
 		}
-		if err := awaitSync(server); !IsDenial(err) { // Redis 7.0 has no WAITAOF.
+		if err := awaitSync(server); !resp.IsDenial(err) { // Redis 7.0 has no WAITAOF.
 			return err
 		}
 	}
 	if p.syncPolicy != "" {
 		forcing.Lock()
 		err := p.forceSync(server)
-		if forcing.Unlock(); !IsDenial(err) || p.Persistence == UnsyncedLog {
+		if forcing.Unlock(); !resp.IsDenial(err) || p.Persistence == UnsyncedLog {
 			return err
 		}
 	}
@@ -138,8 +140,8 @@ func (p Profile) syncLog(server *resp.Client, forcing sync.Locker) error {
 	return err
 }
 
-func awaitSync(server *resp.Client) error {
-	synced, err := do(server, "WAITAOF", "1", "0", syncTimeoutMillis)
+func awaitSync(server resp.Session) error {
+	synced, err := server.Do("WAITAOF", "1", "0", syncTimeoutMillis)
 	if err == nil && (len(synced.Elements) == 0 || synced.Elements[0].Int != 1) {
 		return errors.New("it does not sync its append-only file; its disk may have stalled")
 	}
@@ -148,25 +150,25 @@ func awaitSync(server *resp.Client) error {
 
 // forceSync makes one write under appendfsync always, whose reply follows the sync.
 // No command asks for a sync, and WAITAOF only waits for the next.
-func (p Profile) forceSync(server *resp.Client) error {
-	if _, err := do(server, "CONFIG", "SET", "appendfsync", "always"); err != nil {
+func (p Profile) forceSync(server resp.Session) error {
+	if _, err := server.Do("CONFIG", "SET", "appendfsync", "always"); err != nil {
 		return err
 	}
 	err := touch(server)
-	_, restoreErr := do(server, "CONFIG", "SET", "appendfsync", p.syncPolicy)
+	_, restoreErr := server.Do("CONFIG", "SET", "appendfsync", p.syncPolicy)
 	return errors.Join(err, restoreErr)
 }
 
 // touch gives the connection a write that reaches the log, as PUBLISH does not. Its key is
 // named as a hot key's copy, which no client is shown.
-func touch(server *resp.Client) error {
+func touch(server resp.Session) error {
 	key := hotkey.CopyName("", "sync", 0, 0)
-	_, err := do(server, "SET", key, "", "PX", "60000")
-	if isRefusal(err, "OOM") {
-		_, err = do(server, "EVAL", "#!lua flags=allow-oom\nreturn redis.call('SET', KEYS[1], '', 'PX', 60000)", "1", key)
+	_, err := server.Do("SET", key, "", "PX", "60000")
+	if resp.IsOutOfMemory(err) {
+		_, err = server.Do("EVAL", "#!lua flags=allow-oom\nreturn redis.call('SET', KEYS[1], '', 'PX', 60000)", "1", key)
 	}
 	if err == nil {
-		_, err = do(server, "DEL", key)
+		_, err = server.Do("DEL", key)
 	}
 	return err
 }
