@@ -230,10 +230,10 @@ func (f *fanOut) failWith(reply outcome.Reply) {
 }
 
 func (f *fanOut) appendMerged(dst []byte) []byte {
-	switch {
-	case f.merge == command.MergeOK:
+	switch f.merge {
+	case command.MergeOK:
 		return append(dst, outcome.OK.Raw...)
-	case f.merge == command.MergeSum:
+	case command.MergeSum:
 		return resp.AppendInt(dst, int64(f.sum))
 	}
 	dst = resp.AppendArrayHeader(dst, len(f.keys))

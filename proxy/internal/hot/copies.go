@@ -100,7 +100,7 @@ const (
 func (r *Reader) readCopy(by Relief, cmd *call.Call, to link.Receiver, part int) {
 	l, encoded := r.loop, cmd.Encoded
 	read := l.freeCopyReads.Get()
-	*read = copyRead{reader: r, Relief: by, spec: cmd.Spec, command: append(read.command[:0], encoded...), reply: read.reply[:0], to: to, part: part, sentAt: l.Elapsed()}
+	*read = copyRead{reader: r, Relief: by, spec: cmd.Spec, command: append(read.command[:0], encoded...), reply: read.reply[:0], to: to, part: part, sentAt: l.Elapsed(), state: copyAsked}
 	if r.first == nil {
 		r.first, r.viaCopies = read, 0
 	} else {
