@@ -24,11 +24,14 @@ type Recorder struct {
 
 // MayWrite also covers the commands that can have an effect without the Write flag.
 func MayWrite(spec *command.Spec) bool {
+	if spec.Flags.Has(command.Write) {
+		return true
+	}
 	switch spec.Name {
 	case "eval", "evalsha", "fcall", "publish", "spublish", "pfcount":
 		return true
 	}
-	return spec.Flags.Has(command.Write)
+	return false
 }
 
 // Begin comes before each command.

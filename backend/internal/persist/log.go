@@ -83,8 +83,8 @@ func (s *Storage) Append(unit *effects.Unit, writer *eventloop.Conn) (hasGrown b
 	a, before := &s.appendOnly, s.LogEnd()
 	unit.Emit(script.ToFile, &a.selection, a.log.Append)
 	hasGrown = s.LogEnd() > before
-	isNew := writer != nil && (len(a.writers) == 0 || a.writers[len(a.writers)-1] != writer)
-	if hasGrown && isNew && s.Settings.Storage.Sync == settings.SyncAlways {
+	waitsForSync := hasGrown && writer != nil && s.Settings.Storage.Sync == settings.SyncAlways
+	if waitsForSync && (len(a.writers) == 0 || a.writers[len(a.writers)-1] != writer) {
 		a.writers = append(a.writers, writer)
 	}
 	return hasGrown
