@@ -15,6 +15,8 @@ import (
 	"keyway/internal/testkit"
 )
 
+const noWrites = "NOPERM the pool takes no writes"
+
 // setMany writes numbered keys.
 func setMany(c *testkit.Conn, prefix string, count int, value string) {
 	const batch = 500
@@ -72,6 +74,7 @@ func (r *replacement) stall() *testkit.Process {
 
 func (r *replacement) expectOldData() {
 	r.t.Helper()
+	r.relay.Welcome()
 	c := r.dial()
 	if now := everything(c); !slices.Equal(now, r.before) {
 		r.t.Errorf("the pool has %d keys, and had %d:\n%.500s", len(now), len(r.before), now)
@@ -79,6 +82,7 @@ func (r *replacement) expectOldData() {
 	c.Expect(bulk("hello"), "FCALL", "greet", "1", "text")
 	c.Expect(ok, "SELECT", "3")
 	c.Expect(bulk("elsewhere"), "GET", "text")
+	c.Expect(":0\r\n", "DEL", "absent") // It takes writes again.
 }
 
 func (r *replacement) rollbacks() []string {
@@ -123,6 +127,7 @@ func TestAnAbortedRestoreIsRolledBack(t *testing.T) {
 	overBothServers(t, func(t *testing.T, start serverKind) {
 		r := newReplacement(t, start, 100, "v")
 		restoring := r.stall()
+		r.dial().ExpectError([]string{"SET", "late", "1"}, noWrites)
 		expectIn(t, r.operate("abort"), "aborted", "the pool has its data of 20")
 		expectEqual(t, restoring.ExitCode(t), 1)
 		r.expectOldData()
@@ -157,6 +162,8 @@ func TestARollbackThatFailsNamesTheCommandThatBringsTheDataBack(t *testing.T) {
 		t.Fatal("no command is named")
 	}
 	r.b.Expect(ok, "ACL", "SETUSER", "default", "+set")
+	r.dial().ExpectError([]string{"SET", "late", "1"}, noWrites)
+	r.refuse([]string{"restore", "saved", "--merge"}, "has yet to be rolled back")
 	r.operate("restore", advice[1], "--replace")
 	r.expectOldData()
 }
@@ -249,4 +256,29 @@ func TestARestoreThatAFailoverCutsOffIsRolledBack(t *testing.T) {
 		expectIn(t, k.operate("wait"), "rollback to", "done in")
 		k.dial().Expect("*1\r\n"+bulk("mine"), "KEYS", "*")
 	})
+}
+
+func TestAFleetTakesNoWritesUntilARollbackIsDoneOrGivenUp(t *testing.T) {
+	t.Parallel()
+	shard := startQuickRedis(t)
+	f := startFleet(t, 2, shardsOn(shard))
+	restorer, other := f.proxies[0], f.proxies[1]
+	c := other.dial()
+	c.Expect(ok, "SET", "incoming", "1")
+	restorer.operate("backup", "saved")
+	c.Expect(ok, "RENAME", "incoming", "mine")
+	testkit.Dial(t, shard.Addr).Expect(ok, "ACL", "SETUSER", "default", "-set") // The rollback fails too.
+	restorer.refuse([]string{"restore", "saved", "--replace"}, "could not be put back")
+	restorer.Kill()
+
+	c.ExpectError([]string{"INCR", "late"}, noWrites)
+	testkit.Eventually(t, "the job's end", func() bool { return other.pool().Job == nil })
+	expectIn(t, other.operate("status"), "takes no writes", "keyway restore", "keyway abort")
+	folder := other.pool().Rollback
+	expectIn(t, other.operate("abort"), folder, "takes writes again")
+	c.Expect(":1\r\n", "INCR", "late")
+
+	testkit.Dial(t, shard.Addr).Expect(ok, "ACL", "SETUSER", "default", "+set")
+	other.operate("restore", folder, "--merge")
+	c.Expect(":2\r\n", "EXISTS", "mine", "late")
 }

@@ -120,7 +120,12 @@ func printSummary(w io.Writer, outcome state.Outcome) {
 		fmt.Fprintln(w, plain(outcome.Summary))
 	}
 	if outcome.Rollback != "" {
-		fmt.Fprintf(w, "The pool's earlier data is safe on the machine of the proxy that ran this job. Unless `keyway wait` shows\n"+
-			"that it is being put back, run this there: keyway restore %q --replace\n", outcome.Rollback)
+		printRollback(w, outcome.Rollback)
 	}
+}
+
+func printRollback(w io.Writer, dir string) {
+	fmt.Fprintf(w, "The pool takes no writes until it has its earlier data back, which is safe on the machine of the proxy that ran the restore.\n"+
+		"Unless `keyway wait` shows that it is being put back, run this there: keyway restore %q --replace\n"+
+		"To go on with the part that the pool has now, run `keyway abort`.\n", dir)
 }

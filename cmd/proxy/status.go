@@ -118,6 +118,9 @@ func printFleet(w io.Writer, pool admin.PoolStatus) {
 	}
 	if job := pool.Job; job != nil {
 		fmt.Fprintf(w, "\n%s: %s\n", plain(job.Description), describeProgress(stageOf(job), job.Progress))
+	} else if pool.Rollback != "" {
+		fmt.Fprintln(w)
+		printRollback(w, pool.Rollback)
 	} else if len(pool.Strays) > 0 {
 		fmt.Fprintf(w, "\nto be swept once they answer: %s\n", plain(strings.Join(pool.Strays, ", ")))
 	}

@@ -50,6 +50,8 @@ type PoolStatus struct {
 	Proxies []ProxyStatus `json:"proxies,omitempty"`
 	Outage  string        `json:"outage,omitempty"`
 	Job     *RunningJob   `json:"job,omitempty"`
+	// Rollback is [state.Record.Rollback].
+	Rollback string `json:"rollback,omitempty"`
 	// NoRelief says why hot keys are only detected, although the mode asks for more.
 	NoRelief string `json:"no_hotkey_relief,omitempty"`
 	// Strays are the shards that may hold keys which they do not own.
@@ -111,7 +113,7 @@ func (s *Service) describe(ctx context.Context, pool *control.Pool) PoolStatus {
 		Name: config.Name, Listen: fmt.Sprint(s.Proxy.Addr(config.Name)), Strategy: placement.Strategy().String(),
 		Epoch: placement.Epoch(), Partitions: placement.Partitions(), Shards: make([]ShardStatus, len(config.Shards)),
 		Outage: problemOf(view.Outage), Job: runningJob(view), Strays: view.Strays, NoRelief: s.ownHotKeys(pool).Unavailable,
-		FailoverFrozen: view.Switches.FailoverFrozen, Events: view.Events,
+		FailoverFrozen: view.Switches.FailoverFrozen, Events: view.Events, Rollback: view.Rollback,
 	}
 	var probes sync.WaitGroup
 	turns := make(chan struct{}, maxProbesAtOnce)

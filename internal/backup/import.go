@@ -72,9 +72,9 @@ func (p *Pool) importServer(ctx context.Context, source transfer.Server, options
 	if err := p.checkImport(ctx, plan, options.Existing); err != nil {
 		return cmp.Or(context.Cause(ctx), err)
 	}
-	if !options.takesWrites() {
-		if err := p.RefuseWrites(ctx, writeRefusal); err != nil {
-			return fmt.Errorf("making the pool refuse writes: %w", err)
+	if !options.takesWrites() || options.keepsRollback() {
+		if err := p.refuseWrites(ctx, importRefusal); err != nil {
+			return err
 		}
 		if err := p.checkShards(ctx, options.Existing); err != nil { // A client may have written just before.
 			return err
@@ -85,6 +85,9 @@ func (p *Pool) importServer(ctx context.Context, source transfer.Server, options
 		return err
 	}
 	defer running.Close()
+	if options.takesWrites() && options.keepsRollback() {
+		p.allowWrites()
+	}
 	err = p.reportingOn(ctx, running, func() error {
 		if requests == nil {
 			return running.Finish(ctx)
@@ -95,13 +98,12 @@ func (p *Pool) importServer(ctx context.Context, source transfer.Server, options
 		return fmt.Errorf("%w; the pool keeps what it has received", err)
 	}
 	if !options.takesWrites() {
-		// The job's end lifts the refusal as well, but tells the operator before every proxy knows.
-		_ = p.RefuseWrites(ctx, "")
+		p.allowWrites()
 	}
 	return nil
 }
 
-const writeRefusal = "NOPERM the pool takes no writes while it imports from another server; " +
+const importRefusal = "NOPERM the pool takes no writes while it imports from another server; " +
 	"end the import with `keyway import --finish` or `keyway abort`"
 
 // takesWrites reports whether the pool's clients may write during an import from a server.
@@ -110,7 +112,7 @@ func (o Options) takesWrites() bool { return o.Existing == Merge || o.Force }
 // copyServer returns once the pool has the source's snapshot. Only until then is a failure
 // rolled back: later, the pool may have the last copy of a source that is lost.
 func (p *Pool) copyServer(ctx context.Context, plan transfer.Plan, options Options) (running *transfer.Transfer, err error) {
-	write := func() error {
+	err = p.writeAll(ctx, options, func() error {
 		if err := p.makeRoom(ctx, options.Existing); err != nil {
 			return err
 		}
@@ -122,12 +124,7 @@ func (p *Pool) copyServer(ctx context.Context, plan transfer.Plan, options Optio
 			running.Close()
 		}
 		return err
-	}
-	if options.keepsRollback() {
-		err = p.withRollback(ctx, write)
-	} else {
-		err = partlyLoaded(write())
-	}
+	})
 	if err != nil && running != nil {
 		running.Close()
 	}

@@ -37,7 +37,8 @@ type Pool struct {
 	// Hold calls during while no client's command is under way, until that succeeds once.
 	Hold   func(ctx context.Context, during func(context.Context) error) error
 	Report func(state.Progress)
-	// SetRollback stores [state.Job.Rollback].
+	// Rollback is [state.Record.Rollback] as the job found it, and SetRollback stores that.
+	Rollback    string
 	SetRollback func(ctx context.Context, dir string) error
 	// RefuseWrites is [control.Task.RefuseWrites].
 	RefuseWrites func(ctx context.Context, refusal string) error

@@ -75,7 +75,12 @@ func (p *Pool) load(ctx context.Context, files, misplaced []file, options Option
 	if err != nil {
 		return err
 	}
-	write := func() error {
+	if options.keepsRollback() {
+		if err := p.refuseWrites(ctx, replaceRefusal); err != nil {
+			return err
+		}
+	}
+	err = p.writeAll(ctx, options, func() error {
 		if err := p.makeRoom(ctx, options.Existing); err != nil {
 			return err
 		}
@@ -83,11 +88,11 @@ func (p *Pool) load(ctx context.Context, files, misplaced []file, options Option
 			return err
 		}
 		return p.placeMisplaced(ctx, misplaced)
+	})
+	if err == nil && (options.keepsRollback() || p.Rollback != "") {
+		p.allowWrites()
 	}
-	if options.keepsRollback() {
-		return p.withRollback(ctx, write)
-	}
-	return partlyLoaded(write())
+	return err
 }
 
 func (o Options) keepsRollback() bool { return o.Existing == Replace && !o.NoRollback }
@@ -108,13 +113,6 @@ func (p *Pool) write(ctx context.Context, loading pass, options Options) error {
 		_, err := transfer.Load(ctx, plan, content)
 		return err
 	})
-}
-
-func partlyLoaded(err error) error {
-	if err != nil {
-		return fmt.Errorf("%w; the pool may hold a part of the data", err)
-	}
-	return nil
 }
 
 func (f file) check(ctx context.Context, in *inspection, content io.Reader) error {
@@ -142,6 +140,9 @@ func (f file) check(ctx context.Context, in *inspection, content io.Reader) erro
 
 // checkShards refuses shards that cannot be written to, or should not be.
 func (p *Pool) checkShards(ctx context.Context, existing Existing) error {
+	if p.Rollback != "" && existing != Replace {
+		return state.ErrRollbackOwed
+	}
 	// Memory is judged later, by what comes and goes: a full shard is about to be emptied.
 	if _, err := transfer.Check(ctx, p.plan(Options{AllowEviction: true})); err != nil || existing != Refuse {
 		return err

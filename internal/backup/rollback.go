@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"time"
 
@@ -24,18 +25,46 @@ import (
 //	                                  delete and load the rollback --> clear the name
 //
 // So whenever the pool has neither its old data nor the new, the record says where the
-// old is, and so does the outcome of a job that is cut off.
+// old is, even after the job is cut off. The pool refuses writes from before the saving
+// until the name is cleared, so a rollback deletes nothing that a client wrote.
 
 const (
 	// rollbackFolder is in the data folder.
 	rollbackFolder = "rollback"
-	// rollbackPatience is how long after a failure a rollback still begins unasked. Later,
-	// clients may have gone back to writing, and it would delete what they wrote.
-	rollbackPatience = time.Minute
+	// shardReturnTimeout is how long a rollback waits for a shard that is down.
+	shardReturnTimeout = time.Minute
 	// headroomBytes, and a tenth, are added to maxmemory for a second attempt: a shard
 	// that was full needs room for its buffers as well.
 	headroomBytes = 32 << 20
 )
+
+const replaceRefusal = "NOPERM the pool takes no writes while its data is being replaced; see `keyway status`"
+
+// writeAll has write bring the new data, with a rollback if the options keep one. The
+// caller must make the pool refuse writes for that.
+func (p *Pool) writeAll(ctx context.Context, options Options, write func() error) error {
+	if options.keepsRollback() {
+		return p.withRollback(ctx, write)
+	}
+	if err := write(); err != nil {
+		return fmt.Errorf("%w; the pool may hold a part of the data", err)
+	}
+	if options.Existing == Replace && p.Rollback != "" {
+		return p.SetRollback(ctx, "")
+	}
+	return nil
+}
+
+func (p *Pool) refuseWrites(ctx context.Context, refusal string) error {
+	if err := p.RefuseWrites(ctx, refusal); err != nil {
+		return fmt.Errorf("making the pool refuse writes: %w", err)
+	}
+	return nil
+}
+
+// allowWrites returns once every proxy takes them. If it fails, the job's end does the same
+// work, but tells the operator before every proxy knows.
+func (p *Pool) allowWrites() { _ = p.RefuseWrites(p.Lifetime, "") }
 
 // withRollback saves the pool's data, and puts it back unless replace succeeds.
 func (p *Pool) withRollback(ctx context.Context, replace func() error) error {
@@ -44,7 +73,7 @@ func (p *Pool) withRollback(ctx context.Context, replace func() error) error {
 		return fmt.Errorf("nothing was deleted, since the pool's data could not be saved for a rollback: %w", err)
 	}
 	if failure := replace(); failure != nil {
-		if err := p.rollBack(p.Lifetime, dir); err != nil {
+		if err := p.rollBack(p.Lifetime, dir, p.Rollback); err != nil {
 			p.note("the pool's earlier data could not be put back: %v", err)
 		}
 		return failure
@@ -89,7 +118,8 @@ func exists(path string) bool {
 }
 
 // rollBack leaves the folder, since the shards may not have its data on their own disks yet.
-func (p *Pool) rollBack(ctx context.Context, dir string) error {
+// stillOwed is an earlier rollback, if that data was itself what a failure had left.
+func (p *Pool) rollBack(ctx context.Context, dir, stillOwed string) error {
 	m, err := readManifest(dir)
 	if err != nil {
 		return err
@@ -111,13 +141,13 @@ func (p *Pool) rollBack(ctx context.Context, dir string) error {
 		return err
 	}
 	p.note("the pool has its data of %s back, and the copy in %s is yours to delete", m.Taken.Format(time.RFC3339), dir)
-	return p.SetRollback(ctx, "")
+	return p.SetRollback(ctx, stillOwed)
 }
 
 // awaitShards gives a shard whose loss has failed the load the time to come back.
 func (p *Pool) awaitShards(ctx context.Context) (silence error) {
 	p.Report(state.Progress{Stage: "rolling back"})
-	_, _ = poll(ctx, rollbackPatience, func() (bool, error) {
+	_, _ = poll(ctx, shardReturnTimeout, func() (bool, error) {
 		silence = p.askEachShard(ctx, func(_ int, s resp.Session) error {
 			_, err := s.Do("DBSIZE")
 			return err
@@ -154,14 +184,14 @@ func setMaxMemory(s resp.Session, limit int64) error {
 	return err
 }
 
-// owedRollback finds a job that has just been cut off, by a crash or a failover, before it
-// could roll back. One that was ended by its owner has a summary.
-func owedRollback(record state.Record, now time.Time) (last state.Outcome, isOwed bool) {
-	if record.Job != nil || len(record.Outcomes) == 0 {
-		return last, false
+// owedRollback returns the folder of a rollback that a crash or a failover has prevented,
+// or "". A job that has tried one itself has a summary.
+func owedRollback(record state.Record) string {
+	tried := func(o state.Outcome) bool { return o.Rollback == record.Rollback && o.Summary != "" }
+	if record.Job != nil || slices.ContainsFunc(record.Outcomes, tried) {
+		return ""
 	}
-	last = record.Outcomes[len(record.Outcomes)-1]
-	return last, last.Rollback != "" && last.Summary == "" && now.Sub(last.Ended) < rollbackPatience
+	return record.Rollback
 }
 
 // ResumeRollbacks starts each rollback that is owed and whose folder is on this machine, until ctx ends.
@@ -174,22 +204,24 @@ func (j *Jobs) ResumeRollbacks(ctx context.Context, controlled *control.Pool, lo
 			return
 		case <-ticker.C:
 		}
-		failed, isOwed := owedRollback(controlled.View().Record, time.Now())
-		if !isOwed || !exists(failed.Rollback) {
+		dir := owedRollback(controlled.View().Record)
+		if dir == "" || !exists(dir) {
 			continue
 		}
-		_, err := j.start(ctx, controlled, "rollback", "rollback to "+failed.Rollback, 0, func(ctx context.Context, pool *Pool) (string, error) {
-			err := pool.SetRollback(ctx, failed.Rollback)
-			if err == nil {
-				err = pool.rollBack(ctx, failed.Rollback)
+		_, err := j.start(ctx, controlled, "rollback", "rollback to "+dir, 0, func(ctx context.Context, pool *Pool) (string, error) {
+			if pool.Rollback != dir {
+				return "", errors.New("it has been given up meanwhile")
 			}
+			err := pool.rollBack(ctx, dir, "")
 			if err != nil {
 				pool.note("the pool's earlier data could not be put back")
+				return "", err
 			}
-			return "", err
+			pool.allowWrites()
+			return "", nil
 		})
 		if err != nil {
-			logger.Warn("the rollback could not start", "pool", controlled.Name(), "folder", failed.Rollback, "error", err)
+			logger.Warn("the rollback could not start", "pool", controlled.Name(), "folder", dir, "error", err)
 		}
 	}
 }

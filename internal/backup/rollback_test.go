@@ -2,37 +2,35 @@ package backup
 
 import (
 	"testing"
-	"time"
 
 	"keyway/internal/control/state"
 )
 
-func TestARollbackBeginsUnaskedOnlyRightAfterItsJobWasCutOff(t *testing.T) {
+func TestARollbackBeginsUnaskedUnlessItHasBeenTried(t *testing.T) {
 	t.Parallel()
-	ended := time.Unix(1e9, 0)
-	end := func(r state.Record, job state.Job, summary string) state.Record {
-		r.Job = &job
-		r.EndJob(state.Outcome{Ended: ended, Summary: summary})
+	end := func(r state.Record, summary string) state.Record {
+		r.Job = &state.Job{}
+		r.EndJob(state.Outcome{Summary: summary})
 		return r
 	}
-	pool, restore := state.Record{Placement: placeOnTwo(t)}, state.Job{Rollback: "/folder"}
-	cutOff := end(pool, restore, "")
-	busy := cutOff
+	whole := state.Record{Placement: placeOnTwo(t)}
+	partial := whole
+	partial.Rollback = "/folder"
+	busy := end(partial, "")
 	busy.Job = &state.Job{}
 	for name, c := range map[string]struct {
 		record state.Record
-		after  time.Duration
-		want   bool
+		want   string
 	}{
-		"cut off":                  {cutOff, time.Second, true},
-		"cut off long ago":         {cutOff, time.Hour, false},
-		"cut off before deleting":  {end(pool, state.Job{}, ""), time.Second, false},
-		"tried by its owner":       {end(pool, restore, "it could not be put back"), time.Second, false},
-		"followed by another job":  {end(cutOff, state.Job{}, ""), time.Second, false},
-		"while another job is run": {busy, time.Second, false},
+		"cut off":                  {end(partial, ""), "/folder"},
+		"cut off before deleting":  {end(whole, ""), ""},
+		"tried by its owner":       {end(partial, "it could not be put back"), ""},
+		"tried before another job": {end(end(partial, "it could not be put back"), ""), ""},
+		"followed by another job":  {end(end(partial, ""), ""), "/folder"},
+		"while another job is run": {busy, ""},
 	} {
-		if _, isOwed := owedRollback(c.record, ended.Add(c.after)); isOwed != c.want {
-			t.Errorf("%s: got %v", name, isOwed)
+		if got := owedRollback(c.record); got != c.want {
+			t.Errorf("%s: got %q", name, got)
 		}
 	}
 }

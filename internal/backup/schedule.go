@@ -62,7 +62,7 @@ func (j *Jobs) Schedule(ctx context.Context, pool *control.Pool, logger *slog.Lo
 		if now.Before(due) || !pool.Leads() || pool.View().Job != nil {
 			continue
 		}
-		if _, isOwed := owedRollback(pool.View().Record, now); isOwed {
+		if pool.View().Rollback != "" {
 			continue // Half a pool must not take the place of a good backup.
 		}
 		if due = s.newest(now).Add(s.Every); now.Before(due) {

@@ -72,10 +72,13 @@ func refuseIfBusy(r state.Record) error {
 	return fmt.Errorf("the pool is busy with %q, which is %s; wait for it with `keyway wait`, or stop it with `keyway abort`", r.Job.Description, r.Job.Phase)
 }
 
-// Abort asks the pool's job to stop, and returns its ID. A move is undone.
+// Abort asks the pool's job to stop, and returns its ID. A move is undone. Without a job,
+// it gives up a rollback that is owed, so that the pool takes writes again.
 func (p *Pool) Abort(ctx context.Context) (uint64, error) {
 	record, err := p.state.Update(ctx, func(r *state.Record) error {
 		switch {
+		case r.Job == nil && r.Rollback != "":
+			return giveUpRollback(r)
 		case r.Job == nil:
 			return errors.New("nothing is running on this pool")
 		case r.Job.Phase == state.Sweeping:
@@ -84,10 +87,26 @@ func (p *Pool) Abort(ctx context.Context) (uint64, error) {
 		r.Job.AbortAsked = true
 		return nil
 	})
-	if err != nil {
+	switch {
+	case err != nil:
 		return 0, err
+	case record.Job == nil:
+		return record.Outcomes[len(record.Outcomes)-1].Job, nil
 	}
 	return record.Job.ID, nil
+}
+
+func giveUpRollback(r *state.Record) error {
+	dir := r.Rollback
+	if err := startJob(r, "rollback", "rollback to "+dir); err != nil {
+		return err
+	}
+	r.Rollback = ""
+	r.EndJob(state.Outcome{
+		Ended: time.Now().UTC(), Problem: move.Aborted,
+		Summary: "the pool takes writes again with what it has now, and its earlier data stays in that folder",
+	})
+	return nil
 }
 
 // supervise sees that the record is upgraded, that its job has an owner, and that strays get swept.

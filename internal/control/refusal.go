@@ -24,10 +24,13 @@ func (t *Task) RefuseWrites(ctx context.Context, refusal string) error {
 }
 
 func writeRefusal(record state.Record) string {
-	if record.Job == nil {
-		return ""
+	switch {
+	case record.Job != nil && record.Job.WriteRefusal != "":
+		return record.Job.WriteRefusal
+	case record.Rollback != "":
+		return "NOPERM the pool takes no writes until it has its data back after a failed restore; see `keyway status`"
 	}
-	return record.Job.WriteRefusal
+	return ""
 }
 
 // applyWriteRefusal also reaches the pools whose routes may lead here, since a limit

@@ -105,6 +105,9 @@ func (t *Task) checkRehoming(ctx context.Context, options RehomeOptions, survey 
 	if len(survey.Misplaced) == 0 {
 		return nil
 	}
+	if t.pool.View().Rollback != "" {
+		return state.ErrRollbackOwed
+	}
 	if err := t.pool.refuseSharedServers(nil); err != nil {
 		return err
 	}

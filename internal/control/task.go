@@ -123,9 +123,9 @@ func (t *Task) SetSummary(summary string) {
 // longer this task's, or the proxy stops.
 func (t *Task) Lifetime() context.Context { return t.lifetime }
 
-// SetRollback stores [state.Job.Rollback], which outlasts this proxy.
+// SetRollback stores [state.Record.Rollback], which outlasts the job.
 func (t *Task) SetRollback(ctx context.Context, dir string) error {
-	_, err := t.update(ctx, func(r *state.Record) { r.Job.Rollback = dir })
+	_, err := t.update(ctx, func(r *state.Record) { r.Rollback = dir })
 	return err
 }
 

@@ -70,6 +70,7 @@ func WriteLabel(server *resp.Client, record state.Record, shard string) error {
 	if record.Identity.ID == "" {
 		return nil
 	}
+	record.Rollback = "" // A label may be read back long after the pool has taken writes again.
 	packed, err := record.Pack()
 	if err != nil {
 		return err

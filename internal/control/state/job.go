@@ -1,6 +1,7 @@
 package state
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -26,9 +27,6 @@ type Job struct {
 	Problem string `json:"problem,omitempty"`
 	// Shard, if set, is the only one that the job's holds concern.
 	Shard string `json:"shard,omitempty"`
-	// Rollback is a folder on the owner's machine. It is set while that has data which
-	// the job has taken from the pool, or may have.
-	Rollback string `json:"rollback,omitempty"`
 	// WriteRefusal, if set, is the error with which every proxy answers writes.
 	WriteRefusal string `json:"write_refusal,omitempty"`
 	// Move is nil for the jobs that leave the placement alone. It is replaced, never changed.
@@ -114,7 +112,7 @@ type Outcome struct {
 	// Problem is empty if the job succeeded.
 	Problem string `json:"problem,omitempty"`
 	Summary string `json:"summary,omitempty"`
-	// Rollback is the job's, if it ended with neither the old data nor the new in place.
+	// Rollback is the record's, as the job left it.
 	Rollback string `json:"rollback,omitempty"`
 	// Epoch is that of the placement which the job left.
 	Epoch uint64 `json:"epoch"`
@@ -129,7 +127,7 @@ type Outcome struct {
 func (r *Record) EndJob(outcome Outcome) {
 	job := r.Job
 	outcome.Job, outcome.Kind, outcome.Description, outcome.Started = job.ID, job.Kind, job.Description, job.Started
-	outcome.Epoch, outcome.Rollback = r.Placement.Epoch(), job.Rollback
+	outcome.Epoch, outcome.Rollback = r.Placement.Epoch(), r.Rollback
 	r.Job, r.Outcomes = nil, lastOf(append(r.Outcomes, outcome), maxOutcomes)
 	if job.Move != nil {
 		r.endMove(job)
@@ -162,6 +160,9 @@ func (r Record) Outcome(job uint64) (Outcome, bool) {
 	return r.Outcomes[index], true
 }
 
+// ErrRollbackOwed refuses to bring keys into a pool from which its rollback would delete them.
+var ErrRollbackOwed = errors.New("a failed restore has yet to be rolled back; `keyway status` says what to do")
+
 func (r Record) namesRollback() bool {
-	return r.Job != nil && r.Job.Rollback != "" || slices.ContainsFunc(r.Outcomes, func(o Outcome) bool { return o.Rollback != "" })
+	return r.Rollback != "" || slices.ContainsFunc(r.Outcomes, func(o Outcome) bool { return o.Rollback != "" })
 }

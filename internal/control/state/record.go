@@ -46,6 +46,10 @@ type Record struct {
 	Former   *router.Placement `json:"former,omitempty"`
 	Switches Switches          `json:"switches,omitzero"`
 	Job      *Job              `json:"job,omitempty"`
+	// Rollback is set while the pool has neither its earlier data nor what was to replace
+	// that. It is the folder with the former, on the machine of the proxy that saved it.
+	// The pool takes no writes meanwhile, since putting that data back would delete them.
+	Rollback string `json:"rollback,omitempty"`
 	// Outcomes tell how the latest jobs ended, oldest first.
 	Outcomes  []Outcome         `json:"outcomes,omitempty"`
 	Placement *router.Placement `json:"placement"`
