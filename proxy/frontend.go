@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"keyway/conf"
 	"keyway/internal/cluster"
@@ -74,6 +75,11 @@ func (s *Server) newFrontendShared(options Pool) (*frontendShared, error) {
 	shared.setPolicy(first)
 	shared.slowLog.SetDefaults()
 	shared.Fence.Store(options.Fence)
+	limits, err := shape.NewLimits(options.Limits, nil, time.Now())
+	if err != nil {
+		return nil, err
+	}
+	shared.imposedLimits.Store(limits)
 	if shared.heat, err = s.hot.NewHeat(shared.Shared); err != nil {
 		return nil, err
 	}

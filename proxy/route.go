@@ -160,6 +160,9 @@ func startBlocking(c *client, cmd *call.Call, run task.Func) verdict {
 		case cause == task.ByHandOver, cause >= task.ByStop:
 			c.quit()
 		case cause == task.ByUnblock:
+			if refusal := c.front.writeRefusal(cmd); refusal != nil {
+				return outcome.Error(refusal)
+			}
 			return outcome.Errorf("UNBLOCKED client unblocked via CLIENT UNBLOCK")
 		default:
 			return outcome.Of(resp.AppendNullArray(nil, c.state.Protocol))

@@ -57,6 +57,8 @@ type Pool struct {
 	Placement *router.Placement
 	// Fence is the first number for [Server.SetFence].
 	Fence uint64
+	// Limits are the first for [Server.SetLimits].
+	Limits []conf.Limit
 }
 
 // Server is a proxy for one or more pools.

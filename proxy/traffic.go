@@ -10,6 +10,7 @@ import (
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
+	"keyway/proxy/internal/task"
 )
 
 // trafficPolicy is a pool's traffic settings, compiled.
@@ -68,6 +69,26 @@ func (f *frontend) applyLimits() {
 		f.limitsTimer.Reset(lastsFor)
 	}
 	f.delayed.ResumeAll() // Their limit may have been lifted.
+	if f.limits.RefusesWrites() {
+		for _, c := range f.clients {
+			if c.isBlocked() && f.writeRefusal(c.task.Cmd) != nil {
+				c.task.Interrupt(task.ByUnblock)
+			}
+		}
+	}
+}
+
+// writeRefusal also holds for what EXEC runs, which may have been queued before the refusal began.
+func (f *frontend) writeRefusal(cmd *call.Call) error {
+	if !f.limits.RefusesWrites() {
+		return nil
+	}
+	for each := range cmd.Commands() {
+		if refusal := f.limits.WriteRefusal(&shape.Request{Spec: each.Spec, Args: each.Args, Keys: each.KeyIndexes()}); refusal != "" {
+			return &outcome.Failure{Text: refusal, Effect: outcome.NotApplied}
+		}
+	}
+	return nil
 }
 
 // charge takes a command's cost from the rate limits. If it is delayed, a timer resumes the client from
@@ -75,6 +96,9 @@ func (f *frontend) applyLimits() {
 // since what is pipelined behind a refused SELECT or MULTI would still run.
 func charge(c *client, cmd *call.Call) (delayed bool, refusal error) {
 	f := c.front
+	if refusal := f.writeRefusal(cmd); refusal != nil {
+		return false, refusal
+	}
 	request := shape.Request{
 		User: c.user.Name(), Client: c.peer, Spec: cmd.Spec, Args: cmd.Args, Keys: cmd.KeyIndexes(),
 		Bytes: len(cmd.Encoded), Essential: call.Has(cmd.Spec, call.SetsUp),

@@ -124,3 +124,24 @@ func TestAnImportAlsoRefusesTheWritesThatARouteBrings(t *testing.T) {
 	k.operate("abort", "--pool", "back")
 	c.Expect(ok, "SET", "s:1", "1")
 }
+
+func TestAnImportRefusesTheWritesThatWereWaitingAtItsStart(t *testing.T) {
+	t.Parallel()
+	overBothKinds(t, 2, func(t *testing.T, shards string) {
+		redis, k := startQuickRedis(t), startKeyway(t, shards)
+		source, popper, reader, queuer := testkit.Dial(t, redis.Addr), k.dial(), k.dial(), k.dial()
+		source.Expect(":1\r\n", "RPUSH", "jobs", "first")
+		popper.SendRaw("BLPOP jobs 0\r\n")
+		reader.SendRaw("XREAD BLOCK 0 STREAMS events 0\r\n")
+		testkit.Eventually(t, "both to block", func() bool { return strings.Contains(queuer.Do("INFO", "clients").String(), "blocked_clients:2") })
+		queuer.Expect(ok, "MULTI")
+		queuer.Expect("+QUEUED\r\n", "RPUSH", "jobs", "mine")
+
+		k.beginImport(redis)
+		expectIn(t, popper.Receive().String(), importRefusal)
+		queuer.ExpectError([]string{"EXEC"}, "EXECABORT", importRefusal)
+		queuer.Expect("*1\r\n"+bulk("first"), "LRANGE", "jobs", "0", "-1")
+		source.Do("XADD", "events", "*", "for", "readers")
+		expectIn(t, string(reader.Receive().Raw), "readers")
+	})
+}

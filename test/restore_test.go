@@ -162,6 +162,8 @@ func TestARollbackThatFailsNamesTheCommandThatBringsTheDataBack(t *testing.T) {
 		t.Fatal("no command is named")
 	}
 	r.b.Expect(ok, "ACL", "SETUSER", "default", "+set")
+	r.Kill()
+	r.start(r.flags...)
 	r.dial().ExpectError([]string{"SET", "late", "1"}, noWrites)
 	r.refuse([]string{"restore", "saved", "--merge"}, "has yet to be rolled back")
 	r.operate("restore", advice[1], "--replace")

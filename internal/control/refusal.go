@@ -48,10 +48,14 @@ func (p *Pool) routesAway() bool {
 	return slices.ContainsFunc(p.Config().Routing.Routes, func(route router.Route) bool { return route.Pool != "" })
 }
 
-// applyLimits puts the run-time limits in force, behind the refusals of writes.
 func (p *Pool) applyLimits() error {
 	p.limiting.Lock()
 	defer p.limiting.Unlock()
+	return p.plane.proxy.SetLimits(p.Name(), p.limits())
+}
+
+// limits are the refusals of writes, and then the operator's run-time limits.
+func (p *Pool) limits() []conf.Limit {
 	var refusals []conf.Limit
 	if refusal := writeRefusal(p.View().Record); refusal != "" {
 		refusals = append(refusals, conf.Limit{WriteRefusal: refusal})
@@ -61,7 +65,7 @@ func (p *Pool) applyLimits() error {
 			refusals = append(refusals, conf.Limit{WriteRefusal: refusal, Keys: routedKeys{p, other}})
 		}
 	}
-	return p.plane.proxy.SetLimits(p.Name(), append(refusals, p.View().Switches.Limits...))
+	return append(refusals, p.View().Switches.Limits...)
 }
 
 // routedKeys are those that routes take from one pool to another.

@@ -51,7 +51,7 @@ func newLimiter(r Rule, now time.Time) *limiter {
 	c, _ := r.parse()
 	l := &limiter{
 		Rule: r, conditions: c, burst: cmp.Or(time.Duration(r.BurstMillis)*time.Millisecond, defaultBurst),
-		refusal: cmp.Or(r.WriteRefusal, "ERR rate limit '"+r.Name+"' exceeded"), started: now, seed: maphash.MakeSeed(),
+		refusal: "ERR rate limit '" + r.Name + "' exceeded", started: now, seed: maphash.MakeSeed(),
 	}
 	if l.patience = l.burst; r.Action == Delay {
 		l.patience += MaxDelay
@@ -76,7 +76,7 @@ type claim struct {
 
 // appendClaims adds nothing unless the rule matches.
 func (l *limiter) appendClaims(claims []claim, r *Request) []claim {
-	if l.WriteRefusal != "" && !r.mayWrite() {
+	if l.WriteRefusal != "" {
 		return claims
 	}
 	client := r.Client.Unmap().WithZone("")
@@ -93,11 +93,7 @@ func (l *limiter) appendClaims(claims []claim, r *Request) []claim {
 		return claims
 	}
 
-	matches := l.Prefix == "" && l.Key == "" && l.Keys == nil
-	for i := 0; !matches && i < len(r.Keys); i++ {
-		matches = l.matchesKey(r.Args[r.Keys[i]])
-	}
-	if !matches {
+	if !l.matchesAnyKey(r) {
 		return claims
 	}
 	whole := claim{limiter: l, share: 1}
@@ -108,6 +104,15 @@ func (l *limiter) appendClaims(claims []claim, r *Request) []claim {
 		whole.subject = maphash.String(l.seed, r.User)
 	}
 	return append(claims, whole)
+}
+
+// matchesAnyKey is true for every request if the rule names no keys.
+func (l *limiter) matchesAnyKey(r *Request) bool {
+	matches := l.Prefix == "" && l.Key == "" && l.Keys == nil
+	for i := 0; !matches && i < len(r.Keys); i++ {
+		matches = l.matchesKey(r.Args[r.Keys[i]])
+	}
+	return matches
 }
 
 func (l *limiter) matchesKey(key []byte) bool {
@@ -123,7 +128,7 @@ func (l *limiter) matchesKey(key []byte) bool {
 func (c *claim) overdrawn(now time.Time) bool {
 	l := c.limiter
 	b := l.buckets.find(c.subject)
-	return l.WriteRefusal != "" || b != nil && b.debt(now.Sub(l.started)) > l.patience
+	return b != nil && b.debt(now.Sub(l.started)) > l.patience
 }
 
 // reserve charges the request and returns how long it must wait.

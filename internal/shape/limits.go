@@ -79,6 +79,22 @@ func (ls *Limits) all() []*limiter {
 	return ls.limiters
 }
 
+// RefusesWrites reports whether any rule has a [Rule.WriteRefusal].
+func (ls *Limits) RefusesWrites() bool {
+	return slices.ContainsFunc(ls.all(), func(l *limiter) bool { return l.WriteRefusal != "" })
+}
+
+// WriteRefusal returns the [Rule.WriteRefusal] that applies to a request, or "". [Limits.Admit]
+// leaves such rules out, since they also hold for a request that it has admitted earlier.
+func (ls *Limits) WriteRefusal(r *Request) string {
+	for _, l := range ls.all() {
+		if l.WriteRefusal != "" && r.mayWrite() && l.matchesAnyKey(r) {
+			return l.WriteRefusal
+		}
+	}
+	return ""
+}
+
 // Admit decides on a client's next request. With a refusal, which is the text of
 // an error reply, the request has cost nothing and the ticket is unchanged.
 // Otherwise the ticket is paid, and the request may go on unless wait is positive.
