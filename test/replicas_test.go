@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"keyway/internal/admin"
+	"keyway/internal/control/roles"
 	"keyway/internal/control/state"
 	"keyway/internal/testkit"
 )
@@ -32,7 +33,7 @@ func startReplicated(t *testing.T, pool string, servers ...*testkit.Redis) *keyw
 
 // refuseUnlessWhole passes a shard that could lose any one of its servers.
 func refuseUnlessWhole(shard admin.ShardStatus) error {
-	if !shard.Up || shard.NoFailover != "" || slices.ContainsFunc(shard.Replicas, func(replica admin.ReplicaStatus) bool {
+	if !shard.Up || shard.NoFailover != "" || slices.ContainsFunc(shard.Replicas, func(replica roles.ReplicaStatus) bool {
 		return replica.Problem != "" || replica.State != state.Attached
 	}) {
 		return fmt.Errorf("the shard is %+v", shard)

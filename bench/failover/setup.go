@@ -13,6 +13,7 @@ import (
 
 	"keyway/bench/internal/rig"
 	"keyway/internal/admin"
+	"keyway/internal/control/roles"
 	"keyway/internal/control/state"
 )
 
@@ -145,7 +146,7 @@ func (s *setup) awaitReplicas(ctx context.Context) error {
 			return false
 		}
 		shard := status.Pools[0].Shards[0]
-		return len(status.Pools[0].Proxies) == watchers && shard.NoFailover == "" && !slices.ContainsFunc(shard.Replicas, func(r admin.ReplicaStatus) bool {
+		return len(status.Pools[0].Proxies) == watchers && shard.NoFailover == "" && !slices.ContainsFunc(shard.Replicas, func(r roles.ReplicaStatus) bool {
 			return r.Problem != "" || r.State != state.Attached
 		})
 	})

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"keyway/internal/control"
+	"keyway/internal/control/roles"
 	"keyway/internal/control/state"
 )
 
@@ -23,7 +24,7 @@ type PromoteRequest struct {
 
 // PromoteReply also names the other proxies that this one knows of, if etcd is away.
 type PromoteReply struct {
-	control.Promotion
+	roles.Promotion
 	Told   []string `json:"told,omitempty"`
 	Untold []string `json:"untold,omitempty"`
 }

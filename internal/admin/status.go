@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"keyway/internal/control"
+	"keyway/internal/control/roles"
 	"keyway/internal/control/state"
 	"keyway/internal/version"
 )
@@ -69,7 +70,7 @@ type ShardStatus struct {
 	Partitions int    `json:"partitions"`
 	Counts
 	Health
-	Replicas []ReplicaStatus `json:"replicas,omitempty"`
+	Replicas []roles.ReplicaStatus `json:"replicas,omitempty"`
 	// NoFailover says why a shard that Keyway should fail over could not be at present.
 	NoFailover string `json:"no_failover,omitempty"`
 }
@@ -128,7 +129,10 @@ func (s *Service) describe(ctx context.Context, pool *control.Pool) PoolStatus {
 		shard := config.Shards[i]
 		status.Shards[i] = ShardStatus{Name: shard.Name, Address: shard.Primary.String(), Embedded: config.Embedded && record.Addresses[shard.Name] == "", Partitions: partitions}
 		inTurn(func() { status.Shards[i].Health = probe(ctx, pool, config, shard) })
-		inTurn(func() { status.Shards[i].Replicas, status.Shards[i].NoFailover = describeReplicas(ctx, pool, shard) })
+		inTurn(func() {
+			replicas, obstacle := pool.DescribeReplicas(ctx, shard)
+			status.Shards[i].Replicas, status.Shards[i].NoFailover = replicas, problemOf(obstacle)
+		})
 	}
 	for rank, proxy := range askFleet(ctx, s, pool, trafficPath, s.traffic) {
 		status.Clients += proxy.reply.Clients

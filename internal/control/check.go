@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"keyway/conf"
+	"keyway/internal/control/conns"
 	"keyway/internal/control/identity"
 	"keyway/internal/control/misplaced"
 	"keyway/internal/control/safety"
@@ -22,7 +23,7 @@ func (m *mover) check(ctx context.Context) (estimate transfer.Estimate, err erro
 	if err := m.checkShards(ctx, m.move.Sources, m.move.Targets, m.move.AllowForeignWriters); err != nil {
 		return estimate, err
 	}
-	err = m.links.each(ctx, m.cutover.fenced, func(_ string, client *resp.Client) error { return m.excuseFull(fence.Check(client)) })
+	err = m.links.Each(ctx, m.cutover.fenced, func(_ string, client *resp.Client) error { return m.excuseFull(fence.Check(client)) })
 	if err != nil || len(m.move.Targets) == 0 {
 		return estimate, err
 	}
@@ -62,12 +63,12 @@ func (t *Task) checkShards(ctx context.Context, sources, targets []string, allow
 		return mustSweepFirst(err)
 	}
 	err := t.checkServers(ctx, sortedSet(sources, targets), func(shard string, client *resp.Client) error {
-		connections, err := listConnections(client)
+		connections, err := conns.List(client)
 		if err != nil {
 			return err
 		}
 		isSource := slices.Contains(sources, shard)
-		if err := t.pool.plane.refuseStrangers(connections, allowForeignWriters || !isSource); err != nil {
+		if err := conns.RefuseForeign(connections, t.pool.plane.fleet, allowForeignWriters || !isSource); err != nil {
 			return err
 		}
 		profile, err := safety.Inspect(client)
@@ -87,8 +88,8 @@ func (t *Task) checkShards(ctx context.Context, sources, targets []string, allow
 	if err != nil {
 		return err
 	}
-	return eachShard(targets, func(target string) error {
-		_, err := t.usableReplicas(ctx, target)
+	return conns.EachShard(targets, func(target string) error {
+		_, err := t.pool.roles.UsableReplicas(ctx, t.shards[target])
 		return err
 	})
 }
@@ -112,9 +113,9 @@ func refuseDenied(client *resp.Client, commands [][]string, needsMulti bool) err
 	return err
 }
 
-// refuseStrangers minds foreign writers only where keys leave.
-func (m *mover) refuseStrangers(shard string, connections []connection) error {
-	return m.pool.plane.refuseStrangers(connections, m.move.AllowForeignWriters || !slices.Contains(m.move.Sources, shard))
+// refuseForeign minds foreign writers only where keys leave.
+func (m *mover) refuseForeign(shard string, connections []resp.ListedClient) error {
+	return conns.RefuseForeign(connections, m.pool.plane.fleet, m.move.AllowForeignWriters || !slices.Contains(m.move.Sources, shard))
 }
 
 // checkServers makes sure that each of the needed shards is a server of its own, which
@@ -143,13 +144,13 @@ func (t *Task) checkServers(ctx context.Context, needed []string, inspect func(s
 		return nil
 	}
 	// A shard that takes no part may be down.
-	others, cancel := context.WithTimeout(ctx, answerTimeout)
+	others, cancel := context.WithTimeout(ctx, conns.ShortTimeout)
 	defer cancel()
-	_ = t.links.each(others, slices.DeleteFunc(t.pool.Placement().Shards(), func(shard string) bool { return slices.Contains(needed, shard) }), identify)
-	if err := t.links.each(ctx, needed, identify); err != nil {
+	_ = t.links.Each(others, slices.DeleteFunc(t.pool.Placement().Shards(), func(shard string) bool { return slices.Contains(needed, shard) }), identify)
+	if err := t.links.Each(ctx, needed, identify); err != nil {
 		return err
 	}
-	return t.links.each(ctx, needed, func(shard string, client *resp.Client) error {
+	return t.links.Each(ctx, needed, func(shard string, client *resp.Client) error {
 		record := t.pool.View().Record
 		marks, err := fence.Inspect(client)
 		if err != nil && !errors.Is(err, fence.ErrDenied) {
@@ -176,17 +177,15 @@ func (p *Pool) rivals() []*Pool {
 
 // rivalServers names the pool of each of their primaries that answers, by run_id.
 func (p *Pool) rivalServers(ctx context.Context) map[string]string {
-	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	ctx, cancel := context.WithTimeout(ctx, conns.ShortTimeout)
 	defer cancel()
 	var mutex sync.Mutex
 	var asking sync.WaitGroup
 	poolByRunID := map[string]string{}
 	for _, rival := range p.rivals() {
-		servers := rival.newServers(taskNamePrefix, nil)
-		defer servers.close()
 		for _, shard := range rival.Config().Shards {
 			asking.Go(func() {
-				if runID := servers.ask(ctx, shard.Primary.Addr, answerTimeout).RunID; runID != "" {
+				if runID := rival.roles.RunID(ctx, shard.Primary.Addr); runID != "" {
 					mutex.Lock()
 					defer mutex.Unlock()
 					poolByRunID[runID] = rival.Name()

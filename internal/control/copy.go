@@ -8,13 +8,14 @@ import (
 	"time"
 
 	"keyway/hotkey"
+	"keyway/internal/control/conns"
 	"keyway/internal/control/state"
 	"keyway/internal/transfer"
 )
 
 func (m *mover) startCopy(ctx context.Context) error {
 	m.dropCopy()
-	m.links.close()
+	m.links.Close()
 	m.Report(state.Progress{Stage: "preparing"})
 	if err := m.raise(ctx, m.cutover.fenced); err != nil {
 		return err
@@ -42,7 +43,7 @@ func (m *mover) deleteEarlierCopy(ctx context.Context) error {
 		return nil
 	}
 	record := m.pool.View().Record
-	return eachShard(m.move.Targets, func(target string) error {
+	return conns.EachShard(m.move.Targets, func(target string) error {
 		_, err := m.deleteLeftovers(ctx, record, target)
 		return err
 	})

@@ -9,9 +9,11 @@ import (
 	"strings"
 	"time"
 
+	"keyway/internal/control/conns"
 	"keyway/internal/control/move"
 	"keyway/internal/control/state"
 	"keyway/internal/fence"
+	"keyway/internal/parallel"
 	"keyway/internal/resp"
 )
 
@@ -29,7 +31,7 @@ type cutover struct {
 	fenced []string
 	limit  time.Duration
 	// inspect, if set, may refuse to go on in view of a shard's connections.
-	inspect func(shard string, connections []connection) error
+	inspect func(shard string, connections []resp.ListedClient) error
 }
 
 // perform is for Await, Raise and CutOff, and for Finish and Flush by calling finish.
@@ -72,7 +74,7 @@ func (c cutover) unconfirmed(view state.View) (proxies []string) {
 }
 
 func (t *Task) raise(ctx context.Context, shards []string) error {
-	return t.links.each(ctx, shards, func(_ string, client *resp.Client) error {
+	return t.links.Each(ctx, shards, func(_ string, client *resp.Client) error {
 		return t.excuseFull(fence.Raise(client, t.pool.Name(), t.fence))
 	})
 }
@@ -89,27 +91,27 @@ func (t *Task) excuseFull(err error) error {
 // spreadFence gives the task's fence to the shards that take no part in its work, only
 // so that a new link there need not ask etcd for it.
 func (t *Task) spreadFence(ctx context.Context, except ...string) {
-	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	ctx, cancel := context.WithTimeout(ctx, conns.ShortTimeout)
 	defer cancel()
 	_ = t.raise(ctx, slices.DeleteFunc(t.pool.Placement().Shards(), func(shard string) bool { return slices.Contains(except, shard) }))
 }
 
 func (c cutover) cutOff(ctx context.Context) error {
 	members := c.pool.Members()
-	late := func(link connection) bool {
-		proxy, isProxy := fence.ProxyOf(link.name)
+	late := func(link resp.ListedClient) bool {
+		proxy, isProxy := fence.ProxyOf(link.Name)
 		return isProxy && strings.HasPrefix(proxy, c.pool.plane.fleet) &&
 			!slices.ContainsFunc(members, func(member state.Member) bool { return member.ID == proxy && member.Confirmed >= c.fence })
 	}
-	return c.links.each(ctx, c.fenced, func(shard string, client *resp.Client) error {
-		connections, err := listConnections(client)
+	return c.links.Each(ctx, c.fenced, func(shard string, client *resp.Client) error {
+		connections, err := conns.List(client)
 		if err == nil && c.inspect != nil {
 			err = c.inspect(shard, connections)
 		}
 		if err != nil {
 			return err
 		}
-		killed, err := kill(client, connections, late)
+		killed, err := conns.Kill(client, connections, late)
 		if killed > 0 {
 			c.pool.count(func(counters *Counters) { counters.LinksCutOff += killed })
 			c.logger.Warn("closed the links of proxies that have not confirmed the hold", "shard", shard, "links", killed)
@@ -126,10 +128,10 @@ func (t *Task) warmLinks(ctx context.Context, shards []string) error {
 		_, err := client.Do("PING")
 		return err
 	}
-	if t.links.each(ctx, shards, ping) == nil {
+	if t.links.Each(ctx, shards, ping) == nil {
 		return nil
 	}
-	return t.links.each(ctx, shards, ping) // A shard may have closed one that was idle.
+	return t.links.Each(ctx, shards, ping) // A shard may have closed one that was idle.
 }
 
 // Hold calls during while no proxy has a command on any key under way. It returns nil
@@ -137,14 +139,11 @@ func (t *Task) warmLinks(ctx context.Context, shards []string) error {
 // for 0, is given up and repeated, so during may be called more than once.
 func (t *Task) Hold(ctx context.Context, limit time.Duration, during func(context.Context) error) error {
 	c := cutover{Task: t, fenced: t.pool.Placement().Shards(), limit: cmp.Or(limit, DefaultCutoverLimit)}
-	return c.hold(ctx, func(context.Context) error { return nil }, during)
+	return c.hold(ctx, func(context.Context) (bool, error) { return false, nil }, during)
 }
 
-// errAlreadyDone is how prepare says that the work of an attempt was stored after all.
-var errAlreadyDone = errors.New("nothing is left to hold for")
-
-// hold is [Task.Hold], which calls prepare before each attempt.
-func (c cutover) hold(ctx context.Context, prepare, during func(context.Context) error) error {
+// hold is [Task.Hold], which calls prepare before each attempt. That may find that nothing is left to do.
+func (c cutover) hold(ctx context.Context, prepare func(context.Context) (done bool, err error), during func(context.Context) error) error {
 	t := c.Task
 	s, action := move.Resume(state.Copying)
 	for {
@@ -164,11 +163,11 @@ func (c cutover) hold(ctx context.Context, prepare, during func(context.Context)
 		case action.ChangesRecord():
 			event = t.store(ctx, action, "")
 		case action == move.Pause:
-			sleep(ctx, retryPause)
+			parallel.Sleep(ctx, retryPause)
 		case action == move.Copy, action == move.Secure, action == move.Flush: // There is no copy.
 		case action == move.CatchUp:
-			err := prepare(ctx)
-			if errors.Is(err, errAlreadyDone) {
+			done, err := prepare(ctx)
+			if done {
 				return nil
 			} else if err == nil {
 				err = c.warm(ctx)
@@ -194,7 +193,7 @@ func (t *Task) step(ctx context.Context, s move.State, event move.Event) (move.S
 	switch {
 	case event.Result != move.Failed && event.Result != move.CopyLost:
 	case action == s.Doing:
-		sleep(ctx, storeRetryDelay)
+		parallel.Sleep(ctx, storeRetryDelay)
 	case action == move.Release:
 		t.pool.count(func(c *Counters) { c.CutoversAbandoned++ })
 		t.logger.Warn("giving up this hold; the clients go on", "attempt", s.Cutovers, "error", event.Problem)

@@ -2,65 +2,22 @@ package control
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"hash/crc32"
 	"net"
 	"strconv"
-	"time"
 
 	"keyway/conf"
+	"keyway/internal/control/conns"
 	"keyway/internal/control/move"
-	"keyway/internal/login"
 	"keyway/internal/resp"
 	"keyway/internal/transfer"
 )
 
-const (
-	shardTimeout  = 5 * time.Second
-	answerTimeout = time.Second
-	// taskNamePrefix starts the names of the control plane's connections. A task's go
-	// on with a hash of the pool's name, and its term.
-	taskNamePrefix = "keyway-task:"
-)
-
-// connect returns a connection that has logged in and has a name, and no deadline.
-func (p *Pool) connect(ctx context.Context, address conf.Address, name string) (*resp.Client, error) {
-	ctx, cancel := context.WithTimeout(ctx, shardTimeout)
-	defer cancel()
-	client, err := login.ToShards(p.settings()).Dial(ctx, address)
-	if err != nil {
-		return nil, err
-	}
-	err = within(ctx, client, func() error {
-		_, err := client.Do("CLIENT", "SETNAME", name)
-		return err
-	})
-	if err != nil {
-		client.Close()
-		return nil, err
-	}
-	return client, nil
-}
-
-// within ends use's waits on a connection when ctx does. The connection is of no
-// more use after an error.
-func within(ctx context.Context, client *resp.Client, use func() error) error {
-	if err := client.SetDeadline(time.Now().Add(shardTimeout)); err != nil {
-		return err
-	}
-	stop := context.AfterFunc(ctx, func() { client.Close() })
-	err := use()
-	if !stop() {
-		return context.Cause(ctx)
-	}
-	return errors.Join(err, client.SetDeadline(time.Time{}))
-}
-
 func (p *Pool) answers(ctx context.Context, shard conf.Shard) bool {
-	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	ctx, cancel := context.WithTimeout(ctx, conns.ShortTimeout)
 	defer cancel()
-	client, err := p.connect(ctx, shard.Primary, taskNamePrefix)
+	client, err := conns.Dial(ctx, p.settings(), shard.Primary, conns.NamePrefix)
 	if err == nil {
 		client.Close()
 	}
@@ -73,8 +30,8 @@ func (p *Pool) answers(ctx context.Context, shard conf.Shard) bool {
 // The name comes before the look at the record. So either the successor finds the
 // connection and closes it, or this task finds that it has been replaced.
 func (t *Task) Dial(ctx context.Context, shard string) (*resp.Client, error) {
-	prefix := fmt.Sprintf("%s%08x:", taskNamePrefix, crc32.ChecksumIEEE([]byte(t.pool.Name())))
-	client, err := t.pool.connect(ctx, t.shards[shard].Primary, prefix+strconv.FormatUint(t.job.Term, 10))
+	prefix := fmt.Sprintf("%s%08x:", conns.NamePrefix, crc32.ChecksumIEEE([]byte(t.pool.Name())))
+	client, err := conns.Dial(ctx, t.pool.settings(), t.shards[shard].Primary, prefix+strconv.FormatUint(t.job.Term, 10))
 	if err != nil || t.job.Term == 0 { // A dry run has no term.
 		return client, err
 	}
@@ -83,7 +40,7 @@ func (t *Task) Dial(ctx context.Context, shard string) (*resp.Client, error) {
 		err = move.ErrDeposed
 	}
 	if err == nil {
-		err = within(ctx, client, func() error { return t.shutOutEarlierTerms(shard, client, prefix) })
+		err = conns.Within(ctx, client, func() error { return t.shutOutEarlierTerms(shard, client, prefix) })
 	}
 	if err != nil {
 		client.Close()
@@ -110,11 +67,7 @@ func (t *Task) shutOutEarlierTerms(shard string, client *resp.Client, prefix str
 	if claimed {
 		return nil
 	}
-	connections, err := listConnections(client)
-	if err != nil {
-		return err
-	}
-	_, err = kill(client, connections, ofEarlierTerm(prefix, t.job.Term))
+	err := conns.KillEarlierTerms(client, prefix, t.job.Term)
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
 	t.claimed[shard] = err == nil

@@ -10,6 +10,7 @@ import (
 	"keyway/internal/control/failover"
 	"keyway/internal/control/move"
 	"keyway/internal/control/state"
+	"keyway/internal/parallel"
 )
 
 const (
@@ -179,7 +180,7 @@ func (p *Pool) launch(record state.Record, run func(context.Context, *Task)) {
 	})
 	p.running.Go(func() {
 		defer cancel(nil)
-		defer task.links.close()
+		defer task.links.Close()
 		task.logger.Info("running a job", "phase", task.job.Phase.String(), "term", task.job.Term)
 		run(ctx, task)
 	})
@@ -187,7 +188,7 @@ func (p *Pool) launch(record state.Record, run func(context.Context, *Task)) {
 
 // interrupt takes a term's job from its owner, since a shard has a new primary.
 func (p *Pool) interrupt(ctx context.Context, term uint64, shard string) {
-	for ; ctx.Err() == nil; sleep(ctx, storeRetryDelay) {
+	for ; ctx.Err() == nil; parallel.Sleep(ctx, storeRetryDelay) {
 		_, err := p.state.Update(ctx, func(r *state.Record) error {
 			if r.Job == nil || r.Job.Term != term {
 				return state.ErrUnchanged

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"keyway/conf"
+	"keyway/internal/control/conns"
 	"keyway/internal/control/identity"
 	"keyway/internal/control/state"
 	"keyway/internal/fence"
@@ -36,7 +37,7 @@ func (p *Pool) dialLabels(ctx context.Context, address string) (*resp.Client, er
 		return nil, err
 	}
 	// A shard may have CLIENT disabled, and a broken connection shows at its first use.
-	_ = within(ctx, client, func() error {
+	_ = conns.Within(ctx, client, func() error {
 		_, _ = client.Do("CLIENT", "SETNAME", fence.ClientName(p.plane.id))
 		return nil
 	})
@@ -50,12 +51,12 @@ func (p *Pool) servers(config conf.Pool, all []conf.Pool) identity.Pool {
 		RefuseOtherProxies: p.plane.refuseOtherProxies, RefuseIfServed: p.plane.refuseIfServed,
 		Siblings: slices.DeleteFunc(slices.Clone(all), func(other conf.Pool) bool { return other.Name == config.Name }),
 		Use: func(ctx context.Context, address conf.Address, use func(*resp.Client) error) error {
-			ctx, cancel := context.WithTimeout(ctx, shardTimeout)
+			ctx, cancel := context.WithTimeout(ctx, conns.Timeout)
 			defer cancel()
 			visit := func(_ string, client *resp.Client) error { return use(client) }
-			err := p.labelLinks.use(ctx, address.Addr, visit)
-			if isHangUp(err) { // The connection may be from before a restart.
-				err = p.labelLinks.use(ctx, address.Addr, visit)
+			err := p.labelLinks.Use(ctx, address.Addr, visit)
+			if conns.IsHangUp(err) { // The connection may be from before a restart.
+				err = p.labelLinks.Use(ctx, address.Addr, visit)
 			}
 			return err
 		},
@@ -73,11 +74,11 @@ func (p *Pool) newLabeler() *identity.Labeler {
 }
 
 func (p *Plane) refuseOtherProxies(server *resp.Client) error {
-	connections, err := listConnections(server)
+	connections, err := conns.List(server)
 	if err != nil && !resp.IsRefusal(err) {
 		return err
 	}
-	return p.refuseStrangers(connections, true)
+	return conns.RefuseForeign(connections, p.fleet, true)
 }
 
 // locate finds the servers of a record that need not be the served one. Of embedded
@@ -143,7 +144,7 @@ func (p *Pool) checkLabels(ctx context.Context, served *layout) error {
 	for _, shard := range shards {
 		addresses = append(addresses, shard.Primary.Addr)
 	}
-	defer p.labelLinks.keepOnly(addresses)
+	defer p.labelLinks.KeepOnly(addresses)
 	return p.labels.Maintain(ctx, served.record, shards, p.Leads())
 }
 
@@ -162,7 +163,7 @@ func (p *Pool) publish(ctx context.Context, served, next *layout) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, publishTimeout)
 	defer cancel()
-	err := eachShard(concerned, func(name string) error {
+	err := conns.EachShard(concerned, func(name string) error {
 		return p.labels.Publish(ctx, next.record, next.shards[name], !slices.Contains(served.record.Placement.Shards(), name))
 	})
 	if err != nil {

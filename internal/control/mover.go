@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"sync"
 
+	"keyway/internal/control/conns"
 	"keyway/internal/control/misplaced"
 	"keyway/internal/control/move"
 	"keyway/internal/control/safety"
 	"keyway/internal/control/state"
+	"keyway/internal/parallel"
 	"keyway/internal/resp"
 	"keyway/internal/transfer"
 	"keyway/router"
@@ -40,7 +42,7 @@ type mover struct {
 func newMover(task *Task, from *router.Placement) *mover {
 	m := &mover{Task: task, move: task.job.Move, from: from, sweeper: newSweeper(task, from), suspects: make(chan struct{}, 1)}
 	involved := sortedSet(m.move.Sources, m.move.Targets)
-	m.cutover = cutover{Task: task, fenced: involved, limit: cmp.Or(m.move.CutoverLimit, DefaultCutoverLimit), inspect: m.refuseStrangers}
+	m.cutover = cutover{Task: task, fenced: involved, limit: cmp.Or(m.move.CutoverLimit, DefaultCutoverLimit), inspect: m.refuseForeign}
 	return m
 }
 
@@ -120,7 +122,7 @@ func (m *mover) perform(ctx context.Context, s move.State) (err error) {
 	case move.SecureSwept:
 		return m.sweeper.secureSwept(ctx)
 	case move.Pause:
-		sleep(ctx, retryPause)
+		parallel.Sleep(ctx, retryPause)
 		return nil
 	}
 	return m.cutover.perform(ctx, s.Doing, func(ctx context.Context) error {
@@ -153,7 +155,7 @@ func (m *mover) recheckSentinels(ctx context.Context) error {
 
 func (m *mover) secureTargets(ctx context.Context) error {
 	m.flushing.Wait()
-	err := eachShard(m.move.Targets, func(target string) error {
+	err := conns.EachShard(m.move.Targets, func(target string) error {
 		profile, err := m.secureTarget(ctx, target)
 		m.secured.set(target, profile)
 		return err
@@ -173,7 +175,7 @@ func (m *mover) secureTargets(ctx context.Context) error {
 func (m *mover) flush(ctx context.Context) error {
 	done := make(chan error, 1)
 	m.flushing.Go(func() {
-		done <- m.links.each(context.WithoutCancel(ctx), m.move.Targets, func(target string, client *resp.Client) error {
+		done <- m.links.Each(context.WithoutCancel(ctx), m.move.Targets, func(target string, client *resp.Client) error {
 			profile, _ := m.secured.get(target)
 			return safety.Flush(client, profile)
 		})
@@ -194,7 +196,7 @@ func (p *Pool) awaitStore(ctx context.Context) (waited bool) {
 			break
 		}
 		waited = true
-		sleep(ctx, storeRetryDelay)
+		parallel.Sleep(ctx, storeRetryDelay)
 	}
 	return waited
 }

@@ -3,7 +3,7 @@
 //	agent       applies the pool's record to the proxy: hold, drain, confirm, switch, release
 //	supervisor  on the elected proxy, claims a job that has no living owner
 //	task        does a job's work; for a move, by the steps of package move
-//	warden      watches a primary; takes the shard's helm to replace it, by the rules of package failover
+//	monitor     in package roles: watches a primary, and replaces it by the rules of package failover
 //
 // They talk only through the record and the members' confirmations, in package state.
 // Safety rests on two numbers, never on a timer: the fence shuts out a proxy that has
@@ -24,6 +24,7 @@ import (
 	"sync/atomic"
 
 	"keyway/conf"
+	"keyway/internal/control/roles"
 	"keyway/internal/control/state"
 	"keyway/internal/embedded"
 	"keyway/internal/resp"
@@ -89,7 +90,7 @@ func (p *Plane) open(ctx context.Context, lock *os.File) error {
 }
 
 func (p *Plane) newPool(config conf.Pool) *Pool {
-	pool := &Pool{plane: p, logger: p.logger.With("pool", config.Name), syncs: make(chan chan error), sightings: map[string]sighting{}}
+	pool := &Pool{plane: p, logger: p.logger.With("pool", config.Name), syncs: make(chan chan error)}
 	pool.written.Store(&config)
 	pool.counters.NewPrimaries = map[state.EventKind]uint64{}
 	if config.Failover.BySentinels() {
@@ -100,7 +101,7 @@ func (p *Plane) newPool(config conf.Pool) *Pool {
 	} else if config.IsCluster() {
 		pool.stateless = ErrCluster
 	}
-	pool.labelLinks.dial, pool.labelsChecked = pool.dialLabels, make(chan struct{})
+	pool.labelLinks.Dial, pool.labelsChecked = pool.dialLabels, make(chan struct{})
 	return pool
 }
 
@@ -115,11 +116,15 @@ func (p *Plane) openPool(ctx context.Context, config conf.Pool, all []conf.Pool)
 		pool.state, err = p.store.Join(ctx, config, self)
 	}
 	if err != nil {
-		pool.labelLinks.close()
+		pool.labelLinks.Close()
 		p.embedded.Release(config.Name)
 		return nil, err
 	}
 	pool.labels = pool.newLabeler()
+	pool.roles = roles.New(roles.Pool{
+		Settings: pool.settings, State: pool.state, Logger: pool.logger, ProxyID: p.id, Fleet: p.fleet, RefuseIfBehind: pool.labels.RefuseIfBehind,
+		CountPromotion: func(kind state.EventKind) { pool.count(func(c *Counters) { c.NewPrimaries[kind]++ }) },
+	})
 	pool.lifetime, pool.stop = context.WithCancel(context.Background())
 	if err := pool.prepare(ctx); err != nil {
 		pool.close()

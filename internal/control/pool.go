@@ -9,7 +9,9 @@ import (
 	"sync/atomic"
 
 	"keyway/conf"
+	"keyway/internal/control/conns"
 	"keyway/internal/control/identity"
+	"keyway/internal/control/roles"
 	"keyway/internal/control/state"
 	"keyway/internal/sentinel"
 	"keyway/router"
@@ -30,9 +32,10 @@ type Pool struct {
 	running  sync.WaitGroup
 	ran      bool
 
+	roles  *roles.Driver
 	labels *identity.Labeler
 	// labelLinks are by address.
-	labelLinks links
+	labelLinks conns.Cache
 	// labelsChecked is closed after the first look at the labels, or sooner if that takes long.
 	labelsChecked chan struct{}
 
@@ -50,10 +53,8 @@ type Pool struct {
 	// trying is held while a dry run has an embedded shard of its own, whose folder a move would use too.
 	trying sync.Mutex
 
-	// counting guards both of the following.
-	counting  sync.Mutex
-	counters  Counters
-	sightings map[string]sighting // by shard
+	counting sync.Mutex
+	counters Counters
 }
 
 // layout is a record with its shards' addresses worked out. It is immutable.
@@ -126,7 +127,7 @@ func (p *Pool) run() {
 	if p.sentinels != nil {
 		parts = append(parts, p.sentinels.Run)
 	} else if p.settings().Failover.ByKeyway() {
-		parts = append(parts, p.guardShards)
+		parts = append(parts, p.roles.Monitor)
 	}
 	for _, part := range parts {
 		p.running.Go(func() { part(p.lifetime) })
@@ -139,7 +140,7 @@ func (p *Pool) close() {
 	p.closed = true
 	p.launching.Unlock()
 	p.running.Wait()
-	p.labelLinks.close()
+	p.labelLinks.Close()
 	if p.state.Leave(); !p.ran {
 		p.state.Retract()
 	}

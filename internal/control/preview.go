@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"keyway/conf"
+	"keyway/internal/control/conns"
 	"keyway/internal/control/misplaced"
 	"keyway/internal/control/state"
 	"keyway/internal/embedded"
@@ -37,17 +38,17 @@ func (p *Pool) Preview(ctx context.Context, proposal Proposal) (Preview, error) 
 		}
 		defer stop()
 	}
-	trial := p.newDryRun(state.Job{Description: proposal.Description, Move: planned}, proposal.Added)
-	defer trial.links.close()
-	mover := newMover(trial, proposal.From)
+	dryRun := p.newDryRun(state.Job{Description: proposal.Description, Move: planned}, proposal.Added)
+	defer dryRun.links.Close()
+	mover := newMover(dryRun, proposal.From)
 	estimate, err := mover.check(ctx)
 	preview := Preview{Plan: plan, Keys: estimate.Keys, Bytes: estimate.Bytes}
-	if trial.warn(ctx, shardTimeout, plan); err != nil {
+	if dryRun.warn(ctx, conns.Timeout, plan); err != nil {
 		preview.Refusal = err.Error()
 	}
 	// The shards that take no part may be down, and the move leaves their keys alone.
 	others := slices.DeleteFunc(proposal.From.Shards(), func(shard string) bool { return slices.Contains(mover.cutover.fenced, shard) })
-	if found, ok := errors.AsType[misplaced.Error](trial.keyspace().Refuse(ctx, others)); ok {
+	if found, ok := errors.AsType[misplaced.Error](dryRun.keyspace().Refuse(ctx, others)); ok {
 		plan.Warnings = append(plan.Warnings, found.Error())
 	}
 	return preview, nil

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"keyway/conf"
+	"keyway/internal/control/conns"
 	"keyway/internal/control/state"
 	"keyway/router"
 )
@@ -46,9 +47,9 @@ func (p *Pool) Move(ctx context.Context, proposal Proposal) (job uint64, plan *r
 	if err != nil || len(planned.Sources) == 0 && reflect.DeepEqual(proposal.From.Spec(), proposal.To.Spec()) {
 		return 0, plan, err
 	}
-	trial := p.newDryRun(state.Job{Description: proposal.Description}, proposal.Added)
-	defer trial.links.close()
-	trial.warn(ctx, answerTimeout, plan)
+	dryRun := p.newDryRun(state.Job{Description: proposal.Description}, proposal.Added)
+	defer dryRun.links.Close()
+	dryRun.warn(ctx, conns.ShortTimeout, plan)
 
 	p.trying.Lock()
 	defer p.trying.Unlock()
@@ -81,14 +82,14 @@ func isEmbedded(shard conf.Shard) bool { return shard.Primary == conf.Address{} 
 
 // place checks the servers of a new shard, or has the Sentinels name them.
 func (p *Pool) place(ctx context.Context, shard *conf.Shard) error {
-	switch steered := p.settings().Failover.ByKeyway() && !isEmbedded(*shard); {
-	case len(shard.Replicas) > 0 && !steered:
+	switch managed := p.settings().Failover.ByKeyway() && !isEmbedded(*shard); {
+	case len(shard.Replicas) > 0 && !managed:
 		return errors.New("--replica is for a shard with an address, in a pool that Keyway fails over")
 	case len(shard.Replicas) > conf.MaxReplicas:
 		return fmt.Errorf("a shard can have at most %d replicas", conf.MaxReplicas)
 	case len(shard.Replicas) > 0 && slices.ContainsFunc(shard.Servers(), func(a conf.Address) bool { return a.Network != conf.TCP }):
 		return errors.New("a shard with replicas needs host:port for each of its servers")
-	case len(shard.Replicas) == 0 && steered && p.settings().WriteAck.Any():
+	case len(shard.Replicas) == 0 && managed && p.settings().WriteAck.Any():
 		return errors.New("the pool has write_ack: replica, so the new shard needs a --replica")
 	case p.sentinels == nil && !p.settings().Embedded && isEmbedded(*shard):
 		return errors.New("give the new shard's address; only a pool of embedded shards starts one itself")

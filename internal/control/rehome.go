@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"keyway/internal/control/conns"
 	"keyway/internal/control/misplaced"
 	"keyway/internal/control/state"
 )
@@ -69,11 +70,11 @@ func (p *Pool) PreviewRehome(ctx context.Context, options RehomeOptions) (previe
 		return preview, err
 	}
 	task := p.newDryRun(state.Job{Description: "rehome"}, nil)
-	defer task.links.close()
+	defer task.links.Close()
 	if preview.Survey, err = task.rehoming(options).Survey(ctx, true); err != nil {
 		return preview, err
 	}
-	preview.Warnings = task.shortfalls(ctx, shardTimeout, preview.Owners)
+	preview.Warnings = task.shortfalls(ctx, conns.Timeout, preview.Owners)
 	if err = task.checkRehoming(ctx, options, preview.Survey); err == nil && len(preview.Conflicts) > 0 && !options.Drop {
 		err = misplaced.ConflictError(preview.Conflicts)
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"keyway/conf"
+	"keyway/internal/control/conns"
 	"keyway/internal/control/identity"
 	"keyway/internal/control/state"
 	"keyway/internal/fence"
@@ -49,14 +50,14 @@ func (p *Pool) Replace(ctx context.Context, successor conf.Shard, keepData bool)
 
 // serves reports whether a shard's address leads to that shard, and not to another's server.
 func (p *Pool) serves(ctx context.Context, shard conf.Shard) bool {
-	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	ctx, cancel := context.WithTimeout(ctx, conns.ShortTimeout)
 	defer cancel()
-	client, err := p.connect(ctx, shard.Primary, taskNamePrefix)
+	client, err := conns.Dial(ctx, p.settings(), shard.Primary, conns.NamePrefix)
 	if err != nil {
 		return false
 	}
 	defer client.Close()
-	_, isAnother := errors.AsType[*identity.MismatchError](within(ctx, client, func() error { return p.recognize(ctx, shard.Name, client) }))
+	_, isAnother := errors.AsType[*identity.MismatchError](conns.Within(ctx, client, func() error { return p.recognize(ctx, shard.Name, client) }))
 	return !isAnother
 }
 
@@ -115,10 +116,10 @@ func (t *Task) refuseSuccessor(client *resp.Client, keepData bool) error {
 
 // dumpLibraries returns the users' function libraries from another shard, or nothing.
 func (t *Task) dumpLibraries(ctx context.Context, except string) (dump string) {
-	ctx, cancel := context.WithTimeout(ctx, shardTimeout)
+	ctx, cancel := context.WithTimeout(ctx, conns.Timeout)
 	defer cancel()
 	for _, shard := range slices.DeleteFunc(t.pool.Placement().Shards(), func(name string) bool { return name == except }) {
-		err := t.links.use(ctx, shard, func(_ string, client *resp.Client) error {
+		err := t.links.Use(ctx, shard, func(_ string, client *resp.Client) error {
 			reply, err := client.Do("FUNCTION", "DUMP")
 			if err != nil {
 				return err

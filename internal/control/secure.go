@@ -1,17 +1,13 @@
 package control
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
 	"time"
 
-	"keyway/internal/control/failover"
 	"keyway/internal/control/safety"
-	"keyway/internal/control/state"
 	"keyway/internal/resp"
 )
 
@@ -20,7 +16,7 @@ func (t *Task) secure(ctx context.Context, shard string, minReplicas int) (profi
 	if err := t.warmLinks(ctx, []string{shard}); err != nil {
 		return profile, err
 	}
-	err = t.links.each(context.WithoutCancel(ctx), []string{shard}, func(_ string, client *resp.Client) (err error) {
+	err = t.links.Each(context.WithoutCancel(ctx), []string{shard}, func(_ string, client *resp.Client) (err error) {
 		profile, err = safety.Secure(ctx, client, minReplicas)
 		return err
 	})
@@ -30,13 +26,13 @@ func (t *Task) secure(ctx context.Context, shard string, minReplicas int) (profi
 // secureTarget is for a shard that is about to have the only copy of some keys. It first
 // waits for the replicas that are not linked yet.
 func (t *Task) secureTarget(ctx context.Context, shard string) (safety.Profile, error) {
-	replicas, err := t.usableReplicas(ctx, shard)
+	replicas, err := t.pool.roles.UsableReplicas(ctx, t.shards[shard])
 	if err != nil {
 		return safety.Profile{}, err
 	}
-	if _, steered := t.pool.View().Groups[shard]; steered {
+	if _, managed := t.pool.View().Groups[shard]; managed {
 		for _, address := range replicas {
-			if err := t.awaitPromotable(ctx, shard, address); err != nil {
+			if err := t.pool.roles.AwaitPromotable(ctx, shard, address, t.Report); err != nil {
 				return safety.Profile{}, fmt.Errorf("shard %q: %w", shard, err)
 			}
 		}
@@ -45,72 +41,6 @@ func (t *Task) secureTarget(ctx context.Context, shard string) (safety.Profile, 
 		return t.secure(ctx, shard, max(len(replicas), 1))
 	}
 	return t.secure(ctx, shard, len(replicas))
-}
-
-// awaitPromotable also waits for the record, in which a replica that took long over its
-// first copy is lapsed until the warden has seen it in step.
-func (t *Task) awaitPromotable(ctx context.Context, shard, address string) error {
-	servers := t.pool.newServers(taskNamePrefix, nil)
-	defer servers.close()
-	if _, err := t.awaitReplica(ctx, servers, shard, address); err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, maxLinkWait)
-	defer cancel()
-	_, err := t.pool.state.Await(ctx, func(view state.View) bool {
-		group := view.Groups[shard]
-		return slices.Contains(group.Replicas, state.Replica{Address: address, State: state.Attached})
-	})
-	if err != nil {
-		return fmt.Errorf("replica %s is not yet fit to be promoted: %w", address, err)
-	}
-	return nil
-}
-
-// usableReplicas lists those of a shard's replicas that follow it, or can be made to. If
-// Keyway fails the shard over, there must be one, and a new shard needs all that it was given.
-func (t *Task) usableReplicas(ctx context.Context, name string) (addresses []string, err error) {
-	record, shard := t.pool.View().Record, t.shards[name]
-	if len(shard.Replicas) == 0 {
-		return nil, nil
-	}
-	if _, listed := record.Groups[name]; !listed {
-		record = state.Record{Addresses: map[string]string{name: shard.Primary.Addr}, Placement: record.Placement}
-		for _, replica := range shard.Replicas {
-			record.AddReplica(state.Server{Name: name, Address: replica.Addr})
-		}
-	}
-	servers := t.pool.newServers(taskNamePrefix, nil)
-	defer servers.close()
-	survey, steered := servers.survey(ctx, record, name, true), t.pool.settings().Failover.ByKeyway()
-	var obstacle error
-	for i, replica := range survey.Replicas {
-		if problem := unusable(survey, i, steered); problem == nil {
-			addresses = append(addresses, replica.Address)
-		} else {
-			obstacle = cmp.Or(obstacle, fmt.Errorf("replica %s of shard %q: %w", replica.Address, name, problem))
-		}
-	}
-	switch {
-	case obstacle == nil || !steered:
-	case !slices.Contains(record.Placement.Shards(), name):
-		return nil, obstacle
-	case len(addresses) == 0:
-		return nil, fmt.Errorf("%w; keys that go to the shard would have no replica, so bring that one back, or replace it with `keyway replica add`", obstacle)
-	}
-	return addresses, nil
-}
-
-func unusable(survey failover.Survey, replica int, steered bool) error {
-	switch report := survey.Reports[replica]; {
-	case !report.Answered():
-		return report.Problem
-	case steered:
-		return survey.CheckReplica(replica)
-	case report.Follows != survey.Address && report.History != survey.Primary.History:
-		return errors.New("it does not follow the primary")
-	}
-	return nil
 }
 
 // profiles are by shard.
@@ -146,7 +76,7 @@ func (t *Task) shortfalls(ctx context.Context, timeout time.Duration, targetsByS
 	}
 	var found profiles
 	shards = sortedSet(shards)
-	_ = t.links.each(ctx, shards, func(shard string, client *resp.Client) error {
+	_ = t.links.Each(ctx, shards, func(shard string, client *resp.Client) error {
 		profile, err := safety.Inspect(client)
 		if err == nil {
 			if t.pool.settings().Failover.ByKeyway() {

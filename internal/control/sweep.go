@@ -6,7 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	"keyway/internal/control/conns"
 	"keyway/internal/control/misplaced"
+	"keyway/internal/control/roles"
 	"keyway/internal/control/state"
 	"keyway/internal/resp"
 	"keyway/internal/transfer"
@@ -68,7 +70,7 @@ func (s *sweeper) secureOwners(ctx context.Context) error {
 	if err := s.pool.Sync(ctx); err != nil {
 		return err
 	}
-	return eachShard(sortedSet(owners), func(owner string) error {
+	return conns.EachShard(sortedSet(owners), func(owner string) error {
 		if err := s.label(ctx, owner); err != nil {
 			return err
 		}
@@ -91,15 +93,15 @@ func (s *sweeper) label(ctx context.Context, shard string) error {
 func (s *sweeper) sweep(ctx context.Context) error {
 	s.reportStage("sweeping")
 	record := s.record()
-	return eachShard(s.unswept(record), func(shard string) error {
+	return conns.EachShard(s.unswept(record), func(shard string) error {
 		var runID string
 		err := s.warmLinks(ctx, []string{shard})
 		if err == nil {
 			err = s.label(ctx, shard)
 		}
 		if err == nil {
-			err = s.links.each(ctx, []string{shard}, func(_ string, client *resp.Client) error {
-				report, err := readReport(client)
+			err = s.links.Each(ctx, []string{shard}, func(_ string, client *resp.Client) error {
+				report, err := roles.ReadReport(client)
 				runID = report.RunID
 				return err
 			})
@@ -137,7 +139,7 @@ func (t *Task) deleteLeftovers(ctx context.Context, record state.Record, shard s
 
 func (s *sweeper) secureSwept(ctx context.Context) error {
 	defer s.summarize()
-	return eachShard(s.unswept(s.record()), func(shard string) error {
+	return conns.EachShard(s.unswept(s.record()), func(shard string) error {
 		s.mutex.Lock()
 		runID, swept := s.unsecured[shard]
 		s.mutex.Unlock()

@@ -9,8 +9,10 @@ import (
 	"time"
 
 	"keyway/conf"
+	"keyway/internal/control/conns"
 	"keyway/internal/control/move"
 	"keyway/internal/control/state"
+	"keyway/internal/parallel"
 )
 
 const (
@@ -29,7 +31,7 @@ type Task struct {
 	lifetime context.Context
 	// shards are those of the job's record. They are set before the work starts.
 	shards map[string]conf.Shard
-	links  links
+	links  conns.Cache
 	// fence is the record's, as of this task's last change.
 	fence uint64
 	// heldSince is when the present hold was stored, and held how long the last one took.
@@ -47,7 +49,7 @@ type Task struct {
 
 func (p *Pool) newTask(record state.Record) *Task {
 	t := &Task{pool: p, job: *record.Job, fence: record.Fence, logger: p.logger.With("job", record.Job.Description), claimed: map[string]bool{}}
-	t.links.dial = t.Dial
+	t.links.Dial = t.Dial
 	return t
 }
 
@@ -165,7 +167,7 @@ func (t *Task) store(ctx context.Context, action move.Action, problem string) mo
 // retryStore repeats a change until it is stored, or the task is deposed.
 func (t *Task) retryStore(ctx context.Context, action move.Action, problem string) {
 	for t.store(ctx, action, problem).Result == move.Failed {
-		sleep(ctx, storeRetryDelay)
+		parallel.Sleep(ctx, storeRetryDelay)
 	}
 }
 
@@ -188,11 +190,4 @@ func (t *Task) noteEnd(outcome state.Outcome) {
 	}
 	t.pool.count(func(c *Counters) { c.JobsSucceeded++ })
 	t.logger.Info("the job is done", "epoch", outcome.Epoch, "keys", outcome.Keys, "bytes", outcome.Bytes, "held", outcome.Held)
-}
-
-func sleep(ctx context.Context, duration time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(duration):
-	}
 }

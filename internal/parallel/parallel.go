@@ -1,8 +1,9 @@
-// Package parallel visits the elements of a list side by side.
+// Package parallel has what concurrent code shares: visiting a list side by side, and a sleep that can be cut short.
 package parallel
 
 import (
 	"context"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -33,4 +34,12 @@ func UntilError[Item any](ctx context.Context, items []Item, limit int, visit fu
 		group.Go(func() error { return visit(ctx, index, item) })
 	}
 	return group.Wait()
+}
+
+// Sleep returns early if ctx ends.
+func Sleep(ctx context.Context, duration time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(duration):
+	}
 }

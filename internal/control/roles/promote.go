@@ -1,4 +1,4 @@
-package control
+package roles
 
 import (
 	"cmp"
@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"keyway/internal/control/conns"
 	"keyway/internal/control/failover"
 	"keyway/internal/control/state"
 )
@@ -24,17 +25,14 @@ type Promotion struct {
 
 // Promote makes a server the primary whatever the rules of failover say, or with
 // force unset only tells what that would cost. If to is empty, the one with most data is taken.
-func (p *Pool) Promote(ctx context.Context, shard, to string, force bool) (Promotion, error) {
-	if err := p.refuseUnlessSteered(shard); err != nil {
-		return Promotion{}, err
-	}
-	view := p.View()
+func (d *Driver) Promote(ctx context.Context, shard, to string, force bool) (Promotion, error) {
+	view := d.view()
 	if _, grouped := view.Groups[shard]; !grouped {
 		return Promotion{}, fmt.Errorf("shard %q has no replica, so only its primary has its keys; start that again, "+
 			"or start a new server on a copy of its files and name it to `keyway shard replace --keep-data`", shard)
 	}
-	servers := p.newServers(taskNamePrefix, nil)
-	defer servers.close()
+	servers := d.newServers(conns.NamePrefix, nil)
+	defer servers.Close()
 	survey := servers.survey(ctx, view.Record, shard, true)
 	promotion := Promotion{Shard: shard, From: survey.Address, To: survey.Address, Alone: view.Outage != nil}
 	if survey.Health() == failover.Healthy {
@@ -45,7 +43,7 @@ func (p *Pool) Promote(ctx context.Context, shard, to string, force bool) (Promo
 	}
 	candidate, err := forcedCandidate(survey, to)
 	if err == nil && force {
-		survey, candidate, err = p.force(ctx, shard, survey, to, promotion.Alone)
+		survey, candidate, err = d.force(ctx, shard, survey, to, promotion.Alone)
 	}
 	if err != nil {
 		return promotion, err
@@ -53,30 +51,30 @@ func (p *Pool) Promote(ctx context.Context, shard, to string, force bool) (Promo
 	if candidate != failover.SamePrimary {
 		promotion.To = survey.Replicas[candidate].Address
 	}
-	promotion.Risks, promotion.Done = p.risks(shard, survey, candidate, promotion.Alone), force
+	promotion.Risks, promotion.Done = d.risks(shard, survey, candidate, promotion.Alone), force
 	return promotion, nil
 }
 
 // force returns the survey by which it chose.
-func (p *Pool) force(ctx context.Context, shard string, survey failover.Survey, to string, alone bool) (failover.Survey, int, error) {
-	h, err := p.takeHelm(ctx, shard, survey, survey.Group, alone)
+func (d *Driver) force(ctx context.Context, shard string, survey failover.Survey, to string, alone bool) (failover.Survey, int, error) {
+	c, err := d.beginChange(ctx, shard, survey, survey.Group, alone)
 	if err != nil {
 		return survey, 0, err
 	}
-	defer h.release(ctx)
-	h.detach(ctx)
-	survey = h.Survey
+	defer c.release(ctx)
+	c.detach(ctx)
+	survey = c.Survey
 	candidate, err := forcedCandidate(survey, to)
 	if err != nil {
-		return survey, 0, cmp.Or(h.problems, err)
+		return survey, 0, cmp.Or(c.problems, err)
 	}
-	if err := h.crown(ctx, candidate, state.Forced, "the primary "+survey.Health().String(), nil); err != nil {
+	if err := c.promote(ctx, candidate, state.Forced, "the primary "+survey.Health().String(), nil); err != nil {
 		return survey, 0, err
 	}
-	if err := h.point(ctx); err != nil {
-		h.logger.Warn("a replica is not yet pointed at the new primary", "error", err)
+	if err := c.repoint(ctx); err != nil {
+		c.logger.Warn("a replica is not yet pointed at the new primary", "error", err)
 	}
-	return survey, candidate, p.applyView(ctx)
+	return survey, candidate, nil
 }
 
 func forcedCandidate(survey failover.Survey, to string) (candidate int, err error) {
@@ -95,12 +93,12 @@ func forcedCandidate(survey failover.Survey, to string) (candidate int, err erro
 	return candidate, nil
 }
 
-func (p *Pool) risks(shard string, survey failover.Survey, candidate int, alone bool) (risks []string) {
+func (d *Driver) risks(shard string, survey failover.Survey, candidate int, alone bool) (risks []string) {
 	report := survey.Primary
 	if candidate != failover.SamePrimary {
 		report = survey.Reports[candidate]
 	}
-	seen, reach := p.lastSighting(shard), report.Reach(survey.History)
+	seen, reach := d.lastPosition(shard), report.Reach(survey.History)
 	switch {
 	case report.Empty:
 		risks = append(risks, "it is empty: all of the shard's keys are lost, and its replicas will be erased")

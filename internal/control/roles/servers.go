@@ -1,16 +1,15 @@
-package control
+package roles
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
 
 	"keyway/conf"
+	"keyway/internal/control/conns"
 	"keyway/internal/control/failover"
 	"keyway/internal/control/state"
 	"keyway/internal/resp"
@@ -19,7 +18,7 @@ import (
 const (
 	// minTimeout is the least time that a server gets to answer.
 	minTimeout = 50 * time.Millisecond
-	// maxRedials follow closed connections. Each proxy that takes the helm may close two:
+	// maxRedials follow closed connections. Each proxy that begins a change may close two:
 	// as it shuts out earlier terms, and as it changes the server's role. There is a
 	// limit because a relay in front of a dead server closes them all.
 	maxRedials = 6
@@ -29,24 +28,24 @@ var errNotAsked = errors.New("it was not asked")
 
 // servers are connections to a shard's servers, by address.
 type servers struct {
-	links
+	conns.Cache
 	// timeout bounds each question.
 	timeout time.Duration
 }
 
-// newServers dials with a name, and then has vet see the connection unless that is nil.
-func (p *Pool) newServers(name string, vet func(context.Context, *resp.Client) error) *servers {
-	s := &servers{timeout: p.settings().Failover.DownAfter}
-	s.dial = func(ctx context.Context, address string) (*resp.Client, error) {
+// newServers dials with a name, and then has check see the connection unless that is nil.
+func (d *Driver) newServers(name string, check func(context.Context, *resp.Client) error) *servers {
+	s := &servers{timeout: d.pool.Settings().Failover.DownAfter}
+	s.Dial = func(ctx context.Context, address string) (*resp.Client, error) {
 		server, err := conf.ParseAddress(address)
 		if err != nil {
 			return nil, err
 		}
-		client, err := p.connect(ctx, server, name)
-		if err != nil || vet == nil {
+		client, err := conns.Dial(ctx, d.pool.Settings(), server, name)
+		if err != nil || check == nil {
 			return client, err
 		}
-		if err := within(ctx, client, func() error { return vet(ctx, client) }); err != nil {
+		if err := conns.Within(ctx, client, func() error { return check(ctx, client) }); err != nil {
 			client.Close()
 			return nil, err
 		}
@@ -55,7 +54,8 @@ func (p *Pool) newServers(name string, vet func(context.Context, *resp.Client) e
 	return s
 }
 
-func readReport(client *resp.Client) (failover.Report, error) {
+// ReadReport asks a server about itself.
+func ReadReport(client *resp.Client) (failover.Report, error) {
 	info, err := client.Do("INFO", "server", "persistence", "replication", "keyspace")
 	if err != nil {
 		return failover.Report{}, fmt.Errorf("INFO: %w", err)
@@ -63,48 +63,44 @@ func readReport(client *resp.Client) (failover.Report, error) {
 	return failover.ParseReport(resp.InfoFields(info.String())), nil
 }
 
-// give sends orders one by one, up to the first that fails.
-func give(server *resp.Client, orders ...[]string) error {
-	for _, order := range orders {
-		reply, err := server.Do(order...)
+// send runs commands one by one, up to the first that fails.
+func send(server *resp.Client, commands ...[]string) error {
+	for _, command := range commands {
+		reply, err := server.Do(command...)
 		if failed := slices.IndexFunc(reply.Elements, func(part resp.Value) bool { return part.Err() != nil }); failed >= 0 {
 			err = reply.Elements[failed].Err()
 		}
 		if err != nil {
-			return fmt.Errorf("%s: %w", order[0], err)
+			return fmt.Errorf("%s: %w", command[0], err)
 		}
 	}
 	return nil
 }
 
-// ask gives a server some orders, and returns its report after them.
-func (s *servers) ask(ctx context.Context, address string, timeout time.Duration, orders ...[]string) failover.Report {
-	return s.askAfter(ctx, address, timeout, func(server *resp.Client) error { return give(server, orders...) })
+// ask sends a server some commands, and returns its report after them.
+func (s *servers) ask(ctx context.Context, address string, timeout time.Duration, commands ...[]string) failover.Report {
+	return s.askAfter(ctx, address, timeout, func(server *resp.Client) error { return send(server, commands...) })
 }
 
-// askAfter is ask for orders that depend on the server's replies.
-func (s *servers) askAfter(ctx context.Context, address string, timeout time.Duration, order func(*resp.Client) error) (report failover.Report) {
+// askAfter is ask for commands that depend on the server's replies.
+func (s *servers) askAfter(ctx context.Context, address string, timeout time.Duration, command func(*resp.Client) error) (report failover.Report) {
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer within %v", timeout))
 	defer cancel()
 	visit := func(_ string, client *resp.Client) (err error) {
-		if err := order(client); err != nil {
+		if err := command(client); err != nil {
 			return err
 		}
-		report, err = readReport(client)
+		report, err = ReadReport(client)
 		return err
 	}
-	err := s.use(ctx, address, visit)
-	for redials := 0; isHangUp(err) && redials < maxRedials; redials++ {
-		err = s.use(ctx, address, visit) // Every order may be repeated.
+	err := s.Use(ctx, address, visit)
+	for redials := 0; conns.IsHangUp(err) && redials < maxRedials; redials++ {
+		err = s.Use(ctx, address, visit) // Every command may be repeated.
 	}
 	if err != nil {
 		return failover.Report{Problem: err}
 	}
 	return report
-}
-
-func isHangUp(err error) bool {
-	return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
 
 // unsurveyed is a shard of which no server has been asked yet.
@@ -114,7 +110,7 @@ func unsurveyed(record state.Record, shard string) failover.Survey {
 }
 
 // survey asks a shard's servers side by side. A detached one has been away, and gets
-// only a glance, so that a failover does not wait for the loser of the last.
+// less time, so that a failover does not wait for the loser of the last.
 func (s *servers) survey(ctx context.Context, record state.Record, shard string, withPrimary bool) failover.Survey {
 	found := unsurveyed(record, shard)
 	var asking sync.WaitGroup
@@ -124,7 +120,7 @@ func (s *servers) survey(ctx context.Context, record state.Record, shard string,
 	for i, replica := range found.Replicas {
 		timeout := s.timeout
 		if replica.State == state.Detached && !withPrimary {
-			timeout = max(timeout/probesPerVerdict, minTimeout)
+			timeout = max(timeout/probesUntilDown, minTimeout)
 		}
 		asking.Go(func() { found.Reports[i] = s.ask(ctx, replica.Address, timeout) })
 	}

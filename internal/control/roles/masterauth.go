@@ -1,10 +1,11 @@
-package control
+package roles
 
 import (
 	"cmp"
 	"context"
 
 	"keyway/conf"
+	"keyway/internal/control/conns"
 	"keyway/internal/login"
 	"keyway/internal/resp"
 )
@@ -14,8 +15,8 @@ import (
 // need be remembered across restarts, and an operator's login stays as long as it works.
 //
 // If the replica refuses, its link stays down, which status shows.
-func (p *Pool) offerLogin(ctx context.Context, replica *resp.Client, primary string) (changed bool) {
-	ours := login.ToShards(p.settings())
+func (d *Driver) offerLogin(ctx context.Context, replica *resp.Client, primary string) (changed bool) {
+	ours := login.ToShards(d.pool.Settings())
 	settings, _ := replica.Do("CONFIG", "GET", "masteruser", "masterauth")
 	user, _ := settings.Field("masteruser")
 	password, known := settings.Field("masterauth")
@@ -25,7 +26,7 @@ func (p *Pool) offerLogin(ctx context.Context, replica *resp.Client, primary str
 		return false
 	case theirs.Password == "" && ours.Password == "":
 		return false
-	case theirs.Password != "" && !p.supersedes(ctx, ours, theirs, primary):
+	case theirs.Password != "" && !d.supersedes(ctx, ours, theirs, primary):
 		return false
 	}
 	_, err := replica.Do("CONFIG", "SET", "masteruser", ours.User, "masterauth", ours.Password)
@@ -33,9 +34,9 @@ func (p *Pool) offerLogin(ctx context.Context, replica *resp.Client, primary str
 }
 
 // supersedes reports whether a primary takes our login, and certainly would not let a replica in with theirs.
-func (p *Pool) supersedes(ctx context.Context, ours, theirs login.Credentials, primary string) bool {
-	// The order that waits for this has down_after in all.
-	ctx, cancel := context.WithTimeout(ctx, p.settings().Failover.DownAfter/2)
+func (d *Driver) supersedes(ctx context.Context, ours, theirs login.Credentials, primary string) bool {
+	// The command that waits for this has down_after in all.
+	ctx, cancel := context.WithTimeout(ctx, d.pool.Settings().Failover.DownAfter/2)
 	defer cancel()
 	address := conf.Address{Network: conf.TCP, Addr: primary}
 	client, err := ours.Dial(ctx, address)
@@ -56,11 +57,11 @@ func (p *Pool) supersedes(ctx context.Context, ours, theirs login.Credentials, p
 
 // renewLogins is for the replicas that follow the primary, but have no link to it. It
 // changes no role, and so needs no term.
-func (w *warden) renewLogins(ctx context.Context, unlinked []string) {
-	_ = eachShard(unlinked, func(address string) error {
-		return w.replicas.askAfter(ctx, address, w.replicas.timeout, func(replica *resp.Client) error {
-			if w.offerLogin(ctx, replica, w.primary.Address) {
-				w.logger.Info("a replica has been given the pool's login for its primary", "replica", address)
+func (m *monitor) renewLogins(ctx context.Context, unlinked []string) {
+	_ = conns.EachShard(unlinked, func(address string) error {
+		return m.replicas.askAfter(ctx, address, m.replicas.timeout, func(replica *resp.Client) error {
+			if m.offerLogin(ctx, replica, m.primary.Address) {
+				m.logger.Info("a replica has been given the pool's login for its primary", "replica", address)
 				_, _ = replica.Do("CONFIG", "REWRITE") // It may have no config file.
 			}
 			return nil

@@ -65,7 +65,7 @@ func Reseed(ctx context.Context, config *conf.Config, settings conf.Pool, shard 
 		return fmt.Errorf("stop the pool's proxies first: %w", err)
 	}
 	pool := plane.newPool(settings)
-	defer pool.labelLinks.close()
+	defer pool.labelLinks.Close()
 	stored, err := plane.store.Load(ctx, settings.Name)
 	known := stored.Record
 	if err == nil && !stored.Found {

@@ -1,4 +1,4 @@
-package control
+package roles
 
 import (
 	"fmt"
@@ -16,7 +16,7 @@ import (
 func demote(server *resp.Client, follow []string) error {
 	closeLinks := [][]string{{"CLIENT", "KILL", "TYPE", "normal"}, {"CLIENT", "KILL", "TYPE", "pubsub"}}
 	// CLIENT KILL comes first, so that a server which denies it says so before it says OOM.
-	err := give(server, slices.Concat([][]string{{"MULTI"}}, closeLinks, [][]string{follow, {"EXEC"}})...)
+	err := send(server, slices.Concat([][]string{{"MULTI"}}, closeLinks, [][]string{follow, {"EXEC"}})...)
 	if !resp.IsOutOfMemory(err) {
 		return err
 	}

@@ -1,4 +1,4 @@
-package control
+package roles
 
 import (
 	"context"
@@ -15,7 +15,7 @@ func TestAQuestionOutlastsChangesOfRoleButNotAServerThatAlwaysHangsUp(t *testing
 	rival := testkit.Dial(t, address)
 	for closings, wantAnswer := range map[int]bool{0: true, 1: true, 2: true, 4: true, 100: false} {
 		dials, s := 0, &servers{}
-		s.dial = func(ctx context.Context, address string) (*resp.Client, error) {
+		s.Dial = func(ctx context.Context, address string) (*resp.Client, error) {
 			client, err := resp.Dial(ctx, "tcp", address)
 			if dials++; err == nil && dials <= closings {
 				_, err = client.Do("PING")
@@ -26,6 +26,6 @@ func TestAQuestionOutlastsChangesOfRoleButNotAServerThatAlwaysHangsUp(t *testing
 		if report := s.ask(t.Context(), address, testkit.Patience); report.Answered() != wantAnswer {
 			t.Errorf("with %d connections closed, the problem after %d is: %v", closings, dials, report.Problem)
 		}
-		s.close()
+		s.Close()
 	}
 }

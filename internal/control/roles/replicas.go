@@ -1,0 +1,165 @@
+package roles
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"keyway/conf"
+	"keyway/internal/control/conns"
+	"keyway/internal/control/failover"
+	"keyway/internal/control/state"
+	"keyway/internal/parallel"
+)
+
+const (
+	syncPollInterval = 20 * time.Millisecond
+	// maxLinkWait is how long a replica may go without even beginning to copy its primary.
+	maxLinkWait = time.Minute
+)
+
+// AwaitReplica points a replica at its primary if need be, and returns once it is close behind.
+func (d *Driver) AwaitReplica(ctx context.Context, shard, address string, progress func(state.Progress)) (survey failover.Survey, err error) {
+	servers := d.newServers(conns.NamePrefix, nil)
+	defer servers.Close()
+	var earlier failover.Report
+	for busyAt := time.Now(); ctx.Err() == nil; parallel.Sleep(ctx, syncPollInterval) {
+		survey = servers.survey(ctx, d.view().Record, shard, true)
+		replica := survey.Index(address)
+		if err := refuseUnlessHealthy(survey); err != nil {
+			return survey, err
+		}
+		if replica < 0 {
+			return survey, failover.ErrOvertaken
+		}
+		report := survey.Reports[replica]
+		if err = report.Problem; err == nil {
+			err = survey.CheckReplica(replica)
+		}
+		if err != nil {
+			return survey, fmt.Errorf("replica %s: %w", address, err)
+		}
+		switch group, misdirected := survey.Reconcile(); {
+		case slices.Contains(misdirected, replica):
+			if err := d.storeGroup(ctx, shard, survey, group, true); err != nil && !errors.Is(err, failover.ErrOvertaken) {
+				return survey, err
+			}
+		case report.InStep(survey.Primary) || report.InStep(earlier):
+			return survey, nil
+		case report.Linked:
+			busyAt = time.Now()
+			progress(state.Progress{Stage: "catching up", LagBytes: survey.Primary.Offset - report.Offset})
+		case report.Syncing || report.Loading:
+			busyAt = time.Now()
+			progress(state.Progress{Stage: "copying"})
+		case time.Since(busyAt) > maxLinkWait:
+			return survey, fmt.Errorf("replica %s has not reached %s within %v; its log says why", address, survey.Address, maxLinkWait)
+		}
+		earlier = survey.Primary
+	}
+	return survey, context.Cause(ctx)
+}
+
+// AwaitPromotable also waits for the record, in which a replica that took long over its
+// first copy is lapsed until the monitor has seen it in step.
+func (d *Driver) AwaitPromotable(ctx context.Context, shard, address string, progress func(state.Progress)) error {
+	if _, err := d.AwaitReplica(ctx, shard, address, progress); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, maxLinkWait)
+	defer cancel()
+	_, err := d.pool.State.Await(ctx, func(view state.View) bool {
+		group := view.Groups[shard]
+		return slices.Contains(group.Replicas, state.Replica{Address: address, State: state.Attached})
+	})
+	if err != nil {
+		return fmt.Errorf("replica %s is not yet fit to be promoted: %w", address, err)
+	}
+	return nil
+}
+
+// UsableReplicas lists those of a shard's replicas that follow it, or can be made to. If
+// Keyway fails the shard over, there must be one, and a new shard needs all that it was given.
+func (d *Driver) UsableReplicas(ctx context.Context, shard conf.Shard) (addresses []string, err error) {
+	record, name := d.view().Record, shard.Name
+	if len(shard.Replicas) == 0 {
+		return nil, nil
+	}
+	if _, listed := record.Groups[name]; !listed {
+		record = state.Record{Addresses: map[string]string{name: shard.Primary.Addr}, Placement: record.Placement}
+		for _, replica := range shard.Replicas {
+			record.AddReplica(state.Server{Name: name, Address: replica.Addr})
+		}
+	}
+	servers := d.newServers(conns.NamePrefix, nil)
+	defer servers.Close()
+	survey, managed := servers.survey(ctx, record, name, true), d.pool.Settings().Failover.ByKeyway()
+	var obstacle error
+	for i, replica := range survey.Replicas {
+		if problem := unusable(survey, i, managed); problem == nil {
+			addresses = append(addresses, replica.Address)
+		} else {
+			obstacle = cmp.Or(obstacle, fmt.Errorf("replica %s of shard %q: %w", replica.Address, name, problem))
+		}
+	}
+	switch {
+	case obstacle == nil || !managed:
+	case !slices.Contains(record.Placement.Shards(), name):
+		return nil, obstacle
+	case len(addresses) == 0:
+		return nil, fmt.Errorf("%w; keys that go to the shard would have no replica, so bring that one back, or replace it with `keyway replica add`", obstacle)
+	}
+	return addresses, nil
+}
+
+func unusable(survey failover.Survey, replica int, managed bool) error {
+	switch report := survey.Reports[replica]; {
+	case !report.Answered():
+		return report.Problem
+	case managed:
+		return survey.CheckReplica(replica)
+	case report.Follows != survey.Address && report.History != survey.Primary.History:
+		return errors.New("it does not follow the primary")
+	}
+	return nil
+}
+
+// RemoveReplica takes a replica from its shard. If it answers, it is first detached, since
+// it would otherwise confirm writes that no failover looks for. It keeps its data, and
+// one that has only ever followed another primary goes on with that.
+func (d *Driver) RemoveReplica(ctx context.Context, shard, address string) (detached bool, err error) {
+	survey := unsurveyed(d.view().Record, shard)
+	switch replica := survey.Index(address); {
+	case replica < 0:
+		return false, fmt.Errorf("%s is not a replica of shard %q", address, shard)
+	case len(survey.Replicas) == 1 && d.pool.Settings().WriteAck.Any():
+		return false, fmt.Errorf("%s is the last replica of shard %q, and write_ack needs one; add another first", address, shard)
+	}
+	c, err := d.beginChange(ctx, shard, survey, survey.Group, false)
+	if err != nil {
+		return false, err
+	}
+	defer c.release(ctx)
+	report, listed := c.ask(ctx, address, c.timeout), c.Replicas[c.Index(address)].State == state.Listed
+	if foreign := listed && report.Follows != c.Address && report.Reach(c.History) < 0; report.Follows != "" && !foreign {
+		detached, c.changed = c.ask(ctx, address, c.timeout, detachCommand()).Answered(), []string{address}
+	}
+	_, err = d.pool.State.Update(ctx, func(r *state.Record) error {
+		if err := c.Current(*r, shard); err != nil {
+			return err
+		}
+		r.RemoveReplica(state.Server{Name: shard, Address: address})
+		return nil
+	})
+	return detached, err
+}
+
+func refuseUnlessHealthy(survey failover.Survey) error {
+	if health := survey.Health(); health != failover.Healthy {
+		return fmt.Errorf("the primary %s; a lost one is replaced by failover, or by `keyway failover promote`", health)
+	}
+	return nil
+}
