@@ -1,6 +1,10 @@
 package hotkey
 
-import "time"
+import (
+	"cmp"
+	"slices"
+	"time"
+)
 
 // Report describes a pool's hot keys as one proxy sees them.
 type Report struct {
@@ -110,3 +114,54 @@ func (t Treatment) MarshalText() ([]byte, error) { return []byte(t.String()), ni
 
 // UnmarshalText is the inverse of MarshalText.
 func (t *Treatment) UnmarshalText(text []byte) error { return parseName(t, treatmentNames(), text) }
+
+const maxClientsShown = 4
+
+// Merge sums the reports of a pool's proxies. It leaves Mode unset.
+func Merge(reports []Report) Report {
+	all := Report{Hot: []Key{}, History: []Key{}, Big: []BigKey{}}
+	for _, report := range reports {
+		all.Unavailable = cmp.Or(all.Unavailable, report.Unavailable)
+		all.History, all.Big = append(all.History, report.History...), append(all.Big, report.Big...)
+		for _, key := range report.Hot {
+			if index := slices.IndexFunc(all.Hot, func(other Key) bool { return other.ID == key.ID }); index >= 0 {
+				all.Hot[index] = sumOf(all.Hot[index], key)
+			} else {
+				all.Hot = append(all.Hot, key)
+			}
+		}
+	}
+	slices.SortStableFunc(all.Hot, func(a, b Key) int { return cmp.Compare(b.Rate(), a.Rate()) })
+	slices.SortStableFunc(all.History, func(a, b Key) int { return b.Until.Compare(a.Until) })
+	slices.SortFunc(all.Big, BiggestFirst)
+	seen := map[ID]bool{}
+	all.Big = slices.DeleteFunc(all.Big, func(key BigKey) (again bool) {
+		again, seen[key.ID] = seen[key.ID], true
+		return again
+	})
+	return all
+}
+
+// sumOf joins two proxies' views of a key. The treatment is that of the busier.
+func sumOf(a, b Key) Key {
+	if a.Rate() < b.Rate() {
+		a, b = b, a
+	}
+	weight := b.Rate() / max(a.Rate()+b.Rate(), 1)
+	for i := range a.Clients {
+		a.Clients[i].Share *= 1 - weight
+	}
+	for _, client := range b.Clients {
+		index := slices.IndexFunc(a.Clients, func(other Client) bool { return other.Name == client.Name })
+		if index < 0 {
+			index, a.Clients = len(a.Clients), append(a.Clients, Client{Name: client.Name})
+		}
+		a.Clients[index].Share += client.Share * weight
+	}
+	slices.SortFunc(a.Clients, func(a, b Client) int { return cmp.Compare(b.Share, a.Share) })
+	a.Clients, a.Share = a.Clients[:min(len(a.Clients), maxClientsShown)], a.Share+(b.Share-a.Share)*weight
+	a.Reads, a.ReadBytes = a.Reads+b.Reads, a.ReadBytes+b.ReadBytes
+	a.Writes, a.WriteBytes = a.Writes+b.Writes, a.WriteBytes+b.WriteBytes
+	a.ShardTime, a.PeakRate, a.Copies = a.ShardTime+b.ShardTime, a.PeakRate+b.PeakRate, a.Copies+b.Copies
+	return a
+}

@@ -8,11 +8,11 @@ import (
 	"strings"
 	"testing"
 
-	"keyway/internal/admin"
+	"keyway/internal/control"
 	"keyway/internal/testkit"
 )
 
-func (k *keyway) export(form string) (export admin.Export) {
+func (k *keyway) export(form string) (export control.Export) {
 	decode(k.t, k.operate("export", "--as", form, "--json"), &export)
 	return export
 }
@@ -89,7 +89,7 @@ func TestAnAdoptedPoolGrowsAndGoesBackToTwemproxy(t *testing.T) {
 
 			k.operate("reshard", "--strategy", distribution)
 			k.Kill()
-			var export admin.Export
+			var export control.Export
 			output := run(t, k.command("export", "--as", "twemproxy", "--config", "keyway.yaml", "--json"))
 			decode(t, output[strings.Index(output, "{\n"):], &export) // A warning that the config lags comes first.
 			runNutcrackerOn(t, export.Text, k.address)

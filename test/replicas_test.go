@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"keyway/internal/admin"
+	"keyway/internal/control"
 	"keyway/internal/control/roles"
 	"keyway/internal/control/state"
 	"keyway/internal/testkit"
@@ -58,7 +59,7 @@ func (k *keyway) awaitPrimary(address string) {
 }
 
 // locate finds the shard of the key "k" without waiting for any server, as status does.
-func (k *keyway) locate() admin.Location {
+func (k *keyway) locate() control.Location {
 	k.t.Helper()
 	location, err := k.admin().Locate(k.t.Context(), "", "k")
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"keyway/internal/admin"
+	"keyway/internal/control/planning"
 	"keyway/internal/resp"
 	"keyway/internal/testkit"
 )
@@ -81,7 +82,7 @@ func (s *soak) addShard(random *rand.Rand, proxy admin.Client, pool admin.PoolSt
 		return admin.Started{}, err
 	}
 	addresses := spare.addresses()
-	return s.move(proxy, admin.MoveRequest{Add: &admin.AddShard{Name: spare.name, Address: addresses[0], Replicas: addresses[1:], Weight: 1 + random.IntN(2)}})
+	return s.move(proxy, admin.MoveRequest{Change: planning.Change{Add: &planning.AddShard{Name: spare.name, Address: addresses[0], Replicas: addresses[1:], Weight: 1 + random.IntN(2)}}})
 }
 
 // wipe makes a removed shard's servers as good as new.
@@ -108,11 +109,11 @@ func (s *soak) removeShard(random *rand.Rand, proxy admin.Client, pool admin.Poo
 	if len(pool.Shards) == restingShards {
 		return admin.Started{}, nil
 	}
-	return s.move(proxy, admin.MoveRequest{Remove: &admin.RemoveShard{Name: pick(random, pool.Shards...).Name}})
+	return s.move(proxy, admin.MoveRequest{Change: planning.Change{Remove: &planning.RemoveShard{Name: pick(random, pool.Shards...).Name}}})
 }
 
 func (s *soak) rebalance(random *rand.Rand, proxy admin.Client, _ admin.PoolStatus) (admin.Started, error) {
-	return s.move(proxy, admin.MoveRequest{Rebalance: &admin.Rebalance{By: pick(random, admin.ByLoad, admin.ByMemory)}})
+	return s.move(proxy, admin.MoveRequest{Change: planning.Change{Rebalance: &planning.Rebalance{By: pick(random, planning.ByLoad, planning.ByMemory)}}})
 }
 
 func (s *soak) switchOver(random *rand.Rand, proxy admin.Client, pool admin.PoolStatus) (admin.Started, error) {

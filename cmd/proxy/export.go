@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/spf13/cobra"
+	"keyway/internal/control"
 
-	"keyway/internal/admin"
+	"github.com/spf13/cobra"
 )
 
 func newExportCommand() *cobra.Command {
@@ -20,15 +20,15 @@ func newExportCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 	}
 	t, files := newTarget(cmd), newStoredFlags(cmd)
-	form := admin.ExportState
+	form := control.ExportState
 	cmd.Flags().StringVar((*string)(&form), "as", string(form), "the `form`: state, config, or twemproxy while the placement is one of its")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		export, err := exportPool(cmd, t, files, form)
 		if err != nil {
 			return err
 		}
-		t.json = t.json && form != admin.ExportState // That is JSON already, and no use inside more.
-		return show(cmd, t, export, func(w io.Writer, export admin.Export) {
+		t.json = t.json && form != control.ExportState // That is JSON already, and no use inside more.
+		return show(cmd, t, export, func(w io.Writer, export control.Export) {
 			fmt.Fprint(w, export.Text)
 			for _, note := range export.Notes {
 				fmt.Fprintln(cmd.ErrOrStderr(), "note:", plain(note))
@@ -38,18 +38,18 @@ func newExportCommand() *cobra.Command {
 	return cmd
 }
 
-func exportPool(cmd *cobra.Command, t *target, files *storedFlags, form admin.ExportForm) (admin.Export, error) {
+func exportPool(cmd *cobra.Command, t *target, files *storedFlags, form control.ExportForm) (control.Export, error) {
 	if !files.given() {
 		return t.client.Export(cmd.Context(), t.pool, form)
 	}
 	pools, err := files.read(cmd, t.pool)
 	switch {
 	case err != nil:
-		return admin.Export{}, err
+		return control.Export{}, err
 	case len(pools) > 1:
-		return admin.Export{}, fmt.Errorf("the config has %d pools; choose one with --pool", len(pools))
-	case form == admin.ExportState && !pools[0].Twemproxy && pools[0].record.Serial == 0:
-		return admin.Export{}, fmt.Errorf("pool %q has no stored state; check --data-dir", pools[0].Name)
+		return control.Export{}, fmt.Errorf("the config has %d pools; choose one with --pool", len(pools))
+	case form == control.ExportState && !pools[0].Twemproxy && pools[0].record.Serial == 0:
+		return control.Export{}, fmt.Errorf("pool %q has no stored state; check --data-dir", pools[0].Name)
 	}
-	return admin.NewExport(pools[0].Pool, pools[0].record, form)
+	return control.NewExport(pools[0].Pool, pools[0].record, form)
 }

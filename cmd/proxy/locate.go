@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/spf13/cobra"
+	"keyway/internal/control"
 
-	"keyway/internal/admin"
+	"github.com/spf13/cobra"
 )
 
 func newLocateCommand() *cobra.Command {
@@ -32,7 +32,7 @@ func newLocateCommand() *cobra.Command {
 	return cmd
 }
 
-func printLocation(w io.Writer, location admin.Location) {
+func printLocation(w io.Writer, location control.Location) {
 	fmt.Fprintf(w, "pool\t%s\nshard\t%s\naddress\t%s\n", plain(location.Pool), plain(location.Shard), plain(location.Address))
 	if location.Route != "" {
 		fmt.Fprintf(w, "route\t%s\n", plain(location.Route))

@@ -11,6 +11,7 @@ import (
 	"keyway/conf"
 	"keyway/internal/admin"
 	"keyway/internal/control"
+	"keyway/internal/control/planning"
 	"keyway/internal/resp"
 )
 
@@ -90,7 +91,7 @@ func printWarnings(w io.Writer, warnings []string) {
 }
 
 func newShardCommand() *cobra.Command {
-	add := new(admin.AddShard)
+	add := new(planning.AddShard)
 	addCommand := withMove(&cobra.Command{
 		Use:     "add NAME [ADDR]",
 		Short:   "Add a shard, and move its share of the keys to it",
@@ -112,7 +113,7 @@ func newShardCommand() *cobra.Command {
 		Example: "  keyway shard remove b --dry-run",
 		Args:    takes(1, 1),
 	}, func(request *admin.MoveRequest, args []string) error {
-		request.Remove = &admin.RemoveShard{Name: args[0]}
+		request.Remove = &planning.RemoveShard{Name: args[0]}
 		return nil
 	}))
 }
@@ -137,7 +138,7 @@ func newReplaceCommand() *cobra.Command {
 }
 
 func newRebalanceCommand() *cobra.Command {
-	rebalance := new(admin.Rebalance)
+	rebalance := new(planning.Rebalance)
 	cmd := withMove(&cobra.Command{
 		Use:     "rebalance",
 		Short:   "Even the shards out, moving as little as it takes",
@@ -147,7 +148,7 @@ func newRebalanceCommand() *cobra.Command {
 		request.Rebalance = rebalance
 		return nil
 	})
-	cmd.Flags().StringVar((*string)(&rebalance.By), "by", string(admin.ByPartitions), "the `measure`: partitions, memory or load")
+	cmd.Flags().StringVar((*string)(&rebalance.By), "by", string(planning.ByPartitions), "the `measure`: partitions, memory or load")
 	return cmd
 }
 
@@ -158,7 +159,7 @@ func newRangeCommand() *cobra.Command {
 		Example: "  keyway range split user:5000 c",
 		Args:    takes(2, 2),
 	}, func(request *admin.MoveRequest, args []string) error {
-		request.Split = &admin.SplitRange{At: args[0], Shard: args[1]}
+		request.Split = &planning.SplitRange{At: args[0], Shard: args[1]}
 		return nil
 	}), withMove(&cobra.Command{
 		Use:     "merge AT",
@@ -166,7 +167,7 @@ func newRangeCommand() *cobra.Command {
 		Example: "  keyway range merge user:5000",
 		Args:    takes(1, 1),
 	}, func(request *admin.MoveRequest, args []string) error {
-		request.Merge = &admin.MergeRange{At: args[0]}
+		request.Merge = &planning.MergeRange{At: args[0]}
 		return nil
 	}))
 }
@@ -179,7 +180,7 @@ func newReshardCommand() *cobra.Command {
 			"  keyway reshard --strategy range --range =a --range user:5=b",
 		Args: takes(0, 0),
 	}
-	reshard, flags := new(admin.Reshard), cmd.Flags()
+	reshard, flags := new(planning.Reshard), cmd.Flags()
 	flags.StringVar(&reshard.Strategy, "strategy", "", "slot, modulo, jump, ketama, range or modula")
 	flags.StringVar(&reshard.Hash, "hash", "", "the hash `function`")
 	flags.StringVar(&reshard.HashTag, "hash-tag", "", "the two `bytes` around a key's deciding part, or none")
@@ -195,7 +196,7 @@ func newReshardCommand() *cobra.Command {
 			if at < 0 {
 				return fmt.Errorf("--range %q is not FROM=SHARD", text)
 			}
-			reshard.Ranges = append(reshard.Ranges, admin.Range{From: text[:at], Shard: text[at+1:]})
+			reshard.Ranges = append(reshard.Ranges, planning.Range{From: text[:at], Shard: text[at+1:]})
 		}
 		if reshard.Strategy+reshard.Hash+reshard.HashTag == "" && reshard.Partitions == 0 && reshard.NumericID == nil && reshard.Ranges == nil {
 			return errors.New("say what to change, such as --strategy or --partitions")

@@ -72,3 +72,15 @@ func serveFleet[Reply any](s *Service, mux *http.ServeMux, path string, describe
 		return describe(r.Context(), pool), nil
 	})
 }
+
+// changeThenShow changes the pool with a name, and describes it afterwards.
+func changeThenShow[Reply any](ctx context.Context, s *Service, name string, show func(context.Context, *control.Pool) Reply, change func(*control.Pool) error) (reply Reply, err error) {
+	pool, err := s.Control.Pool(name)
+	if err == nil {
+		err = change(pool)
+	}
+	if err != nil {
+		return reply, err
+	}
+	return show(ctx, pool), nil
+}

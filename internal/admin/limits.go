@@ -2,17 +2,13 @@ package admin
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
-	"time"
 
 	"keyway/conf"
 	"keyway/internal/control"
-	"keyway/internal/control/state"
-	"keyway/internal/shape"
 	"keyway/proxy"
 )
 
@@ -21,15 +17,17 @@ const (
 	ownLimitsPath = limitsPath + "/local"
 	setLimitPath  = limitsPath + "/set"
 	liftLimitPath = limitsPath + "/lift"
-
-	maxLimitDuration = 365 * 24 * time.Hour
 )
 
 func (s *Service) limitRoutes(mux *http.ServeMux) {
 	servePool(s, mux, ownLimitsPath, s.ownLimits)
 	serveFleet(s, mux, limitsPath, s.limits)
-	handle(mux, setLimitPath, s.setLimit)
-	handle(mux, liftLimitPath, s.liftLimit)
+	handle(mux, setLimitPath, func(ctx context.Context, r SetLimitRequest) (Limits, error) {
+		return changeThenShow(ctx, s, r.Pool, s.limits, func(pool *control.Pool) error { return pool.SetLimit(ctx, r.Rule, r.ForMillis) })
+	})
+	handle(mux, liftLimitPath, func(ctx context.Context, r LiftLimitRequest) (Limits, error) {
+		return changeThenShow(ctx, s, r.Pool, s.limits, func(pool *control.Pool) error { return pool.LiftLimit(ctx, r.Name) })
+	})
 }
 
 // Limits lists the rate limits in force on a proxy, with their counts summed over the pool's proxies.
@@ -78,18 +76,10 @@ func (c Client) LiftLimit(ctx context.Context, request LiftLimitRequest) (Limits
 
 func (s *Service) ownLimits(pool *control.Pool) []proxy.LimitUsage { return s.ownStats(pool).Limits }
 
-func named(name string) func(conf.Limit) bool {
-	return func(rule conf.Limit) bool { return rule.Name == name }
-}
-
-func unended(rules []conf.Limit) []conf.Limit {
-	return slices.DeleteFunc(slices.Clone(rules), func(rule conf.Limit) bool { return rule.Ended(time.Now()) })
-}
-
 func (s *Service) limits(ctx context.Context, pool *control.Pool) Limits {
-	all, imposed := Limits{Pool: pool.Name(), Limits: []Limit{}}, unended(pool.View().Switches.Limits)
+	all := Limits{Pool: pool.Name(), Limits: []Limit{}}
 	for _, own := range s.ownLimits(pool) {
-		all.Limits = append(all.Limits, Limit{proxy.LimitUsage{Rule: own.Rule}, slices.ContainsFunc(imposed, named(own.Rule.Name))})
+		all.Limits = append(all.Limits, Limit{proxy.LimitUsage{Rule: own.Rule}, pool.HasRunTimeLimit(own.Rule.Name)})
 	}
 	for _, a := range askFleet(ctx, s, pool, ownLimitsPath, s.ownLimits) {
 		if a.err != nil {
@@ -103,50 +93,4 @@ func (s *Service) limits(ctx context.Context, pool *control.Pool) Limits {
 		}
 	}
 	return all
-}
-
-// changeLimits also drops the limits that have ended from the record.
-func (s *Service) changeLimits(ctx context.Context, name string, change func(*control.Pool, []conf.Limit) ([]conf.Limit, error)) (Limits, error) {
-	pool, err := s.Control.Pool(name)
-	if err == nil {
-		err = pool.ChangeSwitches(ctx, func(switches *state.Switches) (err error) {
-			switches.Limits, err = change(pool, unended(switches.Limits))
-			return err
-		})
-	}
-	if err != nil {
-		return Limits{}, err
-	}
-	return s.limits(ctx, pool), nil
-}
-
-func (s *Service) setLimit(ctx context.Context, request SetLimitRequest) (Limits, error) {
-	rule := request.Rule
-	switch {
-	case request.ForMillis < 0 || request.ForMillis > maxLimitDuration.Milliseconds():
-		return Limits{}, errors.New("a limit's duration must be positive, and at most a year")
-	case request.ForMillis > 0:
-		rule.Until = time.UnixMilli(time.Now().UnixMilli() + request.ForMillis).UTC()
-	case rule.Ended(time.Now()):
-		return Limits{}, errors.New("the limit's end has passed")
-	}
-	return s.changeLimits(ctx, request.Pool, func(pool *control.Pool, rules []conf.Limit) ([]conf.Limit, error) {
-		if rule.User != "" && !pool.Config().HasUser(rule.User) {
-			return nil, fmt.Errorf("the pool has no user %q", rule.User)
-		}
-		rules = append(slices.DeleteFunc(rules, named(rule.Name)), rule)
-		return rules, shape.Validate(rules)
-	})
-}
-
-func (s *Service) liftLimit(ctx context.Context, request LiftLimitRequest) (Limits, error) {
-	return s.changeLimits(ctx, request.Pool, func(pool *control.Pool, rules []conf.Limit) ([]conf.Limit, error) {
-		switch isIt := named(request.Name); {
-		case slices.ContainsFunc(rules, isIt):
-			return slices.DeleteFunc(rules, isIt), nil
-		case slices.ContainsFunc(pool.Config().Traffic.Limits, isIt):
-			return nil, fmt.Errorf("limit %q is the config's; remove it there and reload, or override it with `keyway limit set`", request.Name)
-		}
-		return nil, fmt.Errorf("there is no limit %q", request.Name)
-	})
 }

@@ -69,7 +69,7 @@ type ShardStatus struct {
 	Embedded   bool   `json:"embedded"`
 	Partitions int    `json:"partitions"`
 	Counts
-	Health
+	control.Health
 	Replicas []roles.ReplicaStatus `json:"replicas,omitempty"`
 	// NoFailover says why a shard that Keyway should fail over could not be at present.
 	NoFailover string `json:"no_failover,omitempty"`
@@ -128,7 +128,7 @@ func (s *Service) describe(ctx context.Context, pool *control.Pool) PoolStatus {
 	for i, partitions := range placement.PartitionCounts() {
 		shard := config.Shards[i]
 		status.Shards[i] = ShardStatus{Name: shard.Name, Address: shard.Primary.String(), Embedded: config.Embedded && record.Addresses[shard.Name] == "", Partitions: partitions}
-		inTurn(func() { status.Shards[i].Health = probe(ctx, pool, config, shard) })
+		inTurn(func() { status.Shards[i].Health = pool.Probe(ctx, shard) })
 		inTurn(func() {
 			replicas, obstacle := pool.DescribeReplicas(ctx, shard)
 			status.Shards[i].Replicas, status.Shards[i].NoFailover = replicas, problemOf(obstacle)

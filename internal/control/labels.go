@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -196,24 +195,6 @@ func (p *Pool) recognize(ctx context.Context, shard string, server *resp.Client)
 		return err
 	}
 	return look()
-}
-
-// Admit says why this proxy's links would not use a connection to a shard's primary, if so.
-func (p *Pool) Admit(ctx context.Context, shard string, server *resp.Client) error {
-	if p.stateless != nil {
-		return nil
-	}
-	if err := p.recognize(ctx, shard, server); err != nil {
-		return err
-	}
-	theirs, _, err := fence.Read(server, p.Name())
-	if err != nil || theirs <= p.View().Fence {
-		return err
-	}
-	if view, _ := p.state.Read(ctx); theirs > view.Fence {
-		return fmt.Errorf("its fence is %d and this proxy's is %d, so this proxy's state is out of date", theirs, view.Fence)
-	}
-	return nil
 }
 
 func inOrder(shards map[string]conf.Shard) []conf.Shard {

@@ -10,6 +10,7 @@ import (
 	"keyway/conf"
 	"keyway/internal/control/conns"
 	"keyway/internal/control/misplaced"
+	"keyway/internal/control/planning"
 	"keyway/internal/control/state"
 	"keyway/internal/embedded"
 	"keyway/router"
@@ -26,8 +27,8 @@ type Preview struct {
 }
 
 // Preview is [Pool.Move] that changes nothing.
-func (p *Pool) Preview(ctx context.Context, proposal Proposal) (Preview, error) {
-	planned, plan, err := p.resolve(ctx, &proposal)
+func (p *Pool) Preview(ctx context.Context, change planning.Change, load planning.Weigher) (Preview, error) {
+	proposal, planned, plan, err := p.propose(ctx, change, load)
 	if err != nil {
 		return Preview{}, err
 	}
@@ -77,7 +78,7 @@ func (t *Task) warn(ctx context.Context, timeout time.Duration, plan *router.Pla
 
 // tryEmbedded starts a proposal's new shards for a dry run, and gives them their addresses.
 // They get the folders that the move would use, since an earlier shard may have left keys there.
-func (p *Pool) tryEmbedded(ctx context.Context, proposal *Proposal) (stop func(), err error) {
+func (p *Pool) tryEmbedded(ctx context.Context, proposal *planning.Proposal) (stop func(), err error) {
 	p.trying.Lock()
 	children := embedded.New(p.plane.config.DataDir, p.logger)
 	stop = func() {

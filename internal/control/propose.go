@@ -10,23 +10,13 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/control/conns"
+	"keyway/internal/control/planning"
 	"keyway/internal/control/state"
+	"keyway/internal/survey"
 	"keyway/router"
 )
 
 var errChanged = errors.New("the pool has changed meanwhile; try again")
-
-// Proposal is a move that the operator has asked for.
-type Proposal struct {
-	Kind, Description string
-	// From is the placement that To was derived from.
-	From, To *router.Placement
-	// Added are To's new shards. One without an address is embedded.
-	Added []conf.Shard
-	// Loads weighs From's partitions in the plan's figures, and may be nil.
-	Loads []float64
-	state.MoveOptions
-}
 
 // Idle returns the newest placement of a pool that has no job, to derive a proposal from.
 func (p *Pool) Idle(ctx context.Context) (*router.Placement, error) {
@@ -42,8 +32,9 @@ func (p *Pool) Idle(ctx context.Context) (*router.Placement, error) {
 
 // Move stores a move for the controller to carry out, and returns the job's ID, which
 // is 0 if there is nothing to do. What the shards refuse becomes the job's outcome.
-func (p *Pool) Move(ctx context.Context, proposal Proposal) (job uint64, plan *router.Plan, err error) {
-	planned, plan, err := p.resolve(ctx, &proposal)
+// load measures the fleet's requests, which only the admin layer can gather.
+func (p *Pool) Move(ctx context.Context, change planning.Change, load planning.Weigher) (job uint64, plan *router.Plan, err error) {
+	proposal, planned, plan, err := p.propose(ctx, change, load)
 	if err != nil || len(planned.Sources) == 0 && reflect.DeepEqual(proposal.From.Spec(), proposal.To.Spec()) {
 		return 0, plan, err
 	}
@@ -103,21 +94,30 @@ func (p *Pool) place(ctx context.Context, shard *conf.Shard) error {
 	return err
 }
 
-func (p *Pool) resolve(ctx context.Context, proposal *Proposal) (*state.Move, *router.Plan, error) {
-	switch limit := proposal.CutoverLimit; {
-	case limit < 0 || limit > MaxCutoverLimit:
-		return nil, nil, fmt.Errorf("the cut-over's time limit may be up to %v, not %v", MaxCutoverLimit, limit)
-	case proposal.BytesPerSecond < 0:
-		return nil, nil, errors.New("the bandwidth limit is negative")
+// propose works a change out against the newest placement, and refuses what needs no look at the shards.
+func (p *Pool) propose(ctx context.Context, change planning.Change, load planning.Weigher) (proposal planning.Proposal, _ *state.Move, _ *router.Plan, _ error) {
+	from, err := p.Idle(ctx)
+	if err == nil {
+		memory := func(placement *router.Placement) ([]float64, error) {
+			return survey.Memory(ctx, p.Config(), placement, survey.Options{})
+		}
+		proposal, err = change.Propose(from, memory, load)
 	}
-	proposal.Added = slices.Clone(proposal.Added)
+	switch limit := proposal.CutoverLimit; {
+	case err != nil:
+		return proposal, nil, nil, err
+	case limit < 0 || limit > MaxCutoverLimit:
+		return proposal, nil, nil, fmt.Errorf("the cut-over's time limit may be up to %v, not %v", MaxCutoverLimit, limit)
+	case proposal.BytesPerSecond < 0:
+		return proposal, nil, nil, errors.New("the bandwidth limit is negative")
+	}
 	for i := range proposal.Added {
 		if err := p.place(ctx, &proposal.Added[i]); err != nil {
-			return nil, nil, err
+			return proposal, nil, nil, err
 		}
 	}
 	if err := p.refuseSharedServers(proposal.Added); err != nil {
-		return nil, nil, err
+		return proposal, nil, nil, err
 	}
 	plan := router.Compare(proposal.From, proposal.To, proposal.Loads)
 	planned := &state.Move{To: proposal.To, Sources: plan.Sources(), MoveOptions: proposal.MoveOptions}
@@ -134,5 +134,5 @@ func (p *Pool) resolve(ctx context.Context, proposal *Proposal) (*state.Move, *r
 	if len(planned.Sources) == 0 && len(planned.Targets) > 0 {
 		planned.Sources = proposal.From.Shards()[:1] // A new shard needs the function libraries, if no keys.
 	}
-	return planned, plan, nil
+	return proposal, planned, plan, nil
 }

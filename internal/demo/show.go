@@ -15,6 +15,7 @@ import (
 
 	"keyway/hotkey"
 	"keyway/internal/admin"
+	"keyway/internal/control/planning"
 )
 
 // Config is the config file of the proxy to play on. It only detects hot keys at
@@ -116,7 +117,7 @@ func (s Show) awaitHotKey(ctx context.Context, treatment hotkey.Treatment, news 
 // addShard copies slowly enough to be watched. The viewer may have a job running, or abort
 // this one, so a refusal is only told.
 func (s Show) addShard(ctx context.Context, over time.Duration) error {
-	request := admin.MoveRequest{Add: &admin.AddShard{Name: addedShard}}
+	request := admin.MoveRequest{Change: planning.Change{Add: &planning.AddShard{Name: addedShard}}}
 	request.BytesPerSecond = int64(math.Ceil(movingBytes / max(over, time.Millisecond).Seconds()))
 	started, err := s.Admin.Move(ctx, request)
 	if err != nil {

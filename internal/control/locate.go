@@ -1,12 +1,4 @@
-package admin
-
-import (
-	"context"
-	"net/http"
-	"net/url"
-)
-
-const locatePath = "/api/v1/locate"
+package control
 
 // Location says where a key lives, and why.
 type Location struct {
@@ -21,22 +13,13 @@ type Location struct {
 	Hashed string `json:"hashed"`
 }
 
-// Locate finds a key. pool may be empty if the proxy has only one.
-func (c Client) Locate(ctx context.Context, pool, key string) (Location, error) {
-	return get[Location](ctx, c, locatePath, url.Values{"pool": {pool}, "key": {key}})
-}
-
-func (s *Service) serveLocation(w http.ResponseWriter, r *http.Request) {
-	if !r.URL.Query().Has("key") {
-		respond(w, http.StatusBadRequest, failure{"the parameter key is missing"})
-		return
-	}
-	location := Location{Key: r.FormValue("key"), Pool: r.FormValue("pool")}
+// Locate finds a key, and follows the routes that lead to other pools.
+func (p *Plane) Locate(pool, key string) (Location, error) {
+	location := Location{Key: key, Pool: pool}
 	for location.Shard == "" {
-		pool, err := s.Control.Pool(location.Pool)
+		pool, err := p.Pool(location.Pool)
 		if err != nil {
-			respond(w, http.StatusNotFound, failure{err.Error()})
-			return
+			return location, err
 		}
 		config, record := pool.Served()
 		found := record.Placement.Locate([]byte(location.Key))
@@ -50,5 +33,5 @@ func (s *Service) serveLocation(w http.ResponseWriter, r *http.Request) {
 			}
 		}
 	}
-	respond(w, http.StatusOK, location)
+	return location, nil
 }

@@ -3,12 +3,64 @@ package control
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"time"
 
 	"keyway/conf"
 	"keyway/internal/control/state"
+	"keyway/internal/shape"
 	"keyway/router"
 )
+
+const maxLimitDuration = 365 * 24 * time.Hour
+
+// SetLimit sets a limit on every proxy, in place of any with its name. Unless forMillis
+// is 0, it ends that long from now by this proxy's clock.
+func (p *Pool) SetLimit(ctx context.Context, rule conf.Limit, forMillis int64) error {
+	switch {
+	case forMillis < 0 || forMillis > maxLimitDuration.Milliseconds():
+		return errors.New("a limit's duration must be positive, and at most a year")
+	case forMillis > 0:
+		rule.Until = time.UnixMilli(time.Now().UnixMilli() + forMillis).UTC()
+	case rule.Ended(time.Now()):
+		return errors.New("the limit's end has passed")
+	}
+	if rule.User != "" && !p.Config().HasUser(rule.User) {
+		return fmt.Errorf("the pool has no user %q", rule.User)
+	}
+	return p.changeSwitches(ctx, func(switches *state.Switches) error {
+		switches.Limits = append(slices.DeleteFunc(inForce(switches.Limits), named(rule.Name)), rule)
+		return shape.Validate(switches.Limits)
+	})
+}
+
+// LiftLimit undoes SetLimit.
+func (p *Pool) LiftLimit(ctx context.Context, name string) error {
+	return p.changeSwitches(ctx, func(switches *state.Switches) error {
+		switch rules := inForce(switches.Limits); {
+		case slices.ContainsFunc(rules, named(name)):
+			switches.Limits = slices.DeleteFunc(rules, named(name))
+			return nil
+		case slices.ContainsFunc(p.Config().Traffic.Limits, named(name)):
+			return fmt.Errorf("limit %q is the config's; remove it there and reload, or override it with `keyway limit set`", name)
+		}
+		return fmt.Errorf("there is no limit %q", name)
+	})
+}
+
+// HasRunTimeLimit reports whether a limit that is in force comes from [Pool.SetLimit].
+func (p *Pool) HasRunTimeLimit(name string) bool {
+	return slices.ContainsFunc(inForce(p.View().Switches.Limits), named(name))
+}
+
+func named(name string) func(conf.Limit) bool {
+	return func(rule conf.Limit) bool { return rule.Name == name }
+}
+
+func inForce(rules []conf.Limit) []conf.Limit {
+	return slices.DeleteFunc(slices.Clone(rules), func(rule conf.Limit) bool { return rule.Ended(time.Now()) })
+}
 
 // RefuseWrites has every proxy answer writes with an error, until the job ends or
 // this is called with "". It returns once all do so.

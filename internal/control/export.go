@@ -1,4 +1,4 @@
-package admin
+package control
 
 import (
 	"context"
@@ -7,12 +7,9 @@ import (
 	"fmt"
 
 	"keyway/conf"
-	"keyway/internal/control"
 	"keyway/internal/control/state"
 	"keyway/router"
 )
-
-const exportPath = "/api/v1/export"
 
 // ExportForm is what a placement is written out as.
 type ExportForm string
@@ -75,42 +72,28 @@ func configNotes(placement *router.Placement) []string {
 	return notes
 }
 
-type exportRequest struct {
-	Pool string     `json:"pool"`
-	Form ExportForm `json:"as"`
-}
-
-func (s *Service) export(ctx context.Context, request exportRequest) (Export, error) {
-	pool, record, err := s.present(ctx, request.Pool)
+// Export writes out the newest record, with no password, since anyone who reaches the admin address may ask.
+func (p *Pool) Export(ctx context.Context, form ExportForm) (Export, error) {
+	config, record, err := p.newest(ctx)
 	if err != nil {
 		return Export{}, err
 	}
-	pool, secret := pool.WithoutPasswords() // Anyone who reaches the admin address may ask.
-	export, err := NewExport(pool, record, request.Form)
-	if secret && request.Form != ExportState {
+	config, secret := config.WithoutPasswords()
+	export, err := NewExport(config, record, form)
+	if secret && form != ExportState {
 		export.Notes = append(export.Notes, "passwords are left out; export with --config to include them")
 	}
 	return export, err
 }
 
-// present returns a pool's newest record, and its settings with that record's shards.
-func (s *Service) present(ctx context.Context, name string) (conf.Pool, state.Record, error) {
-	pool, err := s.Control.Pool(name)
-	if err == nil && pool.Config().IsCluster() {
-		err = control.ErrCluster
+// newest is [Pool.Served] after a look at the store. With etcd away, the record being served is the one most worth having.
+func (p *Pool) newest(ctx context.Context) (config conf.Pool, record state.Record, err error) {
+	if p.settings().IsCluster() {
+		return config, record, ErrCluster
 	}
-	if err != nil {
-		return conf.Pool{}, state.Record{}, err
+	if p.View().Outage == nil {
+		err = p.Sync(ctx)
 	}
-	// With etcd away, the record being served is the one most worth having.
-	if pool.View().Outage == nil {
-		err = pool.Sync(ctx)
-	}
-	config, record := pool.Served()
+	config, record = p.Served()
 	return config, record, err
-}
-
-// Export asks for a pool's placement. It holds no password.
-func (c Client) Export(ctx context.Context, pool string, form ExportForm) (Export, error) {
-	return post[Export](ctx, c, exportPath, exportRequest{pool, form})
 }
