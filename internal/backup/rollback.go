@@ -165,7 +165,12 @@ func (p *Pool) withHeadroom(ctx context.Context, work func() error) error {
 			if limit, _ = strconv.ParseInt(s.Setting("maxmemory"), 10, 64); limit == 0 {
 				return nil
 			}
-			return setMaxMemory(s, limit+limit/10+headroomBytes)
+			raised := limit + limit/10 + headroomBytes
+			setting := state.Setting{Shard: shard.Name, Name: "maxmemory", Original: fmt.Sprint(limit), Temporary: fmt.Sprint(raised)}
+			if err := p.NoteSettings(ctx, setting); err != nil {
+				return err
+			}
+			return setMaxMemory(s, raised)
 		})
 		if limit == 0 || resp.IsRefusal(err) {
 			continue

@@ -182,6 +182,7 @@ func (p *Pool) launch(record state.Record, run func(context.Context, *Task)) {
 		defer cancel(nil)
 		defer task.links.Close()
 		task.logger.Info("running a job", "phase", task.job.Phase.String(), "term", task.job.Term)
+		task.restoreSettings(ctx)
 		run(ctx, task)
 	})
 }

@@ -45,6 +45,9 @@ type Task struct {
 	swept    []string
 	// claimed are the shards on which earlier terms have been shut out.
 	claimed map[string]bool
+
+	notingSyncPolicies sync.Mutex
+	notedSyncPolicies  bool
 }
 
 func (p *Pool) newTask(record state.Record) *Task {

@@ -149,7 +149,8 @@ func awaitSync(server resp.Session) error {
 }
 
 // forceSync makes one write under appendfsync always, whose reply follows the sync.
-// No command asks for a sync, and WAITAOF only waits for the next.
+// No command asks for a sync, and WAITAOF only waits for the next. The steps cannot be
+// pipelined: Redis syncs after it has run all that it has read, by the policy it has then.
 func (p Profile) forceSync(server resp.Session) error {
 	if _, err := server.Do("CONFIG", "SET", "appendfsync", "always"); err != nil {
 		return err

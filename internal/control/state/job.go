@@ -29,8 +29,19 @@ type Job struct {
 	Shard string `json:"shard,omitempty"`
 	// WriteRefusal, if set, is the error with which every proxy answers writes.
 	WriteRefusal string `json:"write_refusal,omitempty"`
+	// Settings are those that the job may change for a while, and that a new owner puts
+	// back. The list is replaced, never changed.
+	Settings []Setting `json:"settings,omitempty"`
 	// Move is nil for the jobs that leave the placement alone. It is replaced, never changed.
 	Move *Move `json:"move,omitempty"`
+}
+
+// Setting is a value of CONFIG SET on a shard's primary.
+type Setting struct {
+	Shard     string `json:"shard"`
+	Name      string `json:"name"`
+	Original  string `json:"original"`
+	Temporary string `json:"temporary"`
 }
 
 // Move is what another proxy needs in order to take a move over.
