@@ -94,6 +94,9 @@ func (p *Pool) importServer(ctx context.Context, source transfer.Server, options
 		}
 		return follow(ctx, running, requests)
 	})
+	if err == nil && p.Databases != nil { // The copy passes over other databases, which were empty at its start.
+		_, err = p.checkSource(ctx, source)
+	}
 	if err != nil {
 		return fmt.Errorf("%w; the pool keeps what it has received", err)
 	}
@@ -131,20 +134,27 @@ func (p *Pool) copyServer(ctx context.Context, plan transfer.Plan, options Optio
 	return running, err
 }
 
-func (p *Pool) checkImport(ctx context.Context, plan transfer.Plan, existing Existing) error {
-	source := plan.Sources[0]
-	var info resp.Info
-	err := ask(ctx, source, func(s resp.Session) (err error) {
+// checkSource returns the source's INFO.
+func (p *Pool) checkSource(ctx context.Context, source transfer.Server) (info resp.Info, err error) {
+	err = ask(ctx, source, func(s resp.Session) (err error) {
 		info, err = s.Info()
 		return err
 	})
 	if err != nil {
-		return fmt.Errorf("source %v: %w", source, err)
+		return nil, fmt.Errorf("source %v: %w", source, err)
 	}
 	for database := range resp.InfoDatabases(info) {
 		if !p.uses(database) {
-			return fmt.Errorf("source %v has keys in database %d, which the pool does not have", source, database)
+			return nil, fmt.Errorf("source %v has keys in database %d, which the pool does not have", source, database)
 		}
+	}
+	return info, nil
+}
+
+func (p *Pool) checkImport(ctx context.Context, plan transfer.Plan, existing Existing) error {
+	info, err := p.checkSource(ctx, plan.Sources[0])
+	if err != nil {
+		return err
 	}
 	err = p.askEachShard(ctx, func(_ int, s resp.Session) error {
 		shard, err := s.Info()

@@ -29,6 +29,8 @@ type Pool struct {
 	Shards []transfer.Server
 	// Databases are those that the pool uses, or nil for all.
 	Databases []int
+	// SharedWith is [control.Pool.SharedWith].
+	SharedWith string
 	// SpoolDir is the proxy's data folder. ShardsLogThere says that the shards keep their files in it.
 	SpoolDir       string
 	ShardsLogThere bool

@@ -143,6 +143,10 @@ func (p *Pool) checkShards(ctx context.Context, existing Existing) error {
 	if p.Rollback != "" && existing != Replace {
 		return state.ErrRollbackOwed
 	}
+	if p.SharedWith != "" && existing == Replace {
+		return fmt.Errorf("--replace would delete the keys of pool %q too, which shares this pool's servers; "+
+			"--merge replaces only the keys that come in", p.SharedWith)
+	}
 	// Memory is judged later, by what comes and goes: a full shard is about to be emptied.
 	if _, err := transfer.Check(ctx, p.plan(Options{AllowEviction: true})); err != nil || existing != Refuse {
 		return err

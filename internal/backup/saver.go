@@ -76,10 +76,11 @@ func (s *saver) sort(source *rdb.File) error {
 	}
 }
 
-// outputFor is nil for other pools' keys, copies of hot keys and the leftovers of a move.
+// outputFor is nil for other pools' keys, copies of hot keys and the leftovers of a move. A key
+// that a route gives to another pool is misplaced, unless that pool may be on this server.
 func (s *saver) outputFor(record *rdb.Record) *output {
 	switch owner := s.pool.Placement.Shard(record.Name); {
-	case owner < 0 || !s.pool.uses(record.DB) || hotkey.IsCopy(record.Name):
+	case owner < 0 && s.pool.SharedWith != "" || !s.pool.uses(record.DB) || hotkey.IsCopy(record.Name):
 		return nil
 	case owner == s.shard:
 		return &s.owned

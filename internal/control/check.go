@@ -197,6 +197,22 @@ func (p *Pool) rivalServers(ctx context.Context) map[string]string {
 	return poolByRunID
 }
 
+// SharedWith names another pool that keeps its keys on one of this one's servers, in a
+// database that this one uses, or is "".
+func (p *Pool) SharedWith() string {
+	ours := map[conf.Address]bool{}
+	for _, shard := range p.Config().Shards {
+		ours[shard.Primary] = true
+	}
+	for _, other := range p.rivals() {
+		inOurDatabases := p.settings().Database == 0 || p.settings().Database == other.settings().Database
+		if inOurDatabases && slices.ContainsFunc(other.Config().Shards, func(shard conf.Shard) bool { return ours[shard.Primary] }) {
+			return other.Name()
+		}
+	}
+	return ""
+}
+
 // refuseSharedServers keeps a move from carrying off or sweeping another pool's keys.
 func (p *Pool) refuseSharedServers(added []conf.Shard) error {
 	ours := map[conf.Address]string{}
