@@ -8,6 +8,7 @@ import (
 	"keyway/internal/eventloop"
 	"keyway/internal/resp"
 	"keyway/internal/shape"
+	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/hot"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"
@@ -112,7 +113,7 @@ func (c *client) OnInput(input []byte) (consumed int) {
 		c.waitIn(w.heartbeat.waiting)
 	}
 	if w.paces && c.head == nil {
-		w.loop.NotePeriod(c.worker.loop.Elapsed() - c.lastActive)
+		w.loop.NotePeriod(w.loop.Elapsed() - c.lastActive)
 	}
 	widest := 0
 	for consumed < len(input) && c.waiting == notWaiting && c.mayDispatch() {
@@ -143,7 +144,9 @@ func (c *client) OnInput(input []byte) (consumed int) {
 	}
 	c.dispatching = false
 	clear(w.args[:min(widest, cap(w.args))]) // Or they would keep the input's buffer alive.
-	w.call.Reset(nil, nil, nil)
+	if w.call.Reset(nil, nil, nil); widest > maxKeptScratchElements {
+		w.call = call.Call{}
+	}
 	w.trimScratch()
 
 	switch {

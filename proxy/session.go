@@ -100,7 +100,10 @@ func (s *session) expireModes(cmd *call.Call, before modes) {
 // afterTask does what had to wait for the client's task to end.
 func (c *client) afterTask() {
 	c.endCaching()
-	if c.task, c.modes = nil, c.modes|modeSubscribed; !c.Subscribed() {
+	c.task = nil
+	if c.Subscribed() {
+		c.modes |= modeSubscribed
+	} else {
 		c.subscriber, c.modes = nil, c.modes&^modeSubscribed
 	}
 	if c.gone {

@@ -97,7 +97,7 @@ func (w *worker) start() {
 // trimScratch lets go of what one huge command left behind.
 func (w *worker) trimScratch() {
 	if cap(w.args) > maxKeptScratchElements {
-		w.args, w.call = nil, call.Call{}
+		w.args = nil
 	}
 	switch size := cap(w.encoded) + cap(w.split) + cap(w.merged); {
 	case size > maxKeptScratchBytes:

@@ -27,6 +27,7 @@ const (
 	CallsFunction
 	// CoversKeyspace commands read or write all keys at one instant.
 	CoversKeyspace
+	// RunsTransaction is EXEC's.
 	RunsTransaction
 	// ControlsTransaction commands run at once between MULTI and EXEC.
 	ControlsTransaction

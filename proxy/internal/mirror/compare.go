@@ -10,8 +10,8 @@ import (
 	"keyway/internal/resp"
 )
 
-// Judge counts the mirror's reply to a command that succeeded on the first pool.
-func (t *Tally) Judge(copied Copy, got resp.Value) {
+// judge counts the mirror's reply to a command that succeeded on the first pool.
+func (t *Tally) judge(copied Copy, got resp.Value) {
 	want, err := resp.Decode(copied.Reply)
 	cut := copied.KeptKeys != nil
 	if cut && copied.Spec.Merge == command.MergeArray {

@@ -26,8 +26,8 @@ func (c Copy) Args() [][]byte {
 	return args
 }
 
-// AsRemoval turns SPOP into SREM, since the mirror would draw other members.
-func (c Copy) AsRemoval() []byte {
+// asRemoval turns SPOP into SREM, since the mirror would draw other members.
+func (c Copy) asRemoval() []byte {
 	popped, err := resp.Decode(c.Reply)
 	if members := leaves(nil, popped); err == nil && !popped.Null && len(members) > 0 {
 		return resp.AppendCommand(nil, append([]string{"SREM", string(c.Args()[1])}, members...)...)

@@ -166,7 +166,7 @@ func (r *Request) encodeTo(out *bufio.Writer, known, wanted *scripts.Cache) {
 				wanted.Remember([]byte(known.Source(digest)))
 			}
 		} else if copied.Spec.Name == "spop" {
-			encoded = copied.AsRemoval()
+			encoded = copied.asRemoval()
 		}
 		_, _ = out.Write(encoded)
 	}
@@ -196,7 +196,7 @@ func (f *Feed) receive(replies *resp.Client, r *Request) error {
 		if got.Kind == resp.KindBulkError {
 			f.tally.Count(Failed, 1)
 		} else {
-			f.tally.Judge(copied, got)
+			f.tally.judge(copied, got)
 		}
 	}
 	return nil

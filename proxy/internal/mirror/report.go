@@ -32,7 +32,7 @@ func (f *Feed) Report(settings conf.Mirror) Report {
 		return report
 	}
 	report.QueuedBytes = f.queuedBytes.Load()
-	report.Outcomes, report.Samples = f.tally.Counts(), append(report.Samples, f.tally.Samples()...)
+	report.Outcomes, report.Samples = f.tally.counted(), append(report.Samples, f.tally.Samples()...)
 	f.problem.mutex.Lock()
 	defer f.problem.mutex.Unlock()
 	report.Problem = f.problem.text

@@ -82,8 +82,8 @@ func (t *Tally) differs(copied Copy, want, got resp.Value) {
 	t.Count(Differed, 1)
 }
 
-// Counts returns the commands by the name of their outcome.
-func (t *Tally) Counts() map[string]uint64 {
+// counted returns the commands by the name of their outcome.
+func (t *Tally) counted() map[string]uint64 {
 	counts := map[string]uint64{}
 	for outcome := range outcomes {
 		counts[outcome.String()] = t.counts[outcome].Load()

@@ -37,7 +37,7 @@ type Pool struct {
 	IdleTimeouts uint64
 	// Limits are the rate limits in force.
 	Limits []shape.Usage
-	// Denied counts the commands that a user's rules or a guard refused, and AuthFailures the wrong passwords.
+	// Denied counts the commands that a user's rules or the pool's restrictions refused, and AuthFailures the wrong passwords.
 	Denied, AuthFailures uint64
 	// ForwardErrors counts requests that failed because a shard did not answer.
 	ForwardErrors uint64
