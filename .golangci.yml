@@ -21,6 +21,11 @@ linters:
   exclusions:
     presets:
       - std-error-handling
+    rules:
+      # The proxy's tests take their shared vocabulary from proxytest.
+      - path: ^proxy/.*_test\.go$
+        linters: [revive]
+        text: dot-imports
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0
