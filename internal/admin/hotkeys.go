@@ -22,13 +22,13 @@ func (s *Service) hotKeyRoutes(mux *http.ServeMux) {
 	servePool(s, mux, ownHotKeysPath, s.ownHotKeys)
 	serveFleet(s, mux, hotKeysPath, s.hotKeys)
 	handle(mux, modePath, func(ctx context.Context, r ModeRequest) (HotKeys, error) {
-		return changeThenShow(ctx, s, r.Pool, s.hotKeys, func(pool *control.Pool) error { return pool.SetHotKeyMode(ctx, r.Mode) })
+		return changeThenShow(ctx, s, r.Pool, s.hotKeys, func(pool *control.Pool) error { return pool.Switches.SetHotKeyMode(ctx, r.Mode) })
 	})
 	handle(mux, pinPath, func(ctx context.Context, r PinRequest) (HotKeys, error) {
-		return changeThenShow(ctx, s, r.Pool, s.hotKeys, func(pool *control.Pool) error { return pool.Pin(ctx, r.ID) })
+		return changeThenShow(ctx, s, r.Pool, s.hotKeys, func(pool *control.Pool) error { return pool.Switches.Pin(ctx, r.ID) })
 	})
 	handle(mux, unpinPath, func(ctx context.Context, r PinRequest) (HotKeys, error) {
-		return changeThenShow(ctx, s, r.Pool, s.hotKeys, func(pool *control.Pool) error { return pool.Unpin(ctx, r.ID) })
+		return changeThenShow(ctx, s, r.Pool, s.hotKeys, func(pool *control.Pool) error { return pool.Switches.Unpin(ctx, r.ID) })
 	})
 }
 

@@ -23,10 +23,10 @@ func (s *Service) limitRoutes(mux *http.ServeMux) {
 	servePool(s, mux, ownLimitsPath, s.ownLimits)
 	serveFleet(s, mux, limitsPath, s.limits)
 	handle(mux, setLimitPath, func(ctx context.Context, r SetLimitRequest) (Limits, error) {
-		return changeThenShow(ctx, s, r.Pool, s.limits, func(pool *control.Pool) error { return pool.SetLimit(ctx, r.Rule, r.ForMillis) })
+		return changeThenShow(ctx, s, r.Pool, s.limits, func(pool *control.Pool) error { return pool.Switches.SetLimit(ctx, r.Rule, r.ForMillis) })
 	})
 	handle(mux, liftLimitPath, func(ctx context.Context, r LiftLimitRequest) (Limits, error) {
-		return changeThenShow(ctx, s, r.Pool, s.limits, func(pool *control.Pool) error { return pool.LiftLimit(ctx, r.Name) })
+		return changeThenShow(ctx, s, r.Pool, s.limits, func(pool *control.Pool) error { return pool.Switches.LiftLimit(ctx, r.Name) })
 	})
 }
 
@@ -79,7 +79,7 @@ func (s *Service) ownLimits(pool *control.Pool) []proxy.LimitUsage { return s.ow
 func (s *Service) limits(ctx context.Context, pool *control.Pool) Limits {
 	all := Limits{Pool: pool.Name(), Limits: []Limit{}}
 	for _, own := range s.ownLimits(pool) {
-		all.Limits = append(all.Limits, Limit{proxy.LimitUsage{Rule: own.Rule}, pool.HasRunTimeLimit(own.Rule.Name)})
+		all.Limits = append(all.Limits, Limit{proxy.LimitUsage{Rule: own.Rule}, pool.Switches.HasRunTimeLimit(own.Rule.Name)})
 	}
 	for _, a := range askFleet(ctx, s, pool, ownLimitsPath, s.ownLimits) {
 		if a.err != nil {

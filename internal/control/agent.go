@@ -84,7 +84,7 @@ func (a *agent) apply(ctx context.Context, record state.Record) error {
 		return err
 	}
 	if refusal := writeRefusal(record); refusal != a.writeRefusal {
-		if err := a.applyWriteRefusal(); err != nil {
+		if err := a.Switches.applyWriteRefusal(); err != nil {
 			return err
 		}
 		a.writeRefusal = refusal
@@ -103,7 +103,7 @@ func (a *agent) switchTo(ctx context.Context, next *layout) error {
 	served := a.served.Load()
 	from, to := served.record.Placement, next.record.Placement
 	a.noteNewPrimaries(served, next)
-	a.publish(ctx, served, next)
+	a.labels.publish(ctx, served, next)
 	// A record that was read back from the shards may have another placement under the same epoch.
 	if from.Epoch() == to.Epoch() && (served.record.Identity.ID == next.record.Identity.ID || served.record.SamePlacement(next.record)) {
 		if !reflect.DeepEqual(served.config.Shards, next.config.Shards) {

@@ -16,7 +16,7 @@ func (p *Pool) Freeze(ctx context.Context, frozen bool) error {
 	if err := p.refuseUnlessManaged(); err != nil {
 		return err
 	}
-	return p.changeSwitches(ctx, func(switches *state.Switches) error {
+	return p.Switches.change(ctx, func(switches *state.Switches) error {
 		switches.FailoverFrozen = frozen
 		return nil
 	})

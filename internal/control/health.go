@@ -77,7 +77,7 @@ func (p *Pool) admit(ctx context.Context, shard string, server *resp.Client) err
 	if p.stateless != nil {
 		return nil
 	}
-	if err := p.recognize(ctx, shard, server); err != nil {
+	if err := p.labels.recognize(ctx, shard, server); err != nil {
 		return err
 	}
 	theirs, _, err := fence.Read(server, p.Name())

@@ -24,52 +24,61 @@ const (
 	publishTimeout = 250 * time.Millisecond
 )
 
-// dialLabels opens a connection for package identity. Those stay open and have this proxy's
+// labels connects a pool to package identity, which keeps the labels on its servers.
+type labels struct {
+	pool    *Pool
+	labeler *identity.Labeler // Nil until the pool has its record.
+	links   conns.Cache       // by address
+	// checked is closed after the first look at the labels, or sooner if that takes long.
+	checked chan struct{}
+}
+
+// dial opens a connection for package identity. Those stay open and have this proxy's
 // name, so that another proxy without etcd notices this one even while it is idle.
-func (p *Pool) dialLabels(ctx context.Context, address string) (*resp.Client, error) {
+func (l *labels) dial(ctx context.Context, address string) (*resp.Client, error) {
 	server, err := conf.ParseAddress(address)
 	if err != nil {
 		return nil, err
 	}
-	client, err := login.ToShards(p.settings()).Dial(ctx, server)
+	client, err := login.ToShards(l.pool.settings()).Dial(ctx, server)
 	if err != nil {
 		return nil, err
 	}
 	// A shard may have CLIENT disabled, and a broken connection shows at its first use.
 	_ = conns.Within(ctx, client, func() error {
-		_, _ = client.Do("CLIENT", "SETNAME", fence.ClientName(p.plane.id))
+		_, _ = client.Do("CLIENT", "SETNAME", fence.ClientName(l.pool.plane.id))
 		return nil
 	})
 	return client, nil
 }
 
-// servers describes the pool under some settings to package identity.
-func (p *Pool) servers(config conf.Pool, all []conf.Pool) identity.Pool {
+// describe presents the pool under some settings to package identity.
+func (l *labels) describe(config conf.Pool, all []conf.Pool) identity.Pool {
 	return identity.Pool{
-		Config: config, Shared: p.plane.Shared(), Locate: p.locate,
-		RefuseOtherProxies: p.plane.refuseOtherProxies, RefuseIfServed: p.plane.refuseIfServed,
+		Config: config, Shared: l.pool.plane.Shared(), Locate: l.locate,
+		RefuseOtherProxies: l.pool.plane.refuseOtherProxies, RefuseIfServed: l.pool.plane.refuseIfServed,
 		Siblings: slices.DeleteFunc(slices.Clone(all), func(other conf.Pool) bool { return other.Name == config.Name }),
 		Use: func(ctx context.Context, address conf.Address, use func(*resp.Client) error) error {
 			ctx, cancel := context.WithTimeout(ctx, conns.Timeout)
 			defer cancel()
 			visit := func(_ string, client *resp.Client) error { return use(client) }
-			err := p.labelLinks.Use(ctx, address.Addr, visit)
+			err := l.links.Use(ctx, address.Addr, visit)
 			if conns.IsHangUp(err) { // The connection may be from before a restart.
-				err = p.labelLinks.Use(ctx, address.Addr, visit)
+				err = l.links.Use(ctx, address.Addr, visit)
 			}
 			return err
 		},
 	}
 }
 
-func (p *Pool) newLabeler() *identity.Labeler {
-	return identity.NewLabeler(func() identity.Pool {
+func (l *labels) open() {
+	l.labeler = identity.NewLabeler(func() identity.Pool {
 		var all []conf.Pool
-		for _, pool := range p.plane.Pools() {
+		for _, pool := range l.pool.plane.Pools() {
 			all = append(all, pool.settings())
 		}
-		return p.servers(p.settings(), all)
-	}, p.state, p.logger)
+		return l.describe(l.pool.settings(), all)
+	}, l.pool.state, l.pool.logger)
 }
 
 func (p *Plane) refuseOtherProxies(server *resp.Client) error {
@@ -82,24 +91,24 @@ func (p *Plane) refuseOtherProxies(server *resp.Client) error {
 
 // locate finds the servers of a record that need not be the served one. Of embedded
 // shards it starts those that have a folder, and leaves stopping them to [Pool.newLayout].
-func (p *Pool) locate(ctx context.Context, record state.Record) (shards []conf.Shard, err error) {
+func (l *labels) locate(ctx context.Context, record state.Record) (shards []conf.Shard, err error) {
 	names := record.Shards()
 	found := map[string]conf.Shard{}
-	if p.sentinels != nil {
-		if found, err = p.sentinels.Find(ctx, names); err != nil {
+	if l.pool.sentinels != nil {
+		if found, err = l.pool.sentinels.Find(ctx, names); err != nil {
 			return nil, err
 		}
 	}
 	for _, name := range names {
-		if address := record.Addresses[name]; address != "" && p.sentinels == nil {
+		if address := record.Addresses[name]; address != "" && l.pool.sentinels == nil {
 			if found[name], err = record.Shard(name); err != nil {
 				return nil, err
 			}
 		}
 	}
-	if p.settings().Embedded {
+	if l.pool.settings().Embedded {
 		// A seed cannot know of the shards that moves have added, so all folders count.
-		sockets, err := p.plane.embedded.Revive(ctx, p.settings(), func(name string) bool {
+		sockets, err := l.pool.plane.embedded.Revive(ctx, l.pool.settings(), func(name string) bool {
 			return record.Identity.Seeded || slices.Contains(names, name) && record.Addresses[name] == ""
 		})
 		if err != nil {
@@ -112,18 +121,18 @@ func (p *Pool) locate(ctx context.Context, record state.Record) (shards []conf.S
 	return inOrder(found), nil
 }
 
-// maintainLabels looks at the primaries after every change of the served record, and every few seconds.
-func (p *Pool) maintainLabels(ctx context.Context) {
-	markChecked := sync.OnceFunc(func() { close(p.labelsChecked) })
+// maintain looks at the primaries after every change of the served record, and every few seconds.
+func (l *labels) maintain(ctx context.Context) {
+	markChecked := sync.OnceFunc(func() { close(l.checked) })
 	time.AfterFunc(publishTimeout, markChecked)
 	for logged := ""; ; {
-		served := p.served.Load()
-		err := p.checkLabels(ctx, served)
+		served := l.pool.served.Load()
+		err := l.check(ctx, served)
 		if markChecked(); err == nil {
 			logged = ""
 		} else if err.Error() != logged && ctx.Err() == nil {
 			logged = err.Error()
-			p.logger.Error("a server's label is not in order", "error", err)
+			l.pool.logger.Error("a server's label is not in order", "error", err)
 		}
 		select {
 		case <-ctx.Done():
@@ -134,7 +143,7 @@ func (p *Pool) maintainLabels(ctx context.Context) {
 	}
 }
 
-func (p *Pool) checkLabels(ctx context.Context, served *layout) error {
+func (l *labels) check(ctx context.Context, served *layout) error {
 	if holds(served.record) { // Nothing may lengthen a hold, or write on a primary that is handing over.
 		return nil
 	}
@@ -143,14 +152,14 @@ func (p *Pool) checkLabels(ctx context.Context, served *layout) error {
 	for _, shard := range shards {
 		addresses = append(addresses, shard.Primary.Addr)
 	}
-	defer p.labelLinks.KeepOnly(addresses)
-	return p.labels.Maintain(ctx, served.record, shards, p.Leads())
+	defer l.links.KeepOnly(addresses)
+	return l.labeler.Maintain(ctx, served.record, shards, l.pool.Leads())
 }
 
 // publish tells the servers that a change concerns before any client's write depends on
 // it. A server then has the label earlier in its log than those writes, and so does not
 // lose the one without the other.
-func (p *Pool) publish(ctx context.Context, served, next *layout) {
+func (l *labels) publish(ctx context.Context, served, next *layout) {
 	var concerned []string
 	job := next.record.Job
 	committed := served.record.Placement.Epoch() != next.record.Placement.Epoch() && job != nil && job.Move != nil
@@ -163,35 +172,35 @@ func (p *Pool) publish(ctx context.Context, served, next *layout) {
 	ctx, cancel := context.WithTimeout(ctx, publishTimeout)
 	defer cancel()
 	err := conns.EachShard(concerned, func(name string) error {
-		return p.labels.Publish(ctx, next.record, next.shards[name], !slices.Contains(served.record.Placement.Shards(), name))
+		return l.labeler.Publish(ctx, next.record, next.shards[name], !slices.Contains(served.record.Placement.Shards(), name))
 	})
 	if err != nil {
-		p.logger.Warn("a server is told of the change later", "error", err)
+		l.pool.logger.Warn("a server is told of the change later", "error", err)
 	}
 }
 
 // recognize says why a new connection to a shard's primary must not be used, if so.
-func (p *Pool) recognize(ctx context.Context, shard string, server *resp.Client) error {
-	if p.stateless != nil {
+func (l *labels) recognize(ctx context.Context, shard string, server *resp.Client) error {
+	if l.pool.stateless != nil {
 		return nil
 	}
 	select { // A new pool's labels should come before its first keys.
-	case <-p.labelsChecked:
+	case <-l.checked:
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 	look := func() error {
-		served := p.served.Load()
+		served := l.pool.served.Load()
 		if _, known := served.shards[shard]; !known { // The proxy is a step ahead of the served record, or behind it.
 			return nil
 		}
-		return p.labels.Recognize(ctx, served.record, served.shards[shard], server)
+		return l.labeler.Recognize(ctx, served.record, served.shards[shard], server)
 	}
 	err := look()
 	if !errors.Is(err, identity.ErrBehind) {
 		return err
 	}
-	if err := errors.Join(p.labels.CatchUp(ctx), p.applyView(ctx)); err != nil {
+	if err := errors.Join(l.labeler.CatchUp(ctx), l.pool.applyView(ctx)); err != nil {
 		return err
 	}
 	return look()

@@ -17,7 +17,7 @@ const maxLimitDuration = 365 * 24 * time.Hour
 
 // SetLimit sets a limit on every proxy, in place of any with its name. Unless forMillis
 // is 0, it ends that long from now by this proxy's clock.
-func (p *Pool) SetLimit(ctx context.Context, rule conf.Limit, forMillis int64) error {
+func (s *Switches) SetLimit(ctx context.Context, rule conf.Limit, forMillis int64) error {
 	switch {
 	case forMillis < 0 || forMillis > maxLimitDuration.Milliseconds():
 		return errors.New("a limit's duration must be positive, and at most a year")
@@ -26,32 +26,32 @@ func (p *Pool) SetLimit(ctx context.Context, rule conf.Limit, forMillis int64) e
 	case rule.Ended(time.Now()):
 		return errors.New("the limit's end has passed")
 	}
-	if rule.User != "" && !p.Config().HasUser(rule.User) {
+	if rule.User != "" && !s.pool.Config().HasUser(rule.User) {
 		return fmt.Errorf("the pool has no user %q", rule.User)
 	}
-	return p.changeSwitches(ctx, func(switches *state.Switches) error {
-		switches.Limits = append(slices.DeleteFunc(inForce(switches.Limits), named(rule.Name)), rule)
-		return shape.Validate(switches.Limits)
+	return s.change(ctx, func(stored *state.Switches) error {
+		stored.Limits = append(slices.DeleteFunc(inForce(stored.Limits), named(rule.Name)), rule)
+		return shape.Validate(stored.Limits)
 	})
 }
 
 // LiftLimit undoes SetLimit.
-func (p *Pool) LiftLimit(ctx context.Context, name string) error {
-	return p.changeSwitches(ctx, func(switches *state.Switches) error {
-		switch rules := inForce(switches.Limits); {
+func (s *Switches) LiftLimit(ctx context.Context, name string) error {
+	return s.change(ctx, func(stored *state.Switches) error {
+		switch rules := inForce(stored.Limits); {
 		case slices.ContainsFunc(rules, named(name)):
-			switches.Limits = slices.DeleteFunc(rules, named(name))
+			stored.Limits = slices.DeleteFunc(rules, named(name))
 			return nil
-		case slices.ContainsFunc(p.Config().Traffic.Limits, named(name)):
+		case slices.ContainsFunc(s.pool.Config().Traffic.Limits, named(name)):
 			return fmt.Errorf("limit %q is the config's; remove it there and reload, or override it with `keyway limit set`", name)
 		}
 		return fmt.Errorf("there is no limit %q", name)
 	})
 }
 
-// HasRunTimeLimit reports whether a limit that is in force comes from [Pool.SetLimit].
-func (p *Pool) HasRunTimeLimit(name string) bool {
-	return slices.ContainsFunc(inForce(p.View().Switches.Limits), named(name))
+// HasRunTimeLimit reports whether a limit that is in force comes from [Switches.SetLimit].
+func (s *Switches) HasRunTimeLimit(name string) bool {
+	return slices.ContainsFunc(inForce(s.pool.View().Switches.Limits), named(name))
 }
 
 func named(name string) func(conf.Limit) bool {
@@ -87,37 +87,37 @@ func writeRefusal(record state.Record) string {
 
 // applyWriteRefusal also reaches the pools whose routes may lead here, since a limit
 // holds only for the pool that a client has connected to.
-func (p *Pool) applyWriteRefusal() (err error) {
-	for _, other := range p.plane.Pools() {
-		if other != p && other.routesAway() {
-			err = errors.Join(err, other.applyLimits())
+func (s *Switches) applyWriteRefusal() (err error) {
+	for _, other := range s.pool.plane.Pools() {
+		if other != s.pool && other.routesAway() {
+			err = errors.Join(err, other.Switches.applyLimits())
 		}
 	}
-	return errors.Join(err, p.applyLimits())
+	return errors.Join(err, s.applyLimits())
 }
 
 func (p *Pool) routesAway() bool {
 	return slices.ContainsFunc(p.Config().Routing.Routes, func(route router.Route) bool { return route.Pool != "" })
 }
 
-func (p *Pool) applyLimits() error {
-	p.limiting.Lock()
-	defer p.limiting.Unlock()
-	return p.plane.proxy.SetLimits(p.Name(), p.limits())
+func (s *Switches) applyLimits() error {
+	s.limiting.Lock()
+	defer s.limiting.Unlock()
+	return s.pool.plane.proxy.SetLimits(s.pool.Name(), s.limits())
 }
 
 // limits are the refusals of writes, and then the operator's run-time limits.
-func (p *Pool) limits() []conf.Limit {
+func (s *Switches) limits() []conf.Limit {
 	var refusals []conf.Limit
-	if refusal := writeRefusal(p.View().Record); refusal != "" {
+	if refusal := writeRefusal(s.pool.View().Record); refusal != "" {
 		refusals = append(refusals, conf.Limit{WriteRefusal: refusal})
 	}
-	for _, other := range p.plane.Pools() {
-		if refusal := writeRefusal(other.View().Record); refusal != "" && other != p && p.routesAway() {
-			refusals = append(refusals, conf.Limit{WriteRefusal: refusal, Keys: routedKeys{p, other}})
+	for _, other := range s.pool.plane.Pools() {
+		if refusal := writeRefusal(other.View().Record); refusal != "" && other != s.pool && s.pool.routesAway() {
+			refusals = append(refusals, conf.Limit{WriteRefusal: refusal, Keys: routedKeys{s.pool, other}})
 		}
 	}
-	return append(refusals, p.View().Switches.Limits...)
+	return append(refusals, s.pool.View().Switches.Limits...)
 }
 
 // routedKeys are those that routes take from one pool to another.

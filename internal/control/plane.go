@@ -101,7 +101,8 @@ func (p *Plane) newPool(config conf.Pool) *Pool {
 	} else if config.IsCluster() {
 		pool.stateless = ErrCluster
 	}
-	pool.labelLinks.Dial, pool.labelsChecked = pool.dialLabels, make(chan struct{})
+	pool.Switches.pool, pool.supervisor.pool, pool.labels.pool = pool, pool, pool
+	pool.labels.links.Dial, pool.labels.checked = pool.labels.dial, make(chan struct{})
 	return pool
 }
 
@@ -116,13 +117,13 @@ func (p *Plane) openPool(ctx context.Context, config conf.Pool, all []conf.Pool)
 		pool.state, err = p.store.Join(ctx, config, self)
 	}
 	if err != nil {
-		pool.labelLinks.Close()
+		pool.labels.links.Close()
 		p.embedded.Release(config.Name)
 		return nil, err
 	}
-	pool.labels = pool.newLabeler()
+	pool.labels.open()
 	pool.roles = roles.New(roles.Pool{
-		Settings: pool.settings, State: pool.state, Logger: pool.logger, ProxyID: p.id, Fleet: p.fleet, RefuseIfBehind: pool.labels.RefuseIfBehind,
+		Settings: pool.settings, State: pool.state, Logger: pool.logger, ProxyID: p.id, Fleet: p.fleet, RefuseIfBehind: pool.labels.labeler.RefuseIfBehind,
 		CountPromotion: func(kind state.EventKind) { pool.count(func(c *Counters) { c.NewPrimaries[kind]++ }) },
 	})
 	pool.lifetime, pool.stop = context.WithCancel(context.Background())
@@ -162,7 +163,7 @@ func (p *Plane) ProxyOptions() proxy.Options {
 func (p *Pool) proxyPool(settings conf.Pool) proxy.Pool {
 	served := p.served.Load()
 	settings.Shards, settings.Routing = served.config.Shards, served.config.Routing
-	return proxy.Pool{Config: settings, Placement: served.record.Placement, Fence: startingFence(served.record), Limits: p.limits()}
+	return proxy.Pool{Config: settings, Placement: served.record.Placement, Fence: startingFence(served.record), Limits: p.Switches.limits()}
 }
 
 // startingFence is one short while the record holds keys, since the proxy does not yet.
@@ -186,7 +187,7 @@ func (p *Plane) recognize(ctx context.Context, name, shard string, server *resp.
 	if err != nil {
 		return err
 	}
-	return pool.recognize(ctx, shard, server)
+	return pool.labels.recognize(ctx, shard, server)
 }
 
 // Start keeps the proxy in step with the records until [Plane.Close].

@@ -9,8 +9,6 @@ import (
 	"sync/atomic"
 
 	"keyway/conf"
-	"keyway/internal/control/conns"
-	"keyway/internal/control/identity"
 	"keyway/internal/control/roles"
 	"keyway/internal/control/state"
 	"keyway/internal/sentinel"
@@ -32,23 +30,14 @@ type Pool struct {
 	running  sync.WaitGroup
 	ran      bool
 
-	roles  *roles.Driver
-	labels *identity.Labeler
-	// labelLinks are by address.
-	labelLinks conns.Cache
-	// labelsChecked is closed after the first look at the labels, or sooner if that takes long.
-	labelsChecked chan struct{}
+	Switches   Switches
+	supervisor supervisor
+	labels     labels
+	roles      *roles.Driver
 
 	served atomic.Pointer[layout]
 	// syncs asks the agent to answer once it has applied the newest view.
 	syncs chan chan error
-
-	// launching is held from storing that this proxy owns a job until its task runs.
-	launching    sync.Mutex
-	launchedTerm uint64
-	closed       bool
-
-	switching, limiting sync.Mutex
 
 	// trying is held while a dry run has an embedded shard of its own, whose folder a move would use too.
 	trying sync.Mutex
@@ -123,7 +112,7 @@ func (p *Pool) run() {
 	if p.ran = true; p.stateless != nil {
 		return
 	}
-	parts := []func(context.Context){p.followSwitches, (&agent{Pool: p, proxy: p.plane.proxy}).run, p.supervise, p.maintainLabels}
+	parts := []func(context.Context){p.Switches.follow, (&agent{Pool: p, proxy: p.plane.proxy}).run, p.supervisor.run, p.labels.maintain}
 	if p.sentinels != nil {
 		parts = append(parts, p.sentinels.Run)
 	} else if p.settings().Failover.ByKeyway() {
@@ -136,11 +125,11 @@ func (p *Pool) run() {
 
 func (p *Pool) close() {
 	p.stop()
-	p.launching.Lock()
-	p.closed = true
-	p.launching.Unlock()
+	p.supervisor.launching.Lock()
+	p.supervisor.closed = true
+	p.supervisor.launching.Unlock()
 	p.running.Wait()
-	p.labelLinks.Close()
+	p.labels.links.Close()
 	if p.state.Leave(); !p.ran {
 		p.state.Retract()
 	}

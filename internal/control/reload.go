@@ -75,7 +75,7 @@ func (p *Pool) checkReload(ctx context.Context, settings conf.Pool, all []conf.P
 		err = p.plane.store.Check(p.state, settings)
 	}
 	if err == nil && p.stateless == nil {
-		err = p.servers(settings, all).Verify(ctx, p.View().Record)
+		err = p.labels.describe(settings, all).Verify(ctx, p.View().Record)
 	}
 	if err != nil {
 		return fmt.Errorf("pool %q: %w", p.Name(), err)
@@ -103,7 +103,7 @@ func (p *Pool) revise(ctx context.Context, settings conf.Pool) (err error) {
 	} else {
 		err = errors.Join(p.plane.store.Amend(ctx, p.state, settings), p.applyView(ctx))
 	}
-	return errors.Join(err, p.applySwitches())
+	return errors.Join(err, p.Switches.apply())
 }
 
 // discard ends a pool that is not served. Its stored state and its shards' data stay.

@@ -57,7 +57,7 @@ func (p *Pool) serves(ctx context.Context, shard conf.Shard) bool {
 		return false
 	}
 	defer client.Close()
-	_, isAnother := errors.AsType[*identity.MismatchError](conns.Within(ctx, client, func() error { return p.recognize(ctx, shard.Name, client) }))
+	_, isAnother := errors.AsType[*identity.MismatchError](conns.Within(ctx, client, func() error { return p.labels.recognize(ctx, shard.Name, client) }))
 	return !isAnother
 }
 

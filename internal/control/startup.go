@@ -30,7 +30,7 @@ func (p *Pool) settle(ctx context.Context, all []conf.Pool) error {
 	if !p.plane.Shared() {
 		_ = state.Upgrade(&known.Record) // Unchanged will do.
 	}
-	servers := p.servers(config, all)
+	servers := p.labels.describe(config, all)
 	servers.Shared = known.InEtcd
 	record, err := servers.Settle(ctx, known.Record, known.Found)
 	if err != nil || record.Identity == known.Identity && record.Revision() == known.Revision() {
@@ -65,7 +65,7 @@ func Reseed(ctx context.Context, config *conf.Config, settings conf.Pool, shard 
 		return fmt.Errorf("stop the pool's proxies first: %w", err)
 	}
 	pool := plane.newPool(settings)
-	defer pool.labelLinks.Close()
+	defer pool.labels.links.Close()
 	stored, err := plane.store.Load(ctx, settings.Name)
 	known := stored.Record
 	if err == nil && !stored.Found {
@@ -74,7 +74,7 @@ func Reseed(ctx context.Context, config *conf.Config, settings conf.Pool, shard 
 	if err != nil {
 		return err
 	}
-	servers := pool.servers(settings, config.Pools)
+	servers := pool.labels.describe(settings, config.Pools)
 	var record state.Record
 	if shard == "" {
 		record, err = servers.Reseed(ctx, known)

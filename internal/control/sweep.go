@@ -83,7 +83,7 @@ func (s *sweeper) secureOwners(ctx context.Context) error {
 // from the shards is then never from before the commit, and would not copy from a swept
 // source. An owner that has come back empty is noticed here too, which calls the sweep off.
 func (s *sweeper) label(ctx context.Context, shard string) error {
-	if err := s.pool.labels.Publish(ctx, s.pool.View().Record, s.shards[shard], false); s.excuseFull(err) != nil {
+	if err := s.pool.labels.labeler.Publish(ctx, s.pool.View().Record, s.shards[shard], false); s.excuseFull(err) != nil {
 		return fmt.Errorf("shard %q: %w", shard, err)
 	}
 	return nil

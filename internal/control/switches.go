@@ -5,61 +5,69 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"keyway/hotkey"
 	"keyway/internal/control/state"
 )
 
-// changeSwitches changes the run-time switches of every proxy, and returns once this
-// one has applied them. change may be called more than once. Under a twemproxy file
-// they last until the proxy stops.
-func (p *Pool) changeSwitches(ctx context.Context, change func(*state.Switches) error) error {
-	if _, err := p.state.Update(ctx, func(r *state.Record) error { return change(&r.Switches) }); err != nil {
+// Switches are the settings that an operator changes at run time: the hot-key mode, pins and
+// limits. They are kept in the record, so every proxy of the pool applies them.
+type Switches struct {
+	pool *Pool
+	// Each is held from reading the record until the proxy has what was read.
+	switching, limiting sync.Mutex
+}
+
+// change returns once this proxy has applied what edit makes of the switches. edit may be
+// called more than once. Under a twemproxy file the change lasts until the proxy stops.
+func (s *Switches) change(ctx context.Context, edit func(*state.Switches) error) error {
+	if _, err := s.pool.state.Update(ctx, func(r *state.Record) error { return edit(&r.Switches) }); err != nil {
 		return err
 	}
-	return p.applySwitches()
+	return s.apply()
 }
 
-// followSwitches works apart from the agent, since a change of mode may wait for shards.
-func (p *Pool) followSwitches(ctx context.Context) {
+// follow works apart from the agent, since a change of mode may wait for shards.
+func (s *Switches) follow(ctx context.Context) {
 	for ctx.Err() == nil {
-		serial := p.View().Serial
-		if err := p.applySwitches(); err != nil {
-			p.logger.Error("cannot apply the pool's switches", "error", err)
+		serial := s.pool.View().Serial
+		if err := s.apply(); err != nil {
+			s.pool.logger.Error("cannot apply the pool's switches", "error", err)
 		}
-		_, _ = p.state.Await(ctx, func(view state.View) bool { return view.Serial != serial })
+		_, _ = s.pool.state.Await(ctx, func(view state.View) bool { return view.Serial != serial })
 	}
 }
 
-func (p *Pool) applySwitches() error {
-	p.switching.Lock()
-	defer p.switching.Unlock()
-	switches, mode := p.View().Switches, p.settings().HotKeys.Mode
-	if switches.HotKeyMode != nil {
-		mode = *switches.HotKeyMode
+func (s *Switches) apply() error {
+	s.switching.Lock()
+	defer s.switching.Unlock()
+	stored, mode := s.pool.View().Switches, s.pool.settings().HotKeys.Mode
+	if stored.HotKeyMode != nil {
+		mode = *stored.HotKeyMode
 	}
-	server, name := p.plane.proxy, p.Name()
-	return errors.Join(p.applyLimits(), server.SetHotKeyMode(name, mode), server.SetPinnedKeys(name, switches.PinnedKeys))
+	server, name := s.pool.plane.proxy, s.pool.Name()
+	return errors.Join(s.applyLimits(), server.SetHotKeyMode(name, mode), server.SetPinnedKeys(name, stored.PinnedKeys))
 }
 
 var errOnlyDetected = errors.New("a twemproxy file only has hot keys detected; turn it into a native one with `keyway adopt`")
 
 // SetHotKeyMode overrides the config's mode on every proxy, or with nil stops doing so.
-func (p *Pool) SetHotKeyMode(ctx context.Context, mode *hotkey.Mode) error {
-	return p.changeSwitches(ctx, func(switches *state.Switches) error {
-		if p.Config().Twemproxy && mode != nil && *mode > hotkey.Detect {
+func (s *Switches) SetHotKeyMode(ctx context.Context, mode *hotkey.Mode) error {
+	return s.change(ctx, func(stored *state.Switches) error {
+		if s.pool.Config().Twemproxy && mode != nil && *mode > hotkey.Detect {
 			return errOnlyDetected
 		}
-		switches.HotKeyMode = mode
+		stored.HotKeyMode = mode
 		return nil
 	})
 }
 
 // Pin has a key relieved whether or not it is hot.
-func (p *Pool) Pin(ctx context.Context, key hotkey.ID) error {
-	return p.changeSwitches(ctx, func(switches *state.Switches) error {
-		config := p.Config()
-		switch elsewhere := p.Placement().Locate([]byte(key.Name)).Pool; {
+func (s *Switches) Pin(ctx context.Context, key hotkey.ID) error {
+	return s.change(ctx, func(stored *state.Switches) error {
+		config := s.pool.Config()
+		switch elsewhere := s.pool.Placement().Locate([]byte(key.Name)).Pool; {
 		case config.Twemproxy:
 			return errOnlyDetected
 		case len(key.Name) > hotkey.MaxKeyBytes:
@@ -70,24 +78,24 @@ func (p *Pool) Pin(ctx context.Context, key hotkey.ID) error {
 			return fmt.Errorf("a route sends this key to pool %q; pin it there", elsewhere)
 		case config.HotKeys.Excludes(key.Name):
 			return errors.New("the key has a prefix that hotkey.exclude lists")
-		case slices.Contains(switches.PinnedKeys, key):
-		case len(switches.PinnedKeys) == hotkey.MaxHotKeys:
+		case slices.Contains(stored.PinnedKeys, key):
+		case len(stored.PinnedKeys) == hotkey.MaxHotKeys:
 			return fmt.Errorf("%d keys are pinned, which is the limit", hotkey.MaxHotKeys)
 		default:
-			switches.PinnedKeys = append(slices.Clone(switches.PinnedKeys), key)
+			stored.PinnedKeys = append(slices.Clone(stored.PinnedKeys), key)
 		}
 		return nil
 	})
 }
 
 // Unpin undoes Pin.
-func (p *Pool) Unpin(ctx context.Context, key hotkey.ID) error {
-	return p.changeSwitches(ctx, func(switches *state.Switches) error {
-		index := slices.Index(switches.PinnedKeys, key)
+func (s *Switches) Unpin(ctx context.Context, key hotkey.ID) error {
+	return s.change(ctx, func(stored *state.Switches) error {
+		index := slices.Index(stored.PinnedKeys, key)
 		if index < 0 {
 			return fmt.Errorf(`"%v" is not pinned in database %d`, key.Name, key.Database)
 		}
-		switches.PinnedKeys = slices.Delete(slices.Clone(switches.PinnedKeys), index, index+1)
+		stored.PinnedKeys = slices.Delete(slices.Clone(stored.PinnedKeys), index, index+1)
 		return nil
 	})
 }

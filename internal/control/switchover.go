@@ -24,7 +24,7 @@ func (p *Pool) Switchover(ctx context.Context, shard, to string) (job uint64, er
 	case len(record.Groups[shard].Replicas) == 0:
 		return 0, fmt.Errorf("shard %q has no replica; name an empty server with --to", shard)
 	}
-	return p.start(ctx, state.Job{Kind: "switchover", Description: description, Shard: shard}, func(ctx context.Context, task *Task) error {
+	return p.supervisor.start(ctx, state.Job{Kind: "switchover", Description: description, Shard: shard}, func(ctx context.Context, task *Task) error {
 		return task.switchOver(ctx, shard, to)
 	})
 }
