@@ -25,7 +25,7 @@ race:
 
 # What goroutines share while serving. The store runs commands on one; others save, log and replicate.
 race-quick:
-	$(RACE) ./proxy/... ./internal/transfer ./internal/eventloop ./internal/psync ./backend/internal/persist/aof
+	$(RACE) ./proxy/... ./internal/control ./internal/transfer ./internal/eventloop ./internal/psync ./backend/internal/persist/aof
 	$(RACE) -run 'Snapshot|Save|Log|Rewrit|Replica|TLS|Certificate' ./backend ./backend/internal/persist ./backend/internal/replicate
 
 lint:
