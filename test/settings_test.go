@@ -31,3 +31,15 @@ func TestASyncPolicyThatAKilledProxyLeftChangedIsPutBack(t *testing.T) {
 		direct.Expect("*2\r\n"+bulk("appendfsync")+bulk("no"), "CONFIG", "GET", "appendfsync")
 	})
 }
+
+func TestTheSyncDelayThatAKilledProxyLeftChangedIsPutBack(t *testing.T) {
+	t.Parallel()
+	shard := testkit.StartRedis(t)
+	f, direct := startFleet(t, 2, shardsOn(shard)), testkit.Dial(t, shard.Addr)
+	delay := func() string { return direct.Do("CONFIG", "GET", "repl-diskless-sync-delay").At(1).String() }
+	defer f.addMuteMember()()
+	testkit.Start(t, f.proxies[0].operator("backup", "saved", "--hold-limit", "5s"))
+	testkit.Eventually(t, "the backup to change the delay", func() bool { return delay() == "0" })
+	f.proxies[0].Kill()
+	testkit.Eventually(t, "the other proxy to put it back", func() bool { return delay() == "5" })
+}

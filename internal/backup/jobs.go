@@ -35,7 +35,7 @@ func (j *Jobs) start(ctx context.Context, controlled *control.Pool, kind, descri
 			Name: controlled.Name(), Placement: controlled.Placement(), Databases: controlled.Databases(), SpoolDir: j.SpoolDir, Report: task.Report,
 			ShardsLogThere: controlled.Config().Embedded && !controlled.Config().ShardsInMemory, Leftovers: controlled.View().Leftovers,
 			Rollback: controlled.View().Rollback, SetRollback: task.SetRollback, RefuseWrites: task.RefuseWrites, Lifetime: task.Lifetime(),
-			NoteSettings: task.NoteSettings, SharedWith: controlled.SharedWith(),
+			NoteSettings: task.NoteSettings, NoteCopySettings: task.NoteCopySettings, SharedWith: controlled.SharedWith(),
 			Hold: func(ctx context.Context, during func(context.Context) error) error {
 				return task.Hold(ctx, holdLimit, during)
 			},

@@ -42,8 +42,9 @@ type Pool struct {
 	// Rollback is [state.Record.Rollback] as the job found it, and SetRollback stores that.
 	Rollback    string
 	SetRollback func(ctx context.Context, dir string) error
-	// NoteSettings is [control.Task.NoteSettings].
-	NoteSettings func(ctx context.Context, settings ...state.Setting) error
+	// NoteSettings and NoteCopySettings are those of [control.Task].
+	NoteCopySettings func(ctx context.Context) error
+	NoteSettings     func(ctx context.Context, settings ...state.Setting) error
 	// RefuseWrites is [control.Task.RefuseWrites].
 	RefuseWrites func(ctx context.Context, refusal string) error
 	// Lifetime outlasts an abort of the job, and ends when the job is no longer this proxy's.

@@ -38,6 +38,9 @@ func (p *Pool) beginSnapshots(ctx context.Context) (snapshots []*snapshot, taken
 	defer p.restoreDelays(context.WithoutCancel(ctx), snapshots)
 	err = p.askEachShard(ctx, func(shard int, s resp.Session) error { return snapshots[shard].awaitIdle(ctx, s) })
 	if err == nil {
+		err = p.NoteCopySettings(ctx)
+	}
+	if err == nil {
 		err = p.askEachShard(ctx, func(shard int, s resp.Session) error { return snapshots[shard].prepare(ctx, s) })
 	}
 	if err == nil {

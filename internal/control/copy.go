@@ -25,6 +25,9 @@ func (m *mover) startCopy(ctx context.Context) error {
 	if err := m.deleteEarlierCopy(ctx); err != nil || len(m.move.Targets) == 0 {
 		return err
 	}
+	if err := m.NoteCopySettings(ctx); err != nil {
+		return err
+	}
 	started, err := transfer.Start(ctx, m.plan())
 	if err != nil {
 		return err

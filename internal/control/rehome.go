@@ -43,6 +43,9 @@ func (p *Pool) Rehome(ctx context.Context, options RehomeOptions) (job uint64, e
 		if err == nil {
 			err = task.sweepEarlier(ctx)
 		}
+		if err == nil {
+			err = task.NoteCopySettings(ctx)
+		}
 		if err != nil {
 			return err
 		}

@@ -13,7 +13,7 @@ import (
 
 // secure returns once a shard's linked replicas, and its disk, have all that it holds.
 func (t *Task) secure(ctx context.Context, shard string, minReplicas int) (profile safety.Profile, err error) {
-	if err := t.noteSyncPolicies(ctx); err != nil {
+	if err := t.NoteCopySettings(ctx); err != nil {
 		return profile, err
 	}
 	if err := t.warmLinks(ctx, []string{shard}); err != nil {

@@ -8,6 +8,7 @@ import (
 
 	"keyway/internal/control/conns"
 	"keyway/internal/control/state"
+	"keyway/internal/psync"
 	"keyway/internal/resp"
 )
 
@@ -23,12 +24,12 @@ func (t *Task) NoteSettings(ctx context.Context, settings ...state.Setting) erro
 	return err
 }
 
-// noteSyncPolicies is for the forced syncs of package safety. It covers all the shards that
-// answer, so that the record changes once. Embedded shards end with their proxy, and need no note.
-func (t *Task) noteSyncPolicies(ctx context.Context) error {
-	t.notingSyncPolicies.Lock()
-	defer t.notingSyncPolicies.Unlock()
-	if t.notedSyncPolicies || t.pool.settings().Embedded {
+// NoteCopySettings notes those that forced syncs and snapshots change for a moment. It covers all
+// the shards that answer, so that the record changes once. Embedded shards end with their proxy.
+func (t *Task) NoteCopySettings(ctx context.Context) error {
+	t.noting.Lock()
+	defer t.noting.Unlock()
+	if t.noted || t.pool.settings().Embedded {
 		return nil
 	}
 	var mutex sync.Mutex
@@ -37,15 +38,17 @@ func (t *Task) noteSyncPolicies(ctx context.Context) error {
 	defer cancel()
 	_ = t.links.Each(asking, t.pool.View().Shards(), func(shard string, client *resp.Client) error {
 		server := resp.Session{Client: client, Timeout: conns.ShortTimeout}
-		if policy := server.Setting("appendfsync"); policy != "" && policy != "always" && server.Setting("appendonly") == "yes" {
-			mutex.Lock()
-			defer mutex.Unlock()
-			settings = append(settings, state.Setting{Shard: shard, Name: "appendfsync", Original: policy, Temporary: "always"})
+		for name, temporary := range map[string]string{"appendfsync": "always", psync.DelaySetting: "0"} {
+			if original := server.Setting(name); original != "" && original != temporary {
+				mutex.Lock()
+				settings = append(settings, state.Setting{Shard: shard, Name: name, Original: original, Temporary: temporary})
+				mutex.Unlock()
+			}
 		}
 		return nil
 	})
 	err := t.NoteSettings(ctx, settings...)
-	t.notedSyncPolicies = err == nil
+	t.noted = err == nil
 	return err
 }
 

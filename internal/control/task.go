@@ -46,8 +46,9 @@ type Task struct {
 	// claimed are the shards on which earlier terms have been shut out.
 	claimed map[string]bool
 
-	notingSyncPolicies sync.Mutex
-	notedSyncPolicies  bool
+	// noting guards noted, which says that [Task.NoteCopySettings] has done its work.
+	noting sync.Mutex
+	noted  bool
 }
 
 func (p *Pool) newTask(record state.Record) *Task {
