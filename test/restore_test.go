@@ -276,6 +276,8 @@ func TestAFleetTakesNoWritesUntilARollbackIsDoneOrGivenUp(t *testing.T) {
 	c.ExpectError([]string{"INCR", "late"}, noWrites)
 	testkit.Eventually(t, "the job's end", func() bool { return other.pool().Job == nil })
 	expectIn(t, other.operate("status"), "takes no writes", "keyway restore", "keyway abort")
+	_, metrics := other.get("/metrics")
+	expectIn(t, metrics, `keyway_rollback_owed{pool="main"} 1`)
 	folder := other.pool().Rollback
 	expectIn(t, other.operate("abort"), folder, "takes writes again")
 	c.Expect(":1\r\n", "INCR", "late")

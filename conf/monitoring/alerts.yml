@@ -18,6 +18,11 @@ groups:
         expr: time() - max by (pool, shard) (keyway_shard_emptied_timestamp_seconds) < 3600
         labels: {severity: critical}
         annotations: {summary: "Shard {{ $labels.shard }} of pool {{ $labels.pool }} has come back without its data"}
+      - alert: KeywayRollbackOwed
+        expr: max by (pool) (keyway_rollback_owed) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "Pool {{ $labels.pool }} takes no writes, since a failed restore has not been rolled back"}
       - alert: KeywayPrimaryDown
         expr: max by (pool, shard) (keyway_shard_primary_down) == 1
         for: 1m

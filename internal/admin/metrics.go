@@ -76,6 +76,7 @@ func (c controlCollector) Collect(out chan<- prometheus.Metric) {
 		pool.flag("controller", "Whether this proxy is the elected one.", controlled.Leads())
 		pool.flag("state_store_up", "Whether the pool's record can be read and changed.", view.Outage == nil)
 		pool.gauge("stray_shards", "Shards that may hold keys which they do not own.", int64(len(view.Strays)))
+		pool.flag("rollback_owed", "Whether a failed restore has left the pool without its data, and refusing writes.", view.Rollback != "" && view.Job == nil)
 		pool.counter("holds_total", "Times that this proxy has kept commands back.", counters.Holds)
 		pool.seconds("held_seconds_total", "Time for which it has done so.", prometheus.CounterValue, counters.Held)
 		pool.seconds("longest_hold_seconds", "The longest of those holds.", prometheus.GaugeValue, counters.LongestHold)
