@@ -71,12 +71,9 @@ func checkQuiet(ctx context.Context, running *transfer.Transfer) error {
 }
 
 // reportingOn runs work, and reports a transfer's progress meanwhile.
-func (p *Pool) reportingOn(ctx context.Context, running *transfer.Transfer, work func() error) error {
+func (p *Pool) reportingOn(ctx context.Context, running *transfer.Transfer, stage string, work func() error) error {
 	progress := func() state.Progress {
-		now, stage := running.Progress(), "following"
-		if now.Phase == transfer.Copying {
-			stage = "copying"
-		}
+		now := running.Progress()
 		return state.Progress{Stage: stage, Keys: now.Keys, TotalKeys: now.EstimatedKeys, Bytes: now.Bytes, LagBytes: now.LagBytes}
 	}
 	err := p.reporting(progress, work)

@@ -88,7 +88,7 @@ func (p *Pool) importServer(ctx context.Context, source transfer.Server, options
 	if options.takesWrites() && options.keepsRollback() {
 		p.allowWrites()
 	}
-	err = p.reportingOn(ctx, running, func() error {
+	err = p.reportingOn(ctx, running, "following", func() error {
 		if requests == nil {
 			return running.Finish(ctx)
 		}
@@ -122,7 +122,7 @@ func (p *Pool) copyServer(ctx context.Context, plan transfer.Plan, options Optio
 		if running, err = transfer.Start(ctx, plan); err != nil {
 			return err
 		}
-		err := p.reportingOn(ctx, running, func() error { return running.AwaitSnapshots(ctx) })
+		err := p.reportingOn(ctx, running, "copying", func() error { return running.AwaitSnapshots(ctx) })
 		if err != nil {
 			running.Close()
 		}
