@@ -213,7 +213,9 @@ func TestAMoveIsMadeSafeOnEveryServerWithOrWithoutCONFIG(t *testing.T) {
 		k.operate("shard", "add", fmt.Sprint("new", i), server.Addr)
 	}
 	expectIn(t, doOn(t, eight, "CONFIG", "GET", "appendfsync"), "everysec")
-	expectEqual(t, infoOf(t, saving)["rdb_changes_since_last_save"], "0")
+	saving.Kill()
+	saving.Restart(t)
+	k.awaitKeys(len(keys))
 	k.expectOnly(keys)
 }
 
