@@ -45,6 +45,11 @@ const (
 	lastRestartDelay  = 5 * time.Second
 
 	privateFolder = 0o700
+
+	// mostConnections leaves the bounds on a shard's connections to the kernel. Only the proxy
+	// connects, and it has the same limit on descriptors and its clients to hold besides. A
+	// lower bound would let clients' links shut out those that move data and check health.
+	mostConnections = "2147483647"
 )
 
 // Shards are the running children. It is safe for concurrent use.
@@ -155,6 +160,7 @@ func (s *Shards) start(pool conf.Pool, name string) (*child, error) {
 	}
 	c.socket = filepath.Join(socketDir, "shard.sock")
 	settings := append([]string{"port", "0", "unixsocket", c.socket, "unixsocketperm", "600", "dir", c.dir, "loglevel", "warning"}, poolSettings(pool)...)
+	settings = append(settings, "maxclients", mostConnections, "tcp-backlog", mostConnections)
 	lifetime, stop := context.WithCancel(context.Background())
 	c.stop = stop
 	go func() {
