@@ -168,6 +168,7 @@ func (s *Server) endRound() {
 	s.replication.Feed()
 	s.broadcastInvalidations()
 	s.storage.PaceCollector()
+	s.pacer.Throttle()
 }
 
 // applySettings passes changed settings on to the parts that keep a copy.

@@ -20,8 +20,18 @@ const (
 	paceInterval   = 50 * time.Millisecond
 	// notableBytes is a change, between two looks, that shows a trend.
 	notableBytes = 256 << 10
+	// watchInterval is how often the heap is looked at during a cycle.
+	watchInterval = 5 * time.Millisecond
+	// maxThrottle is how long a round of the event loop waits for a cycle that has fallen behind.
+	maxThrottle = 50 * time.Millisecond
 	// recheckInterval is how long buffers, which die unannounced, are believed live.
 	recheckInterval = 20 * time.Second
+)
+
+const (
+	heapMetric      = "/memory/classes/heap/objects:bytes"
+	allocatedMetric = "/gc/heap/allocs:bytes"
+	cyclesMetric    = "/gc/cycles/total:gc-cycles"
 )
 
 // Pacer keeps the resident set close to the size of the data, and so to maxmemory.
@@ -30,6 +40,9 @@ const (
 // garbage. The store knows: it is the heap's growth less the data's. So loading
 // data starts no cycle at all, and deleting it starts one although nothing was
 // allocated. Go's memory limit follows the data, for bursts between two looks.
+//
+// That limit is soft: Go lets the heap pass it rather than spend over half the CPU on
+// collecting. So while a cycle lasts and the heap is past it, the loop is slowed down.
 //
 // Between cycles the process keeps to one processor, which is all the event loop
 // can use: a spare one is woken in vain each time the loop idles, at a tenth of
@@ -40,6 +53,8 @@ const (
 type Pacer struct {
 	dataBytes  atomic.Int64
 	processors processors
+	// lateCycle is set while the heap is over the limit during a cycle, and closed at its end.
+	lateCycle atomic.Pointer[chan struct{}]
 
 	// otherBytes is what the latest cycle found live besides the data.
 	otherBytes    int64
@@ -47,6 +62,8 @@ type Pacer struct {
 	lastHeapBytes int64
 	cycles        int64
 	lastCycle     time.Time
+	// allocatedBytes is all that had been allocated when the latest cycle was seen to end.
+	allocatedBytes int64
 	// limitBytes only rises between cycles.
 	limitBytes int64
 	// peakBytes is the most that was live since memory was last given back.
@@ -55,6 +72,16 @@ type Pacer struct {
 
 // Report tells the pacer, from any goroutine, how much data there is.
 func (p *Pacer) Report(dataBytes int64) { p.dataBytes.Store(dataBytes) }
+
+// Throttle waits a little if garbage is being made faster than it is collected.
+func (p *Pacer) Throttle() {
+	if ended := p.lateCycle.Load(); ended != nil {
+		select {
+		case <-*ended:
+		case <-time.After(maxThrottle):
+		}
+	}
+}
 
 // Start takes over the whole process's collector until stop is called. It does
 // nothing if GOGC or GOMEMLIMIT is set, and respects GOMAXPROCS.
@@ -93,11 +120,10 @@ func (p *Pacer) run(stopping <-chan struct{}) {
 }
 
 func (p *Pacer) pace() {
-	dataBytes, heapBytes := p.dataBytes.Load(), readMetric("/memory/classes/heap/objects:bytes")
-	if cycles := readMetric("/gc/cycles/total:gc-cycles"); cycles != p.cycles {
-		// Data that was deleted during the cycle has survived it.
-		p.otherBytes = max(readMetric("/gc/heap/live:bytes")-max(dataBytes, p.lastDataBytes), 0)
-		p.cycles, p.lastCycle, p.limitBytes = cycles, time.Now(), 0
+	dataBytes, heapBytes := p.dataBytes.Load(), readMetric(heapMetric)
+	if readMetric(cyclesMetric) != p.cycles { // Go has started one, at a moment that is not known.
+		least, most := p.noteCycle(p.allocatedBytes, p.lastDataBytes)
+		p.otherBytes = min(max(p.otherBytes, least), most)
 	}
 	isMostlyDeleting := p.lastDataBytes-dataBytes > max(notableBytes, heapBytes-p.lastHeapBytes)
 	liveBytes := dataBytes + p.otherBytes
@@ -124,7 +150,40 @@ func (p *Pacer) raiseLimit(liveBytes int64) {
 	}
 }
 
+// noteCycle returns bounds on what the latest cycle found live besides the data, given two
+// figures from before it. All that is allocated during a cycle survives it, garbage or
+// not. If that counted as live, each cycle would raise the limit for the next.
+func (p *Pacer) noteCycle(allocatedBytes, dataBytes int64) (least, most int64) {
+	p.cycles, p.allocatedBytes = readMetric(cyclesMetric), readMetric(allocatedMetric)
+	p.lastCycle, p.limitBytes = time.Now(), 0
+	survivingBytes := readMetric("/gc/heap/live:bytes")
+	most = max(survivingBytes-max(dataBytes, p.dataBytes.Load()), 0) // Data that was deleted meanwhile has survived too.
+	least = max(survivingBytes-dataBytes-(p.allocatedBytes-allocatedBytes), 0)
+	return min(least, most), most
+}
+
+// collect runs a cycle, and has the loop throttled if the heap passes the limit meanwhile.
 func (p *Pacer) collect(cycle func()) {
-	defer p.AddProcessors()()
-	cycle()
+	allocatedBytes, dataBytes := readMetric(allocatedMetric), p.dataBytes.Load()
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		defer p.AddProcessors()()
+		cycle()
+	}()
+	for watch := time.Tick(watchInterval); ; {
+		select {
+		case <-watch:
+			newDataBytes := max(p.dataBytes.Load()-dataBytes, 0)
+			if readMetric(heapMetric)-newDataBytes > p.limitBytes-limitStepBytes {
+				p.lateCycle.Store(&ended)
+			} else {
+				p.lateCycle.Store(nil)
+			}
+		case <-ended:
+			p.lateCycle.Store(nil)
+			p.otherBytes, _ = p.noteCycle(allocatedBytes, dataBytes)
+			return
+		}
+	}
 }

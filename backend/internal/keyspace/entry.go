@@ -51,7 +51,7 @@ func newBoxed(key []byte, value Value) *Entry {
 
 func (k *Keyspace) newString(key, value []byte) *Entry {
 	if len(key)+len(value) > maxInlineBytes {
-		return newBoxed(key, &Buffer{Bytes: slices.Clone(value)})
+		return newBoxed(key, &Buffer{Bytes: k.freeList.spares.clone(value)})
 	}
 	return k.newInline(key, value)
 }

@@ -16,12 +16,17 @@ const (
 type freeList struct {
 	bySize [maxFreeEntryBytes/sizeStep + 1][]*Entry
 	bytes  int
+	spares spares
 }
 
-// keep takes an entry that is no longer in any table.
+// keep takes an entry that is no longer in any table, and whose value has no other owner.
 func (s *freeList) keep(e *Entry) {
+	if e.isBoxed() {
+		s.spares.keep(e.box().value)
+		return
+	}
 	size := e.MemoryBytes()
-	if e.isBoxed() || size > maxFreeEntryBytes {
+	if size > maxFreeEntryBytes {
 		return
 	}
 	if s.bytes+size > maxFreeBytes {

@@ -26,7 +26,7 @@ func (db *DB) PutString(key []byte, old *Entry, value []byte, deadline Deadline,
 }
 
 // Put stores value at key, and returns its entry. old is what [DB.Edit] has
-// returned for key. The caller gives the value up.
+// returned for key. The caller gives the value up, which must share no memory with old.
 func (db *DB) Put(key []byte, old *Entry, value Value, deadline Deadline, events ...Event) *Entry {
 	var e *Entry
 	if buffer, ok := value.(*Buffer); ok && len(key)+len(buffer.Bytes) <= maxInlineBytes {
@@ -78,7 +78,9 @@ func (db *DB) Move(e *Entry, target *DB, key []byte, departure, arrival Event) {
 	target.PutAnew(key, value, deadline).usage = e.usage
 	db.changed(e.Key(), departure)
 	target.changed(key, arrival)
-	db.space.freeList.keep(e)
+	if !e.isBoxed() { // A box's value lives on.
+		db.space.freeList.keep(e)
+	}
 }
 
 // SetDeadline changes when an entry expires.
