@@ -110,6 +110,7 @@ func (s *Server) reportMemory(r *info.Report) {
 }
 
 func (s *Server) reportStats(r *info.Report) {
+	r.Count("evicted_scripts", s.scripts.engine.Usage().Evictions)
 	stats, keys, replicas := &s.stats, s.keyspace.Stats, s.replication.Stats
 	r.Number("total_connections_received", stats.connections)
 	r.Number("total_commands_processed", stats.processedCommands)

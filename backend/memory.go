@@ -11,11 +11,13 @@ import (
 )
 
 // usedMemoryBytes is what maxmemory limits.
-func (s *Server) usedMemoryBytes() int64 { return int64(s.keyspace.MemoryBytes()) }
+func (s *Server) usedMemoryBytes() int64 {
+	return int64(s.keyspace.MemoryBytes() + s.scripts.engine.Usage().LoadedBytes)
+}
 
 // overheadBytes is the part of the used memory that is not keys and values.
 func (s *Server) overheadBytes() int64 {
-	total := s.keyspace.FixedBytes()
+	total := s.keyspace.FixedBytes() + s.scripts.engine.Usage().LoadedBytes
 	for index := range s.keyspace.Databases() {
 		table, deadlines := s.keyspace.DB(index).OverheadBytes()
 		total += table + deadlines

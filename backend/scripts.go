@@ -2,6 +2,7 @@ package backend
 
 import (
 	"bytes"
+	"math"
 
 	"keyway/backend/internal/commands"
 	"keyway/backend/internal/info"
@@ -52,7 +53,7 @@ func eval(c *client, args [][]byte) error {
 	if err != nil {
 		return err
 	}
-	program, err := c.server.scripts.engine.LoadScript(args[1])
+	program, err := c.server.scripts.engine.CompileScript(args[1])
 	if err != nil {
 		return err
 	}
@@ -90,10 +91,19 @@ func (c *client) showScriptToMonitors(args [][]byte) {
 	}
 }
 
+// scriptLoad works on a full store, where a script may be what frees memory. It is
+// refused only once loaded scripts alone would pass maxmemory, which no eviction can mend.
 func scriptLoad(c *client, args [][]byte) error {
-	program, err := c.server.scripts.engine.LoadScript(args[2])
+	engine, maxBytes := c.server.scripts.engine, int64(math.MaxInt64)
+	if limit := c.server.settings.MaxMemoryBytes; limit > 0 {
+		maxBytes = max(limit, script.MaxEvictableBytes)
+	}
+	program, err := engine.CompileScript(args[2])
 	if err != nil {
 		return err
+	}
+	if !engine.KeepScript(program, maxBytes) {
+		return resp.ServerError("OOM loaded scripts would take more than 'maxmemory'. Raise it, or use SCRIPT FLUSH.")
 	}
 	c.Reply.String(program.Name)
 	return nil
@@ -128,10 +138,10 @@ func scriptDebug(c *client, args [][]byte) error {
 }
 
 func (s *scripts) report(r *info.Report) {
-	count, sourceBytes := s.engine.Scripts()
+	usage := s.engine.Usage()
 	libraries, functions := s.engine.LibraryCounts()
-	r.Count("used_memory_scripts_eval", sourceBytes)
-	r.Count("number_of_cached_scripts", count)
+	r.Count("used_memory_scripts_eval", usage.LoadedBytes+usage.EvictableBytes)
+	r.Count("number_of_cached_scripts", usage.Count)
 	r.Count("number_of_functions", functions)
 	r.Count("number_of_libraries", libraries)
 }

@@ -31,6 +31,7 @@ type prototype struct {
 	usesExtra bool
 	slots     int // for local variables
 	weight    int // the deepest nesting in the body
+	nodes     int // in the whole chunk; set only for its main function
 	captures  []capture
 	body      statement
 }
@@ -79,6 +80,8 @@ type compiler struct {
 	nesting, outerNesting int
 	// steps is the cost of the current block so far.
 	steps int
+	// nodes counts those of the whole chunk.
+	nodes *int
 }
 
 // Compile returns a chunk as a function whose global variables are in globals. A
@@ -97,10 +100,18 @@ func Compile(name, source string, globals *Table) (chunk Value, err error) {
 			err = errors.New(failure.Value.Text())
 		}
 	}()
-	top := compiler{source: name, globals: globals}
+	top := compiler{source: name, globals: globals, nodes: new(int)}
 	main := &ast.FunctionExpr{ParList: &ast.ParList{HasVargs: true}, Stmts: statements}
 	main.SetLine(1)
-	return (&Function{code: top.prototype(main)}).Value(), nil
+	code := top.prototype(main)
+	code.nodes = *top.nodes
+	return (&Function{code: code}).Value(), nil
+}
+
+// CodeBytes estimates the memory of what [Compile] has returned, apart from its names and strings.
+func CodeBytes(chunk Value) int {
+	const bytesPerNode = 96
+	return chunk.Function().code.nodes * bytesPerNode
 }
 
 // syntaxError puts the parser's complaint in Lua's form.
@@ -155,6 +166,7 @@ func (c *compiler) describe(node ast.Expr) operand {
 // descend accounts for a node. The caller defers ascend.
 func (c *compiler) descend(node ast.PositionHolder) {
 	c.steps++
+	*c.nodes++
 	if c.nesting++; c.nesting > maxNesting {
 		c.fail(node, "chunk has too many syntax levels")
 	}
@@ -165,7 +177,7 @@ func (c *compiler) ascend() { c.nesting-- }
 
 func (c *compiler) prototype(node *ast.FunctionExpr) *prototype {
 	code := &prototype{site: c.site(node), isVariadic: node.ParList.HasVargs}
-	inner := compiler{source: c.source, globals: c.globals, enclosing: c, code: code, nesting: c.nesting, outerNesting: c.nesting}
+	inner := compiler{source: c.source, globals: c.globals, enclosing: c, code: code, nesting: c.nesting, outerNesting: c.nesting, nodes: c.nodes}
 	code.parameters = inner.declare(node, node.ParList.Names...)
 	if isChunk := c.code == nil; code.isVariadic && !isChunk {
 		code.arg = inner.declare(node, "arg")[0]

@@ -6,8 +6,7 @@
 package script
 
 import (
-	"crypto/sha1"
-	"encoding/hex"
+	"container/list"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -51,8 +50,7 @@ type Engine struct {
 	machine lua.Machine
 	random  *stdlib.Random
 
-	scripts       map[string]*Program // by digest
-	scriptBytes   int
+	scripts       scriptCache
 	scriptGlobals *lua.Table
 
 	libraries librarySet
@@ -81,6 +79,10 @@ type Program struct {
 	Library *Library
 
 	function lua.Value
+	// sizeBytes estimates the memory of a script.
+	sizeBytes int
+	// recency is a script's place among those that may be evicted, or nil.
+	recency *list.Element
 }
 
 // New returns an engine that tells scripts that they run on a version of Redis.
@@ -110,43 +112,6 @@ func strict(table *lua.Table) *lua.Table {
 		c.Failf("Script attempted to access nonexistent global variable '%s'", stdlib.UntilNUL(name))
 	}}.Table()
 	return table
-}
-
-func digest(source []byte) (name [2 * sha1.Size]byte) {
-	sum := sha1.Sum(source)
-	hex.Encode(name[:], sum[:])
-	return name
-}
-
-// FlushScripts forgets the scripts, and the settings that they gave to cjson.
-func (e *Engine) FlushScripts() {
-	e.scripts, e.scriptBytes, e.scriptGlobals = map[string]*Program{}, 0, e.newGlobals(e.scriptAPI())
-}
-
-// Scripts returns the number of scripts, and the size of their sources.
-func (e *Engine) Scripts() (count, sourceBytes int) { return len(e.scripts), e.scriptBytes }
-
-// Script returns the script with a digest in lower case, or nil.
-func (e *Engine) Script(digest []byte) *Program { return e.scripts[string(digest)] }
-
-// LoadScript compiles a script, unless it is known already.
-func (e *Engine) LoadScript(source []byte) (*Program, error) {
-	name := digest(source)
-	if known := e.Script(name[:]); known != nil {
-		return known, nil
-	}
-	flags, body, err := parseScriptHeader(string(source))
-	if err != nil {
-		return nil, err
-	}
-	function, err := lua.Compile("@user_script", body, e.scriptGlobals)
-	if err != nil {
-		return nil, reply.Errorf("ERR Error compiling script (new function): %s", err)
-	}
-	program := &Program{Name: string(name[:]), Flags: flags, function: function}
-	e.scripts[program.Name] = program
-	e.scriptBytes += len(source)
-	return program, nil
 }
 
 // Failure is an error reply from a script.

@@ -24,7 +24,7 @@ func TestAScriptRunsOnAnyHost(t *testing.T) {
 	t.Parallel()
 	var h host
 	engine := script.New(&h, "7.2.0")
-	program, err := engine.LoadScript([]byte("redis.set_repl(redis.REPL_REPLICA) return redis.call('SET', KEYS[1], ARGV[1] + 1)"))
+	program, err := engine.CompileScript([]byte("redis.set_repl(redis.REPL_REPLICA) return redis.call('SET', KEYS[1], ARGV[1] + 1)"))
 	if err != nil {
 		t.Fatal(err)
 	}
