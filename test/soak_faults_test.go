@@ -129,7 +129,7 @@ func (s *soak) reload(random *rand.Rand) error {
 	settings := fmt.Sprintf("timeout: %dms, max_clients: %d", 700+random.IntN(600), 1000+random.IntN(1000))
 	s.haveDone(func() { s.configure(k, settings, pick(random, "split", "cache")) })
 	return s.persist("the config is taken", func() error {
-		_, err := k.admin().Reload(s.ctx)
+		_, err := admin.ReloadRoute.Call(s.ctx, k.admin(), struct{}{})
 		return err
 	})
 }

@@ -69,7 +69,7 @@ func (s *soak) follow(proxy admin.Client, job admin.Started) error {
 }
 
 func (s *soak) move(proxy admin.Client, request admin.MoveRequest) (admin.Started, error) {
-	reply, err := proxy.Move(s.ctx, request)
+	reply, err := admin.MoveRoute.Call(s.ctx, proxy, request)
 	return reply.Started, err
 }
 
@@ -117,7 +117,7 @@ func (s *soak) rebalance(random *rand.Rand, proxy admin.Client, _ admin.PoolStat
 }
 
 func (s *soak) switchOver(random *rand.Rand, proxy admin.Client, pool admin.PoolStatus) (admin.Started, error) {
-	return proxy.Switchover(s.ctx, admin.ServerRequest{Shard: pick(random, pool.Shards...).Name})
+	return admin.SwitchoverRoute.Call(s.ctx, proxy, admin.ServerRequest{Shard: pick(random, pool.Shards...).Name})
 }
 
 // awaitRest returns once nothing is left of any event.

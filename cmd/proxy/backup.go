@@ -31,11 +31,7 @@ func newBackupCommand() *cobra.Command {
 		if request.Dir, err = filepath.Abs(args[0]); err != nil {
 			return err
 		}
-		started, err := t.client.Backup(cmd.Context(), request)
-		if err != nil {
-			return err
-		}
-		return followJob(cmd, t, started)
+		return runJob(cmd, t, admin.BackupRoute, request)
 	}
 	return cmd
 }
@@ -62,11 +58,7 @@ func newRestoreCommand() *cobra.Command {
 		if request.Source, err = filepath.Abs(args[0]); err != nil {
 			return err
 		}
-		started, err := t.client.Restore(cmd.Context(), *request)
-		if err != nil {
-			return err
-		}
-		return followJob(cmd, t, started)
+		return runJob(cmd, t, admin.RestoreRoute, *request)
 	}
 	return cmd
 }
@@ -89,13 +81,13 @@ func newImportCommand() *cobra.Command {
 		var started admin.Started
 		switch {
 		case *finish && len(args) == 0:
-			started, err = t.client.FinishImport(cmd.Context(), admin.FinishImportRequest{Pool: t.pool, Force: request.Force})
+			started, err = admin.FinishImportRoute.Call(cmd.Context(), t.client, admin.FinishImportRequest{Pool: t.pool, Force: request.Force})
 		case *finish || len(args) != 1:
 			err = errors.New("import takes either one SOURCE or --finish")
 		default:
 			request.Pool = t.pool
 			if request.Source, err = importSource(args[0], secure); err == nil {
-				started, err = t.client.Import(cmd.Context(), *request)
+				started, err = admin.ImportRoute.Call(cmd.Context(), t.client, *request)
 			}
 		}
 		if err != nil {

@@ -36,7 +36,7 @@ func newBigKeysCommand() *cobra.Command {
 		ctx, done := context.WithCancel(cmd.Context())
 		var following sync.WaitGroup
 		following.Go(func() { followScan(ctx, t.client, newProgressDisplay(cmd.ErrOrStderr(), t.json)) })
-		scan, err := t.client.BigKeys(ctx, admin.BigKeysRequest{Pool: t.pool, KeysPerSecond: *rate})
+		scan, err := admin.BigKeysRoute.Call(ctx, t.client, admin.BigKeysRequest{Pool: t.pool, KeysPerSecond: *rate})
 		done()
 		following.Wait()
 		if err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"keyway/internal/admin"
 	"keyway/internal/survey"
 )
 
@@ -50,7 +51,7 @@ func newCheckCommand() *cobra.Command {
 
 func checkPools(cmd *cobra.Command, t *target, files *storedFlags, options survey.Options) (reports []survey.Report, err error) {
 	if !files.given() {
-		report, err := t.client.Check(cmd.Context(), t.pool, options)
+		report, err := admin.CheckRoute.Call(cmd.Context(), t.client, admin.CheckRequest{Pool: t.pool, Options: options})
 		return []survey.Report{report}, err
 	}
 	pools, err := files.read(cmd, t.pool)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 
+	"keyway/internal/admin"
 	"keyway/internal/control"
 
 	"github.com/spf13/cobra"
@@ -40,7 +41,7 @@ func newExportCommand() *cobra.Command {
 
 func exportPool(cmd *cobra.Command, t *target, files *storedFlags, form control.ExportForm) (control.Export, error) {
 	if !files.given() {
-		return t.client.Export(cmd.Context(), t.pool, form)
+		return admin.ExportRoute.Call(cmd.Context(), t.client, admin.ExportRequest{Pool: t.pool, Form: form})
 	}
 	pools, err := files.read(cmd, t.pool)
 	switch {

@@ -23,11 +23,7 @@ func newSwitchoverCommand() *cobra.Command {
 	t := newTarget(cmd)
 	to := cmd.Flags().String("to", "", "the `address` of a replica, or of an empty server to copy the shard to (default the best replica)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		started, err := t.client.Switchover(cmd.Context(), admin.ServerRequest{Pool: t.pool, Shard: args[0], Address: *to})
-		if err != nil {
-			return err
-		}
-		return followJob(cmd, t, started)
+		return runJob(cmd, t, admin.SwitchoverRoute, admin.ServerRequest{Pool: t.pool, Shard: args[0], Address: *to})
 	}
 	return cmd
 }
@@ -41,11 +37,7 @@ func newReplicaCommand() *cobra.Command {
 	}
 	adding := newTarget(add)
 	add.RunE = func(cmd *cobra.Command, args []string) error {
-		started, err := adding.client.AddReplica(cmd.Context(), admin.ServerRequest{Pool: adding.pool, Shard: args[0], Address: args[1]})
-		if err != nil {
-			return err
-		}
-		return followJob(cmd, adding, started)
+		return runJob(cmd, adding, admin.AddReplicaRoute, admin.ServerRequest{Pool: adding.pool, Shard: args[0], Address: args[1]})
 	}
 
 	remove := &cobra.Command{
@@ -56,11 +48,7 @@ func newReplicaCommand() *cobra.Command {
 	}
 	removing := newTarget(remove)
 	remove.RunE = func(cmd *cobra.Command, args []string) error {
-		removal, err := removing.client.RemoveReplica(cmd.Context(), admin.ServerRequest{Pool: removing.pool, Shard: args[0], Address: args[1]})
-		if err != nil {
-			return err
-		}
-		return show(cmd, removing, removal, func(w io.Writer, removal admin.Removal) {
+		return callAndShow(cmd, removing, admin.RemoveReplicaRoute, admin.ServerRequest{Pool: removing.pool, Shard: args[0], Address: args[1]}, func(w io.Writer, removal admin.Removal) {
 			if removal.Detached {
 				fmt.Fprintln(w, "removed; it no longer follows the primary")
 			} else {
@@ -81,11 +69,7 @@ func newFreezeCommand(name, short string, frozen bool) *cobra.Command {
 	cmd := &cobra.Command{Use: name, Short: short, Example: "  keyway failover " + name, Args: takes(0, 0)}
 	t := newTarget(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		freeze, err := t.client.Freeze(cmd.Context(), admin.Freeze{Pool: t.pool, Frozen: frozen})
-		if err != nil {
-			return err
-		}
-		return show(cmd, t, freeze, func(w io.Writer, freeze admin.Freeze) {
+		return callAndShow(cmd, t, admin.FreezeRoute, admin.Freeze{Pool: t.pool, Frozen: frozen}, func(w io.Writer, freeze admin.Freeze) {
 			state := "on"
 			if freeze.Frozen {
 				state = "frozen"
@@ -111,7 +95,7 @@ func newPromoteCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&request.Force, "force", false, "accept the loss")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		request.Pool, request.Shard = t.pool, args[0]
-		reply, err := t.client.Promote(cmd.Context(), request)
+		reply, err := admin.PromoteRoute.Call(cmd.Context(), t.client, request)
 		if err == nil {
 			err = show(cmd, t, reply, printPromotion)
 		}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"strconv"
@@ -51,12 +50,12 @@ func newHotKeysCommand() *cobra.Command {
 		}
 	}
 	cmd.AddCommand(newModeCommand(),
-		newPinCommand("pin", "Relieve a key before it is hot, until it is unpinned", admin.Client.Pin),
-		newPinCommand("unpin", "Treat a pinned key like any other again", admin.Client.Unpin))
+		newPinCommand("pin", "Relieve a key before it is hot, until it is unpinned", admin.PinRoute),
+		newPinCommand("unpin", "Treat a pinned key like any other again", admin.UnpinRoute))
 	return cmd
 }
 
-func newPinCommand(name, short string, send func(admin.Client, context.Context, admin.PinRequest) (admin.HotKeys, error)) *cobra.Command {
+func newPinCommand(name, short string, route admin.Route[admin.PinRequest, admin.HotKeys]) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     name + " KEY",
 		Short:   short,
@@ -73,11 +72,7 @@ func newPinCommand(name, short string, send func(admin.Client, context.Context, 
 				return err
 			}
 		}
-		report, err := send(t.client, cmd.Context(), request)
-		if err != nil {
-			return err
-		}
-		return show(cmd, t, report, printHotKeys)
+		return callAndShow(cmd, t, route, request, printHotKeys)
 	}
 	return cmd
 }
@@ -99,11 +94,7 @@ func newModeCommand() *cobra.Command {
 				return fmt.Errorf("%w, config", err)
 			}
 		}
-		report, err := t.client.SetHotKeyMode(cmd.Context(), request)
-		if err != nil {
-			return err
-		}
-		return show(cmd, t, report, printHotKeys)
+		return callAndShow(cmd, t, admin.SetHotKeyModeRoute, request, printHotKeys)
 	}
 	return cmd
 }

@@ -16,9 +16,9 @@ import (
 )
 
 const (
-	// restartPatience is how long a job is followed while its proxy does not answer.
-	restartPatience = 15 * time.Second
-	reconnectDelay  = 200 * time.Millisecond
+	// restartTimeout is how long a job is followed while its proxy does not answer.
+	restartTimeout = 15 * time.Second
+	reconnectDelay = 200 * time.Millisecond
 )
 
 func newWaitCommand() *cobra.Command {
@@ -42,7 +42,7 @@ func newAbortCommand() *cobra.Command {
 	}
 	t := newTarget(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		started, err := t.client.Abort(cmd.Context(), t.pool)
+		started, err := admin.AbortRoute.Call(cmd.Context(), t.client, admin.PoolRequest{Pool: t.pool})
 		if err != nil {
 			return err
 		}
@@ -53,6 +53,15 @@ func newAbortCommand() *cobra.Command {
 		return show(cmd, t, outcome, printOutcome)
 	}
 	return cmd
+}
+
+// runJob starts a job and follows it.
+func runJob[Request any](cmd *cobra.Command, t *target, route admin.Route[Request, admin.Started], request Request) error {
+	started, err := route.Call(cmd.Context(), t.client, request)
+	if err != nil {
+		return err
+	}
+	return followJob(cmd, t, started)
 }
 
 // followJob shows a job's progress and then its outcome, and fails if the job does.
@@ -80,7 +89,7 @@ func awaitJob(cmd *cobra.Command, t *target, job admin.Started) (state.Outcome, 
 		case errors.Is(ctx.Err(), context.Canceled):
 			return state.Outcome{}, errors.New(goesOn)
 		case errors.Is(err, admin.ErrUnreachable) && job.Job != 0:
-			if time.Since(answered) > restartPatience {
+			if time.Since(answered) > restartTimeout {
 				return state.Outcome{}, fmt.Errorf("%w\nA move resumes with the proxy, or on another of the fleet; follow it there with `keyway wait`", err)
 			}
 			time.Sleep(reconnectDelay)

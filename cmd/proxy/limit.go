@@ -71,11 +71,7 @@ func newSetLimitCommand() *cobra.Command {
 			}
 		}
 		rule.Name = args[0]
-		limits, err := t.client.SetLimit(cmd.Context(), admin.SetLimitRequest{Pool: t.pool, Rule: rule, ForMillis: forMillis})
-		if err != nil {
-			return err
-		}
-		return show(cmd, t, limits, printLimits)
+		return callAndShow(cmd, t, admin.SetLimitRoute, admin.SetLimitRequest{Pool: t.pool, Rule: rule, ForMillis: forMillis}, printLimits)
 	}
 	return cmd
 }
@@ -99,11 +95,7 @@ func newLiftLimitCommand() *cobra.Command {
 	}
 	t := newTarget(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		limits, err := t.client.LiftLimit(cmd.Context(), admin.LiftLimitRequest{Pool: t.pool, Name: args[0]})
-		if err != nil {
-			return err
-		}
-		return show(cmd, t, limits, printLimits)
+		return callAndShow(cmd, t, admin.LiftLimitRoute, admin.LiftLimitRequest{Pool: t.pool, Name: args[0]}, printLimits)
 	}
 	return cmd
 }

@@ -39,7 +39,7 @@ func withMove(cmd *cobra.Command, describe func(request *admin.MoveRequest, args
 			return err
 		}
 		request.Pool = t.pool
-		reply, err := t.client.Move(cmd.Context(), request)
+		reply, err := admin.MoveRoute.Call(cmd.Context(), t.client, request)
 		switch {
 		case err != nil:
 			return err
@@ -128,11 +128,7 @@ func newReplaceCommand() *cobra.Command {
 	t := newTarget(cmd)
 	keepData := cmd.Flags().Bool("keep-data", false, "accept a server that holds keys, such as a promoted replica")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		started, err := t.client.Replace(cmd.Context(), admin.ReplaceRequest{Pool: t.pool, Shard: args[0], Address: args[1], KeepData: *keepData})
-		if err != nil {
-			return err
-		}
-		return followJob(cmd, t, started)
+		return runJob(cmd, t, admin.ReplaceRoute, admin.ReplaceRequest{Pool: t.pool, Shard: args[0], Address: args[1], KeepData: *keepData})
 	}
 	return cmd
 }

@@ -49,6 +49,15 @@ func show[Result any](cmd *cobra.Command, t *target, result Result, asText func(
 	return table.Flush()
 }
 
+// callAndShow is show for a route's reply.
+func callAndShow[Request, Reply any](cmd *cobra.Command, t *target, route admin.Route[Request, Reply], request Request, asText func(io.Writer, Reply)) error {
+	reply, err := route.Call(cmd.Context(), t.client, request)
+	if err != nil {
+		return err
+	}
+	return show(cmd, t, reply, asText)
+}
+
 // plain quotes text that would otherwise act on the terminal, or not show at all.
 func plain(text string) string {
 	if text == "" || strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) }) {

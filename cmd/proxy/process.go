@@ -20,11 +20,7 @@ func newReloadCommand() *cobra.Command {
 	}
 	t := newTarget(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		reloaded, err := t.client.Reload(cmd.Context())
-		if err != nil {
-			return err
-		}
-		return show(cmd, t, reloaded, func(w io.Writer, reloaded admin.Reloaded) {
+		return callAndShow(cmd, t, admin.ReloadRoute, struct{}{}, func(w io.Writer, reloaded admin.Reloaded) {
 			for _, warning := range reloaded.Warnings {
 				fmt.Fprintln(w, "warning:", plain(warning))
 			}
@@ -44,11 +40,7 @@ func newUpgradeCommand() *cobra.Command {
 	}
 	t := newTarget(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		upgraded, err := t.client.Upgrade(cmd.Context())
-		if err != nil {
-			return err
-		}
-		return show(cmd, t, upgraded, func(w io.Writer, upgraded admin.Upgraded) {
+		return callAndShow(cmd, t, admin.UpgradeRoute, struct{}{}, func(w io.Writer, upgraded admin.Upgraded) {
 			fmt.Fprintf(w, "process %d has taken over, with %d clients\n", upgraded.PID, upgraded.Clients)
 		})
 	}

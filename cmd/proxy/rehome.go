@@ -31,7 +31,7 @@ func newRehomeCommand() *cobra.Command {
 	flags.BoolVar(&request.AllowEviction, "allow-eviction", false, "go on although an owner lacks the memory, and will evict keys")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		request.Pool = t.pool
-		reply, err := t.client.Rehome(cmd.Context(), request)
+		reply, err := admin.RehomeRoute.Call(cmd.Context(), t.client, request)
 		if err != nil {
 			return err
 		}

@@ -78,8 +78,8 @@ func (s *Service) handler() http.Handler {
 	s.backupRoutes(mux)
 	s.hotKeyRoutes(mux)
 	s.bigKeyRoutes(mux)
-	handle(mux, checkPath, s.check)
-	handle(mux, exportPath, s.export)
+	CheckRoute.handle(mux, s.check)
+	ExportRoute.handle(mux, s.export)
 	if s.Pprof {
 		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
 		mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)

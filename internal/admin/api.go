@@ -3,8 +3,6 @@ package admin
 import (
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"net/http"
 
 	"keyway/internal/control"
@@ -21,28 +19,6 @@ func respond[Body any](w http.ResponseWriter, status int, body Body) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(body) // It fails only if the caller has gone.
-}
-
-// handle serves POSTs of a JSON request, which [post] sends. An error is a refusal.
-func handle[Request, Reply any](mux *http.ServeMux, path string, serve func(context.Context, Request) (Reply, error)) {
-	mux.HandleFunc("POST "+path, func(w http.ResponseWriter, r *http.Request) {
-		var request Request
-		decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxRequestBytes))
-		decoder.DisallowUnknownFields()
-		if err := decoder.Decode(&request); err != nil {
-			if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-				err = fmt.Errorf("it may have at most %d MB", maxRequestBytes>>20)
-			}
-			respond(w, http.StatusBadRequest, failure{"the request's body: " + err.Error()})
-			return
-		}
-		reply, err := serve(r.Context(), request)
-		if err != nil {
-			respond(w, http.StatusConflict, failure{err.Error()})
-			return
-		}
-		respond(w, http.StatusOK, reply)
-	})
 }
 
 // handleGet serves GETs, which [get] sends. An error means that what was asked for is not there.

@@ -10,15 +10,8 @@ import (
 	"keyway/internal/control"
 )
 
-const (
-	backupPath       = "/api/v1/backup"
-	restorePath      = "/api/v1/restore"
-	importPath       = "/api/v1/import"
-	finishImportPath = "/api/v1/import/finish"
-
-	// longestImport bounds the wait for an import to catch up, which may still be copying.
-	longestImport = 24 * time.Hour
-)
+// longestImport bounds the wait for an import to catch up, which may still be copying.
+const longestImport = 24 * time.Hour
 
 // BackupRequest asks for a backup into Dir, an absolute path on the proxy's machine.
 type BackupRequest struct {
@@ -63,39 +56,18 @@ func (r LoadRequest) options() (backup.Options, error) {
 	return options, nil
 }
 
-// Backup starts a backup.
-func (c Client) Backup(ctx context.Context, request BackupRequest) (Started, error) {
-	return post[Started](ctx, c, backupPath, request)
-}
-
-// Restore starts a restore.
-func (c Client) Restore(ctx context.Context, request LoadRequest) (Started, error) {
-	return post[Started](ctx, c, restorePath, request)
-}
-
-// Import starts an import.
-func (c Client) Import(ctx context.Context, request LoadRequest) (Started, error) {
-	return post[Started](ctx, c, importPath, request)
-}
-
-// FinishImport returns once the import is ending.
-func (c Client) FinishImport(ctx context.Context, request FinishImportRequest) (Started, error) {
-	c.timeout = longestImport
-	return post[Started](ctx, c, finishImportPath, request)
-}
-
 func (s *Service) backupRoutes(mux *http.ServeMux) {
-	handle(mux, backupPath, func(ctx context.Context, r BackupRequest) (Started, error) {
+	BackupRoute.handle(mux, func(ctx context.Context, r BackupRequest) (Started, error) {
 		return s.onPool(r.Pool, func(pool *control.Pool) (uint64, error) { return s.Backups.Backup(ctx, pool, r.Dir, r.HoldLimit) })
 	})
-	handle(mux, restorePath, func(ctx context.Context, r LoadRequest) (Started, error) {
+	RestoreRoute.handle(mux, func(ctx context.Context, r LoadRequest) (Started, error) {
 		options, err := r.options()
 		if err != nil {
 			return Started{}, err
 		}
 		return s.onPool(r.Pool, func(pool *control.Pool) (uint64, error) { return s.Backups.Restore(ctx, pool, r.Source, options) })
 	})
-	handle(mux, importPath, func(ctx context.Context, r LoadRequest) (Started, error) {
+	ImportRoute.handle(mux, func(ctx context.Context, r LoadRequest) (Started, error) {
 		options, err := r.options()
 		if err != nil {
 			return Started{}, err
@@ -104,7 +76,7 @@ func (s *Service) backupRoutes(mux *http.ServeMux) {
 			return s.Backups.Import(ctx, pool, r.Source, options, r.Once)
 		})
 	})
-	handle(mux, finishImportPath, func(ctx context.Context, r FinishImportRequest) (Started, error) {
+	FinishImportRoute.handle(mux, func(ctx context.Context, r FinishImportRequest) (Started, error) {
 		return s.onPool(r.Pool, func(pool *control.Pool) (uint64, error) { return s.Backups.FinishImport(ctx, pool, r.Force) })
 	})
 }

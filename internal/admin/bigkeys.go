@@ -22,12 +22,6 @@ type BigKeysRequest struct {
 	KeysPerSecond int `json:"keys_per_second"`
 }
 
-// BigKeys scans a pool, and returns when that is done.
-func (c Client) BigKeys(ctx context.Context, request BigKeysRequest) (survey.BigScan, error) {
-	c.timeout = longestScan
-	return post[survey.BigScan](ctx, c, bigKeysPath, request)
-}
-
 // BigKeysProgress says how far the running scan has come, if there is one.
 func (c Client) BigKeysProgress(ctx context.Context) (*survey.BigScan, error) {
 	return get[*survey.BigScan](ctx, c, bigKeysPath, nil)
@@ -37,7 +31,7 @@ func (c Client) BigKeysProgress(ctx context.Context) (*survey.BigScan, error) {
 func (s *Service) bigKeyRoutes(mux *http.ServeMux) {
 	var running atomic.Pointer[survey.BigScan]
 	mux.HandleFunc("GET "+bigKeysPath, func(w http.ResponseWriter, _ *http.Request) { respond(w, http.StatusOK, running.Load()) })
-	handle(mux, bigKeysPath, func(ctx context.Context, request BigKeysRequest) (scan survey.BigScan, err error) {
+	BigKeysRoute.handle(mux, func(ctx context.Context, request BigKeysRequest) (scan survey.BigScan, err error) {
 		pool, err := s.Control.Pool(request.Pool)
 		switch {
 		case err != nil:

@@ -30,14 +30,6 @@ func get[Reply any](ctx context.Context, c Client, path string, query url.Values
 	return call[Reply](ctx, c, http.MethodGet, url.URL{Path: path, RawQuery: query.Encode()}, nil)
 }
 
-func post[Reply, Request any](ctx context.Context, c Client, path string, request Request) (reply Reply, err error) {
-	body, err := json.Marshal(request)
-	if err != nil {
-		return reply, err
-	}
-	return call[Reply](ctx, c, http.MethodPost, url.URL{Path: path}, body)
-}
-
 func call[Reply any](ctx context.Context, c Client, method string, target url.URL, body []byte) (reply Reply, err error) {
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(c.timeout, requestTimeout))
 	defer cancel()

@@ -13,21 +13,18 @@ import (
 const (
 	hotKeysPath    = "/api/v1/hotkeys"
 	ownHotKeysPath = hotKeysPath + "/local"
-	modePath       = hotKeysPath + "/mode"
-	pinPath        = hotKeysPath + "/pin"
-	unpinPath      = hotKeysPath + "/unpin"
 )
 
 func (s *Service) hotKeyRoutes(mux *http.ServeMux) {
 	servePool(s, mux, ownHotKeysPath, s.ownHotKeys)
 	serveFleet(s, mux, hotKeysPath, s.hotKeys)
-	handle(mux, modePath, func(ctx context.Context, r ModeRequest) (HotKeys, error) {
+	SetHotKeyModeRoute.handle(mux, func(ctx context.Context, r ModeRequest) (HotKeys, error) {
 		return changeThenShow(ctx, s, r.Pool, s.hotKeys, func(pool *control.Pool) error { return pool.Switches.SetHotKeyMode(ctx, r.Mode) })
 	})
-	handle(mux, pinPath, func(ctx context.Context, r PinRequest) (HotKeys, error) {
+	PinRoute.handle(mux, func(ctx context.Context, r PinRequest) (HotKeys, error) {
 		return changeThenShow(ctx, s, r.Pool, s.hotKeys, func(pool *control.Pool) error { return pool.Switches.Pin(ctx, r.ID) })
 	})
-	handle(mux, unpinPath, func(ctx context.Context, r PinRequest) (HotKeys, error) {
+	UnpinRoute.handle(mux, func(ctx context.Context, r PinRequest) (HotKeys, error) {
 		return changeThenShow(ctx, s, r.Pool, s.hotKeys, func(pool *control.Pool) error { return pool.Switches.Unpin(ctx, r.ID) })
 	})
 }
@@ -56,21 +53,6 @@ type PinRequest struct {
 // HotKeys describes a pool's hot keys. pool may be empty if the proxy has only one.
 func (c Client) HotKeys(ctx context.Context, pool string) (HotKeys, error) {
 	return get[HotKeys](ctx, c, hotKeysPath, url.Values{"pool": {pool}})
-}
-
-// SetHotKeyMode switches the mode on every proxy of a pool.
-func (c Client) SetHotKeyMode(ctx context.Context, request ModeRequest) (HotKeys, error) {
-	return post[HotKeys](ctx, c, modePath, request)
-}
-
-// Pin has a key relieved whether or not it is hot.
-func (c Client) Pin(ctx context.Context, request PinRequest) (HotKeys, error) {
-	return post[HotKeys](ctx, c, pinPath, request)
-}
-
-// Unpin undoes Pin.
-func (c Client) Unpin(ctx context.Context, request PinRequest) (HotKeys, error) {
-	return post[HotKeys](ctx, c, unpinPath, request)
 }
 
 func (s *Service) ownHotKeys(pool *control.Pool) hotkey.Report {

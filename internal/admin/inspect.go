@@ -9,18 +9,15 @@ import (
 	"keyway/internal/survey"
 )
 
-const (
-	checkPath  = "/api/v1/check"
-	exportPath = "/api/v1/export"
-	locatePath = "/api/v1/locate"
-)
+const locatePath = "/api/v1/locate"
 
-type checkRequest struct {
+// CheckRequest has a pool's shards examined.
+type CheckRequest struct {
 	Pool string `json:"pool"`
 	survey.Options
 }
 
-func (s *Service) check(ctx context.Context, request checkRequest) (survey.Report, error) {
+func (s *Service) check(ctx context.Context, request CheckRequest) (survey.Report, error) {
 	pool, err := s.Control.Pool(request.Pool)
 	if err != nil {
 		return survey.Report{}, err
@@ -31,27 +28,18 @@ func (s *Service) check(ctx context.Context, request checkRequest) (survey.Repor
 	return pool.Check(ctx, request.Options)
 }
 
-// Check has the proxy examine a pool's shards.
-func (c Client) Check(ctx context.Context, pool string, options survey.Options) (survey.Report, error) {
-	return post[survey.Report](ctx, c, checkPath, checkRequest{pool, options})
-}
-
-type exportRequest struct {
+// ExportRequest asks for a pool's placement, which comes without passwords.
+type ExportRequest struct {
 	Pool string             `json:"pool"`
 	Form control.ExportForm `json:"as"`
 }
 
-func (s *Service) export(ctx context.Context, request exportRequest) (control.Export, error) {
+func (s *Service) export(ctx context.Context, request ExportRequest) (control.Export, error) {
 	pool, err := s.Control.Pool(request.Pool)
 	if err != nil {
 		return control.Export{}, err
 	}
 	return pool.Export(ctx, request.Form)
-}
-
-// Export asks for a pool's placement. It holds no password.
-func (c Client) Export(ctx context.Context, pool string, form control.ExportForm) (control.Export, error) {
-	return post[control.Export](ctx, c, exportPath, exportRequest{pool, form})
 }
 
 // Locate finds a key. pool may be empty if the proxy has only one.

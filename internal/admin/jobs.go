@@ -14,8 +14,7 @@ import (
 )
 
 const (
-	jobPath   = "/api/v1/job"
-	abortPath = "/api/v1/abort"
+	jobPath = "/api/v1/job"
 	// jobWait is how long a question about a job waits for its end, and so paces the asker.
 	jobWait = 200 * time.Millisecond
 )
@@ -24,7 +23,7 @@ func (s *Service) jobRoutes(mux *http.ServeMux) {
 	handleGet(mux, jobPath, func(r *http.Request) (JobStatus, error) {
 		return s.job(r.Context(), r.FormValue("pool"), r.FormValue("id"))
 	})
-	handle(mux, abortPath, s.abort)
+	AbortRoute.handle(mux, s.abort)
 }
 
 // Started names a job, which goes on whether or not anybody follows it.
@@ -69,16 +68,12 @@ func (c Client) Job(ctx context.Context, job Started) (JobStatus, error) {
 	return get[JobStatus](ctx, c, jobPath, url.Values{"pool": {job.Pool}, "id": {strconv.FormatUint(job.Job, 10)}})
 }
 
-// Abort asks the pool's job to stop.
-func (c Client) Abort(ctx context.Context, pool string) (Started, error) {
-	return post[Started](ctx, c, abortPath, poolRequest{pool})
-}
-
-type poolRequest struct {
+// PoolRequest names a pool.
+type PoolRequest struct {
 	Pool string `json:"pool"`
 }
 
-func (s *Service) abort(ctx context.Context, request poolRequest) (Started, error) {
+func (s *Service) abort(ctx context.Context, request PoolRequest) (Started, error) {
 	return s.onPool(request.Pool, func(pool *control.Pool) (uint64, error) { return pool.Abort(ctx) })
 }
 

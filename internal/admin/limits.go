@@ -15,17 +15,15 @@ import (
 const (
 	limitsPath    = "/api/v1/limits"
 	ownLimitsPath = limitsPath + "/local"
-	setLimitPath  = limitsPath + "/set"
-	liftLimitPath = limitsPath + "/lift"
 )
 
 func (s *Service) limitRoutes(mux *http.ServeMux) {
 	servePool(s, mux, ownLimitsPath, s.ownLimits)
 	serveFleet(s, mux, limitsPath, s.limits)
-	handle(mux, setLimitPath, func(ctx context.Context, r SetLimitRequest) (Limits, error) {
+	SetLimitRoute.handle(mux, func(ctx context.Context, r SetLimitRequest) (Limits, error) {
 		return changeThenShow(ctx, s, r.Pool, s.limits, func(pool *control.Pool) error { return pool.Switches.SetLimit(ctx, r.Rule, r.ForMillis) })
 	})
-	handle(mux, liftLimitPath, func(ctx context.Context, r LiftLimitRequest) (Limits, error) {
+	LiftLimitRoute.handle(mux, func(ctx context.Context, r LiftLimitRequest) (Limits, error) {
 		return changeThenShow(ctx, s, r.Pool, s.limits, func(pool *control.Pool) error { return pool.Switches.LiftLimit(ctx, r.Name) })
 	})
 }
@@ -62,16 +60,6 @@ type LiftLimitRequest struct {
 // Limits lists a pool's rate limits. pool may be empty if the proxy has only one.
 func (c Client) Limits(ctx context.Context, pool string) (Limits, error) {
 	return get[Limits](ctx, c, limitsPath, url.Values{"pool": {pool}})
-}
-
-// SetLimit sets a limit on every proxy of a pool.
-func (c Client) SetLimit(ctx context.Context, request SetLimitRequest) (Limits, error) {
-	return post[Limits](ctx, c, setLimitPath, request)
-}
-
-// LiftLimit undoes SetLimit.
-func (c Client) LiftLimit(ctx context.Context, request LiftLimitRequest) (Limits, error) {
-	return post[Limits](ctx, c, liftLimitPath, request)
 }
 
 func (s *Service) ownLimits(pool *control.Pool) []proxy.LimitUsage { return s.ownStats(pool).Limits }

@@ -11,17 +11,13 @@ import (
 	"keyway/router"
 )
 
-const (
-	movePath    = "/api/v1/move"
-	replacePath = "/api/v1/replace"
-	// planTimeout allows for sampling the memory of many shards.
-	planTimeout = 10 * time.Minute
-)
+// planTimeout allows for sampling the memory of many shards.
+const planTimeout = 10 * time.Minute
 
 func (s *Service) moveRoutes(mux *http.ServeMux) {
-	handle(mux, movePath, s.move)
-	handle(mux, replacePath, s.replace)
-	handle(mux, rehomePath, s.rehome)
+	MoveRoute.handle(mux, s.move)
+	ReplaceRoute.handle(mux, s.replace)
+	RehomeRoute.handle(mux, s.rehome)
 }
 
 // MoveRequest asks for a change of a pool's placement.
@@ -37,12 +33,6 @@ type MoveRequest struct {
 type MoveReply struct {
 	Started
 	Plan control.Preview `json:"plan"`
-}
-
-// Move starts a move.
-func (c Client) Move(ctx context.Context, request MoveRequest) (MoveReply, error) {
-	c.timeout = planTimeout
-	return post[MoveReply](ctx, c, movePath, request)
 }
 
 func (s *Service) move(ctx context.Context, request MoveRequest) (reply MoveReply, err error) {
@@ -70,7 +60,7 @@ func (s *Service) previewOnElected(ctx context.Context, pool *control.Pool, requ
 		return reply, false
 	}
 	request.Pool, request.Forwarded = pool.Name(), true
-	reply, err := Client{Address: members[0].Admin, Token: s.Token()}.Move(ctx, request)
+	reply, err := MoveRoute.Call(ctx, Client{Address: members[0].Admin, Token: s.Token()}, request)
 	return reply, err == nil
 }
 
@@ -81,11 +71,6 @@ type ReplaceRequest struct {
 	Address string `json:"address"`
 	// KeepData accepts a server that holds keys.
 	KeepData bool `json:"keep_data,omitempty"`
-}
-
-// Replace starts a replacement.
-func (c Client) Replace(ctx context.Context, request ReplaceRequest) (Started, error) {
-	return post[Started](ctx, c, replacePath, request)
 }
 
 func (s *Service) replace(ctx context.Context, request ReplaceRequest) (Started, error) {

@@ -29,11 +29,6 @@ type PromoteReply struct {
 	Untold []string `json:"untold,omitempty"`
 }
 
-// Promote puts a server in the place of a lost primary.
-func (c Client) Promote(ctx context.Context, request PromoteRequest) (PromoteReply, error) {
-	return post[PromoteReply](ctx, c, promotePath, request)
-}
-
 func (s *Service) promote(ctx context.Context, request PromoteRequest) (reply PromoteReply, err error) {
 	pool, err := s.Control.Pool(request.Pool)
 	if err != nil {
@@ -81,7 +76,7 @@ func (s *Service) askPeers(ctx context.Context, pool *control.Pool, request Prom
 	for i, peer := range peers {
 		if peer.Admin != "" {
 			asking.Go(func() {
-				_, errs[i] = Client{Address: peer.Admin, Token: s.Token(), timeout: timeout}.Promote(ctx, request)
+				_, errs[i] = PromoteRoute.Call(ctx, Client{Address: peer.Admin, Token: s.Token(), timeout: timeout}, request)
 			})
 		}
 		if inTurn {

@@ -6,8 +6,6 @@ import (
 	"keyway/internal/control"
 )
 
-const rehomePath = "/api/v1/rehome"
-
 // RehomeRequest asks for a pool's misplaced keys to be brought to their owners.
 type RehomeRequest struct {
 	Pool   string `json:"pool"`
@@ -19,12 +17,6 @@ type RehomeRequest struct {
 type RehomeReply struct {
 	Started
 	Plan control.RehomePreview `json:"plan,omitzero"`
-}
-
-// Rehome starts the job.
-func (c Client) Rehome(ctx context.Context, request RehomeRequest) (RehomeReply, error) {
-	c.timeout = planTimeout
-	return post[RehomeReply](ctx, c, rehomePath, request)
 }
 
 func (s *Service) rehome(ctx context.Context, request RehomeRequest) (reply RehomeReply, err error) {

@@ -78,7 +78,7 @@ func (s Show) tell(ctx context.Context, start func(crowd)) error {
 			return s.awaitHotKey(ctx, hotkey.Reported, hotKey+" has turned hot, and its shard takes every read of it.")
 		},
 		func() error {
-			if _, err := s.Admin.SetHotKeyMode(ctx, admin.ModeRequest{Mode: new(hotkey.Split)}); err != nil {
+			if _, err := admin.SetHotKeyModeRoute.Call(ctx, s.Admin, admin.ModeRequest{Mode: new(hotkey.Split)}); err != nil {
 				return err
 			}
 			return s.awaitHotKey(ctx, hotkey.Copied, hotKey+" is split into a copy on each shard, and the load evens out.")
@@ -119,7 +119,7 @@ func (s Show) awaitHotKey(ctx context.Context, treatment hotkey.Treatment, news 
 func (s Show) addShard(ctx context.Context, over time.Duration) error {
 	request := admin.MoveRequest{Change: planning.Change{Add: &planning.AddShard{Name: addedShard}}}
 	request.BytesPerSecond = int64(math.Ceil(movingBytes / max(over, time.Millisecond).Seconds()))
-	started, err := s.Admin.Move(ctx, request)
+	started, err := admin.MoveRoute.Call(ctx, s.Admin, request)
 	if err != nil {
 		if ctx.Err() == nil {
 			s.say("%s could not be added: %v", addedShard, err)
