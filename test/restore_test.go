@@ -286,3 +286,22 @@ func TestAFleetTakesNoWritesUntilARollbackIsDoneOrGivenUp(t *testing.T) {
 	other.operate("restore", folder, "--merge")
 	c.Expect(":2\r\n", "EXISTS", "mine", "late")
 }
+
+func TestARestoreOrImportThatIsDoneOutlastsACrashOfTheShards(t *testing.T) {
+	overBothServers(t, func(t *testing.T, start serverKind) {
+		shard, source := start(t, "--save", "3600 1"), startQuickRedis(t)
+		k := startKeyway(t, shardsOn(shard))
+		keys := fill(testkit.Dial(t, source.Addr), 100)
+		for _, load := range [][]string{{"import", "redis://" + source.Addr, "--once"}, {"restore", "saved", "--replace"}} {
+			k.operate(load...)
+			shard.Restart(t)
+			awaitLoaded(t, shard)
+			k.awaitKeys(len(keys))
+			must(t, os.RemoveAll(filepath.Join(k.dir, "saved")))
+			k.operate("backup", "saved")
+			k.dial().Expect(ok, "SET", "later", "1")
+			direct := testkit.Dial(t, shard.Addr)
+			testkit.Eventually(t, "a save after the backup's snapshot", func() bool { return direct.Do("SAVE").Err() == nil })
+		}
+	})
+}

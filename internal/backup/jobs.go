@@ -44,6 +44,11 @@ func (j *Jobs) start(ctx context.Context, controlled *control.Pool, kind, descri
 			pool.Shards = append(pool.Shards, task.Server(shard))
 		}
 		summary, err := do(ctx, pool)
+		if err == nil && (kind == "restore" || kind == "import") { // The operator may discard the source next.
+			if err := task.SecurePool(ctx); err != nil {
+				pool.note("keep the source, since the shards' disks or replicas may not have all of the data yet: %v", err)
+			}
+		}
 		task.SetSummary(strings.TrimPrefix(strings.Join(append([]string{summary}, pool.notes...), "; "), "; "))
 		return err
 	})

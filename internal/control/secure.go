@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"keyway/internal/control/conns"
 	"keyway/internal/control/safety"
 	"keyway/internal/resp"
 )
@@ -24,6 +25,19 @@ func (t *Task) secure(ctx context.Context, shard string, minReplicas int) (profi
 		return err
 	})
 	return profile, err
+}
+
+// SecurePool returns once every shard's linked replicas, and its disk, have all that it holds.
+func (t *Task) SecurePool(ctx context.Context) error {
+	t.mutex.Lock()
+	progress := t.progress
+	t.mutex.Unlock()
+	progress.Stage = "saving"
+	t.Report(progress)
+	return conns.EachShard(t.pool.Placement().Shards(), func(shard string) error {
+		_, err := t.secure(ctx, shard, 0)
+		return err
+	})
 }
 
 // secureTarget is for a shard that is about to have the only copy of some keys. It first
