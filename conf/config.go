@@ -85,7 +85,7 @@ type Pool struct {
 	Eject            *Eject
 	CrossShardWrites bool
 	HotKeys          hotkey.Settings
-	Guards           []hotkey.Guard
+	Protections      []hotkey.Protection
 	WriteAck         WriteAck
 	ReadFrom         ReadPolicy
 	// MaxReplicaLag is how far behind a replica may be and still answer reads.

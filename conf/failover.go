@@ -79,19 +79,19 @@ func (p *placedPool) checkServers() error {
 // checkSharedServers keeps two pools from each choosing a primary among the same servers.
 func checkSharedServers(pools []placedPool) error {
 	type user struct {
-		pool   string
-		steers bool
+		pool      string
+		failsOver bool
 	}
 	users := map[Address]user{}
 	for _, p := range pools {
 		for i, shard := range p.Shards {
-			steers := p.Failover.ByKeyway() && len(shard.Replicas) > 0
+			failsOver := p.Failover.ByKeyway() && len(shard.Replicas) > 0
 			for _, address := range shard.Servers() {
-				if other, taken := users[address]; taken && (steers || other.steers) {
+				if other, taken := users[address]; taken && (failsOver || other.failsOver) {
 					return p.place.at(fmt.Sprintf("shards[%d]", i)).errorf(
 						"%s also serves pool %q, and a server that Keyway fails over can serve only one; use sentinels, or set failover: off", address, other.pool)
 				}
-				users[address] = user{p.Name, steers}
+				users[address] = user{p.Name, failsOver}
 			}
 		}
 	}

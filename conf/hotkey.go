@@ -34,20 +34,20 @@ func hotKeyFields(s *hotkey.Settings) fields {
 	}
 }
 
-func guards(target *[]hotkey.Guard) decoder {
-	return list(target, func(guard *hotkey.Guard) decoder {
+func protections(target *[]hotkey.Protection) decoder {
+	return list(target, func(protection *hotkey.Protection) decoder {
 		return func(s setting) error {
 			err := fields{
-				"prefix":     nonEmptyText(&guard.Prefix),
-				"ttl_jitter": percentage(&guard.TTLJitter),
-				"miss_lease": durationWithin(&guard.MissLease, time.Millisecond, maxMissLease),
+				"prefix":     nonEmptyText(&protection.Prefix),
+				"ttl_jitter": percentage(&protection.TTLJitter),
+				"miss_lease": durationWithin(&protection.MissLease, time.Millisecond, maxMissLease),
 			}.decode(s)
 			switch {
 			case err != nil:
 				return err
-			case guard.Prefix == "":
+			case protection.Prefix == "":
 				return s.at("prefix").errorf("missing; give the start of the cached keys' names")
-			case slices.ContainsFunc(*target, func(other hotkey.Guard) bool { return other.Prefix == guard.Prefix }):
+			case slices.ContainsFunc(*target, func(other hotkey.Protection) bool { return other.Prefix == protection.Prefix }):
 				return s.at("prefix").errorf("is listed twice")
 			case len(*target) == maxGuards:
 				return s.errorf("at most %d prefixes can be protected", maxGuards)

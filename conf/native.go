@@ -50,7 +50,7 @@ func (l *loader) nativePool(p *placedPool) decoder {
 			"cluster":  list(&p.Cluster, shardAddress),
 			"embedded": number(&embedded, 1, maxEmbedded),
 			"hotkey":   hotKeyFields(&p.HotKeys).decode,
-			"protect":  guards(&p.Guards),
+			"protect":  protections(&p.Protections),
 			"backup":   p.Backup.decode,
 			"mirror":   p.Mirror.decode,
 

@@ -6,5 +6,5 @@
 //	Sampler ---Take----> Detector.Update --> Judge ----> Gate
 //	                     (which keys)        (worth it?) (is the copy current?)
 //
-// [Leases] and [Guard] protect the database behind a cache.
+// [Leases] and [Protection] protect the database behind a cache.
 package hotkey

@@ -98,7 +98,7 @@ func (c *client) admit(cmd *call.Call, fault error) verdict {
 	}
 
 	// A leased or hot key may be read in another way, and a write to one has effects in the proxy.
-	if len(f.config.Guards) > 0 || w.hot.Active() || c.hot != nil {
+	if len(f.config.Protections) > 0 || w.hot.Active() || c.hot != nil {
 		result := routeWithEffects(c, cmd)
 		w.effects.reset()
 		return result

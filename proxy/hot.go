@@ -78,12 +78,12 @@ func (w *worker) countTasksAsWrites() {
 	}
 }
 
-// routeWithEffects is route while some key is hot or guarded against stampedes. It leaves
+// routeWithEffects is route while some key is hot or protected against stampedes. It leaves
 // the command's effects with the worker, for accept.
 func routeWithEffects(c *client, cmd *call.Call) verdict {
 	w := c.worker
 	var leased *stampede.Read
-	if guards := c.front.config.Guards; len(guards) > 0 {
+	if protections := c.front.config.Protections; len(protections) > 0 {
 		if c.watch == nil {
 			leased = c.front.leases.NewRead(c, cmd)
 		}
@@ -91,7 +91,7 @@ func routeWithEffects(c *client, cmd *call.Call) verdict {
 			return c.wait(waitBarrier)
 		}
 		w.effects.filled = stampede.AppendFilled(w.effects.filled, c, cmd)
-		cmd = stampede.Jitter(guards, cmd)
+		cmd = stampede.Jitter(protections, cmd)
 	}
 
 	var reliefs []hot.Relief

@@ -253,5 +253,5 @@ func mayReadReplica(c *client, cmd *call.Call) bool {
 	}
 	keys := cmd.KeyIndexes()
 	return len(keys) > 0 && c.pool.Home(cmd.Args[keys[0]]).Config.ReadFrom != conf.ReadPrimary &&
-		hotkey.GuardFor(c.front.config.Guards, cmd.Args[keys[0]]).MissLease == 0
+		hotkey.ProtectionFor(c.front.config.Protections, cmd.Args[keys[0]]).MissLease == 0
 }

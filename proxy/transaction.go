@@ -70,7 +70,7 @@ func watch(c *client, cmd *call.Call) verdict {
 func queue(c *client, cmd *call.Call) verdict {
 	atProxy, refusal := placeInTransaction(c, cmd)
 	if refusal == nil {
-		queued := stampede.Jitter(c.front.config.Guards, cmd).Clone()
+		queued := stampede.Jitter(c.front.config.Protections, cmd).Clone()
 		queued.AtProxy = atProxy
 		refusal = c.transaction.Add(c.pool, queued)
 	}

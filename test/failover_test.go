@@ -217,7 +217,7 @@ func TestAProxyThatAloneLosesSightOfThePrimaryCausesNoFailover(t *testing.T) {
 		t.Fatalf("the replica is a %s after %+v", role, events)
 	}
 	f.replica.Restart(t)
-	f.proxies[1].awaitReplicas() // Another proxy does the controller's mending.
+	f.proxies[1].awaitReplicas() // Another proxy repoints the replicas in the controller's place.
 	f.blind(1)
 	f.proxies[2].awaitPrimary(f.replica.Addr)
 }

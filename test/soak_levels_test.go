@@ -30,7 +30,7 @@ func (l levels) String() string {
 func (l levels) within(before levels) bool {
 	const (
 		spareLinks = 6 * soakLoops * restingShards
-		// Whichever proxy tends a shard connects to its replicas, and that duty changes hands.
+		// Whichever proxy reconciles a shard connects to its replicas, and that duty changes hands.
 		spareDescriptors = 12
 		spareGoroutines  = 8
 		// A loop keeps buffers, requests and fan-outs. The rest is for hot keys' tables and the console's history.

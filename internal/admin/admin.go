@@ -22,8 +22,8 @@ import (
 
 const (
 	headerTimeout = 10 * time.Second
-	// farewellTimeout lets the request that has stopped the proxy have its answer.
-	farewellTimeout = 2 * time.Second
+	// shutdownTimeout lets the request that has stopped the proxy have its answer.
+	shutdownTimeout = 2 * time.Second
 	idleTimeout     = 2 * time.Minute
 )
 
@@ -48,9 +48,9 @@ func (s *Service) Serve(ctx context.Context, listener net.Listener) error {
 		return err
 	}
 	<-ctx.Done()
-	farewell, cancel := context.WithTimeout(context.Background(), farewellTimeout)
+	closing, cancel := context.WithTimeout(context.Background(), shutdownTimeout)
 	defer cancel()
-	_ = server.Shutdown(farewell) // Those still waiting are cut off next.
+	_ = server.Shutdown(closing) // Those still waiting are cut off next.
 	server.Close()
 	return nil
 }

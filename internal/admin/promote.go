@@ -42,7 +42,7 @@ func (s *Service) promote(ctx context.Context, request PromoteRequest) (reply Pr
 		reply.Promotion, err = pool.Promote(ctx, request.Shard, request.Address, request.Force)
 		return reply, err
 	}
-	// Every proxy that answers must be in the same plight, or two primaries would be in use.
+	// Every proxy that answers must be without etcd too, or two primaries would be in use.
 	question := PromoteRequest{ServerRequest: ServerRequest{pool.Name(), request.Shard, request.Address}, FromPeer: true}
 	failures := s.askPeers(ctx, pool, question, false)
 	for proxy, err := range failures {

@@ -8,6 +8,9 @@
 // They talk only through the record and the members' confirmations, in package state.
 // Safety rests on two numbers, never on a timer: the fence shuts out a proxy that has
 // missed a hold, and the term shuts out a controller that has been replaced.
+//
+// A move is asked for in move_propose.go and driven by move.go, through the other move_ files and
+// cutover.go. Every other operation has a file of its name, and jobs.go starts and ends them all.
 package control
 
 import (

@@ -2,9 +2,9 @@ package hot
 
 import (
 	"slices"
-	"strings"
 	"sync"
 
+	"keyway/internal/resp"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"
 )
@@ -68,15 +68,11 @@ func (p *Pool) killLostConnections() {
 
 // kill ends the named connections that a listing has, and returns the other names.
 func kill(l *link.Link, listing string, names []string) (dead []string) {
-	for line := range strings.Lines(listing) {
-		fields := strings.Fields(line)
-		names = slices.DeleteFunc(names, func(name string) bool {
-			alive := slices.Contains(fields, "name="+name)
-			if alive {
-				l.Tell("CLIENT", "KILL", "ID", strings.TrimPrefix(fields[0], "id="))
-			}
-			return alive
-		})
+	for _, client := range resp.ParseClientList(listing) {
+		if slices.Contains(names, client.Name) {
+			l.Tell("CLIENT", "KILL", "ID", client.ID)
+			names = slices.DeleteFunc(names, func(name string) bool { return name == client.Name })
+		}
 	}
 	return names
 }

@@ -12,15 +12,15 @@ import (
 	"keyway/proxy/internal/pool"
 )
 
-// Jitter lengthens the time to live that a command gives a guarded key by a random
+// Jitter lengthens the time to live that a command gives a protected key by a random
 // part, so that keys which were set together do not expire together. A time that
 // is absolute, or that a shard would refuse or treat as deletion, is left alone.
-func Jitter(guards []hotkey.Guard, cmd *call.Call) *call.Call {
+func Jitter(protections []hotkey.Protection, cmd *call.Call) *call.Call {
 	unit, index, inMilliseconds := timeToLive(cmd)
 	if index == 0 {
 		return cmd
 	}
-	fraction := hotkey.GuardFor(guards, cmd.Args[1]).TTLJitter
+	fraction := hotkey.ProtectionFor(protections, cmd.Args[1]).TTLJitter
 	given, valid := resp.ParseInt(cmd.Args[index])
 	if fraction == 0 || !valid || given <= 0 || given > int64(pool.Forever.Seconds()) {
 		return cmd

@@ -1,4 +1,4 @@
-// Package stampede spares the database behind a cache. Of the clients that miss a guarded key, a
+// Package stampede spares the database behind a cache. Of the clients that miss a protected key, a
 // lease tells one and has the others wait for its value, and jitter keeps keys from expiring together.
 package stampede
 
@@ -40,7 +40,7 @@ func AppendFilled(dst []hotkey.ID, client task.Session, cmd *call.Call) []hotkey
 			continue
 		}
 		for index, use := range each.Spec.Keys(each.Args) {
-			if key := each.Args[index]; use.Writes() && hotkey.GuardFor(client.Pool().Config.Guards, key).MissLease > 0 {
+			if key := each.Args[index]; use.Writes() && hotkey.ProtectionFor(client.Pool().Config.Protections, key).MissLease > 0 {
 				dst = append(dst, hotkey.ID{Name: hotkey.Name(key), Database: client.State().Database})
 			}
 		}
@@ -76,7 +76,7 @@ func (l *Leases) NewRead(client task.Session, cmd *call.Call) *Read {
 	if cmd.Spec != call.Get {
 		return nil
 	}
-	term := hotkey.GuardFor(client.Pool().Config.Guards, cmd.Args[1]).MissLease
+	term := hotkey.ProtectionFor(client.Pool().Config.Protections, cmd.Args[1]).MissLease
 	if term == 0 {
 		return nil
 	}

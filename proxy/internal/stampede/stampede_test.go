@@ -16,7 +16,7 @@ func TestMain(m *testing.M) { Main(m) }
 
 func TestOnlyAWriteOfALeasedKeyEndsItsLease(t *testing.T) {
 	t.Parallel()
-	f := Start(t, OwnStore, withGuard(hotkey.Guard{Prefix: "page:", MissLease: testkit.Patience}))
+	f := Start(t, OwnStore, withProtection(hotkey.Protection{Prefix: "page:", MissLease: testkit.Patience}))
 	holder, other := f.Dial(), f.Dial()
 	holder.Expect("$-1\r\n", "GET", "page:{1}")
 	holder.Expect(OK, "WATCH", "page:{1}")
@@ -31,14 +31,14 @@ func TestOnlyAWriteOfALeasedKeyEndsItsLease(t *testing.T) {
 	other.ExpectReplies(Bulk("rendered"))
 }
 
-func withGuard(guard hotkey.Guard) Option {
-	return WithConfig(func(pool *conf.Pool) { pool.Guards = append(pool.Guards, guard) })
+func withProtection(protection hotkey.Protection) Option {
+	return WithConfig(func(pool *conf.Pool) { pool.Protections = append(pool.Protections, protection) })
 }
 
 func TestOfFiveHundredClientsThatMissALeasedKeyOneGetsNil(t *testing.T) {
 	t.Parallel()
 	for _, mode := range []hotkey.Mode{hotkey.Off, hotkey.Split, hotkey.Cache} {
-		f := Start(t, OwnStore, WithHotKeys(OnlyPinned(mode)), withGuard(hotkey.Guard{Prefix: "page:", MissLease: testkit.Patience}))
+		f := Start(t, OwnStore, WithHotKeys(OnlyPinned(mode)), withProtection(hotkey.Protection{Prefix: "page:", MissLease: testkit.Patience}))
 		if mode != hotkey.Off {
 			f.Pin("page:1")
 		}
@@ -68,8 +68,8 @@ func TestOfFiveHundredClientsThatMissALeasedKeyOneGetsNil(t *testing.T) {
 
 func TestALeaseHoldsNobodyPastItsTermAndKeepsTheOrder(t *testing.T) {
 	t.Parallel()
-	f := Start(t, OwnStore, withGuard(hotkey.Guard{Prefix: "page:", MissLease: 100 * time.Millisecond}),
-		withGuard(hotkey.Guard{Prefix: "page:slow:", MissLease: 4 * time.Second}))
+	f := Start(t, OwnStore, withProtection(hotkey.Protection{Prefix: "page:", MissLease: 100 * time.Millisecond}),
+		withProtection(hotkey.Protection{Prefix: "page:slow:", MissLease: 4 * time.Second}))
 	const null = "$-1\r\n"
 	holder, other := f.Dial(), f.Dial()
 	holder.Expect(null, "GET", "page:1")
@@ -88,7 +88,7 @@ func TestALeaseHoldsNobodyPastItsTermAndKeepsTheOrder(t *testing.T) {
 
 func TestJitterSpreadsExpiryUnderItsPrefixOnly(t *testing.T) {
 	t.Parallel()
-	c := Start(t, OwnStore, withGuard(hotkey.Guard{Prefix: "page:", TTLJitter: 0.5})).Dial()
+	c := Start(t, OwnStore, withProtection(hotkey.Protection{Prefix: "page:", TTLJitter: 0.5})).Dial()
 	for _, form := range []string{"SET %s ex EX 1000", "SET %s v GET px 1000000", "SETEX %s 1000 v", "PSETEX %s 1000000 v", "EXPIRE %s 1000", "PEXPIRE %s 1000000", "GETEX %s EX 1000"} {
 		var lives []int64
 		for range 20 {
