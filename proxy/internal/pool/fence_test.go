@@ -44,6 +44,7 @@ func TestAProxyBehindTheFenceCannotWrite(t *testing.T) {
 		f.Server.SetFence(PoolName, 3)
 		c.Expect(OK, "SET", "k", "v")
 
+		c.ExpectError([]string{"FUNCTION", "LOAD", "#!lua name=keyway_fence_1\nredis.register_function('f', function() end)"}, "Keyway's own")
 		c.Expect("*0\r\n", "FUNCTION", "LIST")
 		if dump := c.Do("FUNCTION", "DUMP").String(); strings.Contains(dump, "keyway") {
 			t.Errorf("FUNCTION DUMP shows the fence: %q", dump)

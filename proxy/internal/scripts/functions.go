@@ -1,6 +1,7 @@
 package scripts
 
 import (
+	"errors"
 	"slices"
 
 	"keyway/internal/command"
@@ -16,6 +17,8 @@ import (
 
 // maxLearnedFunctions bounds the names that a link remembers its shard to have.
 const maxLearnedFunctions = 4096
+
+var errReservedName = errors.New("ERR Library names that start with keyway_fence_ are Keyway's own")
 
 func knowsFunction(l *link.Link, name []byte) bool {
 	_, known := l.Learned.Functions[string(name)]
@@ -94,6 +97,9 @@ func copyLibraries(t *task.Task, targets ...*pool.Shard) {
 // LoadLibrary is FUNCTION LOAD. It needs every shard only to replace a library: one that
 // was away would go on running the old code.
 func LoadLibrary(t *task.Task, cmd *call.Call) outcome.Reply {
+	if fence.IsSource(string(cmd.Args[len(cmd.Args)-1])) {
+		return outcome.Error(errReservedName)
+	}
 	copyLibraries(t, t.Pool().Shards...)
 	replies := t.Broadcast(cmd.Words()...)
 	reached := slices.DeleteFunc(slices.Clone(replies), func(v outcome.Value) bool { return v.Failure.Unanswered() })
