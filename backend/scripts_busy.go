@@ -70,14 +70,14 @@ func (s *scripts) Interrupt() error {
 // serveOthers sets aside what the server holds for the script's own request.
 func (s *scripts) serveOthers() {
 	server, caller := s.server, s.client.caller
-	if s.run.interlude == nil {
+	if s.run.nested == nil {
 		server.logger.Warn("a script is slow, and other clients get BUSY", "name", s.run.program.Name, "address", caller.address())
-		s.run.interlude = caller.conn.NewInterlude()
+		s.run.nested = caller.conn.NewNestedLoop()
 	}
 	server.storage.Commit()
 	args, ready := server.args, server.waiting.ready
 	server.args, server.waiting.ready = nil, nil
-	s.run.interlude.Serve()
+	s.run.nested.Serve()
 	server.args, server.waiting.ready = args, append(ready, server.waiting.ready...)
 	server.current, server.keyspace.NoTouch, server.keyspace.NowMillis = caller, caller.noTouch, s.run.frozenMillis
 }

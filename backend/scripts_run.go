@@ -49,8 +49,8 @@ type scriptRun struct {
 	hasWritten    bool
 	isKilled      bool
 
-	interlude *eventloop.Interlude // from when the script is too slow
-	servedAt  time.Duration
+	nested   *eventloop.NestedLoop // from when the script is too slow
+	servedAt time.Duration
 }
 
 func newScripts(server *Server) *scripts {
@@ -105,7 +105,7 @@ func (c *client) runScript(program *script.Program, request, keys, args [][]byte
 func (s *scripts) endRun() {
 	s.PropagateTo(script.ToAll)
 	s.server.replication.Resume()
-	if s.run.interlude != nil {
+	if s.run.nested != nil {
 		s.server.logger.Warn("the slow script has ended", "name", s.run.program.Name)
 	}
 	s.run, s.client.caller = scriptRun{}, nil

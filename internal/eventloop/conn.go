@@ -109,7 +109,7 @@ func (c *Conn) fail(cause error) {
 	}
 	c.isClosed, c.cause = true, cause
 	c.loop.closed = append(c.loop.closed, c)
-	c.loop.bell.ring()
+	c.loop.wakeup.signal()
 }
 
 func (c *Conn) release() {
@@ -134,11 +134,11 @@ func (c *Conn) onEvent(ready readiness) {
 	if c.isClosed {
 		return
 	}
-	if bell := c.loop.bell; c.loop.eager && !bell.ringing && !c.loop.pacer.gathers() {
-		bell.ringing = true
-		defer bell.endRound()
+	if wakeup := c.loop.wakeup; c.loop.eager && !wakeup.pending && !c.loop.pacer.gathers() {
+		wakeup.pending = true
+		defer wakeup.endRound()
 	}
-	c.loop.bell.ring()
+	c.loop.wakeup.signal()
 	c.hungUp = c.hungUp || ready.hungUp
 	c.broken = c.broken || ready.broken
 	if ready.writable && c.blocked {

@@ -82,7 +82,7 @@ func (c *Conn) queueReady() {
 	if !c.queuedReady && !c.isClosed {
 		c.queuedReady = true
 		c.loop.ready = append(c.loop.ready, c)
-		c.loop.bell.ring()
+		c.loop.wakeup.signal()
 	}
 }
 

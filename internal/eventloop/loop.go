@@ -39,7 +39,7 @@ type watcher interface {
 type Loop struct {
 	poller   *netpoll.Poller
 	watchers []watcher // by descriptor
-	bell     *bell
+	wakeup   *wakeup
 	pace     pace
 	pacer    pacer
 	sleeper  sleeper
@@ -75,7 +75,7 @@ func New() (*Loop, error) {
 	if l.sleeper, err = openSleeper(); err != nil {
 		return nil, errors.Join(err, poller.Close())
 	}
-	if l.bell, err = newBell(l); err != nil {
+	if l.wakeup, err = newWakeup(l); err != nil {
 		l.sleeper.close()
 		return nil, errors.Join(err, poller.Close())
 	}
@@ -134,7 +134,7 @@ func (l *Loop) Post(task func()) bool { return l.enqueue(l.task(task)) }
 func (l *Loop) task(run func()) queue.Func {
 	return func(any) error {
 		l.readClock()
-		l.bell.ring()
+		l.wakeup.signal()
 		run()
 		return nil
 	}

@@ -188,7 +188,7 @@ func (c *Conn) queueFlush() {
 	if !c.queuedFlush {
 		c.queuedFlush = true
 		c.loop.unflushed = append(c.loop.unflushed, c)
-		c.loop.bell.ring()
+		c.loop.wakeup.signal()
 	}
 }
 

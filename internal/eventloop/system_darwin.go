@@ -24,8 +24,8 @@ func receive(fd int, buffer []byte) (int, error) { return unix.Read(fd, buffer) 
 
 func send(fd int, data []byte) (int, error) { return unix.Write(fd, data) }
 
-// openBell returns a pipe, which never holds more than one byte.
-func openBell() (watched, rung int, err error) {
+// openWakeup returns a pipe, which never holds more than one byte.
+func openWakeup() (watched, written int, err error) {
 	var ends [2]int
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
@@ -37,9 +37,9 @@ func openBell() (watched, rung int, err error) {
 	return ends[0], ends[1], nil
 }
 
-func ringBell(fd int) { _, _ = unix.Write(fd, []byte{1}) }
+func signalWakeup(fd int) { _, _ = unix.Write(fd, []byte{1}) }
 
-func silenceBell(fd int) { _, _ = unix.Read(fd, make([]byte, 1)) }
+func clearWakeup(fd int) { _, _ = unix.Read(fd, make([]byte, 1)) }
 
 // sleeper is Go's own timer, which kqueue keeps to the microsecond.
 type sleeper struct{}

@@ -40,19 +40,19 @@ func transfer(call uintptr, fd int, buffer []byte, flags uintptr) (int, error) {
 	return int(n), nil
 }
 
-// openBell returns an eventfd. Edge-triggered, it reports every write without
+// openWakeup returns an eventfd. Edge-triggered, it reports every write without
 // ever being read, and its counter takes centuries to fill.
-func openBell() (watched, rung int, err error) {
+func openWakeup() (watched, written int, err error) {
 	fd, err := unix.Eventfd(0, unix.EFD_NONBLOCK|unix.EFD_CLOEXEC)
 	return fd, fd, os.NewSyscallError("eventfd", err)
 }
 
-func ringBell(fd int) {
+func signalWakeup(fd int) {
 	one := uint64(1)
 	_, _, _ = unix.RawSyscall(unix.SYS_WRITE, uintptr(fd), uintptr(unsafe.Pointer(&one)), unsafe.Sizeof(one))
 }
 
-func silenceBell(int) {}
+func clearWakeup(int) {}
 
 // sleeper is a timerfd, to which the kernel's timer slack does not apply.
 type sleeper int

@@ -28,7 +28,7 @@ func (t *Timer) Reset(delay time.Duration) {
 	heap.Push(&t.loop.timers, t)
 	if delay <= 0 {
 		t.loop.timers.yielding = true
-		t.loop.bell.ring()
+		t.loop.wakeup.signal()
 	} else if !t.loop.timers.running {
 		t.loop.setAlarm()
 	}

@@ -6,9 +6,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Interlude lets a handler that is stuck in OnInput keep the other connections
-// alive. Their handlers run inside [Interlude.Serve]; timers and posted tasks wait.
-type Interlude struct {
+// NestedLoop lets a handler that is stuck in OnInput keep the other connections
+// alive. Their handlers run inside [NestedLoop.Serve]; timers and posted tasks wait.
+type NestedLoop struct {
 	loop    *Loop
 	stuck   *Conn
 	scratch []byte // the loop's own may hold the stuck connection's input
@@ -18,25 +18,25 @@ type Interlude struct {
 	polls []unix.PollFd
 }
 
-// NewInterlude starts an interlude, which ends when c's OnInput returns.
-func (c *Conn) NewInterlude() *Interlude {
-	return &Interlude{loop: c.loop, stuck: c, scratch: make([]byte, readBytes), known: slices.Clone(c.loop.watchers)}
+// NewNestedLoop returns one that lasts until c's OnInput returns.
+func (c *Conn) NewNestedLoop() *NestedLoop {
+	return &NestedLoop{loop: c.loop, stuck: c, scratch: make([]byte, readBytes), known: slices.Clone(c.loop.watchers)}
 }
 
 // Serve accepts, reads and writes what is ready, without waiting. It takes time in
 // proportion to the number of connections.
-func (i *Interlude) Serve() {
-	l := i.loop
-	l.scratch, i.scratch = i.scratch, l.scratch
-	defer func() { l.scratch, i.scratch = i.scratch, l.scratch }()
+func (n *NestedLoop) Serve() {
+	l := n.loop
+	l.scratch, n.scratch = n.scratch, l.scratch
+	defer func() { l.scratch, n.scratch = n.scratch, l.scratch }()
 
-	i.poll()
-	for _, w := range i.known {
+	n.poll()
+	for _, w := range n.known {
 		if listener, ok := w.(*Listener); ok && listener.handshakes != nil {
 			listener.collectHandshakes()
 		}
 	}
-	isStuck := func(c *Conn) bool { return c == i.stuck }
+	isStuck := func(c *Conn) bool { return c == n.stuck }
 	for _, c := range takeAllBut(&l.ready, isStuck) {
 		c.queuedReady = false
 		c.serve()
@@ -46,28 +46,28 @@ func (i *Interlude) Serve() {
 		c.flush()
 	}
 	earlier := len(l.unwatched)
-	for _, c := range takeAllBut(&l.closed, i.isKnown) {
+	for _, c := range takeAllBut(&l.closed, n.isKnown) {
 		c.release()
 	}
 	l.closeUnwatched(earlier)
 }
 
-func (i *Interlude) isKnown(c *Conn) bool { return c.fd < len(i.known) && i.known[c.fd] == c }
+func (n *NestedLoop) isKnown(c *Conn) bool { return c.fd < len(n.known) && n.known[c.fd] == c }
 
 // poll asks the kernel directly, since gnet's poller cannot be entered twice. The
 // poller will report the same events later, which does no harm.
-func (i *Interlude) poll() {
-	l := i.loop
-	i.polls = i.polls[:0]
+func (n *NestedLoop) poll() {
+	l := n.loop
+	n.polls = n.polls[:0]
 	for fd, w := range l.watchers {
-		if w != nil && w != i.stuck && w != l.bell {
-			i.polls = append(i.polls, unix.PollFd{Fd: int32(fd), Events: unix.POLLIN | unix.POLLOUT})
+		if w != nil && w != n.stuck && w != l.wakeup {
+			n.polls = append(n.polls, unix.PollFd{Fd: int32(fd), Events: unix.POLLIN | unix.POLLOUT})
 		}
 	}
-	if _, err := unix.Poll(i.polls, 0); err != nil {
+	if _, err := unix.Poll(n.polls, 0); err != nil {
 		return // A signal came; the next call sees the same events.
 	}
-	for _, polled := range i.polls {
+	for _, polled := range n.polls {
 		const trouble = unix.POLLHUP | unix.POLLERR
 		if w := l.watchers[polled.Fd]; w != nil && polled.Revents != 0 {
 			w.onEvent(readiness{
