@@ -77,6 +77,9 @@ func TestLostStateIsReadBackFromTheShards(t *testing.T) {
 		k.restart(reversed)
 		k.expectOnly(keys)
 
+		// The labels may be from before the end of the sweep, which is then made again.
+		testkit.Eventually(t, "the pool is idle", func() bool { return k.pool().Job == nil })
+
 		// The config now lists only servers that have left the pool.
 		k.operate("shard", "add", "d", d)
 		k.operate("shard", "remove", "a")

@@ -12,7 +12,7 @@ import (
 
 const maxShardsAtOnce = 256
 
-// Cache keeps a connection to Each shard or address open, so that a cut-over dials none.
+// Cache keeps a connection to each shard or address open, so that a cut-over dials none.
 type Cache struct {
 	Dial  func(ctx context.Context, shard string) (*resp.Client, error)
 	mutex sync.Mutex

@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	// Timeout bounds a dial or a question, and ShortTimeout one to a server that may well be down.
-	Timeout      = 5 * time.Second
+	// Timeout bounds a dial or a question.
+	Timeout = 5 * time.Second
+	// ShortTimeout is for a server that may well be down.
 	ShortTimeout = time.Second
 	// NamePrefix starts the names of the control plane's connections. A job's go
 	// on with a hash of the pool's name, and its term.
