@@ -11,6 +11,7 @@ import (
 
 	"keyway/internal/admin"
 	"keyway/internal/control/state"
+	"keyway/internal/parallel"
 	"keyway/internal/resp"
 	"keyway/internal/survey"
 )
@@ -50,10 +51,8 @@ func newBigKeysCommand() *cobra.Command {
 func followScan(ctx context.Context, client admin.Client, display *progressDisplay) {
 	defer display.close()
 	for {
-		select {
-		case <-ctx.Done():
+		if !parallel.Sleep(ctx, scanPollInterval) {
 			return
-		case <-time.After(scanPollInterval):
 		}
 		if scan, _ := client.BigKeysProgress(ctx); scan != nil { // The scan itself reports any fault.
 			display.draw("scanning", state.Progress{Keys: scan.Scanned, TotalKeys: scan.Total})

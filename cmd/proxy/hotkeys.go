@@ -11,6 +11,7 @@ import (
 
 	"keyway/hotkey"
 	"keyway/internal/admin"
+	"keyway/internal/parallel"
 	"keyway/internal/resp"
 )
 
@@ -42,10 +43,8 @@ func newHotKeysCommand() *cobra.Command {
 			if !*watch || err != nil && ctx.Err() == nil {
 				return err
 			}
-			select {
-			case <-ctx.Done():
+			if !parallel.Sleep(ctx, watchInterval) {
 				return nil
-			case <-time.After(watchInterval):
 			}
 		}
 	}

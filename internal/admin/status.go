@@ -8,9 +8,11 @@ import (
 	"sync"
 	"time"
 
+	"keyway/conf"
 	"keyway/internal/control"
 	"keyway/internal/control/roles"
 	"keyway/internal/control/state"
+	"keyway/internal/parallel"
 	"keyway/internal/version"
 )
 
@@ -116,24 +118,20 @@ func (s *Service) describe(ctx context.Context, pool *control.Pool) PoolStatus {
 		Outage: problemOf(view.Outage), Job: runningJob(view), Strays: view.Strays, NoRelief: s.ownHotKeys(pool).Unavailable,
 		FailoverFrozen: view.Switches.FailoverFrozen, Events: view.Events, Rollback: view.Rollback,
 	}
-	var probes sync.WaitGroup
-	turns := make(chan struct{}, maxProbesAtOnce)
-	inTurn := func(probe func()) {
-		probes.Go(func() {
-			turns <- struct{}{}
-			defer func() { <-turns }()
-			probe()
-		})
-	}
 	for i, partitions := range placement.PartitionCounts() {
 		shard := config.Shards[i]
 		status.Shards[i] = ShardStatus{Name: shard.Name, Address: shard.Primary.String(), Embedded: config.Embedded && record.Addresses[shard.Name] == "", Partitions: partitions}
-		inTurn(func() { status.Shards[i].Health = pool.Probe(ctx, shard) })
-		inTurn(func() {
+	}
+	var probes sync.WaitGroup
+	probes.Go(func() {
+		parallel.Each(config.Shards, maxProbesAtOnce, func(i int, shard conf.Shard) { status.Shards[i].Health = pool.Probe(ctx, shard) })
+	})
+	probes.Go(func() {
+		parallel.Each(config.Shards, maxProbesAtOnce, func(i int, shard conf.Shard) {
 			replicas, obstacle := pool.DescribeReplicas(ctx, shard)
 			status.Shards[i].Replicas, status.Shards[i].NoFailover = replicas, problemOf(obstacle)
 		})
-	}
+	})
 	for rank, proxy := range askFleet(ctx, s, pool, trafficPath, s.traffic) {
 		status.Clients += proxy.reply.Clients
 		status.add(proxy.reply.Counts)

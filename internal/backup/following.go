@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"keyway/internal/control/state"
+	"keyway/internal/parallel"
 	"keyway/internal/transfer"
 )
 
@@ -55,10 +56,8 @@ func follow(ctx context.Context, running *transfer.Transfer, requests <-chan fin
 // checkQuiet takes a transfer that has just finished, and finishes it again.
 func checkQuiet(ctx context.Context, running *transfer.Transfer) error {
 	before := running.Progress().Writes
-	select {
-	case <-ctx.Done():
+	if !parallel.Sleep(ctx, quietPeriod) {
 		return context.Cause(ctx)
-	case <-time.After(quietPeriod):
 	}
 	if err := running.Finish(ctx); err != nil {
 		return err

@@ -122,10 +122,8 @@ func poll(ctx context.Context, timeout time.Duration, question func() (bool, err
 		if yes, err := question(); yes || err != nil || time.Now().After(deadline) {
 			return yes, err
 		}
-		select {
-		case <-ctx.Done():
+		if !parallel.Sleep(ctx, pollInterval) {
 			return false, context.Cause(ctx)
-		case <-time.After(pollInterval):
 		}
 	}
 }

@@ -29,6 +29,7 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/login"
+	"keyway/internal/parallel"
 	"keyway/internal/resp"
 )
 
@@ -269,10 +270,8 @@ func (c *child) supervise(ctx context.Context, program string, settings []string
 			delay = firstRestartDelay
 		}
 		logger.Error("an embedded shard has ended; restarting it", "error", err)
-		select {
-		case <-ctx.Done():
+		if !parallel.Sleep(ctx, delay) {
 			return
-		case <-time.After(delay):
 		}
 	}
 }

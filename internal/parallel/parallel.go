@@ -36,10 +36,12 @@ func UntilError[Item any](ctx context.Context, items []Item, limit int, visit fu
 	return group.Wait()
 }
 
-// Sleep returns early if ctx ends.
-func Sleep(ctx context.Context, duration time.Duration) {
+// Sleep reports false if it was cut short by the end of ctx.
+func Sleep(ctx context.Context, duration time.Duration) bool {
 	select {
 	case <-ctx.Done():
+		return false
 	case <-time.After(duration):
+		return true
 	}
 }

@@ -11,33 +11,30 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/login"
+	"keyway/internal/parallel"
 	"keyway/internal/resp"
 )
 
 const answerTimeout = time.Second
 
 // connect returns a connection that has answerTimeout to live, and ends with ctx.
-func (f *Follower) connect(ctx context.Context, address conf.Address) (client *resp.Client, hangUp func(), err error) {
+func (f *Follower) connect(ctx context.Context, address conf.Address) (*resp.Client, error) {
 	limited, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
-	if client, err = login.ToSentinels(f.pool()).Dial(limited, address); err != nil {
-		return nil, nil, err
+	client, err := login.ToSentinels(f.pool()).Dial(limited, address)
+	if err == nil {
+		client.CloseWith(ctx)
 	}
-	stop := context.AfterFunc(ctx, func() { client.Close() })
-	hangUp = func() {
-		stop()
-		client.Close()
-	}
-	return client, hangUp, nil
+	return client, err
 }
 
 // ask returns what one Sentinel says of those of the shards that it monitors.
 func (f *Follower) ask(ctx context.Context, address conf.Address, names []string) (map[string]claim, error) {
-	client, hangUp, err := f.connect(ctx, address)
+	client, err := f.connect(ctx, address)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", address, err)
 	}
-	defer hangUp()
+	defer client.Close()
 	claims := map[string]claim{}
 	for _, name := range names {
 		switch claimed, err := askAbout(client, name); {
@@ -89,19 +86,17 @@ func field(fields resp.Value, name string) string {
 // listen signals a Sentinel's news until ctx ends. Whatever it misses, polling finds.
 func (f *Follower) listen(ctx context.Context, address conf.Address, news chan<- struct{}) {
 	for {
-		if client, hangUp, err := f.connect(ctx, address); err == nil {
+		if client, err := f.connect(ctx, address); err == nil {
 			err = cmp.Or(client.Send("SUBSCRIBE", "+promoted-slave", "+switch-master"), client.SetDeadline(time.Time{}))
 			for err == nil {
 				if _, err = client.Receive(); err == nil {
 					signal(news)
 				}
 			}
-			hangUp()
+			client.Close()
 		}
-		select {
-		case <-ctx.Done():
+		if !parallel.Sleep(ctx, pollInterval) {
 			return
-		case <-time.After(pollInterval):
 		}
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -100,8 +99,8 @@ func (p *pass) inspect(shards []string) error {
 		if p.runIDs[shard] == "" {
 			p.runIDs[shard] = info["run_id"]
 		}
-		limit, _ := strconv.ParseInt(info["maxmemory"], 10, 64)
-		used, _ := strconv.ParseInt(info["used_memory"], 10, 64)
+		limit := info.Number("maxmemory")
+		used := info.Number("used_memory")
 		p.full[shard] = limit > 0 && limit-used < minFreeBytes && !p.AllowEviction
 	}
 	return nil

@@ -16,6 +16,7 @@ import (
 	"keyway/internal/control/conns"
 	"keyway/internal/control/failover"
 	"keyway/internal/control/state"
+	"keyway/internal/parallel"
 	"keyway/internal/resp"
 )
 
@@ -91,13 +92,9 @@ func (c *change) update(ctx context.Context, change func(*state.Record) error) (
 // commandReplicas renews the reports of some replicas, side by side, after command has seen each
 // with its last report.
 func (c *change) commandReplicas(ctx context.Context, replicas []int, command func(*resp.Client, failover.Report) error) {
-	var asking sync.WaitGroup
-	for _, i := range replicas {
-		asking.Go(func() {
-			c.Reports[i] = c.askAfter(ctx, c.Replicas[i].Address, c.timeout, func(server *resp.Client) error { return command(server, c.Reports[i]) })
-		})
-	}
-	asking.Wait()
+	parallel.Each(replicas, len(replicas), func(_, i int) {
+		c.Reports[i] = c.askAfter(ctx, c.Replicas[i].Address, c.timeout, func(server *resp.Client) error { return command(server, c.Reports[i]) })
+	})
 	for _, i := range replicas {
 		if problem := c.Reports[i].Problem; problem != nil {
 			c.problems = errors.Join(c.problems, fmt.Errorf("replica %s: %w", c.Replicas[i].Address, problem))

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"keyway/internal/parallel"
+
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
@@ -87,9 +89,7 @@ func askUntilAnswered[Reply any](ctx context.Context, e *endpoint, request func(
 		if isAnswer(err) {
 			return reply, err
 		}
-		select {
-		case <-time.After(retryDelay):
-		case <-ctx.Done():
+		if !parallel.Sleep(ctx, retryDelay) {
 			return reply, e.explain(err)
 		}
 	}

@@ -9,13 +9,13 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"keyway/conf"
+	"keyway/internal/parallel"
 )
 
 const (
@@ -95,10 +95,7 @@ func (k *etcdStorage) amendAfterOutage(ctx context.Context, config conf.Pool) {
 			}
 			return
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(lastReconnectDelay):
-		}
+		parallel.Sleep(ctx, lastReconnectDelay)
 	}
 }
 
