@@ -25,7 +25,7 @@ race:
 
 # What goroutines share while serving. The store runs commands on one; others save, log and replicate.
 race-quick:
-	$(RACE) ./proxy/... ./internal/control ./internal/transfer ./internal/eventloop ./internal/psync ./backend/internal/persist/aof
+	$(RACE) ./proxy/... ./internal/control ./internal/control/transfer ./internal/eventloop ./internal/redis/psync ./backend/internal/persist/aof
 	$(RACE) -run 'Snapshot|Save|Log|Rewrit|Replica|TLS|Certificate' ./backend ./backend/internal/persist ./backend/internal/replicate
 
 lint:
@@ -86,7 +86,7 @@ dist: bin/keyway
 	for shell in bash zsh; do bin/keyway completion $$shell >dist/completion/$$shell; done
 	set -e; for os in linux darwin; do for arch in amd64 arm64; do \
 		for program in keyway:proxy keyway-backend:backend; do \
-			CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -trimpath -ldflags '-s -X keyway/internal/version.release=$(VERSION)' \
+			CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -trimpath -ldflags '-s -X keyway/internal/base/version.release=$(VERSION)' \
 				-o dist/$$os-$$arch/$${program%:*} ./cmd/$${program#*:}; \
 		done; \
 		tar -czf dist/keyway-$(VERSION)-$$os-$$arch.tar.gz LICENSE -C dist/$$os-$$arch keyway keyway-backend; \

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 	"keyway/internal/testkit/storetest"
 )

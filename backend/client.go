@@ -8,7 +8,7 @@ import (
 	"keyway/backend/internal/commands"
 	"keyway/backend/internal/replicate"
 	"keyway/internal/eventloop"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // maxKeptArguments bounds the argument storage that outlives a request.

@@ -2,9 +2,9 @@ package backend
 
 import (
 	"keyway/backend/internal/parse"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 	"keyway/internal/redis/reply"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 func clientCommands() handlers {

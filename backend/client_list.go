@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"keyway/backend/internal/parse"
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 )
 
 // clientFilter selects clients for CLIENT LIST and CLIENT KILL.

@@ -4,9 +4,9 @@ import (
 	"time"
 
 	"keyway/backend/internal/effects"
-	"keyway/internal/command"
 	"keyway/internal/eventloop"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 )
 
 // pause is the state of CLIENT PAUSE. A postponed request is left unconsumed in

@@ -8,10 +8,10 @@ import (
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/replicate"
 	"keyway/backend/internal/settings"
-	"keyway/internal/command"
-	"keyway/internal/glob"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/glob"
 	"keyway/internal/redis/reply"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 func configCommands() handlers {

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"keyway/backend/internal/info"
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 )
 
 // redisVersion is the release whose behaviour the store has.

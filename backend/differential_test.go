@@ -6,10 +6,10 @@ import (
 	"slices"
 	"testing"
 
-	"keyway/internal/command"
-	"keyway/internal/difftest"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
+	"keyway/internal/testkit/difftest"
 	"keyway/internal/testkit/storetest"
 )
 

@@ -12,8 +12,8 @@ import (
 	"keyway/backend/internal/commands/streamcmd"
 	"keyway/backend/internal/commands/stringcmd"
 	"keyway/backend/internal/commands/zsetcmd"
-	"keyway/internal/command"
-	"keyway/internal/glob"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/glob"
 )
 
 // handler is a [commands.Handler] for a command that needs the connection or the server.

@@ -15,8 +15,8 @@ import (
 	"keyway/backend/internal/heap"
 	"keyway/backend/internal/info"
 	"keyway/backend/internal/keyspace"
-	"keyway/internal/command"
-	"keyway/internal/version"
+	"keyway/internal/base/version"
+	"keyway/internal/redis/command"
 )
 
 func serverInfo(c *client, args [][]byte) error {

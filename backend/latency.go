@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 	"keyway/internal/redis/reply"
 )
 

@@ -7,7 +7,7 @@ import (
 	"keyway/backend/internal/clock"
 	"keyway/backend/internal/heap"
 	"keyway/backend/internal/parse"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 )
 
 // usedMemoryBytes is what maxmemory limits.

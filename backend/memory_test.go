@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"keyway/internal/difftest"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
+	"keyway/internal/testkit/difftest"
 	"keyway/internal/testkit/storetest"
 )
 

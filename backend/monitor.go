@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"keyway/internal/redis/reply"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 const errMonitorUsesKeys = resp.ServerError("ERR Replica can't interact with the keyspace")

@@ -4,11 +4,11 @@ import (
 	"maps"
 	"slices"
 
-	"keyway/internal/command"
-	"keyway/internal/glob"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/glob"
 	"keyway/internal/redis/reply"
+	"keyway/internal/redis/resp"
 	"keyway/internal/redis/script"
-	"keyway/internal/resp"
 )
 
 func pubSubCommands() handlers {

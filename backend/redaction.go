@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"keyway/backend/internal/settings"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 )
 
 // redacted returns a request without its passwords, for MONITOR and the slow log.

@@ -7,7 +7,7 @@ import (
 
 	"keyway/backend/internal/effects"
 	"keyway/backend/internal/keyspace"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 )
 
 // replayer is a client for commands that have already happened: those of the append-only

@@ -9,10 +9,10 @@ import (
 	"keyway/backend/internal/parse"
 	"keyway/backend/internal/replicate"
 	"keyway/backend/internal/settings"
-	"keyway/internal/command"
 	"keyway/internal/eventloop"
+	"keyway/internal/redis/command"
 	"keyway/internal/redis/reply"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 func replicationCommands() handlers {

@@ -7,9 +7,9 @@ import (
 	"keyway/backend/internal/commands"
 	"keyway/backend/internal/info"
 	"keyway/backend/internal/parse"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 	"keyway/internal/redis/script"
-	"keyway/internal/resp"
 )
 
 const (

@@ -3,8 +3,8 @@ package backend
 import (
 	"time"
 
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 )
 
 // Once a script has run for busy-reply-threshold, other clients are served in

@@ -5,12 +5,12 @@ import (
 
 	"keyway/backend/internal/commands"
 	"keyway/backend/internal/parse"
-	"keyway/internal/command"
-	"keyway/internal/glob"
-	"keyway/internal/rdb"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/glob"
+	"keyway/internal/redis/rdb"
 	"keyway/internal/redis/reply"
+	"keyway/internal/redis/resp"
 	"keyway/internal/redis/script"
-	"keyway/internal/resp"
 )
 
 const engineName = "LUA"

@@ -6,10 +6,10 @@ import (
 	"time"
 
 	"keyway/backend/internal/effects"
-	"keyway/internal/command"
 	"keyway/internal/eventloop"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 	"keyway/internal/redis/script"
-	"keyway/internal/resp"
 )
 
 // A script runs inside its command's handler, so it is atomic for the same reason

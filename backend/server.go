@@ -18,7 +18,7 @@ import (
 	"keyway/backend/internal/replicate"
 	"keyway/backend/internal/replicate/history"
 	"keyway/backend/internal/settings"
-	"keyway/internal/certs"
+	"keyway/internal/base/certs"
 	"keyway/internal/eventloop"
 )
 

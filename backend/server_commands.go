@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"keyway/backend/internal/parse"
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 )
 
 func serverCommands() handlers {

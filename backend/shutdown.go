@@ -6,9 +6,9 @@ import (
 
 	"keyway/backend/internal/parse"
 	"keyway/backend/internal/persist"
-	"keyway/internal/command"
 	"keyway/internal/eventloop"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 )
 
 // drainPollInterval is how often a shutdown looks whether the replicas have all.

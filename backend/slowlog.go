@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"keyway/backend/internal/parse"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 )
 
 func slowLogCommands() handlers {

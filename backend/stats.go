@@ -4,7 +4,7 @@ import (
 	"strings"
 	"time"
 
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 )
 
 // maxErrorCodes bounds the codes that are counted apart: scripts can invent them.

@@ -5,7 +5,7 @@ import (
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/persist"
 	"keyway/backend/internal/settings"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 	"keyway/internal/redis/reply"
 )
 

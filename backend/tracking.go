@@ -7,10 +7,10 @@ import (
 	"strings"
 
 	"keyway/backend/internal/keyspace"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 	"keyway/internal/redis/reply"
-	"keyway/internal/resp"
-	"keyway/internal/tracking"
+	"keyway/internal/redis/resp"
+	"keyway/internal/redis/tracking"
 )
 
 // trackingTable tells clients when keys that they may have cached change. As in

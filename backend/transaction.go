@@ -4,7 +4,7 @@ import (
 	"strings"
 
 	"keyway/backend/internal/effects"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 	"keyway/internal/redis/reply"
 )
 

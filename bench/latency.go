@@ -8,7 +8,7 @@ import (
 
 	"keyway/bench/internal/chart"
 	"keyway/bench/internal/rig"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 func (b *bench) span() time.Duration { return time.Duration(b.scale * float64(2*time.Second)) }

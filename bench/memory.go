@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"keyway/bench/internal/rig"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 const (

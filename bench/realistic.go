@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"keyway/bench/internal/rig"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // realistic is a cache of 10 KB values with skewed reads and a tenth of writes. There is

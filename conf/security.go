@@ -11,8 +11,8 @@ import (
 	"slices"
 	"strings"
 
-	"keyway/internal/acl"
-	"keyway/internal/command"
+	"keyway/internal/redis/acl"
+	"keyway/internal/redis/command"
 )
 
 // maxPasswordBytes is the longest argument that a client may send before AUTH.

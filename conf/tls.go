@@ -3,7 +3,7 @@ package conf
 import (
 	"crypto/tls"
 
-	"keyway/internal/certs"
+	"keyway/internal/base/certs"
 )
 
 // TLS is one side's certificates.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"keyway/internal/acl"
+	"keyway/internal/redis/acl"
 	"keyway/internal/shape"
 )
 

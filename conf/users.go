@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"keyway/internal/acl"
+	"keyway/internal/redis/acl"
 )
 
 const maxUsers = 4096

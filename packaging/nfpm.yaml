@@ -20,7 +20,7 @@ contents:
   - {src: dist/completion/bash, dst: /usr/share/bash-completion/completions/keyway}
   - {src: dist/completion/zsh, dst: /usr/share/zsh/vendor-completions/_keyway}
   - {src: LICENSE, dst: /usr/share/doc/keyway/copyright}
-  - {src: internal/console/web/assets/uplot/LICENSE, dst: /usr/share/doc/keyway/copyright.uplot}
+  - {src: internal/control/console/web/assets/uplot/LICENSE, dst: /usr/share/doc/keyway/copyright.uplot}
   - {src: docs, dst: /usr/share/doc/keyway/docs, type: tree}
   - {src: conf/examples, dst: /usr/share/doc/keyway/conf/examples, type: tree}
   - {src: conf/monitoring, dst: /usr/share/doc/keyway/conf/monitoring, type: tree}

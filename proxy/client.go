@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"keyway/internal/eventloop"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/shape"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/hot"

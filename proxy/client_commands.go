@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"net"
 
-	"keyway/internal/command"
-	"keyway/internal/resp"
-	"keyway/internal/tracking"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
+	"keyway/internal/redis/tracking"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 )
 
 var update = flag.Bool("update", false, "rewrite docs/commands.md")

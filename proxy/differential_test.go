@@ -3,9 +3,9 @@ package proxy_test
 import (
 	"testing"
 
-	"keyway/internal/difftest"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
+	"keyway/internal/testkit/difftest"
 	. "keyway/internal/testkit/proxytest"
 )
 

@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"slices"
 
-	"keyway/internal/cluster"
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/cluster"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"keyway/conf"
-	"keyway/internal/cluster"
-	"keyway/internal/command"
 	"keyway/internal/eventloop"
+	"keyway/internal/redis/cluster"
+	"keyway/internal/redis/command"
 	"keyway/internal/shape"
 	"keyway/proxy/internal/hot"
 	"keyway/proxy/internal/introspect"

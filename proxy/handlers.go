@@ -3,9 +3,9 @@ package proxy
 import (
 	"strconv"
 
-	"keyway/internal/command"
-	"keyway/internal/glob"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/glob"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/blocking"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/crossshard"

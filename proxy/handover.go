@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"keyway/internal/eventloop"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/task"
 )

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"keyway/hotkey"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/hot"
 	"keyway/proxy/internal/link"

@@ -8,8 +8,8 @@ import (
 	"syscall"
 
 	"keyway/conf"
-	"keyway/internal/acl"
 	"keyway/internal/eventloop"
+	"keyway/internal/redis/acl"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/mirror"

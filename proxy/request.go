@@ -4,8 +4,8 @@ import (
 	"bytes"
 	"time"
 
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 	"keyway/internal/shape"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/hot"

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"keyway/conf"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 	"keyway/proxy/internal/call"
 )
 

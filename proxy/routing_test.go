@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"keyway/conf"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 	"keyway/internal/testkit"
 	. "keyway/internal/testkit/proxytest"
 	"keyway/router"

@@ -5,9 +5,9 @@ import (
 	"slices"
 
 	"keyway/conf"
-	"keyway/internal/acl"
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/acl"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/pubsub"
 	"keyway/proxy/internal/task"

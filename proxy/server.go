@@ -18,7 +18,7 @@ import (
 
 	"keyway/conf"
 	"keyway/hotkey"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/hot"
 	"keyway/proxy/internal/pool"
 	"keyway/router"

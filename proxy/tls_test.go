@@ -14,8 +14,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"keyway/conf"
-	"keyway/internal/certs"
-	"keyway/internal/resp"
+	"keyway/internal/base/certs"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 	. "keyway/internal/testkit/proxytest"
 	"keyway/proxy"

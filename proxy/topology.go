@@ -5,7 +5,7 @@ import (
 	"errors"
 
 	"keyway/conf"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"keyway/conf"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 	"keyway/internal/shape"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/outcome"

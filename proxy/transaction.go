@@ -3,8 +3,8 @@ package proxy
 import (
 	"bytes"
 
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/introspect"
 	"keyway/proxy/internal/outcome"

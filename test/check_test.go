@@ -3,7 +3,7 @@ package test
 import (
 	"testing"
 
-	"keyway/internal/survey"
+	"keyway/internal/control/survey"
 	"keyway/internal/testkit"
 )
 

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"keyway/internal/control/state"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 )
 

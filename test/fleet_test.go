@@ -8,7 +8,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"keyway/internal/admin"
+	"keyway/internal/control/admin"
 	"keyway/internal/control/state"
 	"keyway/internal/testkit"
 )

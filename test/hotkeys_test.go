@@ -7,9 +7,9 @@ import (
 	"testing"
 
 	"keyway/hotkey"
-	"keyway/internal/admin"
-	"keyway/internal/resp"
-	"keyway/internal/survey"
+	"keyway/internal/control/admin"
+	"keyway/internal/control/survey"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 )
 

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"keyway/internal/control/state"
-	"keyway/internal/fence"
+	"keyway/internal/shard/fence"
 	"keyway/internal/testkit"
 )
 

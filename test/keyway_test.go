@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"keyway/internal/admin"
+	"keyway/internal/control/admin"
 	"keyway/internal/testkit"
 )
 

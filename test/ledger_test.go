@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 )
 

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // stream is bytes that are made as they are sent.

@@ -14,7 +14,7 @@ import (
 	"sync"
 	"testing"
 
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 )
 

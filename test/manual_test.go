@@ -72,7 +72,7 @@ func (r *reader) enter(line, shown string) {
 
 func TestTheManualListsEveryAdminRoute(t *testing.T) {
 	t.Parallel()
-	sources, _ := filepath.Glob("../internal/admin/*.go")
+	sources, _ := filepath.Glob("../internal/control/admin/*.go")
 	page, count := readFile(t, "../docs/api.md"), 0
 	for _, source := range sources {
 		for _, route := range regexp.MustCompile(`Path += (?:"/api/v1/|(hotKeys|limits)Path \+ ")(.+)"`).FindAllStringSubmatch(readFile(t, source), -1) {

@@ -8,8 +8,8 @@ import (
 	"syscall"
 	"testing"
 
-	"keyway/internal/admin"
-	"keyway/internal/resp"
+	"keyway/internal/control/admin"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 )
 

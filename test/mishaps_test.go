@@ -9,9 +9,9 @@ import (
 	"strconv"
 	"testing"
 
-	"keyway/internal/admin"
+	"keyway/internal/control/admin"
 	"keyway/internal/control/state"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 )
 

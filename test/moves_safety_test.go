@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"keyway/internal/control/safety"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 )
 

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"keyway/internal/admin"
 	"keyway/internal/control"
+	"keyway/internal/control/admin"
 	"keyway/internal/control/roles"
 	"keyway/internal/control/state"
 	"keyway/internal/testkit"

@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 )
 

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 )
 

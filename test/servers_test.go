@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 )
 

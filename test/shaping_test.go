@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"keyway/internal/admin"
-	"keyway/internal/resp"
+	"keyway/internal/control/admin"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 )
 

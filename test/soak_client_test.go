@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 )
 

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"time"
 
-	"keyway/internal/admin"
+	"keyway/internal/control/admin"
 	"keyway/internal/control/planning"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 )
 

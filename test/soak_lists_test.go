@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strconv"
 
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"os"
 	"time"
 
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // messagesPerCheck bounds the model.

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"testing"
 
-	"keyway/internal/admin"
+	"keyway/internal/control/admin"
 	"keyway/internal/testkit"
 )
 

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // queues blocks on one connection and feeds that from another. Each round has keys of its

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 const (

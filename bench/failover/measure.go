@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"keyway/bench/internal/rig"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // attemptInterval passes between writes. Each has a connection of its own, so that none waits for an earlier one.

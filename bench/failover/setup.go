@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"keyway/bench/internal/rig"
-	"keyway/internal/admin"
+	"keyway/internal/control/admin"
 	"keyway/internal/control/roles"
 	"keyway/internal/control/state"
 )

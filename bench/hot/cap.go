@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // A capped shard's capacity is low enough that twelve of them fit one core.

@@ -9,8 +9,8 @@ import (
 
 	"keyway/bench/internal/rig"
 	"keyway/hotkey"
-	"keyway/internal/admin"
-	"keyway/internal/resp"
+	"keyway/internal/control/admin"
+	"keyway/internal/redis/resp"
 )
 
 const (

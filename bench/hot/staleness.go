@@ -8,7 +8,7 @@ import (
 
 	"keyway/bench/internal/rig"
 	"keyway/hotkey"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 const (

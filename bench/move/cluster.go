@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"keyway/bench/internal/rig"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 const (

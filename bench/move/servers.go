@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"keyway/bench/internal/rig"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/router"
 )
 

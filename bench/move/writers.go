@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"keyway/bench/internal/rig"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // A writer sends a batch each writeInterval, or as soon as the last is answered.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"keyway/bench/internal/rig"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 const savedKeys = 5 * million

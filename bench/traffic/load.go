@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"keyway/bench/internal/rig"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // warmUp outlasts connecting and a limit's burst.

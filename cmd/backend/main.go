@@ -16,7 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"keyway/backend"
-	"keyway/internal/version"
+	"keyway/internal/base/version"
 )
 
 func main() {

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"keyway/internal/admin"
-	"keyway/internal/backup"
 	"keyway/internal/control"
+	"keyway/internal/control/admin"
+	"keyway/internal/control/backup"
 )
 
 // sourcePasswordVariable keeps a password out of the list of processes.

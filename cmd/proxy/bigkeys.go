@@ -9,11 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"keyway/internal/admin"
+	"keyway/internal/base/parallel"
+	"keyway/internal/control/admin"
 	"keyway/internal/control/state"
-	"keyway/internal/parallel"
-	"keyway/internal/resp"
-	"keyway/internal/survey"
+	"keyway/internal/control/survey"
+	"keyway/internal/redis/resp"
 )
 
 const (

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"keyway/internal/admin"
-	"keyway/internal/survey"
+	"keyway/internal/control/admin"
+	"keyway/internal/control/survey"
 )
 
 func newCheckCommand() *cobra.Command {

@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"keyway/conf"
-	"keyway/internal/admin"
-	"keyway/internal/demo"
+	"keyway/internal/control/admin"
+	"keyway/internal/control/demo"
 	"keyway/proxy"
 )
 

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"io"
 
-	"keyway/internal/admin"
 	"keyway/internal/control"
+	"keyway/internal/control/admin"
 
 	"github.com/spf13/cobra"
 )

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"keyway/internal/admin"
+	"keyway/internal/control/admin"
 )
 
 func newSwitchoverCommand() *cobra.Command {

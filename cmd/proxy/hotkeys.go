@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"keyway/hotkey"
-	"keyway/internal/admin"
-	"keyway/internal/parallel"
-	"keyway/internal/resp"
+	"keyway/internal/base/parallel"
+	"keyway/internal/control/admin"
+	"keyway/internal/redis/resp"
 )
 
 const (

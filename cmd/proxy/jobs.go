@@ -9,10 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"keyway/internal/admin"
+	"keyway/internal/control/admin"
 	"keyway/internal/control/move"
 	"keyway/internal/control/state"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 const (

@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"keyway/conf"
-	"keyway/internal/admin"
-	"keyway/internal/resp"
+	"keyway/internal/control/admin"
+	"keyway/internal/redis/resp"
 	"keyway/internal/shape"
 )
 

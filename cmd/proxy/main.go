@@ -12,9 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"keyway/internal/admin"
-	"keyway/internal/embedded"
-	"keyway/internal/version"
+	"keyway/internal/base/version"
+	"keyway/internal/control/admin"
+	"keyway/internal/process/embedded"
 )
 
 // The exit codes other than success.

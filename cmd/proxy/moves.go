@@ -9,10 +9,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"keyway/conf"
-	"keyway/internal/admin"
 	"keyway/internal/control"
+	"keyway/internal/control/admin"
 	"keyway/internal/control/planning"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // withMove gives a command the flags of a move, and has it run the one that describe asks for.

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"keyway/conf"
-	"keyway/internal/nutcracker"
-	"keyway/internal/version"
+	"keyway/internal/base/version"
+	"keyway/internal/process/nutcracker"
 	"keyway/proxy"
 )
 

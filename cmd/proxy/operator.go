@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"keyway/hotkey"
-	"keyway/internal/admin"
+	"keyway/internal/control/admin"
 )
 
 const (

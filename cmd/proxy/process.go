@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"keyway/internal/admin"
+	"keyway/internal/control/admin"
 )
 
 func newReloadCommand() *cobra.Command {

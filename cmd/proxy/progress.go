@@ -12,9 +12,9 @@ import (
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
 
-	"keyway/internal/admin"
+	"keyway/internal/control/admin"
 	"keyway/internal/control/state"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"keyway/internal/admin"
 	"keyway/internal/control"
+	"keyway/internal/control/admin"
 )
 
 func newRehomeCommand() *cobra.Command {

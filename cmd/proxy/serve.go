@@ -11,8 +11,8 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/control/state"
-	"keyway/internal/embedded"
-	"keyway/internal/handover"
+	"keyway/internal/process/embedded"
+	"keyway/internal/process/handover"
 )
 
 func newServeCommand() *cobra.Command {

@@ -16,11 +16,11 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"keyway/conf"
-	"keyway/internal/admin"
-	"keyway/internal/backup"
 	"keyway/internal/control"
+	"keyway/internal/control/admin"
+	"keyway/internal/control/backup"
 	"keyway/internal/eventloop"
-	"keyway/internal/handover"
+	"keyway/internal/process/handover"
 	"keyway/proxy"
 )
 

@@ -3,7 +3,7 @@ package main
 import (
 	"context"
 
-	"keyway/internal/admin"
+	"keyway/internal/control/admin"
 )
 
 // Reload puts the config in force as it is now, or keeps the old one.

@@ -11,8 +11,8 @@ import (
 
 	"github.com/coreos/go-systemd/v22/daemon"
 
-	"keyway/internal/admin"
-	"keyway/internal/handover"
+	"keyway/internal/control/admin"
+	"keyway/internal/process/handover"
 	"keyway/proxy"
 )
 

@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"keyway/internal/admin"
-	"keyway/internal/resp"
+	"keyway/internal/control/admin"
+	"keyway/internal/redis/resp"
 )
 
 // eventsShown are the latest that status prints; its JSON has more.

@@ -12,7 +12,7 @@ import (
 	"keyway/conf"
 	"keyway/internal/control"
 	"keyway/internal/control/state"
-	"keyway/internal/sentinel"
+	"keyway/internal/shard/sentinel"
 )
 
 // storedFlags point a subcommand at a proxy's files instead of at the running proxy.

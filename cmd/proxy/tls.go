@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"keyway/internal/certs"
+	"keyway/internal/base/certs"
 )
 
 // tlsFlags say how to reach a server over TLS. They have redis-cli's names.

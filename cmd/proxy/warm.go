@@ -16,9 +16,9 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/control/state"
-	"keyway/internal/login"
-	"keyway/internal/resp"
-	"keyway/internal/warm"
+	"keyway/internal/control/warm"
+	"keyway/internal/redis/resp"
+	"keyway/internal/shard/login"
 )
 
 const (

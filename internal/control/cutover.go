@@ -9,12 +9,12 @@ import (
 	"strings"
 	"time"
 
+	"keyway/internal/base/parallel"
 	"keyway/internal/control/conns"
 	"keyway/internal/control/move"
 	"keyway/internal/control/state"
-	"keyway/internal/fence"
-	"keyway/internal/parallel"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 )
 
 const (

@@ -19,7 +19,7 @@ import (
 	"keyway/internal/control"
 	"keyway/internal/control/planning"
 	"keyway/internal/control/state"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 	"keyway/internal/testkit/storetest"
 	"keyway/proxy"

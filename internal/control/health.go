@@ -7,10 +7,10 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/control/conns"
-	"keyway/internal/fence"
-	"keyway/internal/login"
-	"keyway/internal/resp"
-	"keyway/internal/survey"
+	"keyway/internal/control/survey"
+	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
+	"keyway/internal/shard/login"
 )
 
 // Health is what a shard says about itself when asked.

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"time"
 
+	"keyway/internal/base/parallel"
 	"keyway/internal/control/failover"
 	"keyway/internal/control/move"
 	"keyway/internal/control/state"
-	"keyway/internal/parallel"
 )
 
 // ErrCluster refuses what a Redis Cluster does for itself.

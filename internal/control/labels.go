@@ -13,9 +13,9 @@ import (
 	"keyway/internal/control/conns"
 	"keyway/internal/control/identity"
 	"keyway/internal/control/state"
-	"keyway/internal/fence"
-	"keyway/internal/login"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
+	"keyway/internal/shard/login"
 )
 
 const (

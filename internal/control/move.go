@@ -7,14 +7,14 @@ import (
 	"fmt"
 	"sync"
 
+	"keyway/internal/base/parallel"
 	"keyway/internal/control/conns"
 	"keyway/internal/control/misplaced"
 	"keyway/internal/control/move"
 	"keyway/internal/control/safety"
 	"keyway/internal/control/state"
-	"keyway/internal/parallel"
-	"keyway/internal/resp"
-	"keyway/internal/transfer"
+	"keyway/internal/control/transfer"
+	"keyway/internal/redis/resp"
 	"keyway/router"
 )
 

@@ -13,9 +13,9 @@ import (
 	"keyway/internal/control/identity"
 	"keyway/internal/control/misplaced"
 	"keyway/internal/control/safety"
-	"keyway/internal/fence"
-	"keyway/internal/resp"
-	"keyway/internal/transfer"
+	"keyway/internal/control/transfer"
+	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 )
 
 // check refuses a move that cannot work, and writes nothing. It is the dry run too.

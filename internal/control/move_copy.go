@@ -10,7 +10,7 @@ import (
 	"keyway/hotkey"
 	"keyway/internal/control/conns"
 	"keyway/internal/control/state"
-	"keyway/internal/transfer"
+	"keyway/internal/control/transfer"
 )
 
 func (m *mover) startCopy(ctx context.Context) error {

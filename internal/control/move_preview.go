@@ -12,7 +12,7 @@ import (
 	"keyway/internal/control/misplaced"
 	"keyway/internal/control/planning"
 	"keyway/internal/control/state"
-	"keyway/internal/embedded"
+	"keyway/internal/process/embedded"
 	"keyway/router"
 )
 

@@ -12,7 +12,7 @@ import (
 	"keyway/internal/control/conns"
 	"keyway/internal/control/planning"
 	"keyway/internal/control/state"
-	"keyway/internal/survey"
+	"keyway/internal/control/survey"
 	"keyway/router"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"keyway/internal/control/conns"
 	"keyway/internal/control/safety"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // secure returns once a shard's linked replicas, and its disk, have all that it holds.

@@ -10,8 +10,8 @@ import (
 	"keyway/internal/control/misplaced"
 	"keyway/internal/control/roles"
 	"keyway/internal/control/state"
-	"keyway/internal/resp"
-	"keyway/internal/transfer"
+	"keyway/internal/control/transfer"
+	"keyway/internal/redis/resp"
 	"keyway/router"
 )
 

@@ -27,12 +27,12 @@ import (
 	"sync/atomic"
 
 	"keyway/conf"
+	"keyway/internal/base/version"
 	"keyway/internal/control/roles"
 	"keyway/internal/control/state"
-	"keyway/internal/embedded"
-	"keyway/internal/resp"
-	"keyway/internal/sentinel"
-	"keyway/internal/version"
+	"keyway/internal/process/embedded"
+	"keyway/internal/redis/resp"
+	"keyway/internal/shard/sentinel"
 	"keyway/proxy"
 )
 

@@ -11,7 +11,7 @@ import (
 	"keyway/conf"
 	"keyway/internal/control/roles"
 	"keyway/internal/control/state"
-	"keyway/internal/sentinel"
+	"keyway/internal/shard/sentinel"
 	"keyway/router"
 )
 

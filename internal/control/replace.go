@@ -11,9 +11,9 @@ import (
 	"keyway/internal/control/conns"
 	"keyway/internal/control/identity"
 	"keyway/internal/control/state"
-	"keyway/internal/fence"
-	"keyway/internal/rdb"
-	"keyway/internal/resp"
+	"keyway/internal/redis/rdb"
+	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 )
 
 // Replace starts a job that puts a new server in the place of a shard's lost one. No

@@ -11,7 +11,7 @@ import (
 	"keyway/internal/control/failover"
 	"keyway/internal/control/roles"
 	"keyway/internal/control/state"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // AddReplica starts a job that attaches an empty server to a shard, and waits for its copy.

@@ -8,8 +8,8 @@ import (
 
 	"keyway/internal/control/conns"
 	"keyway/internal/control/state"
-	"keyway/internal/psync"
-	"keyway/internal/resp"
+	"keyway/internal/redis/psync"
+	"keyway/internal/redis/resp"
 )
 
 // NoteSettings must come before the job changes them. A record of version 3 has no room for them.

@@ -10,8 +10,8 @@ import (
 	"keyway/conf"
 	"keyway/internal/control/conns"
 	"keyway/internal/control/move"
-	"keyway/internal/resp"
-	"keyway/internal/transfer"
+	"keyway/internal/control/transfer"
+	"keyway/internal/redis/resp"
 )
 
 func (p *Pool) answers(ctx context.Context, shard conf.Shard) bool {

@@ -12,7 +12,7 @@ import (
 	"slices"
 	"time"
 
-	"keyway/internal/tlsconn"
+	"keyway/internal/base/tlsconn"
 )
 
 const (

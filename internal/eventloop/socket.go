@@ -9,7 +9,7 @@ import (
 	"github.com/panjf2000/gnet/v2/pkg/socket"
 	"golang.org/x/sys/unix"
 
-	"keyway/internal/tlsconn"
+	"keyway/internal/base/tlsconn"
 )
 
 // Socket is a connected, non-blocking socket that is on no loop yet. It may be

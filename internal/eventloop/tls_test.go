@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"keyway/internal/eventloop"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 )
 

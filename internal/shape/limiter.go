@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 )
 
 // Request is what rules look at.

@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 	"keyway/internal/shape"
 )
 

@@ -9,7 +9,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 )
 
 // Rule is a rate limit. It matches the requests that meet all of its conditions,

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // Conn is a client connection that fails its test on any I/O error. Its Try

@@ -7,7 +7,7 @@ import (
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/number"
 	"keyway/internal/redis/reply"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // Wait says what a blocked command waits for.

@@ -6,8 +6,8 @@ import (
 
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/parse"
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 )
 
 // This file holds what the commands of several collection types have in common.

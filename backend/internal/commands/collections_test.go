@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 	"keyway/internal/testkit/storetest"
 )

@@ -18,10 +18,10 @@ import (
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/parse"
 	"keyway/backend/internal/settings"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 	"keyway/internal/redis/reply"
+	"keyway/internal/redis/resp"
 	"keyway/internal/redis/script"
-	"keyway/internal/resp"
 )
 
 // Handler runs a command whose arity has been checked. args[0] is its name, and args are

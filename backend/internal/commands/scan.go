@@ -4,8 +4,8 @@ import (
 	"strconv"
 
 	"keyway/backend/internal/parse"
-	"keyway/internal/command"
-	"keyway/internal/glob"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/glob"
 )
 
 // NameFilter is the pattern of KEYS or of MATCH. The zero value passes all.

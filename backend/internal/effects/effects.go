@@ -6,8 +6,8 @@ package effects
 import (
 	"strconv"
 
+	"keyway/internal/redis/resp"
 	"keyway/internal/redis/script"
-	"keyway/internal/resp"
 )
 
 // Targets is a set of destinations, which a script may narrow with redis.set_repl.

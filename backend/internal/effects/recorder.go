@@ -1,7 +1,7 @@
 package effects
 
 import (
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 	"keyway/internal/redis/script"
 )
 

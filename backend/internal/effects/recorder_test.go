@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"keyway/backend/internal/effects"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 	"keyway/internal/redis/script"
 	"keyway/internal/testkit/storetest"
 )

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // Never stands for the time or the offset of something that has not happened.

@@ -6,7 +6,7 @@ import (
 	"unsafe"
 
 	"keyway/backend/internal/container/alloc"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // Entry is a key with its value. It, and any bytes read from it, are valid

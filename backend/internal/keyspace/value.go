@@ -4,8 +4,8 @@ import (
 	"slices"
 	"unsafe"
 
-	"keyway/internal/command"
-	"keyway/internal/rdb"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/rdb"
 )
 
 // ErrWrongType is the answer to a command for another type of value.

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // ParseDouble reads a score or a coordinate. It refuses NaN, space around the

@@ -3,9 +3,9 @@ package parse
 
 import (
 	"keyway/backend/internal/number"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 	"keyway/internal/redis/reply"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // The errors that some commands also give for other reasons.

@@ -12,7 +12,7 @@ import (
 	"keyway/backend/internal/types"
 	"keyway/backend/internal/types/bloom"
 	"keyway/internal/eventloop"
-	"keyway/internal/rdb"
+	"keyway/internal/redis/rdb"
 	"keyway/internal/redis/script"
 )
 

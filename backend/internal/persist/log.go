@@ -10,8 +10,8 @@ import (
 	"keyway/backend/internal/settings"
 	"keyway/internal/eventloop"
 	"keyway/internal/redis/reply"
+	"keyway/internal/redis/resp"
 	"keyway/internal/redis/script"
-	"keyway/internal/resp"
 )
 
 // appendOnly is the state of the append-only file.

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"keyway/backend/internal/persist/snapshot"
-	"keyway/internal/command"
-	"keyway/internal/rdb"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/rdb"
 )
 
 // The auxiliary fields of a snapshot that the store reads back. All but the last are Redis's.

@@ -10,7 +10,7 @@ import (
 
 	"keyway/backend/internal/persist/aof"
 	"keyway/backend/internal/persist/folder"
-	"keyway/internal/rdb"
+	"keyway/internal/redis/rdb"
 )
 
 // quietLoadBudget is how long the start keeps clients waiting for the data before

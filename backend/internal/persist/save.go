@@ -5,9 +5,9 @@ import (
 	"time"
 
 	"keyway/backend/internal/persist/folder"
-	"keyway/internal/durable"
+	"keyway/internal/base/durable"
 	"keyway/internal/redis/reply"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"keyway/backend/internal/clock"
 	"keyway/backend/internal/persist/snapshot"
 	"keyway/internal/eventloop"
-	"keyway/internal/rdb"
+	"keyway/internal/redis/rdb"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"keyway/backend"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 	"keyway/internal/testkit/storetest"
 )

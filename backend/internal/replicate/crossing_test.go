@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"keyway/internal/difftest"
 	"keyway/internal/testkit"
+	"keyway/internal/testkit/difftest"
 	"keyway/internal/testkit/storetest"
 )
 

@@ -8,9 +8,9 @@ import (
 	"strconv"
 	"time"
 
-	"keyway/internal/command"
 	"keyway/internal/eventloop"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"keyway/backend/internal/persist"
 	"keyway/backend/internal/replicate/history"
 	"keyway/internal/eventloop"
-	"keyway/internal/psync"
-	"keyway/internal/rdb"
+	"keyway/internal/redis/psync"
+	"keyway/internal/redis/rdb"
 )
 
 var errPrimaryIsEmpty = errors.New("the primary has restarted without its data, and this replica keeps its own; " +

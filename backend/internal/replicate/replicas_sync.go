@@ -11,9 +11,9 @@ import (
 	"keyway/backend/internal/persist"
 	"keyway/backend/internal/persist/snapshot"
 	"keyway/backend/internal/replicate/history"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 	"keyway/internal/redis/reply"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // This file holds the commands by which a replica attaches to the store.

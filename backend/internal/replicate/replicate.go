@@ -20,8 +20,8 @@ import (
 	"keyway/backend/internal/replicate/history"
 	"keyway/backend/internal/settings"
 	"keyway/internal/eventloop"
+	"keyway/internal/redis/resp"
 	"keyway/internal/redis/script"
-	"keyway/internal/resp"
 )
 
 // Options is what a [Node] needs of its store.

@@ -10,8 +10,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"keyway/internal/resp"
-	"keyway/internal/smallfile"
+	"keyway/internal/base/smallfile"
+	"keyway/internal/redis/resp"
 )
 
 // errUnknown is wrapped by the error for a name that is not in the table.

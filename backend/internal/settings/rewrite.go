@@ -10,8 +10,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"keyway/internal/durable"
-	"keyway/internal/resp"
+	"keyway/internal/base/durable"
+	"keyway/internal/redis/resp"
 )
 
 // Rewrite stores in s.File the settings that differ from those in saved. The

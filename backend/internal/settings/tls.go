@@ -4,7 +4,7 @@ import (
 	"math"
 	"strings"
 
-	"keyway/internal/certs"
+	"keyway/internal/base/certs"
 )
 
 // TLS is the settings for encrypted connections.

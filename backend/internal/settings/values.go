@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 type text struct{ value *string }

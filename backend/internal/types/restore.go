@@ -13,7 +13,7 @@ import (
 	"keyway/backend/internal/types/set"
 	"keyway/backend/internal/types/stream"
 	"keyway/backend/internal/types/zset"
-	"keyway/internal/rdb"
+	"keyway/internal/redis/rdb"
 )
 
 // Restore reads what a value's Dump, or Redis, has written. The result

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // Value64 is the usual small value.

@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"strings"
 
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // Load is one run of redis-benchmark.

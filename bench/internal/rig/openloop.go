@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // Arrivals is an open-loop load: batches leave at the times of a Poisson process,

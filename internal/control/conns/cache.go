@@ -6,8 +6,8 @@ import (
 	"slices"
 	"sync"
 
-	"keyway/internal/parallel"
-	"keyway/internal/resp"
+	"keyway/internal/base/parallel"
+	"keyway/internal/redis/resp"
 )
 
 const maxShardsAtOnce = 256

@@ -5,9 +5,9 @@ import (
 	"strconv"
 	"strings"
 
-	"keyway/internal/command"
-	"keyway/internal/fence"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 )
 
 // silentClientSeconds is how long a client may be connected without a command before

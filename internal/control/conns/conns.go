@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"keyway/conf"
-	"keyway/internal/login"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
+	"keyway/internal/shard/login"
 )
 
 const (

@@ -18,7 +18,7 @@ import (
 	"slices"
 
 	"keyway/internal/control/state"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // defaultPriority stands in for that of a server whose role keeps INFO from showing it.

@@ -18,8 +18,8 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/control/state"
-	"keyway/internal/fence"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 )
 
 const (

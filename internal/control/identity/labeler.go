@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"keyway/conf"
+	"keyway/internal/base/parallel"
 	"keyway/internal/control/state"
-	"keyway/internal/fence"
-	"keyway/internal/parallel"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 )
 
 // ErrBehind says that a server knows more of the pool than this proxy's record. [Labeler.CatchUp] corrects that.

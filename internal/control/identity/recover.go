@@ -7,10 +7,10 @@ import (
 	"slices"
 
 	"keyway/conf"
+	"keyway/internal/base/parallel"
 	"keyway/internal/control/state"
-	"keyway/internal/fence"
-	"keyway/internal/parallel"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 )
 
 // search asks each of a pool's servers once.

@@ -8,8 +8,8 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/control/state"
-	"keyway/internal/fence"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 )
 
 // Reseed makes the config's servers those of a new pool, whatever they were before, and

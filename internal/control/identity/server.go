@@ -8,9 +8,9 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/control/state"
-	"keyway/internal/fence"
-	"keyway/internal/resp"
-	"keyway/internal/survey"
+	"keyway/internal/control/survey"
+	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 )
 
 const (

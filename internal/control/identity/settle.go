@@ -7,9 +7,9 @@ import (
 	"slices"
 
 	"keyway/conf"
+	"keyway/internal/base/parallel"
 	"keyway/internal/control/state"
-	"keyway/internal/fence"
-	"keyway/internal/parallel"
+	"keyway/internal/shard/fence"
 )
 
 // Settle returns the record to start from, given the stored one or else the config's

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strconv"
 
-	"keyway/internal/rdb"
-	"keyway/internal/resp"
+	"keyway/internal/redis/rdb"
+	"keyway/internal/redis/resp"
 )
 
 // maxComparedBytes bounds what a shard is asked to serialize at once. Keys that are

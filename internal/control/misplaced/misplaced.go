@@ -11,10 +11,10 @@ import (
 	"strings"
 
 	"keyway/hotkey"
+	"keyway/internal/base/parallel"
 	"keyway/internal/control/state"
-	"keyway/internal/parallel"
-	"keyway/internal/resp"
-	"keyway/internal/transfer"
+	"keyway/internal/control/transfer"
+	"keyway/internal/redis/resp"
 	"keyway/router"
 )
 

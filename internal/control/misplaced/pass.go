@@ -9,10 +9,10 @@ import (
 	"strings"
 	"time"
 
+	"keyway/internal/base/parallel"
 	"keyway/internal/control/state"
-	"keyway/internal/parallel"
-	"keyway/internal/resp"
-	"keyway/internal/transfer"
+	"keyway/internal/control/transfer"
+	"keyway/internal/redis/resp"
 )
 
 const (

@@ -9,10 +9,10 @@ import (
 	"slices"
 
 	"keyway/hotkey"
+	"keyway/internal/base/parallel"
 	"keyway/internal/control/state"
-	"keyway/internal/parallel"
-	"keyway/internal/resp"
-	"keyway/internal/transfer"
+	"keyway/internal/control/transfer"
+	"keyway/internal/redis/resp"
 )
 
 // stagedSuffix ends the name of a key that is on its way. It makes it a hot key's copy,

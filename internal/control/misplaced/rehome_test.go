@@ -9,8 +9,8 @@ import (
 
 	"keyway/internal/control/misplaced"
 	"keyway/internal/control/state"
+	"keyway/internal/control/transfer"
 	"keyway/internal/testkit"
-	"keyway/internal/transfer"
 	"keyway/router"
 )
 

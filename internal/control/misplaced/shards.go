@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strconv"
 
-	"keyway/internal/resp"
-	"keyway/internal/transfer"
+	"keyway/internal/control/transfer"
+	"keyway/internal/redis/resp"
 )
 
 const (

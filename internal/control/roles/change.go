@@ -13,11 +13,11 @@ import (
 	"sync"
 	"time"
 
+	"keyway/internal/base/parallel"
 	"keyway/internal/control/conns"
 	"keyway/internal/control/failover"
 	"keyway/internal/control/state"
-	"keyway/internal/parallel"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // sentinelNamePrefix starts the names of Redis Sentinel's connections.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // demote makes a primary a replica and closes its clients' connections, in one step. So

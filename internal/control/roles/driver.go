@@ -15,7 +15,7 @@ import (
 	"keyway/conf"
 	"keyway/internal/control/failover"
 	"keyway/internal/control/state"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // Pool is what this package needs of the control plane.

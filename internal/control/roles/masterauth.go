@@ -6,8 +6,8 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/control/conns"
-	"keyway/internal/login"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
+	"keyway/internal/shard/login"
 )
 
 // offerLogin gives a replica the pool's login as its masteruser and masterauth, if it has

@@ -10,7 +10,7 @@ import (
 
 	"keyway/internal/control/failover"
 	"keyway/internal/control/state"
-	"keyway/internal/fence"
+	"keyway/internal/shard/fence"
 )
 
 const (

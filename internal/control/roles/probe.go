@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"keyway/conf"
+	"keyway/internal/base/parallel"
 	"keyway/internal/control/conns"
 	"keyway/internal/control/failover"
-	"keyway/internal/fence"
-	"keyway/internal/parallel"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 )
 
 // reprobeDelay follows a broken connection. It is short, because a primary that

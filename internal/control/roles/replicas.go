@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"keyway/conf"
+	"keyway/internal/base/parallel"
 	"keyway/internal/control/conns"
 	"keyway/internal/control/failover"
 	"keyway/internal/control/state"
-	"keyway/internal/parallel"
 )
 
 const (

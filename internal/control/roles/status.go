@@ -8,7 +8,7 @@ import (
 	"keyway/internal/control/conns"
 	"keyway/internal/control/failover"
 	"keyway/internal/control/state"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // ReplicaStatus is the state of one replica.

@@ -8,10 +8,10 @@ import (
 	"strconv"
 	"time"
 
+	"keyway/internal/base/parallel"
 	"keyway/internal/control/conns"
 	"keyway/internal/control/failover"
 	"keyway/internal/control/state"
-	"keyway/internal/parallel"
 )
 
 const catchUpPollInterval = 200 * time.Microsecond

@@ -16,8 +16,8 @@ import (
 	"strings"
 	"time"
 
-	"keyway/internal/fence"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 )
 
 const (

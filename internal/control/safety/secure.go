@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"keyway/hotkey"
-	"keyway/internal/fence"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"keyway/internal/parallel"
+	"keyway/internal/base/parallel"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"

@@ -12,8 +12,8 @@ import (
 	"go.uber.org/zap"
 
 	"keyway/conf"
-	"keyway/internal/certs"
-	"keyway/internal/smallfile"
+	"keyway/internal/base/certs"
+	"keyway/internal/base/smallfile"
 )
 
 // etcd is the connection that all pools share. Its keys are

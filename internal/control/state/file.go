@@ -10,7 +10,7 @@ import (
 	"sync"
 
 	"keyway/conf"
-	"keyway/internal/durable"
+	"keyway/internal/base/durable"
 )
 
 // fileStorage keeps the record of a proxy that works alone. The data folder's lock

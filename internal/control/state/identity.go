@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"keyway/conf"
-	"keyway/internal/fence"
+	"keyway/internal/shard/fence"
 )
 
 // Identity tells a pool's servers from all others, whatever the pool is called.

@@ -15,7 +15,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"keyway/conf"
-	"keyway/internal/parallel"
+	"keyway/internal/base/parallel"
 )
 
 const (

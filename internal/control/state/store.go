@@ -19,7 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"keyway/conf"
-	"keyway/internal/durable"
+	"keyway/internal/base/durable"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"keyway/internal/listpack"
-	"keyway/internal/resp"
+	"keyway/internal/redis/listpack"
+	"keyway/internal/redis/resp"
 )
 
 // Errorf returns an error whose text is a reply, and so starts with a code such as ERR.

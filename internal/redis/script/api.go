@@ -7,7 +7,7 @@ import (
 
 	"keyway/internal/redis/lua"
 	"keyway/internal/redis/lua/stdlib"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // withBasics returns a redis table with what every phase has.

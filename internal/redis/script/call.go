@@ -6,7 +6,7 @@ import (
 	"strconv"
 
 	"keyway/internal/redis/lua"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // MaxKeptBytes bounds a buffer that outlives a run.

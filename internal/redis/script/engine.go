@@ -15,7 +15,7 @@ import (
 	"keyway/internal/redis/lua"
 	"keyway/internal/redis/lua/stdlib"
 	"keyway/internal/redis/reply"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // Targets is a set of destinations for a script's writes, as redis.set_repl numbers them.

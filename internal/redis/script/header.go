@@ -6,7 +6,7 @@ import (
 
 	"keyway/internal/redis/lua/stdlib"
 	"keyway/internal/redis/reply"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // Flags are what a program declares about itself.

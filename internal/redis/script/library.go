@@ -8,7 +8,7 @@ import (
 
 	"keyway/internal/redis/lua"
 	"keyway/internal/redis/reply"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // maxLoadTime is how long a library's own code may run, as in Redis.

@@ -7,7 +7,7 @@ import (
 	"keyway/internal/redis/lua"
 	"keyway/internal/redis/lua/stdlib"
 	"keyway/internal/redis/reply"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"keyway/internal/redis/reply"
+	"keyway/internal/redis/resp"
 	"keyway/internal/redis/script"
-	"keyway/internal/resp"
 )
 
 // host answers every command with its arguments.

@@ -10,7 +10,7 @@ import (
 
 	"keyway/conf"
 	"keyway/hotkey"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 )
 

@@ -18,7 +18,7 @@ import (
 
 	"keyway/backend"
 	"keyway/conf"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 	"keyway/proxy"
 	"keyway/router"

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"keyway/internal/rdb"
+	"keyway/internal/redis/rdb"
 	"keyway/internal/testkit"
 )
 

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"keyway/backend"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 )
 

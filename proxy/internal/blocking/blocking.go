@@ -15,8 +15,8 @@ import (
 	"strconv"
 	"time"
 
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"

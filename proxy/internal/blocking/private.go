@@ -4,9 +4,9 @@ import (
 	"slices"
 	"time"
 
-	"keyway/internal/command"
-	"keyway/internal/fence"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"

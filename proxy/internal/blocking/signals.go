@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"keyway/internal/command"
 	"keyway/internal/eventloop"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"

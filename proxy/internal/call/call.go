@@ -9,8 +9,8 @@ import (
 	"iter"
 	"slices"
 
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 )
 
 // Call is one command. Unless it comes from [New] or [Call.Clone], its bytes belong to the

@@ -3,7 +3,7 @@ package call
 import (
 	"strings"
 
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 )
 
 // The commands that the proxy treats by themselves in more than one place.

@@ -3,10 +3,10 @@ package crossshard
 import (
 	"slices"
 
-	"keyway/internal/command"
-	"keyway/internal/hyperloglog"
-	"keyway/internal/lcs"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/hyperloglog"
+	"keyway/internal/redis/lcs"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/setalgebra"

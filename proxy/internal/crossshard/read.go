@@ -7,8 +7,8 @@ package crossshard
 import (
 	"slices"
 
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/blocking"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/outcome"

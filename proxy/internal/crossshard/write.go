@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"

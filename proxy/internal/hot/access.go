@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/pool"
 )

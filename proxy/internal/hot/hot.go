@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"keyway/hotkey"
-	"keyway/internal/command"
 	"keyway/internal/eventloop"
+	"keyway/internal/redis/command"
 	"keyway/proxy/internal/freelist"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/pool"

@@ -14,7 +14,7 @@ import (
 	"github.com/anishathalye/porcupine"
 
 	"keyway/hotkey"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 	. "keyway/internal/testkit/proxytest"
 	"keyway/proxy"

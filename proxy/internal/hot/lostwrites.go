@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sync"
 
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"
 )

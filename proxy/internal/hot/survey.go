@@ -11,7 +11,7 @@ import (
 
 	"keyway/conf"
 	"keyway/hotkey"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/pool"
 	"keyway/proxy/internal/task"
 )

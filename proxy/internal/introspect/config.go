@@ -8,9 +8,9 @@ import (
 	"strconv"
 	"strings"
 
-	"keyway/internal/command"
-	"keyway/internal/glob"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/glob"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"

@@ -11,9 +11,9 @@ import (
 	"strings"
 	"time"
 
-	"keyway/internal/command"
-	"keyway/internal/resp"
-	"keyway/internal/version"
+	"keyway/internal/base/version"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"keyway/conf"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 	. "keyway/internal/testkit/proxytest"
 )

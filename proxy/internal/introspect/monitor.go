@@ -7,8 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/slowlog"
 	"keyway/proxy/internal/task"

@@ -8,8 +8,8 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"

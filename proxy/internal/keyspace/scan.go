@@ -7,9 +7,9 @@ import (
 	"strconv"
 
 	"keyway/hotkey"
-	"keyway/internal/cluster"
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/cluster"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"

@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"time"
 
-	"keyway/internal/fence"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/outcome"
 )

@@ -8,9 +8,9 @@ import (
 	"strconv"
 	"time"
 
-	"keyway/internal/cluster"
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/cluster"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/outcome"
 )

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"keyway/conf"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/shape"
 	"keyway/proxy/internal/stats"
 )

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"time"
 
-	"keyway/internal/cluster"
 	"keyway/internal/eventloop"
-	"keyway/internal/resp"
+	"keyway/internal/redis/cluster"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/outcome"
 )
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"sync"
 
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit/proxytest"
 )
 

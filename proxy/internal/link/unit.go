@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"keyway/internal/command"
 	"keyway/internal/eventloop"
+	"keyway/internal/redis/command"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/outcome"
 )

@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 )
 
 // judge counts the mirror's reply to a command that succeeded on the first pool.

@@ -4,8 +4,8 @@
 package mirror
 
 import (
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 )
 
 // Copy is a command that is repeated on the mirror.

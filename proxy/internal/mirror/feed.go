@@ -11,7 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/pool"
 	"keyway/proxy/internal/scripts"

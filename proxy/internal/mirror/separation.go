@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"keyway/conf"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/pool"
 )
 

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"keyway/hotkey"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 	"errors"
 	"fmt"
 
-	"keyway/internal/cluster"
-	"keyway/internal/resp"
+	"keyway/internal/redis/cluster"
+	"keyway/internal/redis/resp"
 )
 
 // Effect is what a client may assume about a write that has failed.

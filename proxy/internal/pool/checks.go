@@ -6,8 +6,8 @@ import (
 	"fmt"
 
 	"keyway/internal/eventloop"
-	"keyway/internal/fence"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 )
 
 var (

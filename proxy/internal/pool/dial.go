@@ -11,9 +11,9 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/eventloop"
-	"keyway/internal/fence"
-	"keyway/internal/login"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
+	"keyway/internal/shard/login"
 	"keyway/proxy/internal/link"
 )
 

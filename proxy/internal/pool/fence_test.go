@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"keyway/internal/fence"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 	. "keyway/internal/testkit/proxytest"
 	"keyway/router"
 )

@@ -3,7 +3,7 @@ package pool
 import (
 	"slices"
 
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"

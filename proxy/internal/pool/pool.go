@@ -16,7 +16,7 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/eventloop"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/stats"

@@ -8,7 +8,7 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/eventloop"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"
 )

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"keyway/conf"
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/link"
 )

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"keyway/conf"
-	"keyway/internal/cluster"
+	"keyway/internal/redis/cluster"
 	"keyway/router"
 )
 

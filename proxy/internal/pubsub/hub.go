@@ -8,8 +8,8 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/eventloop"
-	"keyway/internal/glob"
-	"keyway/internal/resp"
+	"keyway/internal/redis/glob"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"

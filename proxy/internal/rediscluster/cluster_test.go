@@ -9,9 +9,9 @@ import (
 
 	"keyway/conf"
 	"keyway/hotkey"
-	"keyway/internal/difftest"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
+	"keyway/internal/testkit/difftest"
 	. "keyway/internal/testkit/proxytest"
 	"keyway/proxy"
 )

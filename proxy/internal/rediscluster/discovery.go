@@ -22,7 +22,7 @@ import (
 	"time"
 
 	"keyway/conf"
-	"keyway/internal/cluster"
+	"keyway/internal/redis/cluster"
 	"keyway/proxy/internal/pool"
 	"keyway/router"
 )

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 	. "keyway/internal/testkit/proxytest"
 )

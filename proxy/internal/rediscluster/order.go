@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"hash/maphash"
 
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/pool"
 )

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"keyway/internal/cluster"
+	"keyway/internal/redis/cluster"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"

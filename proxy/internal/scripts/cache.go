@@ -5,7 +5,7 @@ import (
 	"encoding/hex"
 	"sync"
 
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 	"keyway/proxy/internal/call"
 )
 

@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 )
 
 // Input is a shard's reply to SMEMBERS or, if Scored, to ZRANGE WITHSCORES.

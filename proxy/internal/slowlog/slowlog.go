@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 )
 
 const (

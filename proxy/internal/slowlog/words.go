@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 )
 
 // Words decodes the start of a canonical request, and says what is missing.

@@ -6,8 +6,8 @@ import (
 	"strconv"
 
 	"keyway/hotkey"
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/pool"
 )

@@ -9,8 +9,8 @@ import (
 
 	"keyway/hotkey"
 	"keyway/internal/eventloop"
-	"keyway/internal/resp"
-	"keyway/internal/tracking"
+	"keyway/internal/redis/resp"
+	"keyway/internal/redis/tracking"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"

@@ -11,9 +11,9 @@ import (
 	"keyway/backend/internal/number"
 	"keyway/backend/internal/parse"
 	"keyway/backend/internal/types/bloom"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 	"keyway/internal/redis/reply"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // Table returns the commands.

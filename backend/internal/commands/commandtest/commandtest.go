@@ -10,9 +10,9 @@ import (
 	"keyway/backend/internal/effects"
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/settings"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 	"keyway/internal/redis/script"
-	"keyway/internal/resp"
 )
 
 // NowMillis is the Unix time, which stands still.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 	"keyway/internal/testkit/storetest"
 )

@@ -9,8 +9,8 @@ import (
 	"keyway/backend/internal/number"
 	"keyway/backend/internal/parse"
 	"keyway/backend/internal/types/hash"
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 )
 
 // Table returns the commands.

@@ -7,9 +7,9 @@ import (
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/parse"
 	"keyway/backend/internal/types"
-	"keyway/internal/command"
-	"keyway/internal/rdb"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/rdb"
+	"keyway/internal/redis/resp"
 )
 
 const (

@@ -4,9 +4,9 @@ import (
 	"keyway/backend/internal/commands"
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/parse"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 	"keyway/internal/redis/reply"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 func parseExpiryCondition(args [][]byte) (when commands.ExpiryCondition, err error) {

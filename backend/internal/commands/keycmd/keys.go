@@ -11,8 +11,8 @@ import (
 	"keyway/backend/internal/commands"
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/parse"
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 )
 
 const errSameObject = resp.ServerError("ERR source and destination objects are the same")

@@ -12,10 +12,10 @@ import (
 	"keyway/backend/internal/commands"
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/parse"
-	"keyway/internal/command"
-	"keyway/internal/rdb"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/rdb"
 	"keyway/internal/redis/reply"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 const (

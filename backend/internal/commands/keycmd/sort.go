@@ -14,8 +14,8 @@ import (
 	"keyway/backend/internal/types/list"
 	"keyway/backend/internal/types/set"
 	"keyway/backend/internal/types/zset"
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 )
 
 type sortQuery struct {

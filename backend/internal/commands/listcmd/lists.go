@@ -9,9 +9,9 @@ import (
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/parse"
 	"keyway/backend/internal/types/list"
-	"keyway/internal/command"
-	"keyway/internal/listpack"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/listpack"
+	"keyway/internal/redis/resp"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/parse"
 	"keyway/backend/internal/types/list"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 )
 
 func parseListEnd(arg []byte) (listEnd, error) {

@@ -9,7 +9,7 @@ import (
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/parse"
 	"keyway/backend/internal/types/set"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 )
 
 // Table returns the commands.

@@ -7,9 +7,9 @@ import (
 	"keyway/backend/internal/commands"
 	"keyway/backend/internal/parse"
 	"keyway/backend/internal/types/stream"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 	"keyway/internal/redis/reply"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // claim moves pending entries to one consumer, for XCLAIM and XAUTOCLAIM.

@@ -7,8 +7,8 @@ import (
 
 	"keyway/backend/internal/commands"
 	"keyway/backend/internal/types/stream"
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 )
 
 const errInvalidID = resp.ServerError("ERR Invalid stream ID specified as stream command argument")

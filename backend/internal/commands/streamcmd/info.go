@@ -5,7 +5,7 @@ import (
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/parse"
 	"keyway/backend/internal/types/stream"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 )
 
 func readExistingStream(c *commands.Context, key []byte) (*stream.Stream, error) {

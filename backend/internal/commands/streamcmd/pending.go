@@ -7,7 +7,7 @@ import (
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/parse"
 	"keyway/backend/internal/types/stream"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 )
 
 func xAck(c *commands.Context, args [][]byte) error {

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"keyway/internal/rdb"
+	"keyway/internal/redis/rdb"
 	"keyway/internal/testkit"
 	"keyway/internal/testkit/storetest"
 )

@@ -7,8 +7,8 @@ import (
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/parse"
 	"keyway/backend/internal/types/bitmap"
-	"keyway/internal/command"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
 )
 
 // parseBitOffset reads a position that is counted in units of unitBits.

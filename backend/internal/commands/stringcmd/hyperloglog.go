@@ -7,10 +7,10 @@ import (
 
 	"keyway/backend/internal/commands"
 	"keyway/backend/internal/keyspace"
-	"keyway/internal/command"
-	"keyway/internal/hyperloglog"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/hyperloglog"
 	"keyway/internal/redis/reply"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // openSketch returns a draft of the string at key, and its bytes as a sketch.

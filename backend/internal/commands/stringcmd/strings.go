@@ -10,9 +10,9 @@ import (
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/number"
 	"keyway/backend/internal/parse"
-	"keyway/internal/command"
-	"keyway/internal/lcs"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/lcs"
+	"keyway/internal/redis/resp"
 )
 
 // Table returns the commands.

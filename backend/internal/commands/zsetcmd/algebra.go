@@ -12,9 +12,9 @@ import (
 	"keyway/backend/internal/settings"
 	"keyway/backend/internal/types/set"
 	"keyway/backend/internal/types/zset"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 	"keyway/internal/redis/reply"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 type zsetOperation uint8

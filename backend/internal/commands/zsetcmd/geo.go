@@ -11,9 +11,9 @@ import (
 	"keyway/backend/internal/parse"
 	"keyway/backend/internal/types/geo"
 	"keyway/backend/internal/types/zset"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 	"keyway/internal/redis/reply"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 func parsePoint(longitude, latitude []byte) (point geo.Point, err error) {

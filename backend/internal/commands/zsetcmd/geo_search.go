@@ -10,9 +10,9 @@ import (
 	"keyway/backend/internal/parse"
 	"keyway/backend/internal/types/geo"
 	"keyway/backend/internal/types/zset"
-	"keyway/internal/command"
+	"keyway/internal/redis/command"
 	"keyway/internal/redis/reply"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // geoMatch is a member inside a query's area.

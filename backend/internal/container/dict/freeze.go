@@ -2,7 +2,7 @@ package dict
 
 import (
 	"keyway/backend/internal/container/paged"
-	"keyway/internal/rdb"
+	"keyway/internal/redis/rdb"
 )
 
 // A dict is frozen as the keyspace is: freezing flips its color, and a pair in the

@@ -1,6 +1,6 @@
 package quicklist
 
-import "keyway/internal/listpack"
+import "keyway/internal/redis/listpack"
 
 // Push adds elements at one end, one after the other.
 func (l *List) Push(limit Limit, end End, elements ...[]byte) {

@@ -3,7 +3,7 @@ package quicklist
 import (
 	"slices"
 
-	"keyway/internal/listpack"
+	"keyway/internal/redis/listpack"
 )
 
 // Share returns the nodes' listpacks, which will not change: the list copies each

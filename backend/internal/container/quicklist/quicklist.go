@@ -8,7 +8,7 @@ import (
 	"slices"
 	"unsafe"
 
-	"keyway/internal/listpack"
+	"keyway/internal/redis/listpack"
 )
 
 // End is one of a list's two ends.

@@ -8,7 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"keyway/internal/listpack"
+	"keyway/internal/redis/listpack"
 )
 
 func texts(entries iter.Seq[listpack.Entry]) (all []string) {

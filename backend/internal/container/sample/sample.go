@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"keyway/internal/listpack"
+	"keyway/internal/redis/listpack"
 )
 
 // Source is a collection that is not empty.

@@ -9,9 +9,9 @@ import (
 	"testing"
 
 	"keyway/backend/internal/persist/aof"
-	"keyway/internal/command"
-	"keyway/internal/rdb"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/rdb"
+	"keyway/internal/redis/resp"
 )
 
 // recorder keeps the commands that a store would have applied.

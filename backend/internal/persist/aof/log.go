@@ -9,7 +9,7 @@ import (
 	"sync"
 
 	"keyway/backend/internal/persist/folder"
-	"keyway/internal/durable"
+	"keyway/internal/base/durable"
 )
 
 const (

@@ -20,7 +20,7 @@ import (
 	"strings"
 
 	"keyway/backend/internal/persist/folder"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // Place is where a set of files lies, and the name that they all start with.

@@ -7,9 +7,9 @@ import (
 	"io"
 	"slices"
 
-	"keyway/internal/command"
-	"keyway/internal/rdb"
-	"keyway/internal/resp"
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/rdb"
+	"keyway/internal/redis/resp"
 )
 
 const readBytes = 64 << 10

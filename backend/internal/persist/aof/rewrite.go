@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"keyway/backend/internal/persist/folder"
-	"keyway/internal/durable"
+	"keyway/internal/base/durable"
 )
 
 // Rewrite replaces a log's files by a snapshot and the commands that follow it.

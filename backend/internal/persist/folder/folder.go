@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"keyway/internal/durable"
+	"keyway/internal/base/durable"
 )
 
 // The permissions of what a store creates.

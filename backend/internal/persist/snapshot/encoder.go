@@ -2,7 +2,7 @@ package snapshot
 
 import (
 	"keyway/backend/internal/keyspace"
-	"keyway/internal/rdb"
+	"keyway/internal/redis/rdb"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 
 	"keyway/backend/internal/keyspace"
-	"keyway/internal/rdb"
+	"keyway/internal/redis/rdb"
 )
 
 const (

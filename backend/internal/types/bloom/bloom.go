@@ -17,7 +17,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"keyway/backend/internal/keyspace"
-	"keyway/internal/resp"
+	"keyway/internal/redis/resp"
 )
 
 // Limits on a filter's parameters.

@@ -3,7 +3,7 @@ package bloom
 import (
 	"slices"
 
-	"keyway/internal/rdb"
+	"keyway/internal/redis/rdb"
 )
 
 // A filter is stored as the value of a Redis module, so that Redis's tools can

@@ -8,7 +8,7 @@ import (
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/settings"
 	"keyway/backend/internal/types/zset"
-	"keyway/internal/rdb"
+	"keyway/internal/redis/rdb"
 )
 
 // MaxDeadline is the latest that Redis lets a field have. As a score it is exact.

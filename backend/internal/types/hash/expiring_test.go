@@ -10,7 +10,7 @@ import (
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/settings"
 	"keyway/backend/internal/types/hash"
-	"keyway/internal/rdb"
+	"keyway/internal/redis/rdb"
 )
 
 func decode(t *testing.T, valueType rdb.Type, value []byte) map[string]string {

@@ -9,7 +9,7 @@ import (
 	"keyway/backend/internal/container/dict"
 	"keyway/backend/internal/container/sample"
 	"keyway/backend/internal/settings"
-	"keyway/internal/listpack"
+	"keyway/internal/redis/listpack"
 )
 
 // Hash maps fields to values. The zero value is empty. What is read from it is

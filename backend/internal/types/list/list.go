@@ -4,8 +4,8 @@ package list
 import (
 	"keyway/backend/internal/container/quicklist"
 	"keyway/backend/internal/keyspace"
-	"keyway/internal/listpack"
-	"keyway/internal/rdb"
+	"keyway/internal/redis/listpack"
+	"keyway/internal/redis/rdb"
 )
 
 // Type is the type of a [List].

@@ -11,8 +11,8 @@ import (
 	"keyway/backend/internal/container/intset"
 	"keyway/backend/internal/container/sample"
 	"keyway/backend/internal/settings"
-	"keyway/internal/listpack"
-	"keyway/internal/resp"
+	"keyway/internal/redis/listpack"
+	"keyway/internal/redis/resp"
 )
 
 // Limits bounds the two small forms.

@@ -6,7 +6,7 @@ import (
 
 	"keyway/backend/internal/container/dict"
 	"keyway/backend/internal/keyspace"
-	"keyway/internal/rdb"
+	"keyway/internal/redis/rdb"
 )
 
 // Type implements [keyspace.Value].

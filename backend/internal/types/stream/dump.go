@@ -2,7 +2,7 @@ package stream
 
 import (
 	"keyway/backend/internal/keyspace"
-	"keyway/internal/rdb"
+	"keyway/internal/redis/rdb"
 )
 
 // Dump implements [keyspace.Value].

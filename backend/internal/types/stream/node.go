@@ -3,7 +3,7 @@ package stream
 import (
 	"iter"
 
-	"keyway/internal/listpack"
+	"keyway/internal/redis/listpack"
 )
 
 // node is a run of entries in one listpack. The layout is Redis's, because

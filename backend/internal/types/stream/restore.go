@@ -4,8 +4,8 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"keyway/internal/listpack"
-	"keyway/internal/rdb"
+	"keyway/internal/redis/listpack"
+	"keyway/internal/redis/rdb"
 )
 
 // Restore reads a stream of the RDB types up to [rdb.TypeStream3]. It checks all

@@ -5,8 +5,8 @@ import (
 	"strconv"
 	"unsafe"
 
-	"keyway/internal/listpack"
-	"keyway/internal/resp"
+	"keyway/internal/redis/listpack"
+	"keyway/internal/redis/resp"
 )
 
 // packed is the small form, laid out as in Redis: member, score, member, score.

@@ -7,7 +7,7 @@ import (
 	"keyway/backend/internal/container/dict"
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/settings"
-	"keyway/internal/rdb"
+	"keyway/internal/redis/rdb"
 )
 
 // Type is the type of a [Set].

@@ -1,0 +1,114 @@
+// Package admin is the proxy's HTTP interface for operators and their tools, and
+// the client that the subcommands reach it with.
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/pprof"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"keyway/internal/control"
+	"keyway/internal/control/backup"
+	"keyway/proxy"
+)
+
+const (
+	headerTimeout = 10 * time.Second
+	// shutdownTimeout lets the request that has stopped the proxy have its answer.
+	shutdownTimeout = 2 * time.Second
+	idleTimeout     = 2 * time.Minute
+)
+
+// Service describes a running proxy.
+type Service struct {
+	Proxy   *proxy.Server
+	Control *control.Plane
+	Backups *backup.Jobs
+	Process Process
+	Pprof   bool
+	// Token returns what requests must bear at present, or nothing.
+	Token func() string
+	// Stopping is closed once the proxy has begun to drain.
+	Stopping <-chan struct{}
+}
+
+// Serve answers on listener until ctx ends. Closing listener sooner only stops new connections.
+func (s *Service) Serve(ctx context.Context, listener net.Listener) error {
+	server := &http.Server{Handler: s.handler(), ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout}
+	defer context.AfterFunc(ctx, func() { listener.Close() })()
+	if err := server.Serve(listener); !errors.Is(err, net.ErrClosed) {
+		return err
+	}
+	<-ctx.Done()
+	closing, cancel := context.WithTimeout(context.Background(), shutdownTimeout)
+	defer cancel()
+	_ = server.Shutdown(closing) // Those still waiting are cut off next.
+	server.Close()
+	return nil
+}
+
+func (s *Service) handler() http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collector{s.Proxy}, controlCollector{s.Control}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+
+	open, mux := http.NewServeMux(), http.NewServeMux()
+	open.HandleFunc("GET /healthz", s.serveHealth)
+	open.HandleFunc("GET /readyz", s.serveReadiness)
+	for _, path := range []string{"/api/", "/metrics", "/debug/"} {
+		open.Handle(path, s.authorize(mux))
+	}
+	s.consoleRoutes(open, mux)
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	s.statusRoutes(mux)
+	s.fleetRoutes(mux)
+	s.jobRoutes(mux)
+	s.moveRoutes(mux)
+	s.failoverRoutes(mux)
+	s.processRoutes(mux)
+	s.limitRoutes(mux)
+	s.mirrorRoutes(mux)
+	s.backupRoutes(mux)
+	s.hotKeyRoutes(mux)
+	s.bigKeyRoutes(mux)
+	CheckRoute.handle(mux, s.check)
+	ExportRoute.handle(mux, s.export)
+	if s.Pprof {
+		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
+		mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+		mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+		mux.HandleFunc("GET /debug/pprof/symbol", pprof.Symbol)
+	}
+	return open
+}
+
+// serveHealth answers once every event loop has.
+func (s *Service) serveHealth(w http.ResponseWriter, _ *http.Request) {
+	s.Proxy.Stats()
+	fmt.Fprintln(w, "ok")
+}
+
+// serveReadiness needs only one shard of each pool. Every proxy sees the same
+// shards, so asking for all would take the whole fleet out over a single one.
+func (s *Service) serveReadiness(w http.ResponseWriter, r *http.Request) {
+	select {
+	case <-s.Stopping:
+		http.Error(w, "the proxy is stopping", http.StatusServiceUnavailable)
+		return
+	default:
+	}
+	for _, pool := range s.Control.Pools() {
+		if !pool.AnyShardIsUp(r.Context()) {
+			http.Error(w, fmt.Sprintf("no shard of pool %q can be served; `keyway status` says why", pool.Name()), http.StatusServiceUnavailable)
+			return
+		}
+	}
+	fmt.Fprintln(w, "ok")
+}

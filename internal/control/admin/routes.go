@@ -1,0 +1,81 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"time"
+
+	"keyway/internal/control"
+	"keyway/internal/control/survey"
+)
+
+// Route is a POST of JSON. A handler and its callers use the same one, and so agree on the types.
+type Route[Request, Reply any] struct {
+	path string
+	// timeout replaces the caller's unless it is 0.
+	timeout time.Duration
+}
+
+// The routes that change or examine something. A reply of [Started] names a job that runs on.
+var (
+	MoveRoute          = Route[MoveRequest, MoveReply]{path: "/api/v1/move", timeout: planTimeout}
+	RehomeRoute        = Route[RehomeRequest, RehomeReply]{path: "/api/v1/rehome", timeout: planTimeout}
+	ReplaceRoute       = Route[ReplaceRequest, Started]{path: "/api/v1/replace"}
+	AbortRoute         = Route[PoolRequest, Started]{path: "/api/v1/abort"}
+	SwitchoverRoute    = Route[ServerRequest, Started]{path: "/api/v1/switchover"}
+	AddReplicaRoute    = Route[ServerRequest, Started]{path: "/api/v1/replica/add"}
+	RemoveReplicaRoute = Route[ServerRequest, Removal]{path: "/api/v1/replica/remove"}
+	FreezeRoute        = Route[Freeze, Freeze]{path: "/api/v1/failover/freeze"}
+	PromoteRoute       = Route[PromoteRequest, PromoteReply]{path: "/api/v1/failover/promote"}
+	BackupRoute        = Route[BackupRequest, Started]{path: "/api/v1/backup"}
+	RestoreRoute       = Route[LoadRequest, Started]{path: "/api/v1/restore"}
+	ImportRoute        = Route[LoadRequest, Started]{path: "/api/v1/import"}
+	FinishImportRoute  = Route[FinishImportRequest, Started]{path: "/api/v1/import/finish", timeout: longestImport}
+	SetHotKeyModeRoute = Route[ModeRequest, HotKeys]{path: "/api/v1/hotkeys/mode"}
+	PinRoute           = Route[PinRequest, HotKeys]{path: "/api/v1/hotkeys/pin"}
+	UnpinRoute         = Route[PinRequest, HotKeys]{path: "/api/v1/hotkeys/unpin"}
+	SetLimitRoute      = Route[SetLimitRequest, Limits]{path: "/api/v1/limits/set"}
+	LiftLimitRoute     = Route[LiftLimitRequest, Limits]{path: "/api/v1/limits/lift"}
+	BigKeysRoute       = Route[BigKeysRequest, survey.BigScan]{path: bigKeysPath, timeout: longestScan}
+	CheckRoute         = Route[CheckRequest, survey.Report]{path: "/api/v1/check"}
+	ExportRoute        = Route[ExportRequest, control.Export]{path: "/api/v1/export"}
+	ReloadRoute        = Route[struct{}, Reloaded]{path: "/api/v1/reload", timeout: processTimeout}
+	UpgradeRoute       = Route[struct{}, Upgraded]{path: "/api/v1/upgrade", timeout: processTimeout}
+)
+
+// Call sends a request to a proxy.
+func (route Route[Request, Reply]) Call(ctx context.Context, c Client, request Request) (reply Reply, err error) {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return reply, err
+	}
+	c.timeout = cmp.Or(route.timeout, c.timeout)
+	return call[Reply](ctx, c, http.MethodPost, url.URL{Path: route.path}, body)
+}
+
+// handle serves the route. An error is a refusal.
+func (route Route[Request, Reply]) handle(mux *http.ServeMux, serve func(context.Context, Request) (Reply, error)) {
+	mux.HandleFunc("POST "+route.path, func(w http.ResponseWriter, r *http.Request) {
+		var request Request
+		decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxRequestBytes))
+		decoder.DisallowUnknownFields()
+		if err := decoder.Decode(&request); err != nil {
+			if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+				err = fmt.Errorf("it may have at most %d MB", maxRequestBytes>>20)
+			}
+			respond(w, http.StatusBadRequest, failure{"the request's body: " + err.Error()})
+			return
+		}
+		reply, err := serve(r.Context(), request)
+		if err != nil {
+			respond(w, http.StatusConflict, failure{err.Error()})
+			return
+		}
+		respond(w, http.StatusOK, reply)
+	})
+}

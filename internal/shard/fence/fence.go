@@ -1,0 +1,158 @@
+// Package fence keeps a proxy that has missed a change of ownership away from
+// the shards. Each shard records a number for each pool, and the two sides act in
+// opposite orders, so that one of them must see the other:
+//
+//	controller: Raise the number, then kill the late proxy's connections by name
+//	proxy:      name a new connection, then Read the number before using it
+//
+// The number is the name of a FUNCTION library, which unlike a key is not flushed,
+// evicted or counted. Raising adds a library before it deletes the lower ones, so
+// a late call can never lower the number. A server's [Label] is kept the same way.
+package fence
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+
+	"keyway/internal/redis/resp"
+)
+
+const (
+	libraryPrefix = "keyway_fence_"
+	clientPrefix  = "keyway:"
+)
+
+// ReaderName marks a connection on which Keyway only looks at a shard. It needs no
+// fence, and a move does not take it for an application's.
+const ReaderName = "keyway-reader"
+
+// QuietChannel is one whose messages no proxy passes on. Publishing there gives a
+// connection a write of its own for WAIT to wait for.
+const QuietChannel = "__keyway__:wait"
+
+// ClientName is how the names of a proxy's connections start. The proxy's id has
+// no slash; one and a serial number may follow.
+func ClientName(proxy string) string { return clientPrefix + proxy }
+
+// ProxyOf returns the id of the proxy that gave a connection its name.
+func ProxyOf(clientName string) (proxy string, ok bool) {
+	proxy, ok = strings.CutPrefix(clientName, clientPrefix)
+	proxy, _, _ = strings.Cut(proxy, "/")
+	return proxy, ok
+}
+
+// IsLibrary reports whether a library with this name is a fence or a label.
+func IsLibrary(name string) bool { return strings.HasPrefix(name, libraryPrefix) }
+
+// IsSource is [IsLibrary] for a library's code.
+func IsSource(code string) bool { return strings.HasPrefix(code, "#!lua name="+libraryPrefix) }
+
+// poolPrefix hashes the pool's name, since a library's has only letters and digits.
+func poolPrefix(pool string) string {
+	return fmt.Sprintf("%s%016x_", libraryPrefix, xxhash.Sum64String(pool))
+}
+
+func libraryName(pool string, number uint64) string {
+	return poolPrefix(pool) + strconv.FormatUint(number, 10)
+}
+
+func fenceSource(name string, number uint64) string {
+	return fmt.Sprintf("#!lua name=%s\nredis.register_function{function_name='%[1]s', callback=function() return %d end, flags={'no-writes'}}", name, number)
+}
+
+// Raise makes the server's number for the pool at least number.
+func Raise(server *resp.Client, pool string, number uint64) error {
+	if err := load(server, fenceSource(libraryName(pool, number), number)); err != nil {
+		return fmt.Errorf("recording the fence with FUNCTION LOAD: %w", err)
+	}
+	marks, err := Inspect(server)
+	if err != nil {
+		return err
+	}
+	numbers := marks.numbers(pool)
+	for _, lower := range numbers[:max(len(numbers)-1, 0)] {
+		if err := remove(server, libraryName(pool, lower)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Check says why [Raise] would fail on a server, and leaves its libraries as they are.
+func Check(server *resp.Client) error {
+	if _, err := list(server); err != nil {
+		return err
+	}
+	// A library without a function gets past the rules on access and memory, and no further.
+	err := load(server, "#!lua name="+libraryPrefix+"check\n")
+	if err == nil || resp.RefusalSays(err, "No functions registered") {
+		return nil
+	}
+	return fmt.Errorf("it would refuse the fence, which is recorded with FUNCTION LOAD: %w", err)
+}
+
+// Read returns the server's number for the pool. A server without functions has none.
+func Read(server *resp.Client, pool string) (number uint64, found bool, err error) {
+	marks, err := Inspect(server)
+	if errors.Is(err, ErrDenied) {
+		return 0, false, nil
+	}
+	number, found = marks.Fence(pool)
+	return number, found, err
+}
+
+// Marks are the fences and labels on one server.
+type Marks struct {
+	// Labels has the newest label of each pool.
+	Labels []Label
+
+	libraries []string
+	// superseded are the labels that a newer one has replaced, and that are yet to be deleted.
+	superseded []Label
+}
+
+// Inspect reads a server's marks.
+func Inspect(server *resp.Client) (marks Marks, err error) {
+	libraries, err := list(server)
+	for _, library := range libraries {
+		name, _ := library.Field("library_name")
+		marks.libraries = append(marks.libraries, name.String())
+		if label, ok := parseLabel(library); ok {
+			marks.add(label)
+		}
+	}
+	return marks, err
+}
+
+// Fence returns the number for a pool.
+func (m Marks) Fence(pool string) (number uint64, found bool) {
+	numbers := m.numbers(pool)
+	if len(numbers) == 0 {
+		return 0, false
+	}
+	return numbers[len(numbers)-1], true
+}
+
+// HasOtherFence reports whether some pool has a number here that is none of these.
+func (m Marks) HasOtherFence(pools []string) bool {
+	return slices.ContainsFunc(m.libraries, func(library string) bool {
+		return !strings.HasPrefix(library, labelPrefix) &&
+			!slices.ContainsFunc(pools, func(pool string) bool { return strings.HasPrefix(library, poolPrefix(pool)) })
+	})
+}
+
+// numbers are the pool's, in ascending order.
+func (m Marks) numbers(pool string) (numbers []uint64) {
+	for _, name := range m.libraries {
+		if number, err := strconv.ParseUint(strings.TrimPrefix(name, poolPrefix(pool)), 10, 64); err == nil {
+			numbers = append(numbers, number)
+		}
+	}
+	slices.Sort(numbers)
+	return numbers
+}

@@ -1,0 +1,78 @@
+package fence
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"keyway/internal/redis/resp"
+)
+
+var (
+	// ErrDenied is a server that has no FUNCTION command, or keeps it from this user.
+	ErrDenied = errors.New("it denies FUNCTION")
+	// ErrFull is a server at its maxmemory that does not let the limit be lifted for a moment.
+	ErrFull = errors.New("it is full and denies CONFIG; raise its maxmemory a little")
+)
+
+// classify tells a server's refusal of FUNCTION from its other errors.
+func classify(err error) error {
+	if resp.IsDenial(err) {
+		return fmt.Errorf("%w: %w", ErrDenied, err)
+	}
+	return err
+}
+
+// list returns Keyway's libraries, without their code.
+func list(server *resp.Client) ([]resp.Value, error) {
+	libraries, err := server.Do("FUNCTION", "LIST", "LIBRARYNAME", libraryPrefix+"*")
+	if err != nil {
+		return nil, fmt.Errorf("reading the fence with FUNCTION LIST: %w", classify(err))
+	}
+	return libraries.Elements, nil
+}
+
+func remove(server *resp.Client, library string) error {
+	// A refusal means that somebody else has deleted it first.
+	if reply, err := server.Do("FUNCTION", "DELETE", library); reply.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+// load stores a library, on a full server too: that is the very one to move keys from.
+// Redis refuses FUNCTION LOAD there and has no way around it but to lift the limit.
+func load(server *resp.Client, source string) error {
+	command := []string{"FUNCTION", "LOAD", "REPLACE", source}
+	_, err := server.Do(command...)
+	if !resp.IsOutOfMemory(err) {
+		return classify(err)
+	}
+	settings, failure := server.Do("CONFIG", "GET", "maxmemory")
+	limit, found := settings.Field("maxmemory")
+	switch {
+	case failure != nil && settings.Err() == nil:
+		return failure
+	case !found:
+		return fmt.Errorf("%w: %w", ErrFull, err)
+	case limit.String() == "0": // Another proxy has lifted it just now, and will put it back.
+		_, err = server.Do(command...)
+		return err
+	}
+	return loadUnlimited(server, command, limit.String())
+}
+
+// loadUnlimited sends its three commands in one write, so that the server has the last
+// even if this process dies, and as a rule runs no other client's between them.
+func loadUnlimited(server *resp.Client, command []string, limit string) error {
+	replies, err := server.Pipeline([]string{"CONFIG", "SET", "maxmemory", "0"}, command, []string{"CONFIG", "SET", "maxmemory", limit})
+	if err != nil {
+		return err
+	}
+	if lifted, loaded := replies[0].Err() == nil, replies[1].Err() == nil; !lifted && !loaded {
+		return fmt.Errorf("%w: %w", ErrFull, replies[1].Err())
+	} else if !lifted {
+		return nil
+	}
+	return cmp.Or(replies[2].Err(), replies[1].Err())
+}
