@@ -112,6 +112,10 @@ type Shard struct {
 	// RunID, if set, is the run_id of the one process that may serve as Primary. A
 	// server that has restarted since may have lost writes.
 	RunID string
+	// Promotion tells this time of Primary in its role from an earlier one, unless it is 0.
+	Promotion uint64
+	// InSync are the replicas that must have a write before it is answered.
+	InSync []Address
 }
 
 // Servers lists the primary, and then the replicas.

@@ -132,7 +132,7 @@ pools:
 		Name: "Main.EU", Listen: conf.Address{Network: conf.Unix, Addr: "/tmp/keyway.sock", Mode: 0o660}, Timeout: 400 * time.Millisecond,
 		Password: "0123", ShardPassword: "true", Database: 3, MaxClients: 9, Backlog: 7, ShardConnections: 1, Preconnect: true, CrossShardWrites: true,
 		HotKeys:  hotkey.Settings{Mode: hotkey.Cache, Share: 0.02, CopyBudgetBytes: 1 << 30, CopyLife: time.Second, Exclude: []string{"lock:"}},
-		WriteAck: conf.WriteAck{Replica: true, Prefixes: []string{"lock:"}}, ReadFrom: conf.ReadPreferReplica, MaxReplicaLag: 3 * time.Second,
+		WriteAck: conf.WriteAck{Mode: conf.AckReplica, Prefixes: []string{"lock:"}}, ReadFrom: conf.ReadPreferReplica, MaxReplicaLag: 3 * time.Second,
 		Failover:    conf.Failover{DownAfter: 300 * time.Millisecond, Quorum: 2},
 		Backup:      conf.Backup{Dir: "saved", Every: time.Hour, Keep: 7},
 		Protections: []hotkey.Protection{{Prefix: "page:", TTLJitter: 0.1, MissLease: 200 * time.Millisecond}},

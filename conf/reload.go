@@ -46,7 +46,7 @@ func (p Pool) CheckReload(running Pool) error {
 		fixed{"database", p.Database == running.Database},
 		fixed{"backlog or tcp_keepalive", p.Listen != running.Listen || p.Backlog == running.Backlog && p.TCPKeepAlive == running.TCPKeepAlive},
 		fixed{"the hotkey settings other than mode", same(p.HotKeys, running.HotKeys)},
-		fixed{"write_ack or read_from", same(p.WriteAck, running.WriteAck) && p.ReadFrom == running.ReadFrom},
+		fixed{"write_ack or read_from", same(p.Ack(), running.Ack()) && p.ReadFrom == running.ReadFrom},
 		fixed{"the failover or Sentinel settings", same(p.Failover, running.Failover)},
 		fixed{"cluster", same(p.Cluster, running.Cluster)},
 		fixed{"backup", p.Backup == running.Backup},

@@ -82,9 +82,9 @@ func TestTheChoiceOfAnHeir(t *testing.T) {
 		"all restart with data":      {surveyOf(primary(restarted), replica(0, restarted)), "-1", "-1"},
 		"a primary demoted by hand":  {surveyOf(primary(following("r:1")), replica(100), replica(100, promoted)), "1", "1"},
 	} {
-		for confirmed, want := range map[bool]string{false: c.plain, true: c.confirmed} {
-			if candidate, err := c.survey.Choose(conf.WriteAck{Replica: confirmed}); err == nil && fmt.Sprint(candidate) != want || err != nil && (len(want) < 3 || !strings.Contains(err.Error(), want)) {
-				t.Errorf("%s, confirmed %v: got %d, %v; want %s", name, confirmed, candidate, err, want)
+		for mode, want := range map[conf.AckMode]string{conf.AckPrimary: c.plain, conf.AckReplica: c.confirmed} {
+			if candidate, err := c.survey.Choose(conf.WriteAck{Mode: mode}); err == nil && fmt.Sprint(candidate) != want || err != nil && (len(want) < 3 || !strings.Contains(err.Error(), want)) {
+				t.Errorf("%s, write_ack %v: got %d, %v; want %s", name, mode, candidate, err, want)
 			}
 		}
 	}
@@ -186,7 +186,7 @@ func TestAnHeirHasEveryConfirmedWrite(t *testing.T) {
 		for i := range replicas {
 			replicas[i] = replica(10+random.Int64N(4), slices.DeleteFunc(slices.Clone(traits), func(trait) bool { return random.IntN(10) > 0 })...)
 		}
-		candidate, err := surveyOf(primary(silent), replicas...).Choose(conf.WriteAck{Replica: true})
+		candidate, err := surveyOf(primary(silent), replicas...).Choose(conf.WriteAck{Mode: conf.AckReplica})
 		if err != nil {
 			continue
 		}

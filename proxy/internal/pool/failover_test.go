@@ -192,7 +192,7 @@ func TestWaitersAndSubscribersFollowTheNextPrimary(t *testing.T) {
 }
 
 func withWriteAck(prefixes ...string) Option {
-	return WithConfig(func(p *conf.Pool) { p.WriteAck = conf.WriteAck{Replica: true, Prefixes: prefixes} })
+	return WithConfig(func(p *conf.Pool) { p.WriteAck = conf.WriteAck{Mode: conf.AckReplica, Prefixes: prefixes} })
 }
 
 func TestAConfirmedWriteIsOnTheReplica(t *testing.T) {

@@ -193,7 +193,7 @@ func TestAClustersOwnFailoverIsFollowed(t *testing.T) {
 
 	// With write_ack, not even the death of the primary loses an acknowledged write.
 	testkit.Eventually(t, "the old primary has attached", func() bool { return InfoField(first.Conn, "replication", "master_link_status") == "up" })
-	load = startPushers(overCluster(t, second.Addr, WithConfig(func(p *conf.Pool) { p.WriteAck.Replica = true })), tag+"c", tag+"d")
+	load = startPushers(overCluster(t, second.Addr, WithConfig(func(p *conf.Pool) { p.WriteAck.Mode = conf.AckReplica })), tag+"c", tag+"d")
 	second.Kill()
 	cluster.SetAll("cluster-node-timeout", "500")
 	expectSwitch(second, first)
