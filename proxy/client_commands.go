@@ -106,7 +106,7 @@ func (c *client) address() string { return c.front.spell(c.conn.RemoteAddr()) }
 // describe is the client's line in CLIENT LIST.
 func describe(c *client) string {
 	var flags []byte
-	for i, set := range []bool{c.monitor != nil, c.Subscribed(), c.transaction != nil, c.isBlocked(), c.tracker != nil} {
+	for i, set := range []bool{c.monitor != nil, c.Subscribed(), c.transaction != nil, c.showsBlocked(), c.tracker != nil} {
 		if set {
 			flags = append(flags, "OPxbt"[i])
 		}

@@ -76,7 +76,7 @@ func TestStoppingAnswersWhatWasReceivedAndReleasesWaiters(t *testing.T) {
 	busy, idle, blocked, address := f.Dial(), f.Dial(), f.Dial(), f.Address()
 	idle.Expect("+PONG\r\n", "PING")
 	blocked.Send("BLPOP", f.KeyOn(1, "queue"), "0")
-	f.AwaitBlocked(1)
+	f.AwaitWaiters(1)
 	f.Relays[0].DelayReplies()
 	busy.Send("INCR", f.KeyOn(0, "k"))
 	f.AwaitRequests("incr", 1)

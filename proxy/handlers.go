@@ -98,6 +98,7 @@ func newHandlers() handlerTable {
 	table.add(feature(keyspace.RandomKey), "randomkey")
 	table.add(inTask(changeEveryShard), "flushdb", "flushall", "swapdb", "function|flush")
 	table.add(routed(forwardIfAllowed), "sort", "sort_ro", "move", "copy")
+	table.add(routed(destroyGroup), "xgroup|destroy")
 	table.add(routed(objectFrequency), "object|freq")
 	table.add(routed(func(c *client, cmd *call.Call) verdict { return startBlocking(c, cmd, blocking.WaitForReplicas) }), "wait", "waitaof")
 
@@ -204,7 +205,21 @@ func changeEveryShard(c *client, t *task.Task, cmd *call.Call) outcome.Reply {
 	if refusal := c.front.checkReach(cmd); refusal != nil {
 		return outcome.Error(refusal)
 	}
+	if cmd.Spec.Name == "swapdb" {
+		defer c.worker.server.lines.NoteSwap(c.pool)
+	}
 	return keyspace.ChangeEveryShard(t, cmd)
+}
+
+// destroyGroup tells the group's waiters at once.
+func destroyGroup(c *client, cmd *call.Call) verdict {
+	owner, database, key, group := c.pool.Owner(cmd.Args[2]), c.state.Database, string(cmd.Args[2]), string(cmd.Args[3])
+	return c.forwardTo(owner, cmd, func(r *request) link.Receiver {
+		return link.ReceiverFunc(func(reply outcome.Reply) {
+			c.worker.server.lines.NoteGroupGone(owner.Pool, database, key, group)
+			r.complete(reply)
+		})
+	})
 }
 
 func forwardIfAllowed(c *client, cmd *call.Call) verdict {

@@ -186,7 +186,7 @@ func TestOnlyIdleClientsTimeOut(t *testing.T) {
 	f.SetLimits(conf.Limit{Name: "slow", Key: "slow", BytesPerSecond: 10, Action: shape.Delay})
 	blocked, subscribed, monitoring, delayed, key := f.Dial(), f.Dial(), f.Dial(), f.Dial(), f.KeyOn(0, "queue")
 	blocked.Send("BLPOP", key, "0")
-	f.AwaitBlocked(0)
+	f.AwaitWaiters(1)
 	subscribed.Do("SUBSCRIBE", "news")
 	delayed.Expect(OK, "SET", "slow", padding)
 	delayed.Send("EXISTS", "slow")

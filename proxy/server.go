@@ -19,6 +19,7 @@ import (
 	"keyway/conf"
 	"keyway/hotkey"
 	"keyway/internal/redis/resp"
+	"keyway/proxy/internal/blocking"
 	"keyway/proxy/internal/hot"
 	"keyway/proxy/internal/pool"
 	"keyway/router"
@@ -69,6 +70,7 @@ type Server struct {
 	workers   []*worker
 	handlers  handlerTable
 	hot       *hot.Manager
+	lines     blocking.Lines
 	// endLifetime ends the process's work off the loops.
 	endLifetime context.CancelFunc
 

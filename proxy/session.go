@@ -62,6 +62,9 @@ func (s *session) Subscribed() bool  { return s.subscriber.Active() }
 func (s *session) isGuest() bool     { return s.modes&modeGuest != 0 }
 func (s *session) isBlocked() bool   { return s.task != nil && s.task.Blocked != nil }
 
+// showsBlocked is isBlocked as other clients see it, who may conclude that they come later.
+func (s *session) showsBlocked() bool { return s.isBlocked() && s.task.Blocked.InPlace }
+
 // readsExactly reports whether the shard must see the client's reads, which it has watched or tracked.
 func (s *session) readsExactly() bool { return s.watch != nil || s.tracker != nil }
 

@@ -146,7 +146,7 @@ func TestClientsOfEveryLoopAreListedKilledAndUnblocked(t *testing.T) {
 	id := blocked.Do("CLIENT", "ID").String()
 	for reason, want := range map[string]string{"TIMEOUT": "*-1\r\n", "ERROR": "-UNBLOCKED client unblocked via CLIENT UNBLOCK\r\n"} {
 		blocked.Send("BLPOP", f.KeyOn(0, "queue"), "0")
-		f.AwaitBlocked(0)
+		f.AwaitWaiters(1)
 		list := operator.Do("CLIENT", "LIST").String()
 		for _, want := range []string{`name=worker `, `id=` + id + ` .* flags=b .* cmd=blpop `, `addr=` + operator.LocalAddr().String() + ` .* cmd=client\|list`} {
 			if !regexp.MustCompile(want).MatchString(list) || strings.Count(list, "\n") != 3 {

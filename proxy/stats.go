@@ -86,7 +86,7 @@ func serverOf(c *client) introspect.Server {
 		f.visitSides(t, func(side *frontend) {
 			side.addStats(&total, places)
 			for _, other := range side.worker.tasks {
-				if other.front == side && other.isBlocked() {
+				if other.front == side && other.showsBlocked() {
 					usage.Blocked++
 				}
 			}
@@ -171,7 +171,7 @@ func (s *Server) Clients(poolName string, limit int) (clients []ClientInfo, tota
 func fillIn(c *client, info *ClientInfo) {
 	info.Address, info.Name, info.Library = c.address(), c.name, c.libraryName
 	info.Age, info.Idle = c.worker.loop.Elapsed()-c.connectedAt, c.quietFor()
-	info.Blocked, info.Subscribed = c.isBlocked(), c.Subscribed()
+	info.Blocked, info.Subscribed = c.showsBlocked(), c.Subscribed()
 	if c.lastCommand != nil {
 		info.LastCommand = c.lastCommand.Name
 	}

@@ -69,14 +69,16 @@ func (f *frontend) use(next *pool.Topology) {
 			}
 		}
 	}
-	if !f.IsCluster || !replaced {
+	if !replaced {
 		return
 	}
 	moved := func(key []byte) bool {
 		was, is := before.Placement.Shard(key), next.Placement.Shard(key)
-		return is >= 0 && before.Shards[was].Name != next.Shards[is].Name
+		return was < 0 || is < 0 || before.Shards[was].Name != next.Shards[is].Name
 	}
-	f.hub.FollowSlots(moved)
+	if f.IsCluster {
+		f.hub.FollowSlots(func(key []byte) bool { return next.Placement.Shard(key) >= 0 && moved(key) })
+	}
 	for t := range f.worker.tasks {
 		for _, key := range t.Cmd.Keys() {
 			if t.Blocked != nil && t.Blocked.Retry != nil && moved(key) {

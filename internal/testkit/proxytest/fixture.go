@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -343,11 +345,13 @@ func (f *Fixture) PublishOnShard(shard int, channel, message string) {
 	direct.Do("PUBLISH", channel, message)
 }
 
-// AwaitWaitingAcross waits until a command that spans shards has found nothing.
-func (f *Fixture) AwaitWaitingAcross(count int) {
-	c := f.Dial()
-	defer c.Close()
-	testkit.Eventually(f.T, "the clients wait", func() bool { return InfoField(c, "clients", "blocked_clients") == strconv.Itoa(count) })
+// AwaitWaiters waits until so many clients are blocked in the proxy, and the shards have answered all.
+func (f *Fixture) AwaitWaiters(count int) {
+	f.T.Helper()
+	testkit.Eventually(f.T, "the clients wait", func() bool {
+		clients, _ := f.Server.Clients(f.Config.Name, math.MaxInt)
+		return len(slices.DeleteFunc(clients, func(c proxy.ClientInfo) bool { return !c.Blocked })) == count
+	})
 	testkit.Eventually(f.T, "the shards are idle", func() bool {
 		var waiting int64
 		for _, shard := range f.Stats().Shards {

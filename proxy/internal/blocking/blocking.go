@@ -1,9 +1,12 @@
 // Package blocking runs the commands that wait: BLPOP and its relatives, XREAD with BLOCK, WAIT
 // and those of modules.
 //
-// A command is first tried without blocking on a shared link, so a busy queue needs no link of
-// its own. It then waits on a private link. If its keys are on several shards, or its shard
-// fails over, it instead waits for CLIENT TRACKING to signal a change, and tries again.
+// A command waits in the proxy, in the [Lines] of its keys. CLIENT TRACKING signals a change, and the
+// first in line pops without blocking, on a shared link. So the proxy decides when a key is touched:
+// racing pops take no extra element, and no wait is in doubt when a primary is lost.
+//
+// A command blocks on a private link instead if its pool is one server, whose own order is exact, or if
+// signals cannot serve it: the shard denies tracking, or only the shard knows what it waits for.
 //
 // The functions here need a task with Blocked set, and return the zero reply if it is
 // interrupted or its time is up before there is a result.
@@ -11,8 +14,6 @@ package blocking
 
 import (
 	"cmp"
-	"math"
-	"strconv"
 	"time"
 
 	"keyway/internal/redis/command"
@@ -24,84 +25,102 @@ import (
 )
 
 // Waits is one loop's blocked commands.
-type Waits struct{ signals pool.PerShard[signals] }
+type Waits struct {
+	lines   *Lines
+	signals pool.PerShard[shardSignals]
+}
 
-// NewWaits returns an empty set.
-func NewWaits() *Waits { return &Waits{signals: pool.PerShard[signals]{}} }
+// NewWaits returns an empty set. All loops of a process have the same lines.
+func NewWaits(lines *Lines) *Waits {
+	return &Waits{lines: lines, signals: pool.PerShard[shardSignals]{}}
+}
 
 // Run runs the task's command. apart tries it once over keys that may not share it, and is nil if
 // nothing may. After an interruption for a hand-over, the task's command has the time that is left.
-func (w *Waits) Run(t *task.Task, apart task.Func) (reply outcome.Reply) {
+func (ws *Waits) Run(t *task.Task, apart task.Func) (reply outcome.Reply) {
 	cmd, p := t.Cmd, t.Pool()
 	// A bad timeout need not be refused here: the shard does, at the first try.
 	timeout := parseTimeout(cmd.Args[cmd.TimeoutIndex()], timeoutUnit(cmd))
 	deadline := p.Loop.Elapsed() + timeout
-	shorten := func() {
-		if timeout != pool.Forever {
-			timeout = max(deadline-p.Loop.Elapsed(), time.Millisecond)
-			cmd = withTimeout(cmd, timeout)
-		}
-	}
-	for {
-		if p.HoldOn(cmd) != nil || t.Blocked.Interruption == task.ByHold {
-			if released := awaitRelease(t); t.Interrupted() {
-				break
-			} else if !released {
-				return outcome.Error(pool.ErrHeldTooLong)
-			}
-			shorten()
-		}
-		if cmd, reply = pinStreamIDs(t, cmd); reply.IsError() {
+	for again := true; again; {
+		refusal, granted := awaitAccess(t)
+		if !granted {
+			reply = refusal
+		} else if cmd, reply = pinStreamIDs(t, cmd); reply.IsError() {
 			return reply
-		}
-		switch owner := p.CommonOwner(cmd); {
-		case owner == nil && apart == nil: // A move has parted the keys.
-			return outcome.Error(pool.ErrKeysApart)
-		case owner == nil:
-			reply = w.waitForSignals(t, cmd, deadline, apart)
-		case owner.FailsOver: // Nobody can tell whether a wait on a primary that is lost has taken something.
-			reply = w.waitForSignals(t, cmd, deadline, func(t *task.Task, cmd *call.Call) outcome.Reply { return Try(t, p.CommonOwner(cmd), cmd) })
-		default:
+		} else if owner := p.CommonOwner(cmd); owner == nil || ws.waitsInLine(p, owner, cmd) {
+			var possible bool
+			reply, possible = ws.waitInLine(t, cmd, deadline, apart)
+			again = !possible
+		} else {
 			if reply = Try(t, owner, cmd); reply.IsNull() {
 				reply = WaitOnShard(t, owner, cmd, timeout)
 			}
+			again = t.Blocked.Interruption == task.ByHold
 		}
 		if reply.Raw != nil {
 			return reply
 		}
-		if t.Blocked.Interruption != task.ByHold {
-			break
+		if again = again && granted; timeout != pool.Forever {
+			timeout = max(deadline-p.Loop.Elapsed(), time.Millisecond)
+			cmd = withTimeout(cmd, timeout)
 		}
 	}
-	shorten()
 	t.Cmd = cmd
 	return outcome.Reply{}
 }
 
-// awaitRelease waits for the hold on the task's keys to end, unless that takes
-// too long or the command is interrupted for good.
-func awaitRelease(t *task.Task) (released bool) {
-	t.Blocked.Parked = true
-	t.Await(func() bool {
-		hold := t.Pool().HoldOn(t.Cmd)
-		released = hold == nil
-		return released || hold.Overdue || t.Blocked.Interruption > task.ByHold
+func (ws *Waits) waitsInLine(p *pool.Pool, owner *pool.Shard, cmd *call.Call) bool {
+	alone := len(p.Shards) == 1 && len(owner.Pool.Shards) == 1 && !owner.FailsOver
+	return !alone && !ws.deniesTracking(owner) && (cmd.Spec != xreadgroup || !streamOptionsOf(cmd).claims)
+}
+
+// awaitAccess is where a command asks whether it may touch its keys now, and waits until it may.
+// The answer holds until the task next waits. Without access there is a refusal, unless the
+// command has been interrupted for good.
+func awaitAccess(t *task.Task) (refusal outcome.Reply, granted bool) {
+	var hold *pool.Hold
+	waited := false
+	rest(t, func() bool {
+		hold = t.Pool().HoldOn(t.Cmd)
+		waited = waited || hold != nil
+		return hold == nil || hold.Overdue || ended(t)
 	})
-	t.Blocked.Parked = false
 	if t.Blocked.Interruption == task.ByHold {
 		t.Blocked.Interruption = task.NotInterrupted
 	}
-	return released
+	if hold != nil && hold.Overdue && !ended(t) {
+		return outcome.Error(pool.ErrHeldTooLong), false
+	}
+	return refusal, hold == nil && (!waited || !ended(t))
 }
 
-// Try runs a command without blocking, by the fact that none blocks inside a transaction. It
-// keeps off a tracking client's own links, where EXEC would end a WATCH. Any task may call it.
+// rest is [task.Task.Await] for a task with nothing under way, which a hold need not wait for.
+func rest(t *task.Task, done func() bool) bool {
+	t.Blocked.Parked = true
+	defer func() { t.Blocked.Parked = false }()
+	return t.Await(done)
+}
+
+// ended reports whether the command has been interrupted for good.
+func ended(t *task.Task) bool { return t.Blocked.Interruption > task.ByHold }
+
+// isPassing reports whether a shard refuses everything for now.
+func isPassing(reply outcome.Reply) bool { return reply.HasCode("BUSY ") || reply.HasCode("LOADING ") }
+
+// Try runs a command without blocking: in its plain form, or else inside a transaction, where none
+// blocks. It keeps off a tracking client's own links, where EXEC would end a WATCH. Any task may call it.
 func Try(t *task.Task, s *pool.Shard, cmd *call.Call) outcome.Reply {
 	if cmd.Spec.Route != command.RouteBlocking {
 		return t.Exchange(t.LinkTo(s), cmd)
 	}
+	if plain, named := plainForm(cmd); named {
+		return withKey(cmd.Args[1], t.Exchange(t.SharedLinkTo(s), plain))
+	} else if plain != nil {
+		return t.Exchange(t.SharedLinkTo(s), plain)
+	}
 	reply := t.Exchange(t.SharedLinkTo(s), call.Transaction(cmd))
-	if refusal, aborted := reply.Aborted(); aborted && (refusal.HasCode("BUSY") || refusal.HasCode("LOADING")) {
+	if refusal, aborted := reply.Aborted(); aborted && isPassing(refusal) {
 		return refusal
 	} else if aborted {
 		// The shard denies transactions, or is full, and pops are what can empty it.
@@ -119,8 +138,6 @@ func Try(t *task.Task, s *pool.Shard, cmd *call.Call) outcome.Reply {
 	}
 	return reply
 }
-
-var xread = command.Named("xread")
 
 // pinStreamIDs replaces XREAD's $ by each stream's last entry, so that trying
 // again misses nothing that was added in between.
@@ -145,25 +162,4 @@ func pinStreamIDs(t *task.Task, cmd *call.Call) (pinned *call.Call, failure outc
 		}
 	}
 	return call.New(words...), failure
-}
-
-func timeoutUnit(cmd *call.Call) time.Duration {
-	if cmd.Spec.Group == "stream" {
-		return time.Millisecond
-	}
-	return time.Second
-}
-
-func withTimeout(cmd *call.Call, timeout time.Duration) *call.Call {
-	words, units := cmd.Words(), float64(timeout.Truncate(time.Millisecond))/float64(timeoutUnit(cmd))
-	words[cmd.TimeoutIndex()] = strconv.FormatFloat(units, 'f', -1, 64)
-	return call.New(words...)
-}
-
-func parseTimeout(text []byte, unit time.Duration) time.Duration {
-	count, _ := strconv.ParseFloat(string(text), 64)
-	if timeout := math.Ceil(count * float64(unit)); timeout > 0 && timeout < float64(pool.Forever) {
-		return time.Duration(timeout)
-	}
-	return pool.Forever
 }

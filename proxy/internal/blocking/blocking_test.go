@@ -99,11 +99,7 @@ func TestAWaiterThatHasGoneTakesNothing(t *testing.T) {
 		for _, keys := range [][]string{{queue}, {f.KeyOn(1, "other"), queue}} {
 			waiter := f.Dial()
 			waiter.Send(append(append([]string{"BLPOP"}, keys...), "0")...)
-			if len(keys) == 1 {
-				f.AwaitBlocked(0)
-			} else {
-				f.AwaitWaitingAcross(1)
-			}
+			f.AwaitWaiters(1)
 			waiter.Close()
 			testkit.Eventually(t, "the waiter is gone", func() bool { return f.Stats().Clients == 1 })
 			c.SendRaw(Array("RPUSH", queue, "x") + Array("LLEN", queue) + Array("DEL", queue))
@@ -186,7 +182,7 @@ func TestAWaitEndsOnAShardThatDeniesUnblocking(t *testing.T) {
 	for _, denied := range []string{"-client|id", "-client|unblock"} {
 		f := Start(t, StockRedis, WithShards(2))
 		waiter, key := f.Dial(), f.KeyOn(0, "k")
-		f.DialShard(0).Expect(OK, "ACL", "SETUSER", "default", denied)
+		f.DialShard(0).Expect(OK, "ACL", "SETUSER", "default", "-client|tracking", denied)
 		waiter.Send("BLPOP", key, "0")
 		f.AwaitBlocked(0)
 		f.FinishMove(f.Move(key, "s1"))
@@ -204,16 +200,16 @@ func TestWaitersAcrossShardsWakeInTurnAndTakeOneElementEach(t *testing.T) {
 		for i := range 3 {
 			waiters = append(waiters, f.Dial())
 			waiters[i].Send("BLPOP", a, b, "0")
-			f.AwaitWaitingAcross(i + 1)
+			f.AwaitWaiters(i + 1)
 		}
 		for i, waiter := range waiters {
 			c.Do("RPUSH", b, strconv.Itoa(i))
 			waiter.ExpectReplies(Array(b, strconv.Itoa(i)))
-			f.AwaitWaitingAcross(len(waiters) - i - 1)
+			f.AwaitWaiters(len(waiters) - i - 1)
 		}
 
 		waiters[0].Send("XREAD", "BLOCK", "0", "STREAMS", a, b, "$", "$")
-		f.AwaitWaitingAcross(1)
+		f.AwaitWaiters(1)
 		c.Do("XADD", b, "1-0", "f", "v")
 		waiters[0].ExpectReplies("*1\r\n*2\r\n" + Bulk(b) + "*1\r\n*2\r\n" + Bulk("1-0") + Array("f", "v"))
 	})
@@ -268,18 +264,20 @@ func TestEveryElementIsDeliveredExactlyOnceAcrossShards(t *testing.T) {
 
 func TestAWaiterIsToldWhenItsShardGoesOrStopsBeingAPrimary(t *testing.T) {
 	t.Parallel()
-	f := Start(t, StockRedis, WithRelays)
-	c, a, b := f.Dial(), f.KeyOn(0, "a"), f.KeyOn(1, "b")
+	f := Start(t, StockRedis, WithShards(1))
+	c := f.Dial()
 	host, port, _ := strings.Cut(StockRedis(t), ":")
-	c.Send("BLPOP", a, "0")
+	c.Send("BLPOP", "a", "0")
 	f.AwaitBlocked(0)
 	f.DialShard(0).Expect(OK, "REPLICAOF", host, port)
 	ExpectError(t, c.Receive(), "UNBLOCKED")
 
-	c.Send("BLPOP", b, f.KeyOn(2, "c"), "0")
-	f.AwaitWaitingAcross(1)
+	f = Start(t, StockRedis, WithShards(2), WithRelays)
+	waiters := lineUp(f, 3, "BLPOP", f.KeyOn(0, "a"), f.KeyOn(1, "b"), "0")
 	f.Relays[1].Down()
-	ExpectError(t, c.Receive(), "shard s1")
+	for _, waiter := range waiters {
+		ExpectError(t, waiter.Receive(), "shard s1", "was not applied")
+	}
 }
 
 func TestAFullShardCanStillBeReadAndEmptied(t *testing.T) {
@@ -306,10 +304,10 @@ func TestOnePushDoesNotWakeEveryWaiterAcrossShards(t *testing.T) {
 	for range waiters {
 		f.Dial().Send("BLPOP", a, b, "0")
 	}
-	f.AwaitWaitingAcross(waiters)
+	f.AwaitWaiters(waiters)
 	before := f.Stats().Shards[0].Requests
 	f.Dial().Do("RPUSH", b, "job")
-	f.AwaitWaitingAcross(waiters - 1)
+	f.AwaitWaiters(waiters - 1)
 	if cost := f.Stats().Shards[0].Requests - before; cost >= waiters {
 		t.Errorf("one push cost %d requests to the other shard", cost)
 	}

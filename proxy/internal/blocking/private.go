@@ -26,7 +26,10 @@ func WaitOnShard(t *task.Task, s *pool.Shard, cmd *call.Call, timeout time.Durat
 	id := t.Ask(l, call.New("CLIENT", "ID"))
 	t.Forward(l, cmd)
 	t.Blocked.Resting = true
-	t.Await(func() bool { return t.Answered() || t.Interrupted() })
+	t.Await(func() bool {
+		t.Blocked.InPlace = id.Answered // The command came in the same write.
+		return t.Answered() || t.Interrupted()
+	})
 	t.Blocked.Resting = false
 	calledOff := !t.Answered()
 	if calledOff {
@@ -95,7 +98,7 @@ func WaitForReplicas(t *task.Task, cmd *call.Call) outcome.Reply {
 		}
 		t.Forward(l, cmd)
 	}
-	t.Blocked.Resting = true
+	t.Blocked.Resting, t.Blocked.InPlace = true, true
 	t.Await(func() bool {
 		// Waiting takes nothing, so it goes on for a client that has only stopped sending.
 		cause := t.Blocked.Interruption

@@ -1,12 +1,11 @@
 package blocking
 
 import (
-	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"keyway/internal/eventloop"
-	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/link"
@@ -15,28 +14,98 @@ import (
 	"keyway/proxy/internal/task"
 )
 
-// migrationPoll is how often a waiter tries again while its slot migrates in a cluster, where no node would signal.
-const migrationPoll = 50 * time.Millisecond
+const (
+	// auditInterval bounds how late a waiter learns of a change that tracking does not signal.
+	auditInterval = 500 * time.Millisecond
+	// denialLife is how long a shard that has denied tracking is not asked again.
+	denialLife = time.Minute
+)
 
-var blmove, brpoplpush = command.Named("blmove"), command.Named("brpoplpush")
+// shardSignals is what one loop hears from one shard.
+type shardSignals struct {
+	lines     *Lines
+	shard     *pool.Shard
+	databases map[int]*signals
 
-// signals tells tasks when keys of one shard change, through CLIENT TRACKING on
-// a link of its own. It is how a command waits on several shards: racing pops
-// would take elements that cannot all be delivered.
-type signals struct {
-	link    *link.Link
-	waiters map[string][]*waiter // by key, longest waiting first
+	tracks      bool
+	deniedUntil time.Duration
+
+	// Tracking is silent about SWAPDB and XGROUP DESTROY, which a script or another proxy may run.
+	// While anybody listens, an audit therefore asks how often the shard has run them.
+	auditTimer      *eventloop.Timer
+	auditLink       *link.Link
+	auditing        bool
+	swaps, destroys string
 }
 
-func (w *Waits) signalsOf(shard *pool.Shard) *signals {
-	s := w.signals.Of(shard)
-	if s.link == nil {
-		s.waiters = map[string][]*waiter{}
-		s.link = shard.NewLink(link.Options{
-			State: link.State{Protocol: resp.RESP3}, Role: link.Signalling, Listener: s, Setup: []string{"CLIENT", "TRACKING", "ON"},
-		})
+// signals tells lines when their keys in one database change, through CLIENT TRACKING on a
+// link of its own. Tracking fires once for each read.
+type signals struct {
+	shard  *shardSignals
+	link   *link.Link
+	places map[string][]*place // by key, each the first of its line
+}
+
+func (ws *Waits) signalsOf(shard *pool.Shard) *shardSignals {
+	s := ws.signals.Of(shard)
+	if s.shard == nil {
+		s.lines, s.shard, s.databases = ws.lines, shard, map[int]*signals{}
+		s.auditTimer = shard.Pool.Loop.NewTimer(s.audit)
 	}
 	return s
+}
+
+func (ws *Waits) deniesTracking(shard *pool.Shard) bool {
+	return shard.Pool.Loop.Elapsed() < ws.signalsOf(shard).deniedUntil
+}
+
+// askIfTracks asks on the shared link, since a link whose handshake is refused counts against its shard.
+func (ws *Waits) askIfTracks(t *task.Task, shard *pool.Shard) bool {
+	s := ws.signalsOf(shard)
+	if s.tracks {
+		return true
+	}
+	switch reply := t.Exchange(shard.Shared(t.State()), call.New("CLIENT", "TRACKING", "OFF")); {
+	case !reply.IsError():
+		s.tracks = true
+	case reply.Failure == nil && !isPassing(reply):
+		s.deniedUntil = shard.Pool.Loop.Elapsed() + denialLife
+		return false
+	}
+	return true
+}
+
+func (s *shardSignals) forgetIfTracks() { s.tracks = false }
+
+// arm returns the link on which reading a place's key has its line signalled.
+func (w *waiter) arm(p *place, owner *pool.Shard) *link.Link {
+	shard, database := w.signalsOf(owner), p.line.database
+	s := shard.databases[database]
+	if s == nil {
+		s = &signals{shard: shard, places: map[string][]*place{}}
+		s.link = owner.NewLink(link.Options{
+			State: link.State{Protocol: resp.RESP3, Database: database}, Role: link.Signalling, Listener: s, Setup: []string{"CLIENT", "TRACKING", "ON"},
+		})
+		shard.databases[database] = s
+	}
+	if former := w.armed[p]; former != s {
+		if former != nil {
+			former.forget(p)
+		}
+		w.armed[p], s.places[p.line.key] = s, append(s.places[p.line.key], p)
+	}
+	if !shard.auditing {
+		shard.auditing = true
+		shard.auditTimer.Reset(auditInterval)
+	}
+	return s.link
+}
+
+func (s *signals) forget(p *place) {
+	key := p.line.key
+	if s.places[key] = slices.DeleteFunc(s.places[key], func(other *place) bool { return other == p }); len(s.places[key]) == 0 {
+		delete(s.places, key)
+	}
 }
 
 func (s *signals) Intercept(reply []byte) bool {
@@ -48,132 +117,54 @@ func (s *signals) Intercept(reply []byte) bool {
 		s.Lost()
 	}
 	for _, key := range keys.Elements {
-		s.signal(key.String())
+		s.shard.lines.signal(s.places[key.String()]...)
 	}
 	return true
 }
 
 func (s *signals) Lost() {
-	for _, key := range slices.Collect(maps.Keys(s.waiters)) {
-		s.signal(key)
+	for _, places := range s.places {
+		s.shard.lines.signal(places...)
 	}
 }
 
-// signal wakes every reader of a stream, but of those that pop only the first in
-// each line. That one passes the signal on when it leaves.
-func (s *signals) signal(key string) {
-	var woken []*waiter
-	for _, w := range s.waiters[key] {
-		if w.reads || !slices.ContainsFunc(woken, w.sharesLine) {
-			woken = append(woken, w)
+func (s *shardSignals) listeners() (all []*place) {
+	for _, database := range s.databases {
+		for _, places := range database.places {
+			all = append(all, places...)
 		}
 	}
-	for _, w := range woken {
-		w.wake()
-	}
+	return all
 }
 
-// waiter is one task's place in the lines of its keys, which it keeps while it
-// waits so that the longest waiting is served first.
-type waiter struct {
-	task      *task.Task
-	reads     bool // rather than pops
-	joined    map[waitedKey]struct{}
-	signalled bool
-	poll      *eventloop.Timer
+func (s *shardSignals) audit() {
+	s.auditing = false
+	for _, database := range s.databases {
+		s.auditing = s.auditing || len(database.places) > 0 && !s.shard.Retired
+	}
+	if !s.auditing {
+		return
+	}
+	if s.auditLink == nil {
+		s.auditLink = s.shard.NewLink(link.Options{State: link.Default, Role: link.Keyless})
+	}
+	s.auditLink.BlockFor(pool.Forever) // A slow shard ends no wait.
+	s.auditLink.Ask(s.onAudit, "INFO", "commandstats")
 }
 
-type waitedKey struct {
-	signals *signals
-	key     string
-}
-
-// sharesLine reports whether two waiters on a key's name would pop the same
-// elements. Tracking does not tell databases apart.
-func (w *waiter) sharesLine(other *waiter) bool {
-	return !w.reads && w.task.State().Database == other.task.State().Database && w.task.Cmd.Spec.Group == other.task.Cmd.Spec.Group
-}
-
-func (w *waiter) wake() {
-	w.signalled = true
-	w.task.Wake()
-}
-
-// arm asks for a signal at the next change of any key that the command takes
-// from. Tracking fires once for each read.
-func (w *waiter) arm(waits *Waits, cmd *call.Call) (failure outcome.Reply) {
-	t, keys := w.task, cmd.KeyIndexes()
-	if w.signalled = false; cmd.Spec == blmove || cmd.Spec == brpoplpush {
-		keys = keys[:1]
+func (s *shardSignals) onAudit(reply outcome.Reply) {
+	s.auditTimer.Reset(auditInterval)
+	if reply.Failure != nil || isPassing(reply) {
+		return
 	}
-	for _, index := range keys {
-		waited := waitedKey{waits.signalsOf(t.Pool().Owner(cmd.Args[index])), string(cmd.Args[index])}
-		if _, joined := w.joined[waited]; !joined {
-			w.joined[waited] = struct{}{}
-			waited.signals.waiters[waited.key] = append(waited.signals.waiters[waited.key], w)
-		}
-		t.SendOn(waited.signals.link, "EXISTS", waited.key)
+	counts := resp.InfoFields(reply.Decode().String())
+	calls := func(command string) string { count, _, _ := strings.Cut(counts["cmdstat_"+command], ","); return count }
+	swaps, destroys := calls("swapdb"), calls("xgroup|destroy")+calls("xgroup") // Redis 6 counts no subcommands.
+	switch {
+	case swaps != s.swaps:
+		s.lines.signal(s.listeners()...)
+	case destroys != s.destroys, reply.IsError():
+		s.lines.signal(slices.DeleteFunc(s.listeners(), func(p *place) bool { return p.line.kind != readsGroup })...)
 	}
-	replies := t.Collect()
-	if slices.ContainsFunc(replies, func(v outcome.Value) bool { return v.Failure.Redirect() != nil }) {
-		w.poll.Reset(migrationPoll)
-		return failure
-	}
-	if failure, _ = replies.FirstError(); cmd.Writes() {
-		return failure.BeforeWriting()
-	}
-	return failure
-}
-
-func (w *waiter) leave() {
-	w.poll.Stop()
-	w.task.Blocked.Retry = nil
-	var successors []*waiter
-	for waited := range w.joined {
-		waiters := waited.signals.waiters[waited.key]
-		place := slices.Index(waiters, w)
-		waiters = slices.Delete(waiters, place, place+1)
-		if next := slices.IndexFunc(waiters, w.sharesLine); next >= place && !slices.Contains(successors, waiters[next]) {
-			successors = append(successors, waiters[next])
-		}
-		if waited.signals.waiters[waited.key] = waiters; len(waiters) == 0 {
-			delete(waited.signals.waiters, waited.key)
-		}
-	}
-	for _, successor := range successors {
-		successor.wake()
-	}
-}
-
-// waitForSignals tries the command whenever one of its keys has changed.
-func (w *Waits) waitForSignals(t *task.Task, cmd *call.Call, deadline time.Duration, try task.Func) outcome.Reply {
-	reply := try(t, cmd)
-	if !reply.IsNull() {
-		return reply
-	}
-	loop := t.Pool().Loop
-	timer := loop.NewTimer(func() { t.Interrupt(task.ByTimeout) })
-	timer.Reset(deadline - loop.Elapsed())
-	defer timer.Stop()
-	place := &waiter{task: t, reads: cmd.Spec.Group == "stream", joined: map[waitedKey]struct{}{}}
-	place.poll, t.Blocked.Retry = loop.NewTimer(place.wake), place.wake
-	defer place.leave()
-
-	for running := true; running && !t.Interrupted(); {
-		// Armed before the try, so that no change can fall between the two.
-		if failure := place.arm(w, cmd); failure.IsError() || t.Interrupted() {
-			return failure
-		}
-		if reply = try(t, cmd); !reply.IsNull() {
-			if t.Blocked.Interruption != task.ByHangUp || len(reply.Decode().Elements) == 0 {
-				return reply
-			}
-			putBack(t, reply)
-			break
-		}
-		t.Blocked.Resting = true
-		running = t.Await(func() bool { return place.signalled || t.Interrupted() })
-		t.Blocked.Resting = false
-	}
-	return outcome.Reply{}
+	s.swaps, s.destroys = swaps, destroys
 }

@@ -153,7 +153,7 @@ func TestASubscriberHearsMessagesWhileItIsBlocked(t *testing.T) {
 	c := f.DialRESP3()
 	c.Do("SUBSCRIBE", "news")
 	c.Send("BLPOP", f.KeyOn(0, "queue"), "0")
-	f.AwaitBlocked(0)
+	f.AwaitWaiters(1)
 	f.Dial().Do("PUBLISH", "news", "now")
 	c.ExpectReplies(">" + Array("message", "news", "now")[1:])
 }

@@ -242,8 +242,10 @@ type Blocked struct {
 	Interruption Interruption
 	// Resting means that the task will change nothing unless a key of its own does.
 	Resting bool
-	// Parked means that it waits for a hold to end.
+	// Parked means that it has nothing under way, and will ask for holds before it touches a key.
 	Parked bool
+	// InPlace means that no later command can overtake it, and no change can escape it.
+	InPlace bool
 	// Retry, if set, has it look at its keys again.
 	Retry func()
 }
