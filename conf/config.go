@@ -38,14 +38,16 @@ type Config struct {
 	File string
 	// Admin is the admin server's host:port, or empty if it is off.
 	Admin string
-	// AdminToken is what requests to it must bear. Without one it answers only on loopback.
+	// AdminToken is what requests to it must bear. Without one, a pool with a login has one made.
 	AdminToken string
-	DataDir    string
-	Loops      int
-	Pacing     bool
-	Pprof      bool
-	LogLevel   slog.Level
-	LogJSON    bool
+	// AdminTLS is nil if it speaks plain HTTP.
+	AdminTLS *AdminTLS
+	DataDir  string
+	Loops    int
+	Pacing   bool
+	Pprof    bool
+	LogLevel slog.Level
+	LogJSON  bool
 	// Advertise is where the fleet's other proxies reach Admin, if not at Admin itself.
 	Advertise string
 	Etcd      Etcd

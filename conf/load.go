@@ -16,6 +16,9 @@ import (
 
 const variablePrefix = "KEYWAY_"
 
+// subcommandVariables are not the proxy's, but may well be set in the shell that starts it.
+var subcommandVariables = []string{"KEYWAY_ADMIN_CACERT", "KEYWAY_ADMIN_CERT", "KEYWAY_ADMIN_KEY", "KEYWAY_ADMIN_SNI"}
+
 // AddFlags defines the flags that [Load] reads.
 func AddFlags(flags *pflag.FlagSet) {
 	flags.StringP("config", "c", "", "config `file`, Keyway's or twemproxy's")
@@ -211,7 +214,7 @@ func (l *loader) warnOfUnknownVariables(layers layers) {
 		known = append(known, variableName(key))
 	}
 	for _, variable := range os.Environ() {
-		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, variablePrefix) && !slices.Contains(known, name) {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, variablePrefix) && !slices.Contains(known, name) && !slices.Contains(subcommandVariables, name) {
 			unknown = append(unknown, name)
 		}
 	}

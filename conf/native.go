@@ -14,8 +14,9 @@ import (
 func (l *loader) readNative(root setting, layers layers) error {
 	l.Admin = defaultAdmin
 	top := fields{
-		"pools": list(&l.pools, l.nativePool),
-		"etcd":  l.etcd,
+		"pools":     list(&l.pools, l.nativePool),
+		"etcd":      l.etcd,
+		"admin_tls": adminTLS(&l.AdminTLS),
 	}
 	for key, check := range newLoader().processFields() {
 		top[key] = func(s setting) error {

@@ -28,6 +28,7 @@ func (c *Config) CheckReload(running *Config) error {
 	return firstChanged(
 		fixed{"the file's format", c.Twemproxy == running.Twemproxy},
 		fixed{"admin or advertise", c.Admin == running.Admin && c.Advertise == running.Advertise},
+		fixed{"whether there is admin_tls", (c.AdminTLS == nil) == (running.AdminTLS == nil)},
 		fixed{"data_dir", c.DataDir == running.DataDir},
 		fixed{"loops", c.Loops == running.Loops},
 		fixed{"pacing", c.Pacing == running.Pacing},

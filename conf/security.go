@@ -151,6 +151,9 @@ func (s setting) checkOnePassword(name string) error {
 	return nil
 }
 
+// HasLogin reports whether the pool has a password or users.
+func (p Pool) HasLogin() bool { return p.Password != "" || len(p.Security.Users) > 0 }
+
 // IsProtected reports whether protected mode is on. A twemproxy file stays as open as it was.
 func (p Pool) IsProtected() bool { return !p.Twemproxy && !p.Security.Unprotected }
 

@@ -31,7 +31,9 @@ type target struct {
 
 func newTarget(cmd *cobra.Command) *target {
 	t := &target{client: admin.Client{Token: os.Getenv("KEYWAY_ADMIN_TOKEN")}}
-	cmd.Flags().StringVar(&t.client.Address, "admin", cmp.Or(os.Getenv("KEYWAY_ADMIN"), defaultAdmin), "the proxy's admin `address`")
+	cmd.Flags().StringVar(&t.client.Address, "admin", cmp.Or(os.Getenv("KEYWAY_ADMIN"), defaultAdmin), "the proxy's admin `address`, after https:// if it has TLS")
+	secure := newAdminTLSFlags(cmd)
+	cmd.PreRunE = func(*cobra.Command, []string) error { return secure.applyTo(&t.client) }
 	cmd.Flags().StringVar(&t.pool, "pool", "", "the pool's `name`; optional with one pool")
 	cmd.Flags().BoolVar(&t.json, "json", false, "print JSON")
 	return t

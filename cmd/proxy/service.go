@@ -9,7 +9,6 @@ import (
 	"os"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"syscall"
 
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -17,6 +16,7 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/control"
+	"keyway/internal/control/access"
 	"keyway/internal/control/admin"
 	"keyway/internal/control/backup"
 	"keyway/internal/eventloop"
@@ -48,7 +48,7 @@ type running struct {
 	plane         *control.Plane
 	backups       *backup.Jobs
 	adminListener *net.TCPListener // Nil if that is off.
-	token         atomic.Pointer[string]
+	guard         *access.Guard    // Likewise.
 
 	lifetime context.Context
 	stop     context.CancelFunc
@@ -62,7 +62,6 @@ func (s *service) run(ctx context.Context) (err error) {
 		s.logger.Warn(warning)
 	}
 	r := &running{service: s, backups: &backup.Jobs{SpoolDir: s.config.DataDir}}
-	r.token.Store(&s.config.AdminToken)
 	if s.config.Admin != "" {
 		if r.adminListener, err = s.listenForAdmin(); err != nil {
 			return explainListen(err, "--admin")
@@ -77,6 +76,9 @@ func (s *service) run(ctx context.Context) (err error) {
 		return err
 	}
 	defer r.plane.Close()
+	if r.adminListener != nil { // The data folder is this process's by now.
+		r.guard = access.NewGuard(s.config, r.advertised(), s.logger)
+	}
 	options := r.plane.ProxyOptions()
 	options.Inherited = s.inheritedListeners()
 	r.server, err = proxy.New(options)
@@ -135,10 +137,14 @@ func (r *running) serve(ctx context.Context) error {
 	if r.adminListener != nil {
 		service := &admin.Service{
 			Proxy: r.server, Control: r.plane, Backups: r.backups, Process: r, Pprof: r.config.Pprof,
-			Stopping: r.lifetime.Done(), Token: func() string { return *r.token.Load() },
+			Stopping: r.lifetime.Done(), Guard: r.guard, Logger: r.logger,
 		}
 		group.Go(func() error { return service.Serve(untilDrained, r.adminListener) })
-		r.logger.Info("serving the admin interface", "url", "http://"+r.adminListener.Addr().String())
+		scheme := "http://"
+		if r.config.AdminTLS != nil {
+			scheme = "https://"
+		}
+		r.logger.Info("serving the admin interface", "url", scheme+r.adminListener.Addr().String())
 	}
 	if r.beside != nil {
 		group.Go(func() error { return r.beside(untilDrained, r.server) })

@@ -21,7 +21,9 @@ func (r *running) Reload(ctx context.Context) (reloaded admin.Reloaded, err erro
 	if err != nil {
 		return reloaded, r.refuse("the old settings stay", err)
 	}
-	r.token.Store(&config.AdminToken)
+	if r.guard != nil {
+		r.guard.Reload(config)
+	}
 	r.level.Set(config.LogLevel)
 	for _, warning := range config.Warnings {
 		r.logger.Warn(warning)

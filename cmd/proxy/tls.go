@@ -2,12 +2,17 @@ package main
 
 import (
 	"crypto/tls"
+	"fmt"
 	"net/url"
+	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"keyway/internal/base/certs"
+	"keyway/internal/control/access"
+	"keyway/internal/control/admin"
 )
 
 // tlsFlags say how to reach a server over TLS. They have redis-cli's names.
@@ -25,6 +30,33 @@ func newTLSFlags(cmd *cobra.Command) *tlsFlags {
 	cmd.Flags().StringVar(&f.files.Key, "key", "", "`file` of its key")
 	cmd.Flags().StringVar(&f.serverName, "sni", "", "`name` in the server's certificate (default: its host)")
 	return f
+}
+
+// newAdminTLSFlags are those for the admin server, each with a variable of its name.
+func newAdminTLSFlags(cmd *cobra.Command) *tlsFlags {
+	f := new(tlsFlags)
+	add := func(target *string, name, usage string) {
+		cmd.Flags().StringVar(target, "admin-"+name, os.Getenv("KEYWAY_ADMIN_"+strings.ToUpper(name)), usage)
+	}
+	add(&f.files.CA, "cacert", "`file` of the authorities that vouch for the admin server (default: the system's)")
+	add(&f.files.Cert, "cert", "`file` of a client certificate for the admin server")
+	add(&f.files.Key, "key", "`file` of that certificate's key")
+	add(&f.serverName, "sni", "`name` in the admin server's certificate (default: its host)")
+	return f
+}
+
+// applyTo turns TLS on if the client's address starts with https://, or has no scheme and a flag is given.
+func (f *tlsFlags) applyTo(client *admin.Client) error {
+	address, plain := strings.CutPrefix(strings.TrimSuffix(client.Address, "/"), "http://")
+	if client.Address, f.asked = strings.CutPrefix(address, "https://"); plain || !f.given() {
+		return nil
+	}
+	config, err := f.config()
+	if err != nil {
+		return fmt.Errorf("TLS for the admin server: %w", err)
+	}
+	client.TLS = access.NewTransport(config)
+	return nil
 }
 
 func (f *tlsFlags) given() bool { return *f != tlsFlags{} }

@@ -72,7 +72,7 @@ func configNotes(placement *router.Placement) []string {
 	return notes
 }
 
-// Export writes out the newest record, with no password, since anyone who reaches the admin address may ask.
+// Export writes out the newest record, with no password, since the admin token does not stand for those.
 func (p *Pool) Export(ctx context.Context, form ExportForm) (Export, error) {
 	config, record, err := p.newest(ctx)
 	if err != nil {

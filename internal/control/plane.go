@@ -28,6 +28,7 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/base/version"
+	"keyway/internal/control/access"
 	"keyway/internal/control/roles"
 	"keyway/internal/control/state"
 	"keyway/internal/process/embedded"
@@ -47,6 +48,7 @@ type Plane struct {
 	// id names this run of the proxy. It starts with fleet, as do those of its peers.
 	id, fleet string
 	admin     string
+	peers     *access.Peers
 }
 
 // Open reads or seeds every pool's record, and starts the embedded shards. admin is
@@ -62,7 +64,7 @@ func Open(ctx context.Context, config *conf.Config, admin string, lock *os.File,
 }
 
 func newPlane(config *conf.Config, admin string, logger *slog.Logger) *Plane {
-	p := &Plane{config: config, logger: logger, embedded: embedded.New(config.DataDir, logger), admin: admin}
+	p := &Plane{config: config, logger: logger, embedded: embedded.New(config.DataDir, logger), admin: admin, peers: access.NewPeers(config)}
 	p.pools.Store(new([]*Pool))
 	return p
 }
@@ -112,7 +114,8 @@ func (p *Plane) newPool(config conf.Pool) *Pool {
 // openPool is given all the config's pools too, since they may share servers.
 func (p *Plane) openPool(ctx context.Context, config conf.Pool, all []conf.Pool) (pool *Pool, err error) {
 	pool = p.newPool(config)
-	if self := (state.Member{ID: p.id, Admin: p.admin, Version: version.String()}); pool.stateless != nil {
+	self := state.Member{ID: p.id, Admin: p.admin, AdminTLS: p.config.AdminTLS != nil, Key: p.peers.Key(), Version: version.String()}
+	if pool.stateless != nil {
 		pool.state, err = state.InMemory(config, self)
 	} else if err = pool.settle(ctx, all); err != nil {
 		err = fmt.Errorf("pool %q: %w", config.Name, err)
@@ -149,6 +152,9 @@ func newProxyID(etcd conf.Etcd) (id, fleet string) {
 
 // ID names this proxy among the members of its pools.
 func (p *Plane) ID() string { return p.id }
+
+// Peers reaches the admin servers of the other members.
+func (p *Plane) Peers() *access.Peers { return p.peers }
 
 // Shared reports whether the state is kept in etcd.
 func (p *Plane) Shared() bool { return len(p.config.Etcd.Endpoints) > 0 }

@@ -185,6 +185,9 @@ func (p *Pool) View() state.View {
 // Members lists the proxies that serve the pool, the elected one first.
 func (p *Pool) Members() []state.Member { return p.View().Members }
 
+// IsPeer is [state.Pool.IsPeer].
+func (p *Pool) IsPeer(key string) bool { return p.state.IsPeer(key) }
+
 // Leads reports whether this proxy is the elected one, as far as it can tell.
 func (p *Pool) Leads() bool { return p.leadsIn(p.View()) }
 

@@ -56,6 +56,7 @@ func (p *Plane) Reload(ctx context.Context, config *conf.Config) (added []*Pool,
 		return added, err
 	}
 	p.pools.Store(&next)
+	p.peers.Reload(config)
 	for i, pool := range next {
 		if slices.Contains(added, pool) {
 			pool.run()

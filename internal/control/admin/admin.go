@@ -6,16 +6,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/http/pprof"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
-
 	"keyway/internal/control"
+	"keyway/internal/control/access"
 	"keyway/internal/control/backup"
 	"keyway/proxy"
 )
@@ -34,8 +32,8 @@ type Service struct {
 	Backups *backup.Jobs
 	Process Process
 	Pprof   bool
-	// Token returns what requests must bear at present, or nothing.
-	Token func() string
+	Guard   *access.Guard
+	Logger  *slog.Logger
 	// Stopping is closed once the proxy has begun to drain.
 	Stopping <-chan struct{}
 }
@@ -43,8 +41,9 @@ type Service struct {
 // Serve answers on listener until ctx ends. Closing listener sooner only stops new connections.
 func (s *Service) Serve(ctx context.Context, listener net.Listener) error {
 	server := &http.Server{Handler: s.handler(), ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout}
+	server.ErrorLog = slog.NewLogLogger(s.Logger.Handler(), slog.LevelWarn)
 	defer context.AfterFunc(ctx, func() { listener.Close() })()
-	if err := server.Serve(listener); !errors.Is(err, net.ErrClosed) {
+	if err := server.Serve(s.Guard.Secure(listener)); !errors.Is(err, net.ErrClosed) {
 		return err
 	}
 	<-ctx.Done()
@@ -56,17 +55,14 @@ func (s *Service) Serve(ctx context.Context, listener net.Listener) error {
 }
 
 func (s *Service) handler() http.Handler {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector{s.Proxy}, controlCollector{s.Control}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-
 	open, mux := http.NewServeMux(), http.NewServeMux()
 	open.HandleFunc("GET /healthz", s.serveHealth)
 	open.HandleFunc("GET /readyz", s.serveReadiness)
-	for _, path := range []string{"/api/", "/metrics", "/debug/"} {
+	for _, path := range []string{"/api/", metricsPath, "/debug/"} {
 		open.Handle(path, s.authorize(mux))
 	}
 	s.consoleRoutes(open, mux)
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	s.metricRoutes(mux)
 	s.statusRoutes(mux)
 	s.fleetRoutes(mux)
 	s.jobRoutes(mux)

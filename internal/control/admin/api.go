@@ -6,13 +6,13 @@ import (
 	"net/http"
 
 	"keyway/internal/control"
+	"keyway/internal/control/access"
 )
 
 const maxRequestBytes = 4 << 20
 
-// failure is the body of an API error.
-type failure struct {
-	Error string `json:"error"`
+func refuse(w http.ResponseWriter, status int, reason string) {
+	respond(w, status, access.Refusal{Reason: reason})
 }
 
 func respond[Body any](w http.ResponseWriter, status int, body Body) {
@@ -26,7 +26,7 @@ func handleGet[Reply any](mux *http.ServeMux, path string, serve func(*http.Requ
 	mux.HandleFunc("GET "+path, func(w http.ResponseWriter, r *http.Request) {
 		reply, err := serve(r)
 		if err != nil {
-			respond(w, http.StatusNotFound, failure{err.Error()})
+			refuse(w, http.StatusNotFound, err.Error())
 			return
 		}
 		respond(w, http.StatusOK, reply)

@@ -1,52 +1,94 @@
 package admin
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
-	"net"
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
 	"net/http"
-	"net/netip"
-	"strings"
+	"slices"
+
+	"keyway/internal/control/access"
+	"keyway/internal/control/state"
 )
 
-// authorize lets a request through if it has the token, or while there is none, if it comes
-// from this machine and is meant for it.
+// audience is whom a route serves beside operators.
+type audience struct {
+	// local users may ask, since the reply shows no key and no value.
+	local bool
+	// peersOf returns the pool whose other proxies may send this request, if any may.
+	peersOf func(*http.Request) (pool string, ok bool)
+	// onlyPeers keeps out even operators, and so makes every caller show its key.
+	onlyPeers bool
+}
+
+// audiences lists the exceptions. Any other route is for operators alone: it changes something, or
+// it may show keys or values, as do a job's error, a limit's rule and the arguments in a stack dump.
+var audiences = map[string]audience{
+	metricsPath:    {local: true}, // They leave out the series that name keys.
+	statusPath:     {local: true},
+	locatePath:     {local: true},
+	poolsPath:      {local: true},
+	historyPath:    {local: true},
+	partitionsPath: {local: true},
+	clientsPath:    {local: true},
+	trafficPath:    {local: true, peersOf: poolInQuery},
+	loadPath:       {local: true, peersOf: poolInQuery},
+	ownHotKeysPath: {peersOf: poolInQuery},
+	ownLimitsPath:  {peersOf: poolInQuery},
+
+	MoveRoute.path:    {peersOf: poolInBody(func(r MoveRequest) (string, bool) { return r.Pool, r.Forwarded && r.DryRun })},
+	PromoteRoute.path: {peersOf: poolInBody(func(r PromoteRequest) (string, bool) { return r.Pool, r.FromPeer })},
+}
+
+func poolInQuery(r *http.Request) (string, bool) { return r.URL.Query().Get("pool"), true }
+
+// poolInBody leaves the body for the handler to read again.
+func poolInBody[Request any](judge func(Request) (string, bool)) func(*http.Request) (string, bool) {
+	return func(r *http.Request) (string, bool) {
+		var request Request
+		body, err := io.ReadAll(io.LimitReader(r.Body, maxRequestBytes))
+		if err != nil || json.Unmarshal(body, &request) != nil {
+			return "", false
+		}
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		return judge(request)
+	}
+}
+
+type callerKey struct{}
+
+// callerOf tells a handler who has been let through.
+func callerOf(ctx context.Context) access.Caller {
+	caller, _ := ctx.Value(callerKey{}).(access.Caller)
+	return caller
+}
+
 func (s *Service) authorize(next http.Handler) http.Handler {
 	// A web page that the operator has open must not be able to change anything.
 	next = http.NewCrossOriginProtection().Handler(next)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		given, _ := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
-		switch token := s.Token(); {
-		case token != "" && !sameSecret(given, token):
-			w.Header().Set("WWW-Authenticate", "Bearer")
-			respond(w, http.StatusUnauthorized, failure{"the admin token is missing or wrong; subcommands take it from KEYWAY_ADMIN_TOKEN"})
-		case token == "" && !isLoopback(r.RemoteAddr):
-			respond(w, http.StatusForbidden, failure{"without admin_token the proxy answers only on loopback; set one in its config, or in KEYWAY_ADMIN_TOKEN"})
-		case token == "" && !namesThisMachine(r.Host):
-			respond(w, http.StatusForbidden, failure{"without admin_token the proxy must be addressed as localhost or by its IP address"})
-		default:
-			next.ServeHTTP(w, r)
+		caller, route := s.Guard.Identify(r), audiences[r.URL.Path]
+		if caller.Operator && !route.onlyPeers || caller.Local && route.local || s.isFromPeer(r, caller, route) {
+			next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, caller)))
+			return
 		}
+		status, reason := s.Guard.Challenge(w.Header(), r)
+		refuse(w, status, reason)
 	})
 }
 
-// sameSecret compares digests, so that the time taken does not tell the length either.
-func sameSecret(a, b string) bool {
-	x, y := sha256.Sum256([]byte(a)), sha256.Sum256([]byte(b))
-	return subtle.ConstantTimeCompare(x[:], y[:]) == 1
-}
-
-func isLoopback(peer string) bool {
-	address, err := netip.ParseAddrPort(peer)
-	return err == nil && address.Addr().Unmap().IsLoopback()
-}
-
-// namesThisMachine keeps out a page whose own name has been made to resolve to loopback,
-// which a browser takes for the same origin.
-func namesThisMachine(host string) bool {
-	if name, _, err := net.SplitHostPort(host); err == nil {
-		host = name
+func (s *Service) isFromPeer(r *http.Request, caller access.Caller, route audience) bool {
+	if route.peersOf == nil || caller.Key == "" && !caller.Local {
+		return false
 	}
-	_, err := netip.ParseAddr(strings.Trim(host, "[]"))
-	return err == nil || strings.EqualFold(host, "localhost")
+	name, ok := route.peersOf(r)
+	pool, err := s.Control.Pool(name)
+	if !ok || err != nil {
+		return false
+	}
+	// A proxy of a release without keys has nothing to show. While it runs, its own admin
+	// server gives local users all this and more.
+	keyless := func(member state.Member) bool { return member.Key == "" && member.Admin != "" }
+	return pool.IsPeer(caller.Key) || caller.Local && !route.onlyPeers && slices.ContainsFunc(pool.Members(), keyless)
 }

@@ -1,17 +1,21 @@
 package admin
 
 import (
+	"context"
 	"net/http"
+	"net/url"
 	"time"
 
 	"keyway/hotkey"
 	"keyway/internal/base/version"
 	"keyway/internal/control"
+	"keyway/internal/control/access"
 	"keyway/internal/control/console"
 	"keyway/internal/control/state"
 )
 
 const (
+	consolePath    = "/api/v1/console"
 	poolsPath      = "/api/v1/pools"
 	jobsPath       = "/api/v1/jobs"
 	historyPath    = "/api/v1/history"
@@ -27,12 +31,31 @@ const (
 // None of these routes talks to a shard or to another proxy.
 func (s *Service) consoleRoutes(open, authorized *http.ServeMux) {
 	console.Routes(open)
+	handleGet(authorized, consolePath, func(*http.Request) (consoleLogin, error) { return consoleLogin{s.Guard.ConsoleToken()}, nil })
 	authorized.HandleFunc("GET "+poolsPath, s.servePoolList)
 	authorized.Handle("GET "+historyPath, s.startHistory())
 	servePool(s, authorized, jobsPath, listJobs)
 	servePool(s, authorized, partitionsPath, s.partitions)
 	servePool(s, authorized, slowLogPath, s.slowLog)
 	servePool(s, authorized, clientsPath, s.clients)
+}
+
+type consoleLogin struct {
+	Token string `json:"token,omitempty"`
+}
+
+// ConsoleLink opens the console, on the first pool if pool is empty. Any token is in its
+// fragment, which a browser sends to no server.
+func (c Client) ConsoleLink(ctx context.Context, pool string) (string, error) {
+	login, err := get[consoleLogin](ctx, c, consolePath, nil)
+	link := url.URL{Path: "/"}
+	if pool != "" {
+		link.RawQuery = url.Values{"pool": {pool}}.Encode()
+	}
+	if login.Token != "" {
+		link.Fragment = "token=" + login.Token
+	}
+	return access.Client(c).URL(link), err
 }
 
 type poolList struct {

@@ -125,12 +125,12 @@ func (h *history) add(pool *control.Pool, counted proxy.Traffic) {
 func (h *history) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	pool, err := h.service.Control.Pool(r.FormValue("pool"))
 	if err != nil {
-		respond(w, http.StatusNotFound, failure{err.Error()})
+		refuse(w, http.StatusNotFound, err.Error())
 		return
 	}
 	after, err := strconv.ParseInt(cmp.Or(r.FormValue("after"), "0"), 10, 64)
 	if err != nil {
-		respond(w, http.StatusBadRequest, failure{fmt.Sprintf("after %q is not a Unix time in milliseconds", r.FormValue("after"))})
+		refuse(w, http.StatusBadRequest, fmt.Sprintf("after %q is not a Unix time in milliseconds", r.FormValue("after")))
 		return
 	}
 	h.mutex.Lock()

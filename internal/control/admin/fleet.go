@@ -51,7 +51,7 @@ func askFleet[Reply any](ctx context.Context, s *Service, pool *control.Pool, pa
 			a.err = errors.New("its admin server is off")
 		default:
 			asking.Go(func() {
-				a.reply, a.err = get[Reply](ctx, Client{Address: member.Admin, Token: s.Token(), timeout: peerTimeout}, path, url.Values{"pool": {pool.Name()}})
+				a.reply, a.err = get[Reply](ctx, s.peer(member, peerTimeout), path, url.Values{"pool": {pool.Name()}})
 				if errors.Is(a.err, ErrUnreachable) {
 					a.err = fmt.Errorf("no answer from %s, which it advertises", member.Admin)
 				}

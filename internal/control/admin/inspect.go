@@ -49,9 +49,9 @@ func (c Client) Locate(ctx context.Context, pool, key string) (control.Location,
 
 func (s *Service) serveLocation(w http.ResponseWriter, r *http.Request) {
 	if !r.URL.Query().Has("key") {
-		respond(w, http.StatusBadRequest, failure{"the parameter key is missing"})
+		refuse(w, http.StatusBadRequest, "the parameter key is missing")
 	} else if location, err := s.Control.Locate(r.FormValue("pool"), r.FormValue("key")); err != nil {
-		respond(w, http.StatusNotFound, failure{err.Error()})
+		refuse(w, http.StatusNotFound, err.Error())
 	} else {
 		respond(w, http.StatusOK, location)
 	}

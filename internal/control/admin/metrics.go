@@ -1,9 +1,12 @@
 package admin
 
 import (
+	"net/http"
 	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"keyway/internal/control"
 	"keyway/internal/control/failover"
@@ -11,9 +14,35 @@ import (
 	"keyway/proxy"
 )
 
+const metricsPath = "/metrics"
+
+// metricRoutes name the keys of a pool that has a login only to operators.
+func (s *Service) metricRoutes(mux *http.ServeMux) {
+	handler := func(namesKeys func(pool string) bool) http.Handler {
+		registry := prometheus.NewRegistry()
+		registry.MustRegister(collector{s.Proxy, namesKeys}, controlCollector{s.Control}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+		return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+	}
+	forOperators := handler(func(string) bool { return true })
+	forOthers := handler(func(name string) bool {
+		pool, err := s.Control.Pool(name)
+		return err == nil && !pool.Config().HasLogin()
+	})
+	mux.HandleFunc("GET "+metricsPath, func(w http.ResponseWriter, r *http.Request) {
+		if callerOf(r.Context()).Operator {
+			forOperators.ServeHTTP(w, r)
+		} else {
+			forOthers.ServeHTTP(w, r)
+		}
+	})
+}
+
 // collector reads the loops' plain counters at each scrape, so that the request
 // path pays for no atomic operation and no label lookup.
-type collector struct{ proxy *proxy.Server }
+type collector struct {
+	proxy     *proxy.Server
+	namesKeys func(pool string) bool
+}
 
 // Describe declares nothing: the series depend on the commands seen so far.
 func (collector) Describe(chan<- *prometheus.Desc) {}
@@ -37,7 +66,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		pool.counter("forward_errors_total", "Requests that a shard did not answer.", stats.ForwardErrors)
 		report, _ := c.proxy.HotKeys(stats.Name) // It is empty if a reload has just removed the pool.
 		pool.mirror(c.proxy, stats.Name)
-		pool.hotKeys(stats.HotKeys, report)
+		pool.hotKeys(stats.HotKeys, report, c.namesKeys(stats.Name))
 		for name, traffic := range stats.Commands {
 			pool.with("", "command", name).traffic(&traffic, "from clients")
 		}

@@ -13,7 +13,7 @@ const (
 	maxLabelBytes   = 128
 )
 
-func (s series) hotKeys(stats proxy.HotKeyStats, report hotkey.Report) {
+func (s series) hotKeys(stats proxy.HotKeyStats, report hotkey.Report, namesKeys bool) {
 	s.counter("hotkey_copy_reads_total", "Reads sent to a copy of a hot key.", stats.CopyReads)
 	s.counter("hotkey_fallbacks_total", "Reads of a copy that were then sent to the original.", stats.Fallbacks)
 	s.counter("hotkey_cache_reads_total", "Reads answered from the proxy's memory.", stats.CacheReads)
@@ -27,7 +27,7 @@ func (s series) hotKeys(stats proxy.HotKeyStats, report hotkey.Report) {
 	for _, key := range report.Hot {
 		counts[key.Treatment]++
 		key.Name = key.Name[:min(len(key.Name), maxLabelBytes)]
-		if len(labelled) < maxLabelledKeys && !labelled[key.ID] {
+		if namesKeys && len(labelled) < maxLabelledKeys && !labelled[key.ID] {
 			labelled[key.ID] = true
 			named := s.with("hotkey_", "key", key.Name.String()).with("", "database", strconv.Itoa(key.Database))
 			named.gauge("reads_per_second", "Reads of one of the ten hottest keys.", int64(key.Reads))

@@ -60,7 +60,7 @@ func (s *Service) previewOnElected(ctx context.Context, pool *control.Pool, requ
 		return reply, false
 	}
 	request.Pool, request.Forwarded = pool.Name(), true
-	reply, err := MoveRoute.Call(ctx, Client{Address: members[0].Admin, Token: s.Token()}, request)
+	reply, err := MoveRoute.Call(ctx, s.peer(members[0], 0), request)
 	return reply, err == nil
 }
 

@@ -76,7 +76,7 @@ func (s *Service) askPeers(ctx context.Context, pool *control.Pool, request Prom
 	for i, peer := range peers {
 		if peer.Admin != "" {
 			asking.Go(func() {
-				_, errs[i] = PromoteRoute.Call(ctx, Client{Address: peer.Admin, Token: s.Token(), timeout: timeout}, request)
+				_, errs[i] = PromoteRoute.Call(ctx, s.peer(peer, timeout), request)
 			})
 		}
 		if inTurn {

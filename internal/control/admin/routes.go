@@ -54,7 +54,7 @@ func (route Route[Request, Reply]) Call(ctx context.Context, c Client, request R
 	if err != nil {
 		return reply, err
 	}
-	c.timeout = cmp.Or(route.timeout, c.timeout)
+	c.Timeout = cmp.Or(route.timeout, c.Timeout)
 	return call[Reply](ctx, c, http.MethodPost, url.URL{Path: route.path}, body)
 }
 
@@ -68,12 +68,12 @@ func (route Route[Request, Reply]) handle(mux *http.ServeMux, serve func(context
 			if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 				err = fmt.Errorf("it may have at most %d MB", maxRequestBytes>>20)
 			}
-			respond(w, http.StatusBadRequest, failure{"the request's body: " + err.Error()})
+			refuse(w, http.StatusBadRequest, "the request's body: "+err.Error())
 			return
 		}
 		reply, err := serve(r.Context(), request)
 		if err != nil {
-			respond(w, http.StatusConflict, failure{err.Error()})
+			refuse(w, http.StatusConflict, err.Error())
 			return
 		}
 		respond(w, http.StatusOK, reply)

@@ -63,7 +63,11 @@ func (s Show) Play(ctx context.Context) error {
 
 func (s Show) tell(ctx context.Context, start func(crowd)) error {
 	end, beat := time.Now().Add(s.Duration), min(s.Duration/beatsPerShow, longestBeat)
-	s.say("Open the console at http://%s/\nThe pool is at %s. The demo stops in %v, or on Ctrl-C, and keeps no data.\n", s.Admin.Address, s.Pool, s.Duration)
+	link, err := s.Admin.ConsoleLink(ctx, "")
+	if err != nil {
+		return err
+	}
+	s.say("Open the console at %s\nThe pool is at %s. The demo stops in %v, or on Ctrl-C, and keeps no data.\n", link, s.Pool, s.Duration)
 	if err := s.fill(ctx); err != nil {
 		return fmt.Errorf("loading the demo's keys: %w", err)
 	}

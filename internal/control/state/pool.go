@@ -12,7 +12,10 @@ import (
 type Member struct {
 	ID string `json:"id"`
 	// Admin is its admin server's address, or empty if that is off.
-	Admin   string `json:"admin,omitempty"`
+	Admin    string `json:"admin,omitempty"`
+	AdminTLS bool   `json:"admin_tls,omitempty"`
+	// Key is the public key with which it signs its calls to the others' admin servers.
+	Key     string `json:"key,omitempty"`
 	Version string `json:"version,omitempty"`
 	// Format is the newest version of the record that it can read, or 0 for version 3.
 	Format int `json:"format,omitempty"`
@@ -36,6 +39,8 @@ type View struct {
 	Outage error
 	// revision is etcd's number for the record.
 	revision int64
+	// peerKeys are those of present and former members. The list is replaced, never changed.
+	peerKeys []string
 }
 
 // storage is where a pool's record is stored. It publishes what it learns to the pool.

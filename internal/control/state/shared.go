@@ -37,7 +37,7 @@ type etcdStorage struct {
 // folder's may be stale, but then the shards' fence is higher and the proxy does not use them.
 func (s *Store) joinFleet(ctx context.Context, pool *Pool, config conf.Pool, seeded bool, logger *slog.Logger) error {
 	k := &etcdStorage{etcd: s.etcd, pool: pool, name: config.Name, logger: logger, announcement: make(chan Member, 1)}
-	pool.storage = k
+	pool.storage, pool.view.peerKeys = k, pool.readPeerKeys()
 	member := &membership{etcdStorage: k, self: pool.self}
 	err := k.start(ctx, config)
 	if err != nil && seeded { // The config alone cannot say where the keys are.
@@ -72,6 +72,7 @@ func (s *Store) joinFleet(ctx context.Context, pool *Pool, config conf.Pool, see
 	parts.Go(func() { member.keep(lifetime) })
 	parts.Go(func() { k.follow(lifetime) })
 	parts.Go(func() { k.keepCopy(lifetime, saved) })
+	parts.Go(func() { k.keepPeerKeys(lifetime) })
 	if !amended {
 		parts.Go(func() { k.amendAfterOutage(lifetime, config) })
 	}

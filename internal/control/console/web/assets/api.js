@@ -3,6 +3,17 @@ import { $ } from "./dom.js";
 const TOKEN = "keyway-admin-token";
 const PATIENCE_MS = 5000;
 
+// The link from `keyway console` has a token in its fragment, which is taken out of sight.
+function takeTokenFromLink() {
+  const token = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (!/^[\w-]+$/.test(token ?? "")) return false;
+  sessionStorage.setItem(TOKEN, token);
+  history.replaceState(null, "", location.pathname + location.search);
+  return true;
+}
+takeTokenFromLink();
+addEventListener("hashchange", () => takeTokenFromLink() && location.reload());
+
 // A Refusal is the proxy's own answer, and Silence means that there was none.
 export class Refusal extends Error {}
 export class Silence extends Error {}
