@@ -84,6 +84,7 @@ func TestAnOperatorUsesTheConsole(t *testing.T) {
 	}{
 		{"only the files are open", onlyTheFilesAreOpen},
 		{"it asks for the token", itAsksForTheToken},
+		{"a link logs in", aLinkLogsIn},
 		{"a hot key appears as text", aHotKeyAppearsAsText},
 		{"a scan finds a big key", aScanFindsABigKey},
 		{"a rebalance is aborted and then run", aRebalanceIsAbortedAndThenRun},
@@ -125,6 +126,21 @@ func itAsksForTheToken(_ *testing.T, p page, k *keyway) {
 	p.await("#verdict", "2 shards up")
 	p.await("#shards", "shard-0", "shard-1", "primary")
 	p.await("#partitions", "16,384 partitions", "50%")
+}
+
+// aLinkLogsIn ends with the admin token again, which unlike a link's outlasts the proxy's restart.
+func aLinkLogsIn(t *testing.T, p page, k *keyway) {
+	link, err := k.admin.ConsoleLink(t.Context(), "sessions")
+	if err != nil {
+		t.Fatal(err)
+	}
+	p.do(chromedp.Evaluate[chromedp.Void]("sessionStorage.clear()"), chromedp.Navigate(link))
+	p.await("#verdict", "1 shard up")
+	if address, err := chromedp.Run(p.ctx, chromedp.Evaluate[string]("location.href")); address != k.url("/?pool=sessions") {
+		t.Errorf("the page is at %s: %v", address, err)
+	}
+	p.do(chromedp.Navigate(k.url("/#token=" + token)))
+	p.await("#verdict", "2 shards up")
 }
 
 func aHotKeyAppearsAsText(t *testing.T, p page, k *keyway) {
