@@ -32,7 +32,7 @@ func (l *loader) etcd(s setting) error {
 		"endpoints": endpoints,
 		"prefix":    nonEmptyText(&e.Prefix),
 		"username":  nonEmptyText(&e.Username),
-		"password":  anyText(&e.Password),
+		"password":  secret(&e.Password),
 		"ca_file":   nonEmptyText(&e.CAFile),
 		"cert_file": nonEmptyText(&e.CertFile),
 		"key_file":  nonEmptyText(&e.KeyFile),

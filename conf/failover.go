@@ -42,7 +42,7 @@ func (f *Failover) fields() fields {
 		"down_after":        durationWithin(&f.DownAfter, minDownAfter, maxDownAfter),
 		"quorum":            number(&f.Quorum, 1, maxQuorum),
 		"sentinels":         list(&f.Sentinels, shardAddress),
-		"sentinel_password": anyText(&f.SentinelPassword),
+		"sentinel_password": secret(&f.SentinelPassword),
 	}
 }
 

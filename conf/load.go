@@ -117,7 +117,7 @@ func (l *loader) processFields() fields {
 	return fields{
 		"admin":       scalar(&l.Admin, parseAdmin),
 		"advertise":   scalar(&l.Advertise, parseAdmin),
-		"admin_token": nonEmptyText(&l.AdminToken),
+		"admin_token": secret(&l.AdminToken),
 		"data_dir":    nonEmptyText(&l.DataDir),
 		"loops":       number(&l.Loops, 0, maxLoops),
 		"pacing":      boolean(&l.Pacing),
@@ -145,7 +145,7 @@ func (l *loader) onlyPoolFields() fields {
 
 func (l *loader) layeredFields() fields {
 	all := l.processFields()
-	all["etcd_password"] = anyText(&l.Etcd.Password)
+	all["etcd_password"] = secret(&l.Etcd.Password)
 	maps.Copy(all, l.onlyPoolFields())
 	return all
 }
@@ -194,9 +194,15 @@ func (l layers) top(key string) setting {
 	return textSetting(variableName(key), l.GetString(key))
 }
 
+// secretKeys are the settings whose variable is an error if empty. Any other then counts as unset.
+var secretKeys = []string{"admin_token", "etcd_password", "password", "password_file", "shard_password", "shard_password_file"}
+
 func (l *loader) applyLayers(layers layers) error {
 	all := l.layeredFields()
 	for _, key := range slices.Sorted(maps.Keys(all)) {
+		if text, set := os.LookupEnv(variableName(key)); set && text == "" && slices.Contains(secretKeys, key) {
+			return textSetting(variableName(key), text).errorf("%w", errEmptySecret)
+		}
 		if layers.IsSet(key) {
 			if err := all[key](layers.top(key)); err != nil {
 				return err

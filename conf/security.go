@@ -44,7 +44,7 @@ type Security struct {
 func (p *placedPool) securityFields() fields {
 	s := &p.Security
 	return fields{
-		"users":          list(&s.Users, (*User).decoder),
+		"users":          users(&s.Users),
 		"tls":            listenerTLS(&s.TLS),
 		"shard_tls":      dialerTLS(&s.ShardTLS),
 		"deny_commands":  list(&s.DenyCommands, func(name *string) decoder { return scalar(name, parseDeniedCommand) }),
@@ -79,16 +79,30 @@ func (p *placedPool) accessFields() fields {
 	}
 }
 
+// errEmptySecret is most often a template's unset variable, which must not turn a login off.
+var errEmptySecret = errors.New("is empty; give a value, or to do without one, remove it altogether")
+
+func secret(target *string) decoder {
+	return scalar(target, func(text string) (string, error) {
+		if text == "" {
+			return "", errEmptySecret
+		}
+		return text, nil
+	})
+}
+
 func writtenPassword(password, path *string) decoder {
 	return func(s setting) error {
 		*path = ""
-		return anyText(password)(s)
+		return secret(password)(s)
 	}
 }
 
 func passwordFile(password, path *string) decoder {
 	return scalar(password, func(text string) (string, error) {
-		*path = text
+		if *path = text; text == "" {
+			return "", errEmptySecret
+		}
 		read, err := readPassword(text)
 		if failure, ok := errors.AsType[*fs.PathError](err); ok { // The path may be a misplaced password.
 			err = fmt.Errorf("the file cannot be read: %w", failure.Err)

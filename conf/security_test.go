@@ -1,6 +1,7 @@
 package conf_test
 
 import (
+	"crypto/sha256"
 	"crypto/tls"
 	"fmt"
 	"strings"
@@ -93,6 +94,42 @@ func TestABadSecuritySettingIsNamedWithoutItsSecret(t *testing.T) {
 			t.Errorf("%s: got %v, want %q", settings, err, want)
 		}
 	}
+}
+
+func TestAnEmptySecretDoesNotTurnALoginOff(t *testing.T) {
+	files := map[string]string{
+		"pools: [{users: []}]":                                                                "users: lists nobody",
+		"pools:\n- users:\n  # - {name: a}\n":                                                 "users: lists nobody",
+		"pools: [{users: [{name: a, rules: '> +get'}]}]":                                      "empty password",
+		"pools: [{password_file: " + writeFile(t, "") + "}]":                                  "must hold one line",
+		fmt.Sprintf("pools: [{users: [{name: a, password_sha256: %x}]}]", sha256.Sum256(nil)): "empty password",
+	}
+	for _, place := range []string{
+		"admin_token: %s", "etcd: {endpoints: ['127.0.0.1:1'], username: a, password: %s}", "pools: [{users: [{name: a, password: %s}]}]",
+		"pools: [{password: %s}]", "pools: [{password_file: %s}]", "pools: [{shard_password: %s}]", "pools: [{shard_password_file: %s}]",
+		"pools: [{sentinel_password: %s}]", "pools: [{sentinel_password_file: %s}]",
+	} {
+		for value, want := range map[string]string{`""`: "is empty", `!!binary ""`: "is empty", "": "has no value", "null": "has no value", "~": "has no value"} {
+			files[fmt.Sprintf(place, value)] = want
+		}
+	}
+	for file, want := range files {
+		if _, err := load("-c", writeFile(t, file)); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%s: got %v, want %q", file, err, want)
+		}
+	}
+	for _, name := range strings.Fields("PASSWORD PASSWORD_FILE SHARD_PASSWORD SHARD_PASSWORD_FILE ADMIN_TOKEN ETCD_PASSWORD") {
+		t.Run(name, func(t *testing.T) {
+			t.Setenv("KEYWAY_"+name, "")
+			_, err := load()
+			expectError(t, err, "KEYWAY_"+name+": is empty")
+		})
+	}
+
+	const twemproxy = "main: {redis: true, listen: '127.0.0.1:2', servers: ['127.0.0.1:1:1'], redis_auth: %s}"
+	expectEqual(t, mustLoad(t, "-c", writeFile(t, fmt.Sprintf(twemproxy, "null"))).Pools[0].Password, "null")
+	_, err := load("-c", writeFile(t, fmt.Sprintf(twemproxy, `""`)))
+	expectError(t, err, "redis_auth: is empty")
 }
 
 func TestAVariableReplacesEitherFormOfAPassword(t *testing.T) {

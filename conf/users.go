@@ -33,12 +33,21 @@ func (u User) AllRules() []string {
 	return rules
 }
 
+func users(target *[]User) decoder {
+	return func(s setting) error {
+		if err := list(target, (*User).decoder)(s); err != nil || len(*target) > 0 {
+			return err
+		}
+		return s.errorf("lists nobody; add a user, or to do without users, remove the setting")
+	}
+}
+
 func (u *User) decoder() decoder {
 	return func(s setting) error {
 		err := fields{
 			"name":            name(&u.Name),
 			"rules":           scalar(&u.Rules, func(text string) ([]string, error) { return strings.Fields(text), nil }),
-			"password":        nonEmptyText(&u.Password),
+			"password":        secret(&u.Password),
 			"password_file":   passwordFile(&u.Password, &u.PasswordFile),
 			"password_sha256": scalar(&u.PasswordSHA256, parseDigest),
 		}.decode(s)
@@ -58,10 +67,16 @@ func (u *User) check(place setting) error {
 	switch {
 	case err != nil:
 		return place.errorf("%w", err)
+	case slices.ContainsFunc(u.AllRules(), addsEmptyPassword):
+		return place.errorf("user %q has an empty password, or the hash of one; give a password, or the rule nopass", u.Name)
 	case built.Enabled() && !built.CanLogIn():
 		return place.errorf("user %q has no password; give password, password_file or password_sha256, or the rule nopass or off", u.Name)
 	}
 	return place.checkOnePassword("password")
+}
+
+func addsEmptyPassword(rule string) bool {
+	return rule == ">" || rule == fmt.Sprintf("#%x", sha256.Sum256(nil))
 }
 
 func parseDigest(text string) (string, error) {
