@@ -18,7 +18,7 @@ import (
 func TestSettingsHaveRedisDefaults(t *testing.T) {
 	t.Parallel()
 	store, redis := storetest.StoreAndRedis(t)
-	ours := strings.Fields("port bind dir metrics-addr tune-runtime pacing script-max-memory")
+	ours := strings.Fields("port bind dir metrics-addr tune-runtime pacing script-max-memory maxmemory-clients")
 	for pair := range slices.Chunk(store.Do("CONFIG", "GET", "*").Elements, 2) {
 		if name := pair[0].String(); !slices.Contains(ours, name) {
 			redis.Expect(storetest.Array(name, pair[1].String()), "CONFIG", "GET", name)
@@ -34,6 +34,7 @@ func TestConfigSetAcceptsAndRefusesAsRedisDoes(t *testing.T) {
 		{"timeout", "-1"}, {"timeout", "1s"}, {"timeout", "500", "timeout", "600"}, {"timeout", "700", "maxclients", "x"}, {"timeout", "1", "x"},
 		{"databases", "4"}, {"nosuch", "1"}, {"hash-max-ziplist-entries", "7"}, {"loglevel", "loud"},
 		{"notify-keyspace-events", "EmKlg$n"}, {"notify-keyspace-events", "AKEn"}, {"notify-keyspace-events", "?"},
+		{"maxmemory-clients", "1gb"}, {"maxmemory-clients", "10%"}, {"maxmemory-clients", "101%"}, {"maxmemory-clients", "x"}, {"maxmemory-clients", "0"},
 		{"client-output-buffer-limit", "pubsub 1mb 1kb 5"}, {"client-output-buffer-limit", "x 1 1 1"}, {"client-output-buffer-limit", "normal 1"},
 	} {
 		for _, args := range [][]string{append([]string{"CONFIG", "SET"}, pairs...), {"CONFIG", "GET", pairs[0]}} {

@@ -23,6 +23,7 @@ type client struct {
 	caller *client
 	id     int64
 	parser resp.RequestParser
+	usage  clientUsage
 
 	// Reply holds the connection's output between beginReply and endReply. Push
 	// messages wait in deferredPushes meanwhile, so that they split no reply.
@@ -55,7 +56,7 @@ type client struct {
 func (s *Server) newClient() *client {
 	c := &client{server: s, authenticated: true}
 	c.Context = commands.Context{DB: s.keyspace.DB(0), Keyspace: s.keyspace, Settings: &s.settings, Effects: &s.effects, Client: c}
-	c.Reply.Protocol = resp.RESP2
+	c.Reply.Protocol, c.usage.account = resp.RESP2, s.openAccount(c)
 	return c
 }
 
@@ -73,8 +74,9 @@ func (c *client) OnInput(input []byte) (consumed int) {
 		s.loop.NotePeriod(s.clock.Elapsed - c.activeAt)
 	}
 	c.activeAt = s.clock.Elapsed
-	usedArguments := 0
-	for consumed < len(input) && c.wait == nil && !c.conn.Closed() && !s.isStopping {
+	usedArguments, wasThrottled := 0, c.usage.throttled
+	c.usage.throttled = false
+	for consumed < len(input) && c.wait == nil && !c.conn.Closed() && !s.isStopping && !c.throttle() {
 		c.parser.Guest = c.needsPassword()
 		args, size, err := c.parser.Parse(input[consumed:], s.args)
 		if err != nil {
@@ -94,7 +96,12 @@ func (c *client) OnInput(input []byte) (consumed int) {
 		if len(args) > 0 && c.process(args) == postponed {
 			break
 		}
-		consumed += size
+		if consumed += size; c.wait != nil {
+			c.usage.waitBytes = size
+		}
+	}
+	if c.countSession(); wasThrottled && c.conn.InputEnded() {
+		c.OnEOF()
 	}
 	clear(s.args[:usedArguments]) // They point into a buffer that may be huge.
 	s.stats.inputBytes += int64(consumed)
@@ -113,7 +120,9 @@ func (c *client) limitQuery(unparsedBytes int) {
 
 // OnDrain implements [eventloop.Handler].
 func (c *client) OnDrain() {
-	c.overSoftLimitAt = 0
+	if c.overSoftLimitAt = 0; c.usage.throttled {
+		c.conn.Resume()
+	}
 	if c.replica.IsAttached() {
 		c.replica.OnDrain()
 	}
@@ -121,6 +130,9 @@ func (c *client) OnDrain() {
 
 // OnEOF implements [eventloop.Handler].
 func (c *client) OnEOF() {
+	if c.usage.throttled { // Its commands have yet to run.
+		return
+	}
 	c.stopWaiting()
 	c.conn.CloseAfterFlush()
 }
@@ -134,6 +146,7 @@ func (c *client) OnClose(error) {
 	}
 	delete(c.server.pause.postponed, c)
 	delete(c.server.clients, c.id)
+	c.usage.account.Close()
 	c.server.stats.closedOutputBytes += c.conn.Sent()
 }
 
@@ -146,6 +159,7 @@ func (c *client) reset() {
 	c.DB, c.Reply.Protocol, c.replyMode = c.Keyspace.DB(0), resp.RESP2, replyOn
 	c.authenticated = c.Settings.Password == ""
 	c.name, c.noEvict, c.noTouch = "", false, false
+	c.exemptIfDue()
 }
 
 // drop closes the connection for breaking a limit.

@@ -9,18 +9,21 @@ import (
 
 func clientCommands() handlers {
 	return handlers{
-		"client|id":       clientID,
-		"client|getname":  clientGetName,
-		"client|setname":  clientSetName,
-		"client|setinfo":  clientSetInfo,
-		"client|info":     clientInfo,
-		"client|list":     clientList,
-		"client|kill":     clientKill,
-		"client|reply":    clientReply,
-		"client|unblock":  clientUnblock,
-		"client|pause":    clientPause,
-		"client|unpause":  clientUnpause,
-		"client|no-evict": func(c *client, args [][]byte) error { return c.setSwitch(&c.noEvict, args[2]) },
+		"client|id":      clientID,
+		"client|getname": clientGetName,
+		"client|setname": clientSetName,
+		"client|setinfo": clientSetInfo,
+		"client|info":    clientInfo,
+		"client|list":    clientList,
+		"client|kill":    clientKill,
+		"client|reply":   clientReply,
+		"client|unblock": clientUnblock,
+		"client|pause":   clientPause,
+		"client|unpause": clientUnpause,
+		"client|no-evict": func(c *client, args [][]byte) error {
+			defer c.exemptIfDue()
+			return c.setSwitch(&c.noEvict, args[2])
+		},
 		"client|no-touch": func(c *client, args [][]byte) error { return c.setSwitch(&c.noTouch, args[2]) },
 	}
 }

@@ -1,7 +1,10 @@
 package backend
 
 import (
+	"slices"
+
 	"keyway/backend/internal/settings"
+	"keyway/internal/eventloop"
 	"keyway/internal/redis/reply"
 )
 
@@ -25,7 +28,11 @@ func (c *client) beginReply() reply.Mark {
 	s.current, s.keyspace.NoTouch = c, c.noTouch
 	s.keyspace.NowMillis = s.clock.Unix().Milliseconds()
 	c.Reply.Bytes, c.replying = c.conn.Output(), true
-	if c.Reply.MaxBytes = c.outputLimit().HardBytes; c.Reply.MaxBytes > 0 {
+	c.Reply.MaxBytes = c.outputLimit().HardBytes
+	if room := s.clientMemory.maxReplyBytes(); room > 0 && !c.noEvict && (c.Reply.MaxBytes == 0 || room < c.Reply.MaxBytes) {
+		c.Reply.MaxBytes = room
+	}
+	if c.Reply.MaxBytes > 0 {
 		c.Reply.MaxBytes += int64(len(c.Reply.Bytes))
 	}
 	return c.Reply.Mark()
@@ -43,9 +50,18 @@ func (c *client) endReply(start reply.Mark) {
 		c.replyMode = replyOn
 	}
 	if c.Reply.Overflowed() {
-		c.Reply.Rewind(start)
-		c.server.stats.outputLimitCloses++
-		defer c.drop("client-output-buffer-limit")
+		isOwnLimit := c.Reply.MaxBytes-int64(start) == c.outputLimit().HardBytes
+		c.Reply.Bytes = slices.Clone(c.Reply.Bytes[:start]) // This lets go of the large buffer.
+		if isOwnLimit {
+			c.server.stats.outputLimitCloses++
+			defer c.drop("client-output-buffer-limit")
+		} else {
+			c.Fail(errReplyTooLarge)
+		}
+	}
+	if c.usage.waitBytes > 0 && c.wait == nil {
+		c.usage.waitBytes = 0
+		c.countSession()
 	}
 	if c.deferredPushes != nil {
 		c.Reply.Bytes, c.deferredPushes = append(c.Reply.Bytes, c.deferredPushes...), nil
@@ -71,6 +87,18 @@ func (c *client) push(write func(*reply.Writer)) {
 		w.Bytes = c.conn.Output()
 		write(&w)
 		c.conn.SetOutput(w.Bytes)
+		c.flush()
+	}
+}
+
+// pushShared is push for a message that others get too.
+func (c *client) pushShared(message *eventloop.Shared) {
+	switch {
+	case c.conn.Closed():
+	case c.replying:
+		c.deferredPushes = append(c.deferredPushes, message.Bytes()...)
+	default:
+		c.conn.WriteShared(message)
 		c.flush()
 	}
 }

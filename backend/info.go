@@ -127,7 +127,7 @@ func (s *Server) reportStats(r *info.Report) {
 	r.Number("expired_keys", keys.Expired)
 	r.Number("expired_subkeys", keys.ExpiredFields)
 	r.Number("evicted_keys", keys.Evicted)
-	r.Count("evicted_clients", 0)
+	r.Number("evicted_clients", stats.evictedClients)
 	r.Count("latest_fork_usec", 0)
 	r.Number("keyspace_hits", keys.Hits)
 	r.Number("keyspace_misses", keys.Misses)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"keyway/internal/eventloop"
+	"keyway/internal/redis/resp"
 )
 
 const (
@@ -150,6 +151,8 @@ func (s *Server) accept(socket eventloop.Socket) {
 		s.logger.Warn("cannot serve a connection", "error", err)
 		return
 	}
+	c.conn.Charge(c.usage.account)
+	c.parser.MaxArguments = resp.ArgumentLimit(0) // No fewer than a proxy in front allows.
 	s.register(c)
 	s.stats.connections++
 }

@@ -89,6 +89,7 @@ func (s *Server) takeSamples() samples {
 		{"keyspace_hits_total", "Reads that found their key.", float64(keys.Hits), nil},
 		{"keyspace_misses_total", "Reads that did not find their key.", float64(keys.Misses), nil},
 		{"expired_keys_total", "Keys deleted at their deadline.", float64(keys.Expired), nil},
+		{"evicted_clients_total", "Clients closed by maxmemory-clients.", float64(s.stats.evictedClients), nil},
 		{"evicted_keys_total", "Keys deleted for memory.", float64(keys.Evicted), nil},
 	}
 	for index := range s.keyspace.Databases() {

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"keyway/internal/eventloop"
 	"keyway/internal/redis/command"
 	"keyway/internal/redis/glob"
 	"keyway/internal/redis/reply"
@@ -53,6 +54,7 @@ func (p *pubSub) isSilent() bool { return len(p[channelTopic])+len(p[patternTopi
 type subscriptions struct {
 	topics [topicKinds]map[string]struct{}
 	total  int
+	bytes  int // roughly, to keep them
 }
 
 func isAllowedWhileSubscribed(spec *command.Spec) bool {
@@ -76,6 +78,7 @@ func (kind topicKind) subscribe(c *client, args [][]byte) error {
 		if _, already := mine.topics[kind][topic]; !already {
 			mine.topics[kind][topic] = struct{}{}
 			mine.total++
+			mine.bytes += len(topic) + subscriptionBytes
 			if all[topic] == nil {
 				all[topic] = clientSet{}
 			}
@@ -111,6 +114,7 @@ func (kind topicKind) leave(c *client, topic string) {
 	}
 	delete(mine.topics[kind], topic)
 	mine.total--
+	mine.bytes -= len(topic) + subscriptionBytes
 	delete(all[topic], c)
 	if len(all[topic]) == 0 {
 		delete(all, topic)
@@ -146,29 +150,43 @@ func publish(c *client, args [][]byte) error {
 
 func spublish(c *client, args [][]byte) error {
 	c.Effects.Add(c.DB.Index(), script.ToReplicas, args[0], args[1:])
-	c.Reply.Int(c.server.pubSub[shardTopic][string(args[1])].deliver("smessage", args[1], args[2]))
+	c.Reply.Int(c.server.deliver(c.server.pubSub[shardTopic][string(args[1])], "smessage", args[1], args[2]))
 	return nil
 }
 
 func (s *Server) publish(channel, message []byte) (receivers int) {
-	receivers = s.pubSub[channelTopic][string(channel)].deliver("message", channel, message)
+	receivers = s.deliver(s.pubSub[channelTopic][string(channel)], "message", channel, message)
 	for pattern, subscribers := range s.pubSub[patternTopic] {
 		if glob.Match([]byte(pattern), channel, false) {
-			receivers += subscribers.deliver("pmessage", []byte(pattern), channel, message)
+			receivers += s.deliver(subscribers, "pmessage", []byte(pattern), channel, message)
 		}
 	}
 	return receivers
 }
 
-func (subscribers clientSet) deliver(label string, parts ...[]byte) (receivers int) {
+// deliver sends a message, whose last part is the payload. A large one is stored once for each protocol.
+func (s *Server) deliver(subscribers clientSet, label string, parts ...[]byte) (receivers int) {
+	write := func(w *reply.Writer) {
+		w.Push(1 + len(parts))
+		w.String(label)
+		for _, part := range parts {
+			w.Bulk(part)
+		}
+	}
+	share := len(subscribers) > 1 && len(parts[len(parts)-1]) >= eventloop.MinSharedBytes
+	var shared [resp.RESP3 + 1]*eventloop.Shared
 	for c := range subscribers {
-		c.push(func(w *reply.Writer) {
-			w.Push(1 + len(parts))
-			w.String(label)
-			for _, part := range parts {
-				w.Bulk(part)
-			}
-		})
+		if !share {
+			c.push(write)
+			continue
+		}
+		protocol := c.Reply.Protocol
+		if shared[protocol] == nil {
+			w := reply.Writer{Protocol: protocol}
+			write(&w)
+			shared[protocol] = eventloop.NewShared(w.Bytes, s.clientMemory.messages)
+		}
+		c.pushShared(shared[protocol])
 	}
 	return len(subscribers)
 }

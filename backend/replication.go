@@ -50,6 +50,7 @@ func (h replicationHost) NewSession(conn *eventloop.Conn, db int) replicate.Sess
 func (c *client) asReplica() *replicate.Replica {
 	if c.replica == nil {
 		c.replica = c.server.replication.NewReplica(c.conn, func() time.Duration { return c.activeAt })
+		c.exemptIfDue()
 	}
 	return c.replica
 }

@@ -42,6 +42,7 @@ type Server struct {
 	handlers []handler // by command.ID; nil for a command that the store lacks
 
 	clients      map[int64]*client
+	clientMemory clientMemory
 	lastClientID int64
 	current      *client  // whose request is being served, if any
 	args         [][]byte // storage for the current request
@@ -90,6 +91,7 @@ func New(config Config, logger *slog.Logger) (*Server, error) {
 		spikes:           map[string]spikes{},
 		runID:            history.NewID(),
 		clients:          map[int64]*client{},
+		clientMemory:     newClientMemory(),
 		watchers:         map[dbKey][]*client{},
 		waiting:          newWaiting(),
 		pubSub:           newPubSub(),
@@ -174,6 +176,7 @@ func (s *Server) endRound() {
 // applySettings passes changed settings on to the parts that keep a copy.
 func (s *Server) applySettings() {
 	s.keyspace.Eviction = s.settings.Eviction
+	s.clientMemory.SetLimit(s.settings.ClientMemory.Bytes(s.settings.MaxMemoryBytes))
 	s.logLevel.Set(slogLevel(s.settings.LogLevel))
 	s.slowLog.trim(s.settings.MaxSlowLogEntries)
 }

@@ -20,6 +20,7 @@ type stats struct {
 
 	connections, rejectedConnections    int64
 	queryLimitCloses, outputLimitCloses int64
+	evictedClients                      int64
 	inputBytes                          int64
 	// closedOutputBytes and what open connections have sent add up to all output.
 	closedOutputBytes int64

@@ -26,10 +26,11 @@ type transaction struct {
 	isDirty bool // a watched key has changed
 	flags   command.Flags
 	// needs has Write if any queued command has, and Loading and Stale if all have.
-	needs       command.Flags
-	queue       []queuedCommand
-	queuedBytes int
-	watched     map[dbKey]struct{}
+	needs        command.Flags
+	queue        []queuedCommand
+	queuedBytes  int
+	watched      map[dbKey]struct{}
+	watchedBytes int
 }
 
 type queuedCommand struct {
@@ -142,6 +143,7 @@ func watch(c *client, args [][]byte) error {
 		watched := dbKey{c.DB.Index(), string(key)}
 		if _, already := t.watched[watched]; !already {
 			t.watched[watched] = struct{}{}
+			t.watchedBytes += len(key) + watchBytes
 			s.watchers[watched] = append(s.watchers[watched], c)
 		}
 	}
@@ -164,7 +166,7 @@ func (c *client) unwatchAll() {
 			delete(watchers, key)
 		}
 	}
-	c.transaction.watched, c.transaction.isDirty = nil, false
+	c.transaction.watched, c.transaction.watchedBytes, c.transaction.isDirty = nil, 0, false
 }
 
 func (s *Server) markWatchersDirty(key dbKey) {

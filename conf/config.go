@@ -48,6 +48,8 @@ type Config struct {
 	Pprof    bool
 	LogLevel slog.Level
 	LogJSON  bool
+	// MaxClientBytes bounds the memory of all clients together. 0 leaves that to the proxy.
+	MaxClientBytes int
 	// Advertise is where the fleet's other proxies reach Admin, if not at Admin itself.
 	Advertise string
 	Etcd      Etcd

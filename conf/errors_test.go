@@ -22,7 +22,7 @@ func TestABadFileNamesThePlaceAndWhatIsAllowed(t *testing.T) {
 	const twemproxy = "p:\n  listen: h:1\n  redis: true\n  servers:\n  - h:2:1 a\n  "
 	for _, c := range [][3]string{
 		{"# nothing\n", "", "no settings"},
-		{"lops: 1", ":1: lops", "log_level, loops, pacing, pools"},
+		{"lops: 1", ":1: lops", "log_level, loops, max_client_memory, pacing, pools"},
 		{"loops: 1.5", ":1: loops", "0 to 1024"},
 		{"loops: 1\nloops: 2", ":2: loops", "already set on line 1"},
 		{"admin: 7380", ":1: admin", "host:port or off"},

@@ -126,7 +126,19 @@ func (l *loader) processFields() fields {
 			"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError,
 		}),
 		"log_format": oneOf(&l.LogJSON, map[string]bool{"text": false, "json": true}),
+
+		"max_client_memory": scalar(&l.MaxClientBytes, parseClientMemory),
 	}
+}
+
+// parseClientMemory refuses a size so small that everyday pipelines would be evicted.
+func parseClientMemory(text string) (int, error) {
+	const leastBytes = 16 << 20
+	bytes, err := ParseByteSize(text)
+	if err == nil && bytes != 0 && bytes < leastBytes {
+		return 0, fmt.Errorf("%q is too small: give at least 16mb, or 0 for a third of the memory that the process may use", text)
+	}
+	return bytes, err
 }
 
 // onlyPoolFields are the pool settings that a flag or a variable can override.

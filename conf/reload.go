@@ -31,6 +31,7 @@ func (c *Config) CheckReload(running *Config) error {
 		fixed{"whether there is admin_tls", (c.AdminTLS == nil) == (running.AdminTLS == nil)},
 		fixed{"data_dir", c.DataDir == running.DataDir},
 		fixed{"loops", c.Loops == running.Loops},
+		fixed{"max_client_memory", c.MaxClientBytes == running.MaxClientBytes},
 		fixed{"pacing", c.Pacing == running.Pacing},
 		fixed{"pprof", c.Pprof == running.Pprof},
 		fixed{"log_format", c.LogJSON == running.LogJSON},

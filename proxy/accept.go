@@ -87,6 +87,7 @@ func (f *frontend) adopt(socket eventloop.Socket, established bool) *client {
 		return nil
 	}
 	conn.OutlivePeer() // One Redis would have run all that it had read.
+	conn.Charge(c.Memory())
 	c.conn, c.peer, f.clients[c.id] = conn, peer, c
 	return c
 }

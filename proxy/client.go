@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"time"
 
+	"keyway/internal/base/budget"
 	"keyway/internal/eventloop"
 	"keyway/internal/redis/resp"
 	"keyway/internal/shape"
@@ -96,10 +97,11 @@ func newClient(f *frontend, id int64) *client {
 	c := &client{front: f, worker: f.worker, pool: f.pool, window: initialWindow}
 	c.id, c.connectedAt, c.state = id, f.worker.loop.Elapsed(), link.Default
 	c.sender.Scripts, c.sender.Redirector = &f.scripts, clusterClient{c}
+	c.sender.Memory, c.parser.MaxArguments = openAccount(c), resp.ArgumentLimit(f.worker.server.memory.Limit())
 	return c
 }
 
-// With LinkTo, SharedLinkTo and Push, these make a client a [task.Session].
+// With LinkTo, SharedLinkTo, Push and Memory, these make a client a [task.Session].
 
 func (c *client) Pool() *pool.Pool     { return c.pool }
 func (c *client) Sender() *link.Sender { return &c.sender }
@@ -139,10 +141,14 @@ func (c *client) OnInput(input []byte) (consumed int) {
 			if c.dispatch(args, encoded) == deferred {
 				break
 			}
+			if size >= budget.StepBytes {
+				countLargeCommand(c, size, len(args))
+			}
 		}
 		consumed += size
 	}
 	c.dispatching = false
+	c.countSession()
 	clear(w.args[:min(widest, cap(w.args))]) // Or they would keep the input's buffer alive.
 	if w.call.Reset(nil, nil, nil); widest > maxKeptScratchElements {
 		w.call = call.Call{}
@@ -277,6 +283,9 @@ func (c *client) OnClose(cause error) {
 func (c *client) abandon() {
 	c.quit()
 	c.gone = true
+	if releaseParked(c); c.head == nil { // Otherwise it pays for the replies that are still to come.
+		c.Memory().Close()
+	}
 	delete(c.stalledOn, c)
 	if c.turnTimer != nil {
 		c.turnTimer.Stop()

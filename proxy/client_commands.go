@@ -82,7 +82,7 @@ func setReplies(c *client, cmd *call.Call) outcome.Reply {
 	return outcome.OK
 }
 
-// setConnectionFlag takes NO-EVICT, since the proxy evicts no client anyway.
+// setConnectionFlag accepts NO-EVICT and exempts nobody: any client could otherwise lift the bound on memory.
 func setConnectionFlag(_ *client, cmd *call.Call) outcome.Reply {
 	switch on := command.Is(cmd.Args[2], "on"); {
 	case !on && !command.Is(cmd.Args[2], "off"):
@@ -126,7 +126,7 @@ func describe(c *client) string {
 		int((c.worker.loop.Elapsed() - c.connectedAt).Seconds()), int(c.quietFor().Seconds()),
 		cmp.Or(string(flags), "N"), c.state.Database,
 		len(c.subscriber.Topics(pubsub.Channel)), len(c.subscriber.Topics(pubsub.Pattern)), len(c.subscriber.Topics(pubsub.ShardChannel)), queued,
-		inputBytes, queuedBytes, outputBytes, inputBytes+queuedBytes+outputBytes, lastCommand,
+		inputBytes, queuedBytes, outputBytes, max(c.Memory().Held(), inputBytes+queuedBytes+outputBytes), lastCommand,
 		c.user.Name(), c.trackingOptions().RedirectID(), c.state.Protocol, c.libraryName, c.libraryVersion)
 }
 

@@ -215,6 +215,10 @@ func (f *fanOut) Receive(index int, reply outcome.Reply) {
 func (f *fanOut) keepElements(part *fanOutPart, reply []byte) (complete bool) {
 	count, elements := resp.Header(reply)
 	if part.elements = elements; f.missing > 1 { // The last reply is merged where it lies.
+		memory := f.request.client.Memory()
+		if memory.Resize(&f.request.heldBytes, f.request.heldBytes+len(elements)); memory.Evicted() {
+			return false
+		}
 		start := len(f.replies)
 		f.replies = append(f.replies, elements...)
 		part.elements = f.replies[start:]

@@ -139,7 +139,7 @@ func newFrontend(w *worker, shared *frontendShared) *frontend {
 		clients: map[int64]*client{}, commands: make([]stats.Traffic, command.Count()),
 		modules: modules{}, unfinished: map[*client][]byte{}, delayed: link.Waiters{},
 	}
-	f.hot, f.hub = w.hot.Add(f.pool, shared.heat), pubsub.NewHub(f.pool, &shared.audience)
+	f.hot, f.hub = w.hot.Add(f.pool, shared.heat), pubsub.NewHub(f.pool, &shared.audience, w.messages, w.server.loops)
 	f.holdTimer, f.limitsTimer, f.idleTimer = w.loop.NewTimer(f.expireHold), w.loop.NewTimer(f.applyLimits), w.loop.NewTimer(f.closeIdleClients)
 	return f
 }

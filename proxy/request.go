@@ -24,12 +24,14 @@ const excerptBytes = 96
 // that has been completed.
 type request struct {
 	link.Unit
-	client   *client
-	next     *request
-	parked   []byte // the reply, while earlier ones are missing
-	followUp *followUp
-	muted    bool // by CLIENT REPLY
-	done     bool
+	client *client
+	next   *request
+	parked []byte // the reply, while earlier ones are missing
+	// heldBytes is its part of the client's account: a large command, and then a parked reply.
+	heldBytes int
+	followUp  *followUp
+	muted     bool // by CLIENT REPLY
+	done      bool
 
 	excerptSize uint8
 	excerpt     [excerptBytes]byte
@@ -81,21 +83,6 @@ func (w *worker) free(r *request) {
 	w.freeRequestCount++
 }
 
-// Push sends the client a message. It follows the replies that the client is
-// owed, one of which it may be about, unless all that is owed lets it pass.
-func (c *client) Push(message []byte) {
-	switch {
-	case c.conn.Closed():
-	case c.conn.Unsent()+c.parkedBytes > maxPushBytes:
-		c.drop("more than 32 MB wait for it to read them while messages keep coming")
-	case c.head == nil || c.head == c.tail && c.task != nil && c.task.YieldsToPushes:
-		c.conn.Write(message)
-		c.flush()
-	default:
-		c.enqueue().complete(outcome.Of(message))
-	}
-}
-
 // Receive is complete for a link.
 func (r *request) Receive(_ int, reply outcome.Reply) { r.complete(reply) }
 
@@ -129,13 +116,8 @@ func (r *request) complete(reply outcome.Reply) {
 
 	if r == c.head {
 		c.deliver(raw)
-		return
-	}
-	r.done, r.parked = true, r.parked[:0]
-	if !c.conn.Closed() {
-		c.parkedBytes += len(raw)
-		r.parked = append(r.parked, raw...)
-		c.checkOutputLimit()
+	} else {
+		r.park(raw)
 	}
 }
 
@@ -181,10 +163,13 @@ func (r *request) logSlow(latency time.Duration) {
 func (c *client) deliver(reply []byte) {
 	w, closed := c.worker, c.conn.Closed()
 	for {
+		r := c.head
+		if r.heldBytes > 0 {
+			c.Memory().Resize(&r.heldBytes, 0)
+		}
 		if !closed {
 			c.conn.Pass(reply)
 		}
-		r := c.head
 		c.head = r.next
 		w.free(r)
 		c.unanswered--
@@ -199,7 +184,9 @@ func (c *client) deliver(reply []byte) {
 	switch {
 	case c.head == nil:
 		c.barred = false
-		c.flush()
+		if c.flush(); c.gone {
+			c.Memory().Close()
+		}
 	case c.unflushedReplies >= batchReplies || c.conn.Unsent() >= batchBytes:
 		c.flush()
 	case !c.batching:

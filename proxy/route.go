@@ -80,6 +80,7 @@ func (c *client) startTask(cmd *call.Call, run task.Func) verdict {
 	c.task, c.barred, c.worker.tasks[t] = t, true, c
 	t.Start(func() {
 		reply := run(t, t.Cmd)
+		t.Release()
 		delete(c.worker.tasks, t)
 		c.afterTask()
 		r.complete(reply)

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -18,6 +19,7 @@ import (
 
 	"keyway/conf"
 	"keyway/hotkey"
+	"keyway/internal/base/budget"
 	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/blocking"
 	"keyway/proxy/internal/hot"
@@ -31,7 +33,9 @@ type Options struct {
 	Loops int
 	// NoPacing has busy loops wake for every packet, instead of gathering them for up to 400 µs.
 	NoPacing bool
-	Pools    []Pool
+	// MaxClientBytes bounds the memory that all clients hold together; 0 means [budget.DefaultLimit].
+	MaxClientBytes int64
+	Pools          []Pool
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
 	// ID tells this proxy from others on the same shards, where it names its
@@ -67,10 +71,12 @@ type Server struct {
 	logger    *slog.Logger
 	process   pool.Process
 	frontends atomic.Pointer[[]*frontendShared] // by index; only ever appended to
+	loops     int
 	workers   []*worker
 	handlers  handlerTable
 	hot       *hot.Manager
 	lines     blocking.Lines
+	memory    *budget.Budget // of all clients
 	// endLifetime ends the process's work off the loops.
 	endLifetime context.CancelFunc
 
@@ -97,6 +103,7 @@ func (e *ListenError) Unwrap() error { return e.Err }
 // context that has ended: it is what releases them.
 func New(options Options) (*Server, error) {
 	s := &Server{logger: options.Logger, handlers: newHandlers(), hot: hot.NewManager()}
+	s.memory = budget.New(cmp.Or(options.MaxClientBytes, budget.DefaultLimit()))
 	s.frontends.Store(new([]*frontendShared))
 	s.reloading.Lock() // Until Serve.
 	s.process.ID, s.process.Started = options.ID, time.Now()
@@ -130,11 +137,10 @@ func (s *Server) open(options Options) error {
 		shared.Index = len(s.allFrontends())
 		s.publish(shared)
 	}
-	loops := options.Loops
-	if loops <= 0 {
-		loops = runtime.GOMAXPROCS(0)
+	if s.loops = options.Loops; s.loops <= 0 {
+		s.loops = runtime.GOMAXPROCS(0)
 	}
-	for range loops {
+	for range s.loops {
 		w, err := newWorker(s)
 		if err != nil {
 			return err

@@ -54,6 +54,8 @@ type session struct {
 	task        *task.Task
 
 	name, libraryName, libraryVersion string
+	// sessionBytes is its part of the client's account.
+	sessionBytes int
 }
 
 func (s *session) ID() int64         { return s.id }
@@ -112,6 +114,7 @@ func (c *client) afterTask() {
 	if c.gone {
 		c.resetSession()
 	}
+	c.countSession()
 }
 
 // switchState needs the barrier passed.

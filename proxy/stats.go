@@ -37,14 +37,16 @@ func LatencyBound(bucket int) time.Duration { return stats.LatencyBound(bucket) 
 // Stats is a snapshot of a server's counters.
 type Stats struct {
 	Started time.Time
-	Pools   []PoolStats
+	// ClientBytes is the memory that all clients hold, of MaxClientBytes.
+	ClientBytes, MaxClientBytes int64
+	Pools                       []PoolStats
 }
 
 // Stats sums the loops' counters. It waits for each loop in turn, so it blocks
 // until [Server.Serve] has been called. Loops that have stopped count nothing.
 func (s *Server) Stats() Stats {
 	served := s.served()
-	all := Stats{Started: s.process.Started, Pools: make([]PoolStats, len(served))}
+	all := Stats{Started: s.process.Started, ClientBytes: s.memory.Used(), MaxClientBytes: s.memory.Limit(), Pools: make([]PoolStats, len(served))}
 	for index, shared := range served {
 		total, places := &all.Pools[index], map[string]int{}
 		total.Name, total.Commands = shared.Name, map[string]Traffic{}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"keyway/conf"
+	"keyway/internal/base/budget"
 	"keyway/internal/eventloop"
 	"keyway/proxy/internal/blocking"
 	"keyway/proxy/internal/call"
@@ -22,6 +23,8 @@ type worker struct {
 	loop      *pool.Loop
 	handlers  handlerTable
 	frontends []*frontend // by pool index
+	// messages pays for those that several of the loop's clients have yet to read.
+	messages *budget.Account
 
 	freeRequests     *request
 	freeRequestCount int
@@ -61,6 +64,7 @@ func newWorker(s *Server) (*worker, error) {
 		return nil, err
 	}
 	w := &worker{server: s, loop: loop, handlers: s.handlers, tasks: map[*task.Task]*client{}, waits: blocking.NewWaits(&s.lines)}
+	w.messages = s.memory.OpenCommon()
 	w.hot = s.hot.NewLoop(loop, w.countTasksAsWrites)
 	w.batchTimer, w.scratchTimer = loop.NewTimer(w.flushBatches), loop.NewTimer(w.dropScratch)
 	for _, shared := range s.allFrontends() {

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"os"
+	"syscall"
 	"time"
 
 	"keyway/internal/redis/resp"
@@ -13,8 +15,8 @@ import (
 // messagesPerCheck bounds the model.
 const messagesPerCheck = 200
 
-// messages publishes to a subscription of its own. A fault may cost messages,
-// but may not double or reorder them, or end the subscription.
+// messages publishes to a subscription of its own. A fault may cost messages
+// or the connection, but may not double or reorder them.
 type messages struct {
 	*soakClient
 	subscriber *resp.Client
@@ -41,16 +43,21 @@ func (m *messages) subscribe() (err error) {
 	}, pick(m.Rand, "SUBSCRIBE", "PSUBSCRIBE"), m.channel)
 	return m.until("a shard takes the subscription", func() (bool, error) {
 		err := cmp.Or(m.send(m.subscriber, subscribe), m.receive(m.subscriber, subscribe))
+		if isDisconnection(err) {
+			m.subscriber.Close()
+			m.subscriber, err = m.connect()
+			return false, err
+		}
 		return m.failure == nil, err
 	})
 }
 
+// isDisconnection reports whether the proxy has closed a subscriber, which may have missed messages.
+func isDisconnection(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET)
+}
+
 func (m *messages) round() error {
-	if m.subscriber == nil {
-		if err := m.subscribe(); err != nil {
-			return err
-		}
-	}
 	if _, err := m.publish(); err != nil || len(m.published) < messagesPerCheck {
 		return err
 	}
@@ -59,6 +66,11 @@ func (m *messages) round() error {
 
 // publish sends a few messages, and listens briefly for the last.
 func (m *messages) publish() (lastHeard bool, err error) {
+	if m.subscriber == nil {
+		if err := m.subscribe(); err != nil {
+			return false, err
+		}
+	}
 	var steps []step
 	var last int
 	for range 1 + m.IntN(4) {
@@ -72,6 +84,11 @@ func (m *messages) publish() (lastHeard bool, err error) {
 	for {
 		message, err := m.subscriber.Receive()
 		if errors.Is(err, os.ErrDeadlineExceeded) {
+			return false, nil
+		}
+		if isDisconnection(err) {
+			m.subscriber.Close()
+			m.subscriber = nil
 			return false, nil
 		}
 		size := len(message.Elements)

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"keyway/conf"
+	"keyway/internal/base/budget"
 	"keyway/internal/control"
 	"keyway/internal/control/access"
 	"keyway/internal/control/admin"
@@ -119,6 +120,7 @@ func (r *running) advertised() string {
 
 func (r *running) serve(ctx context.Context) error {
 	eventloop.CalmRuntime()
+	budget.LimitHeap()
 	group, ctx := errgroup.WithContext(ctx)
 	r.lifetime, r.stop = context.WithCancel(ctx)
 	defer r.stop()

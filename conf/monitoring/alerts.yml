@@ -67,6 +67,10 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "Pool {{ $labels.pool }} is refusing connections"}
+      - alert: KeywayClientsEvicted
+        expr: sum by (pool) (increase(keyway_client_connections_evicted_total[10m])) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Clients of pool {{ $labels.pool }} have been disconnected for want of memory"}
       - alert: KeywayDescriptorsLow
         expr: process_open_fds{job="keyway"} / process_max_fds{job="keyway"} > 0.8
         for: 5m

@@ -162,6 +162,7 @@ func (p *Plane) Shared() bool { return len(p.config.Etcd.Endpoints) > 0 }
 // ProxyOptions describes the proxy to pass to [Plane.Start].
 func (p *Plane) ProxyOptions() proxy.Options {
 	options := proxy.Options{Loops: p.config.Loops, NoPacing: !p.config.Pacing, Logger: p.logger, ID: p.id, Refresh: p.refresh, Recognize: p.recognize}
+	options.MaxClientBytes = int64(p.config.MaxClientBytes)
 	for _, pool := range p.Pools() {
 		options.Pools = append(options.Pools, pool.proxyPool(pool.settings()))
 	}

@@ -37,6 +37,7 @@ type Conn struct {
 
 	input  inputBuffer
 	output outputBuffer
+	charge charge
 
 	readable     bool // the socket may hold bytes that no event will announce
 	hungUp       bool // the end of the stream is in the socket
@@ -110,6 +111,8 @@ func (c *Conn) fail(cause error) {
 	c.isClosed, c.cause = true, cause
 	c.loop.closed = append(c.loop.closed, c)
 	c.loop.wakeup.signal()
+	c.output.dropSealed(&c.loop.buffers) // Others may need the memory before the round ends.
+	c.recount()
 }
 
 func (c *Conn) release() {

@@ -17,9 +17,9 @@ type inputBuffer struct {
 
 func (b *inputBuffer) unconsumed() []byte { return b.bytes[b.start:] }
 
-// room returns space for one more read. A read stops soon after the end of an expected
-// message, so that little of the next one has to be moved.
-func (b *inputBuffer) room(pool *bufferPool) []byte {
+// nextRead returns the most to read, and the least space to have for it. A read stops soon
+// after the end of an expected message, so that little of the next one has to be moved.
+func (b *inputBuffer) nextRead() (size, free int) {
 	const (
 		leastRoomBytes   = readBytes / 4
 		largestReadBytes = 16 * readBytes
@@ -27,22 +27,37 @@ func (b *inputBuffer) room(pool *bufferPool) []byte {
 		trustedPart = 32
 	)
 	held := len(b.unconsumed())
-	size, free := max(readBytes, held), leastRoomBytes
+	size, free = max(readBytes, held), leastRoomBytes
 	if missing := b.expected - held; missing > readBytes && b.expected <= trustedPart*held {
 		size, free = missing+leastRoomBytes, missing+leastRoomBytes
 	} else if missing > 0 && held > readBytes {
 		size = min(size, missing+leastRoomBytes)
 	}
-	if cap(b.bytes)-len(b.bytes) < free {
-		b.makeRoom(pool, free)
-	}
-	return b.bytes[len(b.bytes):min(len(b.bytes)+min(size, largestReadBytes), cap(b.bytes))]
+	return min(size, largestReadBytes), free
 }
 
-// makeRoom frees at least as much as it copies, which keeps a large message linear.
-func (b *inputBuffer) makeRoom(pool *bufferPool, free int) {
+// needed is the capacity that the next read takes. Making room frees at least
+// as much as it copies, which keeps a large message linear.
+func (b *inputBuffer) needed() int {
+	held := len(b.unconsumed())
+	if _, free := b.nextRead(); cap(b.bytes)-len(b.bytes) < free {
+		return max(held+max(held, free), cap(b.bytes))
+	}
+	return cap(b.bytes)
+}
+
+// room returns space for one more read.
+func (b *inputBuffer) room(pool *bufferPool) []byte {
+	size, free := b.nextRead()
+	if cap(b.bytes)-len(b.bytes) < free {
+		b.makeRoom(pool)
+	}
+	return b.bytes[len(b.bytes):min(len(b.bytes)+size, cap(b.bytes))]
+}
+
+func (b *inputBuffer) makeRoom(pool *bufferPool) {
 	held := b.unconsumed()
-	if needed := len(held) + max(len(held), free); needed <= cap(b.bytes) {
+	if needed := b.needed(); needed == cap(b.bytes) {
 		b.bytes = append(b.bytes[:0], held...)
 	} else {
 		grown := append(pool.get(needed), held...)
@@ -103,6 +118,9 @@ func (c *Conn) serve() {
 	if c.ended && !wasEnded && !c.Closed() {
 		c.handler.OnEOF()
 	}
+	if c.recount(); !c.blocked {
+		c.noteProgress()
+	}
 	switch {
 	case c.ended && c.broken && (!c.outlivesPeer || c.Unconsumed() == 0):
 		c.fail(ErrHungUp)
@@ -122,6 +140,9 @@ func (c *Conn) read() {
 	holding := c.Unconsumed() > 0
 	room := c.loop.scratch
 	if holding {
+		if !c.recountWith(c.input.needed(), 0) {
+			return
+		}
 		room = c.input.room(&c.loop.buffers)
 	}
 	var n int

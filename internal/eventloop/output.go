@@ -4,108 +4,14 @@ import (
 	"errors"
 	"os"
 
-	gnetio "github.com/panjf2000/gnet/v2/pkg/io"
 	"github.com/panjf2000/gnet/v2/pkg/netpoll"
 	"golang.org/x/sys/unix"
 )
 
-const (
-	// chunkBytes is the size at which output starts a new buffer, so that a long
-	// backlog is never copied and is given back as it drains.
-	chunkBytes        = 64 << 10
-	maxChunksPerWrite = 64
-)
-
-// outputBuffer holds what has not been written yet: sealed chunks, then tail.
-type outputBuffer struct {
-	sealed      [][]byte
-	sealedBytes int
-	tail        []byte
-	offset      int   // into the first chunk, or into tail if none is sealed
-	written     int64 // over the connection's life
-}
-
-func (b *outputBuffer) size() int { return b.sealedBytes + len(b.tail) - b.offset }
-
-// from returns the unwritten bytes after the first skip, up to the end of their chunk.
-func (b *outputBuffer) from(skip int) []byte {
-	skip += b.offset
-	for _, chunk := range b.sealed {
-		if skip < len(chunk) {
-			return chunk[skip:]
-		}
-		skip -= len(chunk)
-	}
-	return b.tail[skip:]
-}
-
-// startChunk gives the output a tail with room for size bytes.
-func (b *outputBuffer) startChunk(pool *bufferPool, size int) {
-	if len(b.tail) > 0 {
-		b.sealed = append(b.sealed, b.tail)
-		b.sealedBytes += len(b.tail)
-		size = max(size, min(b.sealedBytes, chunkBytes))
-	} else {
-		pool.put(b.tail)
-	}
-	b.tail = pool.get(size)
-}
-
-// writeTo makes one system call, and reports whether it took all it was offered.
-func (b *outputBuffer) writeTo(fd int, pool *bufferPool) (tookAll bool, err error) {
-	var n, offered int
-	if len(b.sealed) == 0 {
-		offered = b.size()
-		n, err = send(fd, b.tail[b.offset:])
-	} else {
-		var storage [maxChunksPerWrite + 1][]byte
-		chunks := append(storage[:0], b.sealed[:min(len(b.sealed), maxChunksPerWrite)]...)
-		if len(chunks) == len(b.sealed) {
-			chunks = append(chunks, b.tail)
-		}
-		chunks[0] = chunks[0][b.offset:]
-		for _, chunk := range chunks {
-			offered += len(chunk)
-		}
-		n, err = gnetio.Writev(fd, chunks)
-	}
-	if err != nil {
-		return false, err
-	}
-	b.advance(pool, n)
-	return n == offered, nil
-}
-
-func (b *outputBuffer) advance(pool *bufferPool, n int) {
-	b.written += int64(n)
-	b.offset += n
-	done := 0
-	for ; done < len(b.sealed) && b.offset >= len(b.sealed[done]); done++ {
-		b.offset -= len(b.sealed[done])
-		b.sealedBytes -= len(b.sealed[done])
-		pool.put(b.sealed[done])
-		b.sealed[done] = nil
-	}
-	if done < len(b.sealed) {
-		b.sealed = b.sealed[done:]
-		return
-	}
-	b.sealed = b.sealed[:0]
-	if b.offset == len(b.tail) {
-		pool.put(b.tail)
-		b.tail, b.offset = nil, 0
-	}
-}
-
-func (b *outputBuffer) release(pool *bufferPool) {
-	pool.put(b.tail)
-	*b = outputBuffer{written: b.written}
-}
-
 // Write appends to the output. Nothing is sent before [Conn.Flush].
 func (c *Conn) Write(data []byte) {
 	if len(data) > cap(c.output.tail)-len(c.output.tail) {
-		c.makeRoom(len(data))
+		data = c.makeRoom(data)
 	}
 	c.output.tail = append(c.output.tail, data...)
 }
@@ -137,11 +43,24 @@ func (c *Conn) sendAtOnce(data []byte) (rest []byte) {
 }
 
 // makeRoom lets a small tail grow, so that buffers settle at the size of a
-// round's output and one plain send writes it.
-func (c *Conn) makeRoom(size int) {
-	if held := len(c.output.tail); held == 0 || held+size > chunkBytes {
-		c.output.startChunk(&c.loop.buffers, size)
+// round's output and one plain send writes it. More than that is spread over
+// chunks, and what is left for the last is returned.
+func (c *Conn) makeRoom(data []byte) (rest []byte) {
+	b := &c.output
+	if len(b.tail)+len(data) <= chunkBytes {
+		if len(b.tail) == 0 {
+			b.startChunk(&c.loop.buffers, len(data))
+		}
+		return data
 	}
+	if !c.recountWith(cap(c.input.bytes), len(data)) {
+		return nil
+	}
+	for room := cap(b.tail) - len(b.tail); len(data) > room; room = cap(b.tail) {
+		b.tail, data = append(b.tail, data[:room]...), data[room:]
+		b.startChunk(&c.loop.buffers, min(len(data), chunkBytes))
+	}
+	return data
 }
 
 // Output returns the end of the output, to be appended to and handed back to
@@ -176,6 +95,9 @@ func (c *Conn) Flush() {
 	if !c.blocked {
 		c.queueFlush()
 	}
+	if c.blocked || c.output.size() > chunkBytes {
+		c.recount()
+	}
 }
 
 // NotifyDrain is Flush with the promise of an OnDrain once all is written.
@@ -206,6 +128,8 @@ func (c *Conn) flush() {
 		case err == nil, errors.Is(err, unix.EAGAIN):
 			c.wantsDrain = true
 			c.setBlocked(true)
+			c.noteProgress()
+			c.recount()
 			return
 		case c.outlivesPeer:
 			c.output.advance(&c.loop.buffers, c.output.size())
@@ -219,7 +143,13 @@ func (c *Conn) flush() {
 		c.output.release(&c.loop.buffers)
 		return
 	}
-	c.setBlocked(false)
+	if c.blocked {
+		c.setBlocked(false)
+		c.noteProgress()
+	}
+	if c.charge.own > 0 {
+		c.recount()
+	}
 	switch {
 	case c.closing:
 		c.Close()

@@ -39,6 +39,7 @@ type Settings struct {
 	MaxQueryBytes      int64
 	MaxStringBytes     int64
 	OutputLimits       OutputLimits
+	ClientMemory       ClientMemory
 	MaxTrackedKeys     int64
 	BusyScriptMillis   int64
 	MaxScriptBytes     int64
@@ -194,6 +195,7 @@ func (s *Settings) memoryTable() []Setting {
 	policies := keyspace.PolicyNames()
 	return []Setting{
 		{"maxmemory", "", "0", Anytime, size{&s.MaxMemoryBytes, 0, maxInt64}, "memory for data, or 0 for no limit"},
+		{"maxmemory-clients", "", "auto", Anytime, &s.ClientMemory, "memory for all clients together: a size, a percentage of maxmemory, auto, or 0 for no limit"},
 		{"maxmemory-policy", "", "noeviction", Anytime, choice[keyspace.Policy]{&s.Eviction.Policy, policies}, "one of " + strings.Join(policies, ", ")},
 		{"maxmemory-samples", "", "5", Anytime, integer{&s.Eviction.Samples, 1, 64}, "keys compared for each one evicted"},
 		{"lfu-log-factor", "", "10", Anytime, integer{&s.Eviction.LogFactor, 0, maxInt32}, "how slowly a key's frequency counter grows"},

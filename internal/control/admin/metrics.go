@@ -48,7 +48,10 @@ type collector struct {
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
-	for _, stats := range c.proxy.Stats().Pools {
+	all, process := c.proxy.Stats(), series{out: out, prefix: "keyway_"}
+	process.gauge("client_memory_bytes", "Memory that all clients hold together.", all.ClientBytes)
+	process.gauge("client_memory_limit_bytes", "The bound on it, max_client_memory.", all.MaxClientBytes)
+	for _, stats := range all.Pools {
 		pool := series{out: out, prefix: "keyway_"}.with("", "pool", stats.Name)
 		pool.gauge("epoch", "Epoch of the placement in use.", int64(stats.Epoch))
 		pool.gauge("client_connections", "Open client connections.", stats.Clients)
@@ -56,6 +59,8 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		pool.counter("client_connections_rejected_total", "Client connections refused by max_clients or max_clients_per_address.", stats.Rejected)
 		pool.counter("client_connections_failed_total", "Client connections that broke, or were closed for a fault.", stats.ClientErrors)
 		pool.counter("client_connections_idled_total", "Client connections closed by idle_timeout.", stats.IdleTimeouts)
+		pool.counter("client_connections_evicted_total", "Client connections closed by max_client_memory.", stats.Evictions)
+		pool.counter("client_connections_missed_messages_total", "Subscribers and monitors closed because they may have missed a message.", stats.MissedMessages)
 		for _, usage := range stats.Limits {
 			limit := pool.with("limit_", "limit", usage.Rule.Name)
 			limit.counter("delayed_total", "Requests that a rate limit has made wait.", usage.Delayed)

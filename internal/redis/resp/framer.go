@@ -72,6 +72,20 @@ func (f *ReplyFramer) Frame(buf []byte) (size int, err error) {
 	return position, nil
 }
 
+// Skip forgets what has been framed of an unfinished reply, of which held bytes have come. The
+// caller drops the number of bytes returned, which may be more than held, and goes on with Frame,
+// unless those bytes end the reply.
+func (f *ReplyFramer) Skip(held int) (size int, ends bool) {
+	size, remaining := f.position, f.remaining
+	if f.awaited > held { // It is in the middle of a string.
+		size, remaining = f.awaited, remaining-1
+	}
+	if size > 0 {
+		*f = ReplyFramer{remaining: remaining}
+	}
+	return size, remaining == 0
+}
+
 // line passes the line at buf[at:], and reads its length if its kind has one.
 // next is 0 if the line is unfinished.
 func (f *ReplyFramer) line(buf []byte, at int) (length, next int, err error) {

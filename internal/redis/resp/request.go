@@ -2,6 +2,7 @@ package resp
 
 import (
 	"bytes"
+	"fmt"
 	"math"
 )
 
@@ -21,12 +22,24 @@ const (
 	crlfBytes             = 2
 )
 
+// ArgumentLimit is [RequestParser.MaxArguments] for a server whose clients may hold so
+// many bytes, or any number for 0. Even an empty argument takes memory to dispatch.
+func ArgumentLimit(memoryBytes int64) int {
+	const most, bytesPerArgument = 1 << 22, 128
+	if memoryBytes == 0 {
+		return most
+	}
+	return int(min(most, max(memoryBytes/bytesPerArgument, 1)))
+}
+
 // RequestParser splits a client's stream into commands. The zero value is
 // ready to use.
 type RequestParser struct {
 	// Guest applies the tight limits for a client that has yet to authenticate. It is
 	// only a limit: the caller keeps the client's login state, and sets this from it.
 	Guest bool
+	// MaxArguments, unless 0, bounds the arguments of a request, with its name.
+	MaxArguments int
 
 	irregular bool
 	// Progress through an unfinished request. Arguments are not kept between
@@ -67,8 +80,12 @@ func (p *RequestParser) Parse(buf []byte, scratch [][]byte) (args [][]byte, size
 			return args, 0, err
 		}
 	}
-	if p.Guest && count > maxGuestArguments {
+	switch {
+	case count <= maxGuestArguments:
+	case p.Guest:
 		return args, 0, ProtocolError("unauthenticated multibulk length")
+	case p.MaxArguments > 0 && count > p.MaxArguments:
+		return args, 0, ProtocolError(fmt.Sprintf("invalid multibulk length: a command may have at most %d arguments", p.MaxArguments))
 	}
 	return p.parseArguments(buf, args, next, count)
 }

@@ -107,6 +107,7 @@ type Fixture struct {
 	count         int
 	loops         int
 	faulty        bool
+	clientBytes   int64
 	BeforeServing func(*proxy.Server)
 	Refresh       func(context.Context, string) error
 
@@ -131,6 +132,9 @@ func WithShards(count int) Option { return func(f *Fixture) { f.count = count } 
 
 // WithLoops replaces the default of two.
 func WithLoops(count int) Option { return func(f *Fixture) { f.loops = count } }
+
+// WithClientMemory sets max_client_memory.
+func WithClientMemory(bytes int64) Option { return func(f *Fixture) { f.clientBytes = bytes } }
 
 // WithTimeout sets the pool's timeout.
 func WithTimeout(timeout time.Duration) Option {
@@ -193,7 +197,7 @@ func (f *Fixture) Pool() proxy.Pool {
 func (f *Fixture) Serve(others ...proxy.Pool) {
 	f.T.Helper()
 	logger := slog.New(slog.NewTextHandler(f.T.Output(), nil))
-	options := proxy.Options{Loops: f.loops, Logger: logger, Pools: append([]proxy.Pool{f.Pool()}, others...)}
+	options := proxy.Options{Loops: f.loops, MaxClientBytes: f.clientBytes, Logger: logger, Pools: append([]proxy.Pool{f.Pool()}, others...)}
 	if f.Refresh != nil {
 		options.ID, options.Refresh = rand.Text(), f.Refresh
 	}

@@ -14,6 +14,12 @@ import (
 	"keyway/proxy/internal/task"
 )
 
+const (
+	// maxPostedBytes bounds the lines that wait for a monitor's loop, which the others can outrun.
+	maxPostedBytes    = 32 << 20
+	postOverheadBytes = 128
+)
+
 // Monitors are a pool's clients in MONITOR, on any loop. The zero value has none.
 type Monitors struct {
 	mutex   sync.Mutex                 // for writers
@@ -22,8 +28,11 @@ type Monitors struct {
 
 // Monitor is one of them.
 type Monitor struct {
-	client  task.Session
+	client  task.Listener
 	removed bool
+	// postedBytes are on their way to its loop.
+	postedBytes atomic.Int64
+	overrun     atomic.Bool
 }
 
 // Any reports whether somebody monitors.
@@ -32,7 +41,7 @@ func (m *Monitors) Any() bool { return m.clients.Load() != nil }
 func (m *Monitors) list() []*Monitor { return *cmp.Or(m.clients.Load(), new([]*Monitor)) }
 
 // Add shows a client every command from now on.
-func (m *Monitors) Add(client task.Session) *Monitor {
+func (m *Monitors) Add(client task.Listener) *Monitor {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
 	added := &Monitor{client: client}
@@ -57,6 +66,12 @@ func (m *Monitors) Show(sender task.Session, address string, cmd *call.Call) {
 	if cmd.Spec.Flags.Has(command.Admin) {
 		return
 	}
+	if len(cmd.Encoded) > maxPostedBytes { // Its line would take several times as much.
+		for _, monitor := range m.list() {
+			monitor.client.Pool().Loop.Post(monitor.client.Disconnect)
+		}
+		return
+	}
 	now, words := sender.Pool().Loop.Now(), cmd.Words()
 	line := fmt.Appendf(nil, "+%d.%06d [%d %s]", now.Unix(), now.Nanosecond()/1000, sender.State().Database, address)
 	slowlog.Redact(cmd.Spec, words)
@@ -65,10 +80,22 @@ func (m *Monitors) Show(sender task.Session, address string, cmd *call.Call) {
 	}
 	line = append(line, "\r\n"...)
 	for _, monitor := range m.list() {
-		monitor.client.Pool().Loop.Post(func() {
-			if !monitor.removed {
-				monitor.client.Push(line)
-			}
-		})
+		monitor.post(line)
 	}
+}
+
+func (m *Monitor) post(line []byte) {
+	loop, size := m.client.Pool().Loop, int64(len(line)+postOverheadBytes)
+	if m.postedBytes.Load() > maxPostedBytes {
+		if !m.overrun.Swap(true) {
+			loop.Post(m.client.Disconnect)
+		}
+		return
+	}
+	m.postedBytes.Add(size)
+	loop.Post(func() {
+		if m.postedBytes.Add(-size); !m.removed && !m.overrun.Load() {
+			m.client.Push(line)
+		}
+	})
 }

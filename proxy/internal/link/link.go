@@ -323,6 +323,7 @@ type connection struct {
 	link   *Link
 	conn   *eventloop.Conn
 	framer resp.ReplyFramer
+	large  largeReply
 }
 
 func (c *connection) current() bool { return c.link.conn == c.conn || c.link.inbox == c.conn }
@@ -332,13 +333,16 @@ func (c *connection) OnInput(input []byte) (consumed int) {
 	if l.head != nil && l.blockFor == 0 && l.Learned.answered {
 		l.loop.NoteQueueing(max(l.loop.Elapsed()-l.head.Started-l.Learned.fastest, 0))
 	}
-	for consumed < len(input) && c.current() {
+	if c.large.refund(); c.large.skipping && c.current() {
+		consumed = c.skip(input)
+	}
+	for consumed < len(input) && c.current() && !c.large.skipping {
 		size, err := c.framer.Frame(input[consumed:])
 		if err != nil {
 			l.breakDown(err)
 		}
 		if size == 0 {
-			c.conn.Expect(c.framer.Awaited())
+			consumed += c.awaitRest(input[consumed:])
 			break
 		}
 		l.onReply(input[consumed : consumed+size])
@@ -362,6 +366,7 @@ func (c *connection) OnDrain() { c.link.releaseStalled() }
 func (c *connection) OnEOF() { c.OnClose(ErrClosed) }
 
 func (c *connection) OnClose(cause error) {
+	c.large.refund()
 	switch {
 	case !c.current():
 	case cause == nil:

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"keyway/internal/base/budget"
 	"keyway/internal/eventloop"
 	"keyway/internal/redis/command"
 	"keyway/proxy/internal/call"
@@ -35,6 +36,8 @@ type Sender struct {
 	Caching    Caching
 	Scripts    Scripts
 	Redirector Redirector
+	// Memory, unless nil, pays for a large reply while it comes in.
+	Memory *budget.Account
 }
 
 // Caching is the argument of CLIENT CACHING, or none.

@@ -129,22 +129,27 @@ func TestKeyspaceNotificationsComeFromEveryShard(t *testing.T) {
 	})
 }
 
-func TestSubscriptionsSurviveAShardsAbsence(t *testing.T) {
+func TestSubscribersThatMayHaveMissedAShardsMessagesAreClosed(t *testing.T) {
 	t.Parallel()
 	f := Start(t, OwnStore, WithRelays)
 	before, during := f.Dial(), f.Dial()
 	before.Do("SUBSCRIBE", "a")
 	f.Relays[0].Down()
+	before.ExpectClosed()
 	during.Expect("*3\r\n"+Bulk("subscribe")+Bulk("b")+Integer(1), "SUBSCRIBE", "b")
 	c := f.Dial()
 	testkit.Eventually(t, "publishing avoids the lost shard", func() bool { return c.Do("PUBLISH", "b", "meanwhile").Err() == nil })
 	during.ExpectReplies(Array("message", "b", "meanwhile"))
 
 	f.Relays[0].Up()
-	f.PublishOnShard(0, "a", "again")
-	f.PublishOnShard(0, "b", "again")
-	before.ExpectReplies(Array("message", "a", "again"))
-	during.ExpectReplies(Array("message", "b", "again"))
+	during.ExpectClosed() // The shard was back before the proxy heard it.
+	after := f.Dial()
+	after.Do("SUBSCRIBE", "b")
+	f.DialShard(0).Expect(Integer(1), "PUBLISH", "b", "again")
+	after.ExpectReplies(Array("message", "b", "again"))
+	if closed := f.Stats().MissedMessages; closed != 2 {
+		t.Errorf("%d were counted, want 2", closed)
+	}
 }
 
 func TestASubscriberHearsMessagesWhileItIsBlocked(t *testing.T) {

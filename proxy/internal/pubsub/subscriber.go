@@ -1,11 +1,18 @@
 // Package pubsub is publish and subscribe over many shards.
 //
 // A script or a transaction publishes on the shard of its keys, whatever the channel. So each
-// loop's [Hub] subscribes on every shard, once for all its clients. A message is published on
+// loop's [Hub] subscribes on every shard, for all its clients. A message is published on
 // one shard, and so arrives once. The [Audience] counts subscribers over all loops.
+//
+// A shard closes a connection for which too many messages wait, 32 MB by default, and nothing is read
+// while a script publishes. So a hub spreads its subscribers over groups, each with links of its own.
+// A subscriber stays in one group, which keeps the order of its messages across channels.
+//
+// A subscriber that may have missed a message is disconnected, unless a failover is the cause.
 package pubsub
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -15,6 +22,18 @@ import (
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
 	"keyway/proxy/internal/task"
+)
+
+// Bounds on one client's subscriptions. Each pattern is tried at every PUBLISH.
+const (
+	maxChannels  = 1 << 20 // of each kind
+	maxPatterns  = 1 << 14
+	maxNameBytes = 64 << 10
+
+	// subscriptionBytes is roughly what one costs to keep, beyond its name.
+	subscriptionBytes = 512
+	// subscribeBatch bounds the subscriptions that wait for a shard's confirmation.
+	subscribeBatch = 1024
 )
 
 // Kind is one of the three name spaces of pub/sub.
@@ -44,12 +63,16 @@ func kindOf(spec *command.Spec) Kind {
 // Subscriber is one client's subscriptions. Nil has none.
 type Subscriber struct {
 	hub    *Hub
-	client task.Session
+	client task.Listener
 	topics [kinds]map[string]struct{}
+	// group is nil while it has no topics.
+	group *group
+	// founded counts the group's topics that it was the first to subscribe to.
+	founded *int
 }
 
 // NewSubscriber returns one without subscriptions.
-func (h *Hub) NewSubscriber(client task.Session) *Subscriber {
+func (h *Hub) NewSubscriber(client task.Listener) *Subscriber {
 	return &Subscriber{hub: h, client: client}
 }
 
@@ -75,35 +98,81 @@ func (s *Subscriber) count(kind Kind) int {
 // Subscribe confirms only once the shards listen, so that no message published
 // after the confirmation is missed. A shard that is away does not stop it.
 func (s *Subscriber) Subscribe(t *task.Task, cmd *call.Call) outcome.Reply {
-	kind := kindOf(cmd.Spec)
+	kind, names := kindOf(cmd.Spec), cmd.Words()[1:]
+	if err := s.checkLimits(kind, names); err != nil {
+		return outcome.Error(err)
+	}
+	if s.group == nil {
+		s.hub.groupFor(kind, names).admit(s)
+	}
 	var confirmations []byte
 	var added []string
-	for _, name := range cmd.Words()[1:] {
-		if s.join(kind, name) {
-			added = append(added, name)
+	for batch := range slices.Chunk(names, subscribeBatch) {
+		start := len(added)
+		for _, name := range batch {
+			if s.join(kind, name) {
+				added = append(added, name)
+			}
+			confirmations = s.appendConfirmation(confirmations, cmd.Spec, []byte(name))
 		}
-		confirmations = s.appendConfirmation(confirmations, cmd.Spec, []byte(name))
-	}
-	for _, shard := range t.Pool().Shards {
-		for _, name := range added {
-			t.SendOn(s.hub.linkTo(shard), cmd.Spec.Name, name)
+		if failure := s.listen(t, kind, added[start:]); failure.Raw != nil {
+			for _, name := range added {
+				s.leave(kind, name)
+			}
+			return failure
 		}
 	}
-	replies := t.Collect()
-	if len(replies) == 0 || replies.AnySucceeded() {
-		return outcome.Of(confirmations)
+	return outcome.Of(confirmations)
+}
+
+func (s *Subscriber) checkLimits(kind Kind, names []string) error {
+	most, what := maxChannels, "channels"
+	if kind == Pattern {
+		most, what = maxPatterns, "patterns"
 	}
-	for _, name := range added {
-		s.leave(kind, name)
+	count := len(s.topics[kind])
+	for _, name := range names {
+		if len(name) > maxNameBytes {
+			return fmt.Errorf("ERR the name of a channel or a pattern may have at most %d bytes", maxNameBytes)
+		}
+		if _, joined := s.topics[kind][name]; !joined {
+			count++
+		}
 	}
-	return replies[0].Reply()
+	if count > most {
+		return fmt.Errorf("ERR a connection may subscribe to at most %d %s: use more connections", most, what)
+	}
+	return nil
+}
+
+// listen subscribes on every shard, and fails only if none of them has.
+func (s *Subscriber) listen(t *task.Task, kind Kind, names []string) (failure outcome.Reply) {
+	if t.Memory().Evicted() {
+		return outcome.Errorf("ERR the subscriptions do not fit in max_client_memory")
+	}
+	shards, succeeded := t.Pool().Shards, false
+	for _, shard := range shards {
+		for _, name := range names {
+			t.SendOn(s.group.linkTo(shard), kind.prefix()+"subscribe", name)
+		}
+	}
+	replies := t.CollectRaw()
+	for i, reply := range replies {
+		if succeeded = succeeded || !reply.IsError(); leavesGap(reply) {
+			s.group.fallBehind(shards[i/len(names)], s)
+		}
+	}
+	if len(replies) == 0 || succeeded {
+		return outcome.Reply{}
+	}
+	return replies[0]
 }
 
 // Unsubscribe confirms only after the messages that were published before it.
 func (s *Subscriber) Unsubscribe(t *task.Task, cmd *call.Call) outcome.Reply {
 	if s.Active() {
 		t.YieldsToPushes = true
-		s.hub.awaitMessages(t, t.Pool().Shards...)
+		s.group.awaitMessages(t, t.Pool().Shards...)
 	}
 	kind, names := kindOf(cmd.Spec), cmd.Words()[1:]
 	if len(names) == 0 {
@@ -148,14 +217,19 @@ func (s *Subscriber) join(kind Kind, name string) (added bool) {
 		s.topics[kind] = map[string]struct{}{}
 	}
 	s.topics[kind][name] = struct{}{}
-	s.hub.add(kind, name, s.client)
+	s.group.add(kind, name, s)
+	s.client.Memory().Add(len(name) + subscriptionBytes)
 	return true
 }
 
 func (s *Subscriber) leave(kind Kind, name string) {
 	if _, joined := s.topics[kind][name]; joined {
 		delete(s.topics[kind], name)
-		s.hub.remove(kind, name, s.client)
+		s.group.remove(kind, name, s)
+		s.client.Memory().Add(-len(name) - subscriptionBytes)
+	}
+	if s.group != nil && !s.Active() {
+		s.group.dismiss(s)
 	}
 }
 
@@ -181,6 +255,6 @@ func (s *Subscriber) Publish(t *task.Task, cmd *call.Call, through *pool.Shard) 
 	if reply := t.Exchange(t.LinkTo(through), cmd); reply.IsError() {
 		return reply
 	}
-	s.hub.awaitMessages(t, through)
+	s.group.awaitMessages(t, through)
 	return outcome.Int(receivers)
 }

@@ -35,6 +35,9 @@ type Pool struct {
 	ClientEOFs, ClientErrors uint64
 	// IdleTimeouts counts those that were closed for being idle.
 	IdleTimeouts uint64
+	// Evictions counts those that were closed to keep all clients' memory within its bound, and
+	// MissedMessages the subscribers and monitors that were closed because they may have missed a message.
+	Evictions, MissedMessages uint64
 	// Limits are the rate limits in force.
 	Limits []shape.Usage
 	// Denied counts the commands that a user's rules or the pool's restrictions refused, and AuthFailures the wrong passwords.

@@ -8,14 +8,24 @@ package task
 import (
 	"iter"
 
+	"keyway/internal/base/budget"
+	"keyway/internal/eventloop"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
 )
 
-// maxInlineWorkBytes is the input from which a task computes off the loop.
-const maxInlineWorkBytes = 64 << 10
+const (
+	// maxInlineWorkBytes is the input from which a task computes off the loop.
+	maxInlineWorkBytes = 64 << 10
+	// decodedElementBytes is roughly what an element of a reply takes while a task works on it.
+	decodedElementBytes = 192
+)
+
+// tooLarge stands in for a large reply once the client has been evicted.
+var tooLarge = outcome.Failed("ERR the replies do not fit in max_client_memory", outcome.MaybeApplied)
 
 // Session is all that a feature may ask of a client. It belongs to the client's loop.
 type Session interface {
@@ -29,8 +39,19 @@ type Session interface {
 	SharedLinkTo(*pool.Shard) *link.Link
 	// Push sends the client a message, after the replies that it is owed.
 	Push(message []byte)
+	// Memory is the account of all that is kept for the client.
+	Memory() *budget.Account
 	// Gone reports whether its connection has closed.
 	Gone() bool
+}
+
+// Listener is a client that is sent a stream of messages, in which it must not miss one unawares.
+type Listener interface {
+	Session
+	// PushShared is Push for a message that others get too.
+	PushShared(*eventloop.Shared)
+	// Disconnect closes the connection, to say that a message may have been missed.
+	Disconnect()
 }
 
 // Func computes the reply to a command.
@@ -53,6 +74,8 @@ type Task struct {
 	// The replies to what has been sent since the last Collect.
 	replies []outcome.Reply
 	missing int
+	// replyBytes is their size. heldBytes, the most that it has been, is in the client's account.
+	replyBytes, heldBytes int
 }
 
 // Start runs body until it first waits.
@@ -63,6 +86,9 @@ func (t *Task) Start(body func()) {
 	})
 	t.Wake()
 }
+
+// Release takes the task's replies off its client's account, before its own reply is put there.
+func (t *Task) Release() { t.Memory().Resize(&t.heldBytes, 0) }
 
 // Stop has the task run to its end without waiting, once its loop has stopped.
 func (t *Task) Stop() {
@@ -108,9 +134,19 @@ func (r *receiver) Receive(part int, reply outcome.Reply) {
 	if part >= len(r.replies) {
 		return // The task has been stopped.
 	}
+	if (*Task)(r).count(len(reply.Raw)); len(reply.Raw) >= budget.StepBytes && r.Memory().Evicted() {
+		reply = tooLarge
+	}
 	r.replies[part] = reply.Clone()
 	if r.missing--; r.missing == 0 {
 		(*Task)(r).Wake()
+	}
+}
+
+// count adds to the size of the replies that are being collected.
+func (t *Task) count(bytes int) {
+	if t.replyBytes += bytes; t.replyBytes > t.heldBytes {
+		t.Memory().Resize(&t.heldBytes, t.replyBytes)
 	}
 }
 
@@ -121,7 +157,7 @@ func (t *Task) Answered() bool { return t.missing == 0 }
 func (t *Task) CollectRaw() []outcome.Reply {
 	t.Await(t.Answered)
 	replies := t.replies
-	t.replies, t.missing = nil, 0
+	t.replies, t.missing, t.replyBytes = nil, 0, 0
 	for i := range replies {
 		if replies[i].Raw == nil {
 			replies[i] = outcome.Failed("ERR "+link.ErrStopping.Error(), outcome.MaybeApplied)
@@ -137,12 +173,30 @@ func (t *Task) Collect() outcome.Values {
 	for _, reply := range replies {
 		size += len(reply.Raw)
 	}
+	if size >= maxInlineWorkBytes {
+		t.reserveDecoded(replies, size)
+	}
 	t.Compute(size, func() {
 		for i, reply := range replies {
 			values[i] = reply.Decode()
 		}
 	})
 	return values
+}
+
+// reserveDecoded counts what replies take once decoded, and turns them into errors if that does not fit.
+func (t *Task) reserveDecoded(replies []outcome.Reply, size int) {
+	for _, reply := range replies {
+		if kind := resp.Kind(reply.Raw[0]); kind == resp.KindArray || kind == resp.KindSet || kind == resp.KindMap {
+			elements, _ := resp.Header(reply.Raw)
+			size += max(elements, 0) * decodedElementBytes
+		}
+	}
+	if t.Memory().Resize(&t.heldBytes, max(size, t.heldBytes)); t.Memory().Evicted() {
+		for i := range replies {
+			replies[i] = tooLarge
+		}
+	}
 }
 
 // Exchange sends one command on a link, and returns its reply.

@@ -19,6 +19,8 @@ const (
 	errSpans = resp.ServerError("EXECABORT Transaction discarded because its keys may be on different shards: " + pool.FixByHashTag)
 	// queuedOverheadBytes is roughly what an argument costs to keep, beyond its bytes.
 	queuedOverheadBytes = 64
+	// callOverheadBytes is the same for a command.
+	callOverheadBytes = 128
 )
 
 // Queue is what a client has sent since MULTI.
@@ -62,6 +64,14 @@ func (q *Queue) Add(p *pool.Pool, cmd *call.Call) error {
 	q.Commands = append(q.Commands, cmd)
 	q.NeedsTask = q.NeedsTask || !cmd.Spec.HasKeys() || call.Has(cmd.Spec, call.CallsFunction)
 	return nil
+}
+
+// HeldBytes is roughly the memory that the queue keeps.
+func (q *Queue) HeldBytes() int {
+	if q.Commands == nil {
+		return 0
+	}
+	return q.SizeBytes + len(q.Commands)*callOverheadBytes
 }
 
 // Doom has EXEC fail, because a command has been refused.
@@ -184,6 +194,9 @@ func (w *Watch) Add(t *task.Task, cmd *call.Call) outcome.Reply {
 	}
 	return reply
 }
+
+// HeldBytes is roughly the memory that the watch keeps.
+func (w *Watch) HeldBytes() int { return len(w.key) }
 
 // Void has the transaction fail as if a key had changed.
 func (w *Watch) Void() { w.void = true }
