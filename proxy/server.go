@@ -49,6 +49,9 @@ type Options struct {
 	// Recognize, if set with Refresh, sees each new connection to a shard's primary
 	// before it is used, and says why that server must not be.
 	Recognize func(ctx context.Context, pool, shard string, server *resp.Client) error
+	// Late, if set, is called on a loop, again and again, while writes wait for a replica that
+	// is in sync. It must not block. They are answered once [Server.SetShards] leaves that replica out.
+	Late func(pool, shard string, replica conf.Address)
 	// Inherited are listening sockets by address, from another process's [Server.Listeners].
 	// The caller closes them after [New].
 	Inherited map[string]*os.File
@@ -107,7 +110,7 @@ func New(options Options) (*Server, error) {
 	s.frontends.Store(new([]*frontendShared))
 	s.reloading.Lock() // Until Serve.
 	s.process.ID, s.process.Started = options.ID, time.Now()
-	s.process.Refresh, s.process.Recognize = options.Refresh, options.Recognize
+	s.process.Refresh, s.process.Recognize, s.process.Late = options.Refresh, options.Recognize, options.Late
 	if s.process.ID == "" && slices.ContainsFunc(options.Pools, func(p Pool) bool { return p.Config.HotKeys.Mode != hotkey.Off }) {
 		s.process.ID = rand.Text()
 	}

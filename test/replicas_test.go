@@ -35,7 +35,7 @@ func startReplicated(t *testing.T, pool string, servers ...*testkit.Redis) *keyw
 // refuseUnlessWhole passes a shard that could lose any one of its servers.
 func refuseUnlessWhole(shard admin.ShardStatus) error {
 	if !shard.Up || shard.NoFailover != "" || slices.ContainsFunc(shard.Replicas, func(replica roles.ReplicaStatus) bool {
-		return replica.Problem != "" || replica.State != state.Attached
+		return replica.Problem != "" || replica.State != state.Attached || replica.OutOfSync
 	}) {
 		return fmt.Errorf("the shard is %+v", shard)
 	}

@@ -147,7 +147,7 @@ func (s *setup) awaitReplicas(ctx context.Context) error {
 		}
 		shard := status.Pools[0].Shards[0]
 		return len(status.Pools[0].Proxies) == watchers && shard.NoFailover == "" && !slices.ContainsFunc(shard.Replicas, func(r roles.ReplicaStatus) bool {
-			return r.Problem != "" || r.State != state.Attached
+			return r.Problem != "" || r.State != state.Attached || r.OutOfSync
 		})
 	})
 }

@@ -77,6 +77,10 @@ func printReplicas(w io.Writer, pool admin.PoolStatus) {
 			lag, state := resp.HumanBytes(replica.LagBytes), "following"
 			if replica.Problem != "" {
 				lag, state = "-", plain(replica.Problem)
+			} else if replica.InSync {
+				state = "following, in sync"
+			} else if replica.OutOfSync {
+				state = "following, not in sync"
 			}
 			fmt.Fprintf(w, "%s%s\t%s\t%s\t%s\n", heading, plain(shard.Name), plain(replica.Address), lag, state)
 			heading = ""
@@ -84,6 +88,10 @@ func printReplicas(w io.Writer, pool admin.PoolStatus) {
 	}
 	gap := "\n"
 	for _, shard := range pool.Shards {
+		if shard.Alone {
+			fmt.Fprintf(w, "%sshard %s runs alone: its writes are answered without a replica\n", gap, plain(shard.Name))
+			gap = ""
+		}
 		if shard.NoFailover != "" {
 			fmt.Fprintf(w, "%sshard %s cannot fail over: %s\n", gap, plain(shard.Name), plain(shard.NoFailover))
 			gap = ""

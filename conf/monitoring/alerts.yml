@@ -33,6 +33,11 @@ groups:
         for: 3m
         labels: {severity: critical}
         annotations: {summary: "No replica confirms the writes on shard {{ $labels.shard }}"}
+      - alert: KeywayShardAlone
+        expr: min by (pool, shard) (keyway_shard_replicas_in_sync) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "Shard {{ $labels.shard }} has no replica in sync, and cannot fail over"}
       - alert: KeywayReplicaMissing
         expr: min by (pool, shard) (keyway_shard_replicas_attached) < max by (pool, shard) (keyway_shard_replicas)
         for: 10m

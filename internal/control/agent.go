@@ -196,6 +196,7 @@ func (a *agent) confirm(ctx context.Context, record state.Record) {
 	announce := func() {
 		a.state.Announce(func(self *state.Member) {
 			self.Epoch, self.Confirmed = max(self.Epoch, record.Placement.Epoch()), max(self.Confirmed, record.Fence)
+			self.Joins = record.Joins
 		})
 	}
 	if a.hold == nil {

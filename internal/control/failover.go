@@ -9,6 +9,8 @@ import (
 	"keyway/conf"
 	"keyway/internal/control/roles"
 	"keyway/internal/control/state"
+	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 )
 
 // Freeze stops or allows the changes of role that the proxies make unasked.
@@ -36,6 +38,26 @@ func (p *Pool) Promote(ctx context.Context, shard, to string, force bool) (promo
 // DescribeReplicas is [roles.Driver.DescribeReplicas].
 func (p *Pool) DescribeReplicas(ctx context.Context, shard conf.Shard) (replicas []roles.ReplicaStatus, obstacle error) {
 	return p.roles.DescribeReplicas(ctx, shard)
+}
+
+// KeepsInSync reports whether writes wait for the in-sync replicas of the shards that have some.
+func (p *Pool) KeepsInSync() bool {
+	return roles.Ack(p.settings(), p.View().Record).Mode == conf.AckInSync
+}
+
+// catchUpWithJoins is the proxy's side of the fence on joins, for a connection to a primary that has its name already.
+func (p *Pool) catchUpWithJoins(ctx context.Context, primary *resp.Client) error {
+	if p.stateless != nil || !p.plane.Shared() || !p.settings().Failover.ByKeyway() {
+		return nil
+	}
+	joins, err := fence.ReadJoins(primary, p.Name())
+	if err != nil || joins <= p.served.Load().record.Joins {
+		return err
+	}
+	if err := p.Sync(ctx); err != nil {
+		return fmt.Errorf("a replica has joined it, and this proxy's state does not show which: %w", err)
+	}
+	return nil
 }
 
 // checkRoleChange refuses unless the pool is idle and Keyway may change the roles of this

@@ -130,7 +130,7 @@ func (p *Plane) openPool(ctx context.Context, config conf.Pool, all []conf.Pool)
 	pool.labels.open()
 	pool.roles = roles.New(roles.Pool{
 		Settings: pool.settings, State: pool.state, Logger: pool.logger, ProxyID: p.id, Fleet: p.fleet, RefuseIfBehind: pool.labels.labeler.RefuseIfBehind,
-		CountPromotion: func(kind state.EventKind) { pool.count(func(c *Counters) { c.NewPrimaries[kind]++ }) },
+		Shared: p.Shared(), CountPromotion: func(kind state.EventKind) { pool.count(func(c *Counters) { c.NewPrimaries[kind]++ }) },
 	})
 	pool.lifetime, pool.stop = context.WithCancel(context.Background())
 	if err := pool.prepare(ctx); err != nil {
@@ -161,7 +161,7 @@ func (p *Plane) Shared() bool { return len(p.config.Etcd.Endpoints) > 0 }
 
 // ProxyOptions describes the proxy to pass to [Plane.Start].
 func (p *Plane) ProxyOptions() proxy.Options {
-	options := proxy.Options{Loops: p.config.Loops, NoPacing: !p.config.Pacing, Logger: p.logger, ID: p.id, Refresh: p.refresh, Recognize: p.recognize}
+	options := proxy.Options{Loops: p.config.Loops, NoPacing: !p.config.Pacing, Logger: p.logger, ID: p.id, Refresh: p.refresh, Recognize: p.recognize, Late: p.noteLate}
 	options.MaxClientBytes = int64(p.config.MaxClientBytes)
 	for _, pool := range p.Pools() {
 		options.Pools = append(options.Pools, pool.proxyPool(pool.settings()))
@@ -197,7 +197,16 @@ func (p *Plane) recognize(ctx context.Context, name, shard string, server *resp.
 	if err != nil {
 		return err
 	}
-	return pool.labels.recognize(ctx, shard, server)
+	if err := pool.labels.recognize(ctx, shard, server); err != nil {
+		return err
+	}
+	return pool.catchUpWithJoins(ctx, server)
+}
+
+func (p *Plane) noteLate(name, shard string, replica conf.Address) {
+	if pool, err := p.Pool(name); err == nil {
+		pool.roles.NoteLate(state.Server{Name: shard, Address: replica.Addr})
+	}
 }
 
 // Start keeps the proxy in step with the records until [Plane.Close].

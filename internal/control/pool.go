@@ -84,6 +84,9 @@ func (p *Pool) newLayout(ctx context.Context, record state.Record) (*layout, err
 		if socket, embedded := sockets[name]; embedded {
 			shard.Primary = socket
 		}
+		if written.Ack().Mode == conf.AckInSync {
+			shard.InSync = record.Groups[name].Awaited()
+		}
 		l.shards[name] = shard
 	}
 	for _, shard := range p.settings().Shards {
@@ -116,7 +119,7 @@ func (p *Pool) run() {
 	if p.sentinels != nil {
 		parts = append(parts, p.sentinels.Run)
 	} else if p.settings().Failover.ByKeyway() {
-		parts = append(parts, p.roles.Monitor)
+		parts = append(parts, p.roles.Monitor, p.roles.DropLate)
 	}
 	for _, part := range parts {
 		p.running.Go(func() { part(p.lifetime) })

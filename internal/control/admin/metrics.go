@@ -120,7 +120,7 @@ func (c controlCollector) Collect(out chan<- prometheus.Metric) {
 		pool.counter("cutovers_abandoned_total", "Holds that it has given up, to try again.", counters.CutoversAbandoned)
 		pool.counter("links_cut_off_total", "Links that it has closed, of proxies that had not confirmed a hold.", counters.LinksCutOff)
 		pool.losses(controlled.Placement().Shards(), view.Events)
-		pool.failovers(view, counters, c.control.ID())
+		pool.failovers(view, counters, c.control.ID(), controlled.KeepsInSync())
 		if running := runningJob(view); running != nil {
 			job := pool.with("job_", "kind", running.Kind)
 			job.with("", "phase", running.Phase.String()).flag("running", "The present job, by its phase.", true)
@@ -145,7 +145,7 @@ func (s series) losses(shards []string, events []state.Event) {
 	}
 }
 
-func (s series) failovers(view state.View, counters control.Counters, self string) {
+func (s series) failovers(view state.View, counters control.Counters, self string, keepsInSync bool) {
 	s.flag("failover_frozen", "Whether the operator has frozen failover.", view.Switches.FailoverFrozen)
 	for _, kind := range state.EventKinds() {
 		s.with("", "kind", string(kind)).counter("primary_changes_total", "New primaries that this proxy has put in place.", counters.NewPrimaries[kind])
@@ -156,7 +156,11 @@ func (s series) failovers(view state.View, counters control.Counters, self strin
 		shard.flag("primary_down", "Whether this proxy takes a shard's primary for down.", slices.Contains(voters, self))
 		attached := slices.DeleteFunc(slices.Clone(group.Replicas), func(r state.Replica) bool { return r.State != state.Attached })
 		shard.gauge("replicas", "Replicas that a shard should have.", int64(len(group.Replicas)))
-		shard.gauge("replicas_attached", "Those of them that could take over.", int64(len(attached)))
+		shard.gauge("replicas_attached", "Those of them that have not been away for long.", int64(len(attached)))
+		if keepsInSync {
+			inSync := slices.DeleteFunc(slices.Clone(group.Replicas), func(r state.Replica) bool { return r.Sync != state.InSync })
+			shard.gauge("replicas_in_sync", "Those of them that have every acknowledged write. With none, the shard runs alone.", int64(len(inSync)))
+		}
 	}
 }
 

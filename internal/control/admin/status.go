@@ -73,6 +73,8 @@ type ShardStatus struct {
 	Counts
 	control.Health
 	Replicas []roles.ReplicaStatus `json:"replicas,omitempty"`
+	// Alone means that its writes are answered without a replica, since none is in sync.
+	Alone bool `json:"alone,omitempty"`
 	// NoFailover says why a shard that Keyway should fail over could not be at present.
 	NoFailover string `json:"no_failover,omitempty"`
 }
@@ -121,6 +123,9 @@ func (s *Service) describe(ctx context.Context, pool *control.Pool) PoolStatus {
 	for i, partitions := range placement.PartitionCounts() {
 		shard := config.Shards[i]
 		status.Shards[i] = ShardStatus{Name: shard.Name, Address: shard.Primary.String(), Embedded: config.Embedded && record.Addresses[shard.Name] == "", Partitions: partitions}
+		if group, grouped := view.Groups[shard.Name]; grouped && pool.KeepsInSync() {
+			status.Shards[i].Alone = group.Alone()
+		}
 	}
 	var probes sync.WaitGroup
 	probes.Go(func() {

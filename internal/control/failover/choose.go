@@ -39,6 +39,9 @@ func (s Survey) Choose(ack conf.WriteAck) (candidate int, err error) {
 	if s.History == "" {
 		return s.presentPrimary()
 	}
+	if ack.Mode == conf.AckInSync {
+		return s.chooseInSync()
+	}
 	if confirmed {
 		if err := s.awaited("may be the only one with a confirmed write", state.Listed, state.Attached, state.Lapsed); err != nil {
 			return 0, err

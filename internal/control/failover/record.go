@@ -21,7 +21,8 @@ func (s Survey) Current(r state.Record, shard string) error {
 
 // Same reports whether two groups are equal.
 func Same(a, b state.Group) bool {
-	return a.Term == b.Term && a.RunID == b.RunID && a.History == b.History && a.Floor == b.Floor && slices.Equal(a.Replicas, b.Replicas)
+	return a.Term == b.Term && a.RunID == b.RunID && a.History == b.History && a.Floor == b.Floor && a.Promotion == b.Promotion &&
+		slices.Equal(a.Replicas, b.Replicas)
 }
 
 // Claim begins a new term for whoever made the survey, with group as the shard's.
@@ -53,11 +54,13 @@ func (s Survey) StorePrimary(r *state.Record, candidate int, promoted Report, ev
 			}
 		}
 	}
+	s.passOnInSync(&next, candidate, event.Kind)
+	event.From, event.To = s.Address, next.Address
+	r.Note(event)
+	next.Promotion = r.Promotions
 	next.Group, _ = next.Reconcile()
 	r.SetPrimary(state.Server{Name: event.Shard, Address: next.Address})
 	r.SetGroup(event.Shard, next.Group)
-	event.From, event.To = s.Address, next.Address
-	r.Note(event)
 	if event.Kind != state.Switchover {
 		Interrupt(r, event)
 	}

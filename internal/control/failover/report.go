@@ -37,6 +37,8 @@ type Report struct {
 	Unproven bool
 	// Empty means that it holds no key, and is loading none.
 	Empty bool
+	// Logs means that it writes an append-only file.
+	Logs bool
 	// Keys are those of all its databases.
 	Keys     int64
 	Priority int64
@@ -51,7 +53,7 @@ func ParseReport(info resp.Info) Report {
 	r := Report{
 		RunID: info["run_id"], Linked: info["master_link_status"] == "up", Syncing: info["master_sync_in_progress"] == "1",
 		Loading: info["loading"] == "1" || info["async_loading"] == "1", Priority: defaultPriority, Keys: info.Keys(nil),
-		History: info["master_replid"], Offset: info.Number("master_repl_offset"),
+		Logs: info["aof_enabled"] == "1", History: info["master_replid"], Offset: info.Number("master_repl_offset"),
 		Former: info["master_replid2"], Branch: info.Number("second_repl_offset") - 1,
 	}
 	if info["role"] == "slave" {

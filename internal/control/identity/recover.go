@@ -167,6 +167,10 @@ func (s *search) continued(record, known state.Record) state.Record {
 	record.Serial, record.Overrides = max(record.Serial, known.Serial), max(record.Overrides, known.Overrides)
 	// No label is written during a hold, which raises the fence.
 	record.Fence = max(record.Fence, known.Fence, s.highestFence(record.Identity.Name), s.highestFence(s.Config.Name))
+	record.Joins = max(record.Joins, known.Joins)
+	for _, group := range record.Groups { // A replica may have left its set since the label was written.
+		group.LeaveAll()
+	}
 	return record
 }
 

@@ -3,6 +3,7 @@
 //
 //	monitor     probes one primary and votes on it; then fails it over, or keeps its replicas following
 //	change      one attempt at new roles, under a term that shuts out earlier attempts
+//	in sync     replicas join the set that writes wait for, and leave it when they are late
 //	Switchover  a planned change, for a caller that holds the shard's commands
 //	Promote     the operator's choice, whatever the rules say
 package roles
@@ -25,6 +26,8 @@ type Pool struct {
 	Logger   *slog.Logger
 	// ProxyID names this proxy, and starts with Fleet as do those of its peers.
 	ProxyID, Fleet string
+	// Shared means that it may have peers.
+	Shared bool
 	// RefuseIfBehind fails if a server knows more of the pool than the record does.
 	RefuseIfBehind func(state.Record, *resp.Client) error
 	// CountPromotion is called for each new primary that this proxy has stored.
@@ -34,6 +37,7 @@ type Pool struct {
 // Driver acts on the servers of one pool. It is safe for concurrent use.
 type Driver struct {
 	pool Pool
+	late chan state.Server
 
 	mutex    sync.Mutex
 	lastSeen map[string]position // by shard
@@ -47,7 +51,9 @@ type position struct {
 }
 
 // New returns a driver that does nothing unasked until [Driver.Monitor].
-func New(pool Pool) *Driver { return &Driver{pool: pool, lastSeen: map[string]position{}} }
+func New(pool Pool) *Driver {
+	return &Driver{pool: pool, late: make(chan state.Server, maxLateReports), lastSeen: map[string]position{}}
+}
 
 func (d *Driver) view() state.View {
 	view, _ := d.pool.State.View()

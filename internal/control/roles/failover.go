@@ -22,7 +22,7 @@ func (m *monitor) failOver(ctx context.Context, record state.Record, health fail
 	if record.Switches.FailoverFrozen {
 		return m.followRestart(ctx, survey)
 	}
-	ack := m.pool.Settings().WriteAck
+	ack := m.ack()
 	// A silent primary may come back, so its replicas stay unless one can take over.
 	// An empty one would erase them.
 	if _, err := survey.Choose(ack); err != nil && (health != failover.Restarted || !survey.AnyFollows()) {

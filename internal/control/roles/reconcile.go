@@ -2,7 +2,9 @@ package roles
 
 import (
 	"context"
+	"errors"
 
+	"keyway/conf"
 	"keyway/internal/control/failover"
 	"keyway/internal/control/state"
 )
@@ -22,17 +24,26 @@ func (m *monitor) reconcile(ctx context.Context, record state.Record) error {
 	}
 	m.renewLogins(ctx, survey.Unlinked())
 	group, misdirected := survey.Reconcile()
+	earlier, keepsSet := m.lapses.earlier, m.ack().Mode == conf.AckInSync
 	m.lapses.update(survey, group)
+	if !keepsSet { // This proxy's writes do not wait for the set.
+		group.LeaveAll()
+	}
 	if record.Switches.FailoverFrozen {
 		misdirected = nil
 	}
-	if len(misdirected) == 0 && failover.Same(group, survey.Group) {
-		return nil
-	}
-	if len(misdirected) == 0 && record.Job != nil && record.Job.Shard == m.primary.Name && group.History == survey.History {
+	var err error
+	switch {
+	case len(misdirected) == 0 && failover.Same(group, survey.Group):
+	case len(misdirected) == 0 && record.Job != nil && record.Job.Shard == m.primary.Name && group.History == survey.History:
 		return nil // Not worth a switchover's term.
+	default:
+		err = m.storeGroup(ctx, m.primary.Name, survey, group, len(misdirected) > 0)
 	}
-	return m.storeGroup(ctx, m.primary.Name, survey, group, len(misdirected) > 0)
+	if survey.Group = group; keepsSet && !errors.Is(err, failover.ErrOvertaken) {
+		err = errors.Join(err, m.keepInSync(ctx, survey, earlier))
+	}
+	return err
 }
 
 // storeGroup stores a shard's group, and then points the replicas if asked to.

@@ -64,16 +64,19 @@ func (d *Driver) AwaitReplica(ctx context.Context, shard, address string, progre
 }
 
 // AwaitPromotable also waits for the record, in which a replica that took long over its
-// first copy is lapsed until the monitor has seen it in step.
+// first copy is lapsed until the monitor has seen it in step, and has yet to join the in-sync set.
 func (d *Driver) AwaitPromotable(ctx context.Context, shard, address string, progress func(state.Progress)) error {
-	if _, err := d.AwaitReplica(ctx, shard, address, progress); err != nil {
+	survey, err := d.AwaitReplica(ctx, shard, address, progress)
+	if err != nil {
 		return err
 	}
+	joins := d.ack().Mode == conf.AckInSync && survey.Reports[survey.Index(address)].Priority > 0
 	ctx, cancel := context.WithTimeout(ctx, maxLinkWait)
 	defer cancel()
-	_, err := d.pool.State.Await(ctx, func(view state.View) bool {
-		group := view.Groups[shard]
-		return slices.Contains(group.Replicas, state.Replica{Address: address, State: state.Attached})
+	_, err = d.pool.State.Await(ctx, func(view state.View) bool {
+		return slices.ContainsFunc(view.Groups[shard].Replicas, func(replica state.Replica) bool {
+			return replica.Address == address && replica.State == state.Attached && (!joins || replica.Sync == state.InSync)
+		})
 	})
 	if err != nil {
 		return fmt.Errorf("replica %s is not yet fit to be promoted: %w", address, err)
@@ -138,7 +141,10 @@ func (d *Driver) RemoveReplica(ctx context.Context, shard, address string) (deta
 	case len(survey.Replicas) == 1 && d.pool.Settings().WriteAck.Any():
 		return false, fmt.Errorf("%s is the last replica of shard %q, and write_ack needs one; add another first", address, shard)
 	}
-	c, err := d.beginChange(ctx, shard, survey, survey.Group, false)
+	group := survey.Group
+	group.Replicas = slices.Clone(group.Replicas)
+	group.Replicas[group.Index(address)].Leave() // Or else writes would wait for it once it is detached.
+	c, err := d.beginChange(ctx, shard, survey, group, false)
 	if err != nil {
 		return false, err
 	}

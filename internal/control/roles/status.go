@@ -16,6 +16,10 @@ type ReplicaStatus struct {
 	Address string `json:"address"`
 	// State is empty unless Keyway fails the shard over.
 	State state.ReplicaState `json:"standing,omitempty"`
+	// InSync means that it has every acknowledged write, by the pool's record. OutOfSync
+	// means that it should have. Neither holds without an in-sync set, or for priority 0.
+	InSync    bool `json:"in_sync,omitempty"`
+	OutOfSync bool `json:"out_of_sync,omitempty"`
 	// Problem says why it does not follow the primary. If it does, LagBytes is how far it is behind.
 	Problem  string `json:"problem,omitempty"`
 	LagBytes int64  `json:"lag_bytes"`
@@ -28,7 +32,9 @@ func (d *Driver) DescribeReplicas(ctx context.Context, shard conf.Shard) (replic
 	}
 	survey, err := d.surveyForStatus(ctx, shard)
 	for i, replica := range survey.Replicas {
-		status := ReplicaStatus{Address: replica.Address, State: replica.State, Problem: replicaProblem(survey, i)}
+		status := ReplicaStatus{Address: replica.Address, State: replica.State, InSync: replica.Sync == state.InSync, Problem: replicaProblem(survey, i)}
+		never := survey.Reports[i].Answered() && survey.Reports[i].Priority == 0
+		status.OutOfSync = d.ack().Mode == conf.AckInSync && !status.InSync && !never
 		if status.Problem == "" {
 			status.LagBytes = max(survey.Primary.Offset-survey.Reports[i].Offset, 0)
 		}
@@ -74,7 +80,7 @@ func (d *Driver) surveyForStatus(ctx context.Context, shard conf.Shard) (survey 
 	case quorum > len(view.Members):
 		return survey, fmt.Errorf("the quorum is %d proxies, and only %d run", quorum, len(view.Members))
 	}
-	candidate, err := survey.Choose(d.pool.Settings().WriteAck)
+	candidate, err := survey.Choose(d.ack())
 	if err != nil || candidate == failover.SamePrimary {
 		return survey, err
 	}

@@ -20,6 +20,8 @@ type Group struct {
 	// Floor is the offset at which it was promoted. A replica short of that lacks
 	// writes that earlier primaries acknowledged.
 	Floor int64 `json:"floor,omitempty"`
+	// Promotion is the record's count of them when it was promoted.
+	Promotion uint64 `json:"promotion,omitempty"`
 	// Term is the serial of the record that began the latest attempt to change the
 	// servers' roles. Only that attempt may give orders, or store a new primary.
 	Term uint64 `json:"term,omitempty"`
@@ -29,6 +31,48 @@ type Group struct {
 type Replica struct {
 	Address string       `json:"address"`
 	State   ReplicaState `json:"standing"`
+	// Sync is its place in the in-sync set, which only the process RunID has.
+	Sync  SyncState `json:"sync,omitempty"`
+	RunID string    `json:"run_id,omitempty"`
+	// Join is the record's count of them when it began to join, for as long as it does.
+	Join uint64 `json:"join,omitempty"`
+}
+
+// SyncState is a replica's place in its shard's in-sync set.
+type SyncState string
+
+const (
+	// OutOfSync may lack acknowledged writes, and none waits for it.
+	OutOfSync SyncState = ""
+	// Joining is waited for, but may lack earlier writes.
+	Joining SyncState = "joining"
+	// InSync has every acknowledged write.
+	InSync SyncState = "in-sync"
+)
+
+// Leave takes a replica out of the set.
+func (r *Replica) Leave() { r.Sync, r.RunID, r.Join = OutOfSync, "", 0 }
+
+// LeaveAll empties the set.
+func (g Group) LeaveAll() {
+	for i := range g.Replicas {
+		g.Replicas[i].Leave()
+	}
+}
+
+// Alone reports whether no replica is in sync.
+func (g Group) Alone() bool {
+	return !slices.ContainsFunc(g.Replicas, func(r Replica) bool { return r.Sync == InSync })
+}
+
+// Awaited lists the replicas that must have a write before it is answered.
+func (g Group) Awaited() (addresses []conf.Address) {
+	for _, replica := range g.Replicas {
+		if replica.Sync != OutOfSync {
+			addresses = append(addresses, conf.Address{Network: conf.TCP, Addr: replica.Address})
+		}
+	}
+	return addresses
 }
 
 // ReplicaState is what a replica has been to the present primary.
@@ -61,7 +105,7 @@ func (r Record) Servers(shard string) []string {
 
 // Shard returns a shard's servers, of which it has none if it goes by its name.
 func (r Record) Shard(name string) (shard conf.Shard, err error) {
-	shard = conf.Shard{Name: name, RunID: r.Groups[name].RunID}
+	shard = conf.Shard{Name: name, RunID: r.Groups[name].RunID, Promotion: r.Groups[name].Promotion}
 	if address := r.Addresses[name]; address != "" {
 		shard.Primary, err = conf.ParseAddress(address)
 	}
@@ -84,7 +128,7 @@ func (r *Record) SetGroup(shard string, group Group) {
 // AddReplica gives a shard a new replica.
 func (r *Record) AddReplica(server Server) {
 	group := r.Groups[server.Name]
-	group.Replicas = append(group.Replicas, Replica{server.Address, Listed})
+	group.Replicas = append(group.Replicas, Replica{Address: server.Address, State: Listed})
 	r.SetGroup(server.Name, group)
 }
 
@@ -96,7 +140,7 @@ func (r *Record) RemoveReplica(server Server) {
 	r.retire(server)
 }
 
-// Event is a change of a shard's primary, or the loss of its data.
+// Event is a change of a shard's primary, or the loss of its data or of its last replica in sync.
 type Event struct {
 	Time   time.Time `json:"time"`
 	Kind   EventKind `json:"kind"`
@@ -122,6 +166,8 @@ const (
 	Restart EventKind = "restart"
 	// Emptied is a primary that has come back without its data.
 	Emptied EventKind = "emptied"
+	// Alone is a primary that goes on although no replica is in sync any more.
+	Alone EventKind = "alone"
 )
 
 // EventKinds lists those that change a primary.
@@ -130,7 +176,7 @@ func EventKinds() []EventKind { return []EventKind{Failover, Switchover, Forced,
 // Note adds an event to the latest.
 func (r *Record) Note(event Event) {
 	r.Events = lastOf(append(r.Events, event), maxEvents)
-	if event.Kind != Emptied && !r.Outdated() {
+	if slices.Contains(EventKinds(), event.Kind) && !r.Outdated() {
 		r.Promotions++
 	}
 }

@@ -24,6 +24,10 @@ type Member struct {
 	// Confirmed is the fence of the last record that it has applied in full. If that
 	// record holds keys, none of its commands on them is still under way.
 	Confirmed uint64 `json:"confirmed"`
+	// Joins is that of the same record.
+	Joins uint64 `json:"joins,omitempty"`
+	// Missed are the replicas that have kept its writes waiting, and that it has not heard from since.
+	Missed []Server `json:"missed,omitempty"`
 	// Down are the primaries that it cannot use. The list is replaced, never changed.
 	Down []Server `json:"down,omitempty"`
 	// Progress is that of the last job that it has owned.

@@ -28,6 +28,9 @@ type Record struct {
 	Fence uint64 `json:"fence"`
 	// Promotions counts the changes of a primary.
 	Promotions uint64 `json:"promotions,omitempty"`
+	// Joins rises whenever replicas begin to join an in-sync set. A proxy may not use a primary
+	// that shows a higher number until it has read the record again.
+	Joins uint64 `json:"joins,omitempty"`
 	// Overrides counts the changes that were made without etcd, and that must outlast its return.
 	Overrides uint64 `json:"overrides,omitempty"`
 	// Addresses holds each shard's primary by name, those that a move adds included.

@@ -57,8 +57,8 @@ func poolPrefix(pool string) string {
 	return fmt.Sprintf("%s%016x_", libraryPrefix, xxhash.Sum64String(pool))
 }
 
-func libraryName(pool string, number uint64) string {
-	return poolPrefix(pool) + strconv.FormatUint(number, 10)
+func libraryName(prefix string, number uint64) string {
+	return prefix + strconv.FormatUint(number, 10)
 }
 
 func fenceSource(name string, number uint64) string {
@@ -67,16 +67,20 @@ func fenceSource(name string, number uint64) string {
 
 // Raise makes the server's number for the pool at least number.
 func Raise(server *resp.Client, pool string, number uint64) error {
-	if err := load(server, fenceSource(libraryName(pool, number), number)); err != nil {
+	return raise(server, poolPrefix(pool), number)
+}
+
+func raise(server *resp.Client, prefix string, number uint64) error {
+	if err := load(server, fenceSource(libraryName(prefix, number), number)); err != nil {
 		return fmt.Errorf("recording the fence with FUNCTION LOAD: %w", err)
 	}
 	marks, err := Inspect(server)
 	if err != nil {
 		return err
 	}
-	numbers := marks.numbers(pool)
+	numbers := marks.numbers(prefix)
 	for _, lower := range numbers[:max(len(numbers)-1, 0)] {
-		if err := remove(server, libraryName(pool, lower)); err != nil {
+		if err := remove(server, libraryName(prefix, lower)); err != nil {
 			return err
 		}
 	}
@@ -98,11 +102,15 @@ func Check(server *resp.Client) error {
 
 // Read returns the server's number for the pool. A server without functions has none.
 func Read(server *resp.Client, pool string) (number uint64, found bool, err error) {
+	return read(server, poolPrefix(pool))
+}
+
+func read(server *resp.Client, prefix string) (number uint64, found bool, err error) {
 	marks, err := Inspect(server)
 	if errors.Is(err, ErrDenied) {
 		return 0, false, nil
 	}
-	number, found = marks.Fence(pool)
+	number, found = marks.highest(prefix)
 	return number, found, err
 }
 
@@ -130,8 +138,10 @@ func Inspect(server *resp.Client) (marks Marks, err error) {
 }
 
 // Fence returns the number for a pool.
-func (m Marks) Fence(pool string) (number uint64, found bool) {
-	numbers := m.numbers(pool)
+func (m Marks) Fence(pool string) (number uint64, found bool) { return m.highest(poolPrefix(pool)) }
+
+func (m Marks) highest(prefix string) (number uint64, found bool) {
+	numbers := m.numbers(prefix)
 	if len(numbers) == 0 {
 		return 0, false
 	}
@@ -146,10 +156,10 @@ func (m Marks) HasOtherFence(pools []string) bool {
 	})
 }
 
-// numbers are the pool's, in ascending order.
-func (m Marks) numbers(pool string) (numbers []uint64) {
+// numbers are those that follow a prefix, in ascending order.
+func (m Marks) numbers(prefix string) (numbers []uint64) {
 	for _, name := range m.libraries {
-		if number, err := strconv.ParseUint(strings.TrimPrefix(name, poolPrefix(pool)), 10, 64); err == nil {
+		if number, err := strconv.ParseUint(strings.TrimPrefix(name, prefix), 10, 64); err == nil {
 			numbers = append(numbers, number)
 		}
 	}

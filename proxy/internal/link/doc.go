@@ -13,6 +13,7 @@
 //   - A reply reaches only its own unit. Any fault closes the connection, so a late reply meets nobody.
 //   - No write is sent twice. The link knows how many bytes the kernel took, and so which
 //     writes cannot have been applied.
+//   - A write is answered only once the replicas that are in sync have it. Later units may be answered before it.
 //
 // A [Group] is one event loop's links to one shard. Nothing here is locked, and nothing knows
 // about keys or clients.

@@ -231,7 +231,8 @@ func (l *Link) end(cause error, resume bool) {
 	l.leaving = l.leaving && l.stateless()
 	l.timer.Stop()
 	var answered *Unit // A script whose marker alone is missing has its reply.
-	if len(lost) > 0 && lost[0].frame != nil && lost[0].frame.result != nil && lost[0].frame.refusal == nil && !lost[0].confirms {
+	if len(lost) > 0 && lost[0].frame != nil && lost[0].frame.result != nil && lost[0].frame.refusal == nil &&
+		!lost[0].confirms && !l.mustReplicate(lost[0].Unit) {
 		answered, lost = lost[0].Unit, lost[1:]
 	}
 	if resume {
@@ -245,6 +246,7 @@ func (l *Link) end(cause error, resume bool) {
 	}
 
 	l.releaseUnconfirmed(cause)
+	l.failUnreplicated(cause)
 	if answered != nil {
 		l.Hand(answered, outcome.Of(answered.frame.result))
 	}
@@ -259,6 +261,10 @@ func (l *Link) end(cause error, resume bool) {
 
 // giveUp fails a unit that has left the queue without its reply.
 func (l *Link) giveUp(u *Unit, cause error, wasSent bool) {
+	if _, isCheckpoint := u.To.(*checkpointReceiver); isCheckpoint { // No request has failed with it.
+		l.Hand(u, outcome.Reply{})
+		return
+	}
 	g, effect := l.group, u.effect(wasSent)
 	for range u.commands() {
 		g.Stats.Unanswered++

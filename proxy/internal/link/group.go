@@ -31,6 +31,8 @@ type Owner interface {
 	Redirected(address string)
 	// LostWrite says that the connection of a name was given up with a write that the shard may still apply.
 	LostWrite(name string)
+	// Late says, again and again, that writes wait for a replica which is in sync.
+	Late(conf.Address)
 }
 
 // Group is one loop's links to a shard's servers.
@@ -48,15 +50,19 @@ type Group struct {
 	Stats         stats.Shard    // the counters only
 	Shedder       *shape.Shedder // nil unless the pool sheds
 
-	timeout, shedTarget time.Duration
-	firstDatabase       int
-	breaker             breaker
+	timeout, shedTarget, downAfter time.Duration
+	firstDatabase                  int
+	breaker                        breaker
 
 	links  map[*Link]struct{}
 	shared sharedLinks
 	// confirming links are apart because WAIT blocks whatever follows it.
 	confirming sharedLinks
 	idle       []*Link // private links without a client
+
+	inSync *inSync // nil until the shard has a replica in sync
+	// awaitsReplicas means that it has one now.
+	awaitsReplicas bool
 }
 
 // Replica is one of a shard's replicas.
@@ -158,6 +164,7 @@ func (g *Group) Database(state State) int { return g.firstDatabase + state.Datab
 // Configure takes on a pool's settings.
 func (g *Group) Configure(config *conf.Pool) {
 	g.timeout, g.firstDatabase, g.shedTarget = config.Timeout, config.Database, config.Traffic.Shedding.Target
+	g.downAfter = config.Failover.DownAfter
 	if g.breaker.Breaker = config.Traffic.Breaker; g.breaker.Failures == 0 {
 		g.breaker.close()
 	}
@@ -215,6 +222,7 @@ func (g *Group) Retire() {
 			l.fail(errors.New("it no longer serves this pool"))
 		}
 	}
+	g.SetInSync(nil)
 }
 
 // Busy yields the links with units that will be answered without a key's changing.
@@ -231,6 +239,9 @@ func (g *Group) Busy() iter.Seq[*Link] {
 // Drained reports whether all that was sent by a time of the loop has been answered, but for waits.
 func (g *Group) Drained(since time.Duration) bool {
 	for l := range g.links {
+		if w, found := l.unreplicated.oldest(); found && w.Started <= since {
+			return false
+		}
 		held := l.unconfirmed.units
 		if l.head != nil && l.head.Started <= since && l.blockFor == 0 && !l.outdated || len(held) > 0 && held[0].Started <= since {
 			return false

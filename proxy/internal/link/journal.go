@@ -164,7 +164,8 @@ func (l *Link) resume(lost []lostUnit) []lostUnit {
 	wroteLater := map[*Sender]bool{}
 	for i, u := range slices.Backward(lost) {
 		repeatable := !u.writes && u.Spec != call.Exec && u.From != proxyItself && !wroteLater[u.From]
-		lost[i].resumes = !l.overdue(u.Unit) && (!u.wasSent || repeatable)
+		_, isCheckpoint := u.To.(*checkpointReceiver)
+		lost[i].resumes = !l.overdue(u.Unit) && !isCheckpoint && (!u.wasSent || repeatable)
 		if u.wasSent && u.writes {
 			wroteLater[u.From] = true
 		}

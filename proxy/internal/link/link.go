@@ -83,7 +83,8 @@ type Link struct {
 	inbox *eventloop.Conn
 	dialer
 	journal
-	unconfirmed unconfirmed
+	unconfirmed  unconfirmed
+	unreplicated unreplicated
 
 	// The units without a reply, oldest first, and the number of their commands.
 	head, tail *Unit
@@ -205,6 +206,9 @@ func (l *Link) enqueue(u *Unit) {
 		l.begin(u)
 	}
 	l.tail = u
+	if l.mustReplicate(u) && l.blockFor == 0 {
+		l.scheduleCheckpoint()
+	}
 }
 
 func (l *Link) begin(first *Unit) {
@@ -291,6 +295,8 @@ func (l *Link) count(u *Unit, raw []byte) {
 func (l *Link) finish(u *Unit, raw, evidence []byte) {
 	switch {
 	case l.group.InCluster && l.redirects(u, raw, evidence):
+	case l.mustReplicate(u):
+		l.holdForInSync(u, raw)
 	case u.confirms || len(l.unconfirmed.units) > 0:
 		l.holdForReplica(u, raw)
 	default:

@@ -28,7 +28,8 @@ func (f ReceiverFunc) Receive(_ int, reply outcome.Reply) { f(reply) }
 
 // Sender is what a link needs to know of the client whose commands it carries.
 type Sender struct {
-	// Confirms has the reply to a write wait until a replica has it.
+	// Confirms has the reply to a write wait until any one replica has it, as under write_ack: replica.
+	// Every sender's writes wait for the replicas that are in sync, on whichever link.
 	Confirms bool
 	// Asking is for a command that follows a cluster's ASK.
 	Asking bool

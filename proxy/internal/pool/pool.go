@@ -49,6 +49,8 @@ type Process struct {
 	Refresh func(ctx context.Context, pool string) error
 	// Recognize, if set with Refresh, says why a server must not be used as a shard's primary.
 	Recognize func(ctx context.Context, pool, shard string, server *resp.Client) error
+	// Late, if set, is told on a loop of a replica in sync that keeps writes waiting.
+	Late func(pool, shard string, replica conf.Address)
 	// Background is the work off the loops, such as dials. It ends with Lifetime.
 	Background sync.WaitGroup
 	Lifetime   context.Context

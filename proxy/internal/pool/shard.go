@@ -20,9 +20,10 @@ type Shard struct {
 	// Part is the shard's place in the fan-out being planned, if it has one.
 	Part int
 
-	runID    string // see [conf.Shard]
-	replicas []*replica
-	lagWatch *lagWatch // on the first loop only
+	runID     string // see [conf.Shard]
+	promotion uint64
+	replicas  []*replica
+	lagWatch  *lagWatch // on the first loop only
 
 	downLog, replicaLog LogLimiter
 	// downLogged keeps a shard that flaps from filling the log with its recoveries.
@@ -51,9 +52,12 @@ func (s *Shard) follow(config conf.Shard, fresh []freshness) {
 	// It stays set, since a shard that has lost its last replica may be given the next.
 	s.FailsOver = s.FailsOver || len(config.Replicas) > 0 || p.Config.Failover.BySentinels() || p.IsCluster
 	s.followReplicas(config.Replicas, fresh)
-	if former != s.Address {
+	// What was written to an earlier primary must have failed before another's set could answer it.
+	if former != s.Address || config.Promotion > 0 && config.Promotion != s.promotion {
 		s.ChangePrimary(p.IsCluster && p.Topology.Layout.Answers(former.Addr))
 	}
+	s.promotion = config.Promotion
+	s.SetInSync(config.InSync)
 }
 
 // PerShard holds a feature's state for each shard of a loop.
@@ -104,6 +108,12 @@ func (s linkOwner) Recovered() {
 func (s linkOwner) Redirected(address string) { s.Pool.RequestRefresh(address) }
 
 func (s linkOwner) LostWrite(connection string) { s.Pool.OnLostWrite(s.Name, connection) }
+
+func (s linkOwner) Late(replica conf.Address) {
+	if late := s.Pool.Process.Late; late != nil {
+		late(s.Pool.Name, s.Name, replica)
+	}
+}
 
 func (s linkOwner) HeldSince(at time.Duration) bool { return at <= s.Pool.lastHeldAt }
 

@@ -52,7 +52,7 @@ function runningJob(pool, job) {
 
 export function showEvents({ events = [] }, { outcomes }, { hot, history }) {
   const all = [
-    ...events.map((e) => [e.time, e.kind === "switchover" ? "good" : "bad", e.kind, `shard ${e.shard}: ${e.from} → ${e.to}`, e.reason && `; ${e.reason}`]),
+    ...events.map((e) => [e.time, e.kind === "switchover" ? "good" : "bad", e.kind, `shard ${e.shard}: ${e.from === e.to ? e.to : `${e.from} → ${e.to}`}`, e.reason && `; ${e.reason}`]),
     ...outcomes.map((o) => [o.ended, o.problem ? "warn" : "good", "job", describeOutcome(o)]),
     ...[...hot, ...history].filter((k) => k.since).map((k) => [k.since, "warn", "hot", nameOf(k), ` on ${k.shard}`]),
     ...history.map((k) => [k.until, "calm", "cooled", nameOf(k), ` after a peak of ${count(k.peak_requests_per_second)}/s`]),

@@ -12,6 +12,7 @@ function problemsOf({ shards, proxies = [], strays = [], outage, job, failover_f
     ...shards.filter((s) => !s.up).map((s) => ["bad", `Shard ${s.name} is down: ${s.problem}`]),
     outage && ["bad", `Changes and failover wait for etcd: ${outage}`],
     ...proxies.filter((p) => p.problem).map((p) => ["warn", `Proxy ${p.id}: ${p.problem}`]),
+    ...shards.filter((s) => s.alone).map((s) => ["warn", `Shard ${s.name} runs alone: its writes are answered without a replica.`]),
     ...shards.filter((s) => s.no_failover).map((s) => ["warn", `Shard ${s.name} cannot fail over: ${s.no_failover}`]),
     ...shards.flatMap((s) => (s.replicas ?? []).filter((r) => r.problem).map((r) => ["warn", `Replica ${r.address} of shard ${s.name}: ${r.problem}`])),
     failover_frozen && ["warn", "Automatic failover is frozen."],
@@ -46,7 +47,7 @@ export function showShards(pool, { shards }, rates) {
   const primaryOnly = (content) => ({ shard, replica }) => !replica && content(shard);
   const columns = [
     ["Shard", primaryOnly((s) => h("b", s.name)), "name"],
-    ["Role", ({ shard, replica }) => (replica ? badge(replica.problem ? "warn" : "calm", "replica") : badge(shard.up ? "good" : "bad", shard.up ? "primary" : "down"))],
+    ["Role", ({ shard, replica }) => (replica ? badge(replica.problem || replica.out_of_sync ? "warn" : "calm", replica.out_of_sync ? "replica, not in sync" : "replica") : badge(shard.up ? "good" : "bad", shard.up ? "primary" : "down"))],
     ["Requests/s", primaryOnly((s) => gauge(load(s), topLoad, count(rates.of(s.name, "requests"))))],
     ["Errors/s", primaryOnly((s) => errorRate(rates.of(s.name, "errors"))), "number"],
     ["Memory", primaryOnly((s) => gauge(s.memory_bytes, topMemory, s.up ? bytes(s.memory_bytes) : "–")), "memory"],
