@@ -46,16 +46,26 @@ func (p *Pool) KeepsInSync() bool {
 }
 
 // catchUpWithJoins is the proxy's side of the fence on joins, for a connection to a primary that has its name already.
-func (p *Pool) catchUpWithJoins(ctx context.Context, primary *resp.Client) error {
-	if p.stateless != nil || !p.plane.Shared() || !p.settings().Failover.ByKeyway() {
+func (p *Pool) catchUpWithJoins(ctx context.Context, shard string, primary *resp.Client) error {
+	if p.stateless != nil || !p.plane.Shared() || !p.KeepsInSync() {
 		return nil
 	}
-	joins, err := fence.ReadJoins(primary, p.Name())
-	if err != nil || joins <= p.served.Load().record.Joins {
+	marks, err := fence.Inspect(primary)
+	if errors.Is(err, fence.ErrDenied) { // Then no replica joins.
+		return nil
+	}
+	record := p.served.Load().record
+	_, grouped := record.Groups[shard]
+	joins, found := marks.Joins(p.Name())
+	// FUNCTION FLUSH may have erased the number.
+	if err != nil || found && joins <= record.Joins || !found && !grouped {
 		return err
 	}
 	if err := p.Sync(ctx); err != nil {
-		return fmt.Errorf("a replica has joined it, and this proxy's state does not show which: %w", err)
+		return fmt.Errorf("this proxy may not know which of its replicas are in sync: %w", err)
+	}
+	if !found { // Only to spare the next link the question.
+		_ = fence.RaiseJoins(primary, p.Name(), p.served.Load().record.Joins)
 	}
 	return nil
 }

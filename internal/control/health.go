@@ -80,7 +80,7 @@ func (p *Pool) admit(ctx context.Context, shard string, server *resp.Client) err
 	if err := p.labels.recognize(ctx, shard, server); err != nil {
 		return err
 	}
-	if err := p.catchUpWithJoins(ctx, server); err != nil {
+	if err := p.catchUpWithJoins(ctx, shard, server); err != nil {
 		return err
 	}
 	theirs, _, err := fence.Read(server, p.Name())

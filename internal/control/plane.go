@@ -200,7 +200,7 @@ func (p *Plane) recognize(ctx context.Context, name, shard string, server *resp.
 	if err := pool.labels.recognize(ctx, shard, server); err != nil {
 		return err
 	}
-	return pool.catchUpWithJoins(ctx, server)
+	return pool.catchUpWithJoins(ctx, shard, server)
 }
 
 func (p *Plane) noteLate(name, shard string, replica conf.Address) {

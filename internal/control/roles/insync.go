@@ -69,14 +69,16 @@ func (m *monitor) join(ctx context.Context, survey failover.Survey, replicas []i
 		return problems
 	}
 	var fenced uint64
-	err := m.onPrimary(ctx, survey, func(primary *resp.Client) (err error) {
-		if m.pool.Shared {
-			fenced, err = fence.ReadJoins(primary, m.pool.Settings().Name)
+	err := m.onPrimary(ctx, survey, func(primary *resp.Client) error {
+		if !m.pool.Shared {
+			return nil
 		}
+		marks, err := fence.Inspect(primary)
+		fenced, _ = marks.Joins(m.pool.Settings().Name)
 		return err
 	})
 	if err != nil {
-		return err
+		return fmt.Errorf("no replica can join the in-sync set: %w", err)
 	}
 	// A join that was cut short goes on, rather than begin again.
 	record, fresh := m.view().Record, slices.DeleteFunc(slices.Clone(replicas), func(i int) bool { return survey.Replicas[i].Sync == state.Joining })

@@ -102,15 +102,11 @@ func Check(server *resp.Client) error {
 
 // Read returns the server's number for the pool. A server without functions has none.
 func Read(server *resp.Client, pool string) (number uint64, found bool, err error) {
-	return read(server, poolPrefix(pool))
-}
-
-func read(server *resp.Client, prefix string) (number uint64, found bool, err error) {
 	marks, err := Inspect(server)
 	if errors.Is(err, ErrDenied) {
 		return 0, false, nil
 	}
-	number, found = marks.highest(prefix)
+	number, found = marks.Fence(pool)
 	return number, found, err
 }
 

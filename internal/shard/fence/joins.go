@@ -17,10 +17,9 @@ func RaiseJoins(server *resp.Client, pool string, number uint64) error {
 	return raise(server, poolPrefix(pool)+joinsInfix, number)
 }
 
-// ReadJoins returns the server's number of joins for the pool, which is 0 if it has none.
-func ReadJoins(server *resp.Client, pool string) (uint64, error) {
-	number, _, err := read(server, poolPrefix(pool)+joinsInfix)
-	return number, err
+// Joins returns the number of joins for a pool.
+func (m Marks) Joins(pool string) (number uint64, found bool) {
+	return m.highest(poolPrefix(pool) + joinsInfix)
 }
 
 // NewCheckpointChannel returns a shard channel that nobody else uses. No pattern matches one of those.
