@@ -23,6 +23,8 @@ const (
 	defaultTimeout  = 2 * time.Second
 	defaultBacklog  = 4096
 	defaultEmbedded = 4
+	// defaultBusyTimeout outlasts the failover of a frozen primary, so that requests go on to the next.
+	defaultBusyTimeout = 15 * time.Second
 
 	maxLoops     = 1024
 	maxEmbedded  = 256
@@ -66,6 +68,9 @@ type Pool struct {
 	Listen Address
 	// Timeout bounds the wait for a shard. Zero means no bound.
 	Timeout time.Duration
+	// BusyTimeout is the longer bound for a shard whose host is still there, and which may be
+	// running a long command. It is zero if the user has set a timeout, which then holds for both.
+	BusyTimeout time.Duration
 	// Shards has the same names and order as Routing.Shards.
 	Shards  []Shard
 	Routing router.Spec

@@ -171,6 +171,14 @@ func duration(target *time.Duration) decoder {
 	})
 }
 
+// replacing is for a limit that, once the user sets it, also holds where a longer default did.
+func replacing(longer *time.Duration, decode decoder) decoder {
+	return func(s setting) error {
+		*longer = 0
+		return decode(s)
+	}
+}
+
 func oneOf[T any](target *T, choices map[string]T) decoder {
 	return scalar(target, func(text string) (T, error) {
 		value, ok := choices[text]

@@ -20,7 +20,7 @@ type nativeFile struct {
 type nativeEntry struct {
 	Name             string          `yaml:"name"`
 	Listen           string          `yaml:"listen"`
-	Timeout          string          `yaml:"timeout"`
+	Timeout          string          `yaml:"timeout,omitempty"`
 	Security         securityEntry   `yaml:",inline"`
 	Database         int             `yaml:"database,omitempty"`
 	MaxClients       int             `yaml:"max_clients,omitempty"`
@@ -84,11 +84,14 @@ func FormatNative(pools ...Pool) (string, error) {
 		}
 		spec := p.Routing
 		entry := nativeEntry{
-			Name: p.Name, Listen: p.Listen.withMode(), Timeout: p.Timeout.String(), Security: p.securityEntry(),
+			Name: p.Name, Listen: p.Listen.withMode(), Security: p.securityEntry(),
 			Database: p.Database, MaxClients: p.MaxClients, Backlog: p.Backlog, Preconnect: p.Preconnect, TCPKeepAlive: p.TCPKeepAlive,
 			CrossShardWrites: p.CrossShardWrites, Strategy: spec.Strategy, Hash: spec.Hash, HashTag: cmp.Or(spec.HashTag, "{}"),
 			Partitions: spec.Partitions, NumericID: spec.NumericID,
 			Sentinels: spelled(p.Failover.Sentinels),
+		}
+		if p.BusyTimeout == 0 {
+			entry.Timeout = p.Timeout.String()
 		}
 		if p.Failover.Off {
 			entry.Failover = "off"
@@ -132,7 +135,7 @@ func FormatTwemproxy(p Pool, placement *router.Placement) (string, error) {
 	}
 	entry := twemproxyEntry{
 		Listen: p.Listen.forTwemproxy(), Redis: true, Distribution: spec.Strategy, Hash: spec.Hash, HashTag: spec.HashTag,
-		Timeout: p.Timeout.Milliseconds(), Password: p.Password, Database: p.Database, MaxClients: p.MaxClients,
+		Timeout: max(p.Timeout, p.BusyTimeout).Milliseconds(), Password: p.Password, Database: p.Database, MaxClients: p.MaxClients,
 		Backlog: p.Backlog, Preconnect: p.Preconnect, TCPKeepAlive: p.TCPKeepAlive,
 	}
 	for i, shard := range spec.Shards {

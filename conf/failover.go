@@ -8,10 +8,12 @@ import (
 
 const (
 	defaultDownAfter = time.Second
-	minDownAfter     = 100 * time.Millisecond
-	maxDownAfter     = 10 * time.Minute
-	maxQuorum        = 1024
-	maxSentinels     = 32
+	// defaultBusyDownAfter lets a command of 10 s finish, and has a frozen primary replaced within 15 s.
+	defaultBusyDownAfter = 12 * time.Second
+	minDownAfter         = 100 * time.Millisecond
+	maxDownAfter         = 10 * time.Minute
+	maxQuorum            = 1024
+	maxSentinels         = 32
 	// MaxReplicas is the most that a shard can have.
 	MaxReplicas = 32
 )
@@ -22,6 +24,9 @@ type Failover struct {
 	Off bool
 	// DownAfter is how long a primary may be silent before a proxy takes it for down.
 	DownAfter time.Duration
+	// BusyDownAfter is the longer time for one whose host is still there, and which may be running
+	// a long command. It is zero if the user has set down_after, which then holds for both.
+	BusyDownAfter time.Duration
 	// Quorum is how many proxies must agree on that, if more than a majority of those running.
 	Quorum int
 	// Sentinels, if there are any, know the shards' servers by the shards' names, and fail them over.
@@ -36,10 +41,10 @@ func (f Failover) BySentinels() bool { return len(f.Sentinels) > 0 }
 func (f Failover) ByKeyway() bool { return !f.Off && !f.BySentinels() }
 
 func (f *Failover) fields() fields {
-	f.DownAfter = defaultDownAfter
+	f.DownAfter, f.BusyDownAfter = defaultDownAfter, defaultBusyDownAfter
 	return fields{
 		"failover":          turnedOff(&f.Off),
-		"down_after":        durationWithin(&f.DownAfter, minDownAfter, maxDownAfter),
+		"down_after":        replacing(&f.BusyDownAfter, durationWithin(&f.DownAfter, minDownAfter, maxDownAfter)),
 		"quorum":            number(&f.Quorum, 1, maxQuorum),
 		"sentinels":         list(&f.Sentinels, shardAddress),
 		"sentinel_password": secret(&f.SentinelPassword),

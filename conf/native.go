@@ -40,7 +40,7 @@ func (l *loader) nativePool(p *placedPool) decoder {
 	return func(s setting) error {
 		*p = placedPool{place: s, listenPlace: s.at("listen"), Pool: Pool{
 			Name: defaultPoolName, Listen: Address{Network: TCP, Addr: defaultListen},
-			Timeout: defaultTimeout, Backlog: defaultBacklog, ShardConnections: 1, TCPKeepAlive: true,
+			Timeout: defaultTimeout, BusyTimeout: defaultBusyTimeout, Backlog: defaultBacklog, ShardConnections: 1, TCPKeepAlive: true,
 			HotKeys: hotkey.Settings{Mode: hotkey.Split},
 		}}
 		var shards []weightedShard
@@ -86,7 +86,7 @@ func (l *loader) nativePool(p *placedPool) decoder {
 func (p *placedPool) connectionFields() fields {
 	all := fields{
 		"listen":             p.listen(ParseAddress),
-		"timeout":            duration(&p.Timeout),
+		"timeout":            replacing(&p.BusyTimeout, duration(&p.Timeout)),
 		"database":           number(&p.Database, 0, maxNumber),
 		"max_clients":        number(&p.MaxClients, 0, maxNumber),
 		"backlog":            number(&p.Backlog, 1, maxNumber),

@@ -220,7 +220,7 @@ func (c *client) OnEOF() {
 	if c.conn.Closed() {
 		return
 	}
-	grace := c.front.config.Timeout + hangUpGrace
+	grace := max(c.front.config.Timeout, c.front.config.BusyTimeout) + hangUpGrace
 	var sentBefore int64
 	c.hangUpTimer = c.worker.loop.NewTimer(func() {
 		// Unsent replies need no bound here: writing them shows whether it is gone.

@@ -207,6 +207,9 @@ func (s *Server) Addr(pool string) net.Addr {
 	return nil
 }
 
+// IsBusy reports whether a link is waiting for a server whose host is known to be there.
+func (s *Server) IsBusy(server conf.Address) bool { return s.process.Hosts.IsBusy(server) }
+
 // Placement returns the placement that a pool is served by, or nil if there is
 // no such pool.
 func (s *Server) Placement(pool string) *router.Placement {

@@ -8,36 +8,21 @@ import (
 	"os/exec"
 	"slices"
 	"strconv"
-	"strings"
 	"syscall"
 	"testing"
-
-	"github.com/Shopify/toxiproxy/v2"
-	"github.com/rs/zerolog"
 
 	"keyway/internal/testkit"
 )
 
-// host is a server that everybody, its replicas too, reaches through toxiproxy.
+// host is a server that everybody, its replicas too, reaches through a relay.
 type host struct {
 	*testkit.Redis
 	t       *testing.T
-	network *toxiproxy.Proxy
+	network *testkit.Relay
 }
 
 func newHost(t *testing.T, server *testkit.Redis) host {
-	api := toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop())
-	h := host{server, t, toxiproxy.NewProxy(api, server.Addr, testkit.FreeAddress(t), server.Addr)}
-	h.must(h.network.Start())
-	t.Cleanup(h.network.Stop)
-	return h
-}
-
-func (h host) must(err error) {
-	h.t.Helper()
-	if err != nil {
-		h.t.Fatal(err)
-	}
+	return host{server, t, testkit.NewRelay(t, server.Addr)}
 }
 
 // fault makes a primary fail, and returns what brings it back.
@@ -50,10 +35,10 @@ func primaryFaults() []fault {
 	return []fault{
 		{"kill -9", func(h host) func() {
 			h.Kill()
-			h.network.Stop()
+			h.network.Down()
 			return func() {
 				h.Restart(h.t)
-				h.must(h.network.Start())
+				h.network.Up()
 			}
 		}},
 		{"kill -9 and an empty restart", func(h host) func() {
@@ -65,11 +50,8 @@ func primaryFaults() []fault {
 			return func() { h.Signal(syscall.SIGCONT) }
 		}},
 		{"a partition", func(h host) func() {
-			for _, stream := range []string{"downstream", "upstream"} {
-				_, err := h.network.Toxics.AddToxicJson(strings.NewReader(`{"type": "timeout", "stream": "` + stream + `"}`))
-				h.must(err)
-			}
-			return func() { h.network.Toxics.ResetToxics(h.t.Context()) }
+			h.network.Partition()
+			return h.network.Heal
 		}},
 	}
 }
@@ -133,7 +115,7 @@ func failOverAndOver(t *testing.T, start serverKind, writeAck string, rounds int
 	var addresses []string
 	for i := range 3 {
 		hosts = append(hosts, newHost(t, start(t, "--replica-priority", fmt.Sprint(i+1))))
-		addresses = append(addresses, hosts[i].network.Listen)
+		addresses = append(addresses, hosts[i].network.Addr)
 	}
 	f := startFleet(t, 3, fmt.Sprintf("write_ack: %s, down_after: 500ms, timeout: 1s, shards: [%s]", writeAck, replicated(addresses...)))
 	witness := f.proxies[2]

@@ -35,7 +35,7 @@ func newStatusCommand() *cobra.Command {
 			return err
 		}
 		for _, pool := range status.Pools {
-			if !slices.ContainsFunc(pool.Shards, func(shard admin.ShardStatus) bool { return shard.Up }) {
+			if !slices.ContainsFunc(pool.Shards, func(shard admin.ShardStatus) bool { return shard.Alive() }) {
 				return fmt.Errorf("no shard of pool %q can be served", pool.Name)
 			}
 		}
@@ -54,6 +54,9 @@ func printStatus(w io.Writer, status admin.Status) {
 			address, keys, memory, state := plain(shard.Address), "-", "-", "down: "+plain(shard.Problem)
 			if shard.Embedded {
 				address = "embedded"
+			}
+			if shard.Busy {
+				state = "busy: " + plain(shard.Problem)
 			}
 			if shard.Up {
 				keys, memory, state = strconv.FormatInt(shard.Keys, 10), resp.HumanBytes(shard.MemoryBytes), "up"

@@ -2,8 +2,12 @@ package control
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net"
+	"os"
 	"strconv"
+	"time"
 
 	"keyway/conf"
 	"keyway/internal/control/conns"
@@ -16,6 +20,8 @@ import (
 // Health is what a shard says about itself when asked.
 type Health struct {
 	Up bool `json:"up"`
+	// Busy means that it is not up, but probably only running a long command.
+	Busy bool `json:"busy,omitempty"`
 	// Problem says why the shard is not up.
 	Problem     string `json:"problem,omitempty"`
 	Version     string `json:"version,omitempty"`
@@ -23,20 +29,30 @@ type Health struct {
 	MemoryBytes int64  `json:"memory_bytes"`
 }
 
+// Alive reports whether the shard's requests are answered, now or after a long command.
+func (h Health) Alive() bool { return h.Up || h.Busy }
+
 // Probe takes a connection of its own, so that it waits behind no client, and puts
 // it through the checks that a link would.
 func (p *Pool) Probe(ctx context.Context, shard conf.Shard) Health {
 	pool := p.settings()
 	ctx, cancel := context.WithTimeout(ctx, conns.ShortTimeout)
 	defer cancel()
-	client, err := login.ToShards(pool).Dial(ctx, shard.Primary)
+	plain, err := new(net.Dialer).DialContext(ctx, string(shard.Primary.Network), shard.Primary.Addr)
 	if err != nil {
-		return Health{Problem: err.Error()}
+		server := p.plane.proxy // A busy shard's backlog may be full.
+		return p.unanswered(shard, err, server != nil && server.IsBusy(shard.Primary))
 	}
-	defer client.Close()
-	if _, err := client.Do("PING"); err != nil {
-		return Health{Problem: err.Error()}
+	defer plain.Close()
+	client, err := login.ToShards(pool).Open(ctx, plain, shard.Primary)
+	if err == nil {
+		defer client.Close()
+		_, err = client.Do("PING")
 	}
+	if err != nil {
+		return p.unanswered(shard, err, ctx.Err() != nil || errors.Is(err, os.ErrDeadlineExceeded))
+	}
+	p.silences.end(shard.Name)
 	info, _ := client.Do("INFO") // A shard may have it disabled, and still serve.
 	fields := resp.InfoFields(info.String())
 	if shard.RunID != "" && fields["run_id"] != shard.RunID {
@@ -57,12 +73,25 @@ func (p *Pool) Probe(ctx context.Context, shard conf.Shard) Health {
 	return Health{Up: true, Version: fields["redis_version"], Keys: fields.Keys(p.Databases()), MemoryBytes: fields.Number("used_memory")}
 }
 
-// AnyShardIsUp returns at the first shard that passes [Pool.Probe].
-func (p *Pool) AnyShardIsUp(ctx context.Context) bool {
+// unanswered is the health of a shard that has failed PING. One that is silent, with its host
+// there, counts as busy for as long as requests wait for it.
+func (p *Pool) unanswered(shard conf.Shard, err error, hostIsThere bool) Health {
+	if !hostIsThere {
+		p.silences.end(shard.Name)
+		return Health{Busy: resp.IsBusy(err), Problem: err.Error()}
+	}
+	if p.silences.extend(shard.Name, time.Now()) < p.settings().BusyTimeout {
+		return Health{Busy: true, Problem: "it is silent, and may be running a long command"}
+	}
+	return Health{Problem: err.Error()}
+}
+
+// AnyShardIsAlive returns at the first shard that [Pool.Probe] finds alive.
+func (p *Pool) AnyShardIsAlive(ctx context.Context) bool {
 	pool := p.Config()
 	answers := make(chan bool, len(pool.Shards))
 	for _, shard := range pool.Shards {
-		go func() { answers <- p.Probe(ctx, shard).Up }()
+		go func() { answers <- p.Probe(ctx, shard).Alive() }()
 	}
 	for range pool.Shards {
 		if <-answers {

@@ -44,6 +44,8 @@ type Pool struct {
 
 	counting sync.Mutex
 	counters Counters
+
+	silences silences
 }
 
 // layout is a record with its shards' addresses worked out. It is immutable.

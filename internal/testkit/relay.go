@@ -3,10 +3,13 @@ package testkit
 import (
 	"bytes"
 	"net"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	"keyway/internal/testkit/blackhole"
 )
 
 // Relay stands between a client and a server, to make the network misbehave.
@@ -19,12 +22,13 @@ type Relay struct {
 	replies  gate
 	received atomic.Int64
 
-	mutex    sync.Mutex
-	listener net.Listener // nil while down
-	conns    map[net.Conn]struct{}
-	sessions []*session
-	shunned  []string
-	running  sync.WaitGroup
+	mutex       sync.Mutex
+	listener    net.Listener // nil while down
+	conns       map[net.Conn]struct{}
+	sessions    []*session
+	shunned     []string
+	partitioned bool
+	running     sync.WaitGroup
 }
 
 // session is one client's connection.
@@ -71,6 +75,38 @@ func NewRelay(t testing.TB, target string) *Relay {
 func (r *Relay) Stall() {
 	r.requests.set(true)
 	r.replies.set(true)
+}
+
+// Partition makes the relay a host that is cut off: nothing sent to it is acknowledged, and no
+// connection to it completes. [Relay.Stall] is a host that is there, with a server that is silent.
+func (r *Relay) Partition() {
+	if runtime.GOOS != "linux" {
+		r.t.Skip("this test is skipped: a partition takes Linux")
+	}
+	r.setPartitioned(true)
+	r.Stall()
+}
+
+// Heal undoes Partition. What was sent meanwhile arrives when TCP next repeats it.
+func (r *Relay) Heal() {
+	r.setPartitioned(false)
+	r.Resume()
+}
+
+func (r *Relay) setPartitioned(partitioned bool) {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	r.partitioned = partitioned
+	if err := blackhole.Set(r.listener.(*net.TCPListener), partitioned); err != nil {
+		r.t.Fatal(err)
+	}
+	for _, s := range r.sessions {
+		r.applyPartition(s)
+	}
+}
+
+func (r *Relay) applyPartition(s *session) {
+	_ = blackhole.Set(s.client.(*net.TCPConn), r.partitioned) // It may be closed already.
 }
 
 // DelayReplies lets requests through, and keeps their replies back.
@@ -170,7 +206,7 @@ func (r *Relay) Down() {
 
 // Up undoes Down.
 func (r *Relay) Up() {
-	listener, err := net.Listen("tcp", r.Addr)
+	listener, err := blackhole.Listen(r.Addr)
 	if err != nil {
 		r.t.Fatal(err)
 	}
@@ -199,6 +235,7 @@ func (r *Relay) serve(listener net.Listener, client net.Conn) {
 	defer close(s.ended)
 	r.mutex.Lock()
 	r.sessions = append(r.sessions, s)
+	r.applyPartition(s)
 	open := r.listener == listener
 	r.conns[client], r.conns[server] = struct{}{}, struct{}{}
 	r.mutex.Unlock()

@@ -34,8 +34,16 @@ func (c *carrier) Write(p []byte) (int, error) { return c.transport.Write(p) }
 // nil. Unless config names the server, its certificate must name the address's host.
 func Dial(ctx context.Context, network, address string, config *tls.Config) (net.Conn, error) {
 	plain, err := new(net.Dialer).DialContext(ctx, network, address)
-	if err != nil || config == nil {
-		return plain, err
+	if err != nil {
+		return nil, err
+	}
+	return Secure(ctx, plain, address, config)
+}
+
+// Secure is the rest of [Dial], for a connection that has been made. It closes plain if that fails.
+func Secure(ctx context.Context, plain net.Conn, address string, config *tls.Config) (net.Conn, error) {
+	if config == nil {
+		return plain, nil
 	}
 	if host, _, err := net.SplitHostPort(address); err == nil && config.ServerName == "" {
 		config = config.Clone()

@@ -101,7 +101,7 @@ func (s *Service) serveReadiness(w http.ResponseWriter, r *http.Request) {
 	default:
 	}
 	for _, pool := range s.Control.Pools() {
-		if !pool.AnyShardIsUp(r.Context()) {
+		if !pool.AnyShardIsAlive(r.Context()) {
 			http.Error(w, fmt.Sprintf("no shard of pool %q can be served; `keyway status` says why", pool.Name()), http.StatusServiceUnavailable)
 			return
 		}

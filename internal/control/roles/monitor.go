@@ -60,10 +60,11 @@ type monitor struct {
 	interval time.Duration
 
 	// latest is the primary's last answer, if heard.
-	latest           failover.Report
-	heard            bool
-	misses, refusals int
-	health           failover.Health
+	latest failover.Report
+	heard  bool
+	// misses count the probes since the server has answered, and absences those since its host has.
+	misses, absences, refusals int
+	health                     failover.Health
 	// wait is the number of probes before the next action, and term the group's when it was set.
 	wait   int
 	term   uint64
@@ -122,7 +123,7 @@ func (m *monitor) run(ctx context.Context) {
 		case report := <-reports:
 			m.noteReport(report)
 		case <-ticker.C:
-			m.misses, m.wait = m.misses+1, m.wait-1
+			m.misses, m.absences, m.wait = m.misses+1, m.absences+1, m.wait-1
 		case <-acting:
 			if acting = nil; next == acted && m.view().Groups[m.primary.Name].Term != actedIn {
 				m.wait = max(m.wait, (probesPerSurvey<<min(m.repeats, maxBackOffs))-probesPerSurvey)
@@ -137,9 +138,13 @@ func (m *monitor) noteReport(report failover.Report) {
 		if report.History != m.latest.History && m.health == failover.Healthy {
 			m.wait = 0 // Until the record has this, no replica could be recognised.
 		}
-		m.latest, m.heard, m.misses, m.refusals = report, true, 0, 0
+		m.latest, m.heard, m.misses, m.absences, m.refusals = report, true, 0, 0, 0
 	case errors.Is(report.Problem, errAlive):
-		m.misses, m.refusals = 0, 0
+		m.misses, m.absences, m.refusals = 0, 0, 0
+	case errors.Is(report.Problem, errBusy):
+		if m.absences, m.refusals = 0, 0; m.health == failover.Healthy {
+			m.wait = max(m.wait, 2) // Each survey would leave a connection in its backlog.
+		}
 	case isConnectionRefused(report.Problem):
 		m.refusals++
 	}
@@ -160,7 +165,7 @@ func (m *monitor) decide(view state.View) action {
 		return watching
 	}
 	health := failover.Healthy
-	if m.misses > probesUntilDown || m.refusals >= refusalsUntilDown {
+	if m.absences > probesUntilDown || m.misses > int(m.longestSilence()/m.interval) || m.refusals >= refusalsUntilDown {
 		health = failover.Silent
 	} else if m.heard {
 		if health = failover.Diagnose(group, m.latest); health == failover.Healthy && m.misses == 0 {

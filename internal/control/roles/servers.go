@@ -56,7 +56,14 @@ func (d *Driver) newServers(name string, check func(context.Context, *resp.Clien
 
 // ReadReport asks a server about itself.
 func ReadReport(client *resp.Client) (failover.Report, error) {
-	info, err := client.Do("INFO", "server", "persistence", "replication", "keyspace")
+	return parseReport(client.Do(reportCommand()...))
+}
+
+func reportCommand() []string {
+	return []string{"INFO", "server", "persistence", "replication", "keyspace"}
+}
+
+func parseReport(info resp.Value, err error) (failover.Report, error) {
 	if err != nil {
 		return failover.Report{}, fmt.Errorf("INFO: %w", err)
 	}

@@ -30,5 +30,8 @@ func IsDenial(err error) bool {
 	return ErrorCode(err) == "NOPERM" || RefusalSays(err, "ERR unknown") || RefusalSays(err, "ERR unsupported")
 }
 
+// IsBusy reports whether a server has refused a command because it is running a slow script.
+func IsBusy(err error) bool { return ErrorCode(err) == "BUSY" }
+
 // IsOutOfMemory reports whether a server has refused a command because it is at its maxmemory.
 func IsOutOfMemory(err error) bool { return ErrorCode(err) == "OOM" }

@@ -8,9 +8,11 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"strings"
 
 	"keyway/conf"
+	"keyway/internal/base/tlsconn"
 	"keyway/internal/redis/resp"
 )
 
@@ -41,13 +43,26 @@ func credentials(user, password string, secure *conf.TLS) Credentials {
 // Dial returns a connection that has logged in. The context's deadline, if any, becomes
 // the connection's.
 func (c Credentials) Dial(ctx context.Context, address conf.Address) (*resp.Client, error) {
-	if address.Network == conf.Unix {
-		c.TLS = nil
-	}
-	client, err := resp.DialTLS(ctx, string(address.Network), address.Addr, c.TLS)
+	plain, err := new(net.Dialer).DialContext(ctx, string(address.Network), address.Addr)
 	if err != nil {
 		return nil, err
 	}
+	return c.Open(ctx, plain, address)
+}
+
+// Open is the part of [Credentials.Dial] that waits for the server, and not only for its
+// host. It closes plain if that fails.
+func (c Credentials) Open(ctx context.Context, plain net.Conn, address conf.Address) (*resp.Client, error) {
+	if address.Network == conf.Unix {
+		c.TLS = nil
+	}
+	conn, err := tlsconn.Secure(ctx, plain, address.Addr, c.TLS)
+	if err != nil {
+		return nil, err
+	}
+	client := resp.NewClient(conn)
+	deadline, _ := ctx.Deadline()
+	_ = client.SetDeadline(deadline) // Its first use reports a closed connection.
 	stop := context.AfterFunc(ctx, func() { client.Close() })
 	if err = c.Authenticate(client); !stop() {
 		err = cmp.Or(err, context.Cause(ctx))

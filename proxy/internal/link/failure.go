@@ -124,7 +124,11 @@ func (l *Link) onDialed(sockets []eventloop.Socket, err error) {
 	}
 	if err != nil {
 		l.notBefore = l.loop.Elapsed() + redialDelay
-		l.breakDown(err)
+		if refusal, is := l.refusedAsBusy(err); is {
+			l.fail(refusal)
+		} else {
+			l.breakDown(err)
+		}
 		return
 	}
 	if l.resumed {
@@ -154,21 +158,24 @@ func (l *Link) checkTimeout() {
 		l.Connect() // The breaker may have closed since it kept transmit from that.
 	}
 	if l.head == nil || l.timeout() == 0 { // A reload may have lifted the limit.
+		l.stopWatching()
 		return
 	}
 	if l.awaitsPrimary() && l.resumable() {
 		l.expireBacklog()
 		return
 	}
-	timeout, transferBytes, blockFor := l.timeout(), l.head.Size, time.Duration(0)
+	transferBytes, blockFor := l.head.Size, time.Duration(0)
 	if l.conn != nil {
 		transferBytes, blockFor = transferBytes+l.conn.Unconsumed(), l.blockFor
 	}
-	if left := timeout + blockFor + time.Duration(transferBytes)*time.Second/slowestBytesPerSecond - l.Silence(); left > 0 {
-		l.timer.Reset(min(left, timeout))
+	silence := l.Silence() - blockFor - time.Duration(transferBytes)*time.Second/slowestBytesPerSecond
+	nextCheck := l.checkHost(silence)
+	if left := l.timeLeft(silence); left > 0 {
+		l.timer.Reset(min(left, nextCheck))
 		return
 	}
-	cause := fmt.Errorf("it timed out after %v", timeout)
+	cause := fmt.Errorf("it timed out after %v", l.exceeded(silence))
 	l.group.Stats.Timeouts++
 	l.blame(cause)
 	l.countAgainstBreaker()
@@ -215,6 +222,8 @@ func (l *Link) startOver(cause error) {
 func (l *Link) fail(cause error) { l.end(cause, false) }
 
 func (l *Link) end(cause error, resume bool) {
+	stuck := resume && l.mayBeStuck()
+	l.stopWatching()
 	var sent int64
 	if l.conn != nil {
 		sent = l.conn.Sent()
@@ -236,7 +245,7 @@ func (l *Link) end(cause error, resume bool) {
 		answered, lost = lost[0].Unit, lost[1:]
 	}
 	if resume {
-		lost = l.resume(lost)
+		lost = l.resume(lost, stuck)
 	}
 	if l.leaving && l.head == nil {
 		delete(l.group.links, l)
@@ -276,6 +285,10 @@ func (l *Link) giveUp(u *Unit, cause error, wasSent bool) {
 			g.PoolStats.ForwardErrors++
 			g.Stats.CountReply(0, true, l.loop.Elapsed()-u.Started)
 		}
+	}
+	if refusal, is := errors.AsType[busyRefusal](cause); is {
+		l.Hand(u, outcome.Error(refusal))
+		return
 	}
 	l.Hand(u, outcome.Unavailable(g.Name, cause, effect))
 }

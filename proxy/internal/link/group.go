@@ -19,6 +19,8 @@ const maxIdleLinks = 64
 // Owner is what links need from the pool that their shard belongs to.
 type Owner interface {
 	PrepareDial(Options) Attempt
+	// AddressOf returns a replica's address, or the primary's for nil.
+	AddressOf(*Replica) conf.Address
 	// HeldSince reports whether the pool has been held at or after a time of the loop.
 	HeldSince(time.Duration) bool
 	// StillRoutes reports whether encoded commands would go to this shard if they were dispatched now.
@@ -50,9 +52,9 @@ type Group struct {
 	Stats         stats.Shard    // the counters only
 	Shedder       *shape.Shedder // nil unless the pool sheds
 
-	timeout, shedTarget, downAfter time.Duration
-	firstDatabase                  int
-	breaker                        breaker
+	timeout, busyTimeout, shedTarget, downAfter time.Duration
+	firstDatabase                               int
+	breaker                                     breaker
 
 	links  map[*Link]struct{}
 	shared sharedLinks
@@ -164,7 +166,7 @@ func (g *Group) Database(state State) int { return g.firstDatabase + state.Datab
 // Configure takes on a pool's settings.
 func (g *Group) Configure(config *conf.Pool) {
 	g.timeout, g.firstDatabase, g.shedTarget = config.Timeout, config.Database, config.Traffic.Shedding.Target
-	g.downAfter = config.Failover.DownAfter
+	g.busyTimeout, g.downAfter = config.BusyTimeout, config.Failover.DownAfter
 	if g.breaker.Breaker = config.Traffic.Breaker; g.breaker.Failures == 0 {
 		g.breaker.close()
 	}

@@ -101,16 +101,21 @@ func (l *Link) awaitsPrimary() bool {
 }
 
 func (l *Link) overdue(u *Unit) bool {
-	return l.group.timeout > 0 && l.loop.Elapsed()-u.Started >= l.group.timeout
+	waited := l.loop.Elapsed() - u.Started
+	if l.Replica != nil { // The primary has the rest of the time.
+		return l.group.timeout > 0 && waited >= l.group.timeout && l.loop.Elapsed()-l.busyAt >= l.group.timeout
+	}
+	return l.group.timeout > 0 && l.timeLeft(waited) <= 0
 }
 
 // expireBacklog fails only the units whose own time is up, and lets the attempt to connect go on.
 func (l *Link) expireBacklog() {
+	nextCheck := l.checkHost(l.loop.Elapsed() - l.head.Started)
 	if l.overdue(l.head) {
 		l.countAgainstBreaker()
 	}
 	for l.head != nil && l.overdue(l.head) {
-		cause := fmt.Errorf("it has had no primary for %v", l.timeout())
+		cause := fmt.Errorf("it has had no primary for %v", l.exceeded(l.loop.Elapsed()-l.head.Started))
 		if l.resumed {
 			cause = fmt.Errorf("%w: %w", cause, l.lastFailure)
 		}
@@ -120,7 +125,7 @@ func (l *Link) expireBacklog() {
 		l.giveUp(u, cause, false)
 	}
 	if l.head != nil {
-		l.timer.Reset(l.head.Started + l.timeout() - l.loop.Elapsed())
+		l.timer.Reset(min(l.timeLeft(l.loop.Elapsed()-l.head.Started), nextCheck))
 	}
 	l.trimJournal()
 	l.releaseStalled()
@@ -159,11 +164,12 @@ func (l *Link) takeUnanswered(sent int64) (lost []lostUnit) {
 }
 
 // resume queues again what may be, and returns the rest. That is a unit that was not
-// sent, and a client's read, unless it could now see that client's later write.
-func (l *Link) resume(lost []lostUnit) []lostUnit {
+// sent, and a client's read, unless it could now see that client's later write. If the
+// server may be stuck in one of them, a slow read is kept from doing the same to the next.
+func (l *Link) resume(lost []lostUnit, stuck bool) []lostUnit {
 	wroteLater := map[*Sender]bool{}
 	for i, u := range slices.Backward(lost) {
-		repeatable := !u.writes && u.Spec != call.Exec && u.From != proxyItself && !wroteLater[u.From]
+		repeatable := !u.writes && u.Spec != call.Exec && u.From != proxyItself && !wroteLater[u.From] && (!stuck || !u.mayBeSlow())
 		_, isCheckpoint := u.To.(*checkpointReceiver)
 		lost[i].resumes = !l.overdue(u.Unit) && !isCheckpoint && (!u.wasSent || repeatable)
 		if u.wasSent && u.writes {
@@ -173,6 +179,7 @@ func (l *Link) resume(lost []lostUnit) []lostUnit {
 	to := l
 	if l.Replica != nil {
 		to = l.group.Shared(l.State)
+		to.busyAt = max(to.busyAt, l.busyAt)
 	}
 	return slices.DeleteFunc(lost, func(u lostUnit) bool {
 		if u.resumes {

@@ -83,6 +83,7 @@ type Link struct {
 	inbox *eventloop.Conn
 	dialer
 	journal
+	patience
 	unconfirmed  unconfirmed
 	unreplicated unreplicated
 

@@ -9,6 +9,7 @@ import (
 	"keyway/internal/base/budget"
 	"keyway/internal/eventloop"
 	"keyway/internal/redis/command"
+	"keyway/internal/shard/liveness"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/outcome"
 )
@@ -108,6 +109,8 @@ type Loop struct {
 	Lifetime   context.Context
 	// Secret is random, and never shown to a client.
 	Secret string
+	// Hosts is the process's.
+	Hosts *liveness.Hosts
 
 	markers   int
 	free      *Unit

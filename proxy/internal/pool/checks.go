@@ -77,7 +77,7 @@ func checkPrimary(server *resp.Client, runID string) error {
 	if role.At(0).String() == "slave" {
 		return errNotPrimary
 	}
-	if role.Err() != nil {
+	if role.Err() != nil && !resp.IsBusy(err) {
 		return nil
 	}
 	return err

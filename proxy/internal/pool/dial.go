@@ -1,10 +1,10 @@
 package pool
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
+	"net"
 	"slices"
 	"strconv"
 	"time"
@@ -13,6 +13,7 @@ import (
 	"keyway/internal/eventloop"
 	"keyway/internal/redis/resp"
 	"keyway/internal/shard/fence"
+	"keyway/internal/shard/liveness"
 	"keyway/internal/shard/login"
 	"keyway/proxy/internal/link"
 )
@@ -20,8 +21,11 @@ import (
 func (s linkOwner) PrepareDial(options link.Options) link.Attempt {
 	p, process := s.Pool.Shared, s.Pool.Process
 	plan, fenced := p.dialPlan(s.Address, options.State), options.Replica == nil && options.Role != link.Keyless
+	if options.Role == link.Keyless {
+		plan.handshake = nil // A server in a slow script would refuse SELECT.
+	}
 	if options.Replica != nil {
-		if plan.address = options.Replica.Address; p.IsCluster {
+		if plan.address = options.Replica.Address; p.IsCluster && options.Role != link.Keyless {
 			plan.handshake = append(plan.handshake, []string{"READONLY"})
 		}
 	} else if !p.IsCluster { // A node that has become a replica redirects by itself.
@@ -82,10 +86,12 @@ func (p *Shared) handshake(state link.State) (commands [][]string) {
 
 // dialPlan is all that an attempt needs, so that it touches nothing of the loop's.
 type dialPlan struct {
-	address   conf.Address
-	login     login.Credentials
-	timeout   time.Duration
-	handshake [][]string
+	address conf.Address
+	login   login.Credentials
+	// busyTimeout, if set, replaces timeout. The link gives up earlier unless hosts shows the server busy.
+	timeout, busyTimeout time.Duration
+	hosts                *liveness.Hosts
+	handshake            [][]string
 	// inboxHandshake, if set, ends by asking for the id that the last command of
 	// the handshake is redirected to.
 	inboxHandshake [][]string
@@ -99,12 +105,15 @@ type dialPlan struct {
 
 func (p *Shared) dialPlan(address conf.Address, in link.State) dialPlan {
 	config := p.Settings()
-	return dialPlan{address: address, login: login.ToShards(*config), timeout: cmp.Or(config.Timeout, link.DefaultTimeout), handshake: p.handshake(in)}
+	return dialPlan{
+		address: address, login: login.ToShards(*config), handshake: p.handshake(in),
+		timeout: cmp.Or(config.Timeout, link.DefaultTimeout), busyTimeout: config.BusyTimeout, hosts: &p.Process.Hosts,
+	}
 }
 
 // dial returns the link's socket, and then its inbox's if it has one.
 func (p dialPlan) dial(ctx context.Context) ([]eventloop.Socket, error) {
-	ctx, cancel := context.WithTimeout(ctx, p.timeout)
+	ctx, cancel := context.WithTimeout(ctx, max(p.timeout, p.busyTimeout))
 	defer cancel()
 	var sockets []eventloop.Socket
 	if p.inboxHandshake != nil {
@@ -128,20 +137,42 @@ func (p dialPlan) dial(ctx context.Context) ([]eventloop.Socket, error) {
 }
 
 func (p dialPlan) open(ctx context.Context, handshake [][]string, check func(*resp.Client) error) (socket eventloop.Socket, lastReply resp.Value, err error) {
-	client, err := p.login.Dial(ctx, p.address)
+	plain, err := p.connect(ctx)
 	if err != nil {
 		return socket, lastReply, err
 	}
-	defer context.AfterFunc(ctx, func() { client.Close() })()
-	if lastReply, err = p.greet(client, handshake); err == nil && check != nil {
-		err = check(client)
+	defer context.AfterFunc(ctx, func() { plain.Close() })()
+	var client *resp.Client
+	err = p.await(plain, func() (err error) {
+		if client, err = p.login.Open(ctx, plain, p.address); err != nil {
+			return err
+		}
+		if lastReply, err = p.greet(client, handshake); err == nil && check != nil {
+			err = check(client)
+		}
+		if err != nil {
+			client.Close()
+		}
+		return err
+	})
+	if err == nil {
+		socket, err = eventloop.Detach(client.Conn)
 	}
-	if err != nil {
-		client.Close()
-		return socket, lastReply, err
-	}
-	socket, err = eventloop.Detach(client.Conn)
 	return socket, lastReply, err
+}
+
+func (p dialPlan) connect(ctx context.Context) (net.Conn, error) {
+	if p.busyTimeout == 0 {
+		return new(net.Dialer).DialContext(ctx, string(p.address.Network), p.address.Addr)
+	}
+	return liveness.Connect(ctx, p.address, p.timeout)
+}
+
+func (p dialPlan) await(plain net.Conn, handshake func() error) error {
+	if p.busyTimeout == 0 {
+		return handshake()
+	}
+	return p.hosts.Await(p.address, plain, handshake)
 }
 
 func (p dialPlan) greet(client *resp.Client, handshake [][]string) (lastReply resp.Value, err error) {
@@ -159,7 +190,7 @@ func (p dialPlan) greet(client *resp.Client, handshake [][]string) (lastReply re
 		return lastReply, nil
 	}
 	// A shard that has disabled CLIENT can still be served from.
-	if reply, err := client.Do("CLIENT", "SETNAME", p.name); err != nil && (reply.Err() == nil || bytes.HasPrefix(reply.Text, []byte("BUSY"))) {
+	if reply, err := client.Do("CLIENT", "SETNAME", p.name); err != nil && (reply.Err() == nil || resp.IsBusy(err)) {
 		return lastReply, fmt.Errorf("CLIENT SETNAME failed: %w", err)
 	}
 	return lastReply, nil

@@ -17,6 +17,7 @@ import (
 	"keyway/conf"
 	"keyway/internal/eventloop"
 	"keyway/internal/redis/resp"
+	"keyway/internal/shard/liveness"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/stats"
@@ -54,6 +55,8 @@ type Process struct {
 	// Background is the work off the loops, such as dials. It ends with Lifetime.
 	Background sync.WaitGroup
 	Lifetime   context.Context
+	// Hosts knows which servers are busy.
+	Hosts liveness.Hosts
 
 	lastLinkID atomic.Int64
 }
@@ -73,7 +76,7 @@ type Loop struct {
 // NewLoop returns a loop without pools.
 func NewLoop(process *Process) (*Loop, error) {
 	loop, err := eventloop.New()
-	links := link.Loop{Loop: loop, Background: &process.Background, Lifetime: process.Lifetime, Secret: rand.Text()}
+	links := link.Loop{Loop: loop, Background: &process.Background, Lifetime: process.Lifetime, Secret: rand.Text(), Hosts: &process.Hosts}
 	return &Loop{Loop: loop, Process: process, links: links}, err
 }
 

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"iter"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -40,6 +41,17 @@ func (s *Shard) followReplicas(addresses []conf.Address, fresh []freshness) {
 	for _, r := range previous {
 		if !slices.Contains(s.replicas, r) {
 			s.RetireReplica(&r.Replica)
+		}
+	}
+}
+
+// Replicas yields the shard's replicas.
+func (s *Shard) Replicas() iter.Seq[*link.Replica] {
+	return func(yield func(*link.Replica) bool) {
+		for _, r := range s.replicas {
+			if !yield(&r.Replica) {
+				return
+			}
 		}
 	}
 }

@@ -77,6 +77,13 @@ func (states PerShard[T]) Of(s *Shard) *T {
 // linkOwner is a shard as its links see it.
 type linkOwner struct{ *Shard }
 
+func (s linkOwner) AddressOf(replica *link.Replica) conf.Address {
+	if replica != nil {
+		return replica.Address
+	}
+	return s.Address
+}
+
 func (s linkOwner) Failed(of *link.Replica, cause error) {
 	p := s.Pool
 	if of != nil {

@@ -84,17 +84,39 @@ func (c *Cache) Exists(t *task.Task, cmd *call.Call) outcome.Reply {
 	return outcome.Of(reply)
 }
 
-// Kill is SCRIPT KILL and FUNCTION KILL. It takes links of its own: the shared ones wait behind the script.
+// Kill is SCRIPT KILL and FUNCTION KILL. Unless a primary was running the script, the replicas
+// are asked too: one of them may have been the primary when it began.
 func Kill(t *task.Task, cmd *call.Call) outcome.Reply {
+	var primaries, replicas []*link.Link
+	// The shared links wait behind the script.
+	options := link.Options{State: link.Default, Role: link.Keyless}
 	for _, s := range t.Pool().Shards {
-		l := s.NewLink(link.Options{State: link.Default, Role: link.Keyless})
-		defer l.Discard()
-		t.Forward(l, cmd)
+		primaries = append(primaries, s.NewLink(options))
 	}
-	replies := t.Collect()
+	replies := askOnce(t, cmd, primaries)
+	if replies.AnySucceeded() {
+		return replies.Best()
+	}
+	for _, s := range t.Pool().Shards {
+		for options.Replica = range s.Replicas() {
+			replicas = append(replicas, s.NewLink(options))
+		}
+	}
+	if len(replicas) > 0 {
+		replies = append(replies, slices.DeleteFunc(askOnce(t, cmd, replicas), func(v outcome.Value) bool { return v.Failure.Unanswered() })...)
+	}
 	busy := slices.DeleteFunc(slices.Clone(replies), func(v outcome.Value) bool { return v.Reply().HasCode("NOTBUSY") })
 	if len(busy) == 0 {
 		return replies[0].Reply()
 	}
 	return busy.Best()
+}
+
+// askOnce sends a command on private links, and discards them.
+func askOnce(t *task.Task, cmd *call.Call, links []*link.Link) outcome.Values {
+	for _, l := range links {
+		defer l.Discard()
+		t.Forward(l, cmd)
+	}
+	return t.Collect()
 }

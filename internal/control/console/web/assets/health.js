@@ -9,8 +9,9 @@ const FEW_PROBLEMS = 3;
 
 function problemsOf({ shards, proxies = [], strays = [], outage, job, failover_frozen, no_hotkey_relief }) {
   return [
-    ...shards.filter((s) => !s.up).map((s) => ["bad", `Shard ${s.name} is down: ${s.problem}`]),
+    ...shards.filter((s) => !s.up && !s.busy).map((s) => ["bad", `Shard ${s.name} is down: ${s.problem}`]),
     outage && ["bad", `Changes and failover wait for etcd: ${outage}`],
+    ...shards.filter((s) => s.busy).map((s) => ["warn", `Shard ${s.name} is busy: ${s.problem}`]),
     ...proxies.filter((p) => p.problem).map((p) => ["warn", `Proxy ${p.id}: ${p.problem}`]),
     ...shards.filter((s) => s.alone).map((s) => ["warn", `Shard ${s.name} runs alone: its writes are answered without a replica.`]),
     ...shards.filter((s) => s.no_failover).map((s) => ["warn", `Shard ${s.name} cannot fail over: ${s.no_failover}`]),
@@ -23,7 +24,7 @@ function problemsOf({ shards, proxies = [], strays = [], outage, job, failover_f
 
 export function showHealth(status) {
   const problems = problemsOf(status);
-  const down = status.shards.filter((shard) => !shard.up).length;
+  const down = status.shards.filter((shard) => !shard.up && !shard.busy).length;
   const shards = plural(status.shards.length, "shard");
   fill($("verdict"),
     down > 0 ? badge("bad", `${down} of ${shards} down`)
@@ -47,7 +48,7 @@ export function showShards(pool, { shards }, rates) {
   const primaryOnly = (content) => ({ shard, replica }) => !replica && content(shard);
   const columns = [
     ["Shard", primaryOnly((s) => h("b", s.name)), "name"],
-    ["Role", ({ shard, replica }) => (replica ? badge(replica.problem || replica.out_of_sync ? "warn" : "calm", replica.out_of_sync ? "replica, not in sync" : "replica") : badge(shard.up ? "good" : "bad", shard.up ? "primary" : "down"))],
+    ["Role", ({ shard, replica }) => (replica ? badge(replica.problem || replica.out_of_sync ? "warn" : "calm", replica.out_of_sync ? "replica, not in sync" : "replica") : shard.busy ? badge("warn", "busy") : badge(shard.up ? "good" : "bad", shard.up ? "primary" : "down"))],
     ["Requests/s", primaryOnly((s) => gauge(load(s), topLoad, count(rates.of(s.name, "requests"))))],
     ["Errors/s", primaryOnly((s) => errorRate(rates.of(s.name, "errors"))), "number"],
     ["Memory", primaryOnly((s) => gauge(s.memory_bytes, topMemory, s.up ? bytes(s.memory_bytes) : "–")), "memory"],
