@@ -124,6 +124,7 @@ func printFleet(w io.Writer, pool admin.PoolStatus) {
 		fmt.Fprintf(w, "%s\t%s\t%d\t%d\t%d\t%d\t%s\n",
 			plain(proxy.ID), plain(cmp.Or(proxy.Admin, "-")), proxy.Epoch, proxy.Clients, proxy.Requests, proxy.Errors, state)
 	}
+	printDifferences(w, pool.Proxies)
 	if pool.Outage != "" {
 		fmt.Fprintf(w, "\nchanges wait: %s\n", plain(pool.Outage))
 	}
@@ -134,5 +135,24 @@ func printFleet(w io.Writer, pool admin.PoolStatus) {
 		printRollback(w, pool.Rollback)
 	} else if len(pool.Strays) > 0 {
 		fmt.Fprintf(w, "\nto be swept once they answer: %s\n", plain(strings.Join(pool.Strays, ", ")))
+	}
+}
+
+func printDifferences(w io.Writer, proxies []admin.ProxyStatus) {
+	var lines strings.Builder
+	for _, proxy := range proxies {
+		for _, d := range proxy.Differences {
+			if d.Here == d.There { // Its values are hidden.
+				fmt.Fprintf(&lines, "proxy %s differs from this one in %s\n", plain(proxy.ID), plain(d.Setting))
+			} else {
+				fmt.Fprintf(&lines, "proxy %s has %s: %s, and this one %s\n", plain(proxy.ID), plain(d.Setting), plain(d.There), plain(d.Here))
+			}
+		}
+		if proxy.Uncompared != "" && proxy.Problem == "" {
+			fmt.Fprintf(&lines, "the settings of proxy %s may differ: %s\n", plain(proxy.ID), plain(proxy.Uncompared))
+		}
+	}
+	if lines.Len() > 0 {
+		fmt.Fprint(w, "\n", lines.String())
 	}
 }

@@ -29,6 +29,7 @@ import (
 	"keyway/conf"
 	"keyway/internal/base/version"
 	"keyway/internal/control/access"
+	"keyway/internal/control/agreement"
 	"keyway/internal/control/roles"
 	"keyway/internal/control/state"
 	"keyway/internal/process/embedded"
@@ -115,6 +116,7 @@ func (p *Plane) newPool(config conf.Pool) *Pool {
 func (p *Plane) openPool(ctx context.Context, config conf.Pool, all []conf.Pool) (pool *Pool, err error) {
 	pool = p.newPool(config)
 	self := state.Member{ID: p.id, Admin: p.admin, AdminTLS: p.config.AdminTLS != nil, Key: p.peers.Key(), Version: version.String()}
+	self.Settings = agreement.Shown(config)
 	if pool.stateless != nil {
 		pool.state, err = state.InMemory(config, self)
 	} else if err = pool.settle(ctx, all); err != nil {

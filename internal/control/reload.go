@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"keyway/conf"
+	"keyway/internal/control/agreement"
+	"keyway/internal/control/state"
 	"keyway/proxy"
 )
 
@@ -99,6 +101,7 @@ func checkRoutes(pools []*Pool) error {
 // revise brings the pool's control under settings that the proxy has taken on.
 func (p *Pool) revise(ctx context.Context, settings conf.Pool) (err error) {
 	p.written.Store(&settings)
+	p.state.Announce(func(self *state.Member) { self.Settings = agreement.Shown(settings) })
 	if p.stateless != nil {
 		err = p.prepare(ctx)
 	} else {

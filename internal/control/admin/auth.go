@@ -39,6 +39,7 @@ var audiences = map[string]audience{
 
 	MoveRoute.path:    {peersOf: poolInBody(func(r MoveRequest) (string, bool) { return r.Pool, r.Forwarded && r.DryRun })},
 	PromoteRoute.path: {peersOf: poolInBody(func(r PromoteRequest) (string, bool) { return r.Pool, r.FromPeer })},
+	compareRoute.path: {peersOf: poolInBody(func(r compareRequest) (string, bool) { return r.Pool, true }), onlyPeers: true},
 }
 
 func poolInQuery(r *http.Request) (string, bool) { return r.URL.Query().Get("pool"), true }

@@ -25,6 +25,17 @@ const (
 func (s *Service) fleetRoutes(mux *http.ServeMux) {
 	servePool(s, mux, trafficPath, s.traffic)
 	servePool(s, mux, loadPath, s.load)
+	compareRoute.handle(mux, s.answerComparison)
+}
+
+var errAdminOff = errors.New("its admin server is off")
+
+// explainSilence replaces advice that is meant for a subcommand's user.
+func explainSilence(member state.Member, err error) error {
+	if errors.Is(err, ErrUnreachable) {
+		return fmt.Errorf("no answer from %s, which it advertises", member.Admin)
+	}
+	return err
 }
 
 // answer is one proxy's reply, or why there is none.
@@ -48,13 +59,11 @@ func askFleet[Reply any](ctx context.Context, s *Service, pool *control.Pool, pa
 		case member.ID == s.Control.ID():
 			a.reply = own(pool)
 		case member.Admin == "":
-			a.err = errors.New("its admin server is off")
+			a.err = errAdminOff
 		default:
 			asking.Go(func() {
 				a.reply, a.err = get[Reply](ctx, s.peer(member, peerTimeout), path, url.Values{"pool": {pool.Name()}})
-				if errors.Is(a.err, ErrUnreachable) {
-					a.err = fmt.Errorf("no answer from %s, which it advertises", member.Admin)
-				}
+				a.err = explainSilence(member, a.err)
 			})
 		}
 	}

@@ -90,6 +90,7 @@ type ProxyStatus struct {
 	Counts
 	// Problem says why its counts are missing.
 	Problem string `json:"problem,omitempty"`
+	Comparison
 }
 
 func (s *Service) status(r *http.Request) (Status, error) {
@@ -137,6 +138,8 @@ func (s *Service) describe(ctx context.Context, pool *control.Pool) PoolStatus {
 			status.Shards[i].Replicas, status.Shards[i].NoFailover = replicas, problemOf(obstacle)
 		})
 	})
+	var comparisons map[string]Comparison
+	probes.Go(func() { comparisons = s.compareFleet(ctx, pool) })
 	for rank, proxy := range askFleet(ctx, s, pool, trafficPath, s.traffic) {
 		status.Clients += proxy.reply.Clients
 		status.add(proxy.reply.Counts)
@@ -151,5 +154,8 @@ func (s *Service) describe(ctx context.Context, pool *control.Pool) PoolStatus {
 		}
 	}
 	probes.Wait()
+	for i, proxy := range status.Proxies {
+		status.Proxies[i].Comparison = comparisons[proxy.ID]
+	}
 	return status
 }

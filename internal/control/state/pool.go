@@ -19,6 +19,8 @@ type Member struct {
 	Version string `json:"version,omitempty"`
 	// Format is the newest version of the record that it can read, or 0 for version 3.
 	Format int `json:"format,omitempty"`
+	// Settings are those that the members should agree on, and that anybody may see. The map is replaced, never changed.
+	Settings map[string]string `json:"settings,omitempty"`
 	// Epoch is that of the placement that it serves.
 	Epoch uint64 `json:"epoch"`
 	// Confirmed is the fence of the last record that it has applied in full. If that

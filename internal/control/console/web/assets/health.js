@@ -7,6 +7,9 @@ import { bytes, count, plural, whole } from "./format.js";
 const FEW_SHARDS = 12;
 const FEW_PROBLEMS = 3;
 
+const describeDifference = ({ id }, { setting, here, there }) =>
+  (here === there ? `Proxy ${id} differs from this one in ${setting}.` : `Proxy ${id} has ${setting}: ${there}, and this one ${here}.`);
+
 function problemsOf({ shards, proxies = [], strays = [], outage, job, failover_frozen, no_hotkey_relief }) {
   return [
     ...shards.filter((s) => !s.up && !s.busy).map((s) => ["bad", `Shard ${s.name} is down: ${s.problem}`]),
@@ -14,6 +17,8 @@ function problemsOf({ shards, proxies = [], strays = [], outage, job, failover_f
     ...shards.filter((s) => s.busy).map((s) => ["warn", `Shard ${s.name} is busy: ${s.problem}`]),
     ...proxies.filter((p) => p.problem).map((p) => ["warn", `Proxy ${p.id}: ${p.problem}`]),
     ...shards.filter((s) => s.alone).map((s) => ["warn", `Shard ${s.name} runs alone: its writes are answered without a replica.`]),
+    ...proxies.flatMap((p) => (p.differences ?? []).map((d) => ["warn", describeDifference(p, d)])),
+    ...proxies.filter((p) => p.uncompared && !p.problem).map((p) => ["warn", `The settings of proxy ${p.id} may differ: ${p.uncompared}`]),
     ...shards.filter((s) => s.no_failover).map((s) => ["warn", `Shard ${s.name} cannot fail over: ${s.no_failover}`]),
     ...shards.flatMap((s) => (s.replicas ?? []).filter((r) => r.problem).map((r) => ["warn", `Replica ${r.address} of shard ${s.name}: ${r.problem}`])),
     failover_frozen && ["warn", "Automatic failover is frozen."],
