@@ -4,6 +4,8 @@ pools:
   - name: main
     listen: 127.0.0.1:7379
     embedded: 4
+    # With a password, most subcommands need sudo, to read the admin token in /var/lib/keyway.
+    # password_file: /etc/keyway/password
     # Or your own servers, in place of embedded:
     # shards:
     #   - {name: a, primary: 10.0.0.1:6379, replicas: [10.0.0.2:6379]}

@@ -72,17 +72,11 @@ func (r *reader) enter(line, shown string) {
 
 func TestTheManualListsEveryAdminRoute(t *testing.T) {
 	t.Parallel()
-	sources, _ := filepath.Glob("../internal/control/admin/*.go")
-	page, count := readFile(t, "../docs/api.md"), 0
-	for _, source := range sources {
-		for _, route := range regexp.MustCompile(`Path += (?:"/api/v1/|(hotKeys|limits)Path \+ ")(.+)"`).FindAllStringSubmatch(readFile(t, source), -1) {
-			if count++; !strings.Contains(page, "`"+strings.ToLower(route[1])+route[2]+"`") {
-				t.Errorf("docs/api.md lacks %s", route[0])
-			}
+	page := readFile(t, "../docs/api.md")
+	for _, path := range adminPaths(t) {
+		if route, inAPI := strings.CutPrefix(path, "/api/v1/"); inAPI && !strings.Contains(page, "`"+route+"`") {
+			t.Errorf("docs/api.md lacks %s", path)
 		}
-	}
-	if count < 30 {
-		t.Errorf("only %d routes were found", count)
 	}
 }
 
