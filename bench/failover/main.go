@@ -1,7 +1,8 @@
-// Command failover times the recovery from a lost primary, beside Redis Sentinel, and
-// the pause of a switchover.
+// Command failover times the recovery from a lost primary, beside Redis Sentinel, the
+// pause of a switchover, and what it costs a write to wait for a replica.
 //
 //	go run ./bench/failover
+//	go run ./bench/failover -only-writes
 //
 // Three proxies with etcd, or three Sentinels, watch a primary with two replicas. Both
 // take it for down after a second's silence. Every process may use both cores. It needs
@@ -25,6 +26,7 @@ const watchers = 3
 // bench is one run of this program.
 type bench struct {
 	rounds, switchovers int
+	onlyWrites          bool
 	keyway, store       string // the programs
 }
 
@@ -32,6 +34,7 @@ func main() {
 	var b bench
 	flag.IntVar(&b.rounds, "rounds", 7, "failovers of each kind, each on new processes")
 	flag.IntVar(&b.switchovers, "switchovers", 20, "switchovers of each kind")
+	flag.BoolVar(&b.onlyWrites, "only-writes", false, "only compare SET under each write_ack")
 	rig.Main("bench/failover", b.run)
 }
 
@@ -44,12 +47,15 @@ func (b *bench) run(ctx context.Context, programs *rig.Rig) (err error) {
 	}
 	table := rig.NewTable()
 	defer table.Flush()
+	if err := b.compareWrites(ctx, table); err != nil || b.onlyWrites {
+		return err
+	}
 	if err := b.compareFailovers(ctx, table); err != nil {
 		return err
 	}
 	table.Row("\nlongest wait in a switchover\tmedian, ms\tlongest, ms")
 	for _, c := range []struct{ title, program, writeAck string }{
-		{"Redis", "redis-server", "primary"}, {"the store", b.store, "primary"}, {"Redis, write_ack: replica", "redis-server", "replica"},
+		{"Redis", "redis-server", "in-sync"}, {"the store", b.store, "in-sync"}, {"Redis, write_ack: replica", "redis-server", "replica"},
 	} {
 		pauses, err := b.switchOver(ctx, c.program, c.writeAck)
 		if err != nil {
@@ -66,10 +72,10 @@ func (b *bench) compareFailovers(ctx context.Context, table rig.Table) error {
 		start func(context.Context, *rig.Rig) (*setup, error)
 	}{
 		{"Sentinel", startSentinels},
-		{"Keyway on Redis", b.fleetOf("redis-server", "primary")},
-		{"Keyway on its store", b.fleetOf(b.store, "primary")},
+		{"Keyway on Redis", b.fleetOf("redis-server", "in-sync")},
+		{"Keyway on its store", b.fleetOf(b.store, "in-sync")},
 	}
-	table.Row("until the first accepted write\tmedian, ms\tlongest, ms\tof Sentinel's")
+	table.Row("\nuntil the first accepted write\tmedian, ms\tlongest, ms\tof Sentinel's")
 	for _, fault := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
 		outages := make([][]time.Duration, len(contenders))
 		for range b.rounds {

@@ -24,6 +24,8 @@ type setup struct {
 	locate func(context.Context) (string, error)
 	// admin is a proxy's, if there are any.
 	admin admin.Client
+	// fleetSize is the number of proxies that share etcd.
+	fleetSize int
 }
 
 // startOnFreePort runs the command that describe gives for a port and a folder.
@@ -44,8 +46,8 @@ func startOnFreePort(ctx context.Context, r *rig.Rig, describe func(port, dir st
 }
 
 // startServers returns the primary first, once the others follow it.
-func startServers(ctx context.Context, r *rig.Rig, program string) (servers []*rig.Server, err error) {
-	for range watchers {
+func startServers(ctx context.Context, r *rig.Rig, program string, count int) (servers []*rig.Server, err error) {
+	for range count {
 		server, err := startOnFreePort(ctx, r, func(port, dir string) ([]string, error) {
 			words := []string{program, "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", dir}
 			if program == "redis-server" {
@@ -63,12 +65,12 @@ func startServers(ctx context.Context, r *rig.Rig, program string) (servers []*r
 	}
 	return servers, await(ctx, "the replicas follow", func() bool {
 		info, _ := rig.Ask(ctx, servers[0].Address(), "INFO", "replication")
-		return strings.Count(info.String(), "state=online") == watchers-1
+		return strings.Count(info.String(), "state=online") == count-1
 	})
 }
 
 func startSentinels(ctx context.Context, r *rig.Rig) (*setup, error) {
-	servers, err := startServers(ctx, r, "redis-server")
+	servers, err := startServers(ctx, r, "redis-server", watchers)
 	if err != nil {
 		return nil, err
 	}
@@ -104,7 +106,7 @@ func startSentinels(ctx context.Context, r *rig.Rig) (*setup, error) {
 // fleetOf has the defaults, but for write_ack.
 func (b *bench) fleetOf(program, writeAck string) func(context.Context, *rig.Rig) (*setup, error) {
 	return func(ctx context.Context, r *rig.Rig) (*setup, error) {
-		servers, err := startServers(ctx, r, program)
+		servers, err := startServers(ctx, r, program, watchers)
 		if err != nil {
 			return nil, err
 		}
@@ -119,17 +121,9 @@ func (b *bench) fleetOf(program, writeAck string) func(context.Context, *rig.Rig
 		if err != nil {
 			return nil, err
 		}
-		s := &setup{primary: servers[0]}
+		s := &setup{primary: servers[0], fleetSize: watchers}
 		for range watchers { // Clients use the last, which is not the controller.
-			proxy, err := startOnFreePort(ctx, r, func(port, dir string) ([]string, error) {
-				adminPort, err := rig.FreePort()
-				s.admin.Address = "127.0.0.1:" + adminPort
-				file := filepath.Join(dir, "keyway.yaml")
-				config := fmt.Sprintf("etcd: ['%s']\npools: [{write_ack: %s, shards: [{name: a, primary: '%s', replicas: ['%s', '%s']}]}]",
-					etcd.Address(), writeAck, servers[0].Address(), servers[1].Address(), servers[2].Address())
-				return []string{b.keyway, "--config", file, "--listen", "127.0.0.1:" + port, "--admin", s.admin.Address, "--data-dir", dir},
-					errors.Join(err, os.WriteFile(file, []byte(config), 0o600))
-			})
+			proxy, err := b.startProxy(ctx, r, s, fmt.Sprintf("etcd: ['%s']\n", etcd.Address()), writeAck, servers)
 			if err != nil {
 				return nil, err
 			}
@@ -139,6 +133,23 @@ func (b *bench) fleetOf(program, writeAck string) func(context.Context, *rig.Rig
 	}
 }
 
+// startProxy serves one shard, and becomes the proxy that s asks. settings are the process's own.
+func (b *bench) startProxy(ctx context.Context, r *rig.Rig, s *setup, settings, writeAck string, servers []*rig.Server) (*rig.Server, error) {
+	var replicas []string
+	for _, replica := range servers[1:] {
+		replicas = append(replicas, replica.Address())
+	}
+	config := fmt.Sprintf("%spools: [{write_ack: %s, shards: [{name: a, primary: '%s', replicas: ['%s']}]}]",
+		settings, writeAck, servers[0].Address(), strings.Join(replicas, "', '"))
+	return startOnFreePort(ctx, r, func(port, dir string) ([]string, error) {
+		adminPort, err := rig.FreePort()
+		s.admin.Address = "127.0.0.1:" + adminPort
+		file := filepath.Join(dir, "keyway.yaml")
+		return []string{b.keyway, "--config", file, "--listen", "127.0.0.1:" + port, "--admin", s.admin.Address, "--data-dir", dir},
+			errors.Join(err, os.WriteFile(file, []byte(config), 0o600))
+	})
+}
+
 func (s *setup) awaitReplicas(ctx context.Context) error {
 	return await(ctx, "the proxies could fail over", func() bool {
 		status, err := s.admin.Status(ctx, "")
@@ -146,7 +157,7 @@ func (s *setup) awaitReplicas(ctx context.Context) error {
 			return false
 		}
 		shard := status.Pools[0].Shards[0]
-		return len(status.Pools[0].Proxies) == watchers && shard.NoFailover == "" && !slices.ContainsFunc(shard.Replicas, func(r roles.ReplicaStatus) bool {
+		return len(status.Pools[0].Proxies) == s.fleetSize && shard.NoFailover == "" && !slices.ContainsFunc(shard.Replicas, func(r roles.ReplicaStatus) bool {
 			return r.Problem != "" || r.State != state.Attached || r.OutOfSync
 		})
 	})

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"keyway/conf"
 	"keyway/internal/control/conns"
 	"keyway/internal/control/failover"
 	"keyway/internal/control/state"
@@ -109,6 +110,9 @@ func (d *Driver) risks(shard string, survey failover.Survey, candidate int, alon
 	default:
 		risks = append(risks, fmt.Sprintf("it lacks %d bytes of the writes that the primary had when last seen, %v ago; later ones may be lost too",
 			max(seen.offset-reach, 0), time.Since(seen.at).Round(time.Millisecond)))
+	}
+	if candidate != failover.SamePrimary && d.ack().Mode == conf.AckInSync && survey.Replicas[candidate].Sync != state.InSync {
+		risks = append(risks, "it is not in sync, so the writes that it lacks may have been acknowledged")
 	}
 	passOver := func(address string, theirs failover.Report) {
 		switch theirReach := theirs.Reach(survey.History); {

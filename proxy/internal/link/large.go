@@ -75,12 +75,15 @@ func (c *connection) skip(input []byte) (consumed int) {
 		}
 	}
 	r.skipping = false
-	if f := c.link.head.frame; f != nil && f.transaction != nil {
-		c.link.onReply(skippedResults)
-	} else {
-		c.link.onReply(skippedReply)
-	}
+	c.link.onReply(skippedFor(c.link.head))
 	return consumed
+}
+
+func skippedFor(u *Unit) []byte {
+	if u.frame != nil && u.frame.transaction != nil {
+		return skippedResults
+	}
+	return skippedReply
 }
 
 // refund takes the reply off its account. While it is unfinished, awaitRest puts it on again.
