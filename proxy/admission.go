@@ -85,6 +85,13 @@ func (c *client) admit(cmd *call.Call, fault error) verdict {
 		}
 	}
 
+	// Its keys must not be claimed by a transaction across shards.
+	if w.gates.Busy() {
+		if result, stopped := passGate(c, cmd); stopped {
+			return result
+		}
+	}
+
 	// It must not overtake the client's earlier commands, in a cluster or by taking another link.
 	if w.hasCluster && !c.keyOrder.Admit(c.pool, cmd, c.head == nil) || w.choosesPaths && !choosePath(c, cmd) {
 		return c.wait(waitBarrier)

@@ -10,6 +10,7 @@ import (
 	"keyway/internal/redis/resp"
 	"keyway/internal/shape"
 	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/gate"
 	"keyway/proxy/internal/hot"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"
@@ -29,7 +30,7 @@ const (
 	// waitBarrier ends when all of them are. A command that takes another path than those
 	// before it waits for that, and sets barred if those after it must not overtake it.
 	waitBarrier
-	// waitRelease is ended by what the client waits for: a congested link, a hold or a rate limit.
+	// waitRelease is ended by what the client waits for: a congested link, a hold, a claim or a rate limit.
 	waitRelease
 	// waitOutput ends when the client has read its replies. Only this wait goes on
 	// reading, because most clients write a whole pipeline before they read.
@@ -61,6 +62,10 @@ type client struct {
 	stalledOn link.Waiters
 	// barred keeps later commands at the barrier until the queue is empty.
 	barred bool
+	// submitted does so for all but transactions across shards, one of which may not have been sent yet.
+	submitted bool
+	// turn is the client's place in line for claimed keys, in waitRelease.
+	turn *gate.Turn
 
 	unflushedReplies int
 	batching         bool // on the worker's list
@@ -111,6 +116,10 @@ func (c *client) Gone() bool           { return c.gone }
 func (c *client) OnInput(input []byte) (consumed int) {
 	w := c.worker
 	c.waiting, c.dispatching = notWaiting, true
+	if c.turn != nil { // Later claims come into force only at the end of the round.
+		c.turn.End()
+		c.turn = nil
+	}
 	if w.catchingUp() && len(input) > 0 {
 		c.waitIn(w.heartbeat.waiting)
 	}
@@ -287,6 +296,7 @@ func (c *client) abandon() {
 		c.Memory().Close()
 	}
 	delete(c.stalledOn, c)
+	c.turn.End()
 	if c.turnTimer != nil {
 		c.turnTimer.Stop()
 	}

@@ -37,7 +37,7 @@ func wayOf(spec *command.Spec, h handler) string {
 		return "refused"
 	case spec.Route == command.RouteFanOut:
 		return "split by key"
-	case h.apart != nil && h.apart.OptIn:
+	case h.apart != nil && h.apart.Run == nil:
 		return "any shards, opt-in"
 	case h.apart != nil:
 		return "any shards"

@@ -14,6 +14,8 @@ import (
 	"keyway/internal/redis/cluster"
 	"keyway/internal/redis/command"
 	"keyway/internal/shape"
+	"keyway/proxy/internal/commit"
+	"keyway/proxy/internal/gate"
 	"keyway/proxy/internal/hot"
 	"keyway/proxy/internal/introspect"
 	"keyway/proxy/internal/link"
@@ -52,7 +54,10 @@ type frontendShared struct {
 	slowLog   slowlog.Log
 	monitors  introspect.Monitors
 	heat      *hot.Heat
-	leases    stampede.Leases
+	claims    *gate.Hub
+	// joins is that of [Pool].
+	joins  bool
+	leases stampede.Leases
 }
 
 func (s *Server) openFrontend(options Pool) (*frontendShared, error) {
@@ -72,6 +77,7 @@ func (s *Server) newFrontendShared(options Pool) (*frontendShared, error) {
 	}
 	shared := &frontendShared{runID: fmt.Sprintf("%x", sha1.Sum([]byte(rand.Text())))}
 	shared.Shared = pool.NewShared(&s.process, &first.config, options.Placement, s.logger.With("pool", first.config.Name))
+	shared.claims, shared.joins = gate.NewHub(s.process.ID, s.loops, nil), options.Joins
 	shared.setPolicy(first)
 	shared.slowLog.SetDefaults()
 	shared.Fence.Store(options.Fence)
@@ -106,12 +112,14 @@ type frontend struct {
 	worker *worker
 	pool   *pool.Pool
 
-	clients  map[int64]*client // by id
-	commands []stats.Traffic   // by command ID
-	hot      *hot.Pool
-	hub      *pubsub.Hub
-	modules  modules
-	trackers int // clients with CLIENT TRACKING on
+	clients     map[int64]*client // by id
+	commands    []stats.Traffic   // by command ID
+	hot         *hot.Pool
+	hub         *pubsub.Hub
+	gate        *gate.Gate
+	coordinator *commit.Coordinator
+	modules     modules
+	trackers    int // clients with CLIENT TRACKING on
 	// slotParts is Shard.Part for each slot of a cluster. It is made on first use.
 	slotParts *[cluster.SlotCount]int32
 	// unfinished holds the blocking commands that go with their clients to another process.
@@ -140,6 +148,11 @@ func newFrontend(w *worker, shared *frontendShared) *frontend {
 		modules: modules{}, unfinished: map[*client][]byte{}, delayed: link.Waiters{},
 	}
 	f.hot, f.hub = w.hot.Add(f.pool, shared.heat), pubsub.NewHub(f.pool, &shared.audience, w.messages, w.server.loops)
+	if f.gate = w.gates.Add(f.pool, shared.claims); shared.joins {
+		f.gate.Close()
+	}
+	f.coordinator = commit.New(f.pool, f.gate, w.server.memory, &shared.scripts, w.handlers.planner)
+	f.coordinator.OnIdle = w.stopIfDrained
 	f.holdTimer, f.limitsTimer, f.idleTimer = w.loop.NewTimer(f.expireHold), w.loop.NewTimer(f.applyLimits), w.loop.NewTimer(f.closeIdleClients)
 	return f
 }
@@ -158,6 +171,7 @@ func (f *frontend) close() {
 	for _, c := range f.clients {
 		c.conn.Close()
 	}
+	f.gate.Open()
 	for _, s := range f.pool.Shards {
 		s.Retire()
 	}

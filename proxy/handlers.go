@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"fmt"
 	"strconv"
 
 	"keyway/internal/redis/command"
@@ -8,6 +9,7 @@ import (
 	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/blocking"
 	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/commit"
 	"keyway/proxy/internal/crossshard"
 	"keyway/proxy/internal/introspect"
 	"keyway/proxy/internal/keyspace"
@@ -28,6 +30,8 @@ type handler struct {
 	run func(*client, *task.Task, *call.Call) outcome.Reply
 	// apart computes the reply when the keys may not share a command.
 	apart *crossshard.Way
+	// mayClaim means that it goes to a coordinator then, if the pool can make claims.
+	mayClaim bool
 	// anyReplica means that a replica can answer the command.
 	anyReplica bool
 }
@@ -125,7 +129,10 @@ func newHandlers() handlerTable {
 		}
 	}
 	for spec := range command.All() {
-		table[spec.ID].anyReplica = table[spec.ID].dispatch == nil && suitsReplicas(spec)
+		h := &table[spec.ID]
+		h.anyReplica = h.dispatch == nil && suitsReplicas(spec)
+		h.mayClaim = spec == call.Exec || h.apart != nil && h.apart.Run == nil ||
+			spec.Flags.Has(command.Write) && (spec.Route == command.RouteFanOut || call.Has(spec, call.CoversKeyspace))
 	}
 	return table
 }
@@ -208,6 +215,9 @@ func changeEveryShard(c *client, t *task.Task, cmd *call.Call) outcome.Reply {
 	if cmd.Spec.Name == "swapdb" {
 		defer c.worker.server.lines.NoteSwap(c.pool)
 	}
+	if coordinator := coordinatorFor(c, cmd); coordinator != nil {
+		return coordinator.Run(t, &commit.Transaction{Cmd: cmd})
+	}
 	return keyspace.ChangeEveryShard(t, cmd)
 }
 
@@ -233,8 +243,8 @@ func forwardIfAllowed(c *client, cmd *call.Call) verdict {
 func (f *frontend) checkReach(cmd *call.Call) error {
 	var databases [][]byte
 	switch name := cmd.Spec.Name; {
-	case name == "sort" || name == "sort_ro":
-		return keyspace.CheckSortPatterns(f.pool, cmd)
+	case call.Has(cmd.Spec, call.Sorts) && f.pool.ReachesAnyKey(cmd) && f.obstacle() != nil:
+		return fmt.Errorf("%w, and put it before the * of a BY or GET pattern", pool.ErrKeysApart)
 	case name == "swapdb":
 		databases = cmd.Args[1:]
 	case cmd.Spec == call.Move:

@@ -130,7 +130,7 @@ func (f *frontend) wakeHeld(hold *pool.Hold) {
 
 // drained does not wait for a task that is parked by the hold, or blocked on other keys.
 func (f *frontend) drained() bool {
-	return f.pool.Drained() && !slices.ContainsFunc(f.heldTasks, func(t *task.Task) bool {
+	return f.pool.Drained() && f.coordinator.Drained(f.pool.HeldAt()) && !slices.ContainsFunc(f.heldTasks, func(t *task.Task) bool {
 		rests := t.Blocked != nil && (t.Blocked.Parked || t.Blocked.Resting && t.Pool().HoldOn(t.Cmd) != f.pool.Hold)
 		return f.worker.tasks[t] != nil && !rests
 	})

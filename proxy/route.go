@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"fmt"
 	"strings"
 
 	"keyway/conf"
@@ -10,14 +9,13 @@ import (
 	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/blocking"
 	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/commit"
 	"keyway/proxy/internal/introspect"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
 	"keyway/proxy/internal/task"
 )
-
-var errWriteApart = fmt.Errorf("%w, or accept a write that is not atomic with cross_shard_writes: true", pool.ErrKeysApart)
 
 // route sends an admitted command the way that its handler, or else the command table, says.
 func (c *client) route(cmd *call.Call) verdict {
@@ -32,6 +30,9 @@ func (c *client) route(cmd *call.Call) verdict {
 		}
 		return forwardTogether(c, cmd)
 	case command.RouteFanOut:
+		if coordinator := coordinatorFor(c, cmd); coordinator != nil {
+			return runAtomically(c, cmd, coordinator)
+		}
 		return c.fanOut(cmd)
 	case command.RouteBlocking:
 		return routeBlocking(c, cmd)
@@ -76,11 +77,13 @@ func (c *client) startTask(cmd *call.Call, run task.Func) verdict {
 		return c.wait(waitBarrier)
 	}
 	r := c.accept(cmd)
-	t := &task.Task{Session: c, Cmd: cmd.Clone()}
+	t := &task.Task{Session: c, Cmd: cmd.Clone(), Gate: c.worker.gates}
 	c.task, c.barred, c.worker.tasks[t] = t, true, c
+	t.Gate.Pass(t)
 	t.Start(func() {
 		reply := run(t, t.Cmd)
 		t.Release()
+		t.Gate.Leave(t)
 		delete(c.worker.tasks, t)
 		c.afterTask()
 		r.complete(reply)
@@ -100,12 +103,18 @@ func forwardTogether(c *client, cmd *call.Call) verdict {
 			return t.Exchange(t.LinkTo(owner), cmd)
 		})
 	}
+	if coordinator := coordinatorFor(c, cmd); coordinator != nil {
+		return runAtomically(c, cmd, coordinator)
+	}
 	if owner := c.pool.CommonOwner(cmd); owner != nil {
 		return c.forward(owner, cmd)
 	}
 	apart, refusal := wayApart(c, cmd)
-	if apart == nil {
+	switch {
+	case apart == nil:
 		return c.refuse(cmd, refusal)
+	case c.worker.handlers[cmd.Spec.ID].mayClaim: // Its keys happen to be on one shard.
+		return c.forward(c.pool.Owner(cmd.Args[cmd.KeyIndexes()[0]]), cmd)
 	}
 	return c.startTask(cmd, apart)
 }
@@ -115,11 +124,13 @@ func wayApart(c *client, cmd *call.Call) (task.Func, error) {
 	switch way := c.worker.handlers[cmd.Spec.ID].apart; {
 	case way == nil:
 		return nil, pool.ErrKeysApart
-	case way.OptIn && !c.front.config.CrossShardWrites:
-		return nil, errWriteApart
-	default:
+	case way.Run != nil:
 		return way.Run, nil
 	}
+	if refusal := refuseApart(c, cmd.Args[cmd.KeyIndexes()[0]]); refusal != nil {
+		return nil, refusal
+	}
+	return tryAtomically(c), nil
 }
 
 func routeBlocking(c *client, cmd *call.Call) verdict {
@@ -247,12 +258,17 @@ func suitsReplicas(spec *command.Spec) bool {
 }
 
 // mayReadReplica keeps on the primary what is promised more than a replica can give:
-// watched and tracked reads, hot keys, and leased keys.
+// watched and tracked reads, hot keys, leased keys, and reads of several shards.
 func mayReadReplica(c *client, cmd *call.Call) bool {
 	if !c.worker.handlers[cmd.Spec.ID].anyReplica || c.readsExactly() || c.worker.hot.Touches(c.pool, cmd) {
 		return false
 	}
 	keys := cmd.KeyIndexes()
+	if len(keys) > 1 && c.front.obstacle() == nil { // Two replicas may each have another half of a transaction.
+		if spanned, _ := commit.Home(c.pool, cmd, nil); spanned != nil {
+			return false
+		}
+	}
 	return len(keys) > 0 && c.pool.Home(cmd.Args[keys[0]]).Config.ReadFrom != conf.ReadPrimary &&
 		hotkey.ProtectionFor(c.front.config.Protections, cmd.Args[keys[0]]).MissLease == 0
 }

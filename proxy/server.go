@@ -67,6 +67,9 @@ type Pool struct {
 	Fence uint64
 	// Limits are the first for [Server.SetLimits].
 	Limits []conf.Limit
+	// Joins keeps the pool from serving until [Membership.Open]. Without it, the proxy takes itself
+	// for the only one that has ever served the pool.
+	Joins bool
 }
 
 // Server is a proxy for one or more pools.
@@ -76,10 +79,12 @@ type Server struct {
 	frontends atomic.Pointer[[]*frontendShared] // by index; only ever appended to
 	loops     int
 	workers   []*worker
-	handlers  handlerTable
-	hot       *hot.Manager
-	lines     blocking.Lines
-	memory    *budget.Budget // of all clients
+	// drained counts the workers that are ready to stop.
+	drained  atomic.Int64
+	handlers handlerTable
+	hot      *hot.Manager
+	lines    blocking.Lines
+	memory   *budget.Budget // of all clients
 	// endLifetime ends the process's work off the loops.
 	endLifetime context.CancelFunc
 
@@ -132,6 +137,9 @@ func New(options Options) (*Server, error) {
 }
 
 func (s *Server) open(options Options) error {
+	if s.loops = options.Loops; s.loops <= 0 {
+		s.loops = runtime.GOMAXPROCS(0)
+	}
 	for _, pool := range options.Pools {
 		shared, err := s.openFrontend(pool)
 		if err != nil {
@@ -139,9 +147,6 @@ func (s *Server) open(options Options) error {
 		}
 		shared.Index = len(s.allFrontends())
 		s.publish(shared)
-	}
-	if s.loops = options.Loops; s.loops <= 0 {
-		s.loops = runtime.GOMAXPROCS(0)
 	}
 	for range s.loops {
 		w, err := newWorker(s)

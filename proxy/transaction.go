@@ -1,11 +1,12 @@
 package proxy
 
 import (
-	"bytes"
+	"slices"
 
 	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/commit"
 	"keyway/proxy/internal/introspect"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/scripts"
@@ -61,9 +62,9 @@ func watch(c *client, cmd *call.Call) verdict {
 	}
 	return c.startTask(cmd, func(t *task.Task, cmd *call.Call) outcome.Reply {
 		if c.watch == nil {
-			c.watch = transaction.NewWatch(c, bytes.Clone(cmd.Args[1]))
+			c.watch = new(transaction.Watch)
 		}
-		return c.watch.Add(t, cmd)
+		return c.watch.Add(t, cmd, refuseApart(c, cmd.Args[1]))
 	})
 }
 
@@ -72,7 +73,7 @@ func queue(c *client, cmd *call.Call) verdict {
 	if refusal == nil {
 		queued := stampede.Jitter(c.front.config.Protections, cmd).Clone()
 		queued.AtProxy = atProxy
-		refusal = c.transaction.Add(c.pool, queued)
+		refusal = c.transaction.Add(c.pool, queued, func(first []byte) error { return refuseApart(c, first) })
 	}
 	if refusal != nil {
 		return c.reject(cmd, refusal)
@@ -92,7 +93,7 @@ func placeInTransaction(c *client, cmd *call.Call) (atProxy bool, refusal error)
 		return false, introspect.Refused(spec)
 	case spec == call.Select:
 		return f.config.Database != 0, f.heat.CheckDatabase(cmd.Args[1])
-	case call.Has(spec, call.CoversKeyspace) && len(c.pool.Shards) > 1:
+	case call.Has(spec, call.CoversKeyspace) && len(c.pool.Shards) > 1 && f.obstacle() != nil:
 		return false, resp.ServerError("ERR " + spec.Title() + " spans every shard, so it cannot be part of a transaction: send it outside MULTI")
 	case spec.HasKeys(), call.Has(spec, call.CoversKeyspace):
 		return false, f.checkReach(cmd)
@@ -105,7 +106,10 @@ func exec(c *client, cmd *call.Call) verdict {
 	if queued == nil {
 		return c.refuse(cmd, command.ErrExecAlone)
 	}
-	owner := queued.Owner(c.pool)
+	if coordinator := coordinatorFor(c, cmd); coordinator != nil {
+		return execAcrossShards(c, cmd, coordinator)
+	}
+	owner := queued.Owner(c.pool, c.watch)
 	switch {
 	case queued.Failure != nil:
 		c.discardTransaction()
@@ -121,16 +125,42 @@ func exec(c *client, cmd *call.Call) verdict {
 	return c.startTask(cmd, func(t *task.Task, cmd *call.Call) outcome.Reply {
 		c.endTransaction()
 		scripts.ProvideFunctions(t, cmd, owner)
-		executed := transaction.Exec(t, cmd, owner, c.watch)
-		c.unwatch()
-		return queued.Complete(executed, func(each *call.Call, result []byte) []byte {
-			switch {
-			case each.AtProxy, each.Spec == call.Select:
-				return c.worker.handlers[each.Spec.ID].run(c, t, each).Raw
-			case each.Spec.Route == command.RoutePubSub:
-				return outcome.Int(c.front.audience.Receivers(each)).Raw
-			}
-			return result
-		})
+		return completeExec(c, t, queued, transaction.Exec(t, cmd, owner, c.watch))
+	})
+}
+
+func execAcrossShards(c *client, cmd *call.Call, coordinator *commit.Coordinator) verdict {
+	queued := c.transaction
+	if !queued.NeedsTask {
+		result := runAtomically(c, cmd, coordinator)
+		if result == taken {
+			c.endTransaction()
+		}
+		return result
+	}
+	return c.startTask(cmd, func(t *task.Task, cmd *call.Call) outcome.Reply {
+		c.endTransaction()
+		x := &commit.Transaction{Cmd: cmd}
+		if c.watch != nil {
+			x.Watch = c.watch
+		}
+		if slices.ContainsFunc(cmd.Queued, func(each *call.Call) bool { return each.Spec == call.Select }) {
+			x.Databases = int(countDatabases(c, t))
+		}
+		return completeExec(c, t, queued, coordinator.Run(t, x))
+	})
+}
+
+// completeExec does the proxy's part of a transaction, once the shards have done theirs.
+func completeExec(c *client, t *task.Task, queued *transaction.Queue, executed outcome.Reply) outcome.Reply {
+	c.unwatch()
+	return queued.Complete(executed, func(each *call.Call, result []byte) []byte {
+		switch {
+		case each.AtProxy, each.Spec == call.Select:
+			return c.worker.handlers[each.Spec.ID].run(c, t, each).Raw
+		case each.Spec.Route == command.RoutePubSub:
+			return outcome.Int(c.front.audience.Receivers(each)).Raw
+		}
+		return result
 	})
 }

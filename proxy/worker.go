@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"keyway/conf"
@@ -10,6 +11,7 @@ import (
 	"keyway/proxy/internal/blocking"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/freelist"
+	"keyway/proxy/internal/gate"
 	"keyway/proxy/internal/hot"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/pool"
@@ -51,11 +53,12 @@ type worker struct {
 	batchTimer *eventloop.Timer
 	paces      bool
 
-	tasks     map[*task.Task]*client
-	waits     *blocking.Waits
-	hot       *hot.Loop
-	draining  bool
-	heartbeat heartbeat
+	tasks             map[*task.Task]*client
+	waits             *blocking.Waits
+	hot               *hot.Loop
+	gates             *gate.Loop
+	draining, drained bool
+	heartbeat         heartbeat
 }
 
 func newWorker(s *Server) (*worker, error) {
@@ -66,6 +69,7 @@ func newWorker(s *Server) (*worker, error) {
 	w := &worker{server: s, loop: loop, handlers: s.handlers, tasks: map[*task.Task]*client{}, waits: blocking.NewWaits(&s.lines)}
 	w.messages = s.memory.OpenCommon()
 	w.hot = s.hot.NewLoop(loop, w.countTasksAsWrites)
+	w.gates = gate.NewLoop(loop, w.hot)
 	w.batchTimer, w.scratchTimer = loop.NewTimer(w.flushBatches), loop.NewTimer(w.dropScratch)
 	for _, shared := range s.allFrontends() {
 		w.addFrontend(shared)
@@ -88,6 +92,9 @@ func (w *worker) serve() error {
 	err := w.loop.Run()
 	for t := range w.tasks {
 		t.Stop()
+	}
+	for _, f := range w.frontends {
+		f.coordinator.Stop()
 	}
 	return err
 }
@@ -132,16 +139,23 @@ func (w *worker) drain() {
 	w.stopIfDrained()
 }
 
+// stopIfDrained has the loops stop together, since one's transactions need the agreement of all.
 func (w *worker) stopIfDrained() {
-	if !w.draining {
+	if !w.draining || w.drained || slices.ContainsFunc(w.frontends, func(f *frontend) bool { return len(f.clients) > 0 }) {
 		return
 	}
 	for _, f := range w.frontends {
-		if len(f.clients) > 0 {
+		if f.coordinator.ClearSlots(); !f.coordinator.Idle() {
 			return
 		}
 	}
-	w.loop.Stop()
+	if s := w.server; !w.drained {
+		if w.drained = true; s.drained.Add(1) == int64(len(s.workers)) {
+			for _, each := range s.workers {
+				each.loop.Stop()
+			}
+		}
+	}
 }
 
 const (

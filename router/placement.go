@@ -14,6 +14,7 @@ package router
 import (
 	"bytes"
 	"math/rand/v2"
+	"slices"
 	"sort"
 
 	"github.com/dgryski/go-jump"
@@ -119,6 +120,19 @@ func (p *Placement) Locate(key []byte) Location {
 	part := p.decidingPart(key)
 	partition := p.partition(part)
 	return Location{Shard: p.spec.Shards[p.owners[partition]].Name, Partition: partition, Hashed: part}
+}
+
+// Affinity returns the part of a key that all keys which stay with it have too: its route's prefix, its tag or id, or else all of it.
+func (p *Placement) Affinity(key []byte) []byte {
+	if route := p.routes.match(key); route != nil {
+		return key[:len(route.Prefix)]
+	}
+	return p.decidingPart(key)
+}
+
+// RoutesToPools reports whether some keys belong to another pool.
+func (p *Placement) RoutesToPools() bool {
+	return slices.ContainsFunc(p.spec.Routes, func(route Route) bool { return route.Pool != "" })
 }
 
 // Together reports whether two keys may share an atomic command. They may if no move

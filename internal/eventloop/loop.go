@@ -180,10 +180,11 @@ func (l *Loop) endRound() (more bool) {
 	}
 	clear(l.serving)
 
-	for again := true; again; again = len(l.unflushed) > 0 || len(l.closed) > 0 {
+	for again := true; again; again = again || len(l.unflushed) > 0 || len(l.closed) > 0 {
 		for _, hook := range l.roundEnd {
 			hook()
 		}
+		again = len(l.closed) > 0 // The hooks must see what OnClose does.
 		l.releaseClosed()
 		l.flushAll()
 	}

@@ -27,13 +27,19 @@ const (
 	clientPrefix  = "keyway:"
 )
 
+// TransactionPrefix starts the names of the libraries that hold the records of transactions across shards.
+const TransactionPrefix = "keyway_transaction_"
+
+// ReservedPrefix starts the names of the keys and channels that a proxy makes up.
+const ReservedPrefix = "__keyway__:"
+
 // ReaderName marks a connection on which Keyway only looks at a shard. It needs no
 // fence, and a move does not take it for an application's.
 const ReaderName = "keyway-reader"
 
 // QuietChannel is one whose messages no proxy passes on. Publishing there gives a
 // connection a write of its own for WAIT to wait for.
-const QuietChannel = "__keyway__:wait"
+const QuietChannel = ReservedPrefix + "wait"
 
 // ClientName is how the names of a proxy's connections start. The proxy's id has
 // no slash; one and a serial number may follow.
@@ -46,11 +52,16 @@ func ProxyOf(clientName string) (proxy string, ok bool) {
 	return proxy, ok
 }
 
-// IsLibrary reports whether a library with this name is a fence or a label.
-func IsLibrary(name string) bool { return strings.HasPrefix(name, libraryPrefix) }
+// IsLibrary reports whether a library with this name is Keyway's own: a fence, a label or a transaction's record.
+func IsLibrary(name string) bool {
+	return strings.HasPrefix(name, libraryPrefix) || strings.HasPrefix(name, TransactionPrefix)
+}
 
 // IsSource is [IsLibrary] for a library's code.
-func IsSource(code string) bool { return strings.HasPrefix(code, "#!lua name="+libraryPrefix) }
+func IsSource(code string) bool {
+	name, found := strings.CutPrefix(code, "#!lua name=")
+	return found && IsLibrary(name)
+}
 
 // poolPrefix hashes the pool's name, since a library's has only letters and digits.
 func poolPrefix(pool string) string {

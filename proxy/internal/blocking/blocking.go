@@ -79,6 +79,22 @@ func (ws *Waits) waitsInLine(p *pool.Pool, owner *pool.Shard, cmd *call.Call) bo
 // The answer holds until the task next waits. Without access there is a refusal, unless the
 // command has been interrupted for good.
 func awaitAccess(t *task.Task) (refusal outcome.Reply, granted bool) {
+	for {
+		if refusal, granted = awaitHold(t); !granted {
+			return refusal, false
+		}
+		switch passed, err := t.Gate.Await(t); {
+		case err != nil:
+			return outcome.Error(err), false
+		case passed && t.Pool().HoldOn(t.Cmd) == nil:
+			return refusal, true
+		case !passed && t.Blocked.Interruption != task.ByHold:
+			return refusal, false
+		}
+	}
+}
+
+func awaitHold(t *task.Task) (refusal outcome.Reply, granted bool) {
 	var hold *pool.Hold
 	waited := false
 	rest(t, func() bool {
@@ -95,8 +111,9 @@ func awaitAccess(t *task.Task) (refusal outcome.Reply, granted bool) {
 	return refusal, hold == nil && (!waited || !ended(t))
 }
 
-// rest is [task.Task.Await] for a task with nothing under way, which a hold need not wait for.
+// rest is [task.Task.Await] for a task with nothing under way, which neither a hold nor a claim need wait for.
 func rest(t *task.Task, done func() bool) bool {
+	t.Gate.Leave(t)
 	t.Blocked.Parked = true
 	defer func() { t.Blocked.Parked = false }()
 	return t.Await(done)

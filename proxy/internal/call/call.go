@@ -29,8 +29,11 @@ type Call struct {
 }
 
 // New makes a call of the proxy's own.
-func New(words ...string) *Call {
-	c := Decode(nil, resp.AppendCommand(nil, words...))
+func New(words ...string) *Call { return Resolve(resp.AppendCommand(nil, words...)) }
+
+// Resolve is [Decode] for a command that is yet to be looked up.
+func Resolve(encoded []byte) *Call {
+	c := Decode(nil, encoded)
 	c.Spec, _ = command.Resolve(c.Args)
 	c.Spec = cmp.Or(c.Spec, command.ByID(command.Other))
 	return c
@@ -38,10 +41,20 @@ func New(words ...string) *Call {
 
 // Transaction makes the EXEC of some commands.
 func Transaction(queued ...*Call) *Call {
-	c := New("EXEC")
-	c.Queued = queued
+	return &Call{Spec: Exec, Args: exec.Args, Encoded: exec.Encoded, Queued: queued}
+}
+
+// Rehearsal is a [Transaction] that ends with DISCARD. Its reply is EXEC's if the shard refuses to queue a command.
+func Rehearsal(queued ...*Call) *Call {
+	c := Transaction(queued...)
+	c.Args, c.Encoded = discard.Args, discard.Encoded
 	return c
 }
+
+var exec, discard = New("EXEC"), New("DISCARD")
+
+// IsRehearsal tells a [Rehearsal] from a transaction.
+func (c *Call) IsRehearsal() bool { return bytes.Equal(c.Encoded, discard.Encoded) }
 
 // Decode makes a call that refers to an encoded command.
 func Decode(spec *command.Spec, encoded []byte) *Call {
@@ -112,7 +125,7 @@ func (c *Call) Writes() bool {
 	if c.Spec != Exec {
 		return MayWrite(c.Spec)
 	}
-	return slices.ContainsFunc(c.Queued, func(queued *Call) bool { return !queued.AtProxy && MayWrite(queued.Spec) })
+	return !c.IsRehearsal() && slices.ContainsFunc(c.Queued, func(queued *Call) bool { return !queued.AtProxy && MayWrite(queued.Spec) })
 }
 
 // Blocks reports whether the command waits, if need be, for a time that it names.

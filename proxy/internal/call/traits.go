@@ -9,6 +9,7 @@ import (
 // The commands that the proxy treats by themselves in more than one place.
 var (
 	Exec   = command.Named("exec")
+	Multi  = command.Named("multi")
 	Select = command.Named("select")
 	Get    = command.Named("get")
 	Move   = command.Named("move")
@@ -38,6 +39,7 @@ const (
 	// AllowedWhileSubscribed commands are those that RESP2 then takes.
 	AllowedWhileSubscribed
 	WaitsForReplicas
+	Sorts
 )
 
 var traits = func() []Trait {
@@ -56,6 +58,7 @@ var traits = func() []Trait {
 			SetsUp:                 spec.Route == command.RouteTransaction || spec.Group == "connection" && !spec.Flags.Has(command.Admin) || strings.HasSuffix(name, "unsubscribe"),
 			Subscribes:             subscribes,
 			AllowedWhileSubscribed: subscribes || ends || name == "ping",
+			Sorts:                  name == "sort" || name == "sort_ro",
 			WaitsForReplicas:       name == "wait" || name == "waitaof",
 		} {
 			if holds {

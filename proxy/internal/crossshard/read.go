@@ -11,6 +11,7 @@ import (
 	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/blocking"
 	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/commit"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
 	"keyway/proxy/internal/task"
@@ -21,28 +22,36 @@ const maxFetchedBytes = 32 << 20
 
 // Way is how some commands are computed.
 type Way struct {
+	// Run computes one that needs no claim, outside a transaction. It is nil for those that write several keys.
 	Run task.Func
-	// OptIn says that it needs cross_shard_writes.
-	OptIn    bool
+	// Plan prepares one under a claim.
+	Plan     commit.Planner
 	Commands []string
 }
 
 // Ways lists every command that can be.
 func Ways() []Way {
 	return []Way{
-		{combineSets, false, []string{"sinter", "sintercard", "sunion", "sdiff"}},
-		{combineSortedSets, false, []string{"zinter", "zintercard", "zunion", "zdiff"}},
-		{countUnion, false, []string{"pfcount"}},
-		{commonSubsequence, false, []string{"lcs"}},
-		{readStreams, false, []string{"xread"}},
-		{popFirst, false, []string{"lmpop", "zmpop", "blpop", "brpop", "blmpop", "bzpopmin", "bzpopmax", "bzmpop"}},
-		{store, true, []string{"sinterstore", "sunionstore", "sdiffstore", "zinterstore", "zunionstore", "zdiffstore", "zrangestore"}},
-		{store, true, []string{"geosearchstore", "georadius", "georadiusbymember", "sort", "bitop", "pfmerge", "copy"}},
-		{rename, true, []string{"rename", "renamenx"}},
-		{moveMember, true, []string{"smove"}},
-		{moveElement, true, []string{"lmove", "rpoplpush", "blmove", "brpoplpush"}},
-		{setIfNoneExists, true, []string{"msetnx"}},
+		reading(combineSets, "sinter", "sintercard", "sunion", "sdiff"),
+		reading(combineSortedSets, "zinter", "zintercard", "zunion", "zdiff"),
+		reading(countUnion, "pfcount"),
+		reading(commonSubsequence, "lcs"),
+		reading(readStreams, "xread"),
+		{popFirst, nil, []string{"lmpop", "zmpop", "blpop", "brpop", "blmpop", "bzpopmin", "bzpopmax", "bzmpop"}},
+		{nil, setIfNoneExists, []string{"msetnx"}},
+		{nil, rename, []string{"rename", "renamenx"}},
 	}
+}
+
+// reading is the way of commands that change nothing.
+func reading(run task.Func, commands ...string) Way {
+	return Way{run, func(t *task.Task, cmd *call.Call) commit.Plan {
+		reply := run(t, cmd)
+		if reply.Failure != nil {
+			return commit.Plan{Refusal: reply.Failure}
+		}
+		return commit.Answered(reply)
+	}, commands}
 }
 
 // absentKey names no key. With it a shard checks a command's options, in Redis's

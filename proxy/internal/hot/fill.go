@@ -123,7 +123,7 @@ func (l *Loop) fill(key *Key) {
 	case !quiet || key.released:
 		key.wanted.Store(false)
 		return
-	case len(p.heat.lostWrites.of(owner.Name)) > 0: // after the stamp, since a write is listed before it ends
+	case owner.HasLostWrites(): // after the stamp, since a write is listed before it ends
 		key.notBefore = now + fillRetryDelay
 	case renews && !current.Due(now):
 		key.notBefore = max(key.notBefore, key.lookedAt+fillRetryDelay)
@@ -272,4 +272,14 @@ func (key *Key) release(l *Loop) {
 		old.retire(l)
 	}
 	key.copies, key.released = nil, true
+}
+
+// killLostConnections lets keys be copied again, which none is while a lost write may change it behind its gate.
+func (p *Pool) killLostConnections() {
+	for _, s := range p.Shards {
+		if links := p.loop.links.Of(s); !links.killing && p.heat.Mode() != hotkey.Off && s.HasLostWrites() {
+			links.killing = true
+			s.KillLostWrites(func() { links.killing = false })
+		}
+	}
 }

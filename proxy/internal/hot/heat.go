@@ -25,7 +25,6 @@ type Heat struct {
 	settings    hotkey.Settings // but for the mode
 	currentMode atomic.Uint32
 	refills     *rate.Limiter
-	lostWrites  lostWrites
 
 	support        atomic.Pointer[support]
 	surveying      atomic.Bool
@@ -56,11 +55,6 @@ func (m *Manager) NewHeat(p *pool.Shared) (*Heat, error) {
 	h.currentMode.Store(uint32(settings.Mode))
 	h.copyDatabase.Store(int64(cmp.Or(settings.Database, pool.DefaultDatabases-1)))
 	h.databaseChosen.Store(settings.Database != 0)
-	p.OnLostWrite = func(shard, connection string) {
-		if h.Mode() != hotkey.Off {
-			h.lostWrites.add(shard, connection)
-		}
-	}
 	return h, nil
 }
 

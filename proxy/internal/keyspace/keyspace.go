@@ -3,16 +3,11 @@
 package keyspace
 
 import (
-	"bytes"
-	"fmt"
 	"math/rand/v2"
-	"slices"
 
-	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/outcome"
-	"keyway/proxy/internal/pool"
 	"keyway/proxy/internal/task"
 )
 
@@ -77,19 +72,4 @@ func Keys(t *task.Task, cmd *call.Call) outcome.Reply {
 // ChangeEveryShard is FLUSHALL and its like, which succeed only if every shard does.
 func ChangeEveryShard(t *task.Task, cmd *call.Call) outcome.Reply {
 	return t.Broadcast(cmd.Words()...).MergeChanges()
-}
-
-// CheckSortPatterns refuses a SORT whose BY or GET can name a key that may not share the command.
-// Whatever the * stands for must make no difference, so it is tried with an id, a word and hash tags.
-func CheckSortPatterns(p *pool.Pool, cmd *call.Call) error {
-	for index := range command.SortPatterns(cmd.Args) {
-		before, after, namesKeys := bytes.Cut(cmd.Args[index], []byte("*"))
-		after, _, _ = bytes.Cut(after, []byte("->"))
-		for _, element := range []string{"", "1", "2", "a", "b", "{a}", "{b}", "}"} {
-			if namesKeys && !p.Together(cmd.Args[1], slices.Concat(before, []byte(element), after)) {
-				return fmt.Errorf("%w, and put it before the * of a BY or GET pattern", pool.ErrKeysApart)
-			}
-		}
-	}
-	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strconv"
 
-	"keyway/hotkey"
 	"keyway/internal/redis/cluster"
 	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
@@ -156,7 +155,7 @@ func (o *ownedKeys) add(shard int, array []byte) {
 	for _, elements := resp.Header(array); len(elements) > 0; {
 		var element []byte
 		element, elements = resp.Next(elements)
-		if key := resp.BulkText(element); o.anywhere || o.placement.Shard(key) == shard && !hotkey.IsCopy(key) {
+		if key := resp.BulkText(element); o.anywhere || o.placement.Shard(key) == shard && !pool.IsReserved(key) {
 			o.encoded = append(o.encoded, element...)
 			o.count++
 		}

@@ -20,7 +20,6 @@ const multiTrust = 100 * time.Millisecond
 
 var (
 	encodedMulti      = resp.AppendCommand(nil, "MULTI")
-	encodedExec       = resp.AppendCommand(nil, "EXEC")
 	encodedIdleScript = resp.AppendCommand(nil, "EVAL", "return 0", "0")
 	encodedAsking     = resp.AppendCommand(nil, "ASKING")
 	encodedCaching    = [...][]byte{
@@ -105,7 +104,9 @@ func (l *Link) sendFramed(u *Unit, cmd *call.Call) {
 		add(stepResult, cmd.Encoded)
 	} else {
 		add(stepMulti, encodedMulti)
-		f.transaction = call.Transaction(cmd.Queued...)
+		if f.transaction = call.Transaction(cmd.Queued...); cmd.IsRehearsal() {
+			f.transaction = call.Rehearsal(cmd.Queued...)
+		}
 		l.setGate(u)
 		for _, queued := range cmd.Queued {
 			if !queued.AtProxy {
@@ -116,7 +117,7 @@ func (l *Link) sendFramed(u *Unit, cmd *call.Call) {
 		if f.restores { // Inside the transaction, so that the shard refuses the whole if it would not go back.
 			add(stepQueued, l.encodeSelect())
 		}
-		add(stepResult, encodedExec)
+		add(stepResult, f.transaction.Encoded)
 	}
 
 	// Redis (7.2 and 8) copies the line breaks of an error that a script throws into its reply, which
@@ -257,7 +258,7 @@ func (f *frame) check(result []byte) error {
 func (f *frame) conclude(spec *command.Spec, result []byte) (reply, evidence []byte) {
 	_, refused := cluster.ParseRefusal(f.refusal)
 	switch {
-	case f.transaction != nil && f.refusal != nil && outcome.Of(result).HasCode("EXECABORT"):
+	case f.transaction != nil && f.refusal != nil && (outcome.Of(result).HasCode("EXECABORT") || f.transaction.IsRehearsal()):
 		return outcome.Abort(f.refusal), f.refusal // The client was not there to see it.
 	case f.transaction == nil && spec != nil && call.Has(spec, call.RunsScript) && !refused:
 		return result, nil

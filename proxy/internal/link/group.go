@@ -227,6 +227,15 @@ func (g *Group) Retire() {
 	g.SetInSync(nil)
 }
 
+// FailWaiting fails every unit that has no reply, so that none goes on over a later connection.
+func (g *Group) FailWaiting(cause error) {
+	for l := range g.links {
+		if l.head != nil {
+			l.fail(cause)
+		}
+	}
+}
+
 // Busy yields the links with units that will be answered without a key's changing.
 func (g *Group) Busy() iter.Seq[*Link] {
 	return func(yield func(*Link) bool) {

@@ -3,10 +3,12 @@ package link
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"time"
 
 	"keyway/internal/eventloop"
 	"keyway/internal/redis/cluster"
+	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/outcome"
 )
@@ -115,6 +117,8 @@ type Link struct {
 type Learned struct {
 	RunID     string
 	Functions map[string]struct{}
+	// accepted are the commands that it has been seen to queue.
+	accepted []command.ID
 
 	// answered means that some request was, and fastest is then the least time that one took.
 	answered bool
@@ -125,6 +129,18 @@ type Learned struct {
 	// scripts are the digests that were loaded at the loop's time scriptsAt.
 	scripts   []string
 	scriptsAt time.Duration
+}
+
+// Accepts reports whether the process has been seen to take a command. Modules' commands are not told apart.
+func (k *Learned) Accepts(spec *command.Spec) bool {
+	return spec.ID != command.Other && slices.Contains(k.accepted, spec.ID)
+}
+
+// NoteAccepted says that it has.
+func (k *Learned) NoteAccepted(spec *command.Spec) {
+	if !slices.Contains(k.accepted, spec.ID) {
+		k.accepted = append(k.accepted, spec.ID)
+	}
 }
 
 func (k *Learned) isNearby() bool { return k.answered && k.fastest <= nearbyRoundTrip }
@@ -154,6 +170,11 @@ func (l *Link) LastFailure() (wasConnected bool, cause error) { return l.wasConn
 
 // Waiting is the number of commands without a reply.
 func (l *Link) Waiting() int { return l.waiting }
+
+// HasAnswered reports whether the shard has answered all that was queued by a time of the loop.
+func (l *Link) HasAnswered(since time.Duration) bool {
+	return l.head == nil || l.head.Started > since || l.blockFor > 0
+}
 
 // Silence is how long the link has waited for its next reply.
 func (l *Link) Silence() time.Duration {

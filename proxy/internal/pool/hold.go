@@ -2,6 +2,7 @@ package pool
 
 import (
 	"slices"
+	"time"
 
 	"keyway/internal/redis/command"
 	"keyway/proxy/internal/call"
@@ -25,6 +26,9 @@ type Hold struct {
 // BeginHold puts a hold on the pool, until Hold is set to nil.
 func (p *Pool) BeginHold(h *Hold) { p.Hold, p.lastHeldAt = h, p.Loop.Elapsed() }
 
+// HeldAt is when the latest hold began.
+func (p *Pool) HeldAt() time.Duration { return p.lastHeldAt }
+
 // Drained reports whether the shards have answered all that was sent before the hold.
 func (p *Pool) Drained() bool {
 	return !slices.ContainsFunc(p.Shards, func(s *Shard) bool { return !s.Drained(p.lastHeldAt) })
@@ -44,7 +48,7 @@ func (p *Pool) HoldOn(cmd *call.Call) *Hold {
 		spec, keys := each.Spec, each.KeyIndexes()
 		switch {
 		case p.Hold == nil:
-		case spec.Route == command.RouteEveryShard && spec.Flags.Has(command.Write|command.ReadOnly), call.HidesKeys(spec),
+		case spec.Route == command.RouteEveryShard && spec.Flags.Has(command.Write|command.ReadOnly), call.HidesKeys(spec), p.ReachesAnyKey(each),
 			p.Hold.Keyless && len(keys) == 0 && call.MayWrite(spec) && spec.Route != command.RouteTransaction:
 			return p.Hold
 		}

@@ -6,6 +6,7 @@
 package pool
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"log/slog"
@@ -15,8 +16,10 @@ import (
 	"time"
 
 	"keyway/conf"
+	"keyway/hotkey"
 	"keyway/internal/eventloop"
 	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 	"keyway/internal/shard/liveness"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/link"
@@ -26,7 +29,7 @@ import (
 
 const (
 	// ReservedPrefix starts the names of the keys and channels that the proxy makes up.
-	ReservedPrefix = "__keyway__:"
+	ReservedPrefix = fence.ReservedPrefix
 	// DefaultDatabases is assumed of shards that do not say how many they have.
 	DefaultDatabases = 16
 	// Forever is later than any time of a loop, and stands for a timeout of 0.
@@ -40,6 +43,11 @@ const FixByHashTag = "give them the same hash tag, as in {user1}:a and {user1}:b
 
 // ErrKeysApart refuses a command whose keys may not share it.
 const ErrKeysApart = resp.ServerError("CROSSSLOT Keys in request don't hash to the same slot: " + FixByHashTag)
+
+// IsReserved reports whether a key is one that the proxy has made up.
+func IsReserved(key []byte) bool {
+	return bytes.HasPrefix(key, []byte(ReservedPrefix)) || hotkey.IsCopy(key)
+}
 
 // Process is what all pools of a proxy share.
 type Process struct {
@@ -115,12 +123,11 @@ type Shared struct {
 	IsCluster bool
 	// Refreshes holds a request to ask a cluster for its layout: the address of the node that knows best, or none.
 	Refreshes chan string
-	// OnLostWrite is told, on any loop, of a connection that was given up with a write unanswered.
-	OnLostWrite func(shard, connection string)
 
-	settings atomic.Pointer[conf.Pool]
-	topology atomic.Pointer[Topology]
-	ejector  *ejector // nil unless auto_eject_hosts is on
+	lostWrites lostWrites
+	settings   atomic.Pointer[conf.Pool]
+	topology   atomic.Pointer[Topology]
+	ejector    *ejector // nil unless auto_eject_hosts is on
 }
 
 // NewShared returns a pool that needs [Shared.Publish] before a loop can have it.

@@ -39,7 +39,7 @@ func newShard(p *Pool, config conf.Shard) *Shard {
 
 // Owns tells the shard's keys from strays, such as those that a move has not swept yet.
 func (s *Shard) Owns(key []byte) bool {
-	return s.Pool.Placement.Shard(key) == s.Index || s.Pool.HasNoStrays()
+	return s.Pool.Placement.Shard(key) == s.Index && !IsReserved(key) || s.Pool.HasNoStrays()
 }
 
 // follow takes on a shard's addresses.
@@ -114,7 +114,7 @@ func (s linkOwner) Recovered() {
 
 func (s linkOwner) Redirected(address string) { s.Pool.RequestRefresh(address) }
 
-func (s linkOwner) LostWrite(connection string) { s.Pool.OnLostWrite(s.Name, connection) }
+func (s linkOwner) LostWrite(connection string) { s.Pool.lostWrites.add(s.Name, connection) }
 
 func (s linkOwner) Late(replica conf.Address) {
 	if late := s.Pool.Process.Late; late != nil {

@@ -18,7 +18,7 @@ import (
 // maxLearnedFunctions bounds the names that a link remembers its shard to have.
 const maxLearnedFunctions = 4096
 
-var errReservedName = errors.New("ERR Library names that start with keyway_fence_ are Keyway's own")
+var errReservedName = errors.New("ERR Library names that start with keyway_fence_ or keyway_transaction_ are Keyway's own")
 
 func knowsFunction(l *link.Link, name []byte) bool {
 	_, known := l.Learned.Functions[string(name)]

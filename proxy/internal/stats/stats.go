@@ -47,12 +47,26 @@ type Pool struct {
 	// Fragments counts the shard requests that fan-outs were split into.
 	Fragments uint64
 	// Ejections counts the times a shard was ejected by auto_eject_hosts.
-	Ejections uint64
-	HotKeys   HotKeys
+	Ejections    uint64
+	HotKeys      HotKeys
+	Transactions Transactions
 	// Commands holds the commands seen so far, by name. Commands outside the
 	// table share the name "other".
 	Commands map[string]Traffic
 	Shards   []Shard
+}
+
+// Transactions counts those across shards, and their claims. A command that writes keys on several shards is one too.
+type Transactions struct {
+	// Committed ones got their reply, Refused ones were not applied, and InDoubt ones answered that they may have been.
+	Committed, Refused, InDoubt uint64
+	// Completed counts the batches that a shard got late, and Recovered those that another proxy had begun.
+	Completed, Recovered uint64
+	// Claims were asked for, and waited for ClaimWait in all.
+	Claims    uint64
+	ClaimWait time.Duration
+	// CommandWaits counts the times that another command had to wait for a claim.
+	CommandWaits uint64
 }
 
 // HotKeys counts what has been done about hot keys.
@@ -162,6 +176,8 @@ func (s *Shard) AddCounters(other *Shard) {
 func (p *Pool) AddCounters(other *Pool) {
 	addCounters(p, other)
 	addCounters(&p.HotKeys, &other.HotKeys)
+	addCounters(&p.Transactions, &other.Transactions)
+	p.Transactions.ClaimWait += other.Transactions.ClaimWait
 }
 
 // addCounters adds every field of type uint64, so that a new counter cannot be left out.

@@ -54,13 +54,24 @@ type Listener interface {
 	Disconnect()
 }
 
+// Gate keeps tasks and claims out of each other's way. A claim waits for the tasks on its keys that have passed.
+type Gate interface {
+	// Pass is for a task whose command has just been admitted.
+	Pass(*Task)
+	// Await is for a blocking one that is about to touch its keys. Unless it passes, it is refused or has been interrupted.
+	Await(*Task) (passed bool, refusal error)
+	// Leave says that the task will touch none before it passes again.
+	Leave(*Task)
+}
+
 // Func computes the reply to a command.
 type Func func(*Task, *call.Call) outcome.Reply
 
 // Task is a command under way.
 type Task struct {
 	Session
-	Cmd *call.Call
+	Cmd  *call.Call
+	Gate Gate
 	// Blocked is set for a command that may wait without limit.
 	Blocked *Blocked
 	// YieldsToPushes lets messages reach the client ahead of the reply.

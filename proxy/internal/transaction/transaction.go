@@ -1,22 +1,23 @@
 // Package transaction keeps a client's MULTI and WATCH. No shard sees any of a transaction
 // before EXEC, and then all of it as one unit, so it can share a link and a refusal leaves
-// nothing behind. Only WATCH needs a private link.
+// nothing behind. Only WATCH needs a private link. Package commit runs those whose keys are apart.
 package transaction
 
 import (
 	"errors"
+	"slices"
 
 	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
-	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
 	"keyway/proxy/internal/task"
 )
 
 const (
-	errSpans = resp.ServerError("EXECABORT Transaction discarded because its keys may be on different shards: " + pool.FixByHashTag)
+	errSpans          = resp.ServerError("EXECABORT Transaction discarded because its keys may be on different shards: " + pool.FixByHashTag)
+	errTooManyWatched = resp.ServerError("ERR a client may not watch more than 1 GB of keys")
 	// queuedOverheadBytes is roughly what an argument costs to keep, beyond its bytes.
 	queuedOverheadBytes = 64
 	// callOverheadBytes is the same for a command.
@@ -27,7 +28,7 @@ const (
 type Queue struct {
 	Commands  []*call.Call
 	SizeBytes int
-	// FirstKey is one that all others must stay with.
+	// FirstKey is the first that it watches or names.
 	FirstKey []byte
 	// Failure is EXEC's error, once the transaction cannot succeed.
 	Failure error
@@ -43,11 +44,16 @@ func Begin(watch *Watch) *Queue {
 	if watch == nil {
 		return new(Queue)
 	}
-	return &Queue{FirstKey: watch.key, Failure: watch.failure, NeedsTask: true}
+	q := &Queue{Failure: watch.failure, NeedsTask: true}
+	if len(watch.keys) > 0 {
+		q.FirstKey = watch.keys[0]
+	}
+	return q
 }
 
-// Add queues a command that owns its bytes, or says why not.
-func (q *Queue) Add(p *pool.Pool, cmd *call.Call) error {
+// Add queues a command that owns its bytes, or says why not. apart returns the error for
+// keys that do not stay with the first, or nil if they need not.
+func (q *Queue) Add(p *pool.Pool, cmd *call.Call, apart func(first []byte) error) error {
 	if q.SizeBytes += len(cmd.Encoded) + len(cmd.Args)*queuedOverheadBytes; q.SizeBytes > resp.MaxRequestBytes {
 		return resp.ServerError("ERR a transaction may not queue more than 1 GB")
 	}
@@ -58,7 +64,9 @@ func (q *Queue) Add(p *pool.Pool, cmd *call.Call) error {
 		if q.FirstKey == nil {
 			q.FirstKey = key
 		} else if !p.Together(q.FirstKey, key) {
-			return pool.ErrKeysApart
+			if refusal := apart(q.FirstKey); refusal != nil {
+				return refusal
+			}
 		}
 	}
 	q.Commands = append(q.Commands, cmd)
@@ -96,17 +104,29 @@ func (q *Queue) Deny(place int, denial error) {
 // Denied reports whether [Queue.Deny] has been called for a place.
 func (q *Queue) Denied(place int) bool { return q.denials[place] != nil }
 
-// Owner returns the transaction's shard. It looks at every key again, and sets Failure if a move has parted them.
-func (q *Queue) Owner(p *pool.Pool) *pool.Shard {
-	if q.FirstKey == nil {
-		return p.AnyShard()
-	}
+// StaysTogether reports whether the transaction needs only one shard, whatever is moved. It looks at every
+// key again, since a move may have parted them.
+func (q *Queue) StaysTogether(p *pool.Pool, watch *Watch) bool {
 	for _, queued := range q.Commands {
-		for _, key := range queued.Keys() {
-			if !p.Together(q.FirstKey, key) {
-				q.Failure = errSpans
+		if !queued.AtProxy && p.ReachesAnyKey(queued) && len(p.Shards) > 1 {
+			return false
+		}
+		for _, index := range queued.KeyIndexes() {
+			if !p.Together(q.FirstKey, queued.Args[index]) {
+				return false
 			}
 		}
+	}
+	return !slices.ContainsFunc(watch.Keys(), func(key []byte) bool { return !p.Together(q.FirstKey, key) })
+}
+
+// Owner returns the transaction's shard, and sets Failure if it needs more than that.
+func (q *Queue) Owner(p *pool.Pool, watch *Watch) *pool.Shard {
+	if q.Failure == nil && !q.StaysTogether(p, watch) {
+		q.Failure = errSpans
+	}
+	if q.FirstKey == nil {
+		return p.AnyShard()
 	}
 	return p.Owner(q.FirstKey)
 }
@@ -115,9 +135,10 @@ func (q *Queue) Owner(p *pool.Pool) *pool.Shard {
 func Exec(t *task.Task, exec *call.Call, owner *pool.Shard, watch *Watch) outcome.Reply {
 	aborted, l := outcome.Of(resp.AppendNullArray(nil, t.State().Protocol)), t.LinkTo(owner)
 	if watch != nil {
-		if l = watch.link; !watch.holds(t.Pool()) {
+		if !watch.holds(t.Pool()) {
 			return aborted
 		}
+		l = watch.shards[0].link
 		l.Switch(t.State())
 	}
 	if reply := t.Exchange(l, exec); reply.Failure.Redirect() == nil {
@@ -151,70 +172,4 @@ func (q *Queue) Complete(executed outcome.Reply, resultOf func(cmd *call.Call, r
 		reply = append(reply, result...)
 	}
 	return outcome.Of(reply)
-}
-
-// Watch is a client's WATCH: a private link to the shard of the watched keys.
-// Only WATCH and the transaction take it, each in a task.
-type Watch struct {
-	link *link.Link
-	key  []byte // the first one watched
-	// The watch is void once the link's connection or the placement is another.
-	connection int
-	epoch      uint64
-	void       bool
-	// failure is set if a key could not be watched, and dooms the transaction.
-	failure error
-}
-
-// NewWatch returns a watch for keys that stay with one.
-func NewWatch(s task.Session, key []byte) *Watch {
-	owner := s.Pool().Owner(key)
-	l := s.LinkTo(owner)
-	if l.Role != link.Tracking { // Those are private already, and must see the client's reads.
-		l = owner.Borrow(s.State())
-	}
-	return &Watch{link: l, key: key, connection: l.Connection(), epoch: owner.Pool.Placement.Epoch()}
-}
-
-// Add is WATCH.
-func (w *Watch) Add(t *task.Task, cmd *call.Call) outcome.Reply {
-	for _, key := range cmd.Args[1:] {
-		if !t.Pool().Together(w.key, key) {
-			w.failure = errSpans
-			return outcome.Error(pool.ErrKeysApart)
-		}
-	}
-	if w.link.Discarded() { // EXEC will find the watch void.
-		return outcome.OK
-	}
-	w.link.Switch(t.State())
-	reply := t.Exchange(w.link, cmd)
-	if w.void = w.void || reply.IsError(); reply.Failure.Redirect() != nil { // EXEC will have the client try again.
-		return outcome.OK
-	}
-	return reply
-}
-
-// HeldBytes is roughly the memory that the watch keeps.
-func (w *Watch) HeldBytes() int { return len(w.key) }
-
-// Void has the transaction fail as if a key had changed.
-func (w *Watch) Void() { w.void = true }
-
-// holds reports whether the shard would still notice a change of the watched keys.
-func (w *Watch) holds(p *pool.Pool) bool {
-	owner := p.Owner(w.key)
-	// A cluster's node counts a key's migration as a change.
-	placed := owner.Pool.Placement.Epoch() == w.epoch || owner.InCluster
-	return !w.void && w.link.Connection() == w.connection && w.link.Group() == &owner.Group && placed
-}
-
-// End is UNWATCH.
-func (w *Watch) End() {
-	if w.link.Connected() {
-		w.link.Tell("UNWATCH")
-	}
-	if w.link.Role != link.Tracking {
-		w.link.Return()
-	}
 }

@@ -1,4 +1,4 @@
-package hot
+package pool
 
 import (
 	"slices"
@@ -12,9 +12,8 @@ import (
 // maxLostPerShard is far more links than can fail between two rounds of killing them.
 const maxLostPerShard = 4096
 
-// lostWrites lists the links that failed with a write unanswered. The shard may still
-// apply it, behind the back of a hot key's gate, so no key of that shard is
-// copied until the link's connection is known to be dead there.
+// lostWrites lists the links that failed with a write unanswered. The shard may still apply
+// it, until the link's connection is known to be dead there.
 type lostWrites struct {
 	mutex sync.Mutex
 	links map[string][]string // their names, by shard
@@ -42,28 +41,25 @@ func (d *lostWrites) clear(shard string, dead []string) {
 	d.links[shard] = slices.DeleteFunc(d.links[shard], func(name string) bool { return slices.Contains(dead, name) })
 }
 
-// killLostConnections ends those that the shards still have. One is off the list once a listing lacks it.
-func (p *Pool) killLostConnections() {
-	for _, s := range p.Shards {
-		names, links := p.heat.lostWrites.of(s.Name), p.loop.links.Of(s)
-		if len(names) == 0 || links.killing {
-			continue
-		}
-		links.killing = true
-		l := s.NewLink(link.Options{State: link.Default})
-		end := func(outcome.Reply) {
-			links.killing = false
-			l.Discard()
-		}
-		l.Ask(func(reply outcome.Reply) {
-			if reply.IsError() {
-				end(reply)
-				return
-			}
-			p.heat.lostWrites.clear(s.Name, kill(l, reply.Decode().String(), names))
-			l.Ask(end, "PING")
-		}, "CLIENT", "LIST")
+// HasLostWrites reports whether a write that some loop has given up on may still reach the shard.
+func (s *Shard) HasLostWrites() bool { return len(s.Pool.lostWrites.of(s.Name)) > 0 }
+
+// KillLostWrites ends the connections of such writes, and then calls done. One stops counting once
+// a listing lacks it, which may take a second call.
+func (s *Shard) KillLostWrites(done func()) {
+	names, l := s.Pool.lostWrites.of(s.Name), s.NewLink(link.Options{State: link.Default})
+	end := func(outcome.Reply) {
+		l.Discard()
+		done()
 	}
+	l.Ask(func(reply outcome.Reply) {
+		if reply.IsError() {
+			end(reply)
+			return
+		}
+		s.Pool.lostWrites.clear(s.Name, kill(l, reply.Decode().String(), names))
+		l.Ask(end, "PING")
+	}, "CLIENT", "LIST")
 }
 
 // kill ends the named connections that a listing has, and returns the other names.

@@ -1,0 +1,106 @@
+package proxy
+
+import (
+	"errors"
+	"fmt"
+
+	"keyway/internal/redis/command"
+	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/commit"
+	"keyway/proxy/internal/outcome"
+	"keyway/proxy/internal/pool"
+	"keyway/proxy/internal/task"
+)
+
+var errCrossShardWritesOff = errors.New("cross_shard_writes is false")
+
+// obstacle says why the pool cannot run a transaction across shards, or is nil.
+func (f *frontend) obstacle() error {
+	if !f.config.CrossShardWrites {
+		return errCrossShardWritesOff
+	}
+	return f.claims.Obstacle()
+}
+
+// refuseApart is the error for keys that only a claim could bring together, or nil if the pool can make one.
+func refuseApart(c *client, key []byte) error {
+	if obstacle := c.worker.frontends[c.pool.Home(key).Index].obstacle(); obstacle != nil {
+		return fmt.Errorf("%w; they could be apart, but %w", pool.ErrKeysApart, obstacle)
+	}
+	return nil
+}
+
+// coordinatorFor returns the coordinator that a command must go to, or nil if it needs no claim or can have none.
+func coordinatorFor(c *client, cmd *call.Call) *commit.Coordinator {
+	var home *pool.Pool
+	switch {
+	case !c.worker.handlers[cmd.Spec.ID].mayClaim:
+	case cmd.Spec == call.Exec:
+		if q := c.transaction; q != nil && q.Failure == nil && !q.StaysTogether(c.pool, c.watch) {
+			home = c.pool.Home(q.FirstKey)
+		}
+	default:
+		// MSET and DEL have always worked across pools, where no claim reaches.
+		var mixed bool
+		if home, mixed = commit.Home(c.pool, cmd, nil); mixed && cmd.Spec.Route == command.RouteFanOut {
+			return nil
+		}
+	}
+	if home == nil || c.worker.frontends[home.Index].obstacle() != nil {
+		return nil
+	}
+	return c.worker.frontends[home.Index].coordinator
+}
+
+// passGate keeps a command from keys that are claimed, and behind the client's own transactions that have not been sent yet.
+func passGate(c *client, cmd *call.Call) (result verdict, stopped bool) {
+	claims := coordinatorFor(c, cmd) != nil
+	if c.submitted = c.submitted && c.head != nil; c.submitted && !claims && cmd.Spec != call.Multi {
+		return c.wait(waitBarrier), true
+	}
+	if cmd.Blocks() { // It waits in its task, where a hang-up ends that.
+		return taken, false
+	}
+	turn, refusal := c.worker.gates.Check(c.pool, cmd, claims, c)
+	switch {
+	case refusal != nil:
+		return c.reject(cmd, refusal), true
+	case turn != nil:
+		c.turn = turn
+		return c.wait(waitRelease), true
+	}
+	return taken, false
+}
+
+// runAtomically hands a command to a coordinator. Where it can, it does so without the barrier,
+// so that a pipeline of them shares one claim.
+func runAtomically(c *client, cmd *call.Call, to *commit.Coordinator) verdict {
+	if stalled := to.Stalled(); stalled != nil {
+		return c.waitIn(stalled)
+	}
+	if c.tracker != nil || !to.Gathers(cmd) {
+		return c.startTask(cmd, func(t *task.Task, cmd *call.Call) outcome.Reply { return to.Run(t, &commit.Transaction{Cmd: cmd}) })
+	}
+	c.submitted = true
+	to.Submit(c, &commit.Transaction{Cmd: cmd.Clone()}, c.accept(cmd))
+	return taken
+}
+
+// tryAtomically tries a blocking command once, over keys that may not share it.
+func tryAtomically(c *client) task.Func {
+	return func(t *task.Task, cmd *call.Call) outcome.Reply {
+		home := c.worker.frontends[c.pool.Home(cmd.Args[1]).Index]
+		if refusal := refuseApart(c, cmd.Args[1]); refusal != nil {
+			return outcome.Error(refusal)
+		}
+		return home.coordinator.Run(t, &commit.Transaction{Cmd: cmd})
+	}
+}
+
+// planner is how the coordinators find out what a command writes.
+func (table handlerTable) planner(spec *command.Spec) commit.Planner {
+	if way := table[spec.ID].apart; way != nil {
+		return way.Plan
+	}
+	return nil
+}

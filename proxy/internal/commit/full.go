@@ -1,0 +1,73 @@
+package commit
+
+import (
+	"slices"
+	"strconv"
+
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
+	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/ledger"
+	"keyway/proxy/internal/pool"
+)
+
+// maxScriptedArguments stays below what Lua's unpack takes.
+const maxScriptedArguments = 7000
+
+// fullScript applies a part and stores a record on a server that has no memory left. That takes no library,
+// and on Redis 7 nothing in MULTI, but it runs a script with this flag. The first write shows that the
+// record can be stored, before anything else has changed. The commands come each after its length.
+const fullScript = `#!lua flags=allow-oom
+local first, database, slot, record = unpack(ARGV, 1, 4)
+redis.call('SELECT', first)
+redis.call('HSET', KEYS[1], slot, '')
+redis.call('HDEL', KEYS[1], slot)
+redis.call('SELECT', database)
+local results, at = {}, 5
+while at <= #ARGV do
+	local last = at + ARGV[at]
+	results[#results + 1] = redis.pcall(unpack(ARGV, at + 1, last))
+	at = last + 1
+end
+redis.call('SELECT', first)
+redis.call('HSET', KEYS[1], slot, record)
+return results`
+
+func (b *batch) scriptCall(s *pool.Shard, record ledger.Record, p *part) *call.Call {
+	first := b.pool.Config.Database
+	words := []string{"EVAL", fullScript, "1", ledger.Key, strconv.Itoa(first), strconv.Itoa(s.Database(b.state)), record.Slot, string(record.Encode(first))}
+	for _, each := range decodeCommands(p.encoded) {
+		words = append(append(words, strconv.Itoa(len(each.Args))), each.Words()...)
+	}
+	b.slot.usedHash = true
+	return call.New(words...)
+}
+
+func encodeLoad(code []byte) []byte {
+	const start = "*4\r\n$8\r\nFUNCTION\r\n$4\r\nLOAD\r\n$7\r\nREPLACE\r\n"
+	return resp.AppendBulk(append(make([]byte, 0, len(start)+len(code)+16), start...), code)
+}
+
+func (p *part) isScriptable() bool {
+	return !slices.ContainsFunc(decodeCommands(p.encoded), func(each *call.Call) bool {
+		return len(each.Args) > maxScriptedArguments || each.Spec.Flags.Has(command.NoScript)
+	})
+}
+
+// dropInexact forgets the results that Lua may have changed: large numbers, and the types that RESP3 adds.
+func (p *part) dropInexact(protocol resp.Protocol) {
+	const exactDigits = 15
+	for i, result := range p.results {
+		switch resp.Kind(result[0]) {
+		case resp.KindSimple, resp.KindError:
+		case resp.KindInt:
+			if len(result) > len(":\r\n")+exactDigits {
+				p.results[i] = nil
+			}
+		default:
+			if protocol != resp.RESP2 {
+				p.results[i] = nil
+			}
+		}
+	}
+}

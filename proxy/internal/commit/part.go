@@ -1,0 +1,115 @@
+package commit
+
+import (
+	"errors"
+	"strconv"
+
+	"keyway/internal/redis/command"
+	"keyway/internal/redis/resp"
+	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/outcome"
+	"keyway/proxy/internal/pool"
+)
+
+// part is one shard's commands in a round.
+type part struct {
+	shard   *pool.Shard
+	encoded []byte
+	// commands lie in encoded, one after the other. database is the one that they end in.
+	commands []encodedCommand
+	database int
+	writes   bool
+
+	// operands gather for a command that is being split, which has its place in the round's pieces.
+	operands [][]byte
+	piece    int
+
+	// fault is why the part's latest request failed. full says that its records went to the hash.
+	fault error
+	full  bool
+	// results has one for each command, once the part has been applied. One that could not be told exactly is nil.
+	results [][]byte
+}
+
+type encodedCommand struct {
+	spec *command.Spec
+	end  int
+}
+
+// piece is one command of a part.
+type piece struct {
+	part  *part
+	index int
+}
+
+func (p piece) result() outcome.Reply { return outcome.Of(p.part.results[p.index]) }
+
+func (p *part) add(database int, cmd *call.Call) piece {
+	p.selectDatabase(database)
+	p.encoded = append(p.encoded, cmd.Encoded...)
+	return p.endCommand(cmd.Spec)
+}
+
+func (p *part) addOperands(database int, spec *command.Spec) piece {
+	p.selectDatabase(database)
+	p.encoded, p.operands = resp.AppendCommand(p.encoded, p.operands...), p.operands[:0]
+	return p.endCommand(spec)
+}
+
+func (p *part) selectDatabase(database int) {
+	if database != p.database {
+		p.database = database
+		p.encoded = resp.AppendCommand(p.encoded, "SELECT", strconv.Itoa(p.shard.Pool.Config.Database+database))
+		p.endCommand(call.Select)
+	}
+}
+
+func (p *part) endCommand(spec *command.Spec) piece {
+	p.commands, p.writes = append(p.commands, encodedCommand{spec, len(p.encoded)}), p.writes || call.MayWrite(spec)
+	return piece{p, len(p.commands) - 1}
+}
+
+// calls returns the commands, with room for one more. Only scripts have their arguments, which is all that a link looks at.
+func (p *part) calls() []*call.Call {
+	calls, storage, start := make([]*call.Call, len(p.commands), len(p.commands)+1), make([]call.Call, len(p.commands)), 0
+	for i, c := range p.commands {
+		if encoded := p.encoded[start:c.end]; call.Has(c.spec, call.Scripting) {
+			calls[i] = call.Decode(c.spec, encoded)
+		} else {
+			storage[i].Spec, storage[i].Encoded, calls[i] = c.spec, encoded, &storage[i]
+		}
+		start = c.end
+	}
+	return calls
+}
+
+// decodeCommands undoes the encoding of a record's commands. A module's has no spec of its own.
+func decodeCommands(encoded []byte) (commands []*call.Call) {
+	for len(encoded) > 0 {
+		var next []byte
+		next, encoded = resp.Next(encoded)
+		commands = append(commands, call.Resolve(next))
+	}
+	return commands
+}
+
+// take notes the reply to the part's EXEC.
+func (p *part) take(reply outcome.Reply) {
+	if p.fault = errorOf(reply); p.fault != nil {
+		return
+	}
+	count, elements := resp.Header(reply.Raw)
+	if resp.Kind(reply.Raw[0]) != resp.KindArray || count < len(p.commands) {
+		p.fault = outcome.Unavailable(p.shard.Name, errors.New("its reply to EXEC is too short"), outcome.MaybeApplied).Failure
+		return
+	}
+	p.results = make([][]byte, len(p.commands))
+	for i := range p.results {
+		p.results[i], elements = resp.Next(elements)
+	}
+}
+
+func (p *part) isFull() bool { return resp.IsOutOfMemory(p.fault) }
+
+// canRetryFull reports whether the part has only just found its shard full.
+func (p *part) canRetryFull() bool { return p.isFull() && p.writes && !p.full }

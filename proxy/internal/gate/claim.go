@@ -1,0 +1,85 @@
+package gate
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"keyway/proxy/internal/claim"
+	"keyway/proxy/internal/link"
+	"keyway/proxy/internal/task"
+)
+
+// ErrRevoked ends a claim whose proxy the others have taken for dead.
+var ErrRevoked = errors.New("this proxy has been out of touch with the pool's other proxies")
+
+// Claim is one of a loop's own.
+type Claim struct {
+	gate           *Gate
+	task           *task.Task
+	ticket         claim.Ticket
+	granted, ended bool
+	// Proxy is the name under which it was made.
+	Proxy string
+}
+
+// Claim waits until a task has some keys to itself.
+func (g *Gate) Claim(t *task.Task, keys *claim.Keys) (*Claim, error) {
+	if g.closed && keys.Scope != claim.Recovery {
+		return nil, ErrRevoked
+	}
+	c, loop, overdue := &Claim{gate: g, task: t}, g.pool.Loop, false
+	g.hub.step(g, func(n *claim.Node) {
+		c.ticket, c.Proxy = n.Claim(keys), n.Self()
+		g.hub.holders[c.ticket] = g
+	})
+	g.claims[c.ticket] = c
+	began, timer := loop.Elapsed(), loop.NewTimer(func() { overdue = true; t.Wake() })
+	timer.Reset(MaxWait)
+	running := t.Await(func() bool { return c.granted || c.ended || overdue })
+	timer.Stop()
+	counts := &g.pool.Stats.Transactions
+	counts.Claims, counts.ClaimWait = counts.Claims+1, counts.ClaimWait+loop.Elapsed()-began
+
+	var err error
+	switch {
+	case c.ended:
+		err = ErrRevoked
+	case !running:
+		err = link.ErrStopping
+	case !c.granted:
+		err = c.whyOverdue()
+	default:
+		return c, nil
+	}
+	c.Release()
+	return nil, err
+}
+
+func (c *Claim) whyOverdue() error {
+	var peers []string
+	c.gate.hub.step(c.gate, func(n *claim.Node) { peers = n.Awaited(c.ticket) })
+	if len(peers) == 0 {
+		return fmt.Errorf("other commands have kept them for %v", MaxWait)
+	}
+	return fmt.Errorf("proxy %s has not given them up for %v", strings.Join(peers, ", "), MaxWait)
+}
+
+// Holds reports whether the claim is still the task's. Nothing may be sent for it once it is not.
+func (c *Claim) Holds() bool { return !c.ended }
+
+// Narrow keeps only some of the keys.
+func (c *Claim) Narrow(keys *claim.Keys) {
+	c.gate.hub.step(c.gate, func(n *claim.Node) { n.Narrow(c.ticket, keys) })
+}
+
+// Release ends the claim. Doing so twice is harmless.
+func (c *Claim) Release() {
+	g := c.gate
+	c.ended = true
+	delete(g.claims, c.ticket)
+	g.hub.step(g, func(n *claim.Node) {
+		n.Release(c.ticket)
+		delete(g.hub.holders, c.ticket)
+	})
+}

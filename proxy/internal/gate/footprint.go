@@ -1,0 +1,109 @@
+package gate
+
+import (
+	"slices"
+
+	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/claim"
+	"keyway/proxy/internal/pool"
+)
+
+// Footprint gathers the keys that some commands have in one pool.
+type Footprint struct {
+	pool      *pool.Pool
+	forClaim  bool
+	whole     bool
+	writes    bool
+	hashes    []claim.Hash
+	shards    []*pool.Shard
+	hasShards []bool // by index
+}
+
+// Reset empties the footprint, for commands of a pool that are to be claimed.
+func (f *Footprint) Reset(p *pool.Pool) { f.reset(p, true) }
+
+func (f *Footprint) reset(p *pool.Pool, forClaim bool) {
+	if cap(f.hashes) > claim.MaxListed {
+		f.hashes = nil
+	}
+	hasShards := slices.Grow(f.hasShards[:0], len(p.Shards))[:len(p.Shards)]
+	clear(hasShards)
+	*f = Footprint{pool: p, forClaim: forClaim, hashes: f.hashes[:0], shards: f.shards[:0], hasShards: hasShards}
+}
+
+// footprintOf is valid until the next call.
+func (g *Gate) footprintOf(from *pool.Pool, cmd *call.Call) *Footprint {
+	f := &g.loop.scratch
+	f.reset(g.pool, false)
+	f.Add(from, cmd)
+	return f
+}
+
+// Add takes in a command from a client of some pool.
+func (f *Footprint) Add(from *pool.Pool, cmd *call.Call) {
+	for each := range cmd.Commands() {
+		if each.AtProxy {
+			continue
+		}
+		f.writes = f.writes || call.MayWrite(each.Spec)
+		f.whole = f.whole || from == f.pool && (from.ReachesAnyKey(each) || call.HidesKeys(each.Spec))
+		opaque := call.IsOpaque(each.Spec)
+		for _, index := range each.KeyIndexes() {
+			f.addKey(from, each.Args[index], opaque)
+		}
+	}
+}
+
+// AddKey takes in a key that is only read.
+func (f *Footprint) AddKey(from *pool.Pool, key []byte) { f.addKey(from, key, false) }
+
+// addKey allows for scripts, which may use any key that stays with those they name. A claim
+// therefore lists its keys' groups too, and a script looks for its own among them.
+func (f *Footprint) addKey(from *pool.Pool, key []byte, opaque bool) {
+	owner := from.Owner(key)
+	if owner.Pool != f.pool {
+		return
+	}
+	if !f.hasShards[owner.Index] {
+		f.hasShards[owner.Index], f.shards = true, append(f.shards, owner)
+	}
+	if f.hashes = append(f.hashes, claim.HashOf(key)); !f.forClaim && !opaque {
+		return
+	}
+	switch affinity := f.pool.Placement.Affinity(key); {
+	case opaque:
+		f.hashes = append(f.hashes, claim.HashOf(affinity), claim.HashOf(affinity).Group())
+	case len(affinity) < len(key):
+		f.hashes = append(f.hashes, claim.HashOf(affinity).Group())
+	}
+}
+
+func (f *Footprint) isEmpty() bool { return !f.whole && len(f.hashes) == 0 }
+
+// Shards own the keys. The caller must not change the list.
+func (f *Footprint) Shards() []*pool.Shard {
+	if f.whole {
+		return f.pool.Shards
+	}
+	return f.shards
+}
+
+// Meets reports whether the commands must take turns with a claim.
+func (f *Footprint) Meets(keys *claim.Keys) bool {
+	if keys.Scope == claim.Recovery || keys.ReadOnly && !f.writes {
+		return false
+	}
+	return f.whole || slices.ContainsFunc(f.hashes, keys.Covers)
+}
+
+// Keys returns the footprint as a claim has it.
+func (f *Footprint) Keys() *claim.Keys {
+	keys := claim.Keys{ReadOnly: !f.writes, Hashes: slices.Clone(f.hashes), Shards: make([]string, len(f.shards))}
+	for i, s := range f.shards {
+		keys.Shards[i] = s.Name
+	}
+	if f.whole {
+		keys.Scope = claim.WholePool
+	}
+	return claim.Index(keys)
+}

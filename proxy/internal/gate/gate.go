@@ -1,0 +1,227 @@
+package gate
+
+import (
+	"slices"
+	"time"
+
+	"keyway/internal/eventloop"
+	"keyway/proxy/internal/claim"
+	"keyway/proxy/internal/link"
+	"keyway/proxy/internal/pool"
+	"keyway/proxy/internal/task"
+)
+
+// Watcher is told of the claims on a loop, as they come into force and as they end.
+type Watcher interface {
+	Claimed(*claim.Keys)
+	Released(*claim.Keys)
+}
+
+// Loop is one event loop's gates.
+type Loop struct {
+	gates []*Gate // by pool index
+	// busy counts the claims, transactions and closed gates that a command must look at.
+	busy int
+	// stirred says that some gate has work for the end of the round.
+	stirred bool
+	// passed are the tasks that may still send commands without coming by again.
+	passed  map[*task.Task]struct{}
+	watcher Watcher
+	scratch Footprint
+}
+
+// NewLoop returns a loop's gates, of which there are none yet.
+func NewLoop(loop *pool.Loop, watcher Watcher) *Loop {
+	l := &Loop{passed: map[*task.Task]struct{}{}, watcher: watcher}
+	loop.OnRoundEnd(func() {
+		if l.stirred {
+			l.endRound()
+		}
+	})
+	return l
+}
+
+// Busy reports whether commands must go through [Loop.Check].
+func (l *Loop) Busy() bool { return l.busy > 0 }
+
+func (l *Loop) endRound() {
+	for l.stirred {
+		l.stirred = false
+		for _, g := range l.gates {
+			g.work()
+		}
+	}
+	l.stirred = slices.ContainsFunc(l.gates, func(g *Gate) bool { return len(g.draining) > 0 })
+}
+
+// Gate is one loop's side of a pool's claims.
+type Gate struct {
+	hub  *Hub
+	loop *Loop
+	pool *pool.Pool
+
+	inbox, spare []claim.Message
+	queue        claim.Queue[entry]
+	draining     []*place
+	soon         []func()
+	claims       map[claim.Ticket]*Claim
+
+	turns        map[*Turn]struct{}
+	overdueTimer *eventloop.Timer
+	closed       bool
+	closedAt     time.Duration
+	// unsettled are the shards that may hold a part of a dead proxy's transaction.
+	unsettled []string
+}
+
+type place = claim.Place[entry]
+
+// entry is what a gate keeps with a place in its queue.
+type entry struct {
+	turn *Turn // nil for a claim
+	// since is when the claim came into force. What it must drain was under way then.
+	since time.Duration
+	links []*link.Link
+	tasks []*task.Task
+}
+
+// Add gives the loop the gate of its next pool.
+func (l *Loop) Add(p *pool.Pool, hub *Hub) *Gate {
+	g := &Gate{hub: hub, loop: l, pool: p, claims: map[claim.Ticket]*Claim{}, turns: map[*Turn]struct{}{}}
+	g.overdueTimer, l.gates = p.Loop.NewTimer(g.wakeOverdue), append(l.gates, g)
+	hub.step(g, func(*claim.Node) { hub.gates = append(hub.gates, g) })
+	return g
+}
+
+// Hub returns the pool's.
+func (g *Gate) Hub() *Hub { return g.hub }
+
+func (g *Gate) stir() { g.loop.stirred = true }
+
+// Soon runs work at the end of the round, before its output is written.
+func (g *Gate) Soon(work func()) {
+	g.soon = append(g.soon, work)
+	g.stir()
+}
+
+// CountBusy adds to the reasons for which [Loop.Busy] holds, or takes from them.
+func (g *Gate) CountBusy(change int) { g.loop.busy += change }
+
+func (g *Gate) work() {
+	soon := g.soon
+	g.soon = nil
+	for _, work := range soon {
+		work()
+	}
+	var mail []claim.Message
+	g.hub.step(g, func(*claim.Node) { mail, g.inbox = g.inbox, g.spare })
+	for _, m := range mail {
+		g.receive(m)
+	}
+	clear(mail)
+	g.spare = mail[:0]
+	for p := g.queue.Next(); p != nil; p = g.queue.Next() {
+		if p.IsTurn() {
+			p.Value.turn.wake()
+		} else {
+			g.enforce(p)
+		}
+	}
+	g.draining = slices.DeleteFunc(g.draining, g.agreeIfDrained)
+}
+
+func (g *Gate) receive(m claim.Message) {
+	switch m.Kind {
+	case claim.Request:
+		g.queue.Add(m.Claim)
+		g.loop.busy++
+	case claim.Narrow:
+		p := g.queue.Find(m.Stamp)
+		g.noteRelease(p)
+		g.queue.Narrow(p, m.Keys)
+		p.Granted = true
+	case claim.Release:
+		p := g.queue.Find(m.Stamp)
+		g.noteRelease(p)
+		g.queue.Remove(p)
+		g.loop.busy--
+	case claim.Grant:
+		if c := g.claims[m.Ticket]; c != nil {
+			c.granted = true
+			c.task.Wake()
+		}
+	}
+}
+
+func (g *Gate) noteRelease(p *place) {
+	if p.InForce() {
+		g.loop.watcher.Released(p.Keys)
+	}
+}
+
+// enforce notes what is under way on a claim's keys. Links do not know their commands' keys, so all that is on them counts.
+func (g *Gate) enforce(p *place) {
+	e := &p.Value
+	if e.since, g.draining = g.pool.Loop.Elapsed(), append(g.draining, p); p.Keys.Scope == claim.Recovery {
+		return
+	}
+	g.loop.watcher.Claimed(p.Keys)
+	for _, s := range g.pool.Shards {
+		if !p.Keys.Reaches(s.Name) {
+			continue
+		}
+		for l := range s.Busy() {
+			if l.Replica == nil {
+				e.links = append(e.links, l)
+			}
+		}
+	}
+	for t := range g.loop.passed {
+		if g.footprintOf(t.Pool(), t.Cmd).Meets(p.Keys) {
+			e.tasks = append(e.tasks, t)
+		}
+	}
+}
+
+func (g *Gate) agreeIfDrained(p *place) (done bool) {
+	if !p.InForce() {
+		return true
+	}
+	e := &p.Value
+	e.links = slices.DeleteFunc(e.links, func(l *link.Link) bool { return l.HasAnswered(e.since) })
+	e.tasks = slices.DeleteFunc(e.tasks, func(t *task.Task) bool { _, passed := g.loop.passed[t]; return !passed })
+	if len(e.links)+len(e.tasks) > 0 {
+		return false
+	}
+	g.hub.step(g, func(n *claim.Node) { n.Agreed(p.Stamp) })
+	return true
+}
+
+// Close keeps every command on keys waiting, and takes the loop's claims from their holders.
+// It is for a proxy that does not know what the others have claimed.
+func (g *Gate) Close() {
+	if !g.closed {
+		g.closed, g.closedAt = true, g.pool.Loop.Elapsed()
+		g.loop.busy++
+	}
+	for _, c := range g.claims {
+		c.Release()
+		c.task.Wake()
+	}
+}
+
+// Open undoes [Gate.Close].
+func (g *Gate) Open() {
+	if g.closed {
+		g.work() // The claims that it has been told of come first.
+		g.closed = false
+		g.loop.busy--
+		g.wakeAll()
+	}
+}
+
+// SetUnsettled names the shards whose commands are refused, because they may hold a part of a dead proxy's transaction.
+func (g *Gate) SetUnsettled(shards []string) {
+	g.loop.busy += len(shards) - len(g.unsettled)
+	g.unsettled = shards
+}
