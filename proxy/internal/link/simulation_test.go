@@ -80,10 +80,11 @@ func newSimulation(t *testing.T, in setting) *simulation {
 		t.Fatal(err)
 	}
 	s := &simulation{setting: in, t: t, loop: &link.Loop{Loop: loop, Background: new(sync.WaitGroup), Lifetime: t.Context(), Secret: "s"}}
-	s.loop.Background.Go(func() { _ = loop.Run() }) // Without a loop, every run would hang.
+	var running sync.WaitGroup
+	running.Go(func() { _ = loop.Run() }) // Without a loop, every run would hang.
 	t.Cleanup(func() {
 		loop.Stop()
-		s.loop.Background.Wait()
+		running.Wait()
 	})
 	ours, theirs := s.socketPair()
 	defer ours.Close()
@@ -246,6 +247,7 @@ func (s *simulation) play(units []work, at cut) (*run, stats.Shard) {
 		group.Retire()
 		r.other.Retire()
 	})
+	s.loop.Background.Wait() // A dial that has been given up may still start a server.
 	r.servers.Wait()
 	r.judge(units)
 	return r, total
