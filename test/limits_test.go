@@ -46,6 +46,8 @@ type trial struct {
 	*keyway
 	*testing.T
 	peakMB int
+	// announcement is a shell command that tells the server of that cap, or empty.
+	announcement string
 	// third is the only shard of the pool named other, which the bystander does not use.
 	third     *testkit.Process
 	bystander *testkit.Conn
@@ -176,6 +178,9 @@ func (t *trial) startCapped(capMB int, path string, args ...string) *testkit.Pro
 }
 
 func (t *trial) serve(path string, args ...string) {
+	if t.announcement != "" {
+		path, args = "sh", append([]string{"-c", t.announcement + ` && exec "$@"`, "sh", path}, args...)
+	}
 	t.Process = t.startCapped(t.peakMB, path, args...)
 	t.AwaitListening(t, t.address)
 	t.bystander = t.dial()

@@ -7,6 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const largestReadBytes = 16 * readBytes
+
 // inputBuffer holds what a handler has not consumed yet.
 type inputBuffer struct {
 	bytes []byte
@@ -21,8 +23,7 @@ func (b *inputBuffer) unconsumed() []byte { return b.bytes[b.start:] }
 // after the end of an expected message, so that little of the next one has to be moved.
 func (b *inputBuffer) nextRead() (size, free int) {
 	const (
-		leastRoomBytes   = readBytes / 4
-		largestReadBytes = 16 * readBytes
+		leastRoomBytes = readBytes / 4
 		// A declared length is trusted with memory once this part of it has come.
 		trustedPart = 32
 	)
@@ -56,15 +57,17 @@ func (b *inputBuffer) room(pool *bufferPool) []byte {
 }
 
 func (b *inputBuffer) makeRoom(pool *bufferPool) {
-	held := b.unconsumed()
 	if needed := b.needed(); needed == cap(b.bytes) {
-		b.bytes = append(b.bytes[:0], held...)
+		b.bytes, b.start = append(b.bytes[:0], b.unconsumed()...), 0
 	} else {
-		grown := append(pool.get(needed), held...)
-		pool.put(b.bytes)
-		b.bytes = grown
+		b.moveTo(pool, needed)
 	}
-	b.start = 0
+}
+
+func (b *inputBuffer) moveTo(pool *bufferPool, size int) {
+	moved := append(pool.get(size), b.unconsumed()...)
+	pool.put(b.bytes)
+	b.bytes, b.start = moved, 0
 }
 
 func (b *inputBuffer) release(pool *bufferPool) {
@@ -186,8 +189,11 @@ func (c *Conn) read() {
 
 func (c *Conn) deliverHeld() {
 	c.input.start += c.deliver(c.input.unconsumed())
-	if c.Unconsumed() == 0 {
+	switch rest := c.Unconsumed(); {
+	case rest == 0:
 		c.input.release(&c.loop.buffers)
+	case rest <= readBytes && c.input.start > largestReadBytes: // The command behind a large one may wait long.
+		c.input.moveTo(&c.loop.buffers, rest)
 	}
 }
 
