@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"keyway/conf"
 	"keyway/internal/testkit"
 	. "keyway/internal/testkit/proxytest"
 )
@@ -87,6 +88,15 @@ func TestAReplyTooLargeIsSkippedEvenIfItsClientHasLeft(t *testing.T) {
 	bystander.ExpectReplies(Integer(1))
 	awaitEvictions(f, 1)
 	awaitNothingHeld(f)
+}
+
+func TestRepliesThatWaitForAReplicaAreCounted(t *testing.T) {
+	t.Parallel()
+	f := Start(t, OwnStore, WithShards(1), WithClientMemory(clientMemoryBytes), WithConfig(func(p *conf.Pool) { p.WriteAck.Mode = conf.AckReplica }))
+	// The replies of one round are all held before the shard is asked about its replicas.
+	f.DialShard(0).Do("SETRANGE", "k", "60000", "v")
+	f.Dial().SendRaw(Array("SET", "other", "v") + strings.Repeat(Array("GET", "k"), 200))
+	awaitEvictions(f, 1)
 }
 
 func TestAValueThatFitsGoesThroughAtTheCostOfAnotherLoopsGreedierClient(t *testing.T) {

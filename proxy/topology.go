@@ -3,6 +3,7 @@ package proxy
 import (
 	"cmp"
 	"errors"
+	"time"
 
 	"keyway/conf"
 	"keyway/internal/redis/command"
@@ -44,7 +45,27 @@ func (f *frontendShared) change(placement *router.Placement, shards []conf.Shard
 	if err == nil && !f.serveBy(next) {
 		return link.ErrStopping
 	}
+	if err == nil && placement != nil {
+		f.awaitSubscriptions()
+	}
 	return err
+}
+
+// maxSubscribeWait bounds how long a move keeps its keys held for subscriptions to reach a new shard.
+const maxSubscribeWait = 500 * time.Millisecond
+
+// awaitSubscriptions keeps a new shard's first messages, such as notifications about its keys, from passing unheard.
+func (f *frontendShared) awaitSubscriptions() {
+	subscribed := make(chan struct{}, len(f.sides))
+	f.onEveryLoop(func(side *frontend) { side.hub.AfterSubscribing(func() { subscribed <- struct{}{} }) })
+	overdue := time.After(maxSubscribeWait)
+	for range f.sides {
+		select {
+		case <-subscribed:
+		case <-overdue:
+			return
+		}
+	}
 }
 
 // serveBy reports whether every loop still runs.

@@ -25,7 +25,10 @@ func knowingItsCap(server func(*trial)) func(*trial) {
 func stalledReaders(count, valueBytes int) func(*trial) {
 	return after(withValue(valueBytes, "SET", "k"), 1, func(t *trial) {
 		for range count {
-			t.send(repeat(1000, encoded("GET", "k")))
+			t.dial().SendRaw(strings.Repeat(encoded("GET", "k"), 1000))
+		}
+		for range 10 { // Each of these follows on the link all that the proxy has taken from them.
+			answers(oneCommand("GET", "k"), fmt.Sprint("$", valueBytes))(t)
 		}
 	})
 }
@@ -72,7 +75,8 @@ func TestTheProxysLimitsOnAllClientsTogether(t *testing.T) {
 	tryLimits(t, []limit{
 		{"nine stalled readers, scaled down", proxy, smallMB, roundTrip(12 * mb), inTurn(stalledReaders(9, 64*kb), evicts, counts)},
 		{"stalled subscribers, scaled down", proxy, smallMB, nil, stalledSubscribers(20, 64*kb)},
-		{"nine stalled readers", proxy, 1024, roundTrip(250 * mb), inTurn(stalledReaders(9, 256*kb), evicts, counts)},
+		{"nine stalled readers", proxy, 1024, roundTrip(250 * mb), stalledReaders(9, 256*kb)},
+		{"fifty stalled readers", proxy, 1024, nil, inTurn(stalledReaders(50, 256*kb), evicts, counts)},
 		{"500 stalled subscribers", proxy, 1024, nil, stalledSubscribers(500, 64*kb)},
 		{"500 stalled subscribers of short messages", proxy, 1024, nil, inTurn(stalledSubscribers(500, 400), evicts)},
 		{"unfinished values", proxy, 1024, nil, inTurn(unfinishedValues(20, 100*mb), evicts)},

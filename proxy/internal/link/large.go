@@ -86,6 +86,19 @@ func skippedFor(u *Unit) []byte {
 	return skippedReply
 }
 
+// charge counts a reply that the link keeps until [Link.Hand], and returns what to keep.
+func (u *Unit) charge(reply []byte) []byte {
+	payer := u.From.Memory
+	if payer == nil {
+		return reply
+	}
+	if payer.Resize(&u.heldBytes, len(reply)); payer.Evicted() && len(reply) >= budget.StepBytes {
+		payer.Resize(&u.heldBytes, 0)
+		return skippedFor(u)
+	}
+	return reply
+}
+
 // refund takes the reply off its account. While it is unfinished, awaitRest puts it on again.
 func (r *largeReply) refund() {
 	if r.payer != nil {

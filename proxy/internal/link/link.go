@@ -318,9 +318,9 @@ func (l *Link) finish(u *Unit, raw, evidence []byte) {
 	switch {
 	case l.group.InCluster && l.redirects(u, raw, evidence):
 	case l.mustReplicate(u):
-		l.holdForInSync(u, raw)
+		l.holdForInSync(u, u.charge(raw))
 	case u.confirms || len(l.unconfirmed.units) > 0:
-		l.holdForReplica(u, raw)
+		l.holdForReplica(u, u.charge(raw))
 	default:
 		l.Hand(u, outcome.Of(raw))
 	}

@@ -85,6 +85,8 @@ type Unit struct {
 	writes   bool
 	confirms bool
 	pooled   bool
+	// heldBytes is its reply in the sender's account, while that waits for a replica.
+	heldBytes int
 }
 
 // Confirms reports whether the unit's reply waits for a replica.
@@ -172,6 +174,9 @@ func ignore(outcome.Reply) {}
 // Hand gives a unit that has left the queue its reply.
 func (l *Link) Hand(u *Unit, reply outcome.Reply) {
 	to, part := u.To, u.part
+	if u.heldBytes > 0 {
+		u.From.Memory.Resize(&u.heldBytes, 0)
+	}
 	if u.frame != nil {
 		u.frame = nil
 	}

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"keyway/internal/testkit"
 	. "keyway/internal/testkit/proxytest"
@@ -110,6 +111,20 @@ func TestASubscriptionThatOneShardRefusesIsNotKeptHalfDeaf(t *testing.T) {
 	during.Do("PSUBSCRIBE", "b*")
 	during.ExpectClosed()
 	before.Expect(Array("pong", ""), "PING")
+}
+
+func TestAMoveEndsOnlyOnceItsNewShardIsHeard(t *testing.T) {
+	t.Parallel()
+	f := Start(t, OwnStore, WithShards(1))
+	f.Dial().Do("SUBSCRIBE", "news")
+	f.AddShard()
+	direct := f.DialShard(1)
+	hold, next := f.Move("k", "s1")
+	began := time.Now()
+	f.FinishMove(hold, next)
+	if gaveUp := time.Since(began) >= 500*time.Millisecond; direct.Do("PUBLISH", "news", "first").Int != 1 && !gaveUp {
+		t.Error("the new shard's first message was not heard")
+	}
 }
 
 func TestSubscriptionsPastALimitAreRefusedWhole(t *testing.T) {

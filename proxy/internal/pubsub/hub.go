@@ -10,6 +10,7 @@ import (
 	"keyway/internal/eventloop"
 	"keyway/internal/redis/glob"
 	"keyway/internal/redis/resp"
+	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
 )
 
@@ -98,6 +99,25 @@ func (h *Hub) Follow(change pool.NewPrimary) {
 			}
 		}
 	}
+}
+
+// AfterSubscribing calls done once the shards have answered the subscriptions sent so far. It leaves out those that are away.
+func (h *Hub) AfterSubscribing(done func()) {
+	missing := 1
+	answered := func(outcome.Reply) {
+		if missing--; missing == 0 {
+			done()
+		}
+	}
+	for _, g := range h.groups {
+		for s, l := range g.links {
+			if l.Waiting() > 0 && g.behind[s] == nil {
+				missing++
+				l.Ask(answered, "PING")
+			}
+		}
+	}
+	answered(outcome.Reply{})
 }
 
 // hostAndPort is an address as Sentinel writes it. A socket's port is 0.
