@@ -56,7 +56,7 @@ long:
 faults:
 	KEYWAY_CRASH_ROUNDS=200 go test -timeout 0 -run TestKillingTheStore ./cmd/backend
 	KEYWAY_SCHEDULES=1000000 go test -timeout 0 ./internal/control/...
-	KEYWAY_FAILOVERS=100 KEYWAY_FAILOVER_SEED=$(SEED) go test -timeout 0 -v -run TestFailoversUnderFaults ./test
+	KEYWAY_FAILOVERS=300 KEYWAY_FAILOVER_SEED=$(SEED) go test -timeout 0 -v -run TestFailoversUnderFaults ./test
 	KEYWAY_MISHAPS=200 KEYWAY_MISHAP_SEED=$(SEED) go test -timeout 0 -run TestNoMishap ./test
 	go test -timeout 0 -count 10 -run 'AMove|AFleet|Frozen|TakesOver' ./test
 

@@ -91,7 +91,7 @@ func TestAReplicaThatIsKilledOrRemovedFailsNoWrite(t *testing.T) {
 	load.awaitProgress()
 	k.operate("replica", "remove", "a", removed.Addr)
 	load.awaitProgress()
-	expectIn(t, load.settle(true), " 0 in doubt, 0 refused")
+	expectIn(t, load.settle(true).String(), " 0 in doubt, 0 refused")
 }
 
 func TestOneMemberTakesOverFromAPrimaryThatDiesWithAnother(t *testing.T) {

@@ -3,7 +3,9 @@ package test
 import (
 	"context"
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -35,6 +37,9 @@ const (
 type ledger struct {
 	t       *testing.T
 	proxies []*keyway
+	// prefix starts each key, and pause passes between a client's writes.
+	prefix  string
+	pause   time.Duration
 	stop    context.CancelFunc
 	clients sync.WaitGroup
 
@@ -47,27 +52,32 @@ type ledger struct {
 }
 
 func startLedger(t *testing.T, proxies ...*keyway) *ledger {
-	l := &ledger{t: t, proxies: proxies, outcomes: map[int64]outcome{}, holders: map[int64]int{}}
-	ctx, stop := context.WithCancel(t.Context())
-	l.stop = stop
-	for seed, k := range proxies {
-		for _, write := range []func(*rand.Rand, *resp.Client) error{l.append, l.append, l.lock} {
-			l.clients.Go(func() { keepWriting(ctx, k.address, rand.New(rand.NewPCG(uint64(seed), 0)), write) })
-		}
-	}
-	t.Cleanup(l.clients.Wait)
+	l := startLedgerOn(t, "", clientPause, proxies...)
 	l.awaitProgress()
 	return l
 }
 
+func startLedgerOn(t *testing.T, prefix string, pause time.Duration, proxies ...*keyway) *ledger {
+	l := &ledger{t: t, proxies: proxies, prefix: prefix, pause: pause, outcomes: map[int64]outcome{}, holders: map[int64]int{}}
+	ctx, stop := context.WithCancel(t.Context())
+	l.stop = stop
+	for seed, k := range proxies {
+		for _, write := range []func(*rand.Rand, *resp.Client) error{l.append, l.append, l.lock} {
+			l.clients.Go(func() { l.keepWriting(ctx, k.address, rand.New(rand.NewPCG(uint64(seed), 0)), write) })
+		}
+	}
+	t.Cleanup(l.clients.Wait)
+	return l
+}
+
 // keepWriting connects again whenever its proxy has been killed.
-func keepWriting(ctx context.Context, address string, random *rand.Rand, write func(*rand.Rand, *resp.Client) error) {
+func (l *ledger) keepWriting(ctx context.Context, address string, random *rand.Rand, write func(*rand.Rand, *resp.Client) error) {
 	for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
 		client, err := resp.Dial(ctx, "tcp", address)
 		if err != nil {
 			continue
 		}
-		for ; err == nil && ctx.Err() == nil; time.Sleep(clientPause) {
+		for ; err == nil && ctx.Err() == nil; time.Sleep(l.pause) {
 			if err = client.SetDeadline(time.Now().Add(testkit.Patience)); err == nil {
 				err = write(random, client)
 			}
@@ -78,7 +88,7 @@ func keepWriting(ctx context.Context, address string, random *rand.Rand, write f
 
 func (l *ledger) append(_ *rand.Rand, client *resp.Client) error {
 	number := l.lastNumber.Add(1)
-	reply, err := client.Do("RPUSH", fmt.Sprint("list:", number%ledgerLists), fmt.Sprint(number))
+	reply, err := client.Do("RPUSH", fmt.Sprint(l.prefix, "list:", number%ledgerLists), fmt.Sprint(number))
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	switch {
@@ -105,7 +115,7 @@ func (l *ledger) lock(random *rand.Rand, client *resp.Client) error {
 }
 
 func (l *ledger) tryLock(client *resp.Client, lock int64) error {
-	reply, err := client.Do("SET", fmt.Sprint("lock:", lock), "held", "NX")
+	reply, err := client.Do("SET", fmt.Sprint(l.prefix, "lock:", lock), "held", "NX")
 	if string(reply.Raw) == ok {
 		l.mutex.Lock()
 		defer l.mutex.Unlock()
@@ -119,19 +129,41 @@ func (l *ledger) tryLock(client *resp.Client, lock int64) error {
 
 func (l *ledger) awaitProgress() {
 	l.t.Helper()
-	goal := l.progress.Load() + 100
-	testkit.Eventually(l.t, "writes are acknowledged", func() bool { return l.progress.Load() >= goal })
+	awaitProgress(l.t, l)
+}
+
+func awaitProgress(t *testing.T, ledgers ...*ledger) {
+	t.Helper()
+	goals := make([]int64, len(ledgers))
+	for i, l := range ledgers {
+		goals[i] = l.progress.Load() + 100
+	}
+	for i, l := range ledgers {
+		testkit.Eventually(t, "writes are acknowledged", func() bool { return l.progress.Load() >= goals[i] })
+	}
+}
+
+// balance sums up what clients were told, and how much of it has proved false.
+type balance struct{ acknowledged, lost, inDoubt, refused, locks, heldTwice int }
+
+func (a balance) plus(b balance) balance {
+	return balance{a.acknowledged + b.acknowledged, a.lost + b.lost, a.inDoubt + b.inDoubt, a.refused + b.refused, a.locks + b.locks, a.heldTwice + b.heldTwice}
+}
+
+func (a balance) String() string {
+	return fmt.Sprintf("%d writes acknowledged, %d of them lost; %d in doubt, %d refused; %d locks, %d granted twice or lost",
+		a.acknowledged, a.lost, a.inDoubt, a.refused, a.locks, a.heldTwice)
 }
 
 // settle stops the clients, checks what holds under any setting, and sums up the
 // loss. With lossless, there may be none.
-func (l *ledger) settle(lossless bool) (summary string) {
+func (l *ledger) settle(lossless bool) (summary balance) {
 	l.t.Helper()
 	l.stop()
 	l.clients.Wait()
 	c, found := l.proxies[0].dial(), map[int64]int{}
 	for list := range ledgerLists {
-		for _, element := range c.Do("LRANGE", fmt.Sprint("list:", list), "0", "-1").Elements {
+		for _, element := range c.Do("LRANGE", fmt.Sprint(l.prefix, "list:", list), "0", "-1").Elements {
 			number, _ := strconv.ParseInt(element.String(), 10, 64)
 			if found[number]++; found[number] > 1 || l.outcomes[number] == refused {
 				l.t.Errorf("%d is there %d times; its client was told %d", number, found[number], l.outcomes[number])
@@ -145,13 +177,19 @@ func (l *ledger) settle(lossless bool) (summary string) {
 			lost++
 		}
 	}
-	for lock, holders := range l.holders {
-		if holders > 1 || c.Do("EXISTS", fmt.Sprint("lock:", lock)).Int == 0 { // Then the next to ask would get it too.
-			heldTwice++
+	for locks := range slices.Chunk(slices.Collect(maps.Keys(l.holders)), 1000) {
+		command := []string{"MGET"}
+		for _, lock := range locks {
+			command = append(command, fmt.Sprint(l.prefix, "lock:", lock))
+		}
+		values := c.Do(command...)
+		for i, lock := range locks {
+			if l.holders[lock] > 1 || values.At(i).String() != "held" { // Then the next to ask would get it too.
+				heldTwice++
+			}
 		}
 	}
-	summary = fmt.Sprintf("%d writes acknowledged, %d of them lost; %d in doubt, %d refused; %d locks, %d granted twice or lost",
-		counts[acknowledged], lost, counts[unknown], counts[refused], len(l.holders), heldTwice)
+	summary = balance{counts[acknowledged], lost, counts[unknown], counts[refused], len(l.holders), heldTwice}
 	if lossless && lost+heldTwice > 0 {
 		l.t.Error(summary)
 	}

@@ -59,9 +59,11 @@ func (k *keyway) awaitPrimary(address string) {
 }
 
 // locate finds the shard of the key "k" without waiting for any server, as status does.
-func (k *keyway) locate() control.Location {
+func (k *keyway) locate() control.Location { return k.locateKey("k") }
+
+func (k *keyway) locateKey(key string) control.Location {
 	k.t.Helper()
-	location, err := k.admin().Locate(k.t.Context(), "", "k")
+	location, err := k.admin().Locate(k.t.Context(), "", key)
 	if err != nil {
 		k.t.Fatal(err)
 	}
