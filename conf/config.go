@@ -81,6 +81,8 @@ type Pool struct {
 	Password, ShardPassword string
 	// Database is the shards' database that clients start in.
 	Database int
+	// Neighbours are the other databases that other pools have on its servers, in ascending order. No setting names them.
+	Neighbours []int
 	// MaxClients is zero for no limit.
 	MaxClients int
 	Backlog    int

@@ -49,6 +49,7 @@ func (l *loader) validate() error {
 			return err
 		}
 	}
+	findNeighbours(l.pools)
 	return checkSharedServers(l.pools)
 }
 

@@ -157,6 +157,9 @@ func setTracking(c *client, t *task.Task, cmd *call.Call) outcome.Reply {
 	if err := options.Check(c.trackingOptions(), maxTrackedPrefixes); err != nil {
 		return outcome.Error(err)
 	}
+	if options.Broadcast && len(c.pool.Neighbours()) > 0 {
+		return outcome.Error(errBroadcastShared)
+	}
 	if options.Broadcast && options.Prefixes == nil {
 		options.Prefixes = []string{""}
 	}

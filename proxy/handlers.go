@@ -254,8 +254,8 @@ func (f *frontend) checkReach(cmd *call.Call) error {
 	case name != "flushall":
 		return nil
 	}
-	if f.config.Database != 0 {
-		return resp.ServerError("ERR this pool has one database, set by redis_db")
+	if f.HasOneDatabase() {
+		return errOneDatabase(f.pool)
 	}
 	for _, number := range databases {
 		if err := f.heat.CheckDatabase(number); err != nil {

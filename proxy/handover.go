@@ -159,6 +159,10 @@ func (s *Server) TakeOver(h Handover, file *os.File) error {
 }
 
 func goOn(c *client, h Handover) {
+	if h.Database != 0 && c.front.HasOneDatabase() {
+		c.conn.Close()
+		return
+	}
 	if h.User != "" {
 		user := c.front.users.Named(h.User)
 		if user == nil || !user.Enabled() || c.front.shutsOut(c.conn.RemoteAddr) {

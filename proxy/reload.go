@@ -51,6 +51,7 @@ func (s *Server) Reload(pools []Pool) error {
 		if r.added {
 			s.install(r.frontendShared)
 		}
+		r.addNeighbours(r.next.config.Neighbours) // Before any of them is served.
 	}
 	var err error
 	for _, r := range revisions {

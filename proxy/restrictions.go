@@ -80,7 +80,9 @@ func (r *restrictions) check(d demand) error {
 
 // meetsRestrictions reports whether any restriction may concern the pool's clients.
 func (f *frontend) meetsRestrictions() bool {
-	return f.restrictions != nil || f.routesAway && slices.ContainsFunc(f.worker.frontends, func(other *frontend) bool { return other.restrictions != nil })
+	return f.restrictions != nil || f.routesAway && slices.ContainsFunc(f.worker.frontends, func(other *frontend) bool {
+		return other.restrictions != nil || other.HasOneDatabase() && !f.HasOneDatabase()
+	})
 }
 
 // checkRestrictions returns the error for a command that a restriction keeps out.

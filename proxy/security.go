@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -133,7 +134,7 @@ func checkRules(c *client, cmd *call.Call) error {
 	if v := c.user.Check(cmd.Spec, cmd.Args); !v.Allowed() && (c.transaction == nil || !v.Late()) {
 		return resp.ServerError(c.user.Refusal(v, cmd.Spec, cmd.Args))
 	}
-	refusal := c.front.checkRestrictions(cmd)
+	refusal := cmp.Or(c.front.checkRestrictions(cmd), checkRoutedDatabase(c, cmd))
 	for place, queued := range cmd.Queued {
 		if refusal != nil || c.transaction.Denied(place) {
 			continue

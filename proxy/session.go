@@ -206,6 +206,8 @@ func selectDatabase(c *client, t *task.Task, cmd *call.Call) outcome.Reply {
 	}
 	if err := c.front.heat.CheckDatabase(cmd.Args[1]); err != nil {
 		return outcome.Error(err)
+	} else if number > 0 && c.front.HasOneDatabase() { // The first link to a shard may have shown that.
+		return outcome.Error(command.ErrNoSuchDatabase)
 	}
 	c.switchState(link.State{Protocol: c.state.Protocol, Database: int(number)})
 	return outcome.OK
@@ -213,7 +215,7 @@ func selectDatabase(c *client, t *task.Task, cmd *call.Call) outcome.Reply {
 
 // countDatabases returns how many databases the pool's clients may select.
 func countDatabases(c *client, t *task.Task) int64 {
-	if c.front.config.Database != 0 {
+	if c.front.HasOneDatabase() {
 		return 1
 	}
 	if known := c.front.databases.Load(); known > 0 {

@@ -92,7 +92,7 @@ func placeInTransaction(c *client, cmd *call.Call) (atProxy bool, refusal error)
 	case spec.Route == command.RouteRefused && run == nil:
 		return false, introspect.Refused(spec)
 	case spec == call.Select:
-		return f.config.Database != 0, f.heat.CheckDatabase(cmd.Args[1])
+		return f.HasOneDatabase(), f.heat.CheckDatabase(cmd.Args[1])
 	case call.Has(spec, call.CoversKeyspace) && len(c.pool.Shards) > 1 && f.obstacle() != nil:
 		return false, resp.ServerError("ERR " + spec.Title() + " spans every shard, so it cannot be part of a transaction: send it outside MULTI")
 	case spec.HasKeys(), call.Has(spec, call.CoversKeyspace):

@@ -39,12 +39,17 @@ func TestReplacingAPoolsDataSparesAnotherPoolOnItsServers(t *testing.T) {
 		k.dial().Expect(ok, "SET", "front's", "1")
 		k.operate("backup", "saved", "--pool", "front")
 		back.Expect(ok, "SET", "back's", "1")
-		k.refuse([]string{"restore", "saved", "--replace", "--pool", "front"}, `would delete the keys of pool "back"`)
+		k.operate("restore", "saved", "--replace", "--pool", "front")
 		back.Expect(bulk("1"), "GET", "back's")
 
 		k.operate("backup", "back's", "--pool", "back")
 		k.operate("restore", "back's", "--replace", "--pool", "back")
 		k.dial().Expect(bulk("1"), "GET", "front's")
+
+		shards = shardsOn(start(t))
+		k, _ = startTwoPools(t, shards, shards)
+		k.operate("backup", "saved", "--pool", "front")
+		k.refuse([]string{"restore", "saved", "--replace", "--pool", "front"}, `would delete the keys of pool "back"`)
 	})
 }
 

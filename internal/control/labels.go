@@ -55,7 +55,7 @@ func (l *labels) dial(ctx context.Context, address string) (*resp.Client, error)
 // describe presents the pool under some settings to package identity.
 func (l *labels) describe(config conf.Pool, all []conf.Pool) identity.Pool {
 	return identity.Pool{
-		Config: config, Shared: l.pool.plane.Shared(), Locate: l.locate,
+		Config: l.pool.withNeighbours(config), NoteLabels: l.pool.noteLabels, Shared: l.pool.plane.Shared(), Locate: l.locate,
 		RefuseOtherProxies: l.pool.plane.refuseOtherProxies, RefuseIfServed: l.pool.plane.refuseIfServed,
 		Siblings: slices.DeleteFunc(slices.Clone(all), func(other conf.Pool) bool { return other.Name == config.Name }),
 		Use: func(ctx context.Context, address conf.Address, use func(*resp.Client) error) error {

@@ -156,7 +156,10 @@ func (t *Task) checkServers(ctx context.Context, needed []string, inspect func(s
 		if err != nil && !errors.Is(err, fence.ErrDenied) {
 			return err
 		}
-		if err := identity.RefuseMember(marks, record, shard); err != nil {
+		if slices.Contains(record.Placement.Shards(), shard) {
+			t.pool.noteLabels(marks.Labels)
+		}
+		if err := identity.RefuseMember(marks, record, shard, t.pool.mayShareWith); err != nil {
 			return err
 		}
 		if theirs, _ := marks.Fence(t.pool.Name()); theirs > record.Fence {
@@ -170,8 +173,7 @@ func (t *Task) checkServers(ctx context.Context, needed []string, inspect func(s
 // rivals are the pools whose keys could not be told from this one's on a server of both.
 func (p *Pool) rivals() []*Pool {
 	return slices.DeleteFunc(p.plane.Pools(), func(other *Pool) bool {
-		a, b := p.settings().Database, other.settings().Database
-		return other == p || a != 0 && b != 0 && a != b
+		return other == p || p.mayShareWith(other.settings().Database)
 	})
 }
 
@@ -205,7 +207,7 @@ func (p *Pool) SharedWith() string {
 		ours[shard.Primary] = true
 	}
 	for _, other := range p.rivals() {
-		inOurDatabases := p.settings().Database == 0 || p.settings().Database == other.settings().Database
+		inOurDatabases := p.Databases() == nil || p.settings().Database == other.settings().Database
 		if inOurDatabases && slices.ContainsFunc(other.Config().Shards, func(shard conf.Shard) bool { return ours[shard.Primary] }) {
 			return other.Name()
 		}
@@ -227,7 +229,8 @@ func (p *Pool) refuseSharedServers(added []conf.Shard) error {
 	for _, other := range p.rivals() {
 		for _, shard := range other.Config().Shards {
 			if name, shared := ours[shard.Primary]; shared {
-				return fmt.Errorf("shard %q is also a shard of pool %q; pools that share a server can move only if each has a database of its own, other than 0",
+				return fmt.Errorf("shard %q is also a shard of pool %q; "+
+					"a move may leave two pools on one server only if each keeps to a database of its own already",
 					name, other.Name())
 			}
 		}

@@ -124,6 +124,9 @@ func (s *sweeper) sweep(ctx context.Context) error {
 
 // deleteLeftovers also returns the misplaced keys that it has seen, and left.
 func (t *Task) deleteLeftovers(ctx context.Context, record state.Record, shard string) (found misplaced.Tally, err error) {
+	if err := t.lookForNeighbours(ctx, shard); err != nil {
+		return found, err
+	}
 	isLeftover, isMisplaced := record.Leftovers(shard), misplaced.Test(record, shard)
 	_, err = transfer.Sweep(ctx, t.Server(shard), transfer.SweepOptions{Databases: t.pool.Databases(), Keep: func(key []byte) bool {
 		if isLeftover(key) {

@@ -175,7 +175,7 @@ func (p *Plane) ProxyOptions() proxy.Options {
 func (p *Pool) proxyPool(settings conf.Pool) proxy.Pool {
 	served := p.served.Load()
 	settings.Shards, settings.Routing = served.config.Shards, served.config.Routing
-	return proxy.Pool{Config: settings, Placement: served.record.Placement, Fence: startingFence(served.record), Limits: p.Switches.limits()}
+	return proxy.Pool{Config: p.withNeighbours(settings), Placement: served.record.Placement, Fence: startingFence(served.record), Limits: p.Switches.limits()}
 }
 
 // startingFence is one short while the record holds keys, since the proxy does not yet.

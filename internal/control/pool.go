@@ -33,6 +33,7 @@ type Pool struct {
 	Switches   Switches
 	supervisor supervisor
 	labels     labels
+	neighbours neighbours
 	roles      *roles.Driver
 
 	served atomic.Pointer[layout]
@@ -160,19 +161,10 @@ func (p *Pool) Placement() *router.Placement {
 	return record.Placement
 }
 
-// Databases lists the shards' databases that hold the pool's keys, or is nil for all.
-// A pool with a database of its own may share its servers.
-func (p *Pool) Databases() []int {
-	if p.settings().Database == 0 {
-		return nil
-	}
-	return []int{p.settings().Database}
-}
-
 // Served returns [Pool.Config] and the record that it follows from.
 func (p *Pool) Served() (conf.Pool, state.Record) {
 	served := p.served.Load()
-	config, record := served.config, served.record
+	config, record := p.withNeighbours(served.config), served.record
 	// Only the proxy knows a cluster's, and may change them between two questions.
 	for server := p.plane.proxy; config.IsCluster() && record.Placement != server.Placement(p.Name()); {
 		record.Placement = server.Placement(p.Name())

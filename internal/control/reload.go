@@ -100,6 +100,7 @@ func checkRoutes(pools []*Pool) error {
 
 // revise brings the pool's control under settings that the proxy has taken on.
 func (p *Pool) revise(ctx context.Context, settings conf.Pool) (err error) {
+	p.neighbours.add(p.settings().Neighbours...)
 	p.written.Store(&settings)
 	p.state.Announce(func(self *state.Member) { self.Settings = agreement.Shown(settings) })
 	if p.stateless != nil {

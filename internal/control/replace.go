@@ -107,7 +107,7 @@ func (t *Task) refuseSuccessor(client *resp.Client, keepData bool) error {
 		return errors.New("it is a replica; promote it first, with REPLICAOF NO ONE")
 	}
 	for number := range resp.InfoDatabases(info) {
-		if tied := t.pool.settings().Database; !keepData && (tied == 0 || tied == number) {
+		if ours := t.pool.Databases(); !keepData && (ours == nil || slices.Contains(ours, number)) {
 			return fmt.Errorf("it holds data (db%d); if that is this shard's, as from a replica or a backup, say --keep-data", number)
 		}
 	}

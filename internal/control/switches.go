@@ -72,7 +72,7 @@ func (s *Switches) Pin(ctx context.Context, key hotkey.ID) error {
 			return errOnlyDetected
 		case len(key.Name) > hotkey.MaxKeyBytes:
 			return fmt.Errorf("only a key of up to %d bytes can be pinned", hotkey.MaxKeyBytes)
-		case key.Database < 0 || key.Database > 0 && config.Database != 0:
+		case key.Database < 0 || key.Database > 0 && config.HasOneDatabase():
 			return fmt.Errorf("the pool has no database %d", key.Database)
 		case elsewhere != "":
 			return fmt.Errorf("a route sends this key to pool %q; pin it there", elsewhere)

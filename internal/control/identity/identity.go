@@ -39,6 +39,8 @@ type Pool struct {
 	Locate func(ctx context.Context, record state.Record) ([]conf.Shard, error)
 	// Use lends a connection to a server, which ctx bounds.
 	Use func(ctx context.Context, address conf.Address, use func(*resp.Client) error) error
+	// NoteLabels is shown those of each server that has been taken for one of the pool's shards.
+	NoteLabels func([]fence.Label)
 	// RefuseOtherProxies fails if a proxy that does not share this one's state is connected to a server.
 	RefuseOtherProxies func(server *resp.Client) error
 	// RefuseIfServed fails if the pool with a name is being served by this proxy or its fleet.

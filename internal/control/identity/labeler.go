@@ -51,6 +51,7 @@ func (l *Labeler) Recognize(ctx context.Context, record state.Record, shard conf
 	case unlessDenied(err) != nil:
 		return err
 	case own.Shard == shard.Name, err != nil && !record.Identity.Seeded:
+		l.pool().NoteLabels(marks.Labels)
 		return nil
 	}
 	// A link that gives up must not leave a new label without its event.
@@ -138,6 +139,7 @@ func (l *Labeler) visit(ctx context.Context, record state.Record, shard conf.Sha
 	} else if err := pool.check(ctx, record, shard.Name, r); err != nil {
 		return r, err
 	}
+	pool.NoteLabels(r.Labels)
 	if _, labelled := r.Label(id); id != "" && !labelled && !r.denied && !r.replica {
 		startsEmpty := joining || !seen && pool.Config.Embedded && pool.Config.ShardsInMemory
 		if err := l.relabel(ctx, record, shard.Name, &r, r.lacks(pool.Config.Database) && earlier != r.runID && !startsEmpty); err != nil {

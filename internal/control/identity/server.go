@@ -124,14 +124,13 @@ func (p Pool) sharesKeyspace(address conf.Address) bool {
 
 // RefuseMember fails if a server that is to become a shard is one already, of any pool
 // whose keys could not be told from this one's. Its pool may just have no keys on it yet.
-func RefuseMember(marks fence.Marks, record state.Record, shard string) error {
+func RefuseMember(marks fence.Marks, record state.Record, shard string, mayShareWith func(database int) bool) error {
 	if record.Identity.ID == "" && slices.Contains(record.Placement.Shards(), shard) {
 		return nil // The label may be the pool's own, which is written before its ID is stored.
 	}
 	for _, label := range marks.Labels {
-		ours, theirs := record.Identity.Database, label.Database
 		switch {
-		case label.Shard == "" || ours != theirs && ours != 0 && theirs != 0:
+		case label.Shard == "" || mayShareWith(label.Database):
 		case label.ID != record.Identity.ID:
 			return fmt.Errorf("it is shard %q of another pool, called %q; remove it there first, or if that pool is gone, send it FUNCTION DELETE %s",
 				label.Shard, label.Pool, label.Library())

@@ -103,6 +103,7 @@ func (s *search) verify(ctx context.Context, record state.Record) error {
 			problems[i] = s.verifyNewAddress(ctx, amended, shard.Name, r)
 		case r.problem == nil:
 			problems[i] = withWayOut(amended, s.check(ctx, amended, shard.Name, r))
+			s.NoteLabels(r.Labels)
 		}
 	})
 	if index := slices.IndexFunc(problems, func(problem error) bool { return problem != nil }); index >= 0 {
@@ -160,7 +161,7 @@ func (p Pool) verifyNewAddress(ctx context.Context, record state.Record, shard s
 	case r.problem != nil:
 		return fmt.Errorf("shard %q has a new address, %s, and its data must be seen there first: %w", shard, r.address, r.problem)
 	case err != nil || labelled && own.Shard == shard:
-	case r.isEmpty() || p.Config.Database != 0 && r.lacks(p.Config.Database):
+	case r.isEmpty() || p.Config.HasOneDatabase() && r.lacks(p.Config.Database):
 		err = r.mismatch(shard, "it is empty")
 	case id != "" && !r.denied:
 		err = r.mismatch(shard, "it lacks the shard's label")

@@ -74,7 +74,7 @@ type database struct {
 // databases lists those that hold keys and are the pool's. A pool that is tied to one
 // database may share its servers with pools in others.
 func (s *server) databases() (found []database, keys int64) {
-	tied := s.pool.Twemproxy || s.pool.Database != 0
+	tied := s.pool.HasOneDatabase()
 	for index, d := range resp.InfoDatabases(s.info) {
 		if !tied || index == s.pool.Database {
 			found, keys = append(found, database{index, d.Keys}), keys+d.Keys

@@ -161,7 +161,7 @@ func (h *Heat) surveyDatabase(c *resp.Client, survey *shardSurvey) {
 // Reserves reports whether a database, as clients number it, is kept for copies.
 func (h *Heat) Reserves(database int64) bool {
 	known := h.support.Load()
-	return h.Mode() == hotkey.Split && !h.pool.Settings().Twemproxy && database > 0 && h.pool.Settings().Database == 0 &&
+	return h.Mode() == hotkey.Split && database > 0 && !h.pool.HasOneDatabase() &&
 		database == h.copyDatabase.Load() && (known == nil || !known.foreignKeys)
 }
 

@@ -2,6 +2,7 @@ package hot
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -65,6 +66,8 @@ func (h *Heat) obstacle() error {
 		return errTwemproxyRelief
 	case h.pool.Process.ID == "":
 		return errors.New("the proxy has no id to name its links and copies by")
+	case mode == hotkey.Split && slices.Contains(h.pool.Neighbours(), int(h.copyDatabase.Load())):
+		return fmt.Errorf("database %d, where copies would go, is another pool's; choose another with hotkey.database", h.copyDatabase.Load())
 	case known != nil:
 		return known.obstacle(mode)
 	}

@@ -40,7 +40,7 @@ func (s Server) ownSettings(p *pool.Pool) map[string]string {
 	if p.Config.MaxClients > 0 {
 		settings["maxclients"] = strconv.Itoa(p.Config.MaxClients)
 	}
-	if p.Config.Database != 0 || p.IsCluster {
+	if p.HasOneDatabase() || p.IsCluster {
 		settings["databases"] = "1"
 	}
 	return settings

@@ -207,7 +207,7 @@ func (r *poolReport) keyspace() {
 	databases, only := map[int]database{}, r.pool.Config.Database
 	for _, fields := range r.shards {
 		for number, d := range resp.InfoDatabases(fields) {
-			if (only == 0 || number == only) && !r.Reserves(int64(number)) {
+			if (!r.pool.HasOneDatabase() || number == only) && !r.Reserves(int64(number)) {
 				sum := databases[number-only]
 				databases[number-only] = database{sum.keys + d.Keys, sum.expires + d.Expires, sum.totalTTL + d.Expires*d.AverageTTLMillis}
 			}

@@ -127,6 +127,8 @@ type Shared struct {
 	lostWrites lostWrites
 	settings   atomic.Pointer[conf.Pool]
 	topology   atomic.Pointer[Topology]
+	// neighbours is nil while there are none.
+	neighbours atomic.Pointer[[]int]
 	ejector    *ejector // nil unless auto_eject_hosts is on
 }
 
@@ -134,6 +136,7 @@ type Shared struct {
 func NewShared(process *Process, config *conf.Pool, placement *router.Placement, logger *slog.Logger) *Shared {
 	p := &Shared{Name: config.Name, Process: process, Logger: logger, IsCluster: config.IsCluster(), Refreshes: make(chan string, 1)}
 	p.settings.Store(config)
+	p.AddNeighbours(config.Neighbours)
 	if config.Eject != nil {
 		p.ejector = newEjector(*config.Eject, placement)
 	}
