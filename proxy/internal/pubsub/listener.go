@@ -61,10 +61,10 @@ func (l listener) deliver(kind Kind, message, fields []byte) {
 	if l.pool.IsCluster && l.repeats(kind, channel) {
 		return
 	}
-	// The proxy's own channels, and notifications about its own keys and about strays, are nobody's business.
+	// The proxy's own channels, and notifications about its own keys, strays and other pools' keys, are nobody's business.
 	if bytes.HasPrefix(channel, []byte("__key")) {
 		key, notifies := notifiedKey(channel, resp.BulkText(payload))
-		if bytes.Contains(fields, []byte(pool.ReservedPrefix)) || notifies && kind != ShardChannel && !l.shard.Owns(key) {
+		if bytes.Contains(fields, []byte(pool.ReservedPrefix)) || notifies && kind != ShardChannel && (!l.shard.Owns(key) || l.isOfOtherDatabase(channel)) {
 			return
 		}
 	}
@@ -103,6 +103,14 @@ func (l listener) evicted(reply []byte) bool {
 		}
 	}
 	return true
+}
+
+// isOfOtherDatabase reports whether a notification is from a database that the pool does not have.
+func (l listener) isOfOtherDatabase(channel []byte) bool {
+	_, rest, _ := bytes.Cut(channel, []byte("@"))
+	digits, _, _ := bytes.Cut(rest, []byte("__:"))
+	database, isNumber := resp.ParseInt(digits)
+	return isNumber && l.pool.HasOneDatabase() && database != int64(l.pool.Config.Database)
 }
 
 // notifiedKey returns the key that a keyspace notification is about.
