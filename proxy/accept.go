@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"keyway/conf"
+	"keyway/internal/base/descriptors"
 	"keyway/internal/eventloop"
 )
 
@@ -16,7 +17,7 @@ import (
 const clientKeepAlive = 300 * time.Second
 
 func (s *Server) listen(shared *frontendShared, config conf.Pool) (*eventloop.Listener, error) {
-	options := eventloop.ListenOptions{Backlog: config.Backlog, Mode: config.Listen.Mode, TLS: shared.listenerTLS(config)}
+	options := eventloop.ListenOptions{Backlog: config.Backlog, Mode: config.Listen.Mode, TLS: shared.listenerTLS(config), HandshakeUse: descriptors.Lasting}
 	if config.TCPKeepAlive {
 		options.KeepAlive = clientKeepAlive
 	}
@@ -49,6 +50,10 @@ func (f *frontend) place(socket eventloop.Socket, arrived func(*client)) {
 	// One that a former process has established is only counted.
 	if count := f.clientCount.Add(1); f.config.MaxClients > 0 && count > int64(f.config.MaxClients) && arrived == nil {
 		f.turnDown(socket, errorMaxClients)
+		return
+	} else if arrived == nil && !descriptors.Lasting.Allows(socket.FD()) {
+		f.turnDown(socket, errorMaxClients)
+		f.acceptFailed(descriptors.ErrScarce)
 		return
 	}
 	f.pool.Stats.Accepted++

@@ -11,6 +11,8 @@ import (
 
 	"github.com/panjf2000/gnet/v2/pkg/socket"
 	"golang.org/x/sys/unix"
+
+	"keyway/internal/base/descriptors"
 )
 
 const (
@@ -34,6 +36,8 @@ type ListenOptions struct {
 	HandshakeTimeout time.Duration
 	// MaxHandshakes bounds those under way, by default to 256. Others wait in the backlog.
 	MaxHandshakes int
+	// HandshakeUse has a connection closed before its handshake if descriptors are too scarce for that use.
+	HandshakeUse descriptors.Use
 }
 
 // Listener is a bound socket.
@@ -130,6 +134,9 @@ func (l *Listener) onEvent(readiness) {
 		}
 		fd, _, err := socket.Accept(l.fd)
 		switch {
+		case err == nil && l.handshakes != nil && !l.options.HandshakeUse.Allows(fd):
+			_ = unix.Close(fd)
+			l.failed(descriptors.ErrScarce)
 		case err == nil:
 			if l.tune(fd); l.handshakes != nil {
 				l.startHandshake(Socket{fd: fd})

@@ -46,6 +46,9 @@ func detachSecure(conn *tlsconn.Conn) (Socket, error) {
 	return Socket{detached.fd, s}, err
 }
 
+// FD is the descriptor's number.
+func (s Socket) FD() int { return s.fd }
+
 // RemoteAddr asks the kernel for the peer's address. It is nil once the peer is gone.
 func (s Socket) RemoteAddr() net.Addr { return addressOf(s.fd, unix.Getpeername) }
 

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"keyway/conf"
+	"keyway/internal/base/descriptors"
 	"keyway/internal/base/parallel"
 )
 
@@ -77,7 +78,7 @@ func Guard(conn net.Conn, handshake func() error) error {
 // Connect tries until ctx ends, for as long as a full backlog could be the reason for failing.
 // It starts over after each limit, because the kernel repeats an attempt ever more rarely.
 func Connect(ctx context.Context, address conf.Address, limit time.Duration) (net.Conn, error) {
-	dialer := net.Dialer{Timeout: limit}
+	dialer := net.Dialer{Timeout: limit, ControlContext: descriptors.Control}
 	for {
 		conn, err := dialer.DialContext(ctx, string(address.Network), address.Addr)
 		if failure, is := errors.AsType[net.Error](err); !is || !failure.Timeout() && !errors.Is(err, syscall.EAGAIN) {

@@ -16,6 +16,7 @@ import (
 	"cmp"
 	"time"
 
+	"keyway/internal/base/descriptors"
 	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
@@ -42,13 +43,13 @@ func (ws *Waits) Run(t *task.Task, apart task.Func) (reply outcome.Reply) {
 	// A bad timeout need not be refused here: the shard does, at the first try.
 	timeout := parseTimeout(cmd.Args[cmd.TimeoutIndex()], timeoutUnit(cmd))
 	deadline := p.Loop.Elapsed() + timeout
-	for again := true; again; {
+	for again, scarce := true, false; again; {
 		refusal, granted := awaitAccess(t)
 		if !granted {
 			reply = refusal
 		} else if cmd, reply = pinStreamIDs(t, cmd); reply.IsError() {
 			return reply
-		} else if owner := p.CommonOwner(cmd); owner == nil || ws.waitsInLine(p, owner, cmd) {
+		} else if owner := p.CommonOwner(cmd); owner == nil || ws.waitsInLine(p, owner, cmd, scarce) {
 			var possible bool
 			reply, possible = ws.waitInLine(t, cmd, deadline, apart)
 			again = !possible
@@ -57,6 +58,9 @@ func (ws *Waits) Run(t *task.Task, apart task.Func) (reply outcome.Reply) {
 				reply = WaitOnShard(t, owner, cmd, timeout)
 			}
 			again = t.Blocked.Interruption == task.ByHold
+			if scarce = reply.Failure.Because(descriptors.ErrScarce); scarce && ws.waitsInLine(p, owner, cmd, scarce) {
+				reply, again = outcome.Reply{}, true
+			}
 		}
 		if reply.Raw != nil {
 			return reply
@@ -70,9 +74,10 @@ func (ws *Waits) Run(t *task.Task, apart task.Func) (reply outcome.Reply) {
 	return outcome.Reply{}
 }
 
-func (ws *Waits) waitsInLine(p *pool.Pool, owner *pool.Shard, cmd *call.Call) bool {
+// waitsInLine chooses the way of waiting. scarce means that there is no descriptor for a private link.
+func (ws *Waits) waitsInLine(p *pool.Pool, owner *pool.Shard, cmd *call.Call, scarce bool) bool {
 	alone := len(p.Shards) == 1 && len(owner.Pool.Shards) == 1 && !owner.FailsOver
-	return !alone && !ws.deniesTracking(owner) && (cmd.Spec != xreadgroup || !streamOptionsOf(cmd).claims)
+	return (!alone || scarce) && !ws.deniesTracking(owner) && (cmd.Spec != xreadgroup || !streamOptionsOf(cmd).claims)
 }
 
 // awaitAccess is where a command asks whether it may touch its keys now, and waits until it may.

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"keyway/internal/base/descriptors"
 	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
 	"keyway/internal/shard/fence"
@@ -22,13 +23,14 @@ func WaitOnShard(t *task.Task, s *pool.Shard, cmd *call.Call, timeout time.Durat
 		return outcome.Reply{}
 	}
 	l := s.Borrow(t.State())
+	l.Use = descriptors.Lasting
 	l.BlockFor(timeout)
 	id := t.Ask(l, call.New("CLIENT", "ID"))
 	t.Forward(l, cmd)
 	t.Gate.Leave(t)
 	t.Blocked.Resting = true
 	t.Await(func() bool {
-		t.Blocked.InPlace = id.Answered // The command came in the same write.
+		t.Blocked.InPlace = id.Answered && !id.Failure.Unanswered() // The command came in the same write.
 		return t.Answered() || t.Interrupted()
 	})
 	t.Blocked.Resting = false

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"keyway/internal/base/descriptors"
 	"keyway/internal/eventloop"
 	"keyway/proxy/internal/outcome"
 )
@@ -104,6 +105,10 @@ func (l *Link) abandonDial() {
 }
 
 func (l *Link) onDialed(sockets []eventloop.Socket, err error) {
+	if errors.Is(err, descriptors.ErrScarce) { // The shard is not to blame.
+		l.fail(descriptors.ErrScarce)
+		return
+	}
 	owner := l.group.Owner
 	// A move may have gone ahead without waiting for the queue.
 	if err == nil && l.head != nil && (l.outdated || l.resumed && owner.HeldSince(l.head.Started)) && !owner.StillRoutes(l.Unanswered()) {

@@ -50,6 +50,7 @@ type frame struct {
 	start, end, gateAt int
 	// marker is the text that PING must return.
 	marker string
+	search markerSearch
 	// restores means that the transaction ends with a SELECT of the link's.
 	restores bool
 

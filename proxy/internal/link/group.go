@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"keyway/conf"
+	"keyway/internal/base/descriptors"
 	"keyway/internal/redis/resp"
 	"keyway/internal/shape"
 	"keyway/proxy/internal/stats"
@@ -120,12 +121,12 @@ func (g *Group) Borrow(state State) *Link {
 			return candidate
 		}
 	}
-	return g.NewLink(Options{State: state})
+	return g.NewLink(Options{State: state, Use: descriptors.Borrowed})
 }
 
 // Return gives back a borrowed link on which nothing is watched.
 func (l *Link) Return() {
-	l.blockFor = 0
+	l.blockFor, l.Use = 0, descriptors.Borrowed
 	if g := l.group; g.Retired || l.conn == nil || l.hungUp || len(g.idle) == maxIdleLinks {
 		l.Discard()
 	} else {

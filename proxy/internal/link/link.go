@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"keyway/internal/base/descriptors"
 	"keyway/internal/eventloop"
 	"keyway/internal/redis/cluster"
 	"keyway/internal/redis/command"
@@ -63,6 +64,16 @@ type Options struct {
 	// Listener takes what the shard sends unasked, and Setup is the command that makes it do so.
 	Listener Listener
 	Setup    []string
+	// Use is what the descriptor of a borrowed link is for.
+	Use descriptors.Use
+}
+
+// DescriptorUse says how soon the link must do without a connection when descriptors run short.
+func (o Options) DescriptorUse() descriptors.Use {
+	if o.Role == Tracking {
+		return descriptors.Lasting
+	}
+	return o.Use
 }
 
 // Listener takes what a shard sends without being asked.
@@ -365,6 +376,13 @@ func (c *connection) OnInput(input []byte) (consumed int) {
 		consumed = c.skip(input)
 	}
 	for consumed < len(input) && c.current() && !c.large.skipping {
+		if l.endsAtMarker(input[consumed]) {
+			size, found := c.takeUpToMarker(input[consumed:])
+			if consumed += size; !found {
+				break
+			}
+			continue
+		}
 		size, err := c.framer.Frame(input[consumed:])
 		if err != nil {
 			l.breakDown(err)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"keyway/conf"
+	"keyway/internal/base/descriptors"
 	"keyway/internal/eventloop"
 	"keyway/internal/redis/resp"
 	"keyway/internal/shard/fence"
@@ -34,6 +35,7 @@ func (s linkOwner) PrepareDial(options link.Options) link.Attempt {
 	if process.ID != "" && !s.Pool.Config.Twemproxy && fenced {
 		plan.name = fence.ClientName(process.ID) + "/" + strconv.FormatInt(process.lastLinkID.Add(1), 10)
 	}
+	plan.use = options.DescriptorUse()
 	if options.Setup != nil {
 		plan.handshake = append(plan.handshake, options.Setup)
 		if options.State.Protocol == resp.RESP2 {
@@ -91,6 +93,7 @@ type dialPlan struct {
 	// busyTimeout, if set, replaces timeout. The link gives up earlier unless hosts shows the server busy.
 	timeout, busyTimeout time.Duration
 	hosts                *liveness.Hosts
+	use                  descriptors.Use
 	handshake            [][]string
 	// inboxHandshake, if set, ends by asking for the id that the last command of
 	// the handshake is redirected to.
@@ -113,7 +116,7 @@ func (p *Shared) dialPlan(address conf.Address, in link.State) dialPlan {
 
 // dial returns the link's socket, and then its inbox's if it has one.
 func (p dialPlan) dial(ctx context.Context) ([]eventloop.Socket, error) {
-	ctx, cancel := context.WithTimeout(ctx, max(p.timeout, p.busyTimeout))
+	ctx, cancel := context.WithTimeout(descriptors.For(ctx, p.use), max(p.timeout, p.busyTimeout))
 	defer cancel()
 	var sockets []eventloop.Socket
 	if p.inboxHandshake != nil {
@@ -158,12 +161,16 @@ func (p dialPlan) open(ctx context.Context, handshake [][]string, check func(*re
 	if err == nil {
 		socket, err = eventloop.Detach(client.Conn)
 	}
+	if err == nil && !p.use.Allows(socket.FD()) { // It has a new number.
+		socket.Close()
+		err = descriptors.ErrScarce
+	}
 	return socket, lastReply, err
 }
 
 func (p dialPlan) connect(ctx context.Context) (net.Conn, error) {
 	if p.busyTimeout == 0 {
-		return new(net.Dialer).DialContext(ctx, string(p.address.Network), p.address.Addr)
+		return (&net.Dialer{ControlContext: descriptors.Control}).DialContext(ctx, string(p.address.Network), p.address.Addr)
 	}
 	return liveness.Connect(ctx, p.address, p.timeout)
 }

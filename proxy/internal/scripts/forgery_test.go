@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"keyway/internal/testkit"
 	. "keyway/internal/testkit/proxytest"
 )
 
@@ -76,4 +77,49 @@ func TestALargeScriptIsSentOnlyToAShardThatLacksIt(t *testing.T) {
 	if copies := f.Relays[0].Received() / size; copies != 2 {
 		t.Errorf("the script was sent %d times, want 2", copies)
 	}
+}
+
+func TestAScriptsErrorWithLineBreaksFailsNobodyElse(t *testing.T) {
+	t.Parallel()
+	OverBothKinds(t, func(t *testing.T, kind ShardKind) {
+		f := Start(t, kind, WithRelays, WithLoops(1), WithShards(1))
+		thrower, next, writes := f.Dial(), f.Dial(), 0
+		for _, text := range []string{
+			`'a\r\nnot RESP'`, `'a\nb'`, `'a\r\n-BUSY\r\n-b'`, `'a\r\n$999999\r\n'`, `'a\r\n*99\r\n+b'`, `'a\r\n-NOPERM\r\n-NOPERM\r\n'`,
+			`'a\r\n-b\r\n' .. string.rep('long\n', 100000)`,
+		} {
+			script := Array("EVAL", "error("+text+")", "1", "k")
+			for before, request := range map[int]string{0: script, 4: "MULTI\r\n" + script + "GET k\r\nSELECT 0\r\nEXEC\r\n"} {
+				taken := func() uint64 { return f.Stats().Commands[[]string{"eval", "exec"}[min(before, 1)]].Requests }
+				f.Relays[0].Stall()
+				earlier := taken()
+				thrower.SendRaw(request + "ECHO end\r\n")
+				testkit.Eventually(t, "the script is on its way", func() bool { return taken() > earlier })
+				next.Send("INCR", "writes")
+				writes++
+				f.AwaitRequests("incr", uint64(writes))
+				f.Relays[0].Resume()
+				next.ExpectReplies(Integer(writes))
+				for range before {
+					thrower.Receive()
+				}
+				reply := thrower.Receive()
+				if before > 0 {
+					reply = reply.At(0)
+				}
+				ExpectError(t, reply, "script")
+				thrower.ExpectReplies(Bulk("end"))
+			}
+		}
+		if broken := f.Stats().Shards[0].LinkErrors; broken > 0 {
+			t.Errorf("the link broke %d times", broken)
+		}
+	})
+}
+
+func TestAShardThatRefusesTheMarkerStillAnswersTheScript(t *testing.T) {
+	t.Parallel()
+	f := Start(t, StockRedis, WithShards(1), WithTimeout(0))
+	f.DialShard(0).Expect(OK, "ACL", "SETUSER", "default", "-ping")
+	f.Dial().ExpectError([]string{"EVAL", "error('thrown')", "1", "k"}, "thrown")
 }
