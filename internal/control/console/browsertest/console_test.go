@@ -135,7 +135,7 @@ func aLinkLogsIn(t *testing.T, p page, k *keyway) {
 		t.Fatal(err)
 	}
 	p.do(chromedp.Evaluate[chromedp.Void]("sessionStorage.clear()"), chromedp.Navigate(link))
-	p.await("#verdict", "1 shard up")
+	p.await("#shards", k.replica.Addr)
 	if address, err := chromedp.Run(p.ctx, chromedp.Evaluate[string]("location.href")); address != k.url("/?pool=sessions") {
 		t.Errorf("the page is at %s: %v", address, err)
 	}
