@@ -81,7 +81,9 @@ func TestAShardWhoseServersAllRestartWithTheirDataServesAgain(t *testing.T) {
 		primary.Restart(t)
 		k.dial().Expect(bulk("v"), "GET", "k")
 		replica.Restart(t)
-		if shard, events := k.awaitReplicas(), k.pool().Events; shard.Address != primary.Addr || len(events) != 1 || events[0].Kind != state.Restart {
+		// A log does not say which history it is of, so the replica's data is saved before it follows again.
+		shard, events := k.awaitReplicas(), k.pool().Events
+		if shard.Address != primary.Addr || len(events) != 2 || events[0].Kind != state.Restart || events[1].Kind != state.Saved {
 			t.Errorf("the primary is %s after %+v", shard.Address, events)
 		}
 	})

@@ -108,6 +108,20 @@ func TestTenSecondsOfSilenceOnlyDelayTheClients(t *testing.T) {
 	}
 }
 
+// Redis ends a WAIT whose time is up before it reads the confirmation that has come meanwhile.
+func TestASlowCommandDoesNotFailAWriteThatWaitsForItsReplica(t *testing.T) {
+	t.Parallel()
+	primary, replica := startQuickRedis(t, "--enable-debug-command", "yes"), startQuickRedis(t)
+	c := startReplicated(t, "write_ack: replica", primary, replica).dial()
+	setOnAll(c, 1, "v")
+	replica.Signal(syscall.SIGSTOP)
+	c.Send("SET", "k", "w")
+	testkit.Eventually(t, "the write waits", func() bool { return infoOf(t, primary)["blocked_clients"] == "1" })
+	testkit.Dial(t, primary.Addr).Send("DEBUG", "SLEEP", "3")
+	replica.Signal(syscall.SIGCONT)
+	c.ExpectReplies(ok)
+}
+
 func TestAFrozenPrimaryIsReplacedAndOnlyItsQuickReadsAreRepeated(t *testing.T) {
 	t.Parallel()
 	primary, replica := startStore(t), startStore(t)

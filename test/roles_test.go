@@ -213,6 +213,6 @@ func TestAForcedPromotionNamesTheKeysThatItWouldErase(t *testing.T) {
 		testkit.Eventually(t, "one replica has the write", func() bool { return keysOn(t, ahead.Addr) == 2 })
 		primary.Kill()
 		k.refuse([]string{"failover", "promote", "a", "--to", behind.Addr},
-			ahead.Addr+" may have writes that it lacks (2 keys against 1)", "BGSAVE", primary.Addr+" does not answer", "copy its data folder")
+			ahead.Addr+" may have writes that it lacks (2 keys against 1)", primary.Addr+" does not answer", "saved to a file")
 	})
 }

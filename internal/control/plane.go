@@ -30,6 +30,7 @@ import (
 	"keyway/internal/base/version"
 	"keyway/internal/control/access"
 	"keyway/internal/control/agreement"
+	"keyway/internal/control/rescue"
 	"keyway/internal/control/roles"
 	"keyway/internal/control/state"
 	"keyway/internal/process/embedded"
@@ -132,7 +133,8 @@ func (p *Plane) openPool(ctx context.Context, config conf.Pool, all []conf.Pool)
 	pool.labels.open()
 	pool.roles = roles.New(roles.Pool{
 		Settings: pool.settings, State: pool.state, Logger: pool.logger, ProxyID: p.id, Fleet: p.fleet, RefuseIfBehind: pool.labels.labeler.RefuseIfBehind,
-		Shared: p.Shared(), CountPromotion: func(kind state.EventKind) { pool.count(func(c *Counters) { c.NewPrimaries[kind]++ }) },
+		Rescued: rescue.FolderOf(p.config.DataDir, pool.Name()),
+		Shared:  p.Shared(), CountPromotion: func(kind state.EventKind) { pool.count(func(c *Counters) { c.NewPrimaries[kind]++ }) },
 	})
 	pool.lifetime, pool.stop = context.WithCancel(context.Background())
 	if err := pool.prepare(ctx); err != nil {

@@ -8,9 +8,9 @@ import (
 	"keyway/internal/control/state"
 )
 
-// HowToKeep is the advice for a server whose data is about to be erased. Unlike a copy
+// howToKeep is the advice for a server whose data is not the shard's. Unlike a copy
 // over the network, it also works on a replica without a primary.
-const HowToKeep = "send it BGSAVE, and copy its dump file elsewhere once that has ended"
+const howToKeep = "send it BGSAVE, and copy its dump file elsewhere once that has ended"
 
 var errSameServer = errors.New("it is the primary itself, under another address")
 
@@ -21,7 +21,7 @@ func (s Survey) Reconcile() (group state.Group, misdirected []int) {
 	group = s.Group
 	group.Replicas, group.RunID, group.History = slices.Clone(s.Replicas), s.Primary.RunID, s.Primary.History
 	for i, report := range s.Reports {
-		if !report.Answered() || s.CheckReplica(i) != nil {
+		if !report.Answered() || s.CheckReplica(i) != nil || s.Diverged(i) {
 			continue
 		}
 		if !s.follows(i) {
@@ -41,7 +41,7 @@ func (s Survey) CheckReplica(replica int) error {
 		return errSameServer
 	case s.Replicas[replica].State == state.Listed && !report.Empty && report.Follows != s.Address && report.Reach(s.Primary.History) < 0:
 		return fmt.Errorf("it holds data of its own (%d keys, and the primary %s has %d), which may be the only copy and which following would erase; "+
-			"use another server as the replica, and before you reuse this one, %s", report.Keys, s.Address, s.Primary.Keys, HowToKeep)
+			"use another server as the replica, and before you reuse this one, %s", report.Keys, s.Address, s.Primary.Keys, howToKeep)
 	}
 	return nil
 }

@@ -14,6 +14,7 @@ package failover
 
 import (
 	"cmp"
+	"maps"
 	"net"
 	"slices"
 
@@ -23,6 +24,9 @@ import (
 
 // defaultPriority stands in for that of a server whose role keeps INFO from showing it.
 const defaultPriority = 100
+
+// NoDatabase is the [Report.OnlyDatabase] of a server with keys in several, or in none.
+const NoDatabase = -1
 
 // Report is what a server says about itself.
 type Report struct {
@@ -46,6 +50,10 @@ type Report struct {
 	// off from Former at Branch.
 	History, Former string
 	Offset, Branch  int64
+	// OnlyDatabase is the one that has all its keys, or NoDatabase.
+	OnlyDatabase int
+	// Saved is how far its writes have been copied to a file. The asker knows that, not the server.
+	Saved Position
 }
 
 // ParseReport reads the fields of INFO.
@@ -59,6 +67,10 @@ func ParseReport(info resp.Info) Report {
 	if info["role"] == "slave" {
 		r.Follows, r.Priority = net.JoinHostPort(info["master_host"], info["master_port"]), info.Number("slave_priority")
 		r.Unproven = info.Number("master_link_down_since_seconds") < 0
+	}
+	r.OnlyDatabase = NoDatabase
+	if databases := slices.Collect(maps.Keys(resp.InfoDatabases(info))); len(databases) == 1 {
+		r.OnlyDatabase = databases[0]
 	}
 	r.Empty = !r.Loading && r.Keys == 0
 	return r

@@ -33,6 +33,8 @@ type change struct {
 	logger *slog.Logger
 	// alone means that etcd is away, and that only this proxy's record changes.
 	alone bool
+	// held means that nobody can write to the shard, as in a switchover.
+	held bool
 	// Survey has the group as this term last stored it, and the latest reports.
 	failover.Survey
 	// changed are the servers that have been given a new role.
@@ -89,11 +91,10 @@ func (c *change) update(ctx context.Context, change func(*state.Record) error) (
 	return c.driver.pool.State.Update(ctx, change)
 }
 
-// commandReplicas renews the reports of some replicas, side by side, after command has seen each
-// with its last report.
-func (c *change) commandReplicas(ctx context.Context, replicas []int, command func(*resp.Client, failover.Report) error) {
+// commandReplicas renews the reports of some replicas, side by side, after command has seen each.
+func (c *change) commandReplicas(ctx context.Context, replicas []int, command func(server *resp.Client, replica int) error) {
 	parallel.Each(replicas, len(replicas), func(_, i int) {
-		c.Reports[i] = c.askAfter(ctx, c.Replicas[i].Address, c.timeout, func(server *resp.Client) error { return command(server, c.Reports[i]) })
+		c.Reports[i] = c.askAfter(ctx, c.Replicas[i].Address, c.timeout, func(server *resp.Client) error { return command(server, i) })
 	})
 	for _, i := range replicas {
 		if problem := c.Reports[i].Problem; problem != nil {
@@ -117,7 +118,7 @@ func (c *change) refresh(ctx context.Context) {
 	if c.Primary.Answered() {
 		asking.Go(func() { c.Primary = c.ask(ctx, c.Address, c.timeout) })
 	}
-	c.commandReplicas(ctx, c.answering(), func(*resp.Client, failover.Report) error { return nil })
+	c.commandReplicas(ctx, c.answering(), func(*resp.Client, int) error { return nil })
 	asking.Wait()
 }
 
@@ -125,8 +126,8 @@ func (c *change) refresh(ctx context.Context) {
 // a history of their own, and cost each of those passed over a full copy.
 func (c *change) detach(ctx context.Context) {
 	ours := slices.DeleteFunc(c.answering(), func(i int) bool { return c.Replicas[i].State == state.Listed && c.Reports[i].Reach(c.History) < 0 })
-	c.commandReplicas(ctx, ours, func(server *resp.Client, report failover.Report) error {
-		if report.Follows == "" {
+	c.commandReplicas(ctx, ours, func(server *resp.Client, i int) error {
+		if c.Reports[i].Follows == "" {
 			return nil
 		}
 		return send(server, detachCommand())
@@ -141,7 +142,12 @@ func (c *change) promote(ctx context.Context, candidate int, kind state.EventKin
 	if candidate != failover.SamePrimary {
 		address = c.Replicas[candidate].Address
 	}
-	promoted := c.ask(ctx, address, c.timeout, []string{"REPLICAOF", "NO", "ONE"})
+	promoted := c.askAfter(ctx, address, c.timeout, func(server *resp.Client) error {
+		if kind == state.Forced { // Its own writes may have been in the middle of being saved.
+			defer resumeWrites(server)
+		}
+		return send(server, []string{"REPLICAOF", "NO", "ONE"})
+	})
 	if !promoted.Answered() {
 		return fmt.Errorf("promoting %s: %w", address, promoted.Problem)
 	}
@@ -173,11 +179,14 @@ func (c *change) repoint(ctx context.Context) error {
 	_, misdirected := c.Reconcile()
 	host, port, _ := net.SplitHostPort(c.Address)
 	follow := []string{"REPLICAOF", host, port}
-	c.commandReplicas(ctx, misdirected, func(server *resp.Client, report failover.Report) error {
-		if c.driver.offerLogin(ctx, server, c.Address); report.Follows == "" {
+	c.commandReplicas(ctx, misdirected, func(server *resp.Client, i int) error {
+		switch c.driver.offerLogin(ctx, server, c.Address); {
+		case c.Reports[i].Follows != "":
+			return send(server, follow)
+		case c.held:
 			return demote(server, follow)
 		}
-		return send(server, follow)
+		return c.demoteUnlessDiverged(server, i, follow)
 	})
 	for _, i := range misdirected {
 		if address := c.Replicas[i].Address; c.Reports[i].Answered() {

@@ -7,6 +7,10 @@ import (
 	"keyway/internal/redis/resp"
 )
 
+func closeLinksCommands() [][]string {
+	return [][]string{{"CLIENT", "KILL", "TYPE", "normal"}, {"CLIENT", "KILL", "TYPE", "pubsub"}}
+}
+
 // demote makes a primary a replica and closes its clients' connections, in one step. So
 // no link that has checked its role as a primary can use it as a replica.
 //
@@ -14,7 +18,7 @@ import (
 // write, which it runs to the end before it serves another client. Should a relay split
 // that write, the links are closed before the change of role as well as after it.
 func demote(server *resp.Client, follow []string) error {
-	closeLinks := [][]string{{"CLIENT", "KILL", "TYPE", "normal"}, {"CLIENT", "KILL", "TYPE", "pubsub"}}
+	closeLinks := closeLinksCommands()
 	// CLIENT KILL comes first, so that a server which denies it says so before it says OOM.
 	err := send(server, slices.Concat([][]string{{"MULTI"}}, closeLinks, [][]string{follow, {"EXEC"}})...)
 	if !resp.IsOutOfMemory(err) {

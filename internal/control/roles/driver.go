@@ -4,6 +4,7 @@
 //	monitor     probes one primary and votes on it; then fails it over, or keeps its replicas following
 //	change      one attempt at new roles, under a term that shuts out earlier attempts
 //	in sync     replicas join the set that writes wait for, and leave it when they are late
+//	diverged    a server with writes that the primary lacks has them saved before it follows
 //	Switchover  a planned change, for a caller that holds the shard's commands
 //	Promote     the operator's choice, whatever the rules say
 package roles
@@ -15,6 +16,7 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/control/failover"
+	"keyway/internal/control/rescue"
 	"keyway/internal/control/state"
 	"keyway/internal/redis/resp"
 )
@@ -28,6 +30,8 @@ type Pool struct {
 	ProxyID, Fleet string
 	// Shared means that it may have peers.
 	Shared bool
+	// Rescued takes the writes that a server would lose by following its primary.
+	Rescued rescue.Folder
 	// RefuseIfBehind fails if a server knows more of the pool than the record does.
 	RefuseIfBehind func(state.Record, *resp.Client) error
 	// CountPromotion is called for each new primary that this proxy has stored.
@@ -36,8 +40,9 @@ type Pool struct {
 
 // Driver acts on the servers of one pool. It is safe for concurrent use.
 type Driver struct {
-	pool Pool
-	late chan state.Server
+	pool    Pool
+	rescues rescues
+	late    chan state.Server
 
 	mutex    sync.Mutex
 	lastSeen map[string]position // by shard

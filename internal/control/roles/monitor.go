@@ -28,6 +28,7 @@ const (
 // Monitor keeps one monitor on the primary of every group, until ctx ends.
 func (d *Driver) Monitor(ctx context.Context) {
 	var monitors sync.WaitGroup
+	defer d.rescues.saving.Wait()
 	defer monitors.Wait()
 	stop := map[state.Server]context.CancelFunc{}
 	for ctx.Err() == nil {

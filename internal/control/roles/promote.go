@@ -94,6 +94,8 @@ func forcedCandidate(survey failover.Survey, to string) (candidate int, err erro
 	return candidate, nil
 }
 
+const toBeSaved = "the pool will lack them, and they are saved to a file before it becomes a replica"
+
 func (d *Driver) risks(shard string, survey failover.Survey, candidate int, alone bool) (risks []string) {
 	report := survey.Primary
 	if candidate != failover.SamePrimary {
@@ -102,7 +104,7 @@ func (d *Driver) risks(shard string, survey failover.Survey, candidate int, alon
 	seen, reach := d.lastPosition(shard), report.Reach(survey.History)
 	switch {
 	case report.Empty:
-		risks = append(risks, "it is empty: all of the shard's keys are lost, and its replicas will be erased")
+		risks = append(risks, "it is empty: all of the shard's keys are lost to the pool, and its replicas will be emptied once their data is saved to a file")
 	case reach < 0:
 		risks = append(risks, "it was not following the primary, so any of the shard's writes may be missing")
 	case seen.history != survey.History:
@@ -117,11 +119,9 @@ func (d *Driver) risks(shard string, survey failover.Survey, candidate int, alon
 	passOver := func(address string, theirs failover.Report) {
 		switch theirReach := theirs.Reach(survey.History); {
 		case !theirs.Answered():
-			risks = append(risks, address+" does not answer and may have newer writes, even confirmed ones, which are erased when it returns; "+
-				"to keep them, first copy its data folder")
+			risks = append(risks, address+" does not answer and may have newer writes, even confirmed ones; "+toBeSaved)
 		case !theirs.Empty && (theirReach < 0 || theirReach > reach):
-			risks = append(risks, fmt.Sprintf("%s may have writes that it lacks (%d keys against %d), which will be erased; to keep them, first %s",
-				address, theirs.Keys, report.Keys, failover.HowToKeep))
+			risks = append(risks, fmt.Sprintf("%s may have writes that it lacks (%d keys against %d); %s", address, theirs.Keys, report.Keys, toBeSaved))
 		}
 	}
 	if candidate != failover.SamePrimary {
@@ -135,7 +135,7 @@ func (d *Driver) risks(shard string, survey failover.Survey, candidate int, alon
 		}
 	}
 	if alone {
-		risks = append(risks, "without etcd, a proxy that is not told goes on with the old primary if that returns, and those writes will be erased")
+		risks = append(risks, "without etcd, a proxy that is not told goes on with the old primary if that returns, and the pool will lack those writes")
 	}
 	return risks
 }

@@ -43,6 +43,9 @@ func (m *monitor) reconcile(ctx context.Context, record state.Record) error {
 	if survey.Group = group; keepsSet && !errors.Is(err, failover.ErrOvertaken) {
 		err = errors.Join(err, m.keepInSync(ctx, survey, earlier))
 	}
+	if !record.Switches.FailoverFrozen {
+		err = errors.Join(err, m.rescueDiverged(ctx, survey))
+	}
 	return err
 }
 

@@ -52,7 +52,9 @@ func (d *Driver) AwaitReplica(ctx context.Context, shard, address string, progre
 		case report.Linked:
 			busyAt = time.Now()
 			progress(state.Progress{Stage: "catching up", LagBytes: survey.Primary.Offset - report.Offset})
-		case report.Syncing || report.Loading:
+		case survey.Diverged(replica) && !d.rescues.of(address).running && time.Since(busyAt) > maxLinkWait:
+			return survey, fmt.Errorf("replica %s: %s", address, divergedProblem(d.view().Events, address))
+		case report.Syncing || report.Loading || d.rescues.of(address).running:
 			busyAt = time.Now()
 			progress(state.Progress{Stage: "copying"})
 		case time.Since(busyAt) > maxLinkWait:

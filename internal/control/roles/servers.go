@@ -31,11 +31,12 @@ type servers struct {
 	conns.Cache
 	// timeout bounds each question.
 	timeout time.Duration
+	rescues *rescues
 }
 
 // newServers dials with a name, and then has check see the connection unless that is nil.
 func (d *Driver) newServers(name string, check func(context.Context, *resp.Client) error) *servers {
-	s := &servers{timeout: d.pool.Settings().Failover.DownAfter}
+	s := &servers{timeout: d.pool.Settings().Failover.DownAfter, rescues: &d.rescues}
 	s.Dial = func(ctx context.Context, address string) (*resp.Client, error) {
 		server, err := conf.ParseAddress(address)
 		if err != nil {
@@ -57,6 +58,12 @@ func (d *Driver) newServers(name string, check func(context.Context, *resp.Clien
 // ReadReport asks a server about itself.
 func ReadReport(client *resp.Client) (failover.Report, error) {
 	return parseReport(client.Do(reportCommand()...))
+}
+
+func (s *servers) readReport(client *resp.Client, address string) (failover.Report, error) {
+	report, err := ReadReport(client)
+	report.Saved = s.rescues.of(address).saved
+	return report, err
 }
 
 func reportCommand() []string {
@@ -97,7 +104,7 @@ func (s *servers) askAfter(ctx context.Context, address string, timeout time.Dur
 		if err := command(client); err != nil {
 			return err
 		}
-		report, err = ReadReport(client)
+		report, err = s.readReport(client, address)
 		return err
 	}
 	err := s.Use(ctx, address, visit)

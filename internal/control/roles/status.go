@@ -32,7 +32,7 @@ func (d *Driver) DescribeReplicas(ctx context.Context, shard conf.Shard) (replic
 	}
 	survey, err := d.surveyForStatus(ctx, shard)
 	for i, replica := range survey.Replicas {
-		status := ReplicaStatus{Address: replica.Address, State: replica.State, InSync: replica.Sync == state.InSync, Problem: replicaProblem(survey, i)}
+		status := ReplicaStatus{Address: replica.Address, State: replica.State, InSync: replica.Sync == state.InSync, Problem: d.replicaProblem(survey, i)}
 		never := survey.Reports[i].Answered() && survey.Reports[i].Priority == 0
 		status.OutOfSync = d.ack().Mode == conf.AckInSync && !status.InSync && !never
 		if status.Problem == "" {
@@ -43,12 +43,14 @@ func (d *Driver) DescribeReplicas(ctx context.Context, shard conf.Shard) (replic
 	return replicas, err
 }
 
-func replicaProblem(survey failover.Survey, replica int) string {
+func (d *Driver) replicaProblem(survey failover.Survey, replica int) string {
 	switch report := survey.Reports[replica]; {
 	case !report.Answered():
 		return report.Problem.Error()
 	case survey.Primary.Answered() && survey.CheckReplica(replica) != nil:
 		return survey.CheckReplica(replica).Error()
+	case survey.Replicas[replica].State != "" && survey.Primary.Answered() && survey.Diverged(replica):
+		return divergedProblem(d.view().Events, survey.Replicas[replica].Address)
 	case report.Syncing || report.Loading:
 		return "it is copying the primary"
 	case !report.Linked || report.History != survey.Primary.History:

@@ -89,6 +89,7 @@ func (s *Switchover) Swap(ctx context.Context, limit time.Duration, stillHeld fu
 		}
 		parallel.Sleep(ctx, catchUpPollInterval)
 	}
+	c.held = true
 	err := c.promote(ctx, candidate, state.Switchover, "the operator has asked for it", stillHeld)
 	if err != nil {
 		return err

@@ -140,7 +140,7 @@ func (r *Record) RemoveReplica(server Server) {
 	r.retire(server)
 }
 
-// Event is a change of a shard's primary, or the loss of its data or of its last replica in sync.
+// Event is a change of a shard's primary, or something else that an operator should know of its servers.
 type Event struct {
 	Time   time.Time `json:"time"`
 	Kind   EventKind `json:"kind"`
@@ -168,6 +168,10 @@ const (
 	Emptied EventKind = "emptied"
 	// Alone is a primary that goes on although no replica is in sync any more.
 	Alone EventKind = "alone"
+	// Saved is a server whose own writes have been copied to a file, so that it can follow the primary.
+	Saved EventKind = "saved"
+	// Unsaved is one that does not follow yet, because that has failed.
+	Unsaved EventKind = "unsaved"
 )
 
 // EventKinds lists those that change a primary.

@@ -23,6 +23,7 @@ var errUnconfirmed = errors.New("no replica has confirmed the write")
 type unconfirmed struct {
 	units   []*Unit
 	replies []byte
+	askedAt time.Duration
 }
 
 func (l *Link) holdForReplica(u *Unit, raw []byte) {
@@ -32,25 +33,40 @@ func (l *Link) holdForReplica(u *Unit, raw []byte) {
 	}
 	held := &l.unconfirmed
 	if len(held.units) == 0 {
-		// A shard without replicas must answer before it is taken for silent.
-		patience := max(cmp.Or(l.timeout(), DefaultTimeout)*3/4, minWait)
 		// WAIT covers only its own link's changes. A write that changes nothing may rest on another's.
 		if !l.group.InCluster { // A cluster would send this to every node, and not to the replica.
 			l.Tell("PUBLISH", fence.QuietChannel, "")
 		}
-		l.Send(nil, (*confirmation)(l), 0, call.New("WAIT", "1", strconv.FormatInt(patience.Milliseconds(), 10)))
+		l.sendWait()
 	}
 	held.units, held.replies = append(held.units, u), append(held.replies, raw...)
+}
+
+func (l *Link) sendWait() {
+	// A shard without replicas must answer before it is taken for silent.
+	limit := max(cmp.Or(l.timeout(), DefaultTimeout)*3/4, minWait)
+	l.unconfirmed.askedAt = l.loop.Elapsed()
+	l.Send(nil, (*confirmation)(l), 0, call.New("WAIT", "1", strconv.FormatInt(limit.Milliseconds(), 10)))
+}
+
+// waitWasDelayed reports whether a slow command has kept the shard from ending WAIT in time,
+// and so perhaps from reading a confirmation.
+func (l *Link) waitWasDelayed() bool {
+	held, now := &l.unconfirmed, l.loop.Elapsed()
+	return l.conn != nil && len(held.units) > 0 && now-held.askedAt > l.timeout()*7/8 && now-held.units[0].Started < l.busyTimeout()
 }
 
 // confirmation receives the reply to WAIT.
 type confirmation Link
 
 func (c *confirmation) Receive(_ int, reply outcome.Reply) {
-	if resp.Kind(reply.Raw[0]) == resp.KindInt && reply.Raw[1] != '0' {
-		(*Link)(c).releaseUnconfirmed(nil)
-	} else {
-		(*Link)(c).releaseUnconfirmed(errUnconfirmed)
+	switch l, counted := (*Link)(c), resp.Kind(reply.Raw[0]) == resp.KindInt; {
+	case counted && reply.Raw[1] != '0':
+		l.releaseUnconfirmed(nil)
+	case counted && l.waitWasDelayed():
+		l.sendWait()
+	default:
+		l.releaseUnconfirmed(errUnconfirmed)
 	}
 }
 
@@ -69,6 +85,6 @@ func (l *Link) releaseUnconfirmed(cause error) {
 	}
 	if cap(held.replies) <= maxKeptJournalBytes {
 		clear(held.units)
-		l.unconfirmed = unconfirmed{held.units[:0], held.replies[:0]}
+		l.unconfirmed = unconfirmed{units: held.units[:0], replies: held.replies[:0]}
 	}
 }
