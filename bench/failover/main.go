@@ -3,10 +3,11 @@
 //
 //	go run ./bench/failover
 //	go run ./bench/failover -only-writes
+//	go run ./bench/failover -only-failovers
 //
-// Three proxies with etcd, or three Sentinels, watch a primary with two replicas. Both
-// take it for down after a second's silence. Every process may use both cores. It needs
-// Linux, taskset, etcd, redis-server and redis-sentinel.
+// Three proxies with etcd, or three Sentinels, watch a primary with two replicas. Keyway
+// has its defaults, and the Sentinels take it for down after a second's silence. Every
+// process may use both cores. It needs Linux, taskset, etcd, redis-server and redis-sentinel.
 package main
 
 import (
@@ -25,14 +26,15 @@ const watchers = 3
 
 // bench is one run of this program.
 type bench struct {
-	rounds, switchovers int
-	onlyWrites          bool
-	keyway, store       string // the programs
+	rounds, switchovers       int
+	onlyWrites, onlyFailovers bool
+	keyway, store             string // the programs
 }
 
 func main() {
 	var b bench
-	flag.IntVar(&b.rounds, "rounds", 7, "failovers of each kind, each on new processes")
+	flag.IntVar(&b.rounds, "rounds", 5, "failovers after a kill and after a cut-off, each on new processes")
+	flag.BoolVar(&b.onlyFailovers, "only-failovers", false, "only time the failovers")
 	flag.IntVar(&b.switchovers, "switchovers", 20, "switchovers of each kind")
 	flag.BoolVar(&b.onlyWrites, "only-writes", false, "only compare SET under each write_ack")
 	rig.Main("bench/failover", b.run)
@@ -47,6 +49,9 @@ func (b *bench) run(ctx context.Context, programs *rig.Rig) (err error) {
 	}
 	table := rig.NewTable()
 	defer table.Flush()
+	if b.onlyFailovers {
+		return b.compareFailovers(ctx, table)
+	}
 	if err := b.compareWrites(ctx, table); err != nil || b.onlyWrites {
 		return err
 	}
@@ -76,11 +81,19 @@ func (b *bench) compareFailovers(ctx context.Context, table rig.Table) error {
 		{"Keyway on its store", b.fleetOf(b.store, "in-sync")},
 	}
 	table.Row("\nuntil the first accepted write\tmedian, ms\tlongest, ms\tof Sentinel's")
-	for _, fault := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
+	for _, fault := range []struct {
+		title  string
+		rounds int
+		cause  func(*rig.Server) error
+	}{
+		{"killed", b.rounds, func(s *rig.Server) error { return s.Signal(syscall.SIGKILL) }},
+		{"cut off", b.rounds, (*rig.Server).CutOff},
+		{"frozen", 1, func(s *rig.Server) error { return s.Signal(syscall.SIGSTOP) }}, // It is nearly all a fixed wait.
+	} {
 		outages := make([][]time.Duration, len(contenders))
-		for range b.rounds {
+		for range fault.rounds {
 			for i, contender := range contenders {
-				outage, err := timeOutage(ctx, contender.start, fault)
+				outage, err := timeOutage(ctx, contender.start, fault.cause)
 				if err != nil {
 					return fmt.Errorf("%s: %w", contender.title, err)
 				}
@@ -89,7 +102,7 @@ func (b *bench) compareFailovers(ctx context.Context, table rig.Table) error {
 		}
 		for i, contender := range contenders {
 			median := rig.Median(outages[i], rig.Milliseconds)
-			table.Row("%s, %s\t%.0f\t%.0f\t%.2f", fault, contender.title, median, rig.Milliseconds(slices.Max(outages[i])), median/rig.Median(outages[0], rig.Milliseconds))
+			table.Row("%s, %s\t%.0f\t%.0f\t%.2f", fault.title, contender.title, median, rig.Milliseconds(slices.Max(outages[i])), median/rig.Median(outages[0], rig.Milliseconds))
 		}
 	}
 	return nil

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"keyway/bench/internal/rig"
@@ -17,7 +16,7 @@ import (
 const attemptInterval = 10 * time.Millisecond
 
 // timeOutage returns how long after its primary's fault a shard accepts a write.
-func timeOutage(ctx context.Context, start func(context.Context, *rig.Rig) (*setup, error), fault syscall.Signal) (time.Duration, error) {
+func timeOutage(ctx context.Context, start func(context.Context, *rig.Rig) (*setup, error), cause func(*rig.Server) error) (time.Duration, error) {
 	r, err := rig.New()
 	if err != nil {
 		return 0, err
@@ -36,7 +35,7 @@ func timeOutage(ctx context.Context, start func(context.Context, *rig.Rig) (*set
 	}
 	time.Sleep(rand.N(time.Second)) // Anywhere in the watchers' cycles.
 	began := time.Now()
-	if err := s.primary.Signal(fault); err != nil {
+	if err := cause(s.primary); err != nil {
 		return 0, err
 	}
 	accepted := make(chan time.Duration, 1)
