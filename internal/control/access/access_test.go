@@ -186,7 +186,10 @@ func TestAConsoleTokenEndsWithItsProcessOrToken(t *testing.T) {
 	opens := func(address, token string) bool {
 		request := must(http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+address, nil))
 		request.Header.Set("Authorization", "Bearer "+token)
-		response := must(http.DefaultClient.Do(request))
+		response, err := http.DefaultClient.Do(request)
+		if err != nil {
+			t.Fatal(err)
+		}
 		defer response.Body.Close()
 		return response.StatusCode == http.StatusOK
 	}
