@@ -7,6 +7,10 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/spf13/pflag"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"keyway/conf"
 	"keyway/internal/control/roles"
 	"keyway/internal/control/state"
 	"keyway/internal/testkit"
@@ -177,4 +181,38 @@ func TestWriteAckPrimaryWaitsForNoReplica(t *testing.T) {
 		slices.ContainsFunc(pool.Events, func(e state.Event) bool { return e.Kind == state.Alone }) {
 		t.Errorf("the pool keeps an in-sync set: %+v", pool)
 	}
+}
+
+func TestAFleetKeepsNoSetUntilItsLastOldProxyHasGone(t *testing.T) {
+	t.Parallel()
+	primary, first, second := startStore(t), startStore(t, "--replica-priority", "1"), startStore(t)
+	pool := patientPool + ", shards: [" + replicated(primary.Addr, first.Addr, second.Addr) + "]"
+	f := startFleet(t, 0, pool)
+	k, flags := newKeyway(t), pflag.NewFlagSet("keyway", pflag.ContinueOnError)
+	path := k.write("keyway.yaml", "etcd: ['"+f.etcd.Addr+"']\npools: [{"+pool+"}]")
+	conf.AddFlags(flags)
+	must(t, flags.Set("config", path))
+	config, err := conf.Load(flags)
+	must(t, err)
+	record, err := state.Seed(config.Pools[0])
+	record.Version, record.Identity = 3, state.Identity{}
+	stored, packErr := record.Pack()
+	client, etcdErr := clientv3.NewFromURL(f.etcd.Addr)
+	must(t, err, packErr, etcdErr)
+	defer client.Close()
+	// The old proxy votes for a failover, but leaves it to the others.
+	const oldProxy = "/keyway/main/members/old"
+	old := fmt.Sprintf(`{"id": "old", "down": [{"name": "a", "address": %q}, {"name": "a", "address": %q}]}`, primary.Addr, first.Addr)
+	ctx := patiently(t)
+	must(t, errorOf(client.Put(ctx, "/keyway/main/record", string(stored))), errorOf(client.Put(ctx, oldProxy, old)))
+	k.start("--config", path)
+	k.awaitReplicas()
+	setOnAll(k.dial(), 2, "v")
+	primary.Kill()
+	k.awaitPrimary(first.Addr)
+	if now := k.record(); now.Version != 3 || now.Groups["a"].Promotion > 0 || len(now.Groups["a"].Awaited()) > 0 {
+		t.Errorf("beside an old proxy, the record has version %d and the group %+v", now.Version, now.Groups["a"])
+	}
+	must(t, errorOf(client.Delete(ctx, oldProxy)))
+	testkit.Eventually(t, "the other replica is in sync", func() bool { return k.pool().Shards[0].Replicas[1].InSync })
 }

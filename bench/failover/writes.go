@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	writeRuns = 5
+	writeRuns = 3
 	writeKeys = 100_000
 )
 

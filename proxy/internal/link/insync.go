@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"keyway/conf"
-	"keyway/internal/base/budget"
 	"keyway/internal/eventloop"
 	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
@@ -85,8 +84,7 @@ type unreplicated struct {
 
 type heldWrite struct {
 	*Unit
-	start, end int             // of the reply
-	payer      *budget.Account // for it, or nil
+	start, end int // of the reply
 	// checkpoint is the first behind the write, and was answered at coveredAt.
 	checkpoint uint64
 	coveredAt  time.Duration
@@ -179,18 +177,12 @@ func (set *inSync) track(l *Link) {
 
 // holdForInSync takes a write's reply. Any checkpoint that is still unanswered is behind the write.
 func (l *Link) holdForInSync(u *Unit, raw []byte) {
-	held, payer := &l.unreplicated, u.From.Memory
-	if payer != nil && payer.Evicted() {
-		raw = skippedFor(u)
-	}
-	held.writes = append(held.writes, heldWrite{payer: payer, Unit: u, start: len(held.replies), end: len(held.replies) + len(raw)})
+	held := &l.unreplicated
+	held.writes = append(held.writes, heldWrite{Unit: u, start: len(held.replies), end: len(held.replies) + len(raw)})
 	held.replies = append(held.replies, raw...)
 	if held.unanswered == 0 {
 		l.group.inSync.track(l)
 		l.scheduleCheckpoint()
-	}
-	if payer != nil { // Last, since an eviction may end the link.
-		payer.Add(len(raw))
 	}
 }
 
@@ -233,9 +225,7 @@ func (l *Link) releaseWhile(cause error, ready func(heldWrite) bool) {
 	held := &l.unreplicated
 	for held.first < len(held.writes) && ready(held.writes[held.first]) {
 		w := held.writes[held.first]
-		if held.first++; w.payer != nil {
-			w.payer.Add(w.start - w.end)
-		}
+		held.first++
 		reply := outcome.Of(held.replies[w.start:w.end])
 		if cause != nil && !reply.IsError() {
 			reply = outcome.Unavailable(l.group.Name, cause, outcome.MaybeApplied)
