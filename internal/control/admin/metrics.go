@@ -83,7 +83,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 			shard.gauge("waiting_requests", "Requests that a shard has yet to answer.", stats.Waiting)
 			shard.gauge("unsent_bytes", "Request bytes that a shard has yet to take.", stats.UnsentBytes)
 			shard.counter("requests_resumed_total", "Requests that were carried over to a new connection or primary.", stats.Resumed)
-			shard.counter("writes_unconfirmed_total", "Writes that no replica confirmed in time.", stats.Unconfirmed)
+			shard.counter("writes_unconfirmed_total", "Writes that failed while they waited for a replica.", stats.Unconfirmed)
 			shard.counter("replica_reads_total", "Reads sent to a replica.", stats.ReplicaReads)
 			shard.counter("requests_redirected_total", "Commands that came after another node of a cluster had refused them.", stats.Redirected)
 			shard.counter("shed_total", "Commands refused to spare a shard that is behind.", stats.Shed)
