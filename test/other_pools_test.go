@@ -13,6 +13,7 @@ func startTwoPools(t *testing.T, front, back string) (*keyway, *testkit.Conn) {
 	k, backAddress := newKeyway(t), testkit.FreeAddress(t)
 	config := fmt.Sprintf("pools:\n  - {name: front, listen: %q, %s}\n  - {name: back, listen: %q, %s}\n", k.address, front, backAddress, back)
 	k.launch(k.command("--admin", k.adminAddr, "--config", k.write("keyway.yaml", config)))
+	k.AwaitListening(t, backAddress)
 	return k, testkit.Dial(t, backAddress)
 }
 

@@ -32,6 +32,7 @@ func TestPoolsOfOneFileKeepToTheirOwnDatabases(t *testing.T) {
 		const pool = "%s: {listen: %q, redis: true, redis_db: %d, servers: ['%s:1']}\n"
 		file := fmt.Sprintf(pool+pool, "front", k.address, 0, server.Addr, "back", back, 1, server.Addr)
 		k.launch(k.command("--config", k.write("nutcracker.yml", file)))
+		k.AwaitListening(t, back)
 		expectKeptApart(t, k.dial(), testkit.Dial(t, back))
 
 		shards := shardsOn(start(t))
