@@ -105,7 +105,7 @@ func TestTheStoresLimitsOnAllClientsTogether(t *testing.T) {
 	tryLimits(t, []limit{
 		{"stalled readers, scaled down", store, smallMB, slowReaders(4, 64*kb), nil},
 		{"stalled subscribers, scaled down", store, smallMB, nil, inTurn(stalledSubscribers(20, 64*kb), logs("maxmemory-clients"))},
-		{"one reply, scaled down", store, smallMB, nil, tooLarge(200)},
+		{"one reply, scaled down", onStore("--maxmemory-clients", "8mb"), smallMB, nil, tooLarge(200)},
 		{"nine stalled readers", store, 1024, slowReaders(9, 256*kb), nil},
 		{"500 stalled subscribers", store, 1024, nil, stalledSubscribers(500, 64*kb)},
 		{"unfinished values", store, 1024, nil, inTurn(unfinishedValues(20, 100*mb), logs("maxmemory-clients"))},
