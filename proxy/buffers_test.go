@@ -13,9 +13,9 @@ import (
 
 const clientMemoryBytes = 4 << 20
 
-func awaitEvictions(f *Fixture, count uint64) {
+func awaitEviction(f *Fixture) {
 	f.T.Helper()
-	testkit.Eventually(f.T, "the client is evicted", func() bool { return f.Stats().Evictions == count })
+	testkit.Eventually(f.T, "the client is evicted", func() bool { return f.Stats().Evictions == 1 })
 }
 
 func awaitNothingHeld(f *Fixture) {
@@ -61,7 +61,7 @@ func TestWhateverAClientHasTheProxyHoldIsCounted(t *testing.T) {
 				f.Relays[2].Stall()
 			}
 			sent := SendInBackground(greedy, requests(a, b, f.KeyOn(2, "stalled")))
-			awaitEvictions(f, 1)
+			awaitEviction(f)
 			<-sent
 			bystander.Expect(Bulk(value), "GET", a)
 			f.Relays[2].Resume()
@@ -86,7 +86,7 @@ func TestAReplyTooLargeIsSkippedEvenIfItsClientHasLeft(t *testing.T) {
 	bystander.Send("INCR", "n")
 	f.Relays[0].Resume()
 	bystander.ExpectReplies(Integer(1))
-	awaitEvictions(f, 1)
+	awaitEviction(f)
 	awaitNothingHeld(f)
 }
 
@@ -96,7 +96,7 @@ func TestRepliesThatWaitForAReplicaAreCounted(t *testing.T) {
 	// The replies of one round are all held before the shard is asked about its replicas.
 	f.DialShard(0).Do("SETRANGE", "k", "60000", "v")
 	f.Dial().SendRaw(Array("SET", "other", "v") + strings.Repeat(Array("GET", "k"), 200))
-	awaitEvictions(f, 1)
+	awaitEviction(f)
 }
 
 func TestAValueThatFitsGoesThroughAtTheCostOfAnotherLoopsGreedierClient(t *testing.T) {
@@ -113,7 +113,7 @@ func TestAValueThatFitsGoesThroughAtTheCostOfAnotherLoopsGreedierClient(t *testi
 	greedy.Expect(Queued, "SET", "k", value)
 	c.Expect(OK, "SET", "k", value[:len(value)/2])
 	greedy.ExpectClosed()
-	awaitEvictions(f, 1)
+	awaitEviction(f)
 }
 
 func TestTooManyArgumentsAreRefusedAtTheHeader(t *testing.T) {

@@ -26,6 +26,37 @@ type Writer struct {
 // Overflowed reports whether Bytes has passed MaxBytes.
 func (w *Writer) Overflowed() bool { return w.MaxBytes > 0 && int64(len(w.Bytes)) > w.MaxBytes }
 
+// largeBytes is the size from which bounded output grows by steps of its own.
+const largeBytes = 4 << 20
+
+// admits reports whether a value is to be written.
+func (w *Writer) admits(size int) bool {
+	if len(w.Bytes) < largeBytes || w.MaxBytes == 0 {
+		return !w.Overflowed()
+	}
+	return !w.Overflowed() && w.grow(size)
+}
+
+// grow makes room in steps that double and end at MaxBytes. The small steps of append would
+// leave four times as much garbage as output. It reports false if the value overflows.
+func (w *Writer) grow(size int) bool {
+	const slackBytes = 64 << 10 // for headers and numbers
+	needed := min(int64(len(w.Bytes)+size), w.MaxBytes)
+	if needed+slackBytes/2 > int64(cap(w.Bytes)) {
+		step := w.MaxBytes
+		for step/2 >= needed {
+			step /= 2
+		}
+		if step+slackBytes > int64(cap(w.Bytes)) {
+			w.Bytes = append(make([]byte, 0, step+slackBytes), w.Bytes...)
+		}
+	}
+	if int64(len(w.Bytes)+size) > w.MaxBytes {
+		w.Bytes = w.Bytes[:w.MaxBytes+1]
+	}
+	return !w.Overflowed()
+}
+
 // OK writes the status OK.
 func (w *Writer) OK() { w.Bytes = append(w.Bytes, "+OK\r\n"...) }
 
@@ -52,14 +83,14 @@ func (w *Writer) Double(value float64) { w.Bytes = resp.AppendDouble(w.Bytes, w.
 
 // Bulk writes a string.
 func (w *Writer) Bulk(value []byte) {
-	if !w.Overflowed() {
+	if w.admits(len(value)) {
 		w.Bytes = resp.AppendBulk(w.Bytes, value)
 	}
 }
 
 // String writes a string.
 func (w *Writer) String(value string) {
-	if !w.Overflowed() {
+	if w.admits(len(value)) {
 		w.Bytes = resp.AppendBulkString(w.Bytes, value)
 	}
 }
