@@ -14,6 +14,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"os"
 	"slices"
 	"syscall"
 	"time"
@@ -45,6 +46,10 @@ func (b *bench) run(ctx context.Context, programs *rig.Rig) (err error) {
 		return err
 	}
 	if b.store, err = programs.Build(ctx, "keyway/cmd/backend"); err != nil {
+		return err
+	}
+	// The store would listen with Multipath TCP, whose sockets cannot be cut off.
+	if err := os.Setenv("GODEBUG", "multipathtcp=0"); err != nil {
 		return err
 	}
 	table := rig.NewTable()

@@ -40,6 +40,7 @@ func unproven(s *server)                 { s.Unproven = true }
 func linked(s *server)                   { s.Linked = true }
 func foreign(s *server)                  { s.History, s.Follows = "other", "" }
 func promoted(s *server)                 { s.History, s.Former, s.Branch, s.Follows = "next", "h", s.Offset, "" }
+func saved(s *server)                    { s.Saved = failover.Position{History: s.History, Offset: s.Offset} }
 func restarted(s *server)                { s.RunID, s.History = "again", "anew" }
 
 func primary(traits ...trait) server {
@@ -115,7 +116,8 @@ func TestMendingPointsOnlyWhatIsTheShards(t *testing.T) {
 		"an empty server":          {replica(0, listed, foreign, empty), state.Attached, true},
 		"a server with other data": {replica(0, listed, foreign), state.Listed, false},
 		"the primary's other name": {primary(listed, empty), state.Listed, false},
-		"a former primary":         {replica(0, detached, foreign), state.Attached, true},
+		"a former primary":         {replica(0, detached, foreign), state.Detached, false},
+		"one whose data is saved":  {replica(0, detached, foreign, saved), state.Attached, true},
 		"one that is away":         {replica(0, detached, silent), state.Detached, false},
 		"one left detached":        {replica(1, following("127.0.0.1:0")), state.Attached, true},
 	} {
