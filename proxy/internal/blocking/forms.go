@@ -184,6 +184,8 @@ func narrow(cmd *call.Call, places []*place) *call.Call {
 		}
 		if kept = append(kept, words[index]); kindOf(cmd).isStream() {
 			ids = append(ids, after[i])
+		} else {
+			delete(wanted, words[index]) // Across shards, each mention would cost a round trip.
 		}
 	}
 	if ids != nil {
