@@ -75,6 +75,7 @@ bench:
 	go run ./bench/move
 	go run ./bench/failover
 	go run ./bench/traffic
+	go run ./bench/transactions
 
 # Rewrites docs/commands.md from the command table.
 docs:

@@ -110,14 +110,7 @@ func (b *bench) fleetOf(program, writeAck string) func(context.Context, *rig.Rig
 		if err != nil {
 			return nil, err
 		}
-		etcd, err := startOnFreePort(ctx, r, func(port, dir string) ([]string, error) {
-			peerPort, err := rig.FreePort()
-			clients, peers := "http://127.0.0.1:"+port, "http://127.0.0.1:"+peerPort
-			return []string{
-				"etcd", "--data-dir", dir, "--listen-client-urls", clients, "--advertise-client-urls", clients,
-				"--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers, "--initial-cluster", "default=" + peers,
-			}, err
-		})
+		etcd, err := r.StartEtcd(ctx)
 		if err != nil {
 			return nil, err
 		}

@@ -18,6 +18,8 @@ type Keyway struct {
 	Pool []string
 	// BothCores lets it use the other core too.
 	BothCores bool
+	// Etcd is the address through which it joins a fleet, if it does.
+	Etcd string
 }
 
 // Proxy is a running Keyway.
@@ -37,6 +39,9 @@ func (r *Rig) StartKeyway(ctx context.Context, k Keyway, shards []string) (Proxy
 	config += "  shards:\n"
 	for i, address := range shards {
 		config += fmt.Sprintf("  - {name: s%d, primary: %q}\n", i, address)
+	}
+	if k.Etcd != "" {
+		config += fmt.Sprintf("etcd: [%q]\n", k.Etcd)
 	}
 	if err = errors.Join(err, os.WriteFile(file, []byte(config), 0o600)); err != nil {
 		return proxy, err
