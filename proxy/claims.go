@@ -52,6 +52,16 @@ func coordinatorFor(c *client, cmd *call.Call) *commit.Coordinator {
 	return c.worker.frontends[home.Index].coordinator
 }
 
+// endTransactions takes a pool's idle records off its shards, and reports whether nothing is under way any more.
+func (f *frontendShared) endTransactions() bool {
+	idle := true
+	f.onEveryLoop(func(side *frontend) {
+		side.coordinator.ClearSlots()
+		idle = idle && side.coordinator.Idle()
+	})
+	return idle
+}
+
 // passGate keeps a command from keys that are claimed, and behind the client's own transactions that have not been sent yet.
 func passGate(c *client, cmd *call.Call) (result verdict, stopped bool) {
 	claims := coordinatorFor(c, cmd) != nil

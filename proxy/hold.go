@@ -130,6 +130,10 @@ func (f *frontend) wakeHeld(hold *pool.Hold) {
 
 // drained does not wait for a task that is parked by the hold, or blocked on other keys.
 func (f *frontend) drained() bool {
+	// A dead proxy's part is applied where its intent lies, so its keys must stay there. A shard's next primary has the intent too.
+	if hold := f.pool.Hold; hold != nil && !hold.Keyless && f.claims.Recovering() {
+		return false
+	}
 	return f.pool.Drained() && f.coordinator.Drained(f.pool.HeldAt()) && !slices.ContainsFunc(f.heldTasks, func(t *task.Task) bool {
 		rests := t.Blocked != nil && (t.Blocked.Parked || t.Blocked.Resting && t.Pool().HoldOn(t.Cmd) != f.pool.Hold)
 		return f.worker.tasks[t] != nil && !rests

@@ -58,11 +58,6 @@ func (m Membership) Obstacle() error {
 // Recover does without the agreement of proxies that have been shut out of the shards, finishes their
 // transactions as far as the shards allow, and frees their keys but for those still in doubt.
 func (m Membership) Recover(ctx context.Context, dead Dead) (Recovery, error) {
-	m.pool.claims.Step(func(n *claim.Node) {
-		for _, name := range dead.Proxies {
-			n.Excuse(name)
-		}
-	})
 	type result struct {
 		Recovery
 		err error

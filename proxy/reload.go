@@ -129,7 +129,7 @@ func (s *Server) remove(shared *frontendShared) {
 	shared.stop()
 	s.workers[0].loop.Do(shared.listener.Load().Close)
 	shared.onEveryLoop((*frontend).drain)
-	for deadline := time.Now().Add(drainTimeout); shared.clientCount.Load() > 0 && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(drainTimeout); (shared.clientCount.Load() > 0 || !shared.endTransactions()) && time.Now().Before(deadline); {
 		time.Sleep(drainPollInterval)
 	}
 	s.hot.Update()

@@ -89,6 +89,9 @@ type compiler struct {
 // hints, so only one machine may run it.
 func Compile(name, source string, globals *Table) (chunk Value, err error) {
 	if len(source) > MaxSourceBytes {
+		source = withoutLastComment(source)
+	}
+	if len(source) > MaxSourceBytes {
 		return chunk, fmt.Errorf("%s: the source is longer than %d bytes", displayName(name), MaxSourceBytes)
 	}
 	statements, err := parse.Parse(strings.NewReader(source), name)
@@ -106,6 +109,16 @@ func Compile(name, source string, globals *Table) (chunk Value, err error) {
 	code := top.prototype(main)
 	code.nodes = *top.nodes
 	return (&Function{code: code}).Value(), nil
+}
+
+// withoutLastComment drops a last line that is a comment, and so adds nothing to the tree. A transaction's
+// record is such a line. Should it only look like one, within a string, what is left does not parse.
+func withoutLastComment(source string) string {
+	start := strings.LastIndexAny(strings.TrimRight(source, "\r\n"), "\r\n") + 1
+	if line := source[start:]; strings.HasPrefix(line, "--") && !strings.HasPrefix(line, "--[") {
+		return source[:start]
+	}
+	return source
 }
 
 // CodeBytes estimates the memory of what [Compile] has returned, apart from its names and strings.

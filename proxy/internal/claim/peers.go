@@ -40,6 +40,16 @@ func (n *Node) Synced() bool {
 	return true
 }
 
+// HasOrphans reports whether an excused peer has claims in force.
+func (n *Node) HasOrphans() bool {
+	for _, p := range n.peers {
+		if p.excused && len(p.claims) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
 // Receive takes a peer's message.
 func (n *Node) Receive(name string, m Message) {
 	p := n.peers[name]

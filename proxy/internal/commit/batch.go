@@ -2,20 +2,23 @@ package commit
 
 import (
 	"errors"
-	"slices"
 	"time"
 
 	"keyway/internal/base/budget"
-	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/gate"
 	"keyway/proxy/internal/link"
-	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
 	"keyway/proxy/internal/task"
 )
 
 // retryDelay passes between two attempts at what a shard owes a committed transaction.
 const retryDelay = 20 * time.Millisecond
+
+var (
+	errRemoved          = errors.New("the pool has been removed")
+	errStepWaits        = errors.New("a part of the transaction waits for a shard")
+	errBehindUnfinished = errors.New("an earlier transaction waits for a shard")
+)
 
 // batch is some transactions under one claim, and the task that runs them. It is that task's
 // session too, since it outlives its clients if a shard keeps it waiting.
@@ -34,28 +37,51 @@ type batch struct {
 	full []*pool.Shard
 	// waitingFor names the shards that keep a committed transaction unfinished.
 	waitingFor []string
-	stopped    bool
+	// narrowedTo is the number of parts whose keys are all that is still claimed, or 0.
+	narrowedTo int
+	// halt, once set, is why nothing more may be sent.
+	halt error
+	// private is set for a recovery, which has links of its own and waits for no shard.
+	private privateLinks
 }
 
 func (c *Coordinator) newBatch(state link.State, members []*Transaction) *batch {
 	b := &batch{Coordinator: c, members: members, state: state, sender: link.Sender{Scripts: c.scripts}}
-	// Evicting a batch costs it its large replies, and its transactions go on all the same.
-	b.sender.Memory = c.memory.Open(func(evict func()) { c.pool.Loop.Post(evict) }, func(int) {})
+	b.openAccount()
 	for _, x := range members {
 		b.sender.Confirms, b.sender.Caching = b.sender.Confirms || x.confirms, x.caching
 	}
 	return b
 }
 
+// openAccount gives the batch its share of the clients' memory. An eviction costs it the large replies
+// of one attempt, and its transactions go on all the same.
+func (b *batch) openAccount() {
+	b.sender.Memory = b.memory.Open(func(evict func()) { b.pool.Loop.Post(evict) }, func(int) {})
+}
+
+func (b *batch) closeAccount() {
+	b.task.Release()
+	b.Memory().Close()
+}
+
+func (b *batch) outliveEviction() {
+	if b.Memory().Evicted() {
+		b.closeAccount()
+		b.openAccount()
+	}
+}
+
 func (b *batch) start(run func()) {
 	b.batches[b], b.task = struct{}{}, &task.Task{Session: b}
 	b.task.Start(func() {
 		run()
-		if b.claim != nil {
+		if b.claim != nil && len(b.members) > 0 && b.halted() != nil {
+			b.claim.Abandon()
+		} else if b.claim != nil {
 			b.claim.Release()
 		}
-		b.task.Release()
-		b.Memory().Close()
+		b.closeAccount()
 		b.retire(b)
 	})
 }
@@ -81,6 +107,9 @@ func (b *batch) LinkTo(s *pool.Shard) *link.Link {
 }
 
 func (b *batch) SharedLinkTo(s *pool.Shard) *link.Link {
+	if b.private != nil {
+		return b.private.to(s, b.state)
+	}
 	if b.sender.Confirms {
 		return s.Confirming(b.state)
 	}
@@ -90,136 +119,37 @@ func (b *batch) SharedLinkTo(s *pool.Shard) *link.Link {
 // halted says why nothing more may be sent, if so.
 func (b *batch) halted() error {
 	switch {
-	case b.stopped:
-		return link.ErrStopping
+	case b.halt != nil:
+		return b.halt
+	case b.pool.Removed.Load() && b.pool.Shards[0].Retired:
+		return errRemoved
 	case b.claim != nil && !b.claim.Holds():
 		return gate.ErrRevoked
 	}
 	return nil
 }
 
+// isActive is false for a batch that waits for a shard which has failed.
+func (b *batch) isActive() bool { return len(b.waitingFor) == 0 && b != b.slots.sweeper }
+
 // pause waits before another attempt, and reports whether that may be made.
 func (b *batch) pause() bool {
-	b.noteIfIdle()
+	if b.private != nil {
+		return false
+	}
+	// No client waits that long: neither for later steps, nor to run one by one after this.
+	for _, x := range b.members {
+		if x.done > 0 {
+			b.fail(x, errStepWaits)
+		} else if x.to != nil {
+			b.refuse(x, errBehindUnfinished)
+		}
+	}
+	b.outliveEviction()
+	b.moveOn()
 	over := false
 	timer := b.pool.Loop.NewTimer(func() { over = true; b.task.Wake() })
 	timer.Reset(retryDelay)
 	defer timer.Stop()
 	return b.task.Await(func() bool { return over }) && b.halted() == nil
-}
-
-func (b *batch) run() {
-	f := &b.footprint
-	f.Reset(b.pool)
-	for _, x := range b.members {
-		x.addTo(f)
-	}
-	b.shards = slices.Clone(f.Shards())
-	var err error
-	if b.claim, err = b.gate.Claim(b.task, f.Keys()); err != nil {
-		for _, x := range b.members {
-			b.refuse(x, err)
-		}
-		return
-	}
-	if x := b.members[0]; x.Watch != nil && !x.Watch.Intact(b.task) {
-		x.answer(outcome.Of(resp.AppendNullArray(nil, x.state.Protocol)))
-		return
-	}
-	b.execute(slices.Clone(b.members))
-	b.putSlotBack()
-}
-
-// execute goes on until every transaction is over, or the batch is halted. Only one that runs alone takes several steps.
-func (b *batch) execute(pending []*Transaction) {
-	for len(pending) > 0 {
-		r := b.plan(pending)
-		if halt := b.halted(); halt != nil {
-			r.refusal = halt
-		}
-		if r.refusal == nil {
-			b.prepare(r)
-		}
-		if halt := b.halted(); halt != nil {
-			r.refusal = halt
-		}
-		switch {
-		case r.refusal == nil && !r.failed():
-			pending = b.apply(r, pending)
-		case pending[0].done > 0:
-			pending = b.retryStep(r, pending[0])
-		default:
-			pending = b.giveUp(r, pending)
-		}
-	}
-}
-
-// giveUp refuses the transactions that a failed first round has hit, and returns those that may try again.
-func (b *batch) giveUp(r *round, pending []*Transaction) (again []*Transaction) {
-	b.discardSlot()
-	// A shard's refusal of a command does not say whose it is.
-	if len(pending) > 1 && slices.ContainsFunc(r.parts, func(p *part) bool { return p.fault != nil && !p.isFull() && !isTransient(p.fault) }) {
-		for _, x := range pending {
-			b.execute([]*Transaction{x})
-		}
-		return nil
-	}
-	for _, x := range pending {
-		if reason := b.obstacle(r, x); reason != nil {
-			b.refuse(x, reason)
-		} else {
-			again = append(again, x)
-		}
-	}
-	return again
-}
-
-// obstacle returns what a failed first round has found in a transaction's way. A full shard still takes what needs no memory.
-func (b *batch) obstacle(r *round, x *Transaction) error {
-	if r.refusal != nil {
-		return r.refusal
-	}
-	for _, p := range r.parts {
-		if p.fault != nil && len(r.members) == 1 && !p.canRetryFull() {
-			return p.fault
-		}
-	}
-	for i := range x.steps {
-		for _, piece := range x.steps[i].pieces {
-			if p := piece.part; p.fault != nil && (!p.canRetryFull() || needsMemory(x.steps[i].cmd.Spec)) {
-				return p.fault
-			}
-		}
-	}
-	return nil
-}
-
-// retryStep follows a failed first round of a step that is not its transaction's first.
-func (b *batch) retryStep(r *round, x *Transaction) (again []*Transaction) {
-	cause := r.refusal
-	b.waitingFor = nil
-	for _, p := range r.parts {
-		if p.fault != nil && !p.canRetryFull() {
-			cause, b.waitingFor = errors.Join(cause, p.fault), append(b.waitingFor, p.shard.Name)
-		}
-	}
-	if cause == nil {
-		return []*Transaction{x}
-	}
-	b.fail(x, cause)
-	// A lost intent that arrived late would overwrite the next.
-	for x.owed && b.pause() {
-		if !slices.ContainsFunc(r.parts, func(p *part) bool { return !b.killLostWrites(p.shard) }) {
-			return []*Transaction{x}
-		}
-	}
-	return nil
-}
-
-// fail answers that a transaction may have been applied.
-func (b *batch) fail(x *Transaction, cause error) {
-	if x.to != nil {
-		b.pool.Stats.Transactions.InDoubt++
-		x.answer(failure(cause))
-	}
 }

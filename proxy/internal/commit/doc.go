@@ -8,7 +8,7 @@
 // One claim and one pair of rounds serve all the transactions that a loop has waiting: each shard
 // gets their commands in one MULTI, in the same order. Redis never rolls back, so whatever could
 // stop a transaction is found in the first round, which changes no key and can be given up.
-// After that there is only the way forward: see settle, which also finishes what a dead proxy has left.
+// After that there is only the way forward: see finish, and Recover for what a dead proxy has left.
 //
 // Package ledger has the records and the rule of recovery, and docs/transactions.md the guarantee.
 package commit

@@ -33,6 +33,45 @@ redis.call('SELECT', first)
 redis.call('HSET', KEYS[1], slot, record)
 return results`
 
+func (b *batch) isFull(s *pool.Shard) bool { return slices.Contains(b.full, s) }
+
+func (b *batch) noteFull(s *pool.Shard) {
+	if !b.isFull(s) {
+		b.full = append(b.full, s)
+	}
+}
+
+// suitsFullShard reports whether a full Redis would run the step, and the script can.
+func (s *step) suitsFullShard() bool {
+	spec := s.cmd.Spec
+	return !spec.Flags.Has(command.DenyOOM|command.NoScript) && !call.IsOpaque(spec) && (s.reach == byKey || len(s.cmd.Args) <= maxScriptedArguments)
+}
+
+// applyByScript is the second attempt at the parts whose MULTI has been refused.
+func (b *batch) applyByScript(parts []*part, mark ledger.Record) {
+	var refused []*part
+	for _, p := range parts {
+		if resp.IsRefusal(p.fault) && p.isScriptable() {
+			b.noteFull(p.shard)
+			b.task.Forward(b.LinkTo(p.shard), b.scriptCall(p.shard, mark, p))
+			refused = append(refused, p)
+		}
+	}
+	for i, reply := range b.task.CollectRaw() {
+		refused[i].take(reply)
+		refused[i].dropInexact(b.state.Protocol)
+	}
+}
+
+// markByScript is for parts that have been applied, while their mark alone has failed within EXEC.
+func (b *batch) markByScript(parts []*part, mark ledger.Record) {
+	for _, p := range parts {
+		b.noteFull(p.shard)
+		b.task.Forward(b.LinkTo(p.shard), b.scriptCall(p.shard, mark, new(part)))
+	}
+	b.task.CollectRaw()
+}
+
 func (b *batch) scriptCall(s *pool.Shard, record ledger.Record, p *part) *call.Call {
 	first := b.pool.Config.Database
 	words := []string{"EVAL", fullScript, "1", ledger.Key, strconv.Itoa(first), strconv.Itoa(s.Database(b.state)), record.Slot, string(record.Encode(first))}

@@ -93,20 +93,25 @@ func decodeCommands(encoded []byte) (commands []*call.Call) {
 	return commands
 }
 
-// take notes the reply to the part's EXEC.
-func (p *part) take(reply outcome.Reply) {
+// take notes the reply to the part's EXEC, and returns the results that follow the part's own.
+func (p *part) take(reply outcome.Reply) (others []byte) {
 	if p.fault = errorOf(reply); p.fault != nil {
-		return
+		return nil
 	}
 	count, elements := resp.Header(reply.Raw)
 	if resp.Kind(reply.Raw[0]) != resp.KindArray || count < len(p.commands) {
-		p.fault = outcome.Unavailable(p.shard.Name, errors.New("its reply to EXEC is too short"), outcome.MaybeApplied).Failure
-		return
+		p.fault = p.tooShort()
+		return nil
 	}
 	p.results = make([][]byte, len(p.commands))
 	for i := range p.results {
 		p.results[i], elements = resp.Next(elements)
 	}
+	return elements
+}
+
+func (p *part) tooShort() error {
+	return outcome.Unavailable(p.shard.Name, errors.New("its reply to EXEC is too short, or does not fit in max_client_memory"), outcome.MaybeApplied).Failure
 }
 
 func (p *part) isFull() bool { return resp.IsOutOfMemory(p.fault) }

@@ -89,7 +89,7 @@ type round struct {
 	refusal error
 	// until is the step before which a transaction that runs alone stops, and database the one that it is then in.
 	until, database int
-	// recorded says that the shards get intents. One write on one shard needs none.
+	// recorded says that the shards get intents. One transaction that writes on one shard needs none, unless that is full.
 	recorded   bool
 	rest, redo []byte
 
@@ -139,7 +139,7 @@ func (b *batch) plan(pending []*Transaction) *round {
 			writers++
 		}
 	}
-	r.recorded = writers > 1 || writers == 1 && len(pending) > 1
+	r.recorded = writers > 1 || writers == 1 && (len(pending) > 1 || len(b.full) > 0 || r.rest != nil || r.redo != nil)
 	return r
 }
 

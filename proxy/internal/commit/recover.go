@@ -1,6 +1,7 @@
 package commit
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -14,6 +15,7 @@ import (
 	"keyway/proxy/internal/ledger"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/pool"
+	"keyway/proxy/internal/scripts"
 )
 
 // Dead are proxies that will write no more.
@@ -21,6 +23,8 @@ type Dead struct {
 	Proxies []string
 	// Unfenced names the shards that they could not be shut out of yet. Those are neither read nor written.
 	Unfenced []string
+	// Unfit names the shards that deny what a transaction needs, and so hold no part of one.
+	Unfit []string
 }
 
 // Recovery is what one attempt has found and left.
@@ -36,116 +40,160 @@ type Recovery struct {
 	Strangers []string
 }
 
-// Recover finishes the transactions of dead proxies, as far as the shards allow, and then frees the keys that
-// they had claimed, but for those still in doubt. They must have been excused. done is called on the loop.
+var errSuperseded = errors.New("a later attempt at recovery has begun")
+
+// recovery is one attempt.
+type recovery struct {
+	*batch
+	dead   Dead
+	found  *reading
+	result Recovery
+}
+
+// Recover does without the agreement of dead proxies, finishes their transactions as far as the shards allow, and then
+// frees the keys that they had claimed, but for those still in doubt. done is called on the loop.
 //
 // Every proxy does this for itself, one at a time, so none needs to be told how far another has come.
 func (c *Coordinator) Recover(dead Dead, done func(Recovery, error)) {
-	b := c.newBatch(link.Default, nil)
-	b.sender.Confirms = c.pool.Config.WriteAck.Any()
-	b.start(func() {
-		var err error
-		if b.claim, err = c.gate.Claim(b.task, claim.Index(claim.Keys{Scope: claim.Recovery})); err != nil {
-			done(Recovery{}, err)
-			return
+	if c.recovery != nil { // It does not know who has died since, or where they can still write.
+		c.recovery.halt = errSuperseded
+	}
+	c.gate.Hub().Step(func(n *claim.Node) {
+		for _, name := range dead.Proxies {
+			n.Excuse(name)
 		}
-		done(b.recover(dead))
+	})
+	b := c.newBatch(link.Default, nil)
+	c.recovery, b.private, b.sender.Confirms = b, privateLinks{}, c.pool.Config.WriteAck.Any()
+	b.start(func() {
+		r := &recovery{batch: b, dead: dead}
+		var err error
+		if b.claim, err = c.gate.Claim(b.task, claim.Index(claim.Keys{Scope: claim.Recovery})); err == nil {
+			err = r.run()
+		}
+		b.private.discard()
+		done(r.result, err)
 	})
 }
 
-func (b *batch) recover(dead Dead) (result Recovery, err error) {
-	fenced := slices.DeleteFunc(b.pool.Placement.Shards(), func(name string) bool { return slices.Contains(dead.Unfenced, name) })
-	shards := b.shardsNamed(fenced)
-	for _, s := range slices.Clone(shards) {
-		if !b.killLostWrites(s) { // An earlier attempt's part may still arrive.
-			shards = slices.DeleteFunc(shards, func(other *pool.Shard) bool { return other == s })
-		}
-	}
-	found := b.read(shards, "*")
-	for _, s := range b.pool.Shards {
-		if !slices.Contains(shards, s) {
-			found.unread = append(found.unread, s.Name)
-		}
-	}
+func (r *recovery) run() error {
+	r.readShards()
 	// One shard's part is named on the others, but two that are away may share a transaction of their own.
-	if result.Faults = found.faults; len(found.unread) > 1 {
-		result.Unsettled = slices.Clone(found.unread)
+	if len(r.found.unread) > 1 && len(r.dead.Proxies) > 0 {
+		r.result.Unsettled = slices.Clone(r.found.unread)
 	}
-	inDoubt := map[string][][]byte{}
-	for _, name := range slices.Sorted(maps.Keys(found.slots)) {
-		d := ledger.Decide(found.slots[name], found.unread)
-		author := d.Latest.Proxy
-		if !slices.Contains(dead.Proxies, author) {
-			b.gate.Hub().Step(func(n *claim.Node) {
-				if !n.Knows(author) && !slices.Contains(result.Strangers, author) {
-					result.Strangers = append(result.Strangers, author)
-				}
-			})
-			continue
-		}
-		if b.halted() != nil {
-			break
-		}
-		if waiting, commands := b.settle(found, d, &result); len(waiting) > 0 {
-			result.Unfinished, inDoubt[author] = append(result.Unfinished, Unfinished{author, waiting}), append(inDoubt[author], commands...)
-			result.Unsettled = append(result.Unsettled, d.Waiting...)
+	inDoubt := map[string][]byte{}
+	for _, name := range slices.Sorted(maps.Keys(r.found.slots)) {
+		d := ledger.Decide(r.found.slots[name], r.found.unread)
+		if author := d.Latest.Proxy; !slices.Contains(r.dead.Proxies, author) {
+			r.noteIfStranger(author)
+		} else if waiting, commands := r.settle(d); len(waiting) > 0 {
+			r.result.Unfinished, inDoubt[author] = append(r.result.Unfinished, Unfinished{author, waiting}), append(inDoubt[author], commands...)
+			r.result.Unsettled = append(r.result.Unsettled, d.Waiting...)
 		}
 	}
-	if err := b.halted(); err != nil {
-		return result, err
+	if err := r.halted(); err != nil {
+		return err
 	}
-	slices.Sort(result.Unsettled)
-	result.Unsettled = slices.Compact(result.Unsettled)
-	b.task.OnEveryLoop(func(side *pool.Pool) { b.gate.Hub().On(side).SetUnsettled(result.Unsettled) })
-	for _, proxy := range dead.Proxies {
-		var kept *claim.Keys
-		if commands := inDoubt[proxy]; commands != nil {
-			kept = b.keysOf(commands)
+	slices.Sort(r.result.Unsettled)
+	r.result.Unsettled = slices.Compact(r.result.Unsettled)
+	kept := map[string]*claim.Keys{}
+	for _, proxy := range r.dead.Proxies {
+		kept[proxy] = nil
+	}
+	for proxy, commands := range inDoubt {
+		kept[proxy] = r.keysOf(commands)
+	}
+	r.gate.Hub().Settle(r.task, kept, r.result.Unsettled)
+	return nil
+}
+
+// readShards reads those on which nobody else can write a dead proxy's part any more.
+func (r *recovery) readShards() {
+	fit := slices.DeleteFunc(slices.Clone(r.pool.Shards), func(s *pool.Shard) bool { return slices.Contains(r.dead.Unfit, s.Name) })
+	shards := slices.DeleteFunc(slices.Clone(fit), func(s *pool.Shard) bool { return slices.Contains(r.dead.Unfenced, s.Name) })
+	if len(r.dead.Proxies) > 0 {
+		shards = slices.DeleteFunc(r.endEarlierAttempts(shards), func(s *pool.Shard) bool { return !r.killLostWrites(s) })
+	}
+	r.found = r.read(shards, "*")
+	r.result.Faults = append(r.result.Faults, r.found.faults...)
+	r.found.unread = append(r.found.unread, namesOf(slices.DeleteFunc(fit, func(s *pool.Shard) bool { return slices.Contains(shards, s) }))...)
+}
+
+func (r *recovery) noteIfStranger(proxy string) {
+	r.gate.Hub().Step(func(n *claim.Node) {
+		if !n.Knows(proxy) && !slices.Contains(r.result.Strangers, proxy) {
+			r.result.Strangers = append(r.result.Strangers, proxy)
 		}
-		b.gate.Hub().Step(func(n *claim.Node) { n.Drop(proxy, kept) })
-	}
-	return result, nil
+	})
 }
 
 // settle carries out a decision. It returns the shards that must be waited for, and the commands whose keys stay in doubt meanwhile.
-func (b *batch) settle(found *reading, d ledger.Decision, result *Recovery) (waiting []string, inDoubt [][]byte) {
-	records := found.slots[d.Latest.Slot]
-	b.slot = &slot{latest: d.Latest, shards: b.shardsNamed(slices.Collect(maps.Keys(records))), usedHash: len(found.inHash[d.Latest.Slot]) > 0}
-	b.state, b.full = link.State{Protocol: resp.RESP2, Database: d.Latest.Database}, found.inHash[d.Latest.Slot]
-	failed := b.applyIntents(records, d.Apply, d.Latest.Mark())
-	if waiting = slices.Concat(d.Waiting, failed); len(waiting) > 0 {
-		for _, shard := range slices.Concat(d.InDoubt, failed) {
-			inDoubt = append(inDoubt, records[shard].Part)
-		}
-		return waiting, append(inDoubt, d.Remaining)
+func (r *recovery) settle(d ledger.Decision) (waiting []string, inDoubt []byte) {
+	records, inHash := r.found.slots[d.Latest.Slot], r.found.inHash[d.Latest.Slot]
+	r.slot = &slot{latest: d.Latest, shards: r.shardsNamed(slices.Collect(maps.Keys(records))), usedHash: len(inHash) > 0}
+	r.state, r.full = link.State{Protocol: resp.RESP2, Database: d.Latest.Database}, inHash
+	waiting, inDoubt = d.Waiting, slices.Concat(d.InDoubt, d.Remaining)
+	for _, p := range r.applyIntents(records, d.Apply, d.Latest.Mark()) {
+		waiting, inDoubt = append(waiting, p.shard.Name), append(inDoubt, p.encoded...)
+		r.result.Faults = append(r.result.Faults, p.fault)
 	}
-	if d.Remaining != nil {
-		x := &Transaction{Cmd: call.Transaction(decodeCommands(d.Remaining)...), Databases: math.MaxInt, from: b.pool, state: b.state, owed: true, done: 1}
-		if err := b.split(x); err != nil {
-			result.Faults = append(result.Faults, fmt.Errorf("the rest of a transaction cannot run: %w", err))
-			return d.Latest.Shards, [][]byte{d.Remaining}
-		}
-		x.database, b.shards = x.selects(&x.steps[0]), b.shardsNamed(d.Latest.Shards)
-		b.execute([]*Transaction{x})
+	if len(waiting) == 0 && d.Remaining != nil && r.halted() == nil {
+		waiting = r.resume(d)
 	}
 	switch {
-	case b.halted() != nil:
-		return nil, nil
+	case len(waiting) > 0 || r.halted() != nil:
+		return waiting, inDoubt
 	case len(d.Apply) > 0 || d.Remaining != nil:
-		result.Completed++
-		b.pool.Stats.Transactions.Recovered++
+		r.result.Completed++
+		r.pool.Stats.Transactions.Recovered++
 	case !d.Latest.Applied:
-		result.Abandoned++
+		r.result.Abandoned++
 	}
-	b.clear(b.slot)
+	r.clear(r.slot)
 	return nil, nil
 }
 
+// applyIntents applies the parts that some shards hold, and returns those that have failed.
+func (r *recovery) applyIntents(records map[string]ledger.Record, shards []string, mark ledger.Record) (failed []*part) {
+	var parts []*part
+	for _, s := range r.shardsNamed(shards) {
+		p := &part{shard: s}
+		for _, each := range decodeCommands(records[s.Name].Part) {
+			p.add(0, each)
+		}
+		if parts = append(parts, p); r.halted() == nil {
+			scripts.ProvideFunctions(r.task, call.Transaction(p.calls()...), s)
+		}
+	}
+	if r.halted() == nil {
+		r.applyParts(parts, mark)
+	}
+	return slices.DeleteFunc(parts, func(p *part) bool { return p.fault == nil })
+}
+
+// resume runs a transaction's remaining steps, and returns the shards that have kept it from ending.
+func (r *recovery) resume(d ledger.Decision) (waiting []string) {
+	x := &Transaction{Cmd: call.Transaction(decodeCommands(d.Remaining)...), Databases: math.MaxInt, from: r.pool, state: r.state, owed: true, done: 1}
+	if err := r.split(x); err != nil {
+		r.result.Faults = append(r.result.Faults, fmt.Errorf("the rest of a transaction cannot run: %w", err))
+		return d.Latest.Shards
+	}
+	x.database, r.shards = x.selects(&x.steps[0]), r.shardsNamed(d.Latest.Shards)
+	r.execute([]*Transaction{x})
+	waiting, r.waitingFor = r.waitingFor, nil
+	return waiting
+}
+
+func (r *recovery) shardsNamed(names []string) []*pool.Shard {
+	return slices.DeleteFunc(slices.Clone(r.pool.Shards), func(s *pool.Shard) bool { return !slices.Contains(names, s.Name) })
+}
+
 // keysOf returns the keys of some encoded commands. Any argument of a module's may be one.
-func (b *batch) keysOf(encoded [][]byte) *claim.Keys {
+func (b *batch) keysOf(encoded []byte) *claim.Keys {
 	var f gate.Footprint
 	f.Reset(b.pool)
-	for _, each := range decodeCommands(slices.Concat(encoded...)) {
+	for _, each := range decodeCommands(encoded) {
 		if f.Add(b.pool, each); each.Spec.ID == command.Other {
 			for _, arg := range each.Args[1:] {
 				f.AddKey(b.pool, arg)

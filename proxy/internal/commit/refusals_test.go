@@ -168,9 +168,12 @@ func TestAMarkThatFailsWithinExecLeavesNoIntent(t *testing.T) {
 	testkit.Eventually(t, "the mark is queued", func() bool { return strings.Contains(r.direct[1].Do("CLIENT", "LIST").String(), "multi=2") })
 	r.direct[1].Expect(OK, "ACL", "SETUSER", "default", "-function|load")
 	x.resume()
+	lost.await()
+	r.Relays[0].Down()
+	lost.cut()
 	r.awaitRecord(1, anyMark)
-	lost.resume()
-	c.ExpectReplies("*2\r\n:1\r\n:1\r\n")
+	r.Relays[0].Up()
+	r.expectValues(r.Dial(), "a b", "1 1")
 	r.expectSizes(1, 1, 0)
 }
 

@@ -1,6 +1,7 @@
 package commit
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -36,7 +37,7 @@ func (b *batch) prepare(r *round) {
 		switch l := b.LinkTo(p.shard); {
 		case !p.writes:
 			b.task.Forward(l, call.Transaction(p.calls()...))
-			takers = append(takers, p.take)
+			takers = append(takers, func(reply outcome.Reply) { p.take(reply) })
 		case r.recorded:
 			if take := b.rehearse(l, p); take != nil && r.redo == nil {
 				takers = append(takers, take)
@@ -57,7 +58,7 @@ func (b *batch) prepare(r *round) {
 	}
 	for _, p := range r.parts {
 		if p.canRetryFull() {
-			b.full = append(b.full, p.shard)
+			b.noteFull(p.shard)
 		}
 	}
 }
@@ -90,16 +91,12 @@ func (b *batch) rehearse(l *link.Link, p *part) (take func(outcome.Reply)) {
 }
 
 // apply is the second round. It answers the transactions that are over, and returns the others.
-func (b *batch) apply(r *round, pending []*Transaction) (unfinished []*Transaction) {
-	writers := slices.DeleteFunc(slices.Clone(r.parts), func(p *part) bool { return !p.writes })
-	if r.recorded {
+func (b *batch) apply(r *round) (unfinished []*Transaction) {
+	pending, writers := r.members, slices.DeleteFunc(slices.Clone(r.parts), func(p *part) bool { return !p.writes })
+	if b.waitingFor = nil; r.recorded {
 		b.applyParts(writers, b.slot.latest.Mark())
-	} else if len(writers) > 0 {
-		writers[0].take(b.task.Exchange(b.LinkTo(writers[0].shard), call.Transaction(writers[0].calls()...)))
-		if x, p := pending[0], writers[0]; p.fault != nil && !mayHaveApplied(p.fault) && x.done == 0 {
-			b.refuse(x, p.fault)
-			return nil
-		}
+	} else if len(writers) > 0 && !b.applyAlone(writers[0]) {
+		return b.giveUp(r)
 	}
 	for _, x := range pending {
 		until := len(x.steps)
@@ -114,16 +111,23 @@ func (b *batch) apply(r *round, pending []*Transaction) (unfinished []*Transacti
 	if r.recorded && r.failed() && !b.finish(r) {
 		b.slot = nil // Its records are for whoever recovers.
 		for _, x := range unfinished {
-			b.fail(x, b.halted())
+			b.fail(x, cmp.Or(b.halted(), errStepWaits))
 		}
 		return nil
 	}
 	return unfinished
 }
 
-func mayHaveApplied(err error) bool {
-	lost, _ := errors.AsType[*outcome.Failure](err)
-	return lost.MayHaveApplied()
+// applyAlone sends the only part that writes, and reports whether it may have been applied.
+func (b *batch) applyAlone(p *part) bool {
+	p.take(b.task.Exchange(b.LinkTo(p.shard), call.Transaction(p.calls()...)))
+	lost, _ := errors.AsType[*outcome.Failure](p.fault)
+	if p.canRetryFull() {
+		b.noteFull(p.shard)
+	} else if lost.MayHaveApplied() && b.halted() == nil {
+		b.killLostWrites(p.shard) // It rests on what was read under the claim.
+	}
+	return p.fault == nil || lost.MayHaveApplied()
 }
 
 // conclude takes the results of a transaction's steps up to one, and answers if that is the last, or a result is missing.
@@ -138,7 +142,7 @@ func (b *batch) conclude(x *Transaction, until int) {
 	}
 	if until == len(x.steps) && x.to != nil {
 		b.pool.Stats.Transactions.Committed++
-		x.answer(x.result())
+		b.answer(x, x.result())
 	}
 }
 
@@ -151,22 +155,22 @@ func (b *batch) applyParts(parts []*part, mark ledger.Record) {
 		}
 		b.task.Forward(b.LinkTo(p.shard), call.Transaction(append(p.calls(), shared)...))
 	}
+	var unmarked []*part
 	for i, reply := range b.task.CollectRaw() {
-		parts[i].take(reply)
-	}
-	if b.halted() != nil {
-		return
-	}
-	var refused []*part
-	for _, p := range parts {
-		if resp.IsRefusal(p.fault) && p.isScriptable() {
-			b.full, refused = append(b.full, p.shard), append(refused, p)
-			b.task.Forward(b.LinkTo(p.shard), b.scriptCall(p.shard, mark, p))
+		p := parts[i]
+		switch marked := p.take(reply); {
+		case p.fault != nil:
+		case len(marked) == 0: // What stands in for a reply that did not fit proves nothing.
+			p.fault, p.results = p.tooShort(), nil
+		case resp.IsError(marked):
+			unmarked = append(unmarked, p)
 		}
 	}
-	for i, reply := range b.task.CollectRaw() {
-		refused[i].take(reply)
-		refused[i].dropInexact(b.state.Protocol)
+	if b.halted() == nil {
+		b.applyByScript(parts, mark)
+	}
+	if b.halted() == nil {
+		b.markByScript(unmarked, mark)
 	}
 }
 
@@ -182,5 +186,3 @@ func (b *batch) recordCall(s *pool.Shard, record ledger.Record) *call.Call {
 	}
 	return asWrite(encodeLoad(record.Encode(b.pool.Config.Database)))
 }
-
-func (b *batch) isFull(s *pool.Shard) bool { return slices.Contains(b.full, s) }

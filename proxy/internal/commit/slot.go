@@ -9,12 +9,15 @@ import (
 	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/ledger"
 	"keyway/proxy/internal/link"
-	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
 )
 
 // slotLife is how long a slot's marks stay on the shards unused. While it is in use, each intent replaces the last mark for nothing.
 const slotLife = time.Second
+
+// maxLeftovers is how many records a loop remembers to delete once their shards are back. Any others are
+// harmless, and go when the proxy has left and its transactions are recovered.
+const maxLeftovers = 1024
 
 // slot is the name under which one batch after another keeps its records. Only a slot whose
 // last transaction has gone through in order is used again.
@@ -34,10 +37,22 @@ func (s *slot) noteUse(shard *pool.Shard) {
 	}
 }
 
-// slots are a loop's idle ones, the longest idle first.
+// slots are those that no batch of a loop is using.
 type slots struct {
-	idle  []*slot
+	idle  []*slot // the longest idle first
 	timer *eventloop.Timer
+
+	// leftovers could not be deleted. The sweeper tries again.
+	leftovers  []storedRecord
+	sweepTimer *eventloop.Timer
+	sweeper    *batch // or nil
+}
+
+// storedRecord is a slot's on one shard.
+type storedRecord struct {
+	shard  *pool.Shard
+	slot   string
+	inHash bool
 }
 
 // nextRecord returns a round's intent, without a part.
@@ -60,7 +75,8 @@ func (b *batch) nextRecord(r *round) ledger.Record {
 
 // putSlotBack follows a batch whose transactions are all over. A record in the hash is a key, so it goes while the claim holds.
 func (b *batch) putSlotBack() {
-	switch s := b.slot; {
+	s := b.slot
+	switch b.slot = nil; {
 	case s == nil || b.halted() != nil:
 	case s.usedHash || s.spoiled:
 		b.clear(s)
@@ -74,8 +90,9 @@ func (b *batch) putSlotBack() {
 
 // discardSlot follows a first round that is given up. Its intents mean nothing without a mark, so nobody waits for them to go.
 func (b *batch) discardSlot() {
-	if s := b.slot; s != nil {
-		b.slot = nil
+	s := b.slot
+	if b.slot = nil; s != nil && b.halted() == nil {
+		s.spoiled = true
 		b.clearLater(s)
 	}
 }
@@ -106,21 +123,74 @@ func (c *Coordinator) clearLater(s *slot) {
 	b.start(func() { b.clear(s) })
 }
 
-// clear deletes a slot's records, the hash's last: an intent in a library may have its mark there.
-// What a shard that does not answer keeps is harmless, and goes with the next recovery.
+// clear deletes a slot's records. It leaves to the sweeper those on a shard that is down, or where an intent may yet arrive.
 func (b *batch) clear(s *slot) {
-	b.state = link.Default
-	shards := slices.DeleteFunc(slices.Clone(s.shards), func(shard *pool.Shard) bool { return shard.Retired || shard.Down })
-	remove := asWrite(resp.AppendCommand(nil, "FUNCTION", "DELETE", ledger.Library(b.pool.Config.Database, s.latest.Slot)))
-	for _, shard := range shards {
-		b.task.Forward(b.SharedLinkTo(shard), remove)
+	var now []storedRecord
+	for _, shard := range s.shards {
+		if record := (storedRecord{shard, s.latest.Slot, s.usedHash}); shard.Down || s.spoiled && shard.HasLostWrites() {
+			b.leave(record)
+		} else {
+			now = append(now, record)
+		}
 	}
-	replies := b.task.CollectRaw()
-	if !s.usedHash || b.stopped || slices.ContainsFunc(replies, func(reply outcome.Reply) bool { return reply.Failure != nil }) {
+	b.deleteRecords(now)
+}
+
+func (c *Coordinator) leave(record storedRecord) {
+	if len(c.slots.leftovers) < maxLeftovers {
+		c.slots.leftovers = append(c.slots.leftovers, record)
+	}
+	if !c.slots.sweepTimer.Armed() {
+		c.slots.sweepTimer.Reset(slotLife)
+	}
+}
+
+func (c *Coordinator) sweep() {
+	if c.slots.sweeper != nil {
+		c.slots.sweepTimer.Reset(slotLife)
 		return
 	}
-	for _, shard := range shards {
-		b.task.SendOn(b.SharedLinkTo(shard), "HDEL", ledger.Key, s.latest.Slot)
+	b, records := c.newBatch(link.Default, nil), c.slots.leftovers
+	c.slots.sweeper, c.slots.leftovers = b, nil
+	b.start(func() {
+		for _, shard := range c.pool.Shards {
+			own := slices.DeleteFunc(slices.Clone(records), func(record storedRecord) bool { return record.shard != shard })
+			if len(own) > 0 && b.killLostWrites(shard) {
+				b.deleteRecords(own)
+				continue
+			}
+			for _, record := range own {
+				c.leave(record)
+			}
+		}
+		c.slots.sweeper = nil
+	})
+}
+
+// deleteRecords takes a record from the hash only once its library has gone: an intent in the one may have its mark in the other.
+func (b *batch) deleteRecords(records []storedRecord) {
+	if b.halted() != nil {
+		return
 	}
-	b.task.CollectRaw()
+	saved := b.state
+	b.state, records = link.Default, slices.DeleteFunc(records, func(record storedRecord) bool { return record.shard.Retired })
+	defer func() { b.state = saved }()
+	for _, record := range records {
+		library := ledger.Library(b.pool.Config.Database, record.slot)
+		b.task.Forward(b.SharedLinkTo(record.shard), asWrite(resp.AppendCommand(nil, "FUNCTION", "DELETE", library)))
+	}
+	var hashed []storedRecord
+	for i, reply := range b.task.CollectRaw() {
+		if record := records[i]; reply.Failure != nil || reply.IsError() && !reply.HasCode("ERR ") { // ERR is for a library that is not there.
+			b.leave(record)
+		} else if record.inHash && b.halted() == nil {
+			hashed = append(hashed, record)
+			b.task.SendOn(b.SharedLinkTo(record.shard), "HDEL", ledger.Key, record.slot)
+		}
+	}
+	for i, reply := range b.task.CollectRaw() {
+		if reply.IsError() && !resp.IsDenial(errorOf(reply)) {
+			b.leave(hashed[i])
+		}
+	}
 }

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/gate"
@@ -34,6 +33,7 @@ type Transaction struct {
 
 	owner     int64 // the client's id
 	submitted time.Duration
+	size      int // in bytes
 	slow      bool
 
 	from  *pool.Pool
@@ -137,14 +137,6 @@ func (x *Transaction) sizeBytes() (size int) {
 	return size
 }
 
-// answer gives the client its reply, unless it has one.
-func (x *Transaction) answer(reply outcome.Reply) {
-	if to := x.to; to != nil {
-		x.to, x.client = nil, nil
-		to.Receive(0, reply)
-	}
-}
-
 // result is the reply once every step has its own.
 func (x *Transaction) result() outcome.Reply {
 	if x.Cmd.Spec != call.Exec {
@@ -217,9 +209,4 @@ func errorOf(reply outcome.Reply) error {
 func isTransient(err error) bool {
 	lost, _ := errors.AsType[*outcome.Failure](err)
 	return lost.Unanswered()
-}
-
-// needsMemory reports whether a full Redis would refuse a command.
-func needsMemory(spec *command.Spec) bool {
-	return spec.Flags.Has(command.DenyOOM) || call.IsOpaque(spec)
 }

@@ -74,12 +74,21 @@ func (c *Claim) Narrow(keys *claim.Keys) {
 }
 
 // Release ends the claim. Doing so twice is harmless.
-func (c *Claim) Release() {
+func (c *Claim) Release() { c.end(func(n *claim.Node) { n.Release(c.ticket) }) }
+
+// Abandon takes the claim from its holder and leaves it in force, since the transaction may be half done.
+// It ends like a dead proxy's, with the recovery.
+func (c *Claim) Abandon() { c.end(func(*claim.Node) {}) }
+
+func (c *Claim) end(step func(*claim.Node)) {
+	if c.ended {
+		return
+	}
 	g := c.gate
 	c.ended = true
 	delete(g.claims, c.ticket)
 	g.hub.step(g, func(n *claim.Node) {
-		n.Release(c.ticket)
+		step(n)
 		delete(g.hub.holders, c.ticket)
 	})
 }

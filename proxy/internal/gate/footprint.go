@@ -3,6 +3,7 @@ package gate
 import (
 	"slices"
 
+	"keyway/internal/redis/command"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/claim"
 	"keyway/proxy/internal/pool"
@@ -46,13 +47,18 @@ func (f *Footprint) Add(from *pool.Pool, cmd *call.Call) {
 			continue
 		}
 		f.writes = f.writes || call.MayWrite(each.Spec)
-		f.whole = f.whole || from == f.pool && (from.ReachesAnyKey(each) || call.HidesKeys(each.Spec))
+		f.whole = f.whole || from == f.pool && (from.ReachesAnyKey(each) || call.HidesKeys(each.Spec) || dropsRecords(each.Spec))
 		opaque := call.IsOpaque(each.Spec)
 		for _, index := range each.KeyIndexes() {
 			f.addKey(from, each.Args[index], opaque)
 		}
 	}
 }
+
+var flushLibraries, restoreLibraries = command.Named("function|flush"), command.Named("function|restore")
+
+// dropsRecords reports whether a command may delete the libraries in which transactions keep their records.
+func dropsRecords(spec *command.Spec) bool { return spec == flushLibraries || spec == restoreLibraries }
 
 // AddKey takes in a key that is only read.
 func (f *Footprint) AddKey(from *pool.Pool, key []byte) { f.addKey(from, key, false) }

@@ -6,7 +6,6 @@ import (
 
 	"keyway/internal/eventloop"
 	"keyway/proxy/internal/claim"
-	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/pool"
 	"keyway/proxy/internal/task"
 )
@@ -81,8 +80,7 @@ type entry struct {
 	turn *Turn // nil for a claim
 	// since is when the claim came into force. What it must drain was under way then.
 	since time.Duration
-	links []*link.Link
-	tasks []*task.Task
+	drain
 }
 
 // Add gives the loop the gate of its next pool.
@@ -114,7 +112,10 @@ func (g *Gate) work() {
 		work()
 	}
 	var mail []claim.Message
-	g.hub.step(g, func(*claim.Node) { mail, g.inbox = g.inbox, g.spare })
+	g.hub.step(g, func(*claim.Node) {
+		g.loop.busy += len(g.hub.unsettled) - len(g.unsettled)
+		mail, g.inbox, g.unsettled = g.inbox, g.spare, g.hub.unsettled
+	})
 	for _, m := range mail {
 		g.receive(m)
 	}
@@ -128,6 +129,12 @@ func (g *Gate) work() {
 		}
 	}
 	g.draining = slices.DeleteFunc(g.draining, g.agreeIfDrained)
+}
+
+// catchUp is work out of turn. The end of the round goes on with what is left to drain.
+func (g *Gate) catchUp() {
+	g.work()
+	g.stir()
 }
 
 func (g *Gate) receive(m claim.Message) {
@@ -159,53 +166,16 @@ func (g *Gate) noteRelease(p *place) {
 	}
 }
 
-// enforce notes what is under way on a claim's keys. Links do not know their commands' keys, so all that is on them counts.
-func (g *Gate) enforce(p *place) {
-	e := &p.Value
-	if e.since, g.draining = g.pool.Loop.Elapsed(), append(g.draining, p); p.Keys.Scope == claim.Recovery {
-		return
-	}
-	g.loop.watcher.Claimed(p.Keys)
-	for _, s := range g.pool.Shards {
-		if !p.Keys.Reaches(s.Name) {
-			continue
-		}
-		for l := range s.Busy() {
-			if l.Replica == nil {
-				e.links = append(e.links, l)
-			}
-		}
-	}
-	for t := range g.loop.passed {
-		if g.footprintOf(t.Pool(), t.Cmd).Meets(p.Keys) {
-			e.tasks = append(e.tasks, t)
-		}
-	}
-}
-
-func (g *Gate) agreeIfDrained(p *place) (done bool) {
-	if !p.InForce() {
-		return true
-	}
-	e := &p.Value
-	e.links = slices.DeleteFunc(e.links, func(l *link.Link) bool { return l.HasAnswered(e.since) })
-	e.tasks = slices.DeleteFunc(e.tasks, func(t *task.Task) bool { _, passed := g.loop.passed[t]; return !passed })
-	if len(e.links)+len(e.tasks) > 0 {
-		return false
-	}
-	g.hub.step(g, func(n *claim.Node) { n.Agreed(p.Stamp) })
-	return true
-}
-
 // Close keeps every command on keys waiting, and takes the loop's claims from their holders.
-// It is for a proxy that does not know what the others have claimed.
+// It is for a proxy that does not know what the others have claimed. The claims stay in force
+// for the loops that are still open, until [claim.Node.Restart].
 func (g *Gate) Close() {
 	if !g.closed {
 		g.closed, g.closedAt = true, g.pool.Loop.Elapsed()
 		g.loop.busy++
 	}
 	for _, c := range g.claims {
-		c.Release()
+		c.Abandon()
 		c.task.Wake()
 	}
 }
@@ -213,15 +183,9 @@ func (g *Gate) Close() {
 // Open undoes [Gate.Close].
 func (g *Gate) Open() {
 	if g.closed {
-		g.work() // The claims that it has been told of come first.
+		g.catchUp() // The claims that it has been told of come first.
 		g.closed = false
 		g.loop.busy--
 		g.wakeAll()
 	}
-}
-
-// SetUnsettled names the shards whose commands are refused, because they may hold a part of a dead proxy's transaction.
-func (g *Gate) SetUnsettled(shards []string) {
-	g.loop.busy += len(shards) - len(g.unsettled)
-	g.unsettled = shards
 }

@@ -7,12 +7,11 @@
 package gate
 
 import (
-	"slices"
 	"sync"
 	"sync/atomic"
 
 	"keyway/proxy/internal/claim"
-	"keyway/proxy/internal/pool"
+	"keyway/proxy/internal/task"
 )
 
 // Hub joins a pool's gates to each other, and to the pool's other proxies.
@@ -24,6 +23,8 @@ type Hub struct {
 	gates   []*Gate
 	holders map[claim.Ticket]*Gate
 	send    func(peer string, m claim.Message)
+	// unsettled is what the gates take on with their next messages.
+	unsettled []string
 }
 
 // NewHub returns the hub of a pool that cannot claim, for a reason, until [Hub.SetObstacle] lifts that.
@@ -57,7 +58,9 @@ func (h *Hub) step(on *Gate, step func(*claim.Node)) {
 		case out.Peer != "":
 			h.send(out.Peer, out.Message)
 		case out.Kind == claim.Grant:
-			h.holders[out.Ticket].deliver(out.Message, on)
+			if holder := h.holders[out.Ticket]; holder != nil {
+				holder.deliver(out.Message, on)
+			}
 		default:
 			for _, g := range h.gates {
 				g.deliver(out.Message, on)
@@ -74,9 +77,29 @@ func (g *Gate) deliver(m claim.Message, on *Gate) {
 	}
 }
 
-// On returns the gate of a loop's side of the pool.
-func (h *Hub) On(side *pool.Pool) *Gate {
-	h.mutex.Lock()
-	defer h.mutex.Unlock()
-	return h.gates[slices.IndexFunc(h.gates, func(g *Gate) bool { return g.pool == side })]
+// Settle ends dead proxies' claims but for the keys that each has left in doubt, and names the shards whose
+// commands are refused, because they may hold a part of those proxies' transactions. A gate takes on both at
+// once, since a key may pass from one to the other. It returns once all have.
+func (h *Hub) Settle(t *task.Task, inDoubt map[string]*claim.Keys, unsettled []string) {
+	var gates []*Gate
+	h.Step(func(n *claim.Node) {
+		for proxy, keys := range inDoubt {
+			n.Drop(proxy, keys)
+		}
+		h.unsettled, gates = unsettled, h.gates
+	})
+	missing, home := len(gates), t.Pool().Loop
+	done := func() { missing--; t.Wake() }
+	for _, g := range gates {
+		if !g.pool.Loop.Post(func() { g.catchUp(); home.Post(done) }) {
+			missing--
+		}
+	}
+	t.Await(func() bool { return missing == 0 })
+}
+
+// Recovering reports whether a dead proxy may have left a transaction unfinished.
+func (h *Hub) Recovering() (recovering bool) {
+	h.Step(func(n *claim.Node) { recovering = len(h.unsettled) > 0 || n.HasOrphans() })
+	return recovering
 }

@@ -119,6 +119,12 @@ func (g *Gate) refusal(f *Footprint, blocker *place) error {
 	return nil
 }
 
+// HasUnsettled reports whether some shard's commands are refused since a proxy has died.
+func (g *Gate) HasUnsettled() bool { return len(g.unsettled) > 0 }
+
+// Unsettled is the refusal of a footprint that needs such a shard, or nil. It is for a claim that has been granted.
+func (g *Gate) Unsettled(f *Footprint) error { return g.refusal(f, nil) }
+
 // Refusal says why a claim on a footprint is not worth asking for, if it is not.
 func (g *Gate) Refusal(f *Footprint) error { return g.refusal(f, g.blocker(f)) }
 

@@ -9,8 +9,9 @@ type Decision struct {
 	// Apply names the shards whose intent is to be applied now.
 	Apply []string
 	// Waiting names the shards that must be read before the transaction is over. Until then, the keys
-	// of the intents on InDoubt and of Remaining stay claimed, and no record may be deleted.
-	Waiting, InDoubt []string
+	// of the commands InDoubt stay claimed, and no record may be deleted.
+	Waiting []string
+	InDoubt []byte
 	// Remaining are the commands to go on with, once every part is applied and no shard is waited for.
 	Remaining []byte
 }
@@ -36,8 +37,17 @@ func Decide(found map[string]Record, unread []string) (d Decision) {
 	}
 	if d.Latest.Applied {
 		d.Apply, d.Remaining = intents, d.Latest.Rest
-	} else if d.Remaining = d.Latest.Redo; len(d.Waiting) > 0 {
-		d.InDoubt = intents
+	} else {
+		d.Remaining = d.Latest.Redo
+	}
+	// With no mark in sight, one may still lie on a shard that is away, and promise the rest.
+	if len(d.Waiting) > 0 {
+		d.InDoubt = slices.Concat(d.Latest.Redo, d.Latest.Rest)
+		for _, shard := range intents {
+			if !d.Latest.Applied {
+				d.InDoubt = append(d.InDoubt, found[shard].Part...)
+			}
+		}
 	}
 	// A step's records are deleted only after the last step, so these are what an old snapshot has brought back.
 	if !whole {

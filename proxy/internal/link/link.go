@@ -64,6 +64,8 @@ type Options struct {
 	// Listener takes what the shard sends unasked, and Setup is the command that makes it do so.
 	Listener Listener
 	Setup    []string
+	// Label ends the connection's name on the shard, so that any proxy can find it there.
+	Label string
 	// Use is what the descriptor of a borrowed link is for.
 	Use descriptors.Use
 }

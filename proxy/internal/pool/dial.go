@@ -33,7 +33,7 @@ func (s linkOwner) PrepareDial(options link.Options) link.Attempt {
 		plan.wantsPrimary, plan.runID = s.FailsOver && fenced, s.runID
 	}
 	if process.ID != "" && !s.Pool.Config.Twemproxy && fenced {
-		plan.name = fence.ClientName(process.ID) + "/" + strconv.FormatInt(process.lastLinkID.Add(1), 10)
+		plan.name = fence.ClientName(process.ID) + "/" + strconv.FormatInt(process.lastLinkID.Add(1), 10) + options.Label
 	}
 	plan.use = options.DescriptorUse()
 	if options.Setup != nil {

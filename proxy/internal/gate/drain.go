@@ -1,0 +1,75 @@
+package gate
+
+import (
+	"slices"
+
+	"keyway/proxy/internal/claim"
+	"keyway/proxy/internal/link"
+	"keyway/proxy/internal/task"
+)
+
+// drain is what must end before a loop agrees to a claim.
+type drain struct {
+	links []*link.Link
+	tasks []*task.Task
+	// kills counts the shards on which lost writes are being ended, once killing is set.
+	killing bool
+	kills   int
+}
+
+// enforce notes what is under way on a claim's keys. Links do not know their commands' keys, so all that is on them counts.
+func (g *Gate) enforce(p *place) {
+	e := &p.Value
+	if e.since, g.draining = g.pool.Loop.Elapsed(), append(g.draining, p); p.Keys.Scope == claim.Recovery {
+		return
+	}
+	g.loop.watcher.Claimed(p.Keys)
+	for _, s := range g.pool.Shards {
+		if !p.Keys.Reaches(s.Name) {
+			continue
+		}
+		for l := range s.Busy() {
+			if l.Replica == nil {
+				e.links = append(e.links, l)
+			}
+		}
+	}
+	for t := range g.loop.passed {
+		if g.footprintOf(t.Pool(), t.Cmd).Meets(p.Keys) {
+			e.tasks = append(e.tasks, t)
+		}
+	}
+}
+
+func (g *Gate) agreeIfDrained(p *place) (done bool) {
+	if !p.InForce() {
+		return true
+	}
+	e := &p.Value
+	e.links = slices.DeleteFunc(e.links, func(l *link.Link) bool { return l.HasAnswered(e.since) })
+	e.tasks = slices.DeleteFunc(e.tasks, func(t *task.Task) bool { _, passed := g.loop.passed[t]; return !passed })
+	if len(e.links)+len(e.tasks) > 0 {
+		return false
+	}
+	if !e.killing {
+		g.killLostWrites(p)
+	}
+	if e.kills > 0 {
+		return false
+	}
+	g.hub.step(g, func(n *claim.Node) { n.Agreed(p.Stamp) })
+	return true
+}
+
+// killLostWrites keeps a write that has timed out from arriving between a transaction's reads and its writes.
+// It tries once: a shard that does not answer will fail the transaction too.
+func (g *Gate) killLostWrites(p *place) {
+	e := &p.Value
+	e.killing = true
+	for _, s := range g.pool.Shards {
+		if !p.Keys.ReadOnly && p.Keys.Reaches(s.Name) && s.HasLostWrites() {
+			e.kills++
+			s.KillLostWrites(func() { e.kills-- })
+		}
+	}
+}
