@@ -150,7 +150,12 @@ func TestWithoutEtcdWritesFailUntilALostMemberIsBack(t *testing.T) {
 	c := k.dial()
 	c.Expect(ok, "SET", "k", "before")
 	replica.Signal(syscall.SIGSTOP)
-	c.ExpectError([]string{"SET", "other", "v"}, "could not be taken out of the in-sync set", "may have been applied")
+	var failure error
+	testkit.Eventually(t, "the signal has taken effect", func() bool {
+		failure = c.Do("SET", "other", "v").Err()
+		return failure != nil
+	})
+	expectIn(t, failure.Error(), "could not be taken out of the in-sync set", "may have been applied")
 	c.Expect(bulk("before"), "GET", "k")
 	replica.Signal(syscall.SIGCONT)
 	c.Expect(ok, "SET", "k", "after")
