@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"keyway/backend/internal/keyspace"
-	"keyway/backend/internal/number"
+	"keyway/internal/redis/number"
 	"keyway/internal/redis/reply"
 	"keyway/internal/redis/resp"
 )

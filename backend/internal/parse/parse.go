@@ -2,8 +2,8 @@
 package parse
 
 import (
-	"keyway/backend/internal/number"
 	"keyway/internal/redis/command"
+	"keyway/internal/redis/number"
 	"keyway/internal/redis/reply"
 	"keyway/internal/redis/resp"
 )

@@ -180,6 +180,14 @@ func (w *waiter) try(cmd *call.Call) outcome.Reply {
 	case w.apart == nil: // A move has parted the keys.
 		return outcome.Error(pool.ErrKeysApart)
 	}
+	// A move takes a claim, which is not worth it while there is nothing to move.
+	if plain, _ := plainForm(cmd); plain != nil && movesElement(cmd) {
+		source := t.Pool().Owner(cmd.Args[1])
+		if t.Exchange(t.SharedLinkTo(source), call.New("OBJECT", "ENCODING", string(cmd.Args[1]))).IsNull() {
+			return nothing
+		}
+		cmd = plain
+	}
 	return w.apart(t, cmd)
 }
 

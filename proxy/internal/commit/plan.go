@@ -15,6 +15,9 @@ import (
 
 var errModuleInSteps = errors.New("it has a module's command after one that depends on its earlier writes")
 
+// readGroup changes its streams, though Redis declares that it only reads them.
+var readGroup = command.Named("xreadgroup")
+
 // reach says how a command of a transaction gets to the shards.
 type reach uint8
 
@@ -296,7 +299,7 @@ func (w *writtenKeys) reachedBy(p *pool.Pool, cmd *call.Call, steps []step) bool
 		}
 		w.unknown = w.unknown || call.IsOpaque(earlier.Spec) || call.Has(earlier.Spec, call.CoversKeyspace)
 		for index, access := range earlier.Spec.Keys(earlier.Args) {
-			if access.Writes() {
+			if access.Writes() || earlier.Spec == readGroup {
 				w.keys[string(earlier.Args[index])] = struct{}{}
 			}
 		}

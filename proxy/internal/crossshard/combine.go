@@ -18,41 +18,47 @@ func combineSets(t *task.Task, cmd *call.Call) outcome.Reply {
 	if failure := rehearse(t, cmd, operands); failure.IsError() {
 		return failure
 	}
-	sizeBytes, failure := inspect(t, operands)
+	_, sizeBytes, failure := measure(t, operands)
 	if failure.IsError() {
 		return failure
 	}
 	for _, o := range operands {
 		t.Send(o.owner, "SMEMBERS", o.key)
 	}
-	return combine(t, cmd, operands, sizeBytes)
+	return combine(t, cmd, operands, make([]setalgebra.Input, len(operands)), sizeBytes)
 }
 
 func combineSortedSets(t *task.Task, cmd *call.Call) outcome.Reply {
 	operands := operandsOf(t, cmd)
-	sizeBytes, failure := inspect(t, operands)
+	for _, o := range operands {
+		t.Send(o.owner, "TYPE", o.key)
+	}
+	kinds, sizeBytes, failure := measure(t, operands)
 	if failure.IsError() {
 		return failure
 	}
-	if slices.ContainsFunc(operands, func(o operand) bool { return o.kind != "none" && o.kind != "set" && o.kind != "zset" }) {
+	if slices.ContainsFunc(kinds, func(kind outcome.Value) bool { return !slices.Contains([]string{"none", "set", "zset"}, kind.String()) }) {
 		return outcome.Error(command.ErrWrongType)
 	}
 	if failure := rehearse(t, cmd, operands); failure.IsError() {
 		return failure
 	}
+	inputs := make([]setalgebra.Input, len(operands))
 	for i, o := range operands {
-		if o.kind == "set" {
+		switch inputs[i].Scored = kinds[i].String() != "set"; kinds[i].String() {
+		case "set":
 			t.Send(o.owner, "SMEMBERS", o.key)
-		} else {
-			operands[i].kind = "zset"
+		case "zset":
 			t.Send(o.owner, "ZRANGE", o.key, "0", "-1", "WITHSCORES")
+		default: // TYPE has notified of the miss already. This reply has no members either.
+			t.Send(o.owner, "PING")
 		}
 	}
-	return combine(t, cmd, operands, sizeBytes)
+	return combine(t, cmd, operands, inputs, sizeBytes)
 }
 
 // combine computes the reply from the members that have been asked for.
-func combine(t *task.Task, cmd *call.Call, operands []operand, sizeBytes int) (reply outcome.Reply) {
+func combine(t *task.Task, cmd *call.Call, operands []operand, inputs []setalgebra.Input, sizeBytes int) (reply outcome.Reply) {
 	contents, protocol := t.Collect(), t.State().Protocol
 	if failure, failed := contents.FirstError(); failed {
 		return failure
@@ -61,9 +67,8 @@ func combine(t *task.Task, cmd *call.Call, operands []operand, sizeBytes int) (r
 	if !ok {
 		return outcome.Error(command.ErrSyntax)
 	}
-	inputs := make([]setalgebra.Input, len(operands))
 	for i, content := range contents {
-		inputs[i] = setalgebra.Input{Members: content.Value, Scored: operands[i].kind == "zset"}
+		inputs[i].Members = content.Value
 	}
 	t.Compute(sizeBytes, func() { reply = outcome.Of(c.Reply(protocol, inputs)) })
 	return reply
@@ -71,7 +76,7 @@ func combine(t *task.Task, cmd *call.Call, operands []operand, sizeBytes int) (r
 
 // fetchStrings returns each operand's reply to GET, which may be an error about its type.
 func fetchStrings(t *task.Task, operands []operand) (values outcome.Values, failure outcome.Reply) {
-	if _, failure := inspect(t, operands); failure.IsError() {
+	if _, _, failure := measure(t, operands); failure.IsError() {
 		return nil, failure
 	}
 	for _, o := range operands {

@@ -7,7 +7,6 @@ import (
 	"bytes"
 	"slices"
 
-	"keyway/hotkey"
 	"keyway/internal/eventloop"
 	"keyway/internal/redis/resp"
 	"keyway/internal/redis/tracking"
@@ -164,7 +163,7 @@ func (l *listener) Intercept(reply []byte) bool {
 	if message := outcome.Of(reply).Decode(); message.At(0).String() == "invalidate" {
 		if keys := message.At(1); keys.Null {
 			l.tracker.Invalidate(nil)
-		} else if visible := withoutCopies(keys); visible != nil {
+		} else if visible := withoutReserved(keys); visible != nil {
 			l.tracker.Invalidate(visible)
 		}
 	}
@@ -184,14 +183,14 @@ func (l *listener) Lost() {
 	}
 }
 
-// withoutCopies is needed since BCAST covers every database. It returns nil if no key is left.
-func withoutCopies(keys resp.Value) []byte {
-	if !hotkey.IsCopy(keys.Raw) {
+// withoutReserved is needed since BCAST covers the proxy's own keys too. It returns nil if no key is left.
+func withoutReserved(keys resp.Value) []byte {
+	if !slices.ContainsFunc(keys.Elements, func(key resp.Value) bool { return pool.IsReserved(key.Text) }) {
 		return keys.Raw
 	}
 	var visible []string
 	for _, key := range keys.Elements {
-		if !hotkey.IsCopy(key.Text) {
+		if !pool.IsReserved(key.Text) {
 			visible = append(visible, key.String())
 		}
 	}

@@ -8,10 +8,10 @@ import (
 
 	"keyway/backend/internal/commands"
 	"keyway/backend/internal/keyspace"
-	"keyway/backend/internal/number"
 	"keyway/backend/internal/parse"
 	"keyway/backend/internal/types/bloom"
 	"keyway/internal/redis/command"
+	"keyway/internal/redis/number"
 	"keyway/internal/redis/reply"
 	"keyway/internal/redis/resp"
 )

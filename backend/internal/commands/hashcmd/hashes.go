@@ -6,10 +6,10 @@ import (
 
 	"keyway/backend/internal/commands"
 	"keyway/backend/internal/keyspace"
-	"keyway/backend/internal/number"
 	"keyway/backend/internal/parse"
 	"keyway/backend/internal/types/hash"
 	"keyway/internal/redis/command"
+	"keyway/internal/redis/number"
 	"keyway/internal/redis/resp"
 )
 

@@ -9,12 +9,12 @@ import (
 	"keyway/backend/internal/commands/hashcmd"
 	"keyway/backend/internal/container/quicklist"
 	"keyway/backend/internal/keyspace"
-	"keyway/backend/internal/number"
 	"keyway/backend/internal/parse"
 	"keyway/backend/internal/types/list"
 	"keyway/backend/internal/types/set"
 	"keyway/backend/internal/types/zset"
 	"keyway/internal/redis/command"
+	"keyway/internal/redis/number"
 	"keyway/internal/redis/resp"
 )
 

@@ -8,10 +8,10 @@ import (
 
 	"keyway/backend/internal/commands"
 	"keyway/backend/internal/keyspace"
-	"keyway/backend/internal/number"
 	"keyway/backend/internal/parse"
 	"keyway/internal/redis/command"
 	"keyway/internal/redis/lcs"
+	"keyway/internal/redis/number"
 	"keyway/internal/redis/resp"
 )
 

@@ -7,12 +7,12 @@ import (
 
 	"keyway/backend/internal/commands"
 	"keyway/backend/internal/keyspace"
-	"keyway/backend/internal/number"
 	"keyway/backend/internal/parse"
 	"keyway/backend/internal/settings"
 	"keyway/backend/internal/types/set"
 	"keyway/backend/internal/types/zset"
 	"keyway/internal/redis/command"
+	"keyway/internal/redis/number"
 	"keyway/internal/redis/reply"
 	"keyway/internal/redis/resp"
 )

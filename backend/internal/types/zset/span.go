@@ -4,7 +4,7 @@ import (
 	"bytes"
 
 	"keyway/backend/internal/container/ranktree"
-	"keyway/backend/internal/number"
+	"keyway/internal/redis/number"
 )
 
 // Span is the ranks from From up to but excluding To, which is never less.
