@@ -7,6 +7,8 @@ import (
 	"keyway/internal/redis/command"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/commit"
+	"keyway/proxy/internal/crossshard"
+	"keyway/proxy/internal/keyspace"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
 	"keyway/proxy/internal/task"
@@ -22,10 +24,22 @@ func (f *frontend) obstacle() error {
 	return f.claims.Obstacle()
 }
 
-// refuseApart is the error for keys that only a claim could bring together, or nil if the pool can make one.
-func refuseApart(c *client, key []byte) error {
-	if obstacle := c.worker.frontends[c.pool.Home(key).Index].obstacle(); obstacle != nil {
-		return fmt.Errorf("%w; they could be apart, but %w", pool.ErrKeysApart, obstacle)
+// homeOf returns the pool that holds a key.
+func homeOf(c *client, key []byte) *frontend { return c.worker.frontends[c.pool.Home(key).Index] }
+
+// refuseQueueing is the error for WATCH or a queued command whose keys do not stay with the transaction's first, or nil.
+// Any other obstacle waits for EXEC, since some clients ignore an error before that, and it may have passed by then.
+func refuseQueueing(c *client, first []byte) error {
+	if !homeOf(c, first).config.CrossShardWrites {
+		return fmt.Errorf("%w; they could be apart, but %w", pool.ErrKeysApart, errCrossShardWritesOff)
+	}
+	return nil
+}
+
+// refuseApart is the error for a lone command whose keys only a claim could bring together, or nil if the pool can make one.
+func refuseApart(c *client, cmd *call.Call) error {
+	if obstacle := homeOf(c, cmd.Args[cmd.KeyIndexes()[0]]).obstacle(); obstacle != nil {
+		return fmt.Errorf("%w, and %w", c.pool.KeysApart(cmd), obstacle)
 	}
 	return nil
 }
@@ -89,21 +103,25 @@ func runAtomically(c *client, cmd *call.Call, to *commit.Coordinator) verdict {
 		return c.waitIn(stalled)
 	}
 	if c.tracker != nil || !to.Gathers(cmd) {
-		return c.startTask(cmd, func(t *task.Task, cmd *call.Call) outcome.Reply { return to.Run(t, &commit.Transaction{Cmd: cmd}) })
+		return c.startTask(cmd, func(t *task.Task, cmd *call.Call) outcome.Reply { return runAlone(c, t, cmd, to) })
 	}
 	c.submitted = true
 	to.Submit(c, &commit.Transaction{Cmd: cmd.Clone()}, c.accept(cmd))
 	return taken
 }
 
+// runAlone is [runAtomically] inside a task.
+func runAlone(c *client, t *task.Task, cmd *call.Call, to *commit.Coordinator) outcome.Reply {
+	return to.Run(t, &commit.Transaction{Cmd: cmd, KeepsWatch: c.watch != nil})
+}
+
 // tryAtomically tries a blocking command once, over keys that may not share it.
 func tryAtomically(c *client) task.Func {
 	return func(t *task.Task, cmd *call.Call) outcome.Reply {
-		home := c.worker.frontends[c.pool.Home(cmd.Args[1]).Index]
-		if refusal := refuseApart(c, cmd.Args[1]); refusal != nil {
+		if refusal := refuseApart(c, cmd); refusal != nil {
 			return outcome.Error(refusal)
 		}
-		return home.coordinator.Run(t, &commit.Transaction{Cmd: cmd})
+		return runAlone(c, t, cmd, homeOf(c, cmd.Args[cmd.KeyIndexes()[0]]).coordinator)
 	}
 }
 
@@ -111,6 +129,9 @@ func tryAtomically(c *client) task.Func {
 func (table handlerTable) planner(spec *command.Spec) commit.Planner {
 	if way := table[spec.ID].apart; way != nil {
 		return way.Plan
+	}
+	if spec == call.Scan {
+		return crossshard.Reading(keyspace.Scan)
 	}
 	return nil
 }

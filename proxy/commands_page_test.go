@@ -19,10 +19,10 @@ What the proxy does with each command. ` + "`make docs`" + ` writes this page fr
 | way | meaning |
 |---|---|
 | key's shard | passed to the shard of its key, and the reply back, unchanged |
-| one shard | the same, for keys that [may share a command](routing.md) |
-| any shards | its keys may be anywhere; if they are apart, [the proxy computes it](compatibility.md#commands-across-shards) |
-| any shards, opt-in | the same, but only with ` + "`cross_shard_writes: true`" + ` |
-| split by key | one request for each shard involved; not atomic |
+| one shard | passed to one shard, so its keys must [stay together](routing.md#keys-that-may-share-a-command) |
+| any shards | its keys may be anywhere; if they are apart, [the proxy reads each in turn](compatibility.md#commands-across-shards) |
+| any shards, atomic | its keys may be anywhere; if they are apart, it is [a transaction across shards](compatibility.md#commands-across-shards), which ` + "`cross_shard_writes: false`" + ` refuses |
+| split by key | one request for each shard involved; a write is atomic unless ` + "`cross_shard_writes`" + ` is false |
 | whole pool | asks the shards that it needs and merges their replies |
 | proxy | answered or carried out by the proxy |
 | refused | concerns one server; send it to a shard directly |
@@ -38,7 +38,7 @@ func wayOf(spec *command.Spec, h handler) string {
 	case spec.Route == command.RouteFanOut:
 		return "split by key"
 	case h.apart != nil && h.apart.Run == nil:
-		return "any shards, opt-in"
+		return "any shards, atomic"
 	case h.apart != nil:
 		return "any shards"
 	case spec.HasKeys() && spec.FirstKey == spec.LastKey && !spec.Flags.Has(command.MovableKeys):
@@ -70,7 +70,7 @@ func commandsPage() string {
 	}
 	for _, group := range groups {
 		page += fmt.Sprintf("\n## %s\n\n| way | commands |\n|---|---|\n", group)
-		for _, way := range []string{"key's shard", "one shard", "any shards", "any shards, opt-in", "split by key", "whole pool", "proxy", "refused"} {
+		for _, way := range []string{"key's shard", "one shard", "any shards", "any shards, atomic", "split by key", "whole pool", "proxy", "refused"} {
 			if titles := commands[group][way]; titles != nil {
 				page += fmt.Sprintf("| %s | %s |\n", way, strings.Join(titles, ", "))
 			}

@@ -15,11 +15,11 @@ func TestRandomPipelinesMatchOneRedis(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			OverBothKinds(t, func(t *testing.T, kind ShardKind) {
 				options := difftest.Options{
-					Reference: testkit.StartRedis(t, "--hz", "500").Addr, Subject: Start(t, kind, WithCrossShardWrites).Address(),
+					Reference: testkit.StartRedis(t, "--hz", "500").Addr, Subject: Start(t, kind).Address(),
 					Steps: 3000, Pipeline: 32, KeyPrefix: keyPrefix,
 				}
 				if keyPrefix == "" {
-					options.Omit = NeedsOneShard
+					options.Omit = ScriptOfSeveralKeys
 				}
 				for _, options.Protocol = range []resp.Protocol{resp.RESP2, resp.RESP3} {
 					options.Seed++

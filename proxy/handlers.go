@@ -9,7 +9,6 @@ import (
 	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/blocking"
 	"keyway/proxy/internal/call"
-	"keyway/proxy/internal/commit"
 	"keyway/proxy/internal/crossshard"
 	"keyway/proxy/internal/introspect"
 	"keyway/proxy/internal/keyspace"
@@ -178,7 +177,7 @@ func addServerCommands(table handlerTable) {
 func routeScript(c *client, cmd *call.Call) verdict {
 	owner := c.pool.CommonOwner(cmd)
 	if owner == nil {
-		return c.refuse(cmd, pool.ErrKeysApart)
+		return c.refuse(cmd, c.pool.KeysApart(cmd))
 	}
 	if run := c.front.scripts.Route(c, cmd, owner, c.head != nil || c.moreInput); run != nil {
 		return c.startTask(cmd, run)
@@ -212,11 +211,11 @@ func changeEveryShard(c *client, t *task.Task, cmd *call.Call) outcome.Reply {
 	if refusal := c.front.checkReach(cmd); refusal != nil {
 		return outcome.Error(refusal)
 	}
-	if cmd.Spec.Name == "swapdb" {
+	if cmd.Spec == call.SwapDB {
 		defer c.worker.server.lines.NoteSwap(c.pool)
 	}
 	if coordinator := coordinatorFor(c, cmd); coordinator != nil {
-		return coordinator.Run(t, &commit.Transaction{Cmd: cmd})
+		return runAlone(c, t, cmd, coordinator)
 	}
 	return keyspace.ChangeEveryShard(t, cmd)
 }
@@ -236,15 +235,23 @@ func forwardIfAllowed(c *client, cmd *call.Call) verdict {
 	if refusal := c.front.checkReach(cmd); refusal != nil {
 		return c.refuse(cmd, refusal)
 	}
+	if c.pool.ReachesAnyKey(cmd) {
+		if obstacle := c.front.obstacle(); obstacle != nil {
+			return c.refuse(cmd, fmt.Errorf("%w; they could be apart, but %w", errPatternsApart, obstacle))
+		}
+		return runAtomically(c, cmd, c.front.coordinator)
+	}
 	return forwardTogether(c, cmd)
 }
+
+var errPatternsApart = fmt.Errorf("%w, and put it before the * of a BY or GET pattern", pool.ErrKeysApart)
 
 // checkReach refuses a command that reaches other databases or keys than it declares, where it may not.
 func (f *frontend) checkReach(cmd *call.Call) error {
 	var databases [][]byte
 	switch name := cmd.Spec.Name; {
-	case call.Has(cmd.Spec, call.Sorts) && f.pool.ReachesAnyKey(cmd) && f.obstacle() != nil:
-		return fmt.Errorf("%w, and put it before the * of a BY or GET pattern", pool.ErrKeysApart)
+	case call.Has(cmd.Spec, call.Sorts) && !f.config.CrossShardWrites && f.pool.ReachesAnyKey(cmd):
+		return errPatternsApart
 	case name == "swapdb":
 		databases = cmd.Args[1:]
 	case cmd.Spec == call.Move:

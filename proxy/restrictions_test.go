@@ -63,7 +63,7 @@ func TestAReadOnlyPoolRunsNothingThatMayWrite(t *testing.T) {
 func TestAPoolsGuardsHoldForKeysThatAreRoutedToIt(t *testing.T) {
 	t.Parallel()
 	other := Prepare(t, OwnStore, WithShards(1), WithConfig(func(pool *conf.Pool) { pool.Name = "other" }))
-	f := Prepare(t, OwnStore, WithShards(1), WithCrossShardWrites)
+	f := Prepare(t, OwnStore, WithShards(1))
 	f.Config.Routing.Routes = []router.Route{{Prefix: "away:", Pool: "other"}}
 	f.Serve(other.Pool())
 	c := f.Dial()

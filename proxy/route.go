@@ -110,10 +110,10 @@ func forwardTogether(c *client, cmd *call.Call) verdict {
 		return c.forward(owner, cmd)
 	}
 	apart, refusal := wayApart(c, cmd)
-	switch {
-	case apart == nil:
+	if apart == nil {
 		return c.refuse(cmd, refusal)
-	case c.worker.handlers[cmd.Spec.ID].mayClaim: // Its keys happen to be on one shard.
+	}
+	if spanned, _ := commit.Home(c.pool, cmd, nil); spanned == nil && c.worker.handlers[cmd.Spec.ID].mayClaim { // Its keys happen to be on one shard.
 		return c.forward(c.pool.Owner(cmd.Args[cmd.KeyIndexes()[0]]), cmd)
 	}
 	return c.startTask(cmd, apart)
@@ -123,11 +123,13 @@ func forwardTogether(c *client, cmd *call.Call) verdict {
 func wayApart(c *client, cmd *call.Call) (task.Func, error) {
 	switch way := c.worker.handlers[cmd.Spec.ID].apart; {
 	case way == nil:
-		return nil, pool.ErrKeysApart
+		return nil, c.pool.KeysApart(cmd)
 	case way.Run != nil:
 		return way.Run, nil
+	case len(cmd.KeyIndexes()) == 0: // It is malformed, and any shard will say so.
+		return nil, pool.ErrKeysApart
 	}
-	if refusal := refuseApart(c, cmd.Args[cmd.KeyIndexes()[0]]); refusal != nil {
+	if refusal := refuseApart(c, cmd); refusal != nil {
 		return nil, refusal
 	}
 	return tryAtomically(c), nil

@@ -64,7 +64,7 @@ func watch(c *client, cmd *call.Call) verdict {
 		if c.watch == nil {
 			c.watch = new(transaction.Watch)
 		}
-		return c.watch.Add(t, cmd, refuseApart(c, cmd.Args[1]))
+		return c.watch.Add(t, cmd, refuseQueueing(c, cmd.Args[1]))
 	})
 }
 
@@ -72,8 +72,8 @@ func queue(c *client, cmd *call.Call) verdict {
 	atProxy, refusal := placeInTransaction(c, cmd)
 	if refusal == nil {
 		queued := stampede.Jitter(c.front.config.Protections, cmd).Clone()
-		queued.AtProxy = atProxy
-		refusal = c.transaction.Add(c.pool, queued, func(first []byte) error { return refuseApart(c, first) })
+		queued.AtProxy, queued.InPlace = atProxy, cmd.Spec == call.Scan && !atProxy
+		refusal = c.transaction.Add(c.pool, queued, func(first []byte) error { return refuseQueueing(c, first) })
 	}
 	if refusal != nil {
 		return c.reject(cmd, refusal)
@@ -93,8 +93,10 @@ func placeInTransaction(c *client, cmd *call.Call) (atProxy bool, refusal error)
 		return false, introspect.Refused(spec)
 	case spec == call.Select:
 		return f.HasOneDatabase(), f.heat.CheckDatabase(cmd.Args[1])
-	case call.Has(spec, call.CoversKeyspace) && len(c.pool.Shards) > 1 && f.obstacle() != nil:
+	case call.Has(spec, call.CoversKeyspace) && len(c.pool.Shards) > 1 && !f.config.CrossShardWrites:
 		return false, resp.ServerError("ERR " + spec.Title() + " spans every shard, so it cannot be part of a transaction: send it outside MULTI")
+	case spec == call.Scan:
+		return len(c.pool.Shards) == 1 || c.pool.Placement.RoutesToPools() || f.obstacle() != nil, nil
 	case spec.HasKeys(), call.Has(spec, call.CoversKeyspace):
 		return false, f.checkReach(cmd)
 	}
@@ -106,8 +108,13 @@ func exec(c *client, cmd *call.Call) verdict {
 	if queued == nil {
 		return c.refuse(cmd, command.ErrExecAlone)
 	}
-	if coordinator := coordinatorFor(c, cmd); coordinator != nil {
-		return execAcrossShards(c, cmd, coordinator)
+	if queued.Failure == nil && !queued.StaysTogether(c.pool, c.watch) {
+		home := homeOf(c, queued.FirstKey)
+		if obstacle := home.obstacle(); obstacle == nil {
+			return execAcrossShards(c, cmd, home.coordinator)
+		} else if home.config.CrossShardWrites {
+			return refuseExec(c, cmd, obstacle)
+		}
 	}
 	owner := queued.Owner(c.pool, c.watch)
 	switch {
@@ -129,6 +136,23 @@ func exec(c *client, cmd *call.Call) verdict {
 	})
 }
 
+// refuseExec ends a transaction across shards in a pool that cannot run one for now.
+func refuseExec(c *client, cmd *call.Call, obstacle error) verdict {
+	reply := transactionOf(c, cmd).Refused(c.pool, obstacle)
+	c.pool.Stats.Transactions.Refused++
+	c.discardTransaction()
+	cmd.Queued = nil
+	return c.answer(cmd, reply)
+}
+
+func transactionOf(c *client, exec *call.Call) *commit.Transaction {
+	x := &commit.Transaction{Cmd: exec}
+	if c.watch != nil {
+		x.Watch = c.watch
+	}
+	return x
+}
+
 func execAcrossShards(c *client, cmd *call.Call, coordinator *commit.Coordinator) verdict {
 	queued := c.transaction
 	if !queued.NeedsTask {
@@ -140,10 +164,7 @@ func execAcrossShards(c *client, cmd *call.Call, coordinator *commit.Coordinator
 	}
 	return c.startTask(cmd, func(t *task.Task, cmd *call.Call) outcome.Reply {
 		c.endTransaction()
-		x := &commit.Transaction{Cmd: cmd}
-		if c.watch != nil {
-			x.Watch = c.watch
-		}
+		x := transactionOf(c, cmd)
 		if slices.ContainsFunc(cmd.Queued, func(each *call.Call) bool { return each.Spec == call.Select }) {
 			x.Databases = int(countDatabases(c, t))
 		}
@@ -158,6 +179,10 @@ func completeExec(c *client, t *task.Task, queued *transaction.Queue, executed o
 		switch {
 		case each.AtProxy, each.Spec == call.Select:
 			return c.worker.handlers[each.Spec.ID].run(c, t, each).Raw
+		case each.Spec == call.SwapDB: // Tracking tells blocked clients of neither this nor the next.
+			c.worker.server.lines.NoteSwap(c.pool)
+		case each.Spec == call.DestroyGroup:
+			c.worker.server.lines.NoteGroupGone(c.pool.Home(each.Args[2]), c.state.Database, string(each.Args[2]), string(each.Args[3]))
 		case each.Spec.Route == command.RoutePubSub:
 			return outcome.Int(c.front.audience.Receivers(each)).Raw
 		}

@@ -47,7 +47,7 @@ func dialAs(f *Fixture, name string) *testkit.Conn {
 
 func TestUsersGetTheRepliesThatRedisGives(t *testing.T) {
 	t.Parallel()
-	f, redis := Start(t, OwnStore, WithCrossShardWrites, withUsers(user("u", ""))), StockRedis(t)
+	f, redis := Start(t, OwnStore, withUsers(user("u", ""))), StockRedis(t)
 	admin, ours, theirs := testkit.Dial(t, redis), dialAs(f, "u"), testkit.Dial(t, redis)
 	admin.Expect(OK, "ACL", "SETUSER", "u", "on", ">u")
 	theirs.Expect(OK, "AUTH", "u", "u")

@@ -124,8 +124,8 @@ type Option func(*Fixture)
 // WithRelays puts a relay in front of each shard.
 func WithRelays(f *Fixture) { f.faulty = true }
 
-// WithCrossShardWrites sets cross_shard_writes.
-func WithCrossShardWrites(f *Fixture) { f.Config.CrossShardWrites = true }
+// WithoutCrossShardWrites sets cross_shard_writes to false.
+func WithoutCrossShardWrites(f *Fixture) { f.Config.CrossShardWrites = false }
 
 // WithShards replaces the default of four.
 func WithShards(count int) Option { return func(f *Fixture) { f.count = count } }
@@ -156,7 +156,7 @@ func Start(t testing.TB, kind ShardKind, options ...Option) *Fixture {
 func Prepare(t testing.TB, kind ShardKind, options ...Option) *Fixture {
 	t.Helper()
 	f := &Fixture{T: t, Kind: kind, count: 4, loops: 2}
-	f.Config = conf.Pool{Name: PoolName, Listen: TCP("127.0.0.1:0"), Timeout: testkit.Patience}
+	f.Config = conf.Pool{Name: PoolName, Listen: TCP("127.0.0.1:0"), Timeout: testkit.Patience, CrossShardWrites: true}
 	for _, apply := range options {
 		apply(f)
 	}

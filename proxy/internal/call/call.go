@@ -23,6 +23,8 @@ type Call struct {
 	Queued []*Call
 	// AtProxy marks a queued command that touches no data, and that no shard sees.
 	AtProxy bool
+	// InPlace marks a queued SCAN that the proxy runs at its place among the others, with the whole pool claimed.
+	InPlace bool
 
 	located bool
 	keys    []int // valid if located

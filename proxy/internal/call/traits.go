@@ -14,6 +14,10 @@ var (
 	Get    = command.Named("get")
 	Move   = command.Named("move")
 	Copy   = command.Named("copy")
+	Scan   = command.Named("scan")
+	SwapDB = command.Named("swapdb")
+
+	DestroyGroup = command.Named("xgroup|destroy")
 )
 
 // Trait is something that holds for every call of a command in the table.

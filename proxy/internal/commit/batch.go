@@ -98,7 +98,7 @@ func (b *batch) Gone() bool              { return false }
 
 // LinkTo takes the links of a client that tracks its reads, for as long as that client waits.
 func (b *batch) LinkTo(s *pool.Shard) *link.Link {
-	if len(b.members) == 1 && b.members[0].client != nil && b.state == b.members[0].state && !s.Retired {
+	if len(b.members) == 1 && b.members[0].client != nil && !b.members[0].KeepsWatch && b.state == b.members[0].state && !s.Retired {
 		if l := b.members[0].client.LinkTo(s); l.Role == link.Tracking {
 			return l
 		}

@@ -59,14 +59,14 @@ func TestTransactionsAcrossShardsAnswerAsRedis(t *testing.T) {
 			EXEC
 			DBSIZE
 			FLUSHDB
-			DBSIZE`, WithCrossShardWrites)
+			DBSIZE`)
 	})
 }
 
 func TestNoReaderSeesHalfOfATransfer(t *testing.T) {
 	t.Parallel()
 	OverBothKinds(t, func(t *testing.T, kind ShardKind) {
-		f := Start(t, kind, WithCrossShardWrites, WithLoops(3))
+		f := Start(t, kind, WithLoops(3))
 		accounts := []string{f.KeyOn(0, "a"), f.KeyOn(1, "b"), f.KeyOn(2, "c"), f.KeyOn(3, "d")}
 		f.Dial().Do("MSET", accounts[0], "0", accounts[1], "0", accounts[2], "0", accounts[3], "0")
 		var clients sync.WaitGroup

@@ -54,6 +54,8 @@ func (c *Coordinator) reachOf(cmd *call.Call) (reach, *pool.Shard) {
 		return byKey, nil
 	case call.Has(spec, call.CoversKeyspace):
 		return everyShard, nil
+	case cmd.InPlace:
+		return planned, nil
 	case len(cmd.KeyIndexes()) == 0:
 		return oneShard, nil
 	case !p.ReachesAnyKey(cmd) && p.CommonOwner(cmd) != nil:

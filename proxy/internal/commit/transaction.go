@@ -30,6 +30,8 @@ type Transaction struct {
 	// Databases bounds the numbers that a SELECT in it may name.
 	Databases int
 	Watch     Watch // or nil
+	// KeepsWatch is for a lone command of a client that watches keys. It keeps off that client's links, where EXEC would end the watch.
+	KeepsWatch bool
 
 	owner     int64 // the client's id
 	submitted time.Duration
@@ -100,6 +102,7 @@ func Home(from *pool.Pool, cmd *call.Call, watched [][]byte) (home *pool.Pool, m
 		if !each.AtProxy && from.ReachesAnyKey(each) {
 			meet(from.Shards[0])
 			meet(from.Shards[len(from.Shards)-1])
+			spans = spans || call.Has(each.Spec, call.Sorts) // Even with one shard, a pattern may lead to another pool.
 		}
 		for _, index := range each.KeyIndexes() {
 			if meet(from.Owner(each.Args[index])); spans && !routes {
@@ -173,18 +176,26 @@ func (x *Transaction) refusal(reason error) outcome.Reply {
 	return outcome.Error(&failure)
 }
 
-// describe names two keys that do not stay together.
+// Refused is the reply to a transaction from a client of some pool, for a reason that is known before it is submitted.
+func (x *Transaction) Refused(from *pool.Pool, reason error) outcome.Reply {
+	x.from = from
+	return x.refusal(reason)
+}
+
+// describe names two keys that do not stay together. If routes send some to different pools, it names two of those.
 func (x *Transaction) describe() string {
 	keys := slices.Clone(x.watched())
 	for _, key := range x.Cmd.Keys() {
 		keys = append(keys, key)
 	}
-	for _, key := range keys {
-		if !x.from.Together(key, keys[0]) {
-			return fmt.Sprintf("its keys %.100q and %.100q may be on different shards", keys[0], key)
-		}
+	other := slices.IndexFunc(keys, func(key []byte) bool { return x.from.Home(key) != x.from.Home(keys[0]) })
+	if other < 0 {
+		other = slices.IndexFunc(keys, func(key []byte) bool { return !x.from.Together(key, keys[0]) })
 	}
-	return "it spans every shard"
+	if other < 0 {
+		return "it spans every shard"
+	}
+	return fmt.Sprintf("its keys %.100q and %.100q may be on different shards", keys[0], keys[other])
 }
 
 // failure is the reply when the transaction has been committed, or may have been.

@@ -53,9 +53,9 @@ func TestReadsAcrossShardsGiveRedissExactResults(t *testing.T) {
 	})
 }
 
-func TestWritesAcrossShardsAreRefusedUnlessAllowed(t *testing.T) {
+func TestWritesAcrossShardsAreRefusedIfSwitchedOff(t *testing.T) {
 	t.Parallel()
-	c := Start(t, OwnStore).Dial()
+	c := Start(t, OwnStore, WithoutCrossShardWrites).Dial()
 	c.Expect(Integer(1), "SADD", "a", "x")
 	for _, line := range []string{
 		"SUNIONSTORE b a", "ZUNIONSTORE b 1 a", "COPY a b", "RENAME a b", "SMOVE a b x", "LMOVE a b LEFT LEFT",
@@ -66,7 +66,7 @@ func TestWritesAcrossShardsAreRefusedUnlessAllowed(t *testing.T) {
 	c.Expect(Array("a"), "KEYS", "*")
 }
 
-func TestWritesAcrossShardsGiveRedissResultsWhenAllowed(t *testing.T) {
+func TestWritesAcrossShardsGiveRedissResults(t *testing.T) {
 	t.Parallel()
 	OverBothKinds(t, func(t *testing.T, kind ShardKind) {
 		SameAsRedis(t, kind, `
@@ -120,18 +120,18 @@ func TestWritesAcrossShardsGiveRedissResultsWhenAllowed(t *testing.T) {
 			MGET n1 n2 n3
 			PEXPIRETIME copy
 			PEXPIRETIME renamed
-			DBSIZE`, WithCrossShardWrites)
+			DBSIZE`)
 	})
 }
 
-func TestAFailureMidwayDuplicatesAndNeverLoses(t *testing.T) {
+func TestAShardThatFailsBeforeTheCommitChangesNothing(t *testing.T) {
 	t.Parallel()
 	for _, move := range []struct{ fill, move, count string }{
 		{"RPUSH src x", "LMOVE src dst LEFT LEFT", "LLEN"},
 		{"SADD src x", "SMOVE src dst x", "SCARD"},
 		{"RPUSH src x", "RENAME src dst", "LLEN"},
 	} {
-		f := Start(t, OwnStore, WithRelays, WithCrossShardWrites, WithShards(2))
+		f := Start(t, OwnStore, WithRelays, WithShards(2))
 		source, destination := f.KeyOn(0, "src"), f.KeyOn(1, "dst")
 		named := func(line string) []string {
 			return Words(strings.NewReplacer("src", source, "dst", destination).Replace(line))
@@ -151,16 +151,16 @@ func TestAFailureMidwayDuplicatesAndNeverLoses(t *testing.T) {
 		f.AwaitStandstill(strings.ToLower(Words(move.move)[0]))
 		f.Relays[0].Down()
 		f.Relays[1].Resume()
-		ExpectError(t, c.Receive(), "shard s0", "may have been applied in part")
+		ExpectError(t, c.Receive(), "shard s0", "was not applied")
 		f.DialShard(0).Expect(Integer(1), move.count, source)
-		f.DialShard(1).Expect(Integer(1), move.count, destination)
+		f.DialShard(1).Expect(Integer(0), move.count, destination)
 	}
 }
 
 func TestWorkersThatRaceToMoveElementsGetEachOnce(t *testing.T) {
 	t.Parallel()
 	const workers, jobs = 4, 200
-	f := Start(t, OwnStore, WithCrossShardWrites)
+	f := Start(t, OwnStore)
 	c := f.Dial()
 	var want []string
 	for i := range jobs {
@@ -187,7 +187,7 @@ func TestWorkersThatRaceToMoveElementsGetEachOnce(t *testing.T) {
 
 func TestKeysPastTheSizeLimitAreRefusedBeforeTheyAreFetched(t *testing.T) {
 	t.Parallel()
-	f := Start(t, OwnStore, WithCrossShardWrites)
+	f := Start(t, OwnStore)
 	c := f.Dial()
 	c.Do("SETRANGE", "big", strconv.Itoa(40<<20), "x")
 	for _, line := range []string{"LCS big b", "PFCOUNT big b", "SUNION big b", "COPY big b", "RENAME big b"} {

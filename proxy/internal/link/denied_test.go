@@ -19,7 +19,7 @@ func setShardRules(f *Fixture, rules string) {
 func TestATransactionThatTheShardDeniesAppliesNothing(t *testing.T) {
 	t.Parallel()
 	for _, rule := range []string{"-multi", "-exec"} {
-		f := Start(t, StockRedis, WithShards(2), WithLoops(1), WithCrossShardWrites)
+		f := Start(t, StockRedis, WithShards(2), WithLoops(1))
 		c, source, destination := f.Dial(), f.KeyOn(0, "source"), f.KeyOn(1, "destination")
 		c.Expect(OK, "MSET", source, "v", "{"+destination+"}", "v")
 		setShardRules(f, rule)

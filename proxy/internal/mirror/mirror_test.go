@@ -80,7 +80,7 @@ func sortedKeys(c *testkit.Conn) (keys []string) {
 
 func TestTheShareIsByHashTagAndFanOutsAreCutToIt(t *testing.T) {
 	t.Parallel()
-	m := prepareMirror(t, 0.25, conf.MirrorBoth, WithCrossShardWrites).start()
+	m := prepareMirror(t, 0.25, conf.MirrorBoth).start()
 	c, set, get := m.Dial(), Words("MSET"), Words("MGET")
 	for n := range 12 {
 		key := strconv.Itoa(n)

@@ -2,6 +2,7 @@ package pool
 
 import (
 	"bytes"
+	"fmt"
 	"slices"
 
 	"keyway/internal/redis/command"
@@ -10,7 +11,18 @@ import (
 
 // ReachesAnyKey reports whether a command may use keys on every shard without naming them.
 func (p *Pool) ReachesAnyKey(cmd *call.Call) bool {
-	return call.Has(cmd.Spec, call.CoversKeyspace) || call.Has(cmd.Spec, call.Sorts) && p.sortsByOthers(cmd)
+	return call.Has(cmd.Spec, call.CoversKeyspace) || cmd.InPlace || call.Has(cmd.Spec, call.Sorts) && p.sortsByOthers(cmd)
+}
+
+// KeysApart is [ErrKeysApart] with the names of two such keys of a command.
+func (p *Pool) KeysApart(cmd *call.Call) error {
+	keys := cmd.KeyIndexes()
+	for _, index := range keys {
+		if !p.Together(cmd.Args[keys[0]], cmd.Args[index]) {
+			return fmt.Errorf("%w; %.100q and %.100q may be on different shards", ErrKeysApart, cmd.Args[keys[0]], cmd.Args[index])
+		}
+	}
+	return ErrKeysApart
 }
 
 // sortsByOthers reports whether a SORT's BY or GET can name a key that may not share the command.

@@ -115,7 +115,7 @@ func TestMessagesKeepTheirOrderAndFollowTheWritesBeforeThem(t *testing.T) {
 func TestKeyspaceNotificationsComeFromEveryShard(t *testing.T) {
 	t.Parallel()
 	OverBothKinds(t, func(t *testing.T, kind ShardKind) {
-		f := Start(t, kind, WithCrossShardWrites)
+		f := Start(t, kind)
 		subscriber, c := f.Dial(), f.Dial()
 		c.Expect(OK, "CONFIG", "SET", "notify-keyspace-events", "EA")
 		subscriber.Do("PSUBSCRIBE", "*")

@@ -21,7 +21,7 @@ func TestMain(m *testing.M) { Main(m) }
 // overCluster starts a proxy that is told of one node.
 func overCluster(t *testing.T, seed string, options ...Option) *Fixture {
 	t.Helper()
-	f := Prepare(t, nil, append(options, WithShards(0))...)
+	f := Prepare(t, nil, append(options, WithShards(0), WithoutCrossShardWrites)...)
 	f.Config.Cluster = []conf.Address{TCP(seed)}
 	f.Serve()
 	return f

@@ -123,7 +123,7 @@ func TestALostLinkEmptiesTheClientsCacheAndBroadcastsResume(t *testing.T) {
 
 func TestTheProxysOwnTransactionsLeaveATrackingClientsWatchAlone(t *testing.T) {
 	t.Parallel()
-	f := Start(t, OwnStore, WithCrossShardWrites)
+	f := Start(t, OwnStore)
 	c, other, key := f.Dial(), f.Dial(), f.KeyOn(0, "k")
 	c.Expect(OK, "CLIENT", "TRACKING", "ON")
 	c.Expect(OK, "WATCH", key)

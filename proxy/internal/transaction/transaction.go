@@ -70,7 +70,7 @@ func (q *Queue) Add(p *pool.Pool, cmd *call.Call, apart func(first []byte) error
 		}
 	}
 	q.Commands = append(q.Commands, cmd)
-	q.NeedsTask = q.NeedsTask || !cmd.Spec.HasKeys() || call.Has(cmd.Spec, call.CallsFunction)
+	q.NeedsTask = q.NeedsTask || !cmd.Spec.HasKeys() || call.Has(cmd.Spec, call.CallsFunction) || cmd.Spec == call.DestroyGroup
 	return nil
 }
 
@@ -108,7 +108,7 @@ func (q *Queue) Denied(place int) bool { return q.denials[place] != nil }
 // key again, since a move may have parted them.
 func (q *Queue) StaysTogether(p *pool.Pool, watch *Watch) bool {
 	for _, queued := range q.Commands {
-		if !queued.AtProxy && p.ReachesAnyKey(queued) && len(p.Shards) > 1 {
+		if !queued.AtProxy && p.ReachesAnyKey(queued) && (len(p.Shards) > 1 || !call.Has(queued.Spec, call.CoversKeyspace)) {
 			return false
 		}
 		for _, index := range queued.KeyIndexes() {
