@@ -20,6 +20,7 @@ import (
 	"keyway/proxy/internal/introspect"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/mirror"
+	"keyway/proxy/internal/peers"
 	"keyway/proxy/internal/pool"
 	"keyway/proxy/internal/pubsub"
 	"keyway/proxy/internal/rediscluster"
@@ -55,9 +56,8 @@ type frontendShared struct {
 	monitors  introspect.Monitors
 	heat      *hot.Heat
 	claims    *gate.Hub
-	// joins is that of [Pool].
-	joins  bool
-	leases stampede.Leases
+	peers     *peers.Mesh
+	leases    stampede.Leases
 }
 
 func (s *Server) openFrontend(options Pool) (*frontendShared, error) {
@@ -77,7 +77,10 @@ func (s *Server) newFrontendShared(options Pool) (*frontendShared, error) {
 	}
 	shared := &frontendShared{runID: fmt.Sprintf("%x", sha1.Sum([]byte(rand.Text())))}
 	shared.Shared = pool.NewShared(&s.process, &first.config, options.Placement, s.logger.With("pool", first.config.Name))
-	shared.claims, shared.joins = gate.NewHub(s.process.ID, s.loops, nil), options.Joins
+	shared.claims = gate.NewHub(cmp.Or(options.Claimant, s.process.ID), s.loops, nil)
+	if shared.peers = peers.New(shared.claims); options.Claimant != "" {
+		shared.Claimant.Store(pool.NewClaimant(options.Claimant))
+	}
 	shared.setPolicy(first)
 	shared.slowLog.SetDefaults()
 	shared.Fence.Store(options.Fence)
@@ -148,7 +151,7 @@ func newFrontend(w *worker, shared *frontendShared) *frontend {
 		modules: modules{}, unfinished: map[*client][]byte{}, delayed: link.Waiters{},
 	}
 	f.hot, f.hub = w.hot.Add(f.pool, shared.heat), pubsub.NewHub(f.pool, &shared.audience, w.messages, w.server.loops)
-	if f.gate = w.gates.Add(f.pool, shared.claims); shared.joins {
+	if f.gate = w.gates.Add(f.pool, shared.claims); shared.Claimant.Load() != nil {
 		f.gate.Close()
 	}
 	f.coordinator = commit.New(f.pool, f.gate, w.server.memory, &shared.scripts, w.handlers.planner)

@@ -7,6 +7,8 @@ import (
 	"keyway/proxy/internal/commit"
 	"keyway/proxy/internal/gate"
 	"keyway/proxy/internal/link"
+	"keyway/proxy/internal/peers"
+	"keyway/proxy/internal/pool"
 )
 
 // What [Membership.Recover] takes and returns.
@@ -16,9 +18,18 @@ type (
 	Unfinished = commit.Unfinished
 )
 
+// What [Membership.Peers] returns.
+type (
+	Mesh = peers.Mesh
+	Peer = peers.Peer
+)
+
+// PeerProtocol is the version of what a [Mesh] sends.
+const PeerProtocol = peers.Version
+
 // Membership is a proxy's part in one pool's claims. Its methods wait for the loops.
 //
-// A pool with [Pool.Joins] starts as if closed. Whoever knows the pool's proxies then introduces
+// A pool with a [Pool.Claimant] starts as if closed. Whoever knows the pool's proxies then introduces
 // them, recovers what dead ones have left, and opens it.
 type Membership struct{ pool *frontendShared }
 
@@ -28,10 +39,17 @@ func (s *Server) Membership(pool string) (Membership, error) {
 	return Membership{shared}, err
 }
 
+// Peers are the connections to the pool's other proxies.
+func (m Membership) Peers() *Mesh { return m.pool.peers }
+
+// Evicted is closed once a shard has turned the proxy's present name away.
+func (m Membership) Evicted() <-chan struct{} { return m.pool.Claimant.Load().Evicted }
+
 // Close keeps every command on keys waiting, fails those under way, and forgets all claims and peers. It is for a
-// proxy that the others have shut out, and must return before its links may pass the new fence. The proxy goes on
-// under a new name, and what it has begun under the old one is a dead proxy's.
+// proxy that the others have shut out. The proxy goes on under a new name, which its links take only once nothing
+// is left that could use them unchecked. What it has begun under the old one is a dead proxy's.
 func (m Membership) Close(name string) {
+	m.pool.peers.RemoveAll()
 	m.pool.onEveryLoop(func(f *frontend) {
 		f.gate.Close()
 		for _, s := range f.pool.Shards {
@@ -39,6 +57,7 @@ func (m Membership) Close(name string) {
 		}
 	})
 	m.pool.claims.Step(func(n *claim.Node) { n.Restart(name) })
+	m.pool.Claimant.Store(pool.NewClaimant(name))
 }
 
 // Open lets commands go on. obstacle says why the pool cannot make claims, or is nil. It may be called again to change that.
@@ -78,4 +97,11 @@ func (m Membership) Recover(ctx context.Context, dead Dead) (Recovery, error) {
 func (m Membership) Unfinished() (list []Unfinished) {
 	m.pool.onEveryLoop(func(f *frontend) { list = append(list, f.coordinator.Unfinished()...) })
 	return list
+}
+
+// Idle reports whether no transaction is under way, but those that wait for a shard that has failed.
+func (m Membership) Idle() bool {
+	idle := true
+	m.pool.onEveryLoop(func(f *frontend) { idle = idle && f.coordinator.Idle() })
+	return idle
 }

@@ -136,8 +136,10 @@ func (s *Server) remove(shared *frontendShared) {
 	bare := *shared.latest.Load() // Without what holds memory or runs by itself.
 	bare.config.Traffic, bare.trafficPolicy, bare.nextFeed = conf.Traffic{}, trafficPolicy{}, nil
 	shared.setPolicy(&bare)
+	shared.peers.Stop()
 	shared.onEveryLoop(func(f *frontend) {
 		f.close()
 		f.obey(&bare)
 	})
+	shared.peers.Leave()
 }

@@ -67,9 +67,9 @@ type Pool struct {
 	Fence uint64
 	// Limits are the first for [Server.SetLimits].
 	Limits []conf.Limit
-	// Joins keeps the pool from serving until [Membership.Open]. Without it, the proxy takes itself
-	// for the only one that has ever served the pool.
-	Joins bool
+	// Claimant is the proxy's first name in the pool's claims, and keeps the pool from serving until
+	// [Membership.Open]. Without one, the proxy takes itself for the only one that has ever served the pool.
+	Claimant string
 }
 
 // Server is a proxy for one or more pools.
@@ -197,6 +197,11 @@ func (s *Server) Serve(ctx context.Context) error {
 }
 
 func (s *Server) release() {
+	var leaving sync.WaitGroup
+	for _, pool := range s.allFrontends() {
+		leaving.Go(func() { pool.peers.Leave() })
+	}
+	leaving.Wait()
 	s.endLifetime()
 	s.process.Background.Wait()
 	for _, pool := range s.allFrontends() {

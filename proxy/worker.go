@@ -90,6 +90,9 @@ func (w *worker) addFrontend(shared *frontendShared) {
 // serve runs the loop until it stops, and then ends the tasks that still wait.
 func (w *worker) serve() error {
 	err := w.loop.Run()
+	for _, f := range w.frontends {
+		f.peers.Stop()
+	}
 	for t := range w.tasks {
 		t.Stop()
 	}

@@ -50,6 +50,7 @@ type running struct {
 	backups       *backup.Jobs
 	adminListener *net.TCPListener // Nil if that is off.
 	guard         *access.Guard    // Likewise.
+	handedOver    func()           // Nil without a predecessor.
 
 	lifetime context.Context
 	stop     context.CancelFunc
@@ -80,8 +81,13 @@ func (s *service) run(ctx context.Context) (err error) {
 	if r.adminListener != nil { // The data folder is this process's by now.
 		r.guard = access.NewGuard(s.config, r.advertised(), s.logger)
 	}
+	if s.predecessor != nil {
+		if r.handedOver, err = r.plane.Succeed(s.inheritedAs(peerPrefix)); err != nil {
+			return err
+		}
+	}
 	options := r.plane.ProxyOptions()
-	options.Inherited = s.inheritedListeners()
+	options.Inherited = s.inheritedAs(listenerPrefix)
 	r.server, err = proxy.New(options)
 	if failure, ok := errors.AsType[*proxy.ListenError](err); ok {
 		return explainListen(failure, s.listenSetting())
@@ -155,6 +161,7 @@ func (r *running) serve(ctx context.Context) error {
 		r.predecessor.Report(nil)
 		r.changing.Lock() // Its clients arrive first.
 		r.takeOver(r.lifetime)
+		r.handedOver()
 		r.changing.Unlock()
 	} else {
 		_, _ = daemon.SdNotify(false, daemon.SdNotifyReady) // Only systemd listens.

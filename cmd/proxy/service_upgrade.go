@@ -21,10 +21,11 @@ const (
 	successorTimeout = time.Minute
 	handOverTimeout  = 10 * time.Second
 
-	// These start the names of inherited files, which end with a path or an address.
+	// These start the names of inherited files, which end with a path, an address, or a claimant and its pool.
 	lockPrefix     = "lock "
 	adminPrefix    = "admin "
 	listenerPrefix = "pool "
+	peerPrefix     = "peer "
 )
 
 // Upgrade starts a successor, and stops this process once that has its clients.
@@ -83,7 +84,12 @@ func (r *running) startSuccessor(ctx context.Context) (successor *handover.Peer,
 		defer file.Close()
 		files[listenerPrefix+address] = file
 	}
-	if err == nil && r.adminListener != nil {
+	sockets, failure := r.plane.SuccessorSockets()
+	for name, file := range sockets {
+		defer file.Close()
+		files[peerPrefix+name] = file
+	}
+	if err = errors.Join(err, failure); err == nil && r.adminListener != nil {
 		files[adminPrefix+r.config.Admin], err = r.adminListener.File()
 		defer files[adminPrefix+r.config.Admin].Close()
 	}
@@ -116,13 +122,13 @@ func (r *running) takeOver(ctx context.Context) {
 	}
 }
 
-// inheritedListeners are the predecessor's pools' sockets, by address.
-func (s *service) inheritedListeners() map[string]*os.File {
-	listeners := map[string]*os.File{}
+// inheritedAs returns the predecessor's files whose names have a prefix, by the rest of those.
+func (s *service) inheritedAs(prefix string) map[string]*os.File {
+	files := map[string]*os.File{}
 	for name, file := range s.inherited {
-		if address, isListener := strings.CutPrefix(name, listenerPrefix); isListener {
-			listeners[address] = file
+		if rest, found := strings.CutPrefix(name, prefix); found {
+			files[rest] = file
 		}
 	}
-	return listeners
+	return files
 }

@@ -212,7 +212,7 @@ func (a *agent) confirm(ctx context.Context, record state.Record) {
 	}
 	go func() {
 		defer close(drained)
-		if drain(ctx) == nil {
+		if drain(ctx) == nil && a.claimant.AwaitSettled(ctx) == nil {
 			announce()
 		}
 	}()

@@ -61,6 +61,9 @@ func (c cutover) await(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("the hold was not confirmed within %v by %s", c.limit/2, strings.Join(c.unconfirmed(view), ", "))
 	}
+	if err := c.pool.claimant.AwaitHold(ctx, c.fence, c.fenced); err != nil {
+		return fmt.Errorf("the hold was not confirmed within %v: %w", c.limit/2, err)
+	}
 	return nil
 }
 

@@ -58,17 +58,20 @@ func (l *labels) describe(config conf.Pool, all []conf.Pool) identity.Pool {
 		Config: l.pool.withNeighbours(config), NoteLabels: l.pool.noteLabels, Shared: l.pool.plane.Shared(), Locate: l.locate,
 		RefuseOtherProxies: l.pool.plane.refuseOtherProxies, RefuseIfServed: l.pool.plane.refuseIfServed,
 		Siblings: slices.DeleteFunc(slices.Clone(all), func(other conf.Pool) bool { return other.Name == config.Name }),
-		Use: func(ctx context.Context, address conf.Address, use func(*resp.Client) error) error {
-			ctx, cancel := context.WithTimeout(ctx, conns.Timeout)
-			defer cancel()
-			visit := func(_ string, client *resp.Client) error { return use(client) }
-			err := l.links.Use(ctx, address.Addr, visit)
-			if conns.IsHangUp(err) { // The connection may be from before a restart.
-				err = l.links.Use(ctx, address.Addr, visit)
-			}
-			return err
-		},
+		Use:      l.use,
 	}
+}
+
+// use lends a connection to a server.
+func (l *labels) use(ctx context.Context, address conf.Address, use func(*resp.Client) error) error {
+	ctx, cancel := context.WithTimeout(ctx, conns.Timeout)
+	defer cancel()
+	visit := func(_ string, client *resp.Client) error { return use(client) }
+	err := l.links.Use(ctx, address.Addr, visit)
+	if conns.IsHangUp(err) { // The connection may be from before a restart.
+		err = l.links.Use(ctx, address.Addr, visit)
+	}
+	return err
 }
 
 func (l *labels) open() {

@@ -3,6 +3,7 @@
 //	agent       applies the pool's record to the proxy: hold, drain, confirm, switch, release
 //	supervisor  on the elected proxy, claims a job that has no living owner
 //	task        does a job's work; for a move, by the steps of package move
+//	claimant    in package claimant: keeps the proxy among those that make claims, and recovers the dead
 //	monitor     in package roles: watches a primary, and replaces it by the rules of package failover
 //
 // They talk only through the record and the members' confirmations, in package state.
@@ -51,6 +52,8 @@ type Plane struct {
 	id, fleet string
 	admin     string
 	peers     *access.Peers
+	// claimants counts the names that this proxy has had in its pools' claims.
+	claimants atomic.Uint64
 }
 
 // Open reads or seeds every pool's record, and starts the embedded shards. admin is
@@ -82,6 +85,11 @@ func (p *Plane) openStore(lock *os.File) (err error) {
 func (p *Plane) open(ctx context.Context, lock *os.File) error {
 	if err := p.openStore(lock); err != nil {
 		return err
+	}
+	if p.store != nil && p.Shared() {
+		if err := p.peers.KeepKey(p.config.DataDir); err != nil {
+			p.logger.Warn("cannot store this proxy's key, so the others will not know it after a restart while etcd is away", "error", err)
+		}
 	}
 	if err := p.refuseUnclearNames(ctx, p.config.Pools); err != nil {
 		return err
@@ -141,6 +149,9 @@ func (p *Plane) openPool(ctx context.Context, config conf.Pool, all []conf.Pool)
 		pool.close()
 		return nil, err
 	}
+	if pool.stateless == nil {
+		pool.claimant = pool.newClaimant()
+	}
 	return pool, nil
 }
 
@@ -177,7 +188,11 @@ func (p *Plane) ProxyOptions() proxy.Options {
 func (p *Pool) proxyPool(settings conf.Pool) proxy.Pool {
 	served := p.served.Load()
 	settings.Shards, settings.Routing = served.config.Shards, served.config.Routing
-	return proxy.Pool{Config: p.withNeighbours(settings), Placement: served.record.Placement, Fence: startingFence(served.record), Limits: p.Switches.limits()}
+	options := proxy.Pool{Config: p.withNeighbours(settings), Placement: served.record.Placement, Fence: startingFence(served.record), Limits: p.Switches.limits()}
+	if p.claimant != nil {
+		options.Claimant = p.claimant.FirstName()
+	}
+	return options
 }
 
 // startingFence is one short while the record holds keys, since the proxy does not yet.
@@ -193,7 +208,10 @@ func (p *Plane) refresh(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	return pool.Sync(ctx)
+	if err := pool.Sync(ctx); err != nil || pool.claimant == nil {
+		return err
+	}
+	return pool.claimant.CatchUp(ctx)
 }
 
 func (p *Plane) recognize(ctx context.Context, name, shard string, server *resp.Client) error {
@@ -203,6 +221,11 @@ func (p *Plane) recognize(ctx context.Context, name, shard string, server *resp.
 	}
 	if err := pool.labels.recognize(ctx, shard, server); err != nil {
 		return err
+	}
+	if pool.claimant != nil {
+		if err := pool.claimant.Guard(ctx, pool.primaryOf(shard), server); err != nil {
+			return err
+		}
 	}
 	return pool.catchUpWithJoins(ctx, shard, server)
 }

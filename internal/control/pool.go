@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"keyway/conf"
+	"keyway/internal/control/claimant"
 	"keyway/internal/control/roles"
 	"keyway/internal/control/state"
 	"keyway/internal/shard/sentinel"
@@ -35,6 +36,7 @@ type Pool struct {
 	labels     labels
 	neighbours neighbours
 	roles      *roles.Driver
+	claimant   *claimant.Claimant // Nil if it is stateless.
 
 	served atomic.Pointer[layout]
 	// syncs asks the agent to answer once it has applied the newest view.
@@ -118,6 +120,8 @@ func (p *Pool) run() {
 	if p.ran = true; p.stateless != nil {
 		return
 	}
+	membership, _ := p.plane.proxy.Membership(p.Name()) // The proxy serves the pool by now.
+	p.running.Go(p.claimant.Attach(p.lifetime, membership))
 	parts := []func(context.Context){p.Switches.follow, (&agent{Pool: p, proxy: p.plane.proxy}).run, p.supervisor.run, p.labels.maintain}
 	if p.sentinels != nil {
 		parts = append(parts, p.sentinels.Run)

@@ -4,15 +4,20 @@ import (
 	"crypto/ed25519"
 	"crypto/tls"
 	"net/http"
+	"os"
+	"path/filepath"
 	"sync/atomic"
 
 	"keyway/conf"
+	"keyway/internal/base/durable"
 	"keyway/internal/control/state"
 )
 
+const keyFileName = "peer-key"
+
 // Peers is how a proxy reaches the admin servers of the others. It is safe for concurrent use.
 type Peers struct {
-	// key lasts as long as the process, and never leaves it.
+	// key never leaves the process and its data folder.
 	key      ed25519.PrivateKey
 	settings atomic.Pointer[peerSettings]
 }
@@ -28,6 +33,23 @@ func NewPeers(config *conf.Config) *Peers {
 	_, p.key, _ = ed25519.GenerateKey(nil) // The system's randomness does not fail.
 	p.Reload(config)
 	return p
+}
+
+// KeepKey replaces the key by the data folder's, or stores it there. The others then still know a proxy that
+// restarts while etcd is away. Call it before the key is used, with the folder locked.
+func (p *Peers) KeepKey(dataDir string) error {
+	path := filepath.Join(dataDir, keyFileName)
+	if file, err := os.Lstat(path); err == nil && file.Mode().IsRegular() && isPrivate(file) && file.Size() == ed25519.SeedSize {
+		if seed, _ := os.ReadFile(path); len(seed) == ed25519.SeedSize {
+			p.key = ed25519.NewKeyFromSeed(seed)
+			return nil
+		}
+	}
+	draft, err := os.CreateTemp(dataDir, keyFileName+"-*") // Its mode is 0600.
+	if err != nil {
+		return err
+	}
+	return durable.Replace(draft, path, p.key.Seed())
 }
 
 // Reload has new connections use a config's certificates.

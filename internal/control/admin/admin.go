@@ -74,6 +74,7 @@ func (s *Service) handler() http.Handler {
 	s.backupRoutes(mux)
 	s.hotKeyRoutes(mux)
 	s.bigKeyRoutes(mux)
+	mux.HandleFunc("GET "+control.PeersPath, s.servePeer)
 	CheckRoute.handle(mux, s.check)
 	ExportRoute.handle(mux, s.export)
 	if s.Pprof {

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"slices"
 
+	"keyway/internal/control"
 	"keyway/internal/control/access"
 	"keyway/internal/control/state"
 )
@@ -37,6 +38,7 @@ var audiences = map[string]audience{
 	ownHotKeysPath: {peersOf: poolInQuery},
 	ownLimitsPath:  {peersOf: poolInQuery},
 
+	control.PeersPath: {peersOf: poolInQuery, onlyPeers: true},
 	MoveRoute.path:    {peersOf: poolInBody(func(r MoveRequest) (string, bool) { return r.Pool, r.Forwarded && r.DryRun })},
 	PromoteRoute.path: {peersOf: poolInBody(func(r PromoteRequest) (string, bool) { return r.Pool, r.FromPeer })},
 	compareRoute.path: {peersOf: poolInBody(func(r compareRequest) (string, bool) { return r.Pool, true }), onlyPeers: true},

@@ -54,6 +54,9 @@ func (c *Cache) Use(ctx context.Context, shard string, visit func(string, *resp.
 	if c.idle == nil {
 		c.idle = map[string]*resp.Client{}
 	}
+	if other := c.idle[shard]; other != nil { // Two were in use at once.
+		other.Close()
+	}
 	c.idle[shard] = client
 	return nil
 }

@@ -18,8 +18,9 @@ import (
 
 // etcd is the connection that all pools share. Its keys are
 //
-//	PREFIX/POOL/record       the record, as JSON
-//	PREFIX/POOL/members/ID   a proxy, for as long as it renews its lease
+//	PREFIX/POOL/record           the record, as JSON
+//	PREFIX/POOL/members/ID       a proxy, for as long as it renews its lease
+//	PREFIX/POOL/claimants/NAME   a proxy, for as long as the others must reckon with its claims
 type etcd struct {
 	prefix    string
 	endpoints []*endpoint

@@ -36,6 +36,11 @@ func (v View) Upgradable() bool {
 	return v.Outdated() && !slices.ContainsFunc(v.Members, func(member Member) bool { return member.Format < formatVersion })
 }
 
+// Mixed reports whether a proxy of an older release may be serving the pool.
+func (v View) Mixed() bool {
+	return v.Outdated() || slices.ContainsFunc(v.Members, func(member Member) bool { return member.Format < formatVersion })
+}
+
 // Upgrade is the change that brings a record to the present format.
 func Upgrade(r *Record) error {
 	if !r.Outdated() {

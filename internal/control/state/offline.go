@@ -85,8 +85,8 @@ func (s *Store) Served(ctx context.Context, pool string) (bool, error) {
 // Forget deletes the record of a pool that nobody serves.
 func (s *Store) Forget(ctx context.Context, pool string) error {
 	if s.etcd != nil {
-		_, err := ask(ctx, s.etcd, func(ctx context.Context, client *clientv3.Client) (*clientv3.DeleteResponse, error) {
-			return client.Delete(ctx, s.etcd.recordKey(pool))
+		_, err := ask(ctx, s.etcd, func(ctx context.Context, client *clientv3.Client) (*clientv3.TxnResponse, error) {
+			return client.Txn(ctx).Then(clientv3.OpDelete(s.etcd.recordKey(pool)), clientv3.OpDelete(s.etcd.claimantPrefix(pool), clientv3.WithPrefix())).Commit()
 		})
 		if err != nil {
 			return err

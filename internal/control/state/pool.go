@@ -32,6 +32,10 @@ type Member struct {
 	Missed []Server `json:"missed,omitempty"`
 	// Down are the primaries that it cannot use. The list is replaced, never changed.
 	Down []Server `json:"down,omitempty"`
+	// Unreached are the claimants that it cannot connect to. Waived are those that cannot connect to it
+	// either, and for whose sake it makes no claims. The lists are replaced, never changed.
+	Unreached []string `json:"unreached,omitempty"`
+	Waived    []string `json:"waived,omitempty"`
 	// Progress is that of the last job that it has owned.
 	Progress Progress `json:"progress,omitzero"`
 }
@@ -41,6 +45,8 @@ type View struct {
 	Record
 	// Members are in the order in which they joined. The first is the controller.
 	Members []Member
+	// Claimants are in the order in which they enrolled. The list is nil until etcd has been read, and as recent as Members.
+	Claimants []Claimant
 	// Outage says why the store takes no change, and is nil if it does.
 	Outage error
 	// revision is etcd's number for the record.

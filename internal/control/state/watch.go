@@ -36,8 +36,10 @@ func (k *etcdStorage) follow(ctx context.Context) {
 // after which etcd's revisions may have started again, and when requests turn to another
 // endpoint, since one that is cut off just falls silent.
 func (k *etcdStorage) watch(ctx context.Context, preferred *preference) error {
-	present, err := ask(ctx, k.etcd, func(ctx context.Context, client *clientv3.Client) (*clientv3.GetResponse, error) {
-		return client.Get(ctx, k.memberPrefix(k.name), clientv3.WithPrefix())
+	present, err := ask(ctx, k.etcd, func(ctx context.Context, client *clientv3.Client) (*clientv3.TxnResponse, error) {
+		return client.Txn(ctx).Then(
+			clientv3.OpGet(k.memberPrefix(k.name), clientv3.WithPrefix()), clientv3.OpGet(k.claimantPrefix(k.name), clientv3.WithPrefix()),
+		).Commit()
 	})
 	if err == nil {
 		err = k.refresh(ctx)
@@ -45,11 +47,10 @@ func (k *etcdStorage) watch(ctx context.Context, preferred *preference) error {
 	if err != nil {
 		return err
 	}
-	members := memberSet{}
-	for _, entry := range present.Kvs {
-		members.note(entry)
-	}
-	k.pool.publish(func(view *View) { view.Members = members.bySeniority() })
+	members := registryOf[Member](present.Responses[0].GetResponseRange().Kvs)
+	claimants := registryOf[Claimant](present.Responses[1].GetResponseRange().Kvs)
+	list := func(view *View) { view.Members, view.Claimants = members.bySeniority(), claimants.bySeniority() }
+	k.pool.publish(list)
 
 	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
 	defer cancel()
@@ -79,34 +80,46 @@ func (k *etcdStorage) watch(ctx context.Context, preferred *preference) error {
 				}
 			case event.Type == mvccpb.DELETE:
 				delete(members, key)
+				delete(claimants, key)
 			case strings.HasPrefix(key, k.memberPrefix(k.name)):
 				members.note(event.Kv)
+			case strings.HasPrefix(key, k.claimantPrefix(k.name)):
+				claimants.note(event.Kv)
 			}
 		}
-		k.pool.publish(func(view *View) { view.Members = members.bySeniority() })
+		k.pool.publish(list)
 	}
 	return nil
 }
 
-// memberSet holds the members by their key.
-type memberSet map[string]registered
+// registry holds the members, or the claimants, by their key.
+type registry[T any] map[string]registered[T]
 
-type registered struct {
-	Member
+type registered[T any] struct {
+	value  T
 	joined int64
 }
 
-func (r memberSet) note(entry *mvccpb.KeyValue) {
-	var member Member
-	if json.Unmarshal(entry.Value, &member) == nil {
-		r[string(entry.Key)] = registered{member, entry.CreateRevision}
+func registryOf[T any](entries []*mvccpb.KeyValue) registry[T] {
+	r := registry[T]{}
+	for _, entry := range entries {
+		r.note(entry)
+	}
+	return r
+}
+
+func (r registry[T]) note(entry *mvccpb.KeyValue) {
+	var value T
+	if json.Unmarshal(entry.Value, &value) == nil {
+		r[string(entry.Key)] = registered[T]{value, entry.CreateRevision}
 	}
 }
 
-// bySeniority is etcd's own rule of election: the oldest key that still has its lease wins.
-func (r memberSet) bySeniority() (members []Member) {
-	for _, member := range slices.SortedFunc(maps.Values(r), func(a, b registered) int { return cmp.Compare(a.joined, b.joined) }) {
-		members = append(members, member.Member)
+// bySeniority is etcd's own rule of election: the oldest key that is still there wins.
+func (r registry[T]) bySeniority() []T {
+	values := make([]T, 0, len(r))
+	for _, each := range slices.SortedFunc(maps.Values(r), func(a, b registered[T]) int { return cmp.Compare(a.joined, b.joined) }) {
+		values = append(values, each.value)
 	}
-	return members
+	return values
 }

@@ -62,9 +62,8 @@ func peerOn(file *os.File) (*Peer, error) {
 // Close ends the conversation.
 func (p *Peer) Close() { p.conn.Close() }
 
-// Start runs the program that is now at this one's path, with the same arguments and
-// these files, and returns once it serves. Otherwise it is gone when Start returns.
-func Start(ctx context.Context, files map[string]*os.File) (*Peer, error) {
+// Pair returns the two ends of a socket, one for this process and one to pass on.
+func Pair() (ours *net.UnixConn, theirs *os.File, err error) {
 	syscall.ForkLock.RLock()
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
 	if err == nil {
@@ -73,14 +72,26 @@ func Start(ctx context.Context, files map[string]*os.File) (*Peer, error) {
 	}
 	syscall.ForkLock.RUnlock()
 	if err != nil {
-		return nil, os.NewSyscallError("socketpair", err)
+		return nil, nil, os.NewSyscallError("socketpair", err)
 	}
-	theirs := os.NewFile(uintptr(pair[1]), "predecessor")
-	defer theirs.Close()
+	theirs = os.NewFile(uintptr(pair[1]), "predecessor")
 	p, err := peerOn(os.NewFile(uintptr(pair[0]), "successor"))
+	if err != nil {
+		theirs.Close()
+		return nil, nil, err
+	}
+	return p.conn, theirs, nil
+}
+
+// Start runs the program that is now at this one's path, with the same arguments and
+// these files, and returns once it serves. Otherwise it is gone when Start returns.
+func Start(ctx context.Context, files map[string]*os.File) (*Peer, error) {
+	ours, theirs, err := Pair()
 	if err != nil {
 		return nil, err
 	}
+	defer theirs.Close()
+	p := &Peer{conn: ours}
 	cmd := exec.Command(os.Args[0], os.Args[1:]...)
 	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles, cmd.Env = os.Stdout, os.Stderr, []*os.File{theirs}, append(os.Environ(), variable+"=1")
 	if err := cmd.Start(); err != nil {

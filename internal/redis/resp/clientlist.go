@@ -8,7 +8,7 @@ import (
 // ListedClient is a line of CLIENT LIST.
 type ListedClient struct {
 	ID, Address, Name, Flags, LastCommand string
-	AgeSeconds                            int
+	AgeSeconds, Database                  int
 }
 
 // ParseClientList reads a reply to CLIENT LIST.
@@ -20,7 +20,8 @@ func ParseClientList(text string) (clients []ListedClient) {
 			fields[name] = value
 		}
 		age, _ := strconv.Atoi(fields["age"])
-		clients = append(clients, ListedClient{fields["id"], fields["addr"], fields["name"], fields["flags"], fields["cmd"], age})
+		database, _ := strconv.Atoi(fields["db"])
+		clients = append(clients, ListedClient{fields["id"], fields["addr"], fields["name"], fields["flags"], fields["cmd"], age, database})
 	}
 	return clients
 }

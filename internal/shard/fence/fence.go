@@ -42,7 +42,7 @@ const ReaderName = "keyway-reader"
 const QuietChannel = ReservedPrefix + "wait"
 
 // ClientName is how the names of a proxy's connections start. The proxy's id has
-// no slash; one and a serial number may follow.
+// no slash; numbers may follow, each after one.
 func ClientName(proxy string) string { return clientPrefix + proxy }
 
 // ProxyOf returns the id of the proxy that gave a connection its name.
@@ -158,7 +158,7 @@ func (m Marks) highest(prefix string) (number uint64, found bool) {
 // HasOtherFence reports whether some pool has a number here that is none of these.
 func (m Marks) HasOtherFence(pools []string) bool {
 	return slices.ContainsFunc(m.libraries, func(library string) bool {
-		return !strings.HasPrefix(library, labelPrefix) &&
+		return !strings.HasPrefix(library, labelPrefix) && !strings.HasPrefix(library, evictionPrefix) &&
 			!slices.ContainsFunc(pools, func(pool string) bool { return strings.HasPrefix(library, poolPrefix(pool)) })
 	})
 }

@@ -94,6 +94,9 @@ func (n *Node) Restart(self string) {
 // Self is the proxy's name.
 func (n *Node) Self() string { return n.self }
 
+// HasClaims reports whether the node has any of its own, granted or not.
+func (n *Node) HasClaims() bool { return len(n.own) > 0 }
+
 // Outbox returns the messages since the last call. They are valid until the next step.
 func (n *Node) Outbox() []Outgoing {
 	taken := n.outbox

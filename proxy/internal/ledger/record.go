@@ -46,7 +46,7 @@ type Record struct {
 }
 
 // Key is the hash that holds a full server's records, by slot, in the pool's first database.
-const Key = fence.ReservedPrefix + "transactions"
+const Key = fence.LedgerKey
 
 // Mark returns what replaces an intent.
 func (r Record) Mark() Record {

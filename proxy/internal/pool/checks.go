@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"keyway/internal/eventloop"
 	"keyway/internal/redis/resp"
@@ -13,17 +14,36 @@ import (
 var (
 	errFenceAhead   = errors.New("another keyway has moved this pool's keys, and this one's stored state does not show it")
 	errFenceMissing = errors.New("it does not record which placement is in force")
+	errEvicted      = errors.New("the pool's other proxies have taken this one for dead, and it is joining them again")
 	errNotPrimary   = errors.New("its primary has become a replica")
 	errRestarted    = errors.New("its primary has restarted, and may have lost writes")
 )
 
+// Claimant is the name under which a proxy takes part in a pool's claims, and opens its links.
+type Claimant struct {
+	Name string
+	// Evicted is closed once a shard has turned that name away.
+	Evicted     <-chan struct{}
+	noteEvicted func()
+}
+
+// NewClaimant returns one that has not been evicted.
+func NewClaimant(name string) *Claimant {
+	evicted := make(chan struct{})
+	return &Claimant{Name: name, Evicted: evicted, noteEvicted: sync.OnceFunc(func() { close(evicted) })}
+}
+
 // checkFence runs off the loop, on a connection that already has its name.
 // refreshed says that the stored state has been asked since the link began to dial.
-func (p *Shared) checkFence(shard *resp.Client, refreshed bool) error {
-	theirs, found, err := fence.Read(shard, p.Name)
+func (p *Shared) checkFence(shard *resp.Client, claimant *Claimant, refreshed bool) error {
+	marks, err := fence.Inspect(shard)
+	theirs, found := marks.Fence(p.Name)
 	switch ours := p.Fence.Load(); {
-	case err != nil:
+	case err != nil && !errors.Is(err, fence.ErrDenied):
 		return err
+	case claimant != nil && marks.Evicts(claimant.Name):
+		claimant.noteEvicted()
+		return errEvicted
 	case theirs > ours:
 		return errFenceAhead
 	case found || ours == 0:
@@ -46,7 +66,7 @@ func (p *Shared) dialFenced(attempt context.Context, shardName string, plan dial
 				return err
 			}
 		}
-		return p.checkFence(shard, refreshed)
+		return p.checkFence(shard, plan.claimant, refreshed)
 	}
 	sockets, err := plan.dial(attempt)
 	if !errors.Is(err, errFenceAhead) && !errors.Is(err, errFenceMissing) {

@@ -33,7 +33,11 @@ func (s linkOwner) PrepareDial(options link.Options) link.Attempt {
 		plan.wantsPrimary, plan.runID = s.FailsOver && fenced, s.runID
 	}
 	if process.ID != "" && !s.Pool.Config.Twemproxy && fenced {
-		plan.name = fence.ClientName(process.ID) + "/" + strconv.FormatInt(process.lastLinkID.Add(1), 10) + options.Label
+		owner := process.ID
+		if plan.claimant = p.Claimant.Load(); plan.claimant != nil {
+			owner = plan.claimant.Name
+		}
+		plan.name = fence.ClientName(owner) + "/" + strconv.FormatInt(process.lastLinkID.Add(1), 10) + options.Label
 	}
 	plan.use = options.DescriptorUse()
 	if options.Setup != nil {
@@ -99,6 +103,8 @@ type dialPlan struct {
 	// the handshake is redirected to.
 	inboxHandshake [][]string
 	name           string
+	// claimant, if set, is the one that the name belongs to.
+	claimant *Claimant
 	// wantsPrimary turns down a server that has become a replica, or is not runID if that is set.
 	wantsPrimary bool
 	runID        string

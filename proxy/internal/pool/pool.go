@@ -119,7 +119,9 @@ type Shared struct {
 	// Removed is set once a reload has removed the pool.
 	Removed atomic.Bool
 	// Fence is the number up to which shards may be used.
-	Fence     atomic.Uint64
+	Fence atomic.Uint64
+	// Claimant is nil for a proxy that takes itself for the pool's only one.
+	Claimant  atomic.Pointer[Claimant]
 	IsCluster bool
 	// Refreshes holds a request to ask a cluster for its layout: the address of the node that knows best, or none.
 	Refreshes chan string
