@@ -219,7 +219,7 @@ func TestAMoveWaitsForADeadProxysTransaction(t *testing.T) {
 
 func TestAClaimHoldsForClientsOfAPoolThatRoutesThere(t *testing.T) {
 	t.Parallel()
-	front := Prepare(t, OwnStore, WithShards(1), WithCrossShardWrites, WithConfig(func(pool *conf.Pool) { pool.Name = "front" }))
+	front := Prepare(t, OwnStore, WithShards(1), WithConfig(func(pool *conf.Pool) { pool.Name = "front" }))
 	front.Config.Routing.Routes = []router.Route{{Prefix: "a:", Pool: PoolName}, {Prefix: "b:", Pool: PoolName}}
 	r := prepareRig(t, OwnStore)
 	r.serve(front.Pool())

@@ -37,7 +37,7 @@ func prepareRig(t *testing.T, kind ShardKind, options ...Option) *rig {
 		own = append(own, kind(t))
 		r.taps, r.direct = append(r.taps, newTap(t, own[len(own)-1])), append(r.direct, testkit.Dial(t, own[len(own)-1]))
 		return r.taps[len(r.taps)-1].address
-	}, slices.Concat([]Option{WithCrossShardWrites, WithRelays, WithShards(3)}, options)...)
+	}, slices.Concat([]Option{WithRelays, WithShards(3)}, options)...)
 	r.Shards, r.Refresh = own, func(context.Context, string) error { return nil } // With that, links have names.
 	return r
 }
