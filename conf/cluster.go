@@ -52,7 +52,7 @@ func (p *placedPool) settleCluster() error {
 			return p.place.at(fmt.Sprintf("routes[%d].shard", i)).errorf("a cluster places keys by slot; a route can only lead to another pool")
 		}
 	}
-	p.Failover.Off = true
+	p.Failover.Off, p.CrossShardWrites = true, p.CrossShardWrites && p.place.holds("cross_shard_writes")
 	return p.checkWriteAck()
 }
 

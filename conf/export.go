@@ -27,7 +27,7 @@ type nativeEntry struct {
 	Backlog          int             `yaml:"backlog"`
 	Preconnect       bool            `yaml:"preconnect,omitempty"`
 	TCPKeepAlive     bool            `yaml:"tcp_keepalive"`
-	CrossShardWrites bool            `yaml:"cross_shard_writes,omitempty"`
+	CrossShardWrites bool            `yaml:"cross_shard_writes"`
 	Strategy         router.Strategy `yaml:"strategy"`
 	Hash             router.Hash     `yaml:"hash,omitempty"`
 	HashTag          string          `yaml:"hash_tag"`

@@ -41,7 +41,7 @@ func (l *loader) nativePool(p *placedPool) decoder {
 		*p = placedPool{place: s, listenPlace: s.at("listen"), Pool: Pool{
 			Name: defaultPoolName, Listen: Address{Network: TCP, Addr: defaultListen},
 			Timeout: defaultTimeout, BusyTimeout: defaultBusyTimeout, Backlog: defaultBacklog, ShardConnections: 1, TCPKeepAlive: true,
-			HotKeys: hotkey.Settings{Mode: hotkey.Split},
+			HotKeys: hotkey.Settings{Mode: hotkey.Split}, CrossShardWrites: true,
 		}}
 		var shards []weightedShard
 		var embedded int

@@ -22,7 +22,7 @@ func TestAProxyThatDisagreesWithItsFleetIsRefusedOrShown(t *testing.T) {
 
 	f.join(f.etcd.Addr, "password: hunter3, write_ack: primary, cross_shard_writes: false, "+setting)
 	first, second := f.proxies[0], f.proxies[1]
-	configure(first, "password: hunter2, cross_shard_writes: true")
+	configure(first, "password: hunter2")
 	first.operate("reload")
 	awaitDifferences := func(k *keyway, want string) {
 		testkit.Eventually(t, "the differences are "+want, func() bool {
@@ -43,7 +43,7 @@ func TestAProxyThatDisagreesWithItsFleetIsRefusedOrShown(t *testing.T) {
 		t.Errorf("etcd has %s\nand the status is %s", all, status)
 	}
 
-	configure(second, "password: hunter2, write_ack: primary, cross_shard_writes: true")
+	configure(second, "password: hunter2, write_ack: primary")
 	second.operate("reload")
 	awaitDifferences(first, "{[] } {[{write_ack in-sync primary}] }")
 }

@@ -21,7 +21,7 @@ pools:
     backlog: 4096
     preconnect: false
     tcp_keepalive: true
-    cross_shard_writes: false
+    cross_shard_writes: true
     shards:
       - {name: a, primary: 127.0.0.1:7101}
       - {name: b, primary: 127.0.0.1:7102}
