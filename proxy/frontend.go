@@ -78,7 +78,7 @@ func (s *Server) newFrontendShared(options Pool) (*frontendShared, error) {
 	shared := &frontendShared{runID: fmt.Sprintf("%x", sha1.Sum([]byte(rand.Text())))}
 	shared.Shared = pool.NewShared(&s.process, &first.config, options.Placement, s.logger.With("pool", first.config.Name))
 	shared.claims = gate.NewHub(cmp.Or(options.Claimant, s.process.ID), s.loops, nil)
-	if shared.peers = peers.New(shared.claims); options.Claimant != "" {
+	if shared.peers = peers.New(shared.claims, &shared.audience); options.Claimant != "" {
 		shared.Claimant.Store(pool.NewClaimant(options.Claimant))
 	}
 	shared.setPolicy(first)

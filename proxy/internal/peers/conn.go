@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"keyway/proxy/internal/claim"
+	"keyway/proxy/internal/pubsub"
 )
 
 const (
@@ -58,6 +59,14 @@ func (c *conn) send(m claim.Message) {
 			c.abort()
 		}
 	})
+}
+
+func (c *conn) report(counts []pubsub.Count) {
+	c.change(func() { c.pending = appendReport(c.pending, counts) })
+}
+
+func (c *conn) confirm() {
+	c.change(func() { c.pending = appendBare(c.pending, confirm) })
 }
 
 // beat sends a heartbeat, unless something else has served as one.

@@ -1,4 +1,4 @@
-// Package peers carries a pool's claims between proxies, over one lasting connection for each pair.
+// Package peers carries a pool's claims and counts of subscribers between proxies, over one lasting connection for each pair.
 // Whoever knows the pool's proxies opens the connections, and decides that one is dead.
 //
 // Three rules keep the claims right when a connection fails.
@@ -18,6 +18,7 @@ import (
 
 	"keyway/proxy/internal/claim"
 	"keyway/proxy/internal/gate"
+	"keyway/proxy/internal/pubsub"
 )
 
 // Silence is counted in ticks, so that a proxy which was frozen itself does not blame its peers.
@@ -42,15 +43,17 @@ type Peer struct {
 }
 
 type peer struct {
-	conn         *conn // nil while there is none
+	conn         *conn        // nil while there is none
+	audience     *pubsub.Peer // nil like conn
 	synced, left bool
 	quietTicks   int
 }
 
 // Mesh is a proxy's connections in one pool. It is safe for concurrent use.
 type Mesh struct {
-	hub     *gate.Hub
-	changed chan struct{}
+	hub      *gate.Hub
+	audience *pubsub.Audience
+	changed  chan struct{}
 
 	// The rest is under the hub's lock.
 	peers   map[string]*peer
@@ -59,9 +62,9 @@ type Mesh struct {
 	stopped, abandoned bool
 }
 
-// New returns the mesh through which a hub sends.
-func New(hub *gate.Hub) *Mesh {
-	m := &Mesh{hub: hub, changed: make(chan struct{}, 1), peers: map[string]*peer{}}
+// New returns the mesh through which a hub and an audience send.
+func New(hub *gate.Hub, audience *pubsub.Audience) *Mesh {
+	m := &Mesh{hub: hub, audience: audience, changed: make(chan struct{}, 1), peers: map[string]*peer{}}
 	hub.SendWith(m.send)
 	return m
 }
@@ -106,6 +109,7 @@ func (m *Mesh) Attach(name string, socket net.Conn) (err error) {
 		p.disconnect()
 		p.conn = newConn(socket)
 		n.Connect(name)
+		p.audience = m.audience.Connect(p.conn.report)
 		go m.listen(name, n.Self(), p, p.conn)
 		if !m.ticking {
 			m.ticking = true
@@ -119,7 +123,8 @@ func (m *Mesh) Attach(name string, socket net.Conn) (err error) {
 func (p *peer) disconnect() {
 	if p.conn != nil {
 		p.conn.close()
-		p.conn = nil
+		p.audience.Close()
+		p.conn, p.audience = nil, nil
 	}
 }
 
@@ -152,6 +157,11 @@ func (m *Mesh) receive(n *claim.Node, name string, p *peer, f frame) {
 		n.Receive(name, f.message)
 		p.synced = true
 		signal(m.changed)
+	case report:
+		p.audience.Take(f.counts)
+		p.conn.confirm()
+	case confirm:
+		p.audience.Confirmed()
 	case goodbye:
 		p.disconnect()
 		p.left = true

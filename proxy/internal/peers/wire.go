@@ -5,12 +5,14 @@ import (
 	"errors"
 
 	"keyway/proxy/internal/claim"
+	"keyway/proxy/internal/pubsub"
 )
 
 // Version rises with any change to the frames that an older reader would misread.
 //
 //	frame  length of the rest (4 bytes, big-endian), kind (1 byte), body
 //	claim  clock (varint), flags (1 byte), scope (1 byte), count and hashes (8 bytes each), count and shards' names
+//	count  kind of topic (1 byte), subscribers (varint), name
 //
 // A stamp's proxy is never sent: it is the sender, or for an agreement the receiver.
 // A frame of an unknown kind is skipped, so a kind that a peer may ignore needs no new version.
@@ -34,6 +36,9 @@ const (
 	release
 	agree
 	syncClaims
+	// report has counts of subscribers, and confirm answers it.
+	report
+	confirm
 )
 
 var (
@@ -63,8 +68,26 @@ func appendMessage(out []byte, m claim.Message) []byte {
 			out = appendClaim(out, c)
 		}
 	}
+	return setLength(out, start)
+}
+
+func appendReport(out []byte, counts []pubsub.Count) []byte {
+	start := len(out)
+	out = appendBare(out, report)
+	for _, c := range counts {
+		out = appendName(binary.AppendUvarint(append(out, byte(c.Kind)), uint64(c.Subscribers)), c.Name)
+	}
+	return setLength(out, start)
+}
+
+// setLength completes the last frame.
+func setLength(out []byte, start int) []byte {
 	binary.BigEndian.PutUint32(out[start:], uint32(len(out)-start-headerBytes))
 	return out
+}
+
+func appendName(out []byte, name string) []byte {
+	return append(binary.AppendUvarint(out, uint64(len(name))), name...)
 }
 
 func appendClaim(out []byte, c claim.Claim) []byte {
@@ -82,15 +105,16 @@ func appendClaim(out []byte, c claim.Claim) []byte {
 	}
 	out = binary.AppendUvarint(out, uint64(len(c.Keys.Shards)))
 	for _, shard := range c.Keys.Shards {
-		out = append(binary.AppendUvarint(out, uint64(len(shard))), shard...)
+		out = appendName(out, shard)
 	}
 	return out
 }
 
-// frame is one that has been read. Its message is set for the kinds that carry one.
+// frame is one that has been read. Its message or its counts are set for the kinds that carry them.
 type frame struct {
 	kind    kind
 	message claim.Message
+	counts  []pubsub.Count
 }
 
 // decode reads what follows a frame's length. The result shares no memory with it.
@@ -106,6 +130,10 @@ func decode(data []byte, sender, receiver string) (f frame, err error) {
 		}
 	case agree:
 		m.Kind, m.Stamp = claim.Agree, claim.Stamp{Clock: d.number(), Proxy: receiver}
+	case report:
+		for len(d.rest) > 0 {
+			f.counts = append(f.counts, pubsub.Count{Kind: pubsub.Kind(d.byte()), Subscribers: int(d.number()), Name: d.name()})
+		}
 	default:
 		d.rest = nil
 	}
@@ -156,6 +184,8 @@ func (d *decoder) count(itemBytes, limit int) int {
 	return int(count)
 }
 
+func (d *decoder) name() string { return string(d.take(d.count(1, maxFrameBytes))) }
+
 func (d *decoder) claim(sender string) claim.Claim {
 	clock, flags := d.number(), d.byte()
 	keys := claim.Keys{Scope: claim.Scope(d.byte()), ReadOnly: flags&flagReadOnly != 0}
@@ -168,7 +198,7 @@ func (d *decoder) claim(sender string) claim.Claim {
 	}
 	keys.Shards = make([]string, d.count(1, len(keys.Hashes)))
 	for i := range keys.Shards {
-		keys.Shards[i] = string(d.take(d.count(1, maxFrameBytes)))
+		keys.Shards[i] = d.name()
 	}
 	return claim.Claim{Stamp: claim.Stamp{Clock: clock, Proxy: sender}, Keys: claim.Index(keys), Granted: flags&flagGranted != 0}
 }

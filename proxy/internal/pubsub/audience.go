@@ -11,21 +11,35 @@ import (
 	"keyway/proxy/internal/outcome"
 )
 
-// Audience counts a pool's subscribers over all loops, for PUBLISH and PUBSUB.
+// Audience counts a pool's subscribers over all loops and all its [Peer]s, for PUBLISH and PUBSUB.
 type Audience struct {
-	mutex  sync.RWMutex
-	counts [kinds]map[string]int
+	mutex   sync.RWMutex
+	tallies [kinds]map[string]tally
+	peers   []*Peer
 }
+
+// tally counts a topic's subscribers at this proxy, and at all proxies.
+type tally struct{ own, all int }
 
 func (a *Audience) change(kind Kind, name string, by int) {
 	a.mutex.Lock()
 	defer a.mutex.Unlock()
-	if a.counts[kind] == nil {
-		a.counts[kind] = map[string]int{}
+	topic := topicName{kind, name}
+	a.add(topic, tally{own: by, all: by})
+	for _, p := range a.peers {
+		p.note(topic)
+		p.sendNext()
 	}
-	counts := a.counts[kind]
-	if counts[name] += by; counts[name] == 0 {
-		delete(counts, name)
+}
+
+func (a *Audience) add(topic topicName, by tally) {
+	if a.tallies[topic.kind] == nil {
+		a.tallies[topic.kind] = map[string]tally{}
+	}
+	tallies := a.tallies[topic.kind]
+	sum := tally{own: tallies[topic.name].own + by.own, all: tallies[topic.name].all + by.all}
+	if tallies[topic.name] = sum; sum.all == 0 {
+		delete(tallies, topic.name)
 	}
 }
 
@@ -33,7 +47,7 @@ func (a *Audience) change(kind Kind, name string, by int) {
 func (a *Audience) Topics(kind Kind) int {
 	a.mutex.RLock()
 	defer a.mutex.RUnlock()
-	return len(a.counts[kind])
+	return len(a.tallies[kind])
 }
 
 // Receivers is the reply to PUBLISH or SPUBLISH.
@@ -41,11 +55,11 @@ func (a *Audience) Receivers(cmd *call.Call) int {
 	a.mutex.RLock()
 	defer a.mutex.RUnlock()
 	kind, channel := kindOf(cmd.Spec), cmd.Args[1]
-	total := a.counts[kind][string(channel)]
+	total := a.tallies[kind][string(channel)].all
 	if kind == Channel {
-		for pattern, count := range a.counts[Pattern] {
+		for pattern, t := range a.tallies[Pattern] {
 			if glob.Match([]byte(pattern), channel, false) {
-				total += count
+				total += t.all
 			}
 		}
 	}
@@ -59,11 +73,11 @@ func (a *Audience) Describe(cmd *call.Call) []byte {
 	}
 	a.mutex.RLock()
 	defer a.mutex.RUnlock()
-	counts, operands := a.counts[kindOf(cmd.Spec)], cmd.Args[2:]
+	tallies, operands := a.tallies[kindOf(cmd.Spec)], cmd.Args[2:]
 	if cmd.Spec.Name == "pubsub|numsub" || cmd.Spec.Name == "pubsub|shardnumsub" {
 		reply := resp.AppendArrayHeader(nil, 2*len(operands))
 		for _, channel := range operands {
-			reply = resp.AppendInt(resp.AppendBulk(reply, channel), int64(counts[string(channel)]))
+			reply = resp.AppendInt(resp.AppendBulk(reply, channel), int64(tallies[string(channel)].all))
 		}
 		return reply
 	}
@@ -71,7 +85,7 @@ func (a *Audience) Describe(cmd *call.Call) []byte {
 		return outcome.Error(command.BadSubcommand(cmd.Spec, cmd.Args)).Raw
 	}
 	var channels []string
-	for channel := range counts {
+	for channel := range tallies {
 		if len(operands) == 0 || glob.Match(operands[0], []byte(channel), false) {
 			channels = append(channels, channel)
 		}

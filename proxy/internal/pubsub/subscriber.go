@@ -2,7 +2,7 @@
 //
 // A script or a transaction publishes on the shard of its keys, whatever the channel. So each
 // loop's [Hub] subscribes on every shard, for all its clients. A message is published on
-// one shard, and so arrives once. The [Audience] counts subscribers over all loops.
+// one shard, and so arrives once. The [Audience] counts subscribers over all loops and proxies.
 //
 // A shard closes a connection for which too many messages wait, 32 MB by default, and nothing is read
 // while a script publishes. So a hub spreads its subscribers over groups, each with links of its own.
@@ -122,6 +122,7 @@ func (s *Subscriber) Subscribe(t *task.Task, cmd *call.Call) outcome.Reply {
 			return failure
 		}
 	}
+	s.hub.audience.awaitPeers(t)
 	return outcome.Of(confirmations)
 }
 
@@ -186,6 +187,7 @@ func (s *Subscriber) Unsubscribe(t *task.Task, cmd *call.Call) outcome.Reply {
 		s.leave(kind, name)
 		confirmations = s.appendConfirmation(confirmations, cmd.Spec, []byte(name))
 	}
+	s.hub.audience.awaitPeers(t)
 	return outcome.Of(confirmations)
 }
 
