@@ -114,7 +114,8 @@ func newHandlers() handlerTable {
 	table.add(feature(scripts.LoadLibrary), "function|load")
 	table.add(feature(scripts.DeleteLibrary), "function|delete")
 	table.add(feature(scripts.RestoreLibraries), "function|restore")
-	table.add(feature(scripts.DescribeLibraries), "function|list", "function|dump", "function|stats")
+	table.add(feature(scripts.DescribeLibraries), "function|list", "function|dump")
+	table.add(feature(scripts.CountLibraries), "function|stats")
 
 	table.add(featureOf(subscriberOf, (*pubsub.Subscriber).Subscribe), "subscribe", "psubscribe", "ssubscribe")
 	table.add(featureOf(subscriberOf, (*pubsub.Subscriber).Unsubscribe), "unsubscribe", "punsubscribe", "sunsubscribe")

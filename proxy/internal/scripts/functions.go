@@ -1,6 +1,7 @@
 package scripts
 
 import (
+	"bytes"
 	"errors"
 	"slices"
 
@@ -123,7 +124,7 @@ func RestoreLibraries(t *task.Task, cmd *call.Call) outcome.Reply {
 	return t.Broadcast(cmd.Words()...).MergeChanges()
 }
 
-// DescribeLibraries is FUNCTION LIST, DUMP and STATS. Keyway's own libraries are left out.
+// DescribeLibraries is FUNCTION LIST and DUMP. Keyway's own libraries are left out.
 func DescribeLibraries(t *task.Task, cmd *call.Call) outcome.Reply {
 	copyLibraries(t, t.Pool().Shards...)
 	reply := t.Call(t.Pool().AnyShard(), cmd.Words()...)
@@ -133,10 +134,7 @@ func DescribeLibraries(t *task.Task, cmd *call.Call) outcome.Reply {
 			return outcome.Of(resp.AppendBulk(nil, rdb.SealLibraries(slices.DeleteFunc(sources, fence.IsSource))))
 		}
 	case resp.KindArray:
-		libraries := slices.DeleteFunc(reply.Elements, func(library resp.Value) bool {
-			name, _ := library.Field("library_name")
-			return fence.IsLibrary(name.String())
-		})
+		libraries := slices.DeleteFunc(reply.Elements, isOwnLibrary)
 		listing := resp.AppendArrayHeader(nil, len(libraries))
 		for _, library := range libraries {
 			listing = append(listing, library.Raw...)
@@ -144,4 +142,36 @@ func DescribeLibraries(t *task.Task, cmd *call.Call) outcome.Reply {
 		return outcome.Of(listing)
 	}
 	return reply.Reply()
+}
+
+func isOwnLibrary(library resp.Value) bool {
+	name, _ := library.Field("library_name")
+	return fence.IsLibrary(name.String())
+}
+
+// CountLibraries is FUNCTION STATS. The counts come from a listing, since Keyway's own libraries come and go.
+func CountLibraries(t *task.Task, cmd *call.Call) outcome.Reply {
+	copyLibraries(t, t.Pool().Shards...)
+	shard := t.Pool().AnyShard()
+	t.Send(shard, cmd.Words()...)
+	t.Send(shard, "FUNCTION", "LIST")
+	replies := t.Collect()
+	stats, listing := replies[0], replies[1]
+	engines, _ := stats.Field("engines")
+	counted, found := engines.Field("LUA")
+	if !found || !listing.Succeeded() { // A shard that is busy with a function lists nothing.
+		return stats.Reply()
+	}
+	libraries, functions := 0, 0
+	for _, library := range listing.Elements {
+		if engine, _ := library.Field("engine"); engine.String() == "LUA" && !isOwnLibrary(library) {
+			its, _ := library.Field("functions")
+			libraries, functions = libraries+1, functions+len(its.Elements)
+		}
+	}
+	counts := resp.AppendMapHeader(nil, t.State().Protocol, 2)
+	counts = append(resp.AppendBulkString(counts, "libraries_count"), outcome.Int(libraries).Raw...)
+	counts = append(resp.AppendBulkString(counts, "functions_count"), outcome.Int(functions).Raw...)
+	name := resp.AppendBulkString(nil, "LUA")
+	return outcome.Of(bytes.Replace(stats.Raw, slices.Concat(name, counted.Raw), slices.Concat(name, counts), 1))
 }
