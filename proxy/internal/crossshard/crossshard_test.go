@@ -75,6 +75,8 @@ func TestWritesAcrossShardsGiveRedissResults(t *testing.T) {
 			SET text v PXAT 99999999999999
 			SINTERSTORE c a b
 			SMEMBERS c
+			SET wrong type
+			SINTERSTORE wrong a b
 			SUNIONSTORE a a b none
 			SDIFFSTORE c a text
 			SORT a DESC STORE list

@@ -79,13 +79,14 @@ func storing(check func(operand) []string, order precedence) commit.Planner {
 	}
 }
 
-// splitStore tells a command's destination from its sources. PFMERGE's is both.
+// splitStore tells a command's destination from its sources. Only PFMERGE's is both,
+// though Redis declares the same of SINTERSTORE's.
 func splitStore(cmd *call.Call, operands []operand) (destination operand, sources []operand) {
 	for _, access := range cmd.Spec.Keys(cmd.Args) {
 		if access.Writes() {
 			destination = operands[0]
 		}
-		if !access.Replaces() {
+		if !access.Writes() || cmd.Spec.Name == "pfmerge" {
 			sources = append(sources, operands[0])
 		}
 		operands = operands[1:]
