@@ -51,6 +51,12 @@ type Options struct {
 	// CountsChanges also compares what each step adds to rdb_changes_since_last_save.
 	// Neither server may have save rules.
 	CountsChanges bool
+	// SeveralKeys makes about half of the steps transactions, or commands of several keys. It needs the string family.
+	SeveralKeys bool
+	// Newer adds commands that Redis 7.2 lacks. Both servers must have them.
+	Newer bool
+	// Compare is called after each pipeline, and describes any other difference between the servers.
+	Compare func() (difference string)
 }
 
 // Families lists the names of the families.
@@ -194,7 +200,11 @@ func (r *run) exchange() {
 		}
 		r.finished++
 	}
-	r.batch = r.batch[:0]
+	if r.batch = r.batch[:0]; r.options.Compare != nil {
+		if difference := r.options.Compare(); difference != "" {
+			r.fail(difference)
+		}
+	}
 }
 
 // receive returns everything up to the current step's marker.

@@ -21,6 +21,9 @@ func TestRulesTellRealDifferencesFromHarmlessOnes(t *testing.T) {
 		{"a pair turned round", unorderedPairs, "*2\r\n:1\r\n:2\r\n", "*2\r\n:2\r\n:1\r\n", false},
 		{"the number of random picks", sameShape, "*1\r\n:1\r\n", "*0\r\n", false},
 		{"the text of errors", sameKind, "-ERR a\r\n", "-ERR b\r\n", false},
+		{"a count beside deadlines", sameDeadline, ":1\r\n", ":2\r\n", false},
+		{"the order of a transaction's results", inTransaction(unordered), "*2\r\n:1\r\n:2\r\n", "*2\r\n:2\r\n:1\r\n", false},
+		{"order within one of them", inTransaction(unordered), "*1\r\n*2\r\n:1\r\n:2\r\n", "*1\r\n*2\r\n:2\r\n:1\r\n", true},
 		{"no deadline and no key", within(5), ":-1\r\n", ":-2\r\n", false},
 	} {
 		want, _ := resp.Decode([]byte(c.want))

@@ -1,6 +1,10 @@
 package difftest
 
-import "strings"
+import (
+	"strings"
+
+	"keyway/internal/redis/resp"
+)
 
 // distant is a number that lies far ahead in every unit, as a time or as a duration.
 const distant = 5_000_000_000_000
@@ -14,9 +18,15 @@ func lasting(args []string) bool {
 	return noIntegerIn(1, distant-1)(args)
 }
 
+// The two servers read their clocks at different moments.
+const toleranceSeconds = 120
+
+// sameDeadline lets deadlines differ a little, and no smaller number.
+func sameDeadline(want, got resp.Value) bool {
+	return want.Int >= distant && within(toleranceSeconds*1000)(want, got)
+}
+
 func expiryFamily() family {
-	// The two servers read their clocks at different moments.
-	const toleranceSeconds = 120
 	return family{
 		name: "expiry",
 		words: words{

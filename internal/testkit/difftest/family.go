@@ -57,6 +57,8 @@ type form struct {
 	// then returns a command that brings both servers to one state again, after
 	// one that chooses at random.
 	then func(args []string) []string
+	// aged forms first give some of their keys a deadline, and then read back each key's type and deadline.
+	aged bool
 }
 
 // oneOf makes a word that is one of a fixed few.

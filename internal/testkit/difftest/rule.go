@@ -48,6 +48,13 @@ func wholeScan(inner rule) rule {
 	}
 }
 
+// inTransaction applies inner to each result of EXEC that is no error.
+func inTransaction(inner rule) rule {
+	return func(want, got resp.Value) bool {
+		return len(want.Elements) > 0 && step{rule: inner}.agrees(want.Elements, got.Elements)
+	}
+}
+
 // sameShape is for random choices: kinds, lengths and nulls agree at every depth.
 func sameShape(want, got resp.Value) bool {
 	return want.Kind == got.Kind && want.Null == got.Null && slices.EqualFunc(want.Elements, got.Elements, sameShape)

@@ -1,11 +1,12 @@
 package difftest
 
+// Redis's SORT takes an errno left by an earlier number for its own.
+const resetErrno = "INCRBYFLOAT $zero 0; "
+
 func sortFamily() family {
 	prefixed := func(choices ...string) func(*source) string {
 		return func(s *source) string { return s.prefix + oneOf(choices...)(s) }
 	}
-	// Redis's SORT takes an errno left by an earlier number for its own.
-	const resetErrno = "INCRBYFLOAT $zero 0; "
 	return family{
 		name: "sort",
 		words: words{

@@ -48,6 +48,12 @@ func newSource(t testing.TB, options Options) *source {
 			s.enlist(f)
 		}
 	}
+	if options.SeveralKeys {
+		s.addForms(formsOfSeveralKeys())
+	}
+	if options.Newer {
+		s.addForms(newerForms())
+	}
 	if len(s.families) < len(options.Families) {
 		t.Fatalf("families %q are not all among %q", options.Families, Families())
 	}
@@ -55,13 +61,17 @@ func newSource(t testing.TB, options Options) *source {
 	return s
 }
 
-func (s *source) enlist(f family) {
-	s.families = append(s.families, f)
-	for _, form := range f.forms {
+func (s *source) addForms(forms []form) {
+	for _, form := range forms {
 		for range max(form.weight, 1) {
 			s.forms = append(s.forms, form)
 		}
 	}
+}
+
+func (s *source) enlist(f family) {
+	s.families = append(s.families, f)
+	s.addForms(f.forms)
 	if f.audit != nil {
 		for index := range keysPerFamily {
 			s.keys = append(s.keys, s.key(f.name, index))
@@ -97,8 +107,44 @@ func (s *source) stepOf(f form) step {
 		for _, args := range commands {
 			s.prefixKeys(args)
 		}
+		if f.aged {
+			commands = s.age(commands)
+		}
 		return step{commands, f.rule}
 	}
+}
+
+func (s *source) age(commands [][]string) [][]string {
+	var keys []string
+	for _, args := range commands {
+		keys = append(keys, keysOf(args)...)
+	}
+	slices.Sort(keys)
+	for _, key := range slices.Compact(keys) {
+		if s.IntN(2) == 0 {
+			commands = slices.Insert(commands, 0, []string{"PEXPIREAT", key, s.word("later")})
+		}
+		commands = append(commands, []string{"TYPE", key}, []string{"PEXPIRETIME", key})
+	}
+	return commands
+}
+
+// commandOfSeveralKeys does not end unless the run has a family with such commands.
+func (s *source) commandOfSeveralKeys() []string {
+	for {
+		if args := s.plainCommand(); len(keysOf(args)) > 1 {
+			return args
+		}
+	}
+}
+
+func keysOf(args []string) (keys []string) {
+	if spec, request, err := resolve(args); err == nil {
+		for _, index := range spec.KeyIndexes(nil, request) {
+			keys = append(keys, args[index])
+		}
+	}
+	return keys
 }
 
 // plainCommand returns a command of any family that is compared byte for byte.

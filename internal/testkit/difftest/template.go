@@ -21,6 +21,7 @@ var tokenPattern = regexp.MustCompile(`[#=*]?\{|[\[\]()|};]|[^\s\[\](){}|;]+`)
 //	={a b}    as often as the latest #{ }
 //	a; b      two commands
 //	...       a command of any family in the run that is compared byte for byte
+//	+++       the same, but one that names several keys
 func (s *source) expand(template string) [][]string {
 	e := expansion{source: s, commands: [][]string{nil}}
 	e.sequence(tokenPattern.FindAllString(template, -1))
@@ -52,6 +53,8 @@ func (e *expansion) sequence(tokens []string) {
 			e.commands = append(e.commands, nil)
 		case token == "...":
 			e.emit(e.plainCommand()...)
+		case token == "+++":
+			e.emit(e.commandOfSeveralKeys()...)
 		case len(token) > 1 && token[0] == '$':
 			e.emit(e.word(token[1:]))
 		default:

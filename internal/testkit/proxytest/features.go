@@ -135,13 +135,7 @@ func ScanAll(t *testing.T, c *testkit.Conn, between func(step int), options ...s
 	}
 }
 
-// ScriptOfSeveralKeys is what the proxy always refuses for keys without a common tag.
-func ScriptOfSeveralKeys(name string, args []string) bool {
-	isScript := slices.Contains(Words("eval eval_ro evalsha evalsha_ro fcall fcall_ro"), name)
-	return isScript && len(args) > 2 && args[2] != "1" // With none, it may use keys that it does not declare.
-}
-
-// NeedsOneShard adds to that what a pool without transactions across shards refuses, apart from plain writes to several keys.
+// NeedsOneShard is what a pool without transactions across shards refuses, apart from plain writes to several keys.
 func NeedsOneShard(name string, args []string) bool {
 	switch name {
 	case "multi", "watch":
@@ -150,8 +144,10 @@ func NeedsOneShard(name string, args []string) bool {
 		return len(args)-slices.IndexFunc(args, func(arg string) bool { return strings.EqualFold(arg, "streams") }) > 3
 	case "sort", "sort_ro":
 		return strings.Contains(strings.Join(args, " "), "*")
+	case "eval", "eval_ro", "evalsha", "evalsha_ro", "fcall", "fcall_ro":
+		return len(args) > 2 && args[2] != "1" // With none, it may use keys that it does not declare.
 	}
-	return ScriptOfSeveralKeys(name, args)
+	return false
 }
 
 // Library is the source of library lib, with one function f.
