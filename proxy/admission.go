@@ -120,7 +120,7 @@ func (c *client) reject(cmd *call.Call, refusal error) verdict {
 		c.discardTransaction()
 		cmd.Queued, reply.Raw = nil, outcome.Abort(resp.AppendError(nil, strings.TrimPrefix(refusal.Error(), "ERR ")))
 	} else if c.transaction != nil {
-		c.transaction.Doom(refusal)
+		c.transaction.Doom()
 	}
 	return c.answer(cmd, reply)
 }

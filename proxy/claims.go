@@ -14,27 +14,24 @@ import (
 	"keyway/proxy/internal/task"
 )
 
-var errCrossShardWritesOff = errors.New("cross_shard_writes is false")
+var (
+	errCrossShardWritesOff = errors.New("cross_shard_writes is false")
+	errCluster             = errors.New("the pool is a Redis Cluster")
+)
 
 // obstacle says why the pool cannot run a transaction across shards, or is nil.
 func (f *frontend) obstacle() error {
-	if !f.config.CrossShardWrites {
-		return errCrossShardWritesOff
+	switch {
+	case f.config.CrossShardWrites:
+		return f.claims.Obstacle()
+	case f.pool.IsCluster:
+		return errCluster
 	}
-	return f.claims.Obstacle()
+	return errCrossShardWritesOff
 }
 
 // homeOf returns the pool that holds a key.
 func homeOf(c *client, key []byte) *frontend { return c.worker.frontends[c.pool.Home(key).Index] }
-
-// refuseQueueing is the error for WATCH or a queued command whose keys do not stay with the transaction's first, or nil.
-// Any other obstacle waits for EXEC, since some clients ignore an error before that, and it may have passed by then.
-func refuseQueueing(c *client, first []byte) error {
-	if !homeOf(c, first).config.CrossShardWrites {
-		return fmt.Errorf("%w; they could be apart, but %w", pool.ErrKeysApart, errCrossShardWritesOff)
-	}
-	return nil
-}
 
 // refuseApart is the error for a lone command whose keys only a claim could bring together, or nil if the pool can make one.
 func refuseApart(c *client, cmd *call.Call) error {

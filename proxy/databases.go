@@ -35,7 +35,7 @@ func (f *frontend) confine() {
 		if c.state.Database != 0 || c.tracker != nil && c.tracker.Options.Broadcast {
 			c.drop("its pool now shares its servers, and so has one database and no BCAST")
 		} else if c.transaction != nil && reachesOtherDatabases(call.Transaction(c.transaction.Commands...)) {
-			c.transaction.Doom(errOneDatabase(f.pool))
+			c.transaction.Doom()
 		}
 	}
 	f.applySecurity() // Routes may lead here.

@@ -247,12 +247,10 @@ func forwardIfAllowed(c *client, cmd *call.Call) verdict {
 
 var errPatternsApart = fmt.Errorf("%w, and put it before the * of a BY or GET pattern", pool.ErrKeysApart)
 
-// checkReach refuses a command that reaches other databases or keys than it declares, where it may not.
+// checkReach refuses a command that reaches other databases, where it may not.
 func (f *frontend) checkReach(cmd *call.Call) error {
 	var databases [][]byte
 	switch name := cmd.Spec.Name; {
-	case call.Has(cmd.Spec, call.Sorts) && !f.config.CrossShardWrites && f.pool.ReachesAnyKey(cmd):
-		return errPatternsApart
 	case name == "swapdb":
 		databases = cmd.Args[1:]
 	case cmd.Spec == call.Move:

@@ -76,7 +76,7 @@ func TestAPoolsGuardsHoldForKeysThatAreRoutedToIt(t *testing.T) {
 	c.ExpectError(Words("DEL away:s"), "pool other is read-only")
 	expectRefusals(f, map[string]string{
 		"MSET here 1 away:k 1": "read-only", "SUNIONSTORE away:s s": "read-only", "EVAL return 1 away:s": "read-only", "SMEMBERS away:s": "deny_commands",
-		"SUNIONSTORE s away:s": "", "SMEMBERS s": "", "SCARD away:s": "",
+		"SUNION s away:s": "", "SMEMBERS s": "", "SCARD away:s": "",
 	})
 }
 

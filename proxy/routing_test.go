@@ -48,7 +48,7 @@ func TestAFanOutSendsOneRequestToEachShardInvolved(t *testing.T) {
 
 func TestHashTagsDecideAsInRedisCluster(t *testing.T) {
 	t.Parallel()
-	f := Start(t, OwnStore, WithShards(16))
+	f := Start(t, OwnStore, WithShards(16), WithoutCrossShardWrites)
 	c := f.Dial()
 	for key, hashed := range map[string]string{"}a{b}": "b", "{}x": "{}x", "a{}{b}": "a{}{b}", "{{a}}": "{a"} {
 		c.Expect(OK, "SET", key, "v")
@@ -60,21 +60,21 @@ func TestHashTagsDecideAsInRedisCluster(t *testing.T) {
 
 func TestKeysThatShareAShardOnlyByLuckMayNotShareACommand(t *testing.T) {
 	t.Parallel()
-	f := Start(t, OwnStore)
+	f := Start(t, OwnStore, WithoutCrossShardWrites)
 	c, a, b := f.Dial(), f.KeyOn(0, "a"), f.KeyOn(0, "b")
 	c.Expect(OK, "SET", a, "v")
 	c.ExpectError([]string{"RENAME", a, b}, "CROSSSLOT", "hash tag", "cross_shard_writes")
 	c.ExpectError([]string{"EVAL", "return 1", "2", a, b}, "CROSSSLOT", "hash tag")
 	c.Expect(OK, "RENAME", a, "{"+a+"}:copy")
 
-	single := Start(t, OwnStore, WithShards(1)).Dial()
+	single := Start(t, OwnStore, WithShards(1), WithoutCrossShardWrites).Dial()
 	single.Expect(OK, "SET", a, "v")
 	single.Expect(OK, "RENAME", a, b)
 }
 
-func TestSortPatternsMustStayOnTheKeysShard(t *testing.T) {
+func TestWithoutCrossShardWritesSortPatternsMustStayOnTheKeysShard(t *testing.T) {
 	t.Parallel()
-	c := Start(t, StockRedis).Dial()
+	c := Start(t, StockRedis, WithoutCrossShardWrites).Dial()
 	c.SendRaw("RPUSH {u}ids 1 2\r\nMSET {u}w1 9 {u}w2 3\r\nSORT {u}ids BY {u}w* GET # GET {u}w*\r\nSORT {u}ids BY nosort\r\n")
 	c.ExpectReplies(Integer(2), OK, Array("2", "3", "1", "9"), Array("1", "2"))
 	for _, pattern := range []string{"w*", "*{u}", "{u*}"} {
@@ -197,7 +197,7 @@ func TestRoutesPinPrefixesToAShardOrAnotherPool(t *testing.T) {
 	c.Expect(OK, "MSET", "pin:a", "1", "away:b", "2", "plain", "3")
 	c.Expect(Array("2", "3", "1"), "MGET", "away:b", "plain", "pin:a")
 	c.Expect(OK, "RENAME", "pin:a", "pin:z")
-	c.ExpectError(Words("RENAME away:b plain"), "CROSSSLOT")
+	c.ExpectError(Words("RENAME away:b plain"), "CROSSSLOT", "away:b", "plain", "different pools", "not applied")
 	f.DialShard(1).Expect(Bulk("1"), "GET", "pin:z")
 	testkit.Dial(t, f.Server.Addr("other").String()).Expect(Bulk("2"), "GET", "away:b")
 }

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"keyway/internal/redis/command"
-	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/commit"
 	"keyway/proxy/internal/introspect"
@@ -64,7 +63,7 @@ func watch(c *client, cmd *call.Call) verdict {
 		if c.watch == nil {
 			c.watch = new(transaction.Watch)
 		}
-		return c.watch.Add(t, cmd, refuseQueueing(c, cmd.Args[1]))
+		return c.watch.Add(t, cmd)
 	})
 }
 
@@ -73,7 +72,7 @@ func queue(c *client, cmd *call.Call) verdict {
 	if refusal == nil {
 		queued := stampede.Jitter(c.front.config.Protections, cmd).Clone()
 		queued.AtProxy, queued.InPlace = atProxy, cmd.Spec == call.Scan && !atProxy
-		refusal = c.transaction.Add(c.pool, queued, func(first []byte) error { return refuseQueueing(c, first) })
+		refusal = c.transaction.Add(queued)
 	}
 	if refusal != nil {
 		return c.reject(cmd, refusal)
@@ -82,7 +81,8 @@ func queue(c *client, cmd *call.Call) verdict {
 }
 
 // placeInTransaction decides who runs a queued command, or says why nobody can. The
-// proxy runs its own right after the shard has run the others.
+// proxy runs its own right after the shard has run the others. Keys that are apart
+// are for EXEC to refuse, since some clients ignore an error that comes before.
 func placeInTransaction(c *client, cmd *call.Call) (atProxy bool, refusal error) {
 	spec, f := cmd.Spec, c.front
 	run := c.worker.handlers[spec.ID].run
@@ -93,8 +93,6 @@ func placeInTransaction(c *client, cmd *call.Call) (atProxy bool, refusal error)
 		return false, introspect.Refused(spec)
 	case spec == call.Select:
 		return f.HasOneDatabase(), f.heat.CheckDatabase(cmd.Args[1])
-	case call.Has(spec, call.CoversKeyspace) && len(c.pool.Shards) > 1 && !f.config.CrossShardWrites:
-		return false, resp.ServerError("ERR " + spec.Title() + " spans every shard, so it cannot be part of a transaction: send it outside MULTI")
 	case spec == call.Scan:
 		return len(c.pool.Shards) == 1 || c.pool.Placement.RoutesToPools() || f.obstacle() != nil, nil
 	case spec.HasKeys(), call.Has(spec, call.CoversKeyspace):
@@ -110,13 +108,12 @@ func exec(c *client, cmd *call.Call) verdict {
 	}
 	if queued.Failure == nil && !queued.StaysTogether(c.pool, c.watch) {
 		home := homeOf(c, queued.FirstKey)
-		if obstacle := home.obstacle(); obstacle == nil {
-			return execAcrossShards(c, cmd, home.coordinator)
-		} else if home.config.CrossShardWrites {
-			return refuseExec(c, cmd, obstacle)
+		if obstacle := home.obstacle(); obstacle != nil {
+			return refuseExec(c, cmd, home, obstacle)
 		}
+		return execAcrossShards(c, cmd, home.coordinator)
 	}
-	owner := queued.Owner(c.pool, c.watch)
+	owner := queued.Owner(c.pool)
 	switch {
 	case queued.Failure != nil:
 		c.discardTransaction()
@@ -136,9 +133,13 @@ func exec(c *client, cmd *call.Call) verdict {
 	})
 }
 
-// refuseExec ends a transaction across shards in a pool that cannot run one for now.
-func refuseExec(c *client, cmd *call.Call, obstacle error) verdict {
-	reply := transactionOf(c, cmd).Refused(c.pool, obstacle)
+// refuseExec ends a transaction across shards in a pool that cannot run one. CROSSSLOT says that trying again will not help.
+func refuseExec(c *client, cmd *call.Call, home *frontend, obstacle error) verdict {
+	refused := (*commit.Transaction).Refused
+	if !home.config.CrossShardWrites {
+		refused = (*commit.Transaction).Forbidden
+	}
+	reply := refused(transactionOf(c, cmd), c.pool, obstacle)
 	c.pool.Stats.Transactions.Refused++
 	c.discardTransaction()
 	cmd.Queued = nil

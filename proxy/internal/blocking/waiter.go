@@ -178,7 +178,7 @@ func (w *waiter) try(cmd *call.Call) outcome.Reply {
 	case owner != nil:
 		return Try(t, owner, cmd)
 	case w.apart == nil: // A move has parted the keys.
-		return outcome.Error(pool.ErrKeysApart)
+		return outcome.Error(t.Pool().KeysApart(cmd))
 	}
 	// A move takes a claim, which is not worth it while there is nothing to move.
 	if plain, _ := plainForm(cmd); plain != nil && movesElement(cmd) {

@@ -166,6 +166,8 @@ func (x *Transaction) refusal(reason error) outcome.Reply {
 		failure.Text = fmt.Sprintf("EXECABORT Transaction discarded because of: %s (%s)", shardSaid, x.describe())
 	case isExec:
 		failure.Text = fmt.Sprintf("EXECABORT Transaction discarded because %s, and %v", x.describe(), reason)
+	case errors.Is(reason, errPools):
+		failure.Text = fmt.Sprintf("CROSSSLOT The command is refused because %s, and %v", x.describe(), reason)
 	case failure.Cause != nil:
 		failure.Text = string(shardSaid)
 	case shardSaid != "":
@@ -182,6 +184,18 @@ func (x *Transaction) Refused(from *pool.Pool, reason error) outcome.Reply {
 	return x.refusal(reason)
 }
 
+// Forbidden is [Transaction.Refused] in a pool whose settings rule out such transactions.
+func (x *Transaction) Forbidden(from *pool.Pool, reason error) outcome.Reply {
+	x.from = from
+	apart := x.describe()
+	if apart == spansEveryShard {
+		return outcome.Errorf("CROSSSLOT Transaction discarded because %s, and %v", apart, reason)
+	}
+	return outcome.Errorf("%v; the transaction is discarded because %s, and %v", pool.ErrKeysApart, apart, reason)
+}
+
+const spansEveryShard = "it spans every shard"
+
 // describe names two keys that do not stay together. If routes send some to different pools, it names two of those.
 func (x *Transaction) describe() string {
 	keys := slices.Clone(x.watched())
@@ -193,7 +207,7 @@ func (x *Transaction) describe() string {
 		other = slices.IndexFunc(keys, func(key []byte) bool { return !x.from.Together(key, keys[0]) })
 	}
 	if other < 0 {
-		return "it spans every shard"
+		return spansEveryShard
 	}
 	return fmt.Sprintf("its keys %.100q and %.100q may be on different shards", keys[0], keys[other])
 }

@@ -109,5 +109,11 @@ func TestWholeKeyspaceCommandsFailRatherThanSkipAShard(t *testing.T) {
 	for _, line := range []string{"DBSIZE", "KEYS *", "SCAN 0", "RANDOMKEY"} {
 		c.ExpectError(Words(line), "shard s2")
 	}
-	c.ExpectError(Words("FLUSHALL"), "shard s2", "may have been applied in part")
+	kept := f.KeyOn(0, "k")
+	c.Expect(OK, "SET", kept, "v")
+	c.ExpectError(Words("FLUSHALL"), "shard s2", "was not applied")
+	c.Expect(Bulk("v"), "GET", kept)
+
+	f.Config.CrossShardWrites = false
+	f.SecondProxy().Dial().ExpectError(Words("FLUSHALL"), "shard s2", "may have been applied in part")
 }

@@ -21,7 +21,8 @@ func TestATransactionThatTheShardDeniesAppliesNothing(t *testing.T) {
 	for _, rule := range []string{"-multi", "-exec"} {
 		f := Start(t, StockRedis, WithShards(2), WithLoops(1))
 		c, source, destination := f.Dial(), f.KeyOn(0, "source"), f.KeyOn(1, "destination")
-		c.Expect(OK, "MSET", source, "v", "{"+destination+"}", "v")
+		c.Expect(OK, "SET", source, "v") // Not by MSET, whose MULTI the links would rely on.
+		c.Expect(OK, "SET", "{"+destination+"}", "v")
 		setShardRules(f, rule)
 		for range 2 {
 			c.SendRaw("MULTI\r\nINCR n\r\nEXEC\r\nGET n\r\nWATCH n\r\nMULTI\r\nINCR n\r\nEXEC\r\nGET n\r\n")

@@ -61,7 +61,7 @@ func TestAShorterTimeoutAppliesFromTheReloadOn(t *testing.T) {
 
 func TestAnErrorSaysWhetherTheWriteMayHaveBeenApplied(t *testing.T) {
 	t.Parallel()
-	f := Start(t, OwnStore, WithRelays)
+	f := Start(t, OwnStore, WithRelays, WithoutCrossShardWrites)
 	c, key, healthy := f.Dial(), f.KeyOn(0, "k"), f.KeyOn(1, "k")
 	direct := f.DialShard(0)
 

@@ -239,7 +239,7 @@ func TestWritesKeepTheirOrderAcrossLoopsAndThroughAMoveOfTheMirror(t *testing.T)
 
 func TestALaterWriteDoesNotOvertakeASlowFanOut(t *testing.T) {
 	t.Parallel()
-	m := prepareMirror(t, 1, conf.MirrorWrites, WithRelays).start()
+	m := prepareMirror(t, 1, conf.MirrorWrites, WithRelays, WithoutCrossShardWrites).start()
 	c, fast, slow := m.Dial(), m.KeyOn(0, "k"), m.KeyOn(1, "k")
 	c.Expect(OK, "SET", slow, "0")
 	m.settled()

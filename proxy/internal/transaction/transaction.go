@@ -4,7 +4,6 @@
 package transaction
 
 import (
-	"errors"
 	"slices"
 
 	"keyway/internal/redis/command"
@@ -16,7 +15,6 @@ import (
 )
 
 const (
-	errSpans          = resp.ServerError("EXECABORT Transaction discarded because its keys may be on different shards: " + pool.FixByHashTag)
 	errTooManyWatched = resp.ServerError("ERR a client may not watch more than 1 GB of keys")
 	// queuedOverheadBytes is roughly what an argument costs to keep, beyond its bytes.
 	queuedOverheadBytes = 64
@@ -51,23 +49,16 @@ func Begin(watch *Watch) *Queue {
 	return q
 }
 
-// Add queues a command that owns its bytes, or says why not. apart returns the error for
-// keys that do not stay with the first, or nil if they need not.
-func (q *Queue) Add(p *pool.Pool, cmd *call.Call, apart func(first []byte) error) error {
+// Add queues a command that owns its bytes, or says why not.
+func (q *Queue) Add(cmd *call.Call) error {
 	if q.SizeBytes += len(cmd.Encoded) + len(cmd.Args)*queuedOverheadBytes; q.SizeBytes > resp.MaxRequestBytes {
 		return resp.ServerError("ERR a transaction may not queue more than 1 GB")
 	}
 	if q.Failure != nil {
 		return nil
 	}
-	for _, key := range cmd.Keys() {
-		if q.FirstKey == nil {
-			q.FirstKey = key
-		} else if !p.Together(q.FirstKey, key) {
-			if refusal := apart(q.FirstKey); refusal != nil {
-				return refusal
-			}
-		}
+	if q.FirstKey == nil && len(cmd.KeyIndexes()) > 0 {
+		q.FirstKey = cmd.Args[cmd.KeyIndexes()[0]]
 	}
 	q.Commands = append(q.Commands, cmd)
 	q.NeedsTask = q.NeedsTask || !cmd.Spec.HasKeys() || call.Has(cmd.Spec, call.CallsFunction) || cmd.Spec == call.DestroyGroup
@@ -83,12 +74,9 @@ func (q *Queue) HeldBytes() int {
 }
 
 // Doom has EXEC fail, because a command has been refused.
-func (q *Queue) Doom(refusal error) {
-	if q.Failure != nil {
-		return
-	}
-	if q.Commands, q.Failure = nil, command.ErrDoomed; errors.Is(refusal, pool.ErrKeysApart) {
-		q.Failure = errSpans
+func (q *Queue) Doom() {
+	if q.Failure == nil {
+		q.Commands, q.Failure = nil, command.ErrDoomed
 	}
 }
 
@@ -104,8 +92,7 @@ func (q *Queue) Deny(place int, denial error) {
 // Denied reports whether [Queue.Deny] has been called for a place.
 func (q *Queue) Denied(place int) bool { return q.denials[place] != nil }
 
-// StaysTogether reports whether the transaction needs only one shard, whatever is moved. It looks at every
-// key again, since a move may have parted them.
+// StaysTogether reports whether the transaction needs only one shard, whatever is moved.
 func (q *Queue) StaysTogether(p *pool.Pool, watch *Watch) bool {
 	for _, queued := range q.Commands {
 		if !queued.AtProxy && p.ReachesAnyKey(queued) && (len(p.Shards) > 1 || !call.Has(queued.Spec, call.CoversKeyspace)) {
@@ -120,11 +107,8 @@ func (q *Queue) StaysTogether(p *pool.Pool, watch *Watch) bool {
 	return !slices.ContainsFunc(watch.Keys(), func(key []byte) bool { return !p.Together(q.FirstKey, key) })
 }
 
-// Owner returns the transaction's shard, and sets Failure if it needs more than that.
-func (q *Queue) Owner(p *pool.Pool, watch *Watch) *pool.Shard {
-	if q.Failure == nil && !q.StaysTogether(p, watch) {
-		q.Failure = errSpans
-	}
+// Owner returns the shard of a transaction that stays together.
+func (q *Queue) Owner(p *pool.Pool) *pool.Shard {
 	if q.FirstKey == nil {
 		return p.AnyShard()
 	}

@@ -2,6 +2,7 @@ package transaction_test
 
 import (
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 
@@ -79,25 +80,27 @@ func TestTransactionsAnswerAsRedis(t *testing.T) {
 	})
 }
 
-func TestATransactionThatSpansShardsIsRefusedWhole(t *testing.T) {
+func TestWithoutCrossShardWritesExecRefusesWholeAndSaysWhy(t *testing.T) {
 	t.Parallel()
-	f := Start(t, OwnStore)
+	f := Start(t, OwnStore, WithoutCrossShardWrites)
 	c, a, b := f.Dial(), f.KeyOn(0, "a"), f.KeyOn(1, "b")
-	for _, script := range [][]string{
-		{"MULTI", "SET " + a + " 1", "SET " + b + " 1", "INCR " + a},
-		{"MULTI", "MSET " + a + " 1 " + b + " 1"},
-		{"WATCH " + b, "MULTI", "SET " + a + " 1"},
-		{"WATCH " + a, "WATCH " + b, "MULTI", "SET " + a + " 1"},
+	for script, fragments := range map[string][]string{
+		"MULTI; SET a 1; SET b 1; INCR a":  {a, b, "hash tag"},
+		"MULTI; MSET a 1 b 1":              {a, b, "hash tag"},
+		"MULTI; SET a 1; RENAME a b":       {a, b, "hash tag"},
+		"WATCH b; MULTI; SET a 1":          {a, b, "hash tag"},
+		"WATCH a; WATCH b; MULTI; SET a 1": {a, b, "hash tag"},
+		"MULTI; SET a 1; FLUSHDB":          {"spans every shard"},
+		"MULTI; RPUSH a 1; SORT a BY w*":   {"spans every shard"},
 	} {
-		for _, line := range script {
-			c.Do(Words(line)...)
+		for line := range strings.SplitSeq(strings.NewReplacer("a", a, "b", b).Replace(script), ";") {
+			if reply := string(c.Do(Words(line)...).Raw); reply != OK && reply != Queued {
+				t.Fatalf("%s: %s gave %q", script, line, reply)
+			}
 		}
-		c.ExpectError(Words("EXEC"), "EXECABORT", "hash tag")
+		c.ExpectError(Words("EXEC"), append(fragments, "CROSSSLOT", "cross_shard_writes is false")...)
 		c.Expect(Integer(0), "DBSIZE")
 	}
-	c.Expect(OK, "MULTI")
-	c.ExpectError(Words("FLUSHDB"), "spans every shard")
-	c.ExpectError(Words("EXEC"), "EXECABORT")
 }
 
 func TestAPoolOfOneShardTakesAnyTransaction(t *testing.T) {

@@ -52,14 +52,9 @@ func (w *Watch) on(t *task.Task, key []byte) *watchedShard {
 	return w.shards[len(w.shards)-1]
 }
 
-// Add is WATCH, for a command that owns its bytes. apart is the error for keys that do not stay together, or nil if they need not.
-func (w *Watch) Add(t *task.Task, cmd *call.Call, apart error) outcome.Reply {
+// Add is WATCH, for a command that owns its bytes.
+func (w *Watch) Add(t *task.Task, cmd *call.Call) outcome.Reply {
 	keys := cmd.Args[1:]
-	first := slices.Concat(w.keys[:min(len(w.keys), 1)], keys[:1])[0]
-	if apart != nil && slices.ContainsFunc(keys, func(key []byte) bool { return !t.Pool().Together(first, key) }) {
-		w.failure = errSpans
-		return outcome.Error(apart)
-	}
 	if w.sizeBytes += len(cmd.Encoded) + len(keys)*queuedOverheadBytes; w.sizeBytes > resp.MaxRequestBytes {
 		w.failure = errTooManyWatched
 		return outcome.Error(errTooManyWatched)
