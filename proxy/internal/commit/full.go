@@ -47,6 +47,21 @@ func (s *step) suitsFullShard() bool {
 	return !spec.Flags.Has(command.DenyOOM|command.NoScript) && !call.IsOpaque(spec) && (s.reach == byKey || len(s.cmd.Args) <= maxScriptedArguments)
 }
 
+// allowForRecords follows a command on all keys in a full shard's part. The hash of
+// records must not be counted, and must stay in the database where it is looked for.
+func (s *step) allowForRecords(p *part) {
+	switch s.cmd.Spec {
+	case countKeys:
+		s.uncounted = append(s.uncounted, p.add(p.database, call.New("EXISTS", ledger.Key)))
+	case call.SwapDB:
+		first, _ := resp.ParseInt(s.cmd.Args[1])
+		second, _ := resp.ParseInt(s.cmd.Args[2])
+		if min(first, second) == 0 && first != second {
+			p.add(int(max(first, second)), call.New("MOVE", ledger.Key, "0"))
+		}
+	}
+}
+
 // applyByScript is the second attempt at the parts whose MULTI has been refused.
 func (b *batch) applyByScript(parts []*part, mark ledger.Record) {
 	var refused []*part

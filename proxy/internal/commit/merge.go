@@ -9,7 +9,7 @@ import (
 	"keyway/proxy/internal/outcome"
 )
 
-var randomKey, listKeys = command.Named("randomkey"), command.Named("keys")
+var randomKey, listKeys, countKeys = command.Named("randomkey"), command.Named("keys"), command.Named("dbsize")
 
 // merge makes the step's reply from its pieces, or returns the part that has no result for one.
 func (s *step) merge(protocol resp.Protocol) (lacking *part) {
@@ -36,7 +36,7 @@ func (s *step) merge(protocol resp.Protocol) (lacking *part) {
 	case s.cmd.Spec.Merge == command.MergeArray:
 		s.reply = s.elements()
 	case resp.Kind(s.pieces[0].result().Raw[0]) == resp.KindInt:
-		s.reply = outcome.Int(sum(s.pieces))
+		s.reply = outcome.Int(sum(s.pieces) - sum(s.uncounted))
 	default:
 		s.reply = s.pieces[0].result()
 	}

@@ -41,6 +41,8 @@ type step struct {
 	order  []int32
 	plan   func([]outcome.Reply) outcome.Reply
 	reply  outcome.Reply
+	// uncounted are the results that DBSIZE subtracts.
+	uncounted []piece
 }
 
 func (c *Coordinator) reachOf(cmd *call.Call) (reach, *pool.Shard) {
@@ -158,11 +160,14 @@ func (b *batch) planStep(r *round, x *Transaction, s *step) {
 	case byKey:
 		b.planByKey(r, s)
 	case everyShard:
+		s.uncounted = nil
 		for _, shard := range b.pool.Shards {
 			if s.cmd.Spec == randomKey {
 				add(shard, call.New("DBSIZE"))
 			}
-			add(shard, s.cmd)
+			if add(shard, s.cmd); b.isFull(shard) {
+				s.allowForRecords(b.partFor(r, shard))
+			}
 		}
 	case selects:
 		if s.reply = outcome.OK; x.selects(s) >= 0 { // Otherwise the proxy's own SELECT gives the error.

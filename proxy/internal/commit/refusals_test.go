@@ -199,3 +199,20 @@ func TestAReplyPastMaxClientMemoryLeavesTheTransactionWhole(t *testing.T) {
 	r.awaitUnfinished()
 	r.expectValues(c, "a b c", "1 1 1")
 }
+
+func TestAFullShardsRecordCountsAsNoKey(t *testing.T) {
+	overEveryKind(t, func(t *testing.T, kind ShardKind) {
+		r := startRig(t, kind)
+		c := r.Dial()
+		r.expect(c, OK, "MSET a 1 b 1 a2 1 b2 1")
+		r.fill(1)
+		r.expect(c, Integer(2), "DEL a2 b2")
+		r.expect(c, Integer(2), "DBSIZE")
+		r.begin(c, "DEL a2 b2; DBSIZE").ExpectReplies("*2\r\n:0\r\n:2\r\n")
+		r.begin(c, "SWAPDB 1 0; DBSIZE; SELECT 1; DBSIZE").ExpectReplies("*4\r\n+OK\r\n:0\r\n+OK\r\n:2\r\n")
+		r.expect(c, Integer(2), "DBSIZE")
+		r.expect(c, OK, "SWAPDB 0 1")
+		r.expect(c, Integer(0), "DBSIZE")
+		r.expectSizes(1, 1, 0)
+	})
+}

@@ -88,12 +88,16 @@ func (b *batch) putSlotBack() {
 	}
 }
 
-// discardSlot follows a first round that is given up. Its intents mean nothing without a mark, so nobody waits for them to go.
+// discardSlot follows a first round that is given up. Its intents mean nothing without a mark, so nobody
+// waits for them to go, unless they are in the hash, which DBSIZE would count.
 func (b *batch) discardSlot() {
 	s := b.slot
 	if b.slot = nil; s != nil && b.halted() == nil {
-		s.spoiled = true
-		b.clearLater(s)
+		if s.spoiled = true; s.usedHash {
+			b.clear(s)
+		} else {
+			b.clearLater(s)
+		}
 	}
 }
 
