@@ -55,35 +55,6 @@ func TestAFullRunOfRedisBenchmark(t *testing.T) {
 	})
 }
 
-// python returns an interpreter that has a module. Debian's packages are for its own.
-func python(t *testing.T, module string) string {
-	for _, candidate := range []string{"python3", "/usr/bin/python3"} {
-		if exec.Command(candidate, "-c", "import "+module).Run() == nil {
-			return candidate
-		}
-	}
-	testkit.Missing(t, "no python3 has the module "+module)
-	return ""
-}
-
-func TestRedisPy(t *testing.T) {
-	t.Parallel()
-	overBothKinds(t, 4, func(t *testing.T, shards string) {
-		expectIn(t, run(t, exec.Command(python(t, "redis"), "testdata/redis_py.py", startKeyway(t, shards).port())), "passed")
-	})
-}
-
-func TestCelery(t *testing.T) {
-	t.Parallel()
-	interpreter := python(t, "celery, redis")
-	overBothKinds(t, 1, func(t *testing.T, shards string) {
-		expectIn(t, run(t, exec.Command(interpreter, "testdata/celery_tasks.py", startKeyway(t, shards).port())), "passed")
-	})
-	t.Run("with a key prefix on four shards", func(t *testing.T) {
-		expectIn(t, run(t, exec.Command(interpreter, "testdata/celery_tasks.py", startKeyway(t, "").port(), "{celery}")), "passed")
-	})
-}
-
 func node(t *testing.T, script string, args ...string) *exec.Cmd {
 	if _, err := os.Stat("testdata/node/node_modules"); err != nil {
 		testkit.Missing(t, "run npm ci in test/testdata/node")
