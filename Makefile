@@ -58,6 +58,7 @@ faults:
 	KEYWAY_SCHEDULES=1000000 go test -timeout 0 ./internal/control/...
 	KEYWAY_FAILOVERS=300 KEYWAY_FAILOVER_SEED=$(SEED) go test -timeout 0 -v -run TestFailoversUnderFaults ./test
 	KEYWAY_MISHAPS=200 KEYWAY_MISHAP_SEED=$(SEED) go test -timeout 0 -run TestNoMishap ./test
+	KEYWAY_TRANSACTION_LAPS=3 KEYWAY_TRANSACTION_SEED=$(SEED) go test -timeout 0 -v -run 'TestTransactionsSurvive|TestABackupHoldsNoHalf|TestNoTransactionNotices' ./test
 	go test -timeout 0 -count 10 -run 'AMove|AFleet|Frozen|TakesOver' ./test
 
 # Mixed clients under overlapping faults. An even SEED runs two proxies with etcd, an odd one a lone proxy.

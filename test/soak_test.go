@@ -73,7 +73,7 @@ func (s *soak) underLoad(during func()) {
 	working, stop := context.WithCancel(s.ctx)
 	defer stop()
 	for _, k := range s.proxies {
-		for _, start := range []func(*soakClient) workload{newValues, newValues, newLists, newLists, newQueues, newQueues, newMessages, newMessages} {
+		for _, start := range []func(*soakClient) workload{newValues, newValues, newLists, newLists, newQueues, newQueues, newMessages, newMessages, newTransfers, newTransfers} {
 			random := s.newRandom()
 			c := s.newClient(random, k, fmt.Sprint("client", s.streams), s.streams%2 == 0)
 			s.spawn(&clients, c.name, func() error { return c.work(working, start) })

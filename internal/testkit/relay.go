@@ -27,6 +27,7 @@ type Relay struct {
 	conns       map[net.Conn]struct{}
 	sessions    []*session
 	shunned     []string
+	intercepts  []*intercept
 	partitioned bool
 	running     sync.WaitGroup
 }
@@ -37,6 +38,8 @@ type session struct {
 	requests gate
 	ended    chan struct{}
 	greeting []byte // its first requests, under the relay's mutex
+	// muted is what keeps its replies back, or nil.
+	muted atomic.Pointer[intercept]
 }
 
 // greetingBytes hold any handshake.
@@ -241,9 +244,9 @@ func (r *Relay) serve(listener net.Listener, client net.Conn) {
 	r.mutex.Unlock()
 	if open {
 		r.running.Go(func() {
-			pump(server, client, func(data []byte) bool { return r.admit(s, data) }, &r.requests, &s.requests)
+			pump(server, client, func(data []byte) bool { return r.admit(s, data) && r.inspect(s, data) }, &r.requests, &s.requests)
 		})
-		pump(client, server, func([]byte) bool { return true }, &r.replies)
+		pump(client, server, s.awaitUnmuted, &r.replies)
 	}
 }
 
