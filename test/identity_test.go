@@ -368,7 +368,7 @@ func TestAShardThatComesBackEmptyIsReported(t *testing.T) {
 		}
 		// Emptying a shard on purpose is no event, even without its label.
 		k.dial().Expect(ok, "FLUSHALL")
-		k.dial().Expect(ok, "FUNCTION", "FLUSH")
+		testkit.Dial(t, b.Addr).Expect(ok, "FUNCTION", "FLUSH")
 		k.pool()
 		expectEmptied()
 

@@ -132,7 +132,7 @@ func TestAProxyThatMissesAJoinIsFenced(t *testing.T) {
 	k.awaitReplicas()
 	k.awaitLog("closed the links of proxies that have not confirmed")
 	for _, prepare := range [][]string{{"PING"}, {"FUNCTION", "FLUSH"}} {
-		k.dial().Do(prepare...)
+		testkit.Dial(t, f.primary.Addr).Do(prepare...)
 		stale.ExpectError([]string{"SET", "k", "unprotected"}, "was not applied")
 	}
 	f.toEtcd.Resume()

@@ -7,10 +7,10 @@ import (
 	"sync"
 	"time"
 
-	"keyway/hotkey"
 	"keyway/internal/control/conns"
 	"keyway/internal/control/state"
 	"keyway/internal/control/transfer"
+	"keyway/internal/shard/fence"
 )
 
 func (m *mover) startCopy(ctx context.Context) error {
@@ -137,7 +137,7 @@ func (m *mover) plan() transfer.Plan {
 		case next < 0 || next == stays[source]: // A source that gains such a key is a target, and has been scanned.
 		case from.Shard(key) == was[source]:
 			return targetOf[next]
-		case !hotkey.IsCopy(key):
+		case !fence.IsReserved(key):
 			m.suspect()
 		}
 		return transfer.Stays

@@ -12,7 +12,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"keyway/hotkey"
 	"keyway/internal/redis/rdb"
 	"keyway/internal/redis/resp"
 	"keyway/internal/shard/fence"
@@ -87,7 +86,7 @@ func (in *inspection) read(ctx context.Context, source io.Reader, isMisplaced bo
 		case err != nil:
 		case record.Kind == rdb.KindLibrary && !fence.IsSource(string(record.Text)):
 			err = in.admitLibrary()
-		case record.Kind != rdb.KindKey || hotkey.IsCopy(record.Name):
+		case record.Kind != rdb.KindKey || fence.IsReserved(record.Name):
 		case isMisplaced:
 			_ = in.admit(ctx, file, record)
 		default:

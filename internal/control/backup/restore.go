@@ -13,11 +13,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"keyway/hotkey"
 	"keyway/internal/control/state"
 	"keyway/internal/control/transfer"
 	"keyway/internal/redis/rdb"
 	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 )
 
 // maxFilesAtOnce bounds the files being read, each of which has a link to every shard.
@@ -155,7 +155,7 @@ func (p *Pool) checkShards(ctx context.Context, existing Existing) error {
 	scan, found := context.WithCancelCause(ctx)
 	defer found(nil)
 	err := p.sweep(scan, func(shard int, key []byte) (keep bool) {
-		if p.Placement.Shard(key) == shard && !hotkey.IsCopy(key) {
+		if p.Placement.Shard(key) == shard && !fence.IsReserved(key) {
 			found(fmt.Errorf("the pool has data, such as the key %.200q; --replace deletes all of it first", key))
 		}
 		return true

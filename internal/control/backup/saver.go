@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"sync/atomic"
 
-	"keyway/hotkey"
 	"keyway/internal/redis/rdb"
 	"keyway/internal/shard/fence"
 )
@@ -76,11 +75,11 @@ func (s *saver) sort(source *rdb.File) error {
 	}
 }
 
-// outputFor is nil for other pools' keys, copies of hot keys and the leftovers of a move. A key
+// outputFor is nil for other pools' keys, Keyway's own and the leftovers of a move. A key
 // that a route gives to another pool is misplaced, unless that pool may be on this server.
 func (s *saver) outputFor(record *rdb.Record) *output {
 	switch owner := s.pool.Placement.Shard(record.Name); {
-	case owner < 0 && s.pool.SharedWith != "" || !s.pool.uses(record.DB) || hotkey.IsCopy(record.Name):
+	case owner < 0 && s.pool.SharedWith != "" || !s.pool.uses(record.DB) || fence.IsReserved(record.Name):
 		return nil
 	case owner == s.shard:
 		return &s.owned

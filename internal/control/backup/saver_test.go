@@ -6,6 +6,7 @@ import (
 	"keyway/hotkey"
 	"keyway/internal/control/state"
 	"keyway/internal/redis/rdb"
+	"keyway/internal/shard/fence"
 	"keyway/router"
 )
 
@@ -26,7 +27,7 @@ func TestAMovesLeftoversAndHotCopiesAreNotSavedAsMisplaced(t *testing.T) {
 		Placement: placeOnTwo(t, own, theirs, router.Route{Prefix: "moved", Shard: "b"}),
 	}
 	s := &saver{pool: &Pool{Placement: record.Placement}, scope: withMisplaced, isLeftover: record.Leftovers("a")}
-	for key, want := range map[string]*output{"own": &s.owned, "theirs": &s.misplaced, "moved": nil, hotkey.CopyName("theirs", "proxy", 1, 0): nil} {
+	for key, want := range map[string]*output{"own": &s.owned, "theirs": &s.misplaced, "moved": nil, fence.LedgerKey: nil, hotkey.CopyName("theirs", "proxy", 1, 0): nil} {
 		if s.outputFor(&rdb.Record{Key: rdb.NewKey([]byte(key))}) != want {
 			t.Errorf("%q goes to the wrong file", key)
 		}

@@ -10,11 +10,11 @@ import (
 	"slices"
 	"strings"
 
-	"keyway/hotkey"
 	"keyway/internal/base/parallel"
 	"keyway/internal/control/state"
 	"keyway/internal/control/transfer"
 	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 	"keyway/router"
 )
 
@@ -95,7 +95,7 @@ func Test(record state.Record, shard string) func(key []byte) bool {
 	here, anywhere := slices.Index(placement.Shards(), shard), placement.Strategy() == router.Random
 	return func(key []byte) bool {
 		owner := placement.Shard(key)
-		return owner >= 0 && owner != here && !anywhere && !isLeftover(key) && !hotkey.IsCopy(key)
+		return owner >= 0 && owner != here && !anywhere && !isLeftover(key) && !fence.IsReserved(key)
 	}
 }
 

@@ -120,8 +120,9 @@ func changesNoData(name string, args [][]byte) bool {
 	case "PING", "REPLCONF", "PUBLISH", "SPUBLISH":
 		return true
 	case "FUNCTION":
-		last := string(args[len(args)-1])
-		return fence.IsSource(last) || fence.IsLibrary(last)
+		return fence.ChangesOwnLibrary(args)
+	case "HSET", "HDEL":
+		return len(args) > 1 && string(args[1]) == fence.LedgerKey
 	}
 	return false
 }

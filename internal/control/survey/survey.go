@@ -16,7 +16,6 @@ import (
 	"golang.org/x/time/rate"
 
 	"keyway/conf"
-	"keyway/hotkey"
 	"keyway/internal/redis/resp"
 	"keyway/internal/shard/fence"
 	"keyway/internal/shard/login"
@@ -114,7 +113,7 @@ func (s *server) scan(ctx context.Context, options Options, visit func(database,
 				return err
 			}
 			cursor, covered.seen = next, covered.seen+int64(len(batch))
-			if err := visit(d, slices.DeleteFunc(batch, hotkey.IsCopy)); err != nil {
+			if err := visit(d, slices.DeleteFunc(batch, fence.IsReserved)); err != nil {
 				return err
 			}
 		}

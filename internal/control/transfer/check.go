@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strconv"
 
-	"keyway/hotkey"
 	"keyway/internal/base/parallel"
 	"keyway/internal/redis/rdb"
 	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 )
 
 const (
@@ -185,7 +185,7 @@ func (p *Plan) checkTarget(index int, c resp.Session, incoming share) error {
 	}
 	return scan(c, p.Databases, func(keys []resp.Value) error {
 		for _, key := range keys {
-			if !hotkey.IsCopy(key.Text) {
+			if !fence.IsReserved(key.Text) {
 				return fmt.Errorf("it holds foreign data, such as the key %.80q", key.Text)
 			}
 		}

@@ -6,6 +6,7 @@ import (
 
 	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 )
 
 // write is a command from the stream.
@@ -80,8 +81,10 @@ func (f *follower) filterKeyless(spec *command.Spec, args [][]byte) error {
 	case "select":
 		f.database = parseNumber(args[1])
 	case "function|load", "function|delete", "function|flush", "function|restore":
-		f.librariesChanged = true
-		f.writes.Add(1)
+		if !fence.ChangesOwnLibrary(args) {
+			f.librariesChanged = true
+			f.writes.Add(1)
+		}
 	case "flushall":
 		wiped = true
 	case "flushdb":

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"keyway/hotkey"
+	"keyway/internal/shard/fence"
 )
 
 // Stays is the route of a key that does not move.
@@ -60,7 +60,7 @@ func (p *Plan) route(source, database int, key []byte) int {
 		return Stays
 	}
 	target := p.Route(source, key)
-	if target == Stays || hotkey.IsCopy(key) {
+	if target == Stays || fence.IsReserved(key) {
 		return Stays
 	}
 	return target

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"strconv"
 
-	"keyway/hotkey"
 	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 )
 
 // scanKeys keeps one step of a scan to about a millisecond of the server's time.
@@ -20,7 +20,7 @@ type SweepOptions struct {
 	Databases []int
 }
 
-// Sweep deletes the keys that a server does not own, other than hot-key copies.
+// Sweep deletes the keys that a server does not own, other than Keyway's own.
 // One small batch is in flight at a time, so that other clients get their turn.
 // No transfer may be writing to the server.
 func Sweep(ctx context.Context, server Server, options SweepOptions) (deleted int64, err error) {
@@ -32,7 +32,7 @@ func Sweep(ctx context.Context, server Server, options SweepOptions) (deleted in
 	err = scan(c, options.Databases, func(keys []resp.Value) error {
 		unlink := []string{"UNLINK"}
 		for _, key := range keys {
-			if !options.Keep(key.Text) && !hotkey.IsCopy(key.Text) {
+			if !options.Keep(key.Text) && !fence.IsReserved(key.Text) {
 				unlink = append(unlink, key.String())
 			}
 		}

@@ -256,12 +256,13 @@ func TestLibrariesFollowButFencesAndCopiesDoNot(t *testing.T) {
 		load("deleted")
 		must(t, fence.Raise(source.Client, "main", 7))
 		must(t, fence.Raise(target.Client, "main", 3))
-		source.run(t, "SET "+hotkey.CopyName("hot", "proxy", 1, 0)+" x", "SELECT 5", "SET excluded x")
+		source.run(t, "SET "+hotkey.CopyName("hot", "proxy", 1, 0)+" x", "HSET "+fence.LedgerKey+" slot record", "SELECT 5", "SET excluded x")
 		plan := planFor(t, source, byName, target)
 		plan.Databases = []int{0}
 		move := follow(t, plan)
 		load("added")
 		source.run(t, "FUNCTION DELETE deleted", "FLUSHDB", "SELECT 0", "SET "+hotkey.CopyName("hot", "proxy", 2, 0)+" x")
+		source.run(t, "HSET "+fence.LedgerKey+" slot later")
 		must(t, fence.Raise(source.Client, "main", 8))
 		must(t, move.Finish(patient(t)))
 

@@ -11,6 +11,7 @@
 package fence
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"slices"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"keyway/hotkey"
 	"keyway/internal/redis/resp"
 )
 
@@ -32,6 +34,12 @@ const TransactionPrefix = "keyway_transaction_"
 
 // ReservedPrefix starts the names of the keys and channels that a proxy makes up.
 const ReservedPrefix = "__keyway__:"
+
+// IsReserved reports whether a key on a shard is Keyway's own: a hot key's copy, a transaction's temporary
+// key, or a full server's records. It belongs to the server that has it, and is never listed, moved or saved.
+func IsReserved(key []byte) bool {
+	return bytes.HasPrefix(key, []byte(ReservedPrefix)) || hotkey.IsCopy(key)
+}
 
 // ReaderName marks a connection on which Keyway only looks at a shard. It needs no
 // fence, and a move does not take it for an application's.
@@ -61,6 +69,13 @@ func IsLibrary(name string) bool {
 func IsSource(code string) bool {
 	name, found := strings.CutPrefix(code, "#!lua name=")
 	return found && IsLibrary(name)
+}
+
+// ChangesOwnLibrary reports whether a FUNCTION command loads or deletes one of Keyway's libraries.
+func ChangesOwnLibrary(args [][]byte) bool {
+	last := args[len(args)-1]
+	start := string(last[:min(len(last), 64)]) // A transaction's record may be long.
+	return IsSource(start) || IsLibrary(start)
 }
 
 // poolPrefix hashes the pool's name, since a library's has only letters and digits.

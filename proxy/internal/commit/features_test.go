@@ -92,7 +92,7 @@ func TestAJobIsNeverPoppedWithoutItsRecord(t *testing.T) {
 	})
 }
 
-func TestFunctionFlushWaitsForTheRecords(t *testing.T) {
+func TestFunctionFlushWaitsForATransaction(t *testing.T) {
 	t.Parallel()
 	r := startRig(t, OwnStore, WithLoops(2))
 	c, other := r.Dial(), r.Dial()

@@ -47,7 +47,7 @@ func (f *Footprint) Add(from *pool.Pool, cmd *call.Call) {
 			continue
 		}
 		f.writes = f.writes || call.MayWrite(each.Spec)
-		f.whole = f.whole || from == f.pool && (from.ReachesAnyKey(each) || call.HidesKeys(each.Spec) || dropsRecords(each.Spec))
+		f.whole = f.whole || from == f.pool && (from.ReachesAnyKey(each) || call.HidesKeys(each.Spec) || dropsFunctions(each.Spec))
 		opaque := call.IsOpaque(each.Spec)
 		for _, index := range each.KeyIndexes() {
 			f.addKey(from, each.Args[index], opaque)
@@ -57,8 +57,10 @@ func (f *Footprint) Add(from *pool.Pool, cmd *call.Call) {
 
 var flushLibraries, restoreLibraries = command.Named("function|flush"), command.Named("function|restore")
 
-// dropsRecords reports whether a command may delete the libraries in which transactions keep their records.
-func dropsRecords(spec *command.Spec) bool { return spec == flushLibraries || spec == restoreLibraries }
+// dropsFunctions reports whether a command may delete a function that a committed transaction has yet to call.
+func dropsFunctions(spec *command.Spec) bool {
+	return spec == flushLibraries || spec == restoreLibraries
+}
 
 // AddKey takes in a key that is only read.
 func (f *Footprint) AddKey(from *pool.Pool, key []byte) { f.addKey(from, key, false) }

@@ -9,6 +9,7 @@ import (
 	"keyway/internal/redis/cluster"
 	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
@@ -155,7 +156,7 @@ func (o *ownedKeys) add(shard int, array []byte) {
 	for _, elements := resp.Header(array); len(elements) > 0; {
 		var element []byte
 		element, elements = resp.Next(elements)
-		if key := resp.BulkText(element); o.anywhere || o.placement.Shard(key) == shard && !pool.IsReserved(key) {
+		if key := resp.BulkText(element); o.anywhere || o.placement.Shard(key) == shard && !fence.IsReserved(key) {
 			o.encoded = append(o.encoded, element...)
 			o.count++
 		}

@@ -6,7 +6,6 @@
 package pool
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"log/slog"
@@ -16,7 +15,6 @@ import (
 	"time"
 
 	"keyway/conf"
-	"keyway/hotkey"
 	"keyway/internal/eventloop"
 	"keyway/internal/redis/resp"
 	"keyway/internal/shard/fence"
@@ -43,11 +41,6 @@ const FixByHashTag = "give them the same hash tag, as in {user1}:a and {user1}:b
 
 // ErrKeysApart refuses a command whose keys may not share it.
 const ErrKeysApart = resp.ServerError("CROSSSLOT Keys in request don't hash to the same slot: " + FixByHashTag)
-
-// IsReserved reports whether a key is one that the proxy has made up.
-func IsReserved(key []byte) bool {
-	return bytes.HasPrefix(key, []byte(ReservedPrefix)) || hotkey.IsCopy(key)
-}
 
 // Process is what all pools of a proxy share.
 type Process struct {

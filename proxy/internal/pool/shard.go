@@ -7,6 +7,7 @@ import (
 	"keyway/conf"
 	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/link"
 )
@@ -39,7 +40,7 @@ func newShard(p *Pool, config conf.Shard) *Shard {
 
 // Owns tells the shard's keys from strays, such as those that a move has not swept yet.
 func (s *Shard) Owns(key []byte) bool {
-	return s.Pool.Placement.Shard(key) == s.Index && !IsReserved(key) || s.Pool.HasNoStrays()
+	return s.Pool.Placement.Shard(key) == s.Index && !fence.IsReserved(key) || s.Pool.HasNoStrays()
 }
 
 // follow takes on a shard's addresses.

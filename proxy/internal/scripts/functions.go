@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"keyway/internal/redis/command"
-	"keyway/internal/redis/rdb"
 	"keyway/internal/redis/resp"
 	"keyway/internal/shard/fence"
 	"keyway/proxy/internal/call"
@@ -115,11 +114,6 @@ func DeleteLibrary(t *task.Task, cmd *call.Call) outcome.Reply {
 	if fence.IsLibrary(string(cmd.Args[2])) {
 		return outcome.Error(command.ErrNoSuchLibrary)
 	}
-	return RestoreLibraries(t, cmd)
-}
-
-// RestoreLibraries is FUNCTION RESTORE.
-func RestoreLibraries(t *task.Task, cmd *call.Call) outcome.Reply {
 	copyLibraries(t, t.Pool().Shards...)
 	return t.Broadcast(cmd.Words()...).MergeChanges()
 }
@@ -130,8 +124,8 @@ func DescribeLibraries(t *task.Task, cmd *call.Call) outcome.Reply {
 	reply := t.Call(t.Pool().AnyShard(), cmd.Words()...)
 	switch reply.Kind {
 	case resp.KindBulk:
-		if sources, err := rdb.UnsealLibraries(reply.Text); err == nil && slices.ContainsFunc(sources, fence.IsSource) {
-			return outcome.Of(resp.AppendBulk(nil, rdb.SealLibraries(slices.DeleteFunc(sources, fence.IsSource))))
+		if stripped, changed := withoutOwnLibraries(reply.Text); changed {
+			return outcome.Of(resp.AppendBulk(nil, stripped))
 		}
 	case resp.KindArray:
 		libraries := slices.DeleteFunc(reply.Elements, isOwnLibrary)

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"keyway/internal/shard/fence"
 	"keyway/internal/testkit"
 	. "keyway/internal/testkit/proxytest"
 )
@@ -42,7 +43,52 @@ func TestScriptsAndFunctionsAnswerAsRedis(t *testing.T) {
 			FUNCTION DELETE lib
 			FUNCTION DELETE lib
 			FCALL f 1 b
-			FUNCTION FLUSH`)
+			FUNCTION FLUSH
+			FUNCTION LOAD "#!lua name=lib\nredis.register_function('f', function() return 1 end)"
+			FUNCTION FLUSH NOW
+			FUNCTION FLUSH SYNC SYNC
+			FUNCTION RESTORE garbage FLUSH
+			FUNCTION RESTORE garbage FLUSH FLUSH
+			FCALL f 1 a
+			FUNCTION FLUSH async
+			FCALL f 1 a
+			FUNCTION LIST`)
+	})
+}
+
+func TestFlushingAndRestoringFunctionsSparesKeywaysOwn(t *testing.T) {
+	t.Parallel()
+	OverBothKinds(t, func(t *testing.T, kind ShardKind) {
+		f := Start(t, kind)
+		c, direct := f.Dial(), f.DialShard(1)
+		raise := func(number uint64) {
+			if err := fence.Raise(direct.Client, "other", number); err != nil {
+				t.Fatal(err)
+			}
+		}
+		raise(1)
+		c.Expect(Bulk("lib"), "FUNCTION", "LOAD", Library("return 'dumped'"))
+		dumps := []string{c.Do("FUNCTION", "DUMP").String(), direct.Do("FUNCTION", "DUMP").String()}
+		raise(2)
+		expectLibraries := func(clients int) {
+			t.Helper()
+			number, _, err := fence.Read(direct.Client, "other")
+			if all := direct.Do("FUNCTION", "LIST"); number != 2 || err != nil || len(all.Elements) != clients+1 {
+				t.Fatalf("the shard has the fence %d, the error %v and the libraries %q", number, err, all.Raw)
+			}
+		}
+		for i, name := range []string{"f", "g"} { // The first is in the dump's way.
+			c.Expect(OK, "FUNCTION", "FLUSH")
+			expectLibraries(0)
+			c.Expect(Bulk("rival"), "FUNCTION", "LOAD", "#!lua name=rival\nredis.register_function('"+name+"', function() end)")
+			c.Expect(OK, "FUNCTION", "RESTORE", dumps[i], "FLUSH")
+			expectLibraries(1)
+			c.Expect(Bulk("dumped"), "FCALL", "f", "1", f.KeyOn(1, "k"))
+		}
+		c.Expect(OK, "MULTI")
+		c.Expect(Queued, "FUNCTION", "FLUSH")
+		c.Expect("*1\r\n"+OK, "EXEC")
+		expectLibraries(0)
 	})
 }
 

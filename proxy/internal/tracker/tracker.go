@@ -10,6 +10,7 @@ import (
 	"keyway/internal/eventloop"
 	"keyway/internal/redis/resp"
 	"keyway/internal/redis/tracking"
+	"keyway/internal/shard/fence"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
@@ -185,12 +186,12 @@ func (l *listener) Lost() {
 
 // withoutReserved is needed since BCAST covers the proxy's own keys too. It returns nil if no key is left.
 func withoutReserved(keys resp.Value) []byte {
-	if !slices.ContainsFunc(keys.Elements, func(key resp.Value) bool { return pool.IsReserved(key.Text) }) {
+	if !slices.ContainsFunc(keys.Elements, func(key resp.Value) bool { return fence.IsReserved(key.Text) }) {
 		return keys.Raw
 	}
 	var visible []string
 	for _, key := range keys.Elements {
-		if !pool.IsReserved(key.Text) {
+		if !fence.IsReserved(key.Text) {
 			visible = append(visible, key.String())
 		}
 	}
