@@ -151,30 +151,25 @@ func TestProxiesWithTokensOfTheirOwnCallEachOther(t *testing.T) {
 		}
 	}
 
-	// A proxy of the last release registers without a key, and sends nothing with its calls.
+	// A proxy of the last release registers without a key, and sends nothing with its calls. So could any local user.
 	etcd, err := clientv3.NewFromURL(f.etcd.Addr)
 	must(t, err)
 	defer etcd.Close()
-	awaitStatus := func(want int) {
-		testkit.Eventually(t, fmt.Sprint("a call without a proof gets ", want), func() bool {
-			status, _ := first.get("/api/v1/hotkeys/local?pool=main")
-			return status == want
-		})
-	}
-	awaitStatus(http.StatusUnauthorized)
 	must(t, errorOf(etcd.Put(patiently(t), "/keyway/main/members/old", fmt.Sprintf(`{"id": "old", "admin": %q}`, testkit.FreeAddress(t)))))
-	awaitStatus(http.StatusOK)
-	for request, allowed := range map[string]bool{
-		`move {"forwarded": true, "dry_run": true}`: true, `failover/promote {"from_peer": true}`: true,
-		`move {"forwarded": true}`: false, `failover/promote {}`: false, `backup {}`: false,
+	testkit.Eventually(t, "the old proxy is a member", func() bool { return len(first.pool().Proxies) == 3 })
+	for route, want := range map[string]int{
+		"hotkeys/local": http.StatusUnauthorized, "limits/local": http.StatusUnauthorized, "traffic": http.StatusOK, "load": http.StatusOK,
 	} {
-		path, body, _ := strings.Cut(request, " ")
-		if status, _ := first.send(http.MethodPost, "/api/v1/"+path, body, ""); (status != http.StatusUnauthorized) != allowed {
-			t.Errorf("%s answers %d", request, status)
+		if status, _ := first.get("/api/v1/" + route + "?pool=main"); status != want {
+			t.Errorf("%s answers %d", route, status)
+		}
+	}
+	for route, body := range map[string]string{"move": `{"forwarded": true, "dry_run": true}`, "failover/promote": `{"from_peer": true}`} {
+		if status, _ := first.send(http.MethodPost, "/api/v1/"+route, body, ""); status != http.StatusUnauthorized {
+			t.Errorf("%s answers %d", route, status)
 		}
 	}
 	must(t, errorOf(etcd.Delete(patiently(t), "/keyway/main/members/old")))
-	awaitStatus(http.StatusUnauthorized)
 
 	// One that restarts without etcd still knows the other.
 	testkit.Eventually(t, "the keys are stored", func() bool {

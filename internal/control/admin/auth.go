@@ -6,11 +6,9 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
-	"slices"
 
 	"keyway/internal/control"
 	"keyway/internal/control/access"
-	"keyway/internal/control/state"
 )
 
 // audience is whom a route serves beside operators.
@@ -82,16 +80,10 @@ func (s *Service) authorize(next http.Handler) http.Handler {
 }
 
 func (s *Service) isFromPeer(r *http.Request, caller access.Caller, route audience) bool {
-	if route.peersOf == nil || caller.Key == "" && !caller.Local {
+	if route.peersOf == nil || caller.Key == "" {
 		return false
 	}
 	name, ok := route.peersOf(r)
 	pool, err := s.Control.Pool(name)
-	if !ok || err != nil {
-		return false
-	}
-	// A proxy of a release without keys has nothing to show. While it runs, its own admin
-	// server gives local users all this and more.
-	keyless := func(member state.Member) bool { return member.Key == "" && member.Admin != "" }
-	return pool.IsPeer(caller.Key) || caller.Local && !route.onlyPeers && slices.ContainsFunc(pool.Members(), keyless)
+	return ok && err == nil && pool.IsPeer(caller.Key)
 }
