@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"sync"
 	"time"
 
@@ -124,9 +125,6 @@ func (s *Service) describe(ctx context.Context, pool *control.Pool) PoolStatus {
 	for i, partitions := range placement.PartitionCounts() {
 		shard := config.Shards[i]
 		status.Shards[i] = ShardStatus{Name: shard.Name, Address: shard.Primary.String(), Embedded: config.Embedded && record.Addresses[shard.Name] == "", Partitions: partitions}
-		if group, grouped := view.Groups[shard.Name]; grouped && pool.KeepsInSync() {
-			status.Shards[i].Alone = group.Alone()
-		}
 	}
 	var probes sync.WaitGroup
 	probes.Go(func() {
@@ -136,6 +134,9 @@ func (s *Service) describe(ctx context.Context, pool *control.Pool) PoolStatus {
 		parallel.Each(config.Shards, maxProbesAtOnce, func(i int, shard conf.Shard) {
 			replicas, obstacle := pool.DescribeReplicas(ctx, shard)
 			status.Shards[i].Replicas, status.Shards[i].NoFailover = replicas, problemOf(obstacle)
+			// From the same record as the replicas, or the two could contradict each other.
+			_, grouped := view.Groups[shard.Name]
+			status.Shards[i].Alone = grouped && pool.KeepsInSync() && !slices.ContainsFunc(replicas, func(r roles.ReplicaStatus) bool { return r.InSync })
 		})
 	})
 	var comparisons map[string]Comparison
