@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os/exec"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -120,6 +122,51 @@ func TestASlowCommandDoesNotFailAWriteThatWaitsForItsReplica(t *testing.T) {
 	testkit.Dial(t, primary.Addr).Send("DEBUG", "SLEEP", "3")
 	replica.Signal(syscall.SIGCONT)
 	c.ExpectReplies(ok)
+}
+
+// Only a primary that answers can be told to do without a replica.
+func TestASlowCommandDoesNotFailAWriteWhoseReplicaIsLate(t *testing.T) {
+	t.Parallel()
+	const spin = "local function now() local t = redis.call('TIME') return t[1] + t[2] / 1e6 end local stop = now() + 2.5 while now() < stop do end"
+	for _, slow := range [][]string{{"DEBUG", "SLEEP", "3"}, {"EVAL", spin, "0"}} { // The second has the server answer BUSY.
+		t.Run(slow[0], func(t *testing.T) {
+			t.Parallel()
+			primary, replica := startQuickRedis(t, "--enable-debug-command", "yes", "--busy-reply-threshold", "10"), startQuickRedis(t)
+			c, direct := startReplicated(t, "read_from: primary", primary, replica).dial(), testkit.Dial(t, primary.Addr)
+			c.Expect(ok, "SET", "k", "v")
+			replica.Signal(syscall.SIGSTOP)
+			c.Send("SET", "late", "v")
+			testkit.Eventually(t, "the primary has the write", func() bool { return direct.Do("EXISTS", "late").Int == 1 })
+			direct.Send(slow...)
+			c.ExpectReplies(ok)
+		})
+	}
+}
+
+func TestTenSecondsOfSilenceOnlyDelayAJob(t *testing.T) {
+	t.Parallel()
+	var jobs sync.WaitGroup
+	var primaries []*testkit.Redis
+	var commands []*exec.Cmd
+	for _, job := range [][]string{{"backup", "saved"}, {"shard", "add", "b", startStore(t).Addr}, {"replica", "add", "a", startStore(t).Addr}} {
+		primary := startStore(t)
+		k := startReplicated(t, "read_from: primary", primary, startStore(t))
+		setOnAll(k.dial(), 1, "v")
+		primaries, commands = append(primaries, primary), append(commands, k.operator(job...))
+	}
+	for i, primary := range primaries {
+		primary.Signal(syscall.SIGSTOP)
+		jobs.Go(func() {
+			if output, err := commands[i].CombinedOutput(); err != nil {
+				t.Errorf("%v: %v\n%s", commands[i].Args[1:], err, output)
+			}
+		})
+	}
+	<-time.After(longestCommand)
+	for _, primary := range primaries {
+		primary.Signal(syscall.SIGCONT)
+	}
+	jobs.Wait()
 }
 
 func TestAFrozenPrimaryIsReplacedAndOnlyItsQuickReadsAreRepeated(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"syscall"
 	"time"
 
@@ -15,8 +16,10 @@ import (
 )
 
 const (
-	// Timeout bounds a dial or a question.
+	// Timeout bounds the wait for a host, and for what can be done without.
 	Timeout = 5 * time.Second
+	// ReplyTimeout bounds a login or a question, and outlasts a client's slow command.
+	ReplyTimeout = 15 * time.Second
 	// ShortTimeout is for a server that may well be down.
 	ShortTimeout = time.Second
 	// NamePrefix starts the names of the control plane's connections. A job's go
@@ -26,9 +29,13 @@ const (
 
 // Dial returns a connection that has logged in and has a name, and no deadline.
 func Dial(ctx context.Context, pool conf.Pool, address conf.Address, name string) (*resp.Client, error) {
-	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	ctx, cancel := context.WithTimeout(ctx, ReplyTimeout)
 	defer cancel()
-	client, err := login.ToShards(pool).Dial(ctx, address)
+	plain, err := (&net.Dialer{Timeout: Timeout}).DialContext(ctx, string(address.Network), address.Addr)
+	if err != nil {
+		return nil, err
+	}
+	client, err := login.ToShards(pool).Open(ctx, plain, address)
 	if err != nil {
 		return nil, err
 	}
@@ -46,7 +53,7 @@ func Dial(ctx context.Context, pool conf.Pool, address conf.Address, name string
 // Within ends use's waits on a connection when ctx does. The connection is of no
 // more use after an error.
 func Within(ctx context.Context, client *resp.Client, use func() error) error {
-	if err := client.SetDeadline(time.Now().Add(Timeout)); err != nil {
+	if err := client.SetDeadline(time.Now().Add(ReplyTimeout)); err != nil {
 		return err
 	}
 	stop := context.AfterFunc(ctx, func() { client.Close() })

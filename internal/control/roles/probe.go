@@ -60,8 +60,8 @@ func (m *monitor) probe(ctx context.Context, reports chan<- failover.Report) {
 }
 
 // longestSilence is that of a primary whose host is still there.
-func (m *monitor) longestSilence() time.Duration {
-	settings := m.pool.Settings().Failover
+func (d *Driver) longestSilence() time.Duration {
+	settings := d.pool.Settings().Failover
 	return max(settings.DownAfter, settings.BusyDownAfter)
 }
 

@@ -27,7 +27,7 @@ func (d *Driver) AwaitReplica(ctx context.Context, shard, address string, progre
 	defer servers.Close()
 	var earlier failover.Report
 	for busyAt := time.Now(); ctx.Err() == nil; parallel.Sleep(ctx, syncPollInterval) {
-		survey = servers.survey(ctx, d.view().Record, shard, true)
+		survey = d.surveyPatiently(ctx, servers, func() state.Record { return d.view().Record }, shard, func(r state.Replica) bool { return r.Address == address })
 		replica := survey.Index(address)
 		if err := refuseUnlessHealthy(survey); err != nil {
 			return survey, err
@@ -101,7 +101,8 @@ func (d *Driver) UsableReplicas(ctx context.Context, shard conf.Shard) (addresse
 	}
 	servers := d.newServers(conns.NamePrefix, nil)
 	defer servers.Close()
-	survey, managed := servers.survey(ctx, record, name, true), d.pool.Settings().Failover.ByKeyway()
+	survey := d.surveyPatiently(ctx, servers, func() state.Record { return record }, name, func(state.Replica) bool { return true })
+	managed := d.pool.Settings().Failover.ByKeyway()
 	var obstacle error
 	for i, replica := range survey.Replicas {
 		if problem := unusable(survey, i, managed); problem == nil {

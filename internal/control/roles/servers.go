@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"keyway/conf"
+	"keyway/internal/base/parallel"
 	"keyway/internal/control/conns"
 	"keyway/internal/control/failover"
 	"keyway/internal/control/state"
@@ -140,4 +141,30 @@ func (s *servers) survey(ctx context.Context, record state.Record, shard string,
 	}
 	asking.Wait()
 	return found
+}
+
+// surveyPatiently is a job's survey. It is repeated while the primary, or every replica that the job
+// could use, may be running a long command.
+func (d *Driver) surveyPatiently(ctx context.Context, s *servers, record func() state.Record, shard string, usable func(state.Replica) bool) failover.Survey {
+	for deadline := time.Now().Add(d.longestSilence()); ; {
+		asked := time.Now()
+		found := s.survey(ctx, record(), shard, true)
+		timedOut := time.Since(asked) >= s.timeout
+		mayBeBusy := func(r failover.Report) bool {
+			return resp.IsBusy(r.Problem) || timedOut && !r.Answered() && !isConnectionRefused(r.Problem)
+		}
+		var busy, others int
+		for i, replica := range found.Replicas {
+			switch {
+			case !usable(replica):
+			case mayBeBusy(found.Reports[i]):
+				busy++
+			default:
+				others++
+			}
+		}
+		if waits := mayBeBusy(found.Primary) || busy > 0 && others == 0; !waits || time.Now().After(deadline) || !parallel.Sleep(ctx, syncPollInterval) {
+			return found
+		}
+	}
 }

@@ -13,7 +13,8 @@ import (
 )
 
 const (
-	dialTimeout = 5 * time.Second
+	// dialTimeout allows for a login that waits behind a slow command.
+	dialTimeout = 15 * time.Second
 	// replyTimeout allows for a server that is serializing a huge key.
 	replyTimeout = time.Minute
 )

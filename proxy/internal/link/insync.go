@@ -33,6 +33,8 @@ import (
 const (
 	// lateCheckInterval passes between looks at the writes that wait.
 	lateCheckInterval = 20 * time.Millisecond
+	// A primary counts as busy once it has been silent for the timeout over busyDivisor.
+	busyDivisor = 8
 	// A checkpoint is the id of its link and then its number.
 	checkpointBytes = 16
 )
@@ -80,6 +82,8 @@ type unreplicated struct {
 	due                bool
 	// heard is the latest checkpoint that each member has delivered.
 	heard map[*member]uint64
+	// busyAt is when the primary was last found busy while a write was late.
+	busyAt time.Duration
 }
 
 type heldWrite struct {
@@ -186,11 +190,14 @@ func (l *Link) holdForInSync(u *Unit, raw []byte) {
 	}
 }
 
-// checkpointReceiver takes the primary's reply to a checkpoint. One that was refused reaches no replica, and so is soon late.
+// checkpointReceiver takes the primary's reply to a checkpoint. One that was refused reaches no replica, and so is soon late and repeated.
 type checkpointReceiver Link
 
-func (r *checkpointReceiver) Receive(number int, _ outcome.Reply) {
+func (r *checkpointReceiver) Receive(number int, reply outcome.Reply) {
 	l, held := (*Link)(r), &r.unreplicated
+	if reply.HasCode("BUSY ") {
+		held.busyAt = l.loop.Elapsed()
+	}
 	for held.unanswered--; held.uncovered < len(held.writes); held.uncovered++ {
 		w := &held.writes[held.uncovered]
 		w.checkpoint, w.coveredAt = uint64(number), l.loop.Elapsed()
@@ -275,20 +282,41 @@ func (set *inSync) checkLate() {
 		if !found || w.checkpoint == 0 {
 			continue
 		}
+		late := now-w.coveredAt >= min(g.downAfter, timeout/2)
+		if late {
+			l.checkPrimary(timeout)
+		}
 		for _, m := range set.members {
-			switch waited := now - w.coveredAt; {
+			switch {
 			case l.unreplicated.heard[m] >= w.checkpoint:
-			case waited >= timeout && m.subscribed: // The connection may have died unnoticed.
+			case l.isOverdue(w, timeout) && m.subscribed: // The connection may have died unnoticed.
 				m.link.fail(errNotReplicated)
-			case waited >= min(g.downAfter, timeout/2) || m.unreachable:
+			case late || m.unreachable:
 				g.Owner.Late(m.Address)
 			}
 		}
-		l.releaseWhile(errNotReplicated, func(w heldWrite) bool { return w.checkpoint != 0 && now-w.coveredAt >= timeout })
+		l.releaseWhile(errNotReplicated, func(w heldWrite) bool { return w.checkpoint != 0 && l.isOverdue(w, timeout) })
 	}
 	if len(set.links) > 0 {
 		set.timer.Reset(lateCheckInterval)
 	}
+}
+
+// checkPrimary keeps a request under way, by which a busy primary shows. Such a one feeds no
+// replica, and none leaves the set before it answers. If it is gone instead, the link times out.
+func (l *Link) checkPrimary(timeout time.Duration) {
+	if l.head == nil {
+		l.scheduleCheckpoint()
+	} else if l.Silence() >= timeout/busyDivisor {
+		l.unreplicated.busyAt = l.loop.Elapsed()
+	}
+}
+
+// isOverdue has the timeout run from when the primary was last busy, within the busy timeout.
+func (l *Link) isOverdue(w heldWrite, timeout time.Duration) bool {
+	now := l.loop.Elapsed()
+	waited := now - w.coveredAt
+	return waited >= timeout && (waited >= l.busyTimeout() || now-l.unreplicated.busyAt >= timeout)
 }
 
 func (set *inSync) newMember(address conf.Address) *member {
