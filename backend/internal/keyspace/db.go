@@ -51,16 +51,24 @@ func (db *DB) Peek(key []byte) *Entry {
 	return nil
 }
 
-// Inspect is Peek counted as a hit or a miss, for commands such as TYPE and TTL
-// that ask about a key without using it.
-func (db *DB) Inspect(key []byte) *Entry {
+// Examine is Peek counted as a hit or a miss, for OBJECT, which announces no miss.
+func (db *DB) Examine(key []byte) *Entry {
 	e := db.Peek(key)
 	if e == nil {
 		db.space.Stats.Misses++
-		db.space.observer.KeyEvent(db, key, Missed.Event("keymiss"))
-		return nil
+	} else {
+		db.space.Stats.Hits++
 	}
-	db.space.Stats.Hits++
+	return e
+}
+
+// Inspect is Examine that announces a miss, for commands such as TYPE and TTL
+// that ask about a key without using it.
+func (db *DB) Inspect(key []byte) *Entry {
+	e := db.Examine(key)
+	if e == nil {
+		db.space.observer.KeyEvent(db, key, Missed.Event("keymiss"))
+	}
 	return e
 }
 

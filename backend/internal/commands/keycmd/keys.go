@@ -226,7 +226,7 @@ const (
 // inspecting makes a handler of a subcommand that describes one key.
 func inspecting(describe func(*commands.Context, *keyspace.Entry) error) commands.Handler {
 	return func(c *commands.Context, args [][]byte) error {
-		if entry := c.DB.Inspect(args[2]); entry != nil {
+		if entry := c.DB.Examine(args[2]); entry != nil {
 			return describe(c, entry)
 		}
 		c.Reply.Null()
