@@ -46,14 +46,20 @@ func overEveryServer(t *testing.T, test func(*testing.T, *Fixture, difftest.Opti
 	} {
 		t.Run(name, func(t *testing.T) {
 			kind := func(t testing.TB) string { return start(t, referenceFlags...).Addr }
-			options := difftest.Options{Reference: kind(t), SeveralKeys: true, Newer: name == "redis8" || name == "valkey"}
-			if name == "own" {
+			options := difftest.Options{Reference: kind(t), Steps: 1100, Pipeline: 16, SeveralKeys: true, Newer: name == "redis8" || name == "valkey"}
+			switch name {
+			case "own":
 				kind = OwnStore
+			case "valkey": // 9.1 itself stalls on a large argument that is pipelined behind a blocked command.
+				options.Pipeline = 1
 			}
 			// What the proxy answers by itself is worded as by 7.2, such as the error for a nested MULTI.
 			options.Families = slices.DeleteFunc(difftest.Families(), func(family string) bool {
 				return options.Newer && slices.Contains(Words("connection pubsub script transaction"), family)
 			})
+			options.Omit = func(name string, args []string) bool { // Only 7.2 takes a cursor such as -1.
+				return options.Newer && name == "scan" && len(args) > 1 && args[1] != "0"
+			}
 			f := Start(t, kind)
 			options.Subject = f.Address()
 			test(t, f, options)
@@ -64,7 +70,6 @@ func overEveryServer(t *testing.T, test func(*testing.T, *Fixture, difftest.Opti
 func TestRandomTransactionsAcrossShardsMatchOneRedis(t *testing.T) {
 	t.Parallel()
 	overEveryServer(t, func(t *testing.T, _ *Fixture, options difftest.Options) {
-		options.Steps, options.Pipeline = 1100, 16
 		runInBothProtocols(t, options)
 	})
 }
@@ -80,22 +85,27 @@ func listen(t *testing.T, address string, servers ...string) notifications {
 	n := notifications{subscriber: testkit.Dial(t, address)}
 	n.subscriber.Do("PSUBSCRIBE", "__key*")
 	for _, server := range servers {
-		c := testkit.Dial(t, server)
-		n.servers = append(n.servers, c)
-		if c.Do("CONFIG", "SET", "notify-keyspace-events", "KEAnoc").Err() != nil { // Only Redis 8 has the last two.
-			c.Expect(OK, "CONFIG", "SET", "notify-keyspace-events", "KEAn")
-		}
+		n.servers = append(n.servers, testkit.Dial(t, server))
 	}
 	return n
 }
 
-// take returns the messages so far, in their order for each key's shard.
+func (n notifications) choose(classes string) {
+	for _, c := range n.servers {
+		if c.Do("CONFIG", "SET", "notify-keyspace-events", classes+"oc").Err() != nil { // Only Redis 8 has those two.
+			c.Expect(OK, "CONFIG", "SET", "notify-keyspace-events", classes)
+		}
+	}
+}
+
+// take returns the messages so far, in their order for each key's shard. Misses have no
+// order: a command across shards reads before its transaction's earlier commands are applied.
 func (n notifications) take(f *Fixture) []string {
 	const end = "__key_end"
 	for _, c := range n.servers {
 		c.Expect(Integer(1), "PUBLISH", end, "")
 	}
-	byShard := make([][]string, len(f.Shards))
+	byShard, misses := make([][]string, len(f.Shards)), []string(nil)
 	for open := len(n.servers); open > 0; {
 		message := Texts(n.subscriber.Receive())
 		channel, key := message[2], message[3]
@@ -106,10 +116,20 @@ func (n notifications) take(f *Fixture) []string {
 		if strings.HasPrefix(channel, "__keyspace@") {
 			_, key, _ = strings.Cut(channel, "__:")
 		}
-		shard := f.Server.Placement(PoolName).Shard([]byte(key))
-		byShard[shard] = append(byShard[shard], channel+" "+message[3])
+		if shard, event := f.Server.Placement(PoolName).Shard([]byte(key)), channel+" "+message[3]; strings.Contains(event, "keymiss") {
+			misses = append(misses, event)
+		} else {
+			byShard[shard] = append(byShard[shard], event)
+		}
 	}
-	return slices.Concat(byShard...)
+	slices.Sort(misses)
+	return append(slices.Concat(byShard...), misses...)
+}
+
+// missesMore reports whether the proxy may look at keys that Redis would not: while it waits, or past a read's key of the wrong type.
+func missesMore(name string, args []string) bool {
+	return slices.Contains(args, "BLOCK") || slices.Contains(Words(`blpop brpop blmpop blmove brpoplpush bzpopmin bzpopmax bzmpop
+		sinter sintercard sunion sdiff zinter zintercard zunion zdiff pfcount lcs xread`), name)
 }
 
 func TestNotificationsAcrossShardsMatchOneRedis(t *testing.T) {
@@ -119,15 +139,25 @@ func TestNotificationsAcrossShardsMatchOneRedis(t *testing.T) {
 		options.Compare = func() string {
 			want, got := reference.take(f), subject.take(f)
 			if heard += len(want); !slices.Equal(want, got) {
-				return fmt.Sprintf("reference announced %q\nsubject announced   %q", want, got)
+				for len(want) > 0 && len(got) > 0 && want[0] == got[0] {
+					want, got = want[1:], got[1:]
+				}
+				return fmt.Sprintf("reference then announced %q\nsubject then announced   %q", want, got)
 			}
 			return ""
 		}
-		// The test's own subscriber would be counted.
-		options.Omit = func(name string, _ []string) bool { return strings.Contains(name, "pub") }
-		options.Steps, options.Seed = 1100, 10
-		if difftest.Run(t, options); heard == 0 {
-			t.Error("nothing was announced")
+		options.Steps, options.Pipeline, options.Seed = 500, 1, 10 // In a pipeline, commands on different keys may overtake each other.
+		omitted := options.Omit
+		for _, classes := range []string{"KEAn", "KEAnm"} {
+			reference.choose(classes)
+			subject.choose(classes)
+			options.Omit = func(name string, args []string) bool { // The test's own subscriber would be counted.
+				return omitted(name, args) || strings.Contains(name, "pub") || strings.Contains(classes, "m") && missesMore(name, args)
+			}
+			options.Seed, heard = options.Seed+1, 0
+			if difftest.Run(t, options); heard == 0 {
+				t.Error("nothing was announced")
+			}
 		}
 	})
 }

@@ -116,6 +116,7 @@ func TestWritesAcrossShardsGiveRedissResults(t *testing.T) {
 			BRPOPLPUSH none other 0.01
 			LRANGE other 0 -1
 			LRANGE list 0 -1
+			XREADGROUP STREAMS a b c 0 0 0
 			MSETNX n1 1 n2 2 n1 3
 			MSETNX n3 1 n2 2
 			MSETNX n3 1 n4

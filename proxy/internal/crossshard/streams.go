@@ -2,12 +2,14 @@ package crossshard
 
 import (
 	"bytes"
+	"iter"
 	"slices"
 
 	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/commit"
 	"keyway/proxy/internal/outcome"
+	"keyway/proxy/internal/pool"
 	"keyway/proxy/internal/task"
 )
 
@@ -23,12 +25,23 @@ func withoutBlock(cmd *call.Call) *call.Call {
 	return cmd
 }
 
-// readStreams is XREAD, with one request for each stream.
-func readStreams(t *task.Task, cmd *call.Call) outcome.Reply {
+// byStream splits a read into one for each stream, none of which blocks.
+func byStream(t *task.Task, cmd *call.Call) iter.Seq2[*pool.Shard, []string] {
 	cmd = withoutBlock(cmd)
 	operands, words := operandsOf(t, cmd), cmd.Words()
-	for _, o := range operands {
-		t.Send(o.owner, slices.Concat(words[:operands[0].index], []string{o.key, words[o.index+len(operands)]})...)
+	return func(yield func(*pool.Shard, []string) bool) {
+		for _, o := range operands {
+			if !yield(o.owner, slices.Concat(words[:operands[0].index], []string{o.key, words[o.index+len(operands)]})) {
+				return
+			}
+		}
+	}
+}
+
+// readStreams is XREAD, with one request for each stream.
+func readStreams(t *task.Task, cmd *call.Call) outcome.Reply {
+	for owner, words := range byStream(t, cmd) {
+		t.Send(owner, words...)
 	}
 	return joinStreams(t.State().Protocol)(t.CollectRaw())
 }
@@ -59,7 +72,11 @@ func joinStreams(protocol resp.Protocol) func([]outcome.Reply) outcome.Reply {
 // Redis checks every stream, group and ID before it reads any. So each stream is first named
 // together with an absent one: if the error is about that one, the stream has passed.
 func readGroups(t *task.Task, cmd *call.Call) commit.Plan {
+	const leastBeforeStreams = 5 // XREADGROUP GROUP group consumer STREAMS
 	operands, words := operandsOf(t, cmd), cmd.Words()
+	if operands[0].index < leastBeforeStreams { // A part of it would fail for its arity instead.
+		return answer(rehearse(t, cmd, operands))
+	}
 	check := func(o operand) []string {
 		return slices.Concat(words[:operands[0].index], []string{o.key, absentKey, words[o.index+len(operands)], ">"})
 	}
@@ -76,11 +93,9 @@ func readGroups(t *task.Task, cmd *call.Call) commit.Plan {
 		}
 	}
 
-	cmd = withoutBlock(cmd)
-	operands, words = operandsOf(t, cmd), cmd.Words()
 	plan := commit.Plan{Reply: joinStreams(t.State().Protocol)}
-	for _, o := range operands {
-		plan.Writes = append(plan.Writes, write(o.owner, slices.Concat(words[:operands[0].index], []string{o.key, words[o.index+len(operands)]})...))
+	for owner, words := range byStream(t, cmd) {
+		plan.Writes = append(plan.Writes, write(owner, words...))
 	}
 	return plan
 }
