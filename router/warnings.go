@@ -35,7 +35,7 @@ func (p *Plan) partings() []string {
 	case now.Twemproxy:
 		return nil
 	case len(was.Shards) == 1:
-		return []string{"with one shard, any keys may share a command, transaction or script; " + needed}
+		return []string{"with one shard, any keys may share a script, or a transaction under cross_shard_writes: false; " + needed}
 	case was.Twemproxy:
 		return []string{"under twemproxy's rules, keys on the same shard may share a command or script; " + needed}
 	}
