@@ -172,7 +172,7 @@ func TestATransactionInStepsWaitsVisiblyForAShard(t *testing.T) {
 	t.Parallel()
 	r := startRig(t, OwnStore)
 	c := r.Dial()
-	for _, at := range []point{{text: "EXISTS"}, {text: anyRecord, skip: 2}, {text: anyMark, skip: 1}, {text: "DUMP\r\n"}} {
+	for _, at := range []point{{text: "ENCODING"}, {text: anyRecord, skip: 2}, {text: anyMark, skip: 1}, {text: "DUMP\r\n"}} {
 		t.Log(at)
 		r.loseShardAt(1, at, func() { r.begin(c, inSteps) })
 		ExpectError(t, c.Receive(), "may have been applied")

@@ -19,6 +19,8 @@ type part struct {
 	commands []encodedCommand
 	database int
 	writes   bool
+	// scripts has the digests of those that are spelled out in encoded.
+	scripts map[string]bool
 
 	// operands gather for a command that is being split, which has its place in the round's pieces.
 	operands [][]byte
@@ -54,6 +56,19 @@ func (p *part) addOperands(database int, spec *command.Spec) piece {
 	p.selectDatabase(database)
 	p.encoded, p.operands = resp.AppendCommand(p.encoded, p.operands...), p.operands[:0]
 	return p.endCommand(spec)
+}
+
+// noteScript says that the part has a script's source, and reports whether it had already.
+// One copy is enough, since the shard keeps what EVAL has run.
+func (p *part) noteScript(digest []byte) (known bool) {
+	if p.scripts[string(digest)] {
+		return true
+	}
+	if p.scripts == nil {
+		p.scripts = map[string]bool{}
+	}
+	p.scripts[string(digest)] = true
+	return false
 }
 
 func (p *part) selectDatabase(database int) {

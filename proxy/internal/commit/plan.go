@@ -35,6 +35,8 @@ type step struct {
 	cmd   *call.Call
 	reach reach
 	owner *pool.Shard // for oneShard, unless it has no key
+	// source is the script that the command calls by its digest, if the proxy knows it.
+	source string
 
 	// pieces are where its results will be. For a reply with an element for each key, order names each key's piece.
 	pieces []piece
@@ -75,6 +77,10 @@ func (c *Coordinator) reachOf(cmd *call.Call) (reach, *pool.Shard) {
 func (c *Coordinator) split(x *Transaction) error {
 	x.steps = make([]step, 0, max(len(x.Cmd.Queued), 1))
 	for each := range x.Cmd.Commands() {
+		var source string
+		if call.Has(each.Spec, call.Scripting) { // This also learns the scripts that later commands may call.
+			source = c.scripts.Prepare(each)
+		}
 		if each.AtProxy {
 			continue
 		}
@@ -82,7 +88,7 @@ func (c *Coordinator) split(x *Transaction) error {
 		if reach == unreachable {
 			return fmt.Errorf("those of its %.100s must stay together: %s", each.Args[0], pool.FixByHashTag)
 		}
-		x.steps = append(x.steps, step{cmd: each, reach: reach, owner: owner})
+		x.steps = append(x.steps, step{cmd: each, reach: reach, owner: owner, source: source})
 	}
 	return nil
 }
@@ -152,11 +158,15 @@ func (b *batch) plan(pending []*Transaction) *round {
 
 func (b *batch) planStep(r *round, x *Transaction, s *step) {
 	add := func(shard *pool.Shard, cmd *call.Call) {
-		r.pieces = append(r.pieces, b.partFor(r, shard).add(r.database, b.withSource(cmd)))
+		r.pieces = append(r.pieces, b.partFor(r, shard).add(r.database, cmd))
 	}
 	switch s.reply = (outcome.Reply{}); s.reach {
 	case oneShard:
-		add(b.ownerOf(s), s.cmd)
+		if owner := b.ownerOf(s); s.source != "" && b.partFor(r, owner).noteScript(s.cmd.Args[1]) {
+			add(owner, s.cmd)
+		} else {
+			add(owner, s.withSource())
+		}
 	case byKey:
 		b.planByKey(r, s)
 	case everyShard:
@@ -204,15 +214,13 @@ func (x *Transaction) selects(s *step) int {
 	return -1
 }
 
-// withSource spells out a script that is called by its digest, since whoever recovers the part may not know it.
-func (b *batch) withSource(cmd *call.Call) *call.Call {
-	if !call.Has(cmd.Spec, call.ByDigest) {
-		return cmd
+// withSource spells out a script that is called by its digest, since whoever recovers the step may not know it.
+func (s *step) withSource() *call.Call {
+	if s.source == "" {
+		return s.cmd
 	}
-	words := cmd.Words()
-	if words[0], words[1] = "EVAL"+cmd.Spec.Title()[len("EVALSHA"):], b.scripts.Prepare(cmd); words[1] == "" {
-		return cmd
-	}
+	words := s.cmd.Words()
+	words[0], words[1] = "EVAL"+s.cmd.Spec.Title()[len("EVALSHA"):], s.source
 	return call.New(words...)
 }
 
@@ -247,17 +255,19 @@ func (b *batch) planByKey(r *round, s *step) {
 // transaction then gets each record, so that none keeps an earlier step's promise.
 func (b *batch) planRest(r *round, x *Transaction) {
 	rest := x.steps[r.until:]
-	if slices.ContainsFunc(rest, func(s step) bool { return call.MayWrite(s.cmd.Spec) }) {
-		r.rest = b.encodeSteps(x, r.database, rest)
-	}
-	if x.owed {
+	writesLater := slices.ContainsFunc(rest, func(s step) bool { return call.MayWrite(s.cmd.Spec) })
+	switch {
+	case x.owed:
 		r.redo = b.encodeSteps(x, x.database, x.steps[x.done:])
-	} else if r.rest == nil {
+	case !writesLater:
 		return
-	} else if slices.ContainsFunc(rest, func(s step) bool { return s.cmd.Spec.ID == command.Other }) {
+	case slices.ContainsFunc(rest, func(s step) bool { return s.cmd.Spec.ID == command.Other }):
 		r.refusal = errModuleInSteps
-	} else if x.recordBytes(b.pool)*len(b.shards) > MaxBytes {
+	case x.recordBytes(b.pool)*len(b.shards) > MaxBytes:
 		r.refusal = errTooLarge
+	}
+	if writesLater && r.refusal == nil {
+		r.rest = b.encodeSteps(x, r.database, rest)
 	}
 	for _, s := range b.shards {
 		b.partFor(r, s).writes = true
@@ -267,11 +277,14 @@ func (b *batch) planRest(r *round, x *Transaction) {
 // recordBytes is how much of a transaction the records on one shard repeat, over all its steps.
 func (x *Transaction) recordBytes(p *pool.Pool) (total int) {
 	remaining, start, written := x.sizeBytes(), 0, writtenKeys{}
+	for i := range x.steps {
+		remaining += len(x.steps[i].source)
+	}
 	for i, s := range x.steps {
 		if s.reach == planned && written.reachedBy(p, s.cmd, x.steps[start:i]) {
 			total, start, written = total+remaining, i, writtenKeys{}
 		}
-		remaining -= len(s.cmd.Encoded)
+		remaining -= len(s.cmd.Encoded) + len(s.source)
 	}
 	return total
 }
@@ -280,7 +293,7 @@ func (b *batch) encodeSteps(x *Transaction, database int, steps []step) []byte {
 	encoded := resp.AppendCommand(nil, "SELECT", strconv.Itoa(database))
 	for i := range steps {
 		if s := &steps[i]; s.reach != selects || x.selects(s) >= 0 {
-			encoded = append(encoded, b.withSource(s.cmd).Encoded...)
+			encoded = append(encoded, s.withSource().Encoded...)
 		}
 	}
 	return encoded
