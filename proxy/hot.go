@@ -85,7 +85,7 @@ func routeWithEffects(c *client, cmd *call.Call) verdict {
 	var leased *stampede.Read
 	if protections := c.front.config.Protections; len(protections) > 0 {
 		if c.watch == nil {
-			leased = c.front.leases.NewRead(c, cmd)
+			leased = c.front.leases.NewRead(c, w.gates, cmd)
 		}
 		if !c.leasedReads.Admit(leased) {
 			return c.wait(waitBarrier)

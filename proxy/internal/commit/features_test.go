@@ -258,3 +258,38 @@ func TestARemovedPoolLeavesNoRecord(t *testing.T) {
 	}
 	r.awaitNoRecords()
 }
+
+func TestAClientThatIsEvictedInMidCommitHoldsNoClaim(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, OwnStore, WithClientMemory(8<<20))
+	r.expect(r.direct[2], Integer(16<<20), "SETRANGE c 16777215 x")
+	c, greedy := r.Dial(), r.Dial()
+	reply := r.taps[2].stopAt(point{text: r.keys["c"]})
+	r.send(greedy, "GET c")
+	reply.await()
+	x := r.taps[1].stopAt(point{text: anyMark})
+	r.pipeline(greedy, both)
+	x.await()
+	reply.resume()
+	testkit.Eventually(t, "the client is evicted", func() bool { return r.Stats().Evictions == 1 })
+	x.resume()
+	r.commit(c, both)
+	r.expectValues(c, "a b", "2 2")
+}
+
+func TestAWaiterForALeasedKeySeesNoStepOfATransaction(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, OwnStore, WithConfig(func(pool *conf.Pool) {
+		pool.Protections = []hotkey.Protection{{Prefix: "a", MissLease: 2 * time.Second}}
+	}))
+	c, waiter := r.Dial(), r.Dial()
+	if !c.Do(r.words("GET a")...).Null {
+		t.Fatal("the first to miss is not told")
+	}
+	r.send(waiter, "GET a")
+	testkit.Eventually(t, "the second waits", func() bool { return r.Stats().HotKeys.LeaseWaits > 0 })
+	x := r.halfway(c, "SET a passing; RENAME a b; SET a lasting")
+	r.awaitWaits(1)
+	x.resume()
+	waiter.ExpectReplies(Bulk("lasting"))
+}

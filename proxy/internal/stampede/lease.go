@@ -11,6 +11,7 @@ import (
 	"keyway/internal/eventloop"
 	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/gate"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/task"
@@ -61,6 +62,7 @@ func (reads Reads) Admit(next *Read) bool {
 type Read struct {
 	leases *Leases
 	client task.Session
+	gates  *gate.Loop
 	id     hotkey.ID
 	term   time.Duration
 	among  Reads
@@ -69,10 +71,12 @@ type Read struct {
 	sentAt   time.Duration
 	deadline time.Duration // zero until it has missed
 	timer    *eventloop.Timer
+	// turn is set while it waits for a claim on its key.
+	turn *gate.Turn
 }
 
 // NewRead returns nil unless a command is the GET of a leased key.
-func (l *Leases) NewRead(client task.Session, cmd *call.Call) *Read {
+func (l *Leases) NewRead(client task.Session, gates *gate.Loop, cmd *call.Call) *Read {
 	if cmd.Spec != call.Get {
 		return nil
 	}
@@ -80,7 +84,7 @@ func (l *Leases) NewRead(client task.Session, cmd *call.Call) *Read {
 	if term == 0 {
 		return nil
 	}
-	return &Read{leases: l, client: client, id: hotkey.ID{Name: hotkey.Name(cmd.Args[1]), Database: client.State().Database}, term: term}
+	return &Read{leases: l, client: client, gates: gates, id: hotkey.ID{Name: hotkey.Name(cmd.Args[1]), Database: client.State().Database}, term: term}
 }
 
 // Begin is called as the GET is sent, with the read as its receiver. The last reply goes on to another.
@@ -134,12 +138,23 @@ func (r *Read) waits(now time.Duration) bool {
 	return true
 }
 
+// Resume is for the turn.
+func (r *Read) Resume() { r.readAgain() }
+
 func (r *Read) readAgain() {
 	c, p, key := r.client, r.client.Pool(), []byte(r.id.Name)
 	r.timer.Stop()
+	r.turn.End()
+	r.turn = nil
 	if r.sentAt = p.Process.Clock(); c.Gone() || p.HoldOnKey(key) != nil {
 		r.Receive(0, outcome.Of(resp.AppendNull(nil, c.State().Protocol))) // The last miss stands.
 		return
 	}
-	c.LinkTo(p.Owner(key)).Send(c.Sender(), r, 0, call.New("GET", string(key)))
+	get := call.New("GET", string(key))
+	var refusal error
+	if r.turn, refusal = r.gates.Check(p, get, false, r); refusal != nil {
+		r.Receive(0, outcome.Error(refusal))
+	} else if r.turn == nil {
+		c.LinkTo(p.Owner(key)).Send(c.Sender(), r, 0, get)
+	}
 }
