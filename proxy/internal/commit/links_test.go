@@ -230,7 +230,7 @@ func TestWhatWasReadBeforeAFailoverIsReadAgain(t *testing.T) {
 	r.expect(c, OK, "SET b safe")
 	r.direct[2].Expect(OK, "REPLICAOF", "NO", "ONE")
 	r.expect(r.direct[1], OK, "SET b unconfirmed")
-	x := r.taps[0].stopAt(point{text: "EXISTS"})
+	x := r.taps[0].stopAt(point{text: "ABSTTL"})
 	r.send(c, "RENAME b a")
 	x.await()
 	testkit.Eventually(t, "the source has been read", func() bool {

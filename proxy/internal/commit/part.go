@@ -7,6 +7,7 @@ import (
 	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
 )
@@ -26,6 +27,9 @@ type part struct {
 	operands [][]byte
 	piece    int
 
+	// link has taken the part's intent, over the connection with a number.
+	link       *link.Link
+	connection int
 	// fault is why the part's latest request failed. full says that its records went to the hash.
 	fault error
 	full  bool
@@ -128,6 +132,8 @@ func (p *part) take(reply outcome.Reply) (others []byte) {
 func (p *part) tooShort() error {
 	return outcome.Unavailable(p.shard.Name, errors.New("its reply to EXEC is too short, or does not fit in max_client_memory"), outcome.MaybeApplied).Failure
 }
+
+func (p *part) hasReconnected() bool { return p.link != nil && p.link.Connection() != p.connection }
 
 func (p *part) isFull() bool { return resp.IsOutOfMemory(p.fault) }
 

@@ -58,11 +58,7 @@ func (c *Coordinator) Recover(dead Dead, done func(Recovery, error)) {
 	if c.recovery != nil { // It does not know who has died since, or where they can still write.
 		c.recovery.halt = errSuperseded
 	}
-	c.gate.Hub().Step(func(n *claim.Node) {
-		for _, name := range dead.Proxies {
-			n.Excuse(name)
-		}
-	})
+	c.gate.Hub().Excuse(dead.Proxies, c.exposedTo(dead))
 	b := c.newBatch(link.Default, nil)
 	c.recovery, b.private, b.sender.Confirms = b, privateLinks{}, c.pool.Config.WriteAck.Any()
 	b.start(func() {
@@ -76,12 +72,17 @@ func (c *Coordinator) Recover(dead Dead, done func(Recovery, error)) {
 	})
 }
 
+// exposedTo names the shards on which the dead could still disturb a transaction, or finish one of their own.
+func (c *Coordinator) exposedTo(dead Dead) []string {
+	if len(dead.Proxies) == 0 || len(c.pool.Shards) == 1 || !c.pool.Config.CrossShardWrites {
+		return nil
+	}
+	return dead.Unfenced
+}
+
 func (r *recovery) run() error {
 	r.readShards()
-	// One shard's part is named on the others, but two that are away may share a transaction of their own.
-	if len(r.found.unread) > 1 && len(r.dead.Proxies) > 0 {
-		r.result.Unsettled = slices.Clone(r.found.unread)
-	}
+	var undecided []string
 	inDoubt := map[string][]byte{}
 	for _, name := range slices.Sorted(maps.Keys(r.found.slots)) {
 		d := ledger.Decide(r.found.slots[name], r.found.unread)
@@ -89,14 +90,16 @@ func (r *recovery) run() error {
 			r.noteIfStranger(author)
 		} else if waiting, commands := r.settle(d); len(waiting) > 0 {
 			r.result.Unfinished, inDoubt[author] = append(r.result.Unfinished, Unfinished{author, waiting}), append(inDoubt[author], commands...)
-			r.result.Unsettled = append(r.result.Unsettled, d.Waiting...)
+			undecided = append(undecided, d.Waiting...)
 		}
 	}
 	if err := r.halted(); err != nil {
 		return err
 	}
-	slices.Sort(r.result.Unsettled)
-	r.result.Unsettled = slices.Compact(r.result.Unsettled)
+	if len(r.dead.Proxies) > 0 {
+		r.result.Unsettled = ledger.Unsettled(r.exposedTo(r.dead), r.found.unread, undecided)
+	}
+	r.explainWaits()
 	kept := map[string]*claim.Keys{}
 	for _, proxy := range r.dead.Proxies {
 		kept[proxy] = nil
@@ -106,6 +109,18 @@ func (r *recovery) run() error {
 	}
 	r.gate.Hub().Settle(r.task, kept, r.result.Unsettled)
 	return nil
+}
+
+// explainWaits gives a fault to every wait that another attempt may end, though no more shards have been fenced.
+func (r *recovery) explainWaits() {
+	awaited := slices.Clone(r.found.unread)
+	for _, each := range r.result.Unfinished {
+		awaited = append(awaited, each.Waiting...)
+	}
+	awaited = slices.DeleteFunc(awaited, func(name string) bool { return slices.Contains(r.dead.Unfenced, name) })
+	if len(awaited) > 0 && len(r.result.Faults) == 0 {
+		r.result.Faults = []error{fmt.Errorf("shard %q has not answered", awaited[0])}
+	}
 }
 
 // readShards reads those on which nobody else can write a dead proxy's part any more.

@@ -169,7 +169,7 @@ func TestRecoveryReturnsIfAShardGoesAwayMeanwhile(t *testing.T) {
 	t.Parallel()
 	r := startRig(t, OwnStore)
 	c := r.Dial()
-	for _, at := range []point{{text: "EXISTS"}, {text: anyRecord}, {text: anyMark}} {
+	for _, at := range []point{{text: "ENCODING"}, {text: anyRecord}, {text: anyMark}} {
 		t.Log(at)
 		dead, lost := r.die(c, inSteps, point{text: anyMark}, 0), make(chan struct{})
 		x := r.taps[1].stopAt(at)
@@ -230,4 +230,56 @@ func TestAStopLeavesRecordsOnlyOfWhatIsUnfinished(t *testing.T) {
 	}
 	r.recoverWhole(dead)
 	r.expectValues(r.Dial(), "a b", "2 2")
+}
+
+func TestAShardThatTheDeadCanStillReachIsUnsettled(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, OwnStore)
+	c, dead := r.Dial(), proxy.Dead{Proxies: []string{"frozen"}, Unfenced: []string{"s1"}}
+	if result := r.recover(dead); !slices.Equal(result.Unsettled, dead.Unfenced) || len(result.Faults) > 0 {
+		t.Fatalf("got %+v", result)
+	}
+	ExpectError(t, r.exec(c, both), "since a proxy stopped")
+	r.commit(c, "INCR a; INCR c")
+	dead.Unfenced = nil
+	r.recoverWhole(dead)
+	r.commit(c, both)
+	r.expectValues(c, "a b c", "2 1 1")
+}
+
+// Without a fault, the attempt would be repeated only once the unfenced shard is back.
+func TestARecoveryThatWaitsForAFencedShardSaysSo(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, OwnStore)
+	dead := r.die(r.Dial(), "SET a 1; RENAME a b", point{text: anyMark}, 0)
+	dead.Unfenced = []string{"s2"}
+	x := r.taps[1].stopAt(point{text: anyRecord})
+	go func() { <-x.sprung; x.cut() }()
+	if result := r.recover(dead); len(result.Unfinished) != 1 || len(result.Faults) == 0 {
+		t.Fatalf("got %+v", result)
+	}
+}
+
+// The proxy is as if frozen between the rounds. Meanwhile the others drop its transaction, and one shard loses the fence.
+func TestAPartIsNotAppliedOverAnotherConnectionThanItsIntent(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, OwnStore)
+	c, frozen := r.Dial(), r.taps[1].stopAt(point{text: anyRecord, ran: true})
+	r.begin(c, both)
+	for shard := range 2 {
+		r.awaitRecord(shard, anyRecord)
+	}
+	testkit.Eventually(t, "the first shard has answered", func() bool { return r.Stats().Shards[0].Waiting == 0 })
+	for shard := range 2 {
+		r.direct[shard].Expect(OK, "FUNCTION", "FLUSH")
+	}
+	r.Relays[0].Down()
+	testkit.Eventually(t, "the link has ended", func() bool { return r.Stats().Shards[0].LinkEOFs+r.Stats().Shards[0].LinkErrors > 0 })
+	r.Relays[0].Up()
+	fenced := r.taps[1].stopAt(point{text: anyRecord})
+	frozen.resume()
+	fenced.cut()
+	reply := c.Receive()
+	r.expectValues(c, "a b", "- -")
+	ExpectError(t, reply, "EXECABORT", "not applied")
 }

@@ -44,7 +44,7 @@ func (b *batch) prepare(r *round) {
 			} else if take != nil { // It is too late to refuse the whole.
 				takers = append(takers, func(outcome.Reply) {})
 			}
-			intent.Part, p.full = p.encoded, b.isFull(p.shard)
+			intent.Part, p.full, p.link, p.connection = p.encoded, b.isFull(p.shard), l, l.Connection()
 			b.task.Forward(l, b.recordCall(p.shard, intent))
 			takers = append(takers, func(reply outcome.Reply) {
 				if err := errorOf(reply); p.fault == nil {
@@ -94,7 +94,9 @@ func (b *batch) rehearse(l *link.Link, p *part) (take func(outcome.Reply)) {
 func (b *batch) apply(r *round) (unfinished []*Transaction) {
 	pending, writers := r.members, slices.DeleteFunc(slices.Clone(r.parts), func(p *part) bool { return !p.writes })
 	if b.waitingFor = nil; r.recorded {
+		b.sender.Pinned = true
 		b.applyParts(writers, b.slot.latest.Mark())
+		b.sender.Pinned = false
 	} else if len(writers) > 0 && !b.applyAlone(writers[0]) {
 		return b.giveUp(r)
 	}

@@ -17,8 +17,8 @@ func (b *batch) run() {
 	b.claim, err = b.gate.Claim(b.task, f.Keys())
 	pending := slices.DeleteFunc(slices.Clone(b.members), func(x *Transaction) bool {
 		refusal := err
-		if refusal == nil && b.gate.HasUnsettled() { // It may have waited for a dead proxy's claim.
-			refusal = b.gate.Unsettled(b.footprintOf(x))
+		if refusal == nil && b.claim.HasUnsettled() { // It may have waited for a dead proxy's claim.
+			refusal = b.claim.Unsettled(b.footprintOf(x))
 		}
 		if refusal != nil {
 			b.refuse(x, refusal)
@@ -51,6 +51,9 @@ func (b *batch) execute(pending []*Transaction) {
 		case b.pool.Topology != topology && r.hasRead():
 			// It is planned again, since it may have read what a new primary lacks. Otherwise
 			// the intents, which follow the reads, have shown that the replicas have that too.
+		case slices.ContainsFunc(r.parts, (*part).hasReconnected):
+			// An intent is known to lie only while its connection lasts. The proxy may have been frozen and
+			// recovered since, and a shard that has restarted would let it in again to apply its part alone.
 		default:
 			pending = b.apply(r)
 		}

@@ -19,6 +19,9 @@ type Claim struct {
 	task           *task.Task
 	ticket         claim.Ticket
 	granted, ended bool
+	// unsettled are the hub's as it granted the claim. A key in doubt is always either claimed for a dead
+	// proxy or on such a shard, but may pass from the second to the first before the loop hears of the grant.
+	unsettled []string
 	// Proxy is the name under which it was made.
 	Proxy string
 }
@@ -31,7 +34,7 @@ func (g *Gate) Claim(t *task.Task, keys *claim.Keys) (*Claim, error) {
 	c, loop, overdue := &Claim{gate: g, task: t}, g.pool.Loop, false
 	g.hub.step(g, func(n *claim.Node) {
 		c.ticket, c.Proxy = n.Claim(keys), n.Self()
-		g.hub.holders[c.ticket] = g
+		g.hub.holders[c.ticket] = c
 	})
 	g.claims[c.ticket] = c
 	began, timer := loop.Elapsed(), loop.NewTimer(func() { overdue = true; t.Wake() })
@@ -67,6 +70,12 @@ func (c *Claim) whyOverdue() error {
 
 // Holds reports whether the claim is still the task's. Nothing may be sent for it once it is not.
 func (c *Claim) Holds() bool { return !c.ended }
+
+// HasUnsettled reports whether [Claim.Unsettled] may refuse anything.
+func (c *Claim) HasUnsettled() bool { return len(c.unsettled) > 0 }
+
+// Unsettled is the refusal of a footprint on a shard where a dead proxy may have left a part, or nil.
+func (c *Claim) Unsettled(f *Footprint) error { return f.refusalOn(c.unsettled) }
 
 // Narrow keeps only some of the keys.
 func (c *Claim) Narrow(keys *claim.Keys) {

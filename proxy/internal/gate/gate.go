@@ -119,8 +119,6 @@ func (g *Gate) work() {
 	for _, m := range mail {
 		g.receive(m)
 	}
-	clear(mail)
-	g.spare = mail[:0]
 	for p := g.queue.Next(); p != nil; p = g.queue.Next() {
 		if p.IsTurn() {
 			p.Value.turn.wake()
@@ -128,6 +126,13 @@ func (g *Gate) work() {
 			g.enforce(p)
 		}
 	}
+	for _, m := range mail { // Only now, since a holder goes on at once, and must find the later claims in force.
+		if m.Kind == claim.Grant {
+			g.grant(m.Ticket)
+		}
+	}
+	clear(mail)
+	g.spare = mail[:0]
 	g.draining = slices.DeleteFunc(g.draining, g.agreeIfDrained)
 }
 
@@ -152,11 +157,13 @@ func (g *Gate) receive(m claim.Message) {
 		g.noteRelease(p)
 		g.queue.Remove(p)
 		g.loop.busy--
-	case claim.Grant:
-		if c := g.claims[m.Ticket]; c != nil {
-			c.granted = true
-			c.task.Wake()
-		}
+	}
+}
+
+func (g *Gate) grant(ticket claim.Ticket) {
+	if c := g.claims[ticket]; c != nil {
+		c.granted = true
+		c.task.Wake()
 	}
 }
 

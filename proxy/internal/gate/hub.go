@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"keyway/proxy/internal/claim"
+	"keyway/proxy/internal/ledger"
 	"keyway/proxy/internal/task"
 )
 
@@ -21,7 +22,7 @@ type Hub struct {
 	mutex   sync.Mutex // also for the gates' inboxes
 	node    *claim.Node
 	gates   []*Gate
-	holders map[claim.Ticket]*Gate
+	holders map[claim.Ticket]*Claim
 	send    func(peer string, m claim.Message)
 	// unsettled is what the gates take on with their next messages.
 	unsettled []string
@@ -29,7 +30,7 @@ type Hub struct {
 
 // NewHub returns the hub of a pool that cannot claim, for a reason, until [Hub.SetObstacle] lifts that.
 func NewHub(self string, loops int, obstacle error) *Hub {
-	h := &Hub{node: claim.NewNode(self, loops), holders: map[claim.Ticket]*Gate{}}
+	h := &Hub{node: claim.NewNode(self, loops), holders: map[claim.Ticket]*Claim{}}
 	h.SetObstacle(obstacle)
 	return h
 }
@@ -59,7 +60,8 @@ func (h *Hub) step(on *Gate, step func(*claim.Node)) {
 			h.send(out.Peer, out.Message)
 		case out.Kind == claim.Grant:
 			if holder := h.holders[out.Ticket]; holder != nil {
-				holder.deliver(out.Message, on)
+				holder.unsettled = h.unsettled
+				holder.gate.deliver(out.Message, on)
 			}
 		default:
 			for _, g := range h.gates {
@@ -75,6 +77,17 @@ func (g *Gate) deliver(m claim.Message, on *Gate) {
 	} else if len(g.inbox) == 1 {
 		g.pool.Loop.Post(g.stir)
 	}
+}
+
+// Excuse does without the agreement of dead proxies. Where they are not fenced yet, they could
+// still write in the middle of a transaction, so those shards are unsettled from now on.
+func (h *Hub) Excuse(dead, unfenced []string) {
+	h.Step(func(n *claim.Node) {
+		for _, name := range dead {
+			n.Excuse(name)
+		}
+		h.unsettled = ledger.Unsettled(unfenced, nil, h.unsettled)
+	})
 }
 
 // Settle ends dead proxies' claims but for the keys that each has left in doubt, and names the shards whose

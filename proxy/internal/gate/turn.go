@@ -98,14 +98,11 @@ func (g *Gate) HeldFor(f *Footprint) time.Duration {
 
 // refusal spares a command a wait that would not end soon.
 func (g *Gate) refusal(f *Footprint, blocker *place) error {
-	effect, now := outcome.NoEffect, g.pool.Loop.Elapsed()
-	if f.writes {
-		effect = outcome.NotApplied
+	if refusal := f.refusalOn(g.unsettled); refusal != nil {
+		return refusal
 	}
+	effect, now := f.effect(), g.pool.Loop.Elapsed()
 	for _, s := range f.Shards() {
-		if slices.Contains(g.unsettled, s.Name) {
-			return outcome.Unavailable(s.Name, errUnsettled, effect).Failure
-		}
 		if blocker != nil && blocker.Granted && s.Down && !s.FailsOver {
 			return outcome.Unavailable(s.Name, errAwaitsPart, effect).Failure
 		}
@@ -119,11 +116,22 @@ func (g *Gate) refusal(f *Footprint, blocker *place) error {
 	return nil
 }
 
-// HasUnsettled reports whether some shard's commands are refused since a proxy has died.
-func (g *Gate) HasUnsettled() bool { return len(g.unsettled) > 0 }
+func (f *Footprint) refusalOn(unsettled []string) error {
+	for _, s := range f.Shards() {
+		if slices.Contains(unsettled, s.Name) {
+			return outcome.Unavailable(s.Name, errUnsettled, f.effect()).Failure
+		}
+	}
+	return nil
+}
 
-// Unsettled is the refusal of a footprint that needs such a shard, or nil. It is for a claim that has been granted.
-func (g *Gate) Unsettled(f *Footprint) error { return g.refusal(f, nil) }
+// effect is that of a refusal.
+func (f *Footprint) effect() outcome.Effect {
+	if f.writes {
+		return outcome.NotApplied
+	}
+	return outcome.NoEffect
+}
 
 // Refusal says why a claim on a footprint is not worth asking for, if it is not.
 func (g *Gate) Refusal(f *Footprint) error { return g.refusal(f, g.blocker(f)) }

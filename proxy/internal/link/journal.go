@@ -171,7 +171,7 @@ func (l *Link) resume(lost []lostUnit, stuck bool) []lostUnit {
 	for i, u := range slices.Backward(lost) {
 		repeatable := !u.writes && u.Spec != call.Exec && u.From != proxyItself && !wroteLater[u.From] && (!stuck || !u.mayBeSlow())
 		_, isCheckpoint := u.To.(*checkpointReceiver)
-		lost[i].resumes = !l.overdue(u.Unit) && !isCheckpoint && (!u.wasSent || repeatable)
+		lost[i].resumes = !l.overdue(u.Unit) && !isCheckpoint && !u.From.Pinned && (!u.wasSent || repeatable)
 		if u.wasSent && u.writes {
 			wroteLater[u.From] = true
 		}

@@ -32,6 +32,8 @@ type Sender struct {
 	// Confirms has the reply to a write wait until any one replica has it, as under write_ack: replica.
 	// Every sender's writes wait for the replicas that are in sync, on whichever link.
 	Confirms bool
+	// Pinned units fail with their connection, even those that have not been sent.
+	Pinned bool
 	// Asking is for a command that follows a cluster's ASK.
 	Asking bool
 	// Caching is the choice of CLIENT CACHING, which goes with commands on a [Tracking] link.
