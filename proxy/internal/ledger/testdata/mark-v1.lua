@@ -1,0 +1,3 @@
+#!lua name=keyway_transaction_2_SLOT
+redis.register_function('keyway_transaction_2_SLOT', function() end)
+--{"version":1,"proxy":"proxy-1","slot":"SLOT","serial":7,"applied":true,"shards":["s0","s1"],"database":3,"rest":"KjINCiQzDQpERUwNCiQxDQpiDQo="}
