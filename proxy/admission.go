@@ -6,6 +6,7 @@ import (
 
 	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
+	"keyway/proxy/internal/blocking"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"
@@ -85,6 +86,16 @@ func (c *client) admit(cmd *call.Call, fault error) verdict {
 		}
 	}
 
+	// It must not see or take what blocked clients are about to be given.
+	if blocking.MayYield(cmd.Spec) && !c.yielded {
+		if ahead := w.server.lines.Ahead(c.pool, c.state.Database, cmd); ahead != nil && c.head != nil {
+			return c.wait(waitBarrier) // An earlier command may be what serves them.
+		} else if ahead != nil {
+			c.yielded = true
+			return c.waitIn(w.server.lines.Yield(w.loop, ahead))
+		}
+	}
+
 	// Its keys must not be claimed by a transaction across shards.
 	if w.gates.Busy() {
 		if result, stopped := passGate(c, cmd); stopped {
@@ -133,7 +144,7 @@ func (c *client) accept(cmd *call.Call) *request {
 	f, r := c.front, c.enqueue()
 	r.Spec, r.muted = cmd.Spec, c.modes&(modeMuted|modeSkipping) != 0
 	r.excerptSize = uint8(copy(r.excerpt[:], cmd.Encoded))
-	c.lastCommand, c.lastActive = cmd.Spec, r.Started
+	c.lastCommand, c.lastActive, c.yielded = cmd.Spec, r.Started, false
 	f.commands[cmd.Spec.ID].CountRequest(len(cmd.Encoded))
 	if effects := &c.worker.effects; len(effects.written)+len(effects.filled) > 0 {
 		r.beginEffects(effects)

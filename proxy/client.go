@@ -30,7 +30,7 @@ const (
 	// waitBarrier ends when all of them are. A command that takes another path than those
 	// before it waits for that, and sets barred if those after it must not overtake it.
 	waitBarrier
-	// waitRelease is ended by what the client waits for: a congested link, a hold, a claim or a rate limit.
+	// waitRelease is ended by what the client waits for: a congested link, a hold, a claim, a rate limit or a line of blocked clients.
 	waitRelease
 	// waitOutput ends when the client has read its replies. Only this wait goes on
 	// reading, because most clients write a whole pipeline before they read.
@@ -64,6 +64,8 @@ type client struct {
 	barred bool
 	// submitted does so for all but transactions across shards, one of which may not have been sent yet.
 	submitted bool
+	// yielded means that the next command has let the blocked clients of its keys go first.
+	yielded bool
 	// turn is the client's place in line for claimed keys, in waitRelease.
 	turn *gate.Turn
 

@@ -133,4 +133,5 @@ func TestForwardingAllocatesNothing(t *testing.T) {
 	ExpectNoAllocation(t, c, Array("GET", "a"), Bulk("v"))
 	ExpectNoAllocation(t, c, strings.Repeat(Array("SET", "a", "v")+Array("GET", "b")+Array("GET", "c"), 40), strings.Repeat(OK+Bulk("v")+Bulk("v"), 40))
 	ExpectNoAllocation(t, c, Array("MGET", "a", "b", "c"), Array("v", "v", "v"))
+	ExpectNoAllocation(t, c, Array("LLEN", "none"), Integer(0))
 }

@@ -17,8 +17,9 @@ import (
 // side. Otherwise it holds back until the line has settled, or those who waited have been served.
 // A waiter joins all its lines at one instant and waits only for older ones, so none waits in a circle.
 type Lines struct {
-	mutex sync.Mutex // guards the lines, their places, and each waiter's verdict
+	mutex sync.Mutex // guards the lines, their places, and what other loops may change of a waiter
 	lines map[lineID]*line
+	keys  keyFilter
 }
 
 // lineID tells apart the waiters that do not compete.
@@ -40,6 +41,9 @@ type line struct {
 	unsettled map[*place]struct{}
 	// wrongType means that the key held another type then.
 	wrongType bool
+	// served counts the waiters that have had an element since.
+	served int
+	yields []yield // oldest first
 }
 
 // place is a waiter's in one line.
@@ -95,6 +99,7 @@ func (ls *Lines) join(w *waiter, wanted []want) (places []*place) {
 		if l == nil {
 			l = &line{lineID: each.lineID, unsettled: map[*place]struct{}{}}
 			ls.lines[each.lineID] = l
+			ls.keys.count(l.key, +1)
 		} else if last := l.places.Back().Value.(*place); last.waiter == w { // The key is named twice.
 			if each.after.before(last.after) {
 				last.after = each.after
@@ -156,9 +161,14 @@ type turn struct {
 	verdict outcome.Reply
 	// settled means that every key has been found empty and will signal.
 	settled bool
+	// result is what the first of a line has popped for it, and reserved means that one is about to.
+	result   outcome.Reply
+	reserved bool
 }
 
-func (t turn) isDue() bool { return len(t.looks) > 0 || t.called || t.verdict.Raw != nil }
+func (t turn) isDue() bool {
+	return len(t.looks) > 0 || t.called || t.verdict.Raw != nil || t.result.Raw != nil
+}
 
 // look is what the first of a line finds at the key.
 type look struct {
@@ -169,10 +179,14 @@ type look struct {
 	last             streamID
 }
 
-func (ls *Lines) nextTurn(w *waiter) turn {
+// nextTurn leaves the waiter idle if it has nothing to do, unless it is about to leave.
+func (ls *Lines) nextTurn(w *waiter, leaving bool) turn {
 	ls.mutex.Lock()
 	defer ls.mutex.Unlock()
-	next, changed := turn{verdict: w.verdict, settled: true}, false
+	if w.reserved {
+		return turn{reserved: true}
+	}
+	next, changed := turn{verdict: w.verdict, result: w.result, settled: true}, false
 	for _, p := range w.places {
 		next.called, next.settled = next.called || p.called, next.settled && p.isSettled()
 		if p.called = false; p.isFirst() {
@@ -183,6 +197,7 @@ func (ls *Lines) nextTurn(w *waiter) turn {
 	if !changed {
 		next.looks = nil
 	}
+	w.idle = !leaving && !next.isDue()
 	return next
 }
 
@@ -192,7 +207,8 @@ func (ls *Lines) settle(looks []look) {
 	defer ls.mutex.Unlock()
 	for _, seen := range looks {
 		l := seen.line
-		l.settledAt, l.wrongType = seen.changes, seen.wrongType
+		l.settledAt, l.wrongType, l.served = seen.changes, seen.wrongType, 0
+		l.releaseYields()
 		for p := range l.unsettled {
 			if p.isSettled() {
 				delete(l.unsettled, p)
@@ -228,8 +244,13 @@ func (ls *Lines) leave(w *waiter) {
 		l, wasFirst := p.line, p.isFirst()
 		l.places.Remove(p.element)
 		delete(l.unsettled, p)
+		if p.waits {
+			l.waiting--
+			l.releaseYields()
+		}
 		if l.places.Len() == 0 {
 			delete(ls.lines, l.lineID)
+			ls.keys.count(l.key, -1)
 			continue
 		}
 		if next := l.places.Front().Value.(*place); wasFirst { // The signals came to the one that leaves.
@@ -237,10 +258,7 @@ func (ls *Lines) leave(w *waiter) {
 				next.waiter.wake()
 			}
 		}
-		if !p.waits {
-			continue
-		}
-		if l.waiting--; l.waiting == 0 {
+		if p.waits && l.waiting == 0 {
 			for newcomer := range l.unsettled {
 				newcomer.waiter.wake()
 			}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	"keyway/internal/redis/resp"
@@ -234,4 +235,120 @@ func TestAWaitOutlastsAScriptThatKeepsItsShardBusy(t *testing.T) {
 	testkit.Eventually(t, "the waiter is refused", func() bool { return f.Stats().Shards[0].Errors > 0 })
 	killer.Expect(OK, "SCRIPT", "KILL")
 	waiter.ExpectReplies(Array(key, "job"))
+}
+
+func TestACommandDoesNotOvertakeTheWaitersOfItsKey(t *testing.T) {
+	t.Parallel()
+	OverBothKinds(t, func(t *testing.T, kind ShardKind) {
+		f := Start(t, kind, WithShards(2), WithLoops(2))
+		c, other := f.Dial(), f.Dial()
+		c.Expect(OK, "XGROUP", "CREATE", "s", "g", "$", "MKSTREAM")
+		for _, scene := range []struct{ wait, write, next, want string }{
+			{"BLPOP l 0", "RPUSH l item", "LLEN l", Integer(0)},
+			{"BLPOP l 0", "RPUSH l item", "LPOP l", "$-1\r\n"},
+			{"BLPOP none l 0", "RPUSH l item", "DEL none l", Integer(0)},
+			{"BLPOP l 0", "RPUSH l item rest", "LPOP l", Bulk("rest")},
+			{"BLPOP l 0", "RPUSH l item", "MULTI\r\nLPOP l\r\nEXEC", "*1\r\n$-1\r\n"},
+			{"BZPOPMIN z 0", "ZADD z 1 item", "ZCARD z", Integer(0)},
+			{"XREADGROUP GROUP g a BLOCK 0 STREAMS s >", "XADD s * f item", "XREADGROUP GROUP g b STREAMS s >", "*-1\r\n"},
+		} {
+			for _, follower := range []*testkit.Conn{c, other} {
+				waiter := lineUp(f, 1, Words(scene.wait)...)[0]
+				if follower == c {
+					c.SendRaw(scene.write + "\r\n" + scene.next + "\r\n")
+					c.Receive()
+				} else {
+					c.Do(Words(scene.write)...)
+					other.SendRaw(scene.next + "\r\n")
+				}
+				for range strings.Count(scene.next, "\n") {
+					follower.Receive()
+				}
+				follower.ExpectReplies(scene.want)
+				if got := waiter.Receive().Raw; !strings.Contains(string(got), "item") {
+					t.Errorf("%s got %q", scene.wait, got)
+				}
+			}
+		}
+	})
+}
+
+func TestAWaiterThatIsStuckOnAnotherShardKeepsNoCommandBack(t *testing.T) {
+	t.Parallel()
+	f := Start(t, OwnStore, WithShards(2), WithRelays)
+	near, far := f.KeyOn(0, "near"), f.KeyOn(1, "far")
+	lineUp(f, 1, "BLPOP", near, far, "0")
+	f.Relays[1].Stall()
+	f.Dial().Expect(Integer(0), "LLEN", near)
+	f.Relays[1].Resume()
+}
+
+func TestABurstServesItsWaitersInFewRoundTrips(t *testing.T) {
+	t.Parallel()
+	OverBothKinds(t, func(t *testing.T, kind ShardKind) {
+		f := Start(t, kind, WithShards(2), WithLoops(3))
+		key, shard := f.KeyOn(0, "l"), f.DialShard(0)
+		waiters, push := lineUp(f, 100, "BLPOP", key, "0"), []string{"RPUSH", key}
+		for i := range len(waiters) - 1 {
+			push = append(push, strconv.Itoa(i))
+		}
+		looks := func() (calls int) {
+			_, _ = fmt.Sscanf(resp.InfoFields(shard.Do("INFO", "commandstats").String())["cmdstat_type"], "calls=%d", &calls) // None fails below.
+			return calls
+		}
+		before := looks()
+		f.Dial().Do(push...)
+		for i, element := range push[2:] {
+			waiters[i].ExpectReplies(Array(key, element))
+		}
+		f.AwaitWaiters(1)
+		if rounds := looks() - before; rounds == 0 || rounds > 15 {
+			t.Errorf("the burst took %d rounds", rounds)
+		}
+	})
+}
+
+func TestWaitersThatTimeOutInABurstLoseNoElement(t *testing.T) {
+	t.Parallel()
+	const bursts, size = 100, 20
+	f := Start(t, OwnStore, WithShards(2), WithLoops(3))
+	popped, stop := make(chan string, 2*bursts*size), make(chan struct{})
+	var consumers sync.WaitGroup
+	defer consumers.Wait()
+	defer close(stop)
+	for i := range 2 * size {
+		c := f.Dial()
+		consumers.Go(func() {
+			for {
+				select {
+				case <-stop:
+					return
+				default:
+				}
+				reply, err := c.TryDo("BLPOP", "l", fmt.Sprintf("0.%03d", 5+i))
+				if err != nil || reply.Err() != nil {
+					t.Errorf("BLPOP: %q, %v", reply.Raw, err)
+					return
+				}
+				if !reply.Null {
+					popped <- reply.Elements[1].String()
+				}
+			}
+		})
+	}
+	producer, seen := f.Dial(), map[string]bool{}
+	for burst := range bursts {
+		push := []string{"RPUSH", "l"}
+		for i := range size {
+			push = append(push, fmt.Sprint(burst, ":", i))
+		}
+		producer.Do(push...)
+		testkit.Eventually(t, "every element has reached a client", func() bool { return len(popped) >= size })
+		for range size {
+			seen[<-popped] = true
+		}
+	}
+	if len(seen) != bursts*size {
+		t.Errorf("%d different elements were popped", len(seen))
+	}
 }

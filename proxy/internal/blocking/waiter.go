@@ -6,6 +6,7 @@ import (
 
 	"keyway/internal/eventloop"
 	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
 	"keyway/proxy/internal/task"
@@ -22,8 +23,15 @@ type waiter struct {
 	cmd    *call.Call
 	apart  task.Func
 	places []*place
-	// verdict is an error that the first of a line has met.
-	verdict outcome.Reply
+	// front and state are its client's.
+	front      *pool.Shared
+	state      link.State
+	wellFormed bool
+
+	// verdict is an error that the first of a line has met, and result what one has popped for this waiter.
+	verdict, result outcome.Reply
+	// idle means that it may be reserved for that: it does nothing before it has asked for its next turn.
+	idle, reserved bool
 
 	// armed holds where each place that has looked at its key listens.
 	armed     map[*place]*signals
@@ -37,7 +45,8 @@ func (w *waiter) wake() { w.loop.Post(w.task.Wake) }
 // has turned out to give no signals.
 func (ws *Waits) waitInLine(t *task.Task, cmd *call.Call, deadline time.Duration, apart task.Func) (reply outcome.Reply, possible bool) {
 	w := &waiter{Waits: ws, task: t, loop: t.Pool().Loop, cmd: cmd, apart: apart}
-	if !isWellFormed(cmd) { // Behind others, it would not be refused before its turn.
+	w.front, w.state, w.wellFormed = t.Pool().Shared, t.State(), isWellFormed(cmd)
+	if !w.wellFormed { // Behind others, it would not be refused before its turn.
 		if reply = w.try(cmd); !reply.IsNull() {
 			return reply, true
 		}
@@ -59,10 +68,10 @@ func (ws *Waits) waitInLine(t *task.Task, cmd *call.Call, deadline time.Duration
 	for reply.IsNull() {
 		var next turn
 		if !rest(t, func() bool {
-			next = ws.lines.nextTurn(w)
+			next = ws.lines.nextTurn(w, ended(t))
 			t.Blocked.InPlace = t.Blocked.InPlace || next.settled && !next.isDue()
-			return ended(t) || next.isDue()
-		}) || ended(t) {
+			return ended(t) && !next.reserved || next.isDue()
+		}) || ended(t) && next.result.Raw == nil {
 			return outcome.Reply{}, true
 		}
 		reply = w.takeTurn(next)
@@ -98,6 +107,8 @@ func (w *waiter) arrive() (reply outcome.Reply) {
 // takeTurn returns a null if the wait goes on.
 func (w *waiter) takeTurn(next turn) outcome.Reply {
 	switch {
+	case next.result.Raw != nil:
+		return next.result
 	case next.verdict.Raw != nil:
 		return next.verdict
 	case next.called:
@@ -116,7 +127,7 @@ func (w *waiter) takeTurn(next turn) outcome.Reply {
 		}
 	}
 	if !ended(w.task) && slices.ContainsFunc(next.looks, func(seen look) bool { return seen.ready }) {
-		reply := w.outlast(w.try(narrow(w.cmd, tried)))
+		reply := w.outlast(w.serve(tried))
 		if len(tried) == 1 && tried[0].line.kind == readsGroup && (reply.HasCode("NOGROUP") || reply.HasCode("WRONGTYPE")) {
 			w.lines.dismiss(tried[0], reply)
 		}
@@ -168,7 +179,7 @@ func (w *waiter) look(looks []look) (failure outcome.Reply) {
 	return failure
 }
 
-// try runs a command once without blocking. Nothing else here takes from a key.
+// try runs a command once without blocking.
 func (w *waiter) try(cmd *call.Call) outcome.Reply {
 	t := w.task
 	if refusal, granted := awaitAccess(t); !granted {
