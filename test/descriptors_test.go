@@ -47,3 +47,44 @@ func TestAFloodOfClientsLeavesDescriptorsForWaitsWatchesAndMoves(t *testing.T) {
 		}
 	})
 }
+
+func TestClientsThatWatchOrWaitForEverGiveWayToOthers(t *testing.T) {
+	t.Parallel()
+	for _, short := range []string{"descriptors", "maxclients"} {
+		for _, flood := range []string{"WATCH", "WAIT"} {
+			t.Run(short+" and "+flood, func(t *testing.T) {
+				k, limit, maxClients := newKeyway(t), "--nofile=200", "10000"
+				if short == "maxclients" {
+					limit, maxClients = "--nofile=1000", "30"
+				}
+				serve := k.serveCommand(k.poolFlags(shardsOn(startQuickRedis(t, "--maxclients", maxClients)))...)
+				limited := exec.Command(testkit.Program(t, "prlimit"), append([]string{limit}, serve.Args...)...)
+				limited.Dir, limited.Env = serve.Dir, append(serve.Environ(), "GOMAXPROCS=1")
+				k.launch(limited)
+
+				c := k.dial()
+				var flooders []*testkit.Conn
+				for range 100 {
+					flooders = append(flooders, k.dial())
+					flooders[len(flooders)-1].Expect("+PONG\r\n", "PING")
+				}
+				for _, flooder := range flooders {
+					if flooder.Do("WATCH", "k"); flood == "WAIT" { // It gets the same link.
+						flooder.SendRaw("UNWATCH\r\nWAIT 1 0\r\n")
+						flooder.ExpectReplies(ok)
+					}
+				}
+
+				c.Expect(ok, "WATCH", "k")
+				c.SendRaw("MULTI\r\nSET other v\r\nEXEC\r\nSELECT 1\r\nSET k v\r\n") // The last needs a new shared link.
+				c.ExpectReplies(ok, "+QUEUED\r\n", "*1\r\n"+ok, ok, ok)
+				if oldest := flooders[0]; flood == "WAIT" {
+					expectIn(t, oldest.Receive().String(), "its connection was needed for another client")
+				} else {
+					oldest.SendRaw("MULTI\r\nEXEC\r\n")
+					oldest.ExpectReplies(ok, "*-1\r\n")
+				}
+			})
+		}
+	}
+}

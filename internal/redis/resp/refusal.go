@@ -30,6 +30,9 @@ func IsDenial(err error) bool {
 	return ErrorCode(err) == "NOPERM" || RefusalSays(err, "ERR unknown") || RefusalSays(err, "ERR unsupported")
 }
 
+// IsOutOfClients reports whether a server has turned a connection away because it is at its maxclients.
+func IsOutOfClients(err error) bool { return RefusalSays(err, "ERR max number of clients") }
+
 // IsBusy reports whether a server has refused a command because it is running a slow script.
 func IsBusy(err error) bool { return ErrorCode(err) == "BUSY" }
 

@@ -9,6 +9,7 @@ import (
 
 	"keyway/internal/base/descriptors"
 	"keyway/internal/eventloop"
+	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/outcome"
 )
 
@@ -105,7 +106,16 @@ func (l *Link) abandonDial() {
 }
 
 func (l *Link) onDialed(sockets []eventloop.Socket, err error) {
-	if errors.Is(err, descriptors.ErrScarce) { // The shard is not to blame.
+	switch {
+	case err == nil:
+	case l.head != nil && l.makeRoom(err):
+		l.abandonDial()
+		if l.resumed = true; resp.IsOutOfClients(err) { // The shard must first see the other link close.
+			l.notBefore = l.loop.Elapsed() + redialDelay
+		}
+		l.Connect()
+		return
+	case errors.Is(err, descriptors.ErrScarce): // The shard is not to blame.
 		l.fail(descriptors.ErrScarce)
 		return
 	}
@@ -140,6 +150,7 @@ func (l *Link) onDialed(sockets []eventloop.Socket, err error) {
 		l.heardAt = l.loop.Elapsed() // The silence so far was another connection's.
 	}
 	l.outdated, l.resumed = false, false
+	l.noteConnected()
 	l.writeQueue(0)
 	l.trimJournal()
 }
@@ -229,6 +240,7 @@ func (l *Link) fail(cause error) { l.end(cause, false) }
 func (l *Link) end(cause error, resume bool) {
 	stuck := resume && l.mayBeStuck()
 	l.stopWatching()
+	l.noteDisconnected()
 	var sent int64
 	if l.conn != nil {
 		sent = l.conn.Sent()

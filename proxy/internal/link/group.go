@@ -118,6 +118,9 @@ func (g *Group) Borrow(state State) *Link {
 	for index, candidate := range slices.Backward(g.idle) {
 		if candidate.State == state {
 			g.idle = slices.Delete(g.idle, index, index+1)
+			if candidate.lent != nil {
+				g.Loop.lent.MoveToBack(candidate.lent)
+			}
 			return candidate
 		}
 	}
@@ -131,6 +134,7 @@ func (l *Link) Return() {
 		l.Discard()
 	} else {
 		g.idle = append(g.idle, l)
+		g.Loop.lent.MoveToFront(l.lent)
 	}
 }
 

@@ -2,6 +2,7 @@ package link
 
 import (
 	"bytes"
+	"container/list"
 	"fmt"
 	"slices"
 	"time"
@@ -124,6 +125,8 @@ type Link struct {
 	hungUp, discarded bool
 
 	stalled Waiters
+	// lent is its place in the loop's list, if it has one.
+	lent *list.Element
 }
 
 // Learned is what is known about the process at the other end. It holds for one connection.

@@ -2,6 +2,7 @@ package link
 
 import (
 	"cmp"
+	"container/list"
 	"context"
 	"sync"
 	"time"
@@ -115,6 +116,9 @@ type Loop struct {
 	Secret string
 	// Hosts is the process's.
 	Hosts *liveness.Hosts
+
+	// lent are the borrowed links that have a connection, in the order in which they are reclaimed.
+	lent list.List
 
 	markers   int
 	free      *Unit

@@ -203,7 +203,7 @@ func (p dialPlan) greet(client *resp.Client, handshake [][]string) (lastReply re
 		return lastReply, nil
 	}
 	// A shard that has disabled CLIENT can still be served from.
-	if reply, err := client.Do("CLIENT", "SETNAME", p.name); err != nil && (reply.Err() == nil || resp.IsBusy(err)) {
+	if reply, err := client.Do("CLIENT", "SETNAME", p.name); err != nil && (reply.Err() == nil || resp.IsBusy(err) || resp.IsOutOfClients(err)) {
 		return lastReply, fmt.Errorf("CLIENT SETNAME failed: %w", err)
 	}
 	return lastReply, nil
