@@ -78,7 +78,7 @@ func (q *Queue[T]) Add(claim Claim) *Place[T] {
 		case !p.Keys.Rivals(other.Keys):
 		case first && !claim.Granted:
 			p.waitFor(other)
-		case other.state == queued:
+		case other.state == queued && !other.Granted: // Or the keys that only it has would be free meanwhile.
 			other.waitFor(p)
 		}
 	}
