@@ -94,7 +94,7 @@ func placeInTransaction(c *client, cmd *call.Call) (atProxy bool, refusal error)
 	case spec == call.Select:
 		return f.HasOneDatabase(), f.heat.CheckDatabase(cmd.Args[1])
 	case spec == call.Scan:
-		return len(c.pool.Shards) == 1 || c.pool.Placement.RoutesToPools() || f.obstacle() != nil, nil
+		return c.pool.Placement.RoutesToPools() || f.obstacle() != nil, nil
 	case spec.HasKeys(), call.Has(spec, call.CoversKeyspace):
 		return false, f.checkReach(cmd)
 	}

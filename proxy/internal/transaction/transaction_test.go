@@ -106,6 +106,7 @@ func TestWithoutCrossShardWritesExecRefusesWholeAndSaysWhy(t *testing.T) {
 func TestAPoolOfOneShardTakesAnyTransaction(t *testing.T) {
 	t.Parallel()
 	SameAsRedis(t, OwnStore, "MULTI\nMSET a 1 b 2\nDBSIZE\nFLUSHDB\nDBSIZE\nEXEC", WithShards(1))
+	SameAsRedis(t, OwnStore, "MULTI\nSET a 1\nSCAN 0\nDEL a\nEXEC", WithShards(1))
 }
 
 func TestAShardsRefusalAtQueueingIsNamed(t *testing.T) {
