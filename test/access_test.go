@@ -174,7 +174,7 @@ func TestProxiesWithTokensOfTheirOwnCallEachOther(t *testing.T) {
 	// One that restarts without etcd still knows the other.
 	testkit.Eventually(t, "the keys are stored", func() bool {
 		keys, _ := os.ReadFile(filepath.Join(second.dir, "keyway-data", "state", "main.peers"))
-		return strings.Count(string(keys), "\n") == 2
+		return strings.Count(string(keys), "\n") == 3 // The first line is the version.
 	})
 	f.etcd.Kill()
 	second.Kill()

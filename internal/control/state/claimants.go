@@ -95,18 +95,29 @@ type Claims struct {
 	Listed []Claimant `json:"listed,omitempty"`
 }
 
+const claimsVersion = 1
+
+type claimsFile struct {
+	Version int `json:"version"`
+	Claims
+}
+
 func (p *Pool) claimsPath() string { return strings.TrimSuffix(p.path, recordSuffix) + ".claims" }
 
 // ReadClaims returns what [Pool.KeepClaims] was last given, in any process.
-func (p *Pool) ReadClaims() (claims Claims, err error) {
+func (p *Pool) ReadClaims() (Claims, error) {
+	var file claimsFile
 	data, err := os.ReadFile(p.claimsPath())
 	if err == nil {
-		err = json.Unmarshal(data, &claims)
+		err = json.Unmarshal(data, &file)
+	}
+	if err == nil && file.Version != claimsVersion {
+		err = fmt.Errorf("it has version %d, and this release reads %d", file.Version, claimsVersion)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return Claims{}, fmt.Errorf("reading %s: %w", p.claimsPath(), err)
 	}
-	return claims, nil
+	return file.Claims, nil
 }
 
 // KeepClaims stores them, unless the folder has been left to a successor.
@@ -116,6 +127,6 @@ func (p *Pool) KeepClaims(claims Claims) error {
 	if p.store.suspended {
 		return nil
 	}
-	data, _ := json.Marshal(claims) // No field can fail.
+	data, _ := json.Marshal(claimsFile{claimsVersion, claims}) // No field can fail.
 	return replaceFile(p.claimsPath(), append(data, '\n'))
 }

@@ -20,12 +20,17 @@ func (p *Pool) IsPeer(key string) bool {
 	return key != "" && (slices.Contains(view.peerKeys, key) || slices.ContainsFunc(view.Members, func(m Member) bool { return m.Key == key }))
 }
 
-// peerKeysPath names a file with a key on each line, the latest last.
+// peerKeysHeader is the first line of a file that then has a key on each, the latest last.
+const peerKeysHeader = "version 1\n"
+
 func (p *Pool) peerKeysPath() string { return strings.TrimSuffix(p.path, recordSuffix) + ".peers" }
 
 func (p *Pool) readPeerKeys() []string {
 	content, _ := smallfile.Read(p.peerKeysPath(), smallfile.SettingsMB) // Without it, etcd names the members soon enough.
-	return strings.Fields(string(content))
+	if keys, known := strings.CutPrefix(string(content), peerKeysHeader); known {
+		return strings.Fields(keys)
+	}
+	return nil
 }
 
 func (v View) hasNewPeer() bool {
@@ -64,5 +69,5 @@ func (s *Store) savePeerKeys(keys []string, path string) error {
 	if err != nil {
 		return err
 	}
-	return durable.Replace(draft, path, []byte(strings.Join(keys, "\n")+"\n"))
+	return durable.Replace(draft, path, []byte(peerKeysHeader+strings.Join(keys, "\n")+"\n"))
 }
