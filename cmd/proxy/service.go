@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sync/errgroup"
@@ -157,6 +158,7 @@ func (r *running) serve(ctx context.Context) error {
 	if r.beside != nil {
 		group.Go(func() error { return r.beside(untilDrained, r.server) })
 	}
+	r.awaitJoined()
 	if r.predecessor != nil {
 		r.predecessor.Report(nil)
 		r.changing.Lock() // Its clients arrive first.
@@ -172,6 +174,18 @@ func (r *running) serve(ctx context.Context) error {
 	stopServing()
 	r.changing.Unlock()
 	return group.Wait()
+}
+
+// After joinTimeout a proxy counts as started anyway. Its commands then wait, and `keyway status` says what for.
+const joinTimeout = 10 * time.Second
+
+// awaitJoined keeps a predecessor's clients, and those that systemd starts next, from a proxy that would make them wait.
+func (r *running) awaitJoined() {
+	ctx, cancel := context.WithTimeout(r.lifetime, joinTimeout)
+	defer cancel()
+	for _, pool := range r.plane.Pools() {
+		pool.AwaitJoined(ctx)
+	}
 }
 
 // startBackups starts a pool's scheduled backups and owed rollbacks, and logs that it is ready.

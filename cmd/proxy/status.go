@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"keyway/internal/control/admin"
+	"keyway/internal/control/claimant"
 	"keyway/internal/redis/resp"
 )
 
@@ -70,6 +71,7 @@ func printStatus(w io.Writer, status admin.Status) {
 		printReplicas(w, pool)
 		printEvents(w, pool)
 		printFleet(w, pool)
+		printTransactions(w, pool)
 	}
 }
 
@@ -155,4 +157,46 @@ func printDifferences(w io.Writer, proxies []admin.ProxyStatus) {
 	if lines.Len() > 0 {
 		fmt.Fprint(w, "\n", lines.String())
 	}
+}
+
+func printTransactions(w io.Writer, pool admin.PoolStatus) {
+	gap := "\n"
+	say := func(prefix string, status claimant.Status) {
+		if len(pool.Shards) == 1 {
+			status.Obstacle = ""
+		}
+		for _, line := range describeTransactions(status) {
+			fmt.Fprintf(w, "%s%s\n", gap, plain(prefix+line))
+			gap = ""
+		}
+	}
+	say("", pool.Transactions)
+	for _, proxy := range pool.Proxies {
+		say("at proxy "+proxy.ID+", ", proxy.Transactions)
+	}
+}
+
+func describeTransactions(s claimant.Status) (lines []string) {
+	if s.Joining != "" {
+		lines = append(lines, "commands wait for "+s.Joining)
+	}
+	if s.Obstacle != "" {
+		lines = append(lines, "no transactions across shards: "+s.Obstacle)
+	}
+	for _, peer := range s.Disconnected {
+		lines = append(lines, fmt.Sprintf("proxy %s is not heard: %s", peer.Proxy, cmp.Or(peer.Problem, "it is silent")))
+	}
+	for _, dead := range s.Dead {
+		lines = append(lines, "the recovery of proxy "+dead+" is not complete")
+	}
+	for _, each := range s.Unfinished {
+		lines = append(lines, fmt.Sprintf("a transaction of proxy %s waits for shard %s", each.Proxy, strings.Join(each.Waiting, ", ")))
+	}
+	for _, shard := range s.Unsettled {
+		lines = append(lines, "shard "+shard+" is not served until its records of transactions have been read")
+	}
+	for _, problem := range s.Problems {
+		lines = append(lines, "a recovery has failed: "+problem)
+	}
+	return lines
 }

@@ -57,6 +57,16 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations: {summary: "The proxy at {{ $labels.instance }} finds etcd away or over its quota"}
+      - alert: KeywayTransactionsUnavailable
+        expr: max by (pool) (keyway_transactions_unavailable) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Pool {{ $labels.pool }} refuses transactions across shards"}
+      - alert: KeywayTransactionsWaiting
+        expr: max by (pool) (keyway_transactions_unfinished + keyway_peers_disconnected + keyway_peers_recovering) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "Transactions of pool {{ $labels.pool }} wait for a shard or a proxy"}
       - alert: KeywayShardSlow
         expr: histogram_quantile(0.99, sum by (pool, shard, le) (rate(keyway_shard_request_duration_seconds_bucket[5m]))) > 0.1
         for: 10m

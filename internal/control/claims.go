@@ -56,9 +56,14 @@ func (p *Pool) Transactions() claimant.Status {
 	case p.claimant != nil:
 		return p.claimant.Status()
 	case p.settings().IsCluster():
-		return claimant.Status{Obstacle: "the pool is a Redis Cluster"}
+		return claimant.Status{Obstacle: "the pool is a Redis Cluster", Off: true}
 	}
-	return claimant.Status{Obstacle: "the pool comes from a twemproxy file"}
+	return claimant.Status{Obstacle: "the pool comes from a twemproxy file", Off: true}
+}
+
+// AwaitJoined reports whether, before ctx ends, the pool's other proxies know this one and it has stopped keeping commands back.
+func (p *Pool) AwaitJoined(ctx context.Context) bool {
+	return p.claimant == nil || p.claimant.AwaitJoined(ctx) == nil
 }
 
 func (p *Pool) primaryOf(shard string) conf.Address { return p.served.Load().shards[shard].Primary }

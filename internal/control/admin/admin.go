@@ -92,6 +92,9 @@ func (s *Service) serveHealth(w http.ResponseWriter, _ *http.Request) {
 	fmt.Fprintln(w, "ok")
 }
 
+// joinPatience is how long /readyz waits for a proxy that has just started.
+const joinPatience = 2 * time.Second
+
 // serveReadiness needs only one shard of each pool. Every proxy sees the same
 // shards, so asking for all would take the whole fleet out over a single one.
 func (s *Service) serveReadiness(w http.ResponseWriter, r *http.Request) {
@@ -101,7 +104,13 @@ func (s *Service) serveReadiness(w http.ResponseWriter, r *http.Request) {
 		return
 	default:
 	}
+	joining, cancel := context.WithTimeout(r.Context(), joinPatience)
+	defer cancel()
 	for _, pool := range s.Control.Pools() {
+		if !pool.AwaitJoined(joining) {
+			http.Error(w, fmt.Sprintf("pool %q is not served yet; `keyway status` says why", pool.Name()), http.StatusServiceUnavailable)
+			return
+		}
 		if !pool.AnyShardIsAlive(r.Context()) {
 			http.Error(w, fmt.Sprintf("no shard of pool %q can be served; `keyway status` says why", pool.Name()), http.StatusServiceUnavailable)
 			return

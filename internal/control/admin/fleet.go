@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"keyway/internal/control"
+	"keyway/internal/control/claimant"
 	"keyway/internal/control/state"
 	"keyway/proxy"
 	"keyway/router"
@@ -86,7 +87,8 @@ type traffic struct {
 	Epoch   uint64 `json:"epoch"`
 	Clients int64  `json:"clients"`
 	Counts
-	Shards map[string]Counts `json:"shards"`
+	Shards       map[string]Counts `json:"shards"`
+	Transactions claimant.Status   `json:"transactions"`
 }
 
 // ownStats are empty if a reload has just removed the pool.
@@ -101,7 +103,7 @@ func (s *Service) ownStats(pool *control.Pool) proxy.PoolStats {
 
 func (s *Service) traffic(pool *control.Pool) traffic {
 	stats := s.ownStats(pool)
-	own := traffic{Epoch: stats.Epoch, Clients: stats.Clients, Shards: map[string]Counts{}}
+	own := traffic{Epoch: stats.Epoch, Clients: stats.Clients, Shards: map[string]Counts{}, Transactions: pool.Transactions()}
 	for _, command := range stats.Commands {
 		own.add(Counts{command.Requests, command.Errors})
 	}

@@ -70,6 +70,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		pool.counter("auth_failures_total", "Wrong user names or passwords.", stats.AuthFailures)
 		pool.counter("forward_errors_total", "Requests that a shard did not answer.", stats.ForwardErrors)
 		report, _ := c.proxy.HotKeys(stats.Name) // It is empty if a reload has just removed the pool.
+		pool.transactions(&stats)
 		pool.mirror(c.proxy, stats.Name)
 		pool.hotKeys(stats.HotKeys, report, c.namesKeys(stats.Name))
 		for name, traffic := range stats.Commands {
@@ -119,6 +120,7 @@ func (c controlCollector) Collect(out chan<- prometheus.Metric) {
 		pool.counter("move_restarts_total", "Times that it has begun a move's copy again.", counters.CopiesRestarted)
 		pool.counter("cutovers_abandoned_total", "Holds that it has given up, to try again.", counters.CutoversAbandoned)
 		pool.counter("links_cut_off_total", "Links that it has closed, of proxies that had not confirmed a hold.", counters.LinksCutOff)
+		pool.claimant(controlled.Transactions())
 		pool.losses(controlled.Placement().Shards(), view.Events)
 		pool.failovers(view, counters, c.control.ID(), controlled.KeepsInSync())
 		if running := runningJob(view); running != nil {

@@ -13,6 +13,7 @@ import (
 	"keyway/internal/base/parallel"
 	"keyway/internal/base/version"
 	"keyway/internal/control"
+	"keyway/internal/control/claimant"
 	"keyway/internal/control/roles"
 	"keyway/internal/control/state"
 )
@@ -58,6 +59,8 @@ type PoolStatus struct {
 	Rollback string `json:"rollback,omitempty"`
 	// NoRelief says why hot keys are only detected, although the mode asks for more.
 	NoRelief string `json:"no_hotkey_relief,omitempty"`
+	// Transactions is as the proxy that was asked sees them.
+	Transactions claimant.Status `json:"transactions"`
 	// Strays are the shards that may hold keys which they do not own.
 	Strays         []string `json:"strays,omitempty"`
 	FailoverFrozen bool     `json:"failover_frozen,omitempty"`
@@ -92,6 +95,8 @@ type ProxyStatus struct {
 	// Problem says why its counts are missing.
 	Problem string `json:"problem,omitempty"`
 	Comparison
+	// Transactions has only what the pool's entry does not say already.
+	Transactions claimant.Status `json:"transactions,omitzero"`
 }
 
 func (s *Service) status(r *http.Request) (Status, error) {
@@ -147,16 +152,21 @@ func (s *Service) describe(ctx context.Context, pool *control.Pool) PoolStatus {
 		for i := range status.Shards {
 			status.Shards[i].add(proxy.reply.Shards[status.Shards[i].Name])
 		}
+		if proxy.ID == s.Control.ID() {
+			status.Transactions = proxy.reply.Transactions
+		}
 		if s.Control.Shared() {
 			status.Proxies = append(status.Proxies, ProxyStatus{
 				ID: proxy.ID, Admin: proxy.Admin, Version: proxy.Version, Controller: rank == 0 && view.Outage == nil,
 				Epoch: max(proxy.Epoch, proxy.reply.Epoch), Clients: proxy.reply.Clients, Counts: proxy.reply.Counts, Problem: problemOf(proxy.err),
+				Transactions: proxy.reply.Transactions,
 			})
 		}
 	}
 	probes.Wait()
 	for i, proxy := range status.Proxies {
 		status.Proxies[i].Comparison = comparisons[proxy.ID]
+		status.Proxies[i].Transactions = proxy.Transactions.Beyond(status.Transactions)
 	}
 	return status
 }

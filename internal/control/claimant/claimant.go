@@ -92,7 +92,7 @@ func New(pool Pool) *Claimant {
 	if c.folder, err = pool.State.ReadClaims(); err != nil {
 		pool.Logger.Warn("only the shards can say what earlier runs of this proxy have left", "error", err)
 	}
-	c.dead, c.shards.sights = slices.Clone(c.folder.Own), map[conf.Address]sight{}
+	c.dead, c.shards = slices.Clone(c.folder.Own), surroundings{sights: map[conf.Address]sight{}, unnamed: map[conf.Address]bool{}}
 	return c
 }
 

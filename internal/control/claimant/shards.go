@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -43,6 +44,8 @@ func (s sight) shows(matches func(clientName string) bool) bool {
 type surroundings struct {
 	// sights are the latest of each server that has answered, without their connections.
 	sights map[conf.Address]sight
+	// unnamed are the servers that have ever denied CLIENT SETNAME. Links from that time may still be open.
+	unnamed map[conf.Address]bool
 	// outsiders are connections, on the shard seenOn, of proxies that were not known at the time.
 	outsiders []resp.ListedClient
 	seenOn    string
@@ -75,13 +78,24 @@ func (c *Claimant) visit(ctx context.Context, t *term, shards []conf.Shard, e er
 			t.evict()
 		}
 		if s.failure == nil {
-			c.change(func() { c.shards.sights[shard.Primary] = sight{denial: s.denial} })
+			c.change(func() {
+				if c.shards.sights[shard.Primary] = (sight{denial: s.denial}); errors.Is(s.denial, errUnnamed) {
+					c.shards.unnamed[shard.Primary] = true
+				}
+			})
 		}
 	})
 	return sights
 }
 
 func (c *Claimant) examine(server *resp.Client, t *term, e errand, checksRights bool, s *sight) error {
+	if checksRights {
+		if _, err := server.Do("CLIENT", "SETNAME", fence.ClientName(c.proxyID())); resp.IsDenial(err) {
+			return fmt.Errorf("%w: %w", errUnnamed, err)
+		} else if err != nil {
+			return err
+		}
+	}
 	marks, err := fence.Inspect(server)
 	if err != nil {
 		return err

@@ -1,9 +1,11 @@
 package claimant
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -21,7 +23,11 @@ func (c *Claimant) findObstacle(view state.View) error {
 	served := c.pool.Served()
 	for _, shard := range served.Shards {
 		if denial := c.shards.sights[shard.Primary].denial; denial != nil {
-			return fmt.Errorf("shard %q cannot be fenced: %w", shard.Name, denial)
+			// If it were wrapped, a client would get the shard's words in place of these.
+			return fmt.Errorf("shard %q cannot be fenced: %s", shard.Name, denial.Error())
+		}
+		if c.shards.unnamed[shard.Primary] {
+			return fmt.Errorf("shard %q has refused to name this proxy's connections, so they cannot be fenced; restart the proxy", shard.Name)
 		}
 	}
 	switch {
@@ -59,8 +65,9 @@ func apartError(a, b string) error {
 
 // Status is what one proxy knows of a pool's transactions across shards.
 type Status struct {
-	// Obstacle says why it runs none.
+	// Obstacle says why it runs none, and Off that the pool's settings want none.
 	Obstacle string `json:"obstacle,omitempty"`
+	Off      bool   `json:"off,omitempty"`
 	// Joining says what it waits for before it serves.
 	Joining string `json:"joining,omitempty"`
 	// Disconnected are the proxies that it should be connected to, and does not hear.
@@ -87,11 +94,31 @@ type Unfinished struct {
 	Waiting []string `json:"waiting"`
 }
 
-// Joined reports whether the proxy serves the pool.
-func (c *Claimant) Joined() bool {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	return c.term != nil && c.joined
+// Beyond leaves out what another proxy's status says too.
+func (s Status) Beyond(other Status) (rest Status) {
+	if s.Obstacle != other.Obstacle {
+		rest.Obstacle, rest.Off = s.Obstacle, s.Off
+	}
+	if s.Joining != other.Joining {
+		rest.Joining = s.Joining
+	}
+	rest.Dead, rest.Unsettled, rest.Problems = beyond(s.Dead, other.Dead), beyond(s.Unsettled, other.Unsettled), beyond(s.Problems, other.Problems)
+	rest.Disconnected, rest.Unfinished = beyond(s.Disconnected, other.Disconnected), beyond(s.Unfinished, other.Unfinished)
+	return rest
+}
+
+func beyond[T any](list, known []T) (rest []T) {
+	for _, each := range list {
+		if !slices.ContainsFunc(known, func(other T) bool { return reflect.DeepEqual(each, other) }) {
+			rest = append(rest, each)
+		}
+	}
+	return rest
+}
+
+// AwaitJoined returns once the proxy serves the pool.
+func (c *Claimant) AwaitJoined(ctx context.Context) error {
+	return c.await(ctx, func() bool { return c.term != nil && c.joined })
 }
 
 // Status waits for the proxy's loops.
@@ -102,6 +129,7 @@ func (c *Claimant) Status() (s Status) {
 		return Status{Joining: "the proxy's start"}
 	}
 	s.Obstacle, s.Joining, s.Unsettled = textOf(c.membership.Obstacle()), c.joining(), c.progress.recovery.Unsettled
+	s.Off = !c.pool.Served().CrossShardWrites
 	peers, _ := c.membership.Peers().Peers()
 	for _, name := range slices.Sorted(maps.Keys(c.contacts)) {
 		if known, peer := c.contacts[name], peers[name]; !peer.Connected || peer.Silence > 0 {

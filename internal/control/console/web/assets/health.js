@@ -10,10 +10,24 @@ const FEW_PROBLEMS = 3;
 const describeDifference = ({ id }, { setting, here, there }) =>
   (here === there ? `Proxy ${id} differs from this one in ${setting}.` : `Proxy ${id} has ${setting}: ${there}, and this one ${here}.`);
 
-function problemsOf({ shards, proxies = [], strays = [], outage, job, failover_frozen, no_hotkey_relief }) {
+function transactionProblems({ obstacle, off, joining, disconnected = [], dead = [], unfinished = [], unsettled = [], problems = [] } = {}, shards, prefix = "") {
+  return [
+    joining && ["bad", `Commands wait for ${joining}.`],
+    ...unsettled.map((name) => ["bad", `Shard ${name} is not served until its records of transactions have been read.`]),
+    ...unfinished.map((u) => ["bad", `A transaction of proxy ${u.proxy} waits for shard ${u.waiting.join(", ")}.`]),
+    obstacle && !off && shards.length > 1 && ["warn", `No transactions across shards: ${obstacle}`],
+    ...disconnected.map((p) => ["warn", `Proxy ${p.proxy} is not heard: ${p.problem ?? "it is silent"}`]),
+    ...dead.map((id) => ["warn", `The recovery of proxy ${id} is not complete.`]),
+    ...problems.map((problem) => ["warn", `A recovery has failed: ${problem}`]),
+  ].filter(Boolean).map(([level, text]) => [level, prefix + text]);
+}
+
+function problemsOf({ shards, proxies = [], strays = [], outage, job, failover_frozen, no_hotkey_relief, transactions }) {
   return [
     ...shards.filter((s) => !s.up && !s.busy).map((s) => ["bad", `Shard ${s.name} is down: ${s.problem}`]),
     outage && ["bad", `Changes and failover wait for etcd: ${outage}`],
+    ...transactionProblems(transactions, shards),
+    ...proxies.flatMap((p) => transactionProblems(p.transactions, shards, `At proxy ${p.id}: `)),
     ...shards.filter((s) => s.busy).map((s) => ["warn", `Shard ${s.name} is busy: ${s.problem}`]),
     ...proxies.filter((p) => p.problem).map((p) => ["warn", `Proxy ${p.id}: ${p.problem}`]),
     ...shards.filter((s) => s.alone).map((s) => ["warn", `Shard ${s.name} runs alone: its writes are answered without a replica.`]),
