@@ -100,7 +100,8 @@ func (c *client) Push(message []byte) { c.push(message, nil) }
 func (c *client) PushShared(message *eventloop.Shared) { c.push(message.Bytes(), message) }
 
 func (c *client) push(message []byte, shared *eventloop.Shared) {
-	passes := c.head == nil || c.head == c.tail && c.task != nil && c.task.YieldsToPushes
+	// It may pass a task's replies, but not an earlier message, which would be the last in the queue.
+	passes := c.head == nil || c.tail.Spec != nil && c.task != nil && c.task.YieldsToPushes
 	switch {
 	case c.conn.Closed():
 	case c.conn.Unsent()+c.parkedBytes > maxPushBytes:

@@ -69,6 +69,9 @@ type client struct {
 	// turn is the client's place in line for claimed keys, in waitRelease.
 	turn *gate.Turn
 
+	// changes gather during one OnInput.
+	changes *subscriptionChanges
+
 	unflushedReplies int
 	batching         bool // on the worker's list
 
@@ -157,6 +160,9 @@ func (c *client) OnInput(input []byte) (consumed int) {
 			}
 		}
 		consumed += size
+	}
+	if c.changes != nil {
+		c.changeSubscriptions()
 	}
 	c.dispatching = false
 	c.countSession()

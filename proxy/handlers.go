@@ -118,8 +118,7 @@ func newHandlers() handlerTable {
 	table.add(feature(scripts.DescribeLibraries), "function|list", "function|dump")
 	table.add(feature(scripts.CountLibraries), "function|stats")
 
-	table.add(featureOf(subscriberOf, (*pubsub.Subscriber).Subscribe), "subscribe", "psubscribe", "ssubscribe")
-	table.add(featureOf(subscriberOf, (*pubsub.Subscriber).Unsubscribe), "unsubscribe", "punsubscribe", "sunsubscribe")
+	table.add(routed(gatherChange), "subscribe", "psubscribe", "ssubscribe", "unsubscribe", "punsubscribe", "sunsubscribe")
 	table.add(routed(publish), "publish", "spublish")
 	table.add(encoded(func(c *client, cmd *call.Call) []byte { return c.front.audience.Describe(cmd) }),
 		"pubsub|channels", "pubsub|shardchannels", "pubsub|numsub", "pubsub|shardnumsub", "pubsub|numpat")
@@ -185,13 +184,6 @@ func routeScript(c *client, cmd *call.Call) verdict {
 		return c.startTask(cmd, run)
 	}
 	return c.forward(owner, cmd)
-}
-
-func subscriberOf(c *client) *pubsub.Subscriber {
-	if c.subscriber == nil {
-		c.subscriber = c.front.hub.NewSubscriber(c)
-	}
-	return c.subscriber
 }
 
 func publish(c *client, cmd *call.Call) verdict {

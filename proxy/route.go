@@ -77,18 +77,29 @@ func (c *client) startTask(cmd *call.Call, run task.Func) verdict {
 		return c.wait(waitBarrier)
 	}
 	r := c.accept(cmd)
-	t := &task.Task{Session: c, Cmd: cmd.Clone(), Gate: c.worker.gates}
-	c.task, c.barred, c.worker.tasks[t] = t, true, c
-	t.Gate.Pass(t)
+	t := c.newTask(cmd.Clone())
 	t.Start(func() {
 		reply := run(t, t.Cmd)
-		t.Release()
-		t.Gate.Leave(t)
-		delete(c.worker.tasks, t)
-		c.afterTask()
+		c.endTask(t)
 		r.complete(reply)
 	})
 	return taken
+}
+
+// newTask bars the client's later commands, for a command that owns its bytes.
+func (c *client) newTask(cmd *call.Call) *task.Task {
+	t := &task.Task{Session: c, Cmd: cmd, Gate: c.worker.gates}
+	c.task, c.barred, c.worker.tasks[t] = t, true, c
+	t.Gate.Pass(t)
+	return t
+}
+
+// endTask comes just before the task's reply.
+func (c *client) endTask(t *task.Task) {
+	t.Release()
+	t.Gate.Leave(t)
+	delete(c.worker.tasks, t)
+	c.afterTask()
 }
 
 // forwardTogether forwards a command whose keys share a shard, and computes one

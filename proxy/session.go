@@ -30,6 +30,7 @@ const (
 	modeCaching    // CLIENT CACHING, until the next command or transaction has been
 	modeRestricted // by its user's rules, or the pool's restrictions
 	modeGuest      // until it has logged in, if the pool asks for that
+	modeGathering  // while changes of its subscriptions gather
 )
 
 // session is what a client has set up with its commands.

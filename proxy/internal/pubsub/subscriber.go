@@ -13,8 +13,6 @@ package pubsub
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 
 	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
@@ -32,8 +30,6 @@ const (
 
 	// subscriptionBytes is roughly what one costs to keep, beyond its name.
 	subscriptionBytes = 512
-	// subscribeBatch bounds the subscriptions that wait for a shard's confirmation.
-	subscribeBatch = 1024
 )
 
 // Kind is one of the three name spaces of pub/sub.
@@ -95,37 +91,6 @@ func (s *Subscriber) count(kind Kind) int {
 	return len(s.Topics(Channel)) + len(s.Topics(Pattern))
 }
 
-// Subscribe confirms only once the shards listen, so that no message published
-// after the confirmation is missed. A shard that is away does not stop it.
-func (s *Subscriber) Subscribe(t *task.Task, cmd *call.Call) outcome.Reply {
-	kind, names := kindOf(cmd.Spec), cmd.Words()[1:]
-	if err := s.checkLimits(kind, names); err != nil {
-		return outcome.Error(err)
-	}
-	if s.group == nil {
-		s.hub.groupFor(kind, names).admit(s)
-	}
-	var confirmations []byte
-	var added []string
-	for batch := range slices.Chunk(names, subscribeBatch) {
-		start := len(added)
-		for _, name := range batch {
-			if s.join(kind, name) {
-				added = append(added, name)
-			}
-			confirmations = s.appendConfirmation(confirmations, cmd.Spec, []byte(name))
-		}
-		if failure := s.listen(t, kind, added[start:]); failure.Raw != nil {
-			for _, name := range added {
-				s.leave(kind, name)
-			}
-			return failure
-		}
-	}
-	s.hub.audience.awaitPeers(t)
-	return outcome.Of(confirmations)
-}
-
 func (s *Subscriber) checkLimits(kind Kind, names []string) error {
 	most, what := maxChannels, "channels"
 	if kind == Pattern {
@@ -146,51 +111,6 @@ func (s *Subscriber) checkLimits(kind Kind, names []string) error {
 	return nil
 }
 
-// listen subscribes on every shard, and fails only if none of them has.
-func (s *Subscriber) listen(t *task.Task, kind Kind, names []string) (failure outcome.Reply) {
-	if t.Memory().Evicted() {
-		return outcome.Errorf("ERR the subscriptions do not fit in max_client_memory")
-	}
-	shards, succeeded := t.Pool().Shards, false
-	for _, shard := range shards {
-		for _, name := range names {
-			t.SendOn(s.group.linkTo(shard), kind.prefix()+"subscribe", name)
-		}
-	}
-	replies := t.CollectRaw()
-	for i, reply := range replies {
-		if succeeded = succeeded || !reply.IsError(); leavesGap(reply) {
-			s.group.fallBehind(shards[i/len(names)], s)
-		}
-	}
-	if len(replies) == 0 || succeeded {
-		return outcome.Reply{}
-	}
-	return replies[0]
-}
-
-// Unsubscribe confirms only after the messages that were published before it.
-func (s *Subscriber) Unsubscribe(t *task.Task, cmd *call.Call) outcome.Reply {
-	if s.Active() {
-		t.YieldsToPushes = true
-		s.group.awaitMessages(t, t.Pool().Shards...)
-	}
-	kind, names := kindOf(cmd.Spec), cmd.Words()[1:]
-	if len(names) == 0 {
-		names = slices.Collect(maps.Keys(s.topics[kind]))
-	}
-	if len(names) == 0 {
-		return outcome.Of(s.appendConfirmation(nil, cmd.Spec, nil))
-	}
-	var confirmations []byte
-	for _, name := range names {
-		s.leave(kind, name)
-		confirmations = s.appendConfirmation(confirmations, cmd.Spec, []byte(name))
-	}
-	s.hub.audience.awaitPeers(t)
-	return outcome.Of(confirmations)
-}
-
 // UnsubscribeAll ends every subscription without a confirmation.
 func (s *Subscriber) UnsubscribeAll() {
 	for kind := range kinds {
@@ -198,6 +118,7 @@ func (s *Subscriber) UnsubscribeAll() {
 			s.leave(kind, name)
 		}
 	}
+	s.leaveGroupIfIdle()
 }
 
 func (s *Subscriber) appendConfirmation(dst []byte, spec *command.Spec, name []byte) []byte {
@@ -224,13 +145,18 @@ func (s *Subscriber) join(kind Kind, name string) (added bool) {
 	return true
 }
 
-func (s *Subscriber) leave(kind Kind, name string) {
-	if _, joined := s.topics[kind][name]; joined {
-		delete(s.topics[kind], name)
-		s.group.remove(kind, name, s)
-		s.client.Memory().Add(-len(name) - subscriptionBytes)
+func (s *Subscriber) leave(kind Kind, name string) (removed bool) {
+	if _, joined := s.topics[kind][name]; !joined {
+		return false
 	}
-	if s.group != nil && !s.Active() {
+	delete(s.topics[kind], name)
+	s.group.remove(kind, name, s)
+	s.client.Memory().Add(-len(name) - subscriptionBytes)
+	return true
+}
+
+func (s *Subscriber) leaveGroupIfIdle() {
+	if s != nil && s.group != nil && !s.Active() {
 		s.group.dismiss(s)
 	}
 }
