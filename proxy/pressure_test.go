@@ -129,7 +129,9 @@ func TestForwardingAllocatesNothing(t *testing.T) {
 	f := Start(t, StockRedis, WithLoops(1), WithTimeout(2*time.Minute))
 	c := f.Dial()
 	c.Expect(OK, "CONFIG", "SET", "slowlog-log-slower-than", "-1")
-	c.Expect(OK, "MSET", "a", "v", "b", "v", "c", "v")
+	for _, key := range []string{"a", "b", "c"} { // MSET would leave records, whose deletion a second later allocates.
+		c.Expect(OK, "SET", key, "v")
+	}
 	ExpectNoAllocation(t, c, Array("GET", "a"), Bulk("v"))
 	ExpectNoAllocation(t, c, strings.Repeat(Array("SET", "a", "v")+Array("GET", "b")+Array("GET", "c"), 40), strings.Repeat(OK+Bulk("v")+Bulk("v"), 40))
 	ExpectNoAllocation(t, c, Array("MGET", "a", "b", "c"), Array("v", "v", "v"))
