@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"keyway/conf"
+	"keyway/internal/base/parallel"
 	"keyway/internal/control/state"
 	"keyway/internal/redis/resp"
 	"keyway/internal/shard/fence"
@@ -18,6 +19,8 @@ import (
 
 const (
 	retryDelay = 200 * time.Millisecond
+	// rejoinPatience is how long an evicted proxy waits for etcd before it serves as a guest.
+	rejoinPatience = 10 * time.Second
 	// maxGone names are remembered of claimants that have left or been recovered. The shards turn older ones away.
 	maxGone = 1024
 )
@@ -74,9 +77,11 @@ type term struct {
 
 	// kept means that the data folder has the name, and refused that etcd has not taken it.
 	kept, enrolled, refused, joined bool
-	contacts                        map[string]*contact
-	plan                            plan
-	ready                           bool
+	// patient means that it will not be a guest yet.
+	patient  bool
+	contacts map[string]*contact
+	plan     plan
+	ready    bool
 	// apart are the claimants that may be serving unheard.
 	apart    []string
 	obstacle error
@@ -154,6 +159,14 @@ func (c *Claimant) rejoin(ctx context.Context) {
 	c.beginTerm(ctx, name)
 	c.bury(former)
 	c.progress.owed = true // An earlier recovery may have left shards unsettled.
+	// What has cut it off from the others has made etcd look away too, and a guest's MSET is not atomic.
+	t := c.term
+	t.patient = true
+	t.running.Go(func() {
+		if parallel.Sleep(t.ctx, rejoinPatience) {
+			c.change(func() { t.patient = false })
+		}
+	})
 }
 
 func wake(goroutine chan<- struct{}) {
@@ -200,12 +213,14 @@ func (c *Claimant) review(view state.View) (again bool) {
 	if view.Claimants != nil {
 		c.folder.Listed = view.Claimants
 	}
-	if own, _ := find(view.Claimants, c.self.Name); own.Evicted {
+	own, listed := find(view.Claimants, c.self.Name)
+	if own.Evicted {
 		c.evict()
 		return false
 	}
 	s := standing{
-		alone: c.roster == nil, enrolled: c.enrolled, away: view.Outage != nil || c.refused, joined: c.joined,
+		alone: c.roster == nil, enrolled: c.enrolled, joined: c.joined, struckOff: c.enrolled && !listed,
+		away:    (view.Outage != nil || c.refused) && (c.enrolled || !c.patient),
 		holding: view.Job != nil && view.Job.Phase == state.Holding,
 	}
 	c.plan = decide(s, c.others(view, peers))

@@ -18,6 +18,9 @@ type standing struct {
 	// alone means without etcd. Otherwise it may be enrolled there, and etcd may be away.
 	alone, enrolled, away bool
 	joined                bool
+	// struckOff means that etcd no longer lists it. It has been evicted, or etcd has lost its data.
+	// Until the shards say which, it takes every other claimant for an earlier one, and must act on none that it has not met.
+	struckOff bool
 	// holding means that a job waits for every claimant to confirm its hold.
 	holding bool
 }
@@ -76,7 +79,7 @@ func (s standing) fateOf(o other) fate {
 
 // dials leaves the first connection to the later of two, unless that asks for it or may be dead.
 func (s standing) dials(o other) bool {
-	return s.isKnown() && o.Admin != "" && !o.Connected && !o.local && (o.met || o.earlier || o.asks || !o.leased)
+	return s.isKnown() && o.Admin != "" && !o.Connected && !o.local && (o.met || !s.struckOff && (o.earlier || o.asks || !o.leased))
 }
 
 // awaits reports whether this claimant may not serve yet for another's sake.
@@ -86,7 +89,7 @@ func (s standing) awaits(o other) bool {
 
 // servesApart reports whether both serve, or are about to, without hearing of each other's claims.
 func (s standing) servesApart(o other) bool {
-	return !o.Synced && (o.earlier && (s.joined || !s.awaits(o)) || s.joined && o.asks && o.unreached)
+	return !s.struckOff && !o.Synced && (o.earlier && (s.joined || !s.awaits(o)) || s.joined && o.asks && o.unreached)
 }
 
 // plan is what follows from all that is known.
