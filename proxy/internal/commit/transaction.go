@@ -156,7 +156,8 @@ func (x *Transaction) result() outcome.Reply {
 func (x *Transaction) refusal(reason error) outcome.Reply {
 	failure := outcome.Failure{Effect: outcome.NotApplied}
 	var shardSaid resp.ServerError
-	if lost, ok := errors.AsType[*outcome.Failure](reason); ok {
+	lost, isOwn := errors.AsType[*outcome.Failure](reason)
+	if isOwn {
 		shardSaid, failure.Cause = resp.ServerError(lost.Text), lost.Cause
 	} else {
 		errors.As(reason, &shardSaid)
@@ -168,7 +169,7 @@ func (x *Transaction) refusal(reason error) outcome.Reply {
 		failure.Text = fmt.Sprintf("EXECABORT Transaction discarded because %s, and %v", x.describe(), reason)
 	case errors.Is(reason, errPools):
 		failure.Text = fmt.Sprintf("CROSSSLOT The command is refused because %s, and %v", x.describe(), reason)
-	case failure.Cause != nil:
+	case isOwn:
 		failure.Text = string(shardSaid)
 	case shardSaid != "":
 		return outcome.Error(shardSaid)
