@@ -71,7 +71,7 @@ func TestTransactionsSurviveMoves(t *testing.T) {
 			command := []string{"shard", "remove", pick(p.random, before.Shards...).Name}
 			if len(before.Shards) == 3 {
 				added++
-				command = []string{"shard", "add", fmt.Sprint("new", added), p.addServers(pick(p.random, shards...), 1)[0]}
+				command = []string{"shard", "add", fmt.Sprint("new", added), p.addServers(pick(p.random, shards...))[0]}
 			}
 			t.Log(command)
 			k.operate(append(command, "--detach")...)

@@ -46,6 +46,12 @@ func (s *oneStore) apply(words []string) string {
 	switch name {
 	case "GET":
 		return bulkOrNull(*first)
+	case "MGET":
+		reply := fmt.Sprintf("*%d\r\n", len(words)-1)
+		for _, key := range words[1:] {
+			reply += bulkOrNull(*s.at(key))
+		}
+		return reply
 	case "SET", "MSET":
 		for pair := range slices.Chunk(words[1:], 2) {
 			*s.at(pair[0]) = pair[1]
@@ -155,11 +161,10 @@ func (h *history) perform(client *atomicClient, c *chapter, commands [][]string)
 }
 
 // In a form, a to d are the keys of numbers, x and y those of lists, and # is a new value.
-// There is no lone MGET, which is no snapshot against writes of single keys.
 var historyForms = []string{
 	"GET a", "GET a", "GET a", "SET a #", "INCR a", "INCR a", "DEL a", "RPUSH x #", "LPOP x", "LRANGE x 0 -1",
 	"MSET a # b #", "MSET a # b # c # d #", "DEL a b", "RENAME a b", "LMOVE x y LEFT RIGHT", "LMOVE x y LEFT RIGHT",
-	"GET a;GET b", wholeChapter, "INCR a;INCR b;INCR c", "GET a;SET b #;RPUSH x #",
+	"GET a;GET b", "MGET a b c;LRANGE x 0 -1", wholeChapter, "INCR a;INCR b;INCR c", "GET a;SET b #;RPUSH x #",
 	"SET a #;RENAME a b;INCR c", "RPUSH x #;LMOVE x y LEFT RIGHT;INCR a;RENAME a b",
 }
 
@@ -185,8 +190,49 @@ func (h *history) fillIn(random *rand.Rand, c *chapter, form string) (commands [
 }
 
 func (h *history) act(client *atomicClient) {
-	c := h.open()
-	h.perform(client, c, h.fillIn(client.Rand, c, pick(client.Rand, historyForms...)))
+	switch c := h.open(); client.IntN(12) {
+	case 0:
+		h.readSeveral(client, c)
+	case 1:
+		h.writeIfUnchanged(client, c)
+	default:
+		h.perform(client, c, h.fillIn(client.Rand, c, pick(client.Rand, historyForms...)))
+	}
+}
+
+// readSeveral notes a lone MGET as a GET of each key, since it is no snapshot against writes of single keys.
+// That it is one against transactions is shown by the accounts.
+func (h *history) readSeveral(client *atomicClient, c *chapter) {
+	words := h.fillIn(client.Rand, c, "MGET a b c")[0]
+	var ends []func(outcome, []resp.Value)
+	for _, key := range words[1:] {
+		ends = append(ends, h.begin(c, [][]string{{"GET", key}}))
+	}
+	if told, replies := client.perform(words); told == acknowledged {
+		for i, end := range ends {
+			end(told, []resp.Value{replies[0].At(i)})
+		}
+	}
+}
+
+// writeIfUnchanged notes what was read under WATCH as part of the transaction that follows.
+func (h *history) writeIfUnchanged(client *atomicClient, c *chapter) {
+	commands := h.fillIn(client.Rand, c, pick(client.Rand, "GET a;GET b;SET c #;INCR a", "GET a;GET b;INCR c;INCR c"))
+	reads, rest := commands[:2], commands[2:]
+	var seen []resp.Value
+	for _, words := range slices.Concat([][]string{{"WATCH", reads[0][1], reads[1][1]}}, reads) {
+		told, replies := client.perform(words)
+		if told != acknowledged {
+			client.hangUp()
+			return
+		}
+		seen = append(seen, replies...)
+	}
+	end := h.begin(c, commands)
+	client.watching = true
+	told, replies := client.perform(rest...)
+	client.watching = false
+	end(told, append(seen[1:], replies...))
 }
 
 // readBack ends each chapter with what its keys hold, so that a write that was lost or came late shows.

@@ -21,7 +21,7 @@ const (
 	accounts        = 12
 	clientsPerProxy = 3
 	// All clients do the same kind of work at each beat, so that they contend without keeping a processor busy.
-	beat           = 40 * time.Millisecond
+	usualBeat      = 40 * time.Millisecond
 	actionsPerBeat = 2
 	jobQueue       = "jobs"
 )
@@ -38,6 +38,7 @@ type atomicLoad struct {
 	stop    context.CancelFunc
 	clients sync.WaitGroup
 	posts   map[*keyway]*post
+	beat    time.Duration
 
 	history history
 	jobs    jobs
@@ -56,7 +57,7 @@ type post struct {
 }
 
 func newAtomicLoad(t *testing.T, seed uint64) *atomicLoad {
-	l := &atomicLoad{t: t, seed: seed, posts: map[*keyway]*post{}, history: history{began: time.Now()}, jobs: jobs{pushed: entries{}, popped: map[int]bool{}}}
+	l := &atomicLoad{t: t, seed: seed, beat: usualBeat, posts: map[*keyway]*post{}, history: history{began: time.Now()}, jobs: jobs{pushed: entries{}, popped: map[int]bool{}}}
 	l.ctx, l.stop = context.WithCancel(t.Context())
 	return l
 }
@@ -77,8 +78,8 @@ func (l *atomicLoad) start(proxies ...*keyway) {
 func (l *atomicLoad) work(c *atomicClient, own *post) {
 	kinds := []func(*atomicClient){l.history.act, l.useAccounts, l.history.act, l.jobs.act}
 	for l.ctx.Err() == nil {
-		beats := time.Since(l.history.began)/beat + 1
-		time.Sleep(time.Until(l.history.began.Add(beats * beat)))
+		beats := time.Since(l.history.began)/l.beat + 1
+		time.Sleep(time.Until(l.history.began.Add(beats * l.beat)))
 		own.asking.RLock()
 		for range actionsPerBeat {
 			kinds[int(beats)%len(kinds)](c)
@@ -146,6 +147,7 @@ type atomicClient struct {
 	load      *atomicLoad
 	address   string
 	conn      *resp.Client // or nil
+	watching  bool
 	successes int
 }
 
@@ -166,6 +168,9 @@ func (c *atomicClient) perform(commands ...[]string) (told outcome, replies []re
 	if c.successes++; len(commands) == 1 {
 		return told, []resp.Value{reply}
 	}
+	if c.watching && reply.Null {
+		return refused, nil
+	}
 	if len(reply.Elements) != len(commands) {
 		c.load.violated("%q got %q", commands, reply.Raw)
 		return unknown, nil
@@ -174,7 +179,7 @@ func (c *atomicClient) perform(commands ...[]string) (told outcome, replies []re
 }
 
 func writes(words []string) bool {
-	return !slices.Contains([]string{"GET", "MGET", "LRANGE"}, words[0])
+	return !slices.Contains([]string{"GET", "MGET", "LRANGE", "WATCH"}, words[0])
 }
 
 func (c *atomicClient) exchange(commands [][]string) (reply resp.Value, told outcome, err error) {
@@ -191,8 +196,7 @@ func (c *atomicClient) exchange(commands [][]string) (reply resp.Value, told out
 	_ = c.conn.SetDeadline(time.Now().Add(testkit.Patience)) // Pipeline reports a closed connection.
 	replies, err := c.conn.Pipeline(requests...)
 	if err != nil {
-		c.conn.Close()
-		c.conn = nil
+		c.hangUp()
 		return reply, unknown, err
 	}
 	reply = replies[len(replies)-1]
@@ -207,6 +211,13 @@ func (c *atomicClient) exchange(commands [][]string) (reply resp.Value, told out
 	}
 	c.load.violated("through %s, %q got an error that no fault allows: %s", c.address, commands, reply)
 	return reply, unknown, reply.Err()
+}
+
+func (c *atomicClient) hangUp() {
+	if c.conn != nil {
+		c.conn.Close()
+		c.conn = nil
+	}
 }
 
 func account(number int) string { return fmt.Sprint("account:", number) }

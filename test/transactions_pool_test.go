@@ -16,15 +16,19 @@ import (
 
 // atomicPool is proxies under an [atomicLoad], who reach every server through a relay.
 type atomicPool struct {
-	t       *testing.T
-	etcd    *testkit.Etcd // nil for a lone proxy
+	t    *testing.T
+	etcd *testkit.Etcd // nil for a lone proxy
+	// toEtcd are the proxies' ways there.
+	toEtcd  map[*keyway]*testkit.Relay
 	proxies []*keyway
 	hosts   []host
 	// shards is their setting.
 	shards string
-	load   *atomicLoad
-	random *rand.Rand
-	stops  int
+	// servers counts those of each shard.
+	servers int
+	load    *atomicLoad
+	random  *rand.Rand
+	stops   int
 }
 
 func numberSetting(t *testing.T, variable string, usual int) int {
@@ -85,18 +89,22 @@ func overKinds(t *testing.T, names, withLaps string, test func(t *testing.T, sha
 // startAtomicPool has a shard of each kind, with so many servers. KEYWAY_TRANSACTION_SEED changes the choices.
 func startAtomicPool(t *testing.T, proxies, servers int, kinds ...serverKind) *atomicPool {
 	p := newAtomicPool(t, servers, kinds...)
+	p.start(proxies, patientPool)
+	return p
+}
+
+func (p *atomicPool) start(proxies int, settings string) {
 	if proxies > 1 {
-		p.etcd = testkit.StartEtcd(t, "http")
+		p.etcd, p.toEtcd = testkit.StartEtcd(p.t, "http"), map[*keyway]*testkit.Relay{}
 	}
 	for range proxies {
-		p.addProxy(patientPool)
+		p.addProxy(settings)
 	}
 	p.await("the proxies know each other", func() bool { return proxies == 1 || len(p.proxies[0].pool().Proxies) == proxies })
-	if servers > 1 {
+	if p.servers > 1 {
 		p.proxies[0].awaitReplicas()
 	}
 	p.load.start(p.proxies...)
-	return p
 }
 
 func newAtomicPool(t *testing.T, servers int, kinds ...serverKind) *atomicPool {
@@ -107,18 +115,18 @@ func newAtomicPool(t *testing.T, servers int, kinds ...serverKind) *atomicPool {
 	for _, letter := range []byte(t.Name()) {
 		seed = seed*31 + uint64(letter)
 	}
-	p := &atomicPool{t: t, load: newAtomicLoad(t, seed), random: rand.New(rand.NewPCG(seed, 0))}
+	p := &atomicPool{t: t, servers: servers, load: newAtomicLoad(t, seed), random: rand.New(rand.NewPCG(seed, 0))}
 	var entries []string
 	for i, start := range kinds {
-		addresses := p.addServers(start, servers)
+		addresses := p.addServers(start)
 		entries = append(entries, fmt.Sprintf("{name: s%d, primary: %s, replicas: [%s]}", i, addresses[0], strings.Join(addresses[1:], ", ")))
 	}
 	p.shards = "shards: [" + strings.Join(entries, ", ") + "]"
 	return p
 }
 
-func (p *atomicPool) addServers(start serverKind, count int) (addresses []string) {
-	for range count {
+func (p *atomicPool) addServers(start serverKind) (addresses []string) {
+	for range p.servers {
 		server := newHost(p.t, start(p.t))
 		p.hosts, addresses = append(p.hosts, server), append(addresses, server.network.Addr)
 	}
@@ -127,6 +135,9 @@ func (p *atomicPool) addServers(start serverKind, count int) (addresses []string
 
 func (p *atomicPool) addProxy(settings string) {
 	k := newKeyway(p.t)
+	if p.etcd != nil {
+		p.toEtcd[k] = testkit.NewRelay(p.t, p.etcd.Addr)
+	}
 	k.start("--loops", "2", "--config", p.configure(k, settings))
 	p.proxies = append(p.proxies, k)
 }
@@ -134,7 +145,7 @@ func (p *atomicPool) addProxy(settings string) {
 func (p *atomicPool) configure(k *keyway, settings string) (path string) {
 	config := fmt.Sprintf("pools: [{%s, %s}]\n", settings, p.shards)
 	if p.etcd != nil {
-		config += fmt.Sprintf("etcd: [%q]\n", p.etcd.Addr)
+		config += fmt.Sprintf("etcd: [%q]\n", p.toEtcd[k].Addr)
 	}
 	return k.write("keyway.yaml", config)
 }

@@ -66,7 +66,7 @@ var (
 	connectionName = regexp.MustCompile(`keyway:\S+`)
 )
 
-const markText, recoveryName = `"applied":true`, "/recovery"
+const markText, evictionText, recoveryName = `"applied":true`, "evicted_", "/recovery"
 
 // proxyOf returns the id of the proxy that has opened a connection, or "".
 func proxyOf(greeting []byte) string {

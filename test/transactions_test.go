@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"fmt"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -83,6 +85,30 @@ func (p *atomicPool) playCrashInRecovery(fault proxyFault) {
 	}
 }
 
+func (k *keyway) evictions() int { return strings.Count(k.Output(), "have taken this one for dead") }
+
+// playEarlyReturn wakes a frozen proxy while one shard has yet to get some text from the others, who are fencing or recovering it.
+func (p *atomicPool) playEarlyReturn(point crashPoint, text string) {
+	p.t.Helper()
+	victim := p.anyProxy()
+	id, before, caught := p.idOf(victim), victim.evictions(), new(atomic.Pointer[host])
+	s, struck := p.crashAt(point, frozenProxy, victim)
+	release := p.intercept(func(server host, greeting, requests []byte) testkit.Verdict {
+		if proxyOf(greeting) != id && bytes.Contains(requests, []byte(text)) && (caught.CompareAndSwap(nil, &server) || *caught.Load() == server) {
+			return unsent
+		}
+		return sent
+	})
+	p.await("a survivor sends "+text, func() bool { return caught.Load() != nil })
+	p.t.Logf("and it wakes with %s on the way", text)
+	s.release()
+	struck.heal()
+	p.await("it learns of its eviction", func() bool { return victim.evictions() > before })
+	release()
+	p.load.awaitProgress(p.proxies...)
+	s.expect(point.committed || s.isApplied(victim)) // It may have committed after all.
+}
+
 // busyPoints are texts in what a proxy sends for its many clients: a part of a batch, of a lone MGET, and a plain write.
 var busyPoints = []string{markText, "\r\nMGET\r\n", "\r\nLPOP\r\n"}
 
@@ -111,7 +137,9 @@ func TestTransactionsSurviveAProxyThatIsKilledOrFrozenAtEachStep(t *testing.T) {
 			}
 			rounds = append(rounds, func() { p.playCrashInRecovery(fault) })
 		}
-		p.play(4, rounds...)
+		rounds = append(rounds, atEachPoint(func(point crashPoint) { p.playEarlyReturn(point, evictionText) })...)
+		rounds = append(rounds, func() { p.playEarlyReturn(onePartApplied, markText) }, func() { p.playEarlyReturn(onePartOfFirstStepApplied, markText) })
+		p.play(5, rounds...)
 		p.finish()
 	})
 }
@@ -203,6 +231,24 @@ func TestAFrozenProxyDelaysOnlyItsClaimedKeysAndWritesAcrossShards(t *testing.T)
 	}
 	release()
 	expectEqual(t, p.outlive(s, struck), true)
+	p.finish()
+}
+
+// As after a partition, the proxy hears of its eviction while etcd still seems to be away.
+func TestAnEvictedProxyWaitsForEtcdRatherThanMakePlainFanOuts(t *testing.T) {
+	t.Parallel()
+	p := startAtomicPool(t, 2, 1, shardKinds["mixed"]...)
+	victim, survivor := p.proxies[0], p.proxies[1]
+	victim.awaitLabels() // Or it could not use the shards without etcd.
+	p.toEtcd[victim].Stall()
+	p.await("the outage is shown", func() bool { return victim.pool().Outage != "" })
+	s, struck := p.crashAt(onePartApplied, frozenProxy, victim)
+	expectEqual(t, s.isApplied(survivor), true)
+	s.release()
+	struck.heal()
+	p.await("it learns of its eviction", func() bool { return victim.evictions() > 0 })
+	p.load.awaitProgress(survivor)
+	p.toEtcd[victim].Resume()
 	p.finish()
 }
 
