@@ -231,6 +231,7 @@ func TestTrafficRulesAllocateNothing(t *testing.T) {
 	}))
 	c := f.Dial()
 	c.Expect(OK, "CONFIG", "SET", "slowlog-log-slower-than", "-1")
-	c.Expect(OK, "MSET", "a", "v", "b", "v")
+	c.Expect(OK, "SET", "a", "v")
+	c.Expect(OK, "SET", "b", "v")
 	ExpectNoAllocation(t, c, Array("SET", "a", "v")+Array("GET", "a")+Array("MGET", "a", "b"), OK+Bulk("v")+Array("v", "v"))
 }
