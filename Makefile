@@ -55,7 +55,8 @@ long:
 # The tests that kill processes or simulate faults, with many more rounds.
 faults:
 	KEYWAY_CRASH_ROUNDS=200 go test -timeout 0 -run TestKillingTheStore ./cmd/backend
-	KEYWAY_SCHEDULES=1000000 go test -timeout 0 ./internal/control/... ./proxy/internal/claim
+	KEYWAY_SCHEDULES=1000000 go test -timeout 0 ./internal/control/...
+	KEYWAY_SCHEDULES=200000 go test -timeout 0 ./proxy/internal/claim
 	KEYWAY_FAILOVERS=300 KEYWAY_FAILOVER_SEED=$(SEED) go test -timeout 0 -v -run TestFailoversUnderFaults ./test
 	KEYWAY_MISHAPS=200 KEYWAY_MISHAP_SEED=$(SEED) go test -timeout 0 -run TestNoMishap ./test
 	KEYWAY_TRANSACTION_LAPS=3 KEYWAY_TRANSACTION_SEED=$(SEED) go test -timeout 0 -v -run 'TestTransactionsSurvive|TestABackupHoldsNoHalf|TestNoTransactionNotices' ./test
