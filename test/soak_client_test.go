@@ -16,8 +16,9 @@ import (
 // leastRounds are played by every workload, so that it has met all of its paths.
 const leastRounds = 20
 
-// allowedError matches the errors that the manual announces for faults.
-var allowedError = regexp.MustCompile(`^ERR (shard \w+ is unavailable: |the key is being moved )`)
+// allowedError matches the errors that the manual announces for faults. CROSSSLOT is not among them.
+var allowedError = regexp.MustCompile(`^(EXECABORT Transaction discarded because of: )?(ERR )?(shard \w+ is unavailable: |the key is being moved )|` +
+	`^(ERR|EXECABORT) .*(out of touch with the pool's other proxies|transaction waits for a shard)`)
 
 // workload keeps a model, of bounded size, of keys that nobody else uses.
 type workload interface {

@@ -26,9 +26,8 @@ const (
 	jobQueue       = "jobs"
 )
 
-// faultError matches the errors that a fault may cause. CROSSSLOT is not among them.
-var faultError = regexp.MustCompile(`^(ERR|EXECABORT) .*(shard \w+ is unavailable|the key is being moved|out of touch with the pool's other proxies|` +
-	`waits for a shard|cannot be finished yet|has not given them up|have kept them for|has not been able to join)`)
+// overdueError matches those of a command that has waited for a claim as long as any does.
+var overdueError = regexp.MustCompile(`cannot be finished yet|has not given them up for`)
 
 // atomicLoad is clients of every proxy, who make transfers, pass jobs and record a history, and notice half a transaction.
 type atomicLoad struct {
@@ -46,7 +45,8 @@ type atomicLoad struct {
 	told   [refused + 1]atomic.Int64
 	totals atomic.Int64
 	// setback is the latest error that a fault may cause.
-	setback atomic.Value
+	setback      atomic.Value
+	mayBeOverdue atomic.Bool
 }
 
 // post is the clients of one proxy.
@@ -203,7 +203,7 @@ func (c *atomicClient) exchange(commands [][]string) (reply resp.Value, told out
 	switch text := reply.String(); {
 	case reply.Err() == nil || string(reply.Raw) == noSuchKey:
 		return reply, acknowledged, nil
-	case !faultError.MatchString(text):
+	case !allowedError.MatchString(text) && (!c.load.mayBeOverdue.Load() || !overdueError.MatchString(text)):
 	case strings.HasSuffix(text, "; the command may have been applied"):
 		return reply, unknown, reply.Err()
 	case strings.HasSuffix(text, "; the command was not applied"), !slices.ContainsFunc(commands, writes):

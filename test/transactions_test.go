@@ -201,6 +201,7 @@ func TestAFrozenProxyDelaysOnlyItsClaimedKeysAndWritesAcrossShards(t *testing.T)
 
 	resume := p.load.pause(victim)
 	s := p.stopAt(onePartApplied, victim)
+	p.load.mayBeOverdue.Store(true)
 	p.etcd.Kill()
 	struck := p.strike(frozenProxy, victim)
 	resume()
