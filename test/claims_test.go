@@ -5,12 +5,15 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"keyway/internal/testkit"
 )
@@ -218,6 +221,64 @@ func TestAFleetGoesOnWithoutADeadProxyAndAFrozenOneJoinsAgain(t *testing.T) {
 	frozen.awaitLog("joining them again")
 	frozen.expectTransfer(6)
 	k.expectTransfer(7)
+}
+
+// claimants returns the names that etcd lists.
+func (f *fleet) claimants() (names []string) {
+	stored, err := f.etcd.Client(f.t).Get(patiently(f.t), "/keyway/main/claimants/", clientv3.WithPrefix())
+	must(f.t, err)
+	for _, entry := range stored.Kvs {
+		names = append(names, string(entry.Key))
+	}
+	return names
+}
+
+func TestAnEvictedNameIsNeverUsedAgainEvenIfTheShardsForgetIt(t *testing.T) {
+	t.Parallel()
+	setting, shards := stockShards(t, 2)
+	f := startFleet(t, 2, setting)
+	k, frozen := f.proxies[0], f.proxies[1]
+	frozen.expectTransfer(1)
+	frozen.Freeze(t)
+	k.expectTransfer(2)
+	testkit.Eventually(t, "its name is off the list", func() bool { return len(f.claimants()) == 1 })
+	k.Signal(syscall.SIGTERM) // No peer is left to tell it.
+	k.ExitCode(t)
+	for _, shard := range shards {
+		testkit.Dial(t, shard.Addr).Expect(ok, "FUNCTION", "FLUSH")
+	}
+	frozen.Signal(syscall.SIGCONT)
+	frozen.awaitLog("joining them again")
+	frozen.expectTransfer(3)
+}
+
+func TestNoTransactionNoticesThatEtcdLosesItsData(t *testing.T) {
+	t.Parallel()
+	setting, _ := stockShards(t, 2)
+	f := startFleet(t, 2, setting)
+	f.proxies[1].expectTransfer(1)
+	before, load := f.claimants(), startTransfers(t, f.proxies[0], f.proxies[1])
+	must(t, errorOf(f.etcd.Client(t).Delete(patiently(t), "/keyway/", clientv3.WithPrefix())))
+	testkit.Eventually(t, "the same names are listed again", func() bool { return slices.Equal(f.claimants(), before) })
+	load.awaitProgress()
+}
+
+func TestAProxyIsRecoveredOnFullShardsThatDenyConfig(t *testing.T) {
+	t.Parallel()
+	setting, shards := stockShards(t, 2)
+	f := startFleet(t, 2, setting)
+	k, frozen := f.proxies[0], f.proxies[1]
+	frozen.expectTransfer(1)
+	for _, shard := range shards {
+		direct := testkit.Dial(t, shard.Addr)
+		direct.Expect(ok, "CONFIG", "SET", "maxmemory", "1")
+		direct.Expect(ok, "ACL", "SETUSER", "default", "-config")
+	}
+	frozen.Freeze(t)
+	k.dial().Expect(":2\r\n", "DEL", leftKey, rightKey)
+	frozen.Signal(syscall.SIGCONT)
+	frozen.awaitLog("joining them again")
+	frozen.dial().Expect(":0\r\n", "DEL", leftKey, rightKey)
 }
 
 func TestClaimsGoOnWhileEtcdIsAway(t *testing.T) {

@@ -77,6 +77,8 @@ type term struct {
 
 	// kept means that the data folder has the name, and refused that etcd has not taken it.
 	kept, enrolled, refused, joined bool
+	// era is the roster's when the name was enrolled.
+	era string
 	// patient means that it will not be a guest yet.
 	patient  bool
 	contacts map[string]*contact
@@ -133,9 +135,9 @@ func (c *Claimant) serveTerm() {
 	}
 	defer t.running.Wait()
 	for t.ctx.Err() == nil {
-		view, changed := c.pool.State.View()
+		_, changed := c.pool.State.View()
 		var again <-chan time.Time
-		if c.review(view) {
+		if c.review() {
 			again = time.After(idlePollInterval)
 		}
 		select {
@@ -199,7 +201,7 @@ func (c *Claimant) change(edit func()) {
 }
 
 // review decides by all that is known. It reports whether it must be repeated soon without any news.
-func (c *Claimant) review(view state.View) (again bool) {
+func (c *Claimant) review() (again bool) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	defer func() {
@@ -210,6 +212,7 @@ func (c *Claimant) review(view state.View) (again bool) {
 	if !serving {
 		return false
 	}
+	view, _ := c.pool.State.View() // Under the lock, it lists every earlier claimant if this one is enrolled.
 	if view.Claimants != nil {
 		c.folder.Listed = view.Claimants
 	}

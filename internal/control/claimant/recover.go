@@ -161,18 +161,27 @@ func (c *Claimant) logRecovery(now, before proxy.Recovery) {
 func (c *Claimant) Guard(ctx context.Context, address conf.Address, server *resp.Client) error {
 	c.mutex.Lock()
 	var dead []string
-	if !c.progress.fenced[address] && c.shards.sights[address].denial == nil {
+	self := c.FirstName()
+	if c.shards.sights[address].denial == nil {
 		dead = slices.Clone(c.dead)
 	}
+	if c.term != nil {
+		self = c.self.Name
+	}
+	fenced := c.progress.fenced[address]
 	c.mutex.Unlock()
 	if len(dead) == 0 {
 		return nil
 	}
 	return conns.Within(ctx, server, func() error {
-		// One that refuses, as when it is full, is tried again by the next pass, and may serve plain commands meanwhile.
-		if _, err := c.shutOut(server, dead); !resp.IsRefusal(err) {
-			return err
+		marks, err := fence.InspectFor(server, self)
+		// The dead have no say in who else is. A server that was fenced may have restarted since.
+		if err == nil && !marks.Evicts(self) && (!fenced || slices.ContainsFunc(dead, func(name string) bool { return !marks.Evicts(name) })) {
+			_, err = c.shutOut(server, dead)
 		}
-		return nil
+		if resp.IsRefusal(err) { // It is tried again by the next pass, and may serve plain commands meanwhile.
+			return nil
+		}
+		return err
 	})
 }

@@ -57,9 +57,10 @@ func (c *Claimant) amendRoster(t *term, view state.View) error {
 	}
 	c.mutex.Unlock()
 	if _, listed := find(view.Claimants, t.self.Name); !enrolled || !listed {
-		if enrolled && c.isFencedOut(t.ctx, t) { // Or else etcd has lost its data.
-			t.evict()
-			return nil
+		if enrolled {
+			if removed, err := c.wasRemoved(t.ctx, t); removed || err != nil {
+				return err
+			}
 		}
 		err := c.enrol(t)
 		c.change(func() { t.enrolled, t.refused = t.enrolled || err == nil, err != nil })
@@ -99,8 +100,28 @@ func (c *Claimant) enrol(t *term) error {
 	if err != nil {
 		return err
 	}
+	era, err := c.roster.Era(ctx)
+	if err != nil {
+		return err
+	}
+	c.change(func() { t.era = era })
 	// A hold reads the list after it is stored. So either it waits for this claimant, or is seen here.
 	return c.pool.ObeyHold(ctx)
+}
+
+// wasRemoved is for a claimant that is no longer listed. It ends the term, unless the reason is that etcd has lost its data.
+func (c *Claimant) wasRemoved(ctx context.Context, t *term) (bool, error) {
+	era, err := c.roster.Era(ctx)
+	if err != nil {
+		return false, err
+	}
+	c.mutex.Lock()
+	removed := era == t.era
+	c.mutex.Unlock()
+	if removed = removed || c.isFencedOut(ctx, t); removed {
+		t.evict()
+	}
+	return removed, nil
 }
 
 // CatchUp is for a proxy that may have been frozen. If it has been evicted meanwhile, its
@@ -114,10 +135,15 @@ func (c *Claimant) CatchUp(ctx context.Context) error {
 		return nil
 	}
 	claimants, err := c.roster.Read(ctx)
-	if own, listed := find(claimants, t.self.Name); err != nil || listed && !own.Evicted || !listed && !c.isFencedOut(ctx, t) {
+	own, listed := find(claimants, t.self.Name)
+	if err != nil || listed && !own.Evicted {
 		return err
 	}
-	t.evict()
+	if listed {
+		t.evict()
+	} else if removed, err := c.wasRemoved(ctx, t); !removed {
+		return err
+	}
 	return c.await(ctx, func() bool { return c.term != t })
 }
 

@@ -96,7 +96,7 @@ func (c *Claimant) examine(server *resp.Client, t *term, e errand, checksRights 
 			return err
 		}
 	}
-	marks, err := fence.Inspect(server)
+	marks, err := fence.InspectFor(server, t.self.Name)
 	if err != nil {
 		return err
 	}
@@ -154,7 +154,7 @@ func (c *Claimant) isOwn(name string) bool {
 	return slices.Contains(c.folder.Own, name)
 }
 
-// isFencedOut is for a claimant that is no longer listed.
+// isFencedOut reports whether some shard shuts this claimant out, or may once have.
 func (c *Claimant) isFencedOut(ctx context.Context, t *term) bool {
 	return slices.ContainsFunc(c.visit(ctx, t, c.pool.Served().Shards, errand{}), func(s sight) bool { return s.evicts || s.forgets })
 }
@@ -245,6 +245,14 @@ func (c *Claimant) knownProxies(view state.View) map[string]bool {
 	}
 	for _, name := range slices.Concat(c.dead, c.gone) {
 		known[fence.ProxyOfClaimant(name)] = true
+	}
+	if view.Outage != nil { // One that cannot connect has no way to ask for a waiver then, and serves without.
+		peers, _ := c.membership.Peers().Peers()
+		for name, each := range c.contacts {
+			if id := fence.ProxyOfClaimant(name); !peers[name].Synced && !each.local && id != c.proxyID() {
+				delete(known, id)
+			}
+		}
 	}
 	return known
 }

@@ -52,7 +52,7 @@ func (c *Claimant) findObstacle(view state.View) error {
 	known := c.knownProxies(view)
 	for _, connection := range c.shards.outsiders {
 		if id, _ := fence.ProxyOf(connection.Name); !known[id] {
-			return fmt.Errorf("proxy %s uses the same shards, and does not share this one's state in etcd", id)
+			return fmt.Errorf("proxy %s uses the same shards, and has not joined this one through etcd", id)
 		}
 	}
 	return nil

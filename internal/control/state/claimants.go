@@ -2,6 +2,7 @@ package state
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -66,6 +67,21 @@ func (r *Roster) Evict(ctx context.Context, self Claimant, name string) error {
 		return ErrEvicted
 	}
 	return err
+}
+
+func (e *etcd) eraKey(pool string) string { return e.poolPrefix(pool) + "era" }
+
+// Era tells a name that has been taken off the list from one that etcd has lost: only then has it changed.
+func (r *Roster) Era(ctx context.Context) (string, error) {
+	key := r.storage.eraKey(r.storage.name)
+	reply, err := ask(ctx, r.storage.etcd, func(ctx context.Context, client *clientv3.Client) (*clientv3.TxnResponse, error) {
+		return client.Txn(ctx).If(clientv3.Compare(clientv3.CreateRevision(key), "=", 0)).
+			Then(clientv3.OpPut(key, rand.Text()), clientv3.OpGet(key)).Else(clientv3.OpGet(key)).Commit()
+	})
+	if err != nil {
+		return "", err
+	}
+	return string(reply.Responses[len(reply.Responses)-1].GetResponseRange().Kvs[0].Value), nil
 }
 
 // Remove takes a claimant off the list.

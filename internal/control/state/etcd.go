@@ -21,6 +21,7 @@ import (
 //	PREFIX/POOL/record           the record, as JSON
 //	PREFIX/POOL/members/ID       a proxy, for as long as it renews its lease
 //	PREFIX/POOL/claimants/NAME   a proxy, for as long as the others must reckon with its claims
+//	PREFIX/POOL/era              a random text, which changes only if etcd loses its data
 type etcd struct {
 	prefix    string
 	endpoints []*endpoint

@@ -86,7 +86,9 @@ func (s *Store) Served(ctx context.Context, pool string) (bool, error) {
 func (s *Store) Forget(ctx context.Context, pool string) error {
 	if s.etcd != nil {
 		_, err := ask(ctx, s.etcd, func(ctx context.Context, client *clientv3.Client) (*clientv3.TxnResponse, error) {
-			return client.Txn(ctx).Then(clientv3.OpDelete(s.etcd.recordKey(pool)), clientv3.OpDelete(s.etcd.claimantPrefix(pool), clientv3.WithPrefix())).Commit()
+			return client.Txn(ctx).Then(
+				clientv3.OpDelete(s.etcd.recordKey(pool)), clientv3.OpDelete(s.etcd.eraKey(pool)), clientv3.OpDelete(s.etcd.claimantPrefix(pool), clientv3.WithPrefix()),
+			).Commit()
 		})
 		if err != nil {
 			return err

@@ -2,6 +2,8 @@ package fence
 
 import (
 	"cmp"
+	"crypto/sha1"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -57,10 +59,23 @@ func (m Marks) evictions() []string {
 	return found
 }
 
+// evictionScript stands for the library on a full server that denies CONFIG, where only the script cache takes anything.
+func evictionScript(claimant string) string { return "-- " + evictionPrefix + evictionSuffix(claimant) }
+
+// InspectFor is [Inspect] for a caller that asks [Marks.Evicts] about a claimant.
+func InspectFor(server *resp.Client, claimant string) (Marks, error) {
+	libraries, answers, err := list(server, []string{"SCRIPT", "EXISTS", fmt.Sprintf("%x", sha1.Sum([]byte(evictionScript(claimant))))})
+	marks := marksOf(libraries)
+	if err == nil && answers[0].At(0).Int == 1 {
+		marks.scripted = claimant
+	}
+	return marks, err
+}
+
 // Evicts reports whether the server shuts a claimant out.
 func (m Marks) Evicts(claimant string) bool {
 	suffix := evictionSuffix(claimant)
-	return slices.ContainsFunc(m.libraries, func(name string) bool {
+	return m.scripted == claimant || slices.ContainsFunc(m.libraries, func(name string) bool {
 		return strings.HasPrefix(name, evictionPrefix) && strings.HasSuffix(name, suffix)
 	})
 }
@@ -81,7 +96,13 @@ func Evict(server *resp.Client, claimant string) error {
 	if len(earlier) > 0 {
 		serial += evictionSerial(earlier[len(earlier)-1])
 	}
-	if err := load(server, fenceSource(libraryName(evictionPrefix, serial)+evictionSuffix(claimant), serial)); err != nil {
+	err = load(server, fenceSource(libraryName(evictionPrefix, serial)+evictionSuffix(claimant), serial))
+	if errors.Is(err, ErrFull) {
+		if _, failure := server.Do("SCRIPT", "LOAD", evictionScript(claimant)); !resp.IsRefusal(failure) {
+			return failure
+		}
+	}
+	if err != nil {
 		return fmt.Errorf("recording the fence with FUNCTION LOAD: %w", err)
 	}
 	for _, old := range earlier[:max(len(earlier)+1-maxEvictions, 0)] {

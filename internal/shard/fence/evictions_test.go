@@ -1,6 +1,7 @@
 package fence_test
 
 import (
+	"errors"
 	"testing"
 
 	"keyway/internal/redis/resp"
@@ -74,4 +75,21 @@ func TestALinksNameTellsItsClaimant(t *testing.T) {
 			t.Errorf("%s: got %q and %v, want %q", name, got, isLink, want)
 		}
 	}
+}
+
+func TestAFullServerThatDeniesConfigStillEvicts(t *testing.T) {
+	overStockServers(t, func(t *testing.T, c *testkit.Conn) {
+		c.Expect("+OK\r\n", "CONFIG", "SET", "maxmemory", "1")
+		c.Expect("+OK\r\n", "ACL", "SETUSER", "default", "-config")
+		must(t, fence.Evict(c.Client, "dead/1"))
+		for name, want := range map[string]bool{"dead/1": true, "dead/2": false} {
+			if marks, err := fence.InspectFor(c.Client, name); err != nil || marks.Evicts(name) != want {
+				t.Errorf("for %s it has %+v, with error %v", name, marks, err)
+			}
+		}
+		c.Expect("+OK\r\n", "ACL", "SETUSER", "default", "-script")
+		if _, err := fence.InspectFor(c.Client, "dead/2"); err != nil || !errors.Is(fence.Evict(c.Client, "dead/2"), fence.ErrFull) {
+			t.Errorf("without SCRIPT it cannot be read, or claims to evict: %v", err)
+		}
+	})
 }

@@ -115,7 +115,7 @@ func raise(server *resp.Client, prefix string, number uint64) error {
 
 // Check says why [Raise] would fail on a server, and leaves its libraries as they are.
 func Check(server *resp.Client) error {
-	if _, err := list(server); err != nil {
+	if _, _, err := list(server); err != nil {
 		return err
 	}
 	// A library without a function gets past the rules on access and memory, and no further.
@@ -142,13 +142,19 @@ type Marks struct {
 	Labels []Label
 
 	libraries []string
+	// scripted is the claimant that was asked about, if a script evicts it.
+	scripted string
 	// superseded are the labels that a newer one has replaced, and that are yet to be deleted.
 	superseded []Label
 }
 
 // Inspect reads a server's marks.
-func Inspect(server *resp.Client) (marks Marks, err error) {
-	libraries, err := list(server)
+func Inspect(server *resp.Client) (Marks, error) {
+	libraries, _, err := list(server)
+	return marksOf(libraries), err
+}
+
+func marksOf(libraries []resp.Value) (marks Marks) {
 	for _, library := range libraries {
 		name, _ := library.Field("library_name")
 		marks.libraries = append(marks.libraries, name.String())
@@ -156,7 +162,7 @@ func Inspect(server *resp.Client) (marks Marks, err error) {
 			marks.add(label)
 		}
 	}
-	return marks, err
+	return marks
 }
 
 // Fence returns the number for a pool.

@@ -23,13 +23,16 @@ func classify(err error) error {
 	return err
 }
 
-// list returns Keyway's libraries, without their code.
-func list(server *resp.Client) ([]resp.Value, error) {
-	libraries, err := server.Do("FUNCTION", "LIST", "LIBRARYNAME", libraryPrefix+"*")
-	if err != nil {
-		return nil, fmt.Errorf("reading the fence with FUNCTION LIST: %w", classify(err))
+// list returns Keyway's libraries, without their code, and the replies to any more questions.
+func list(server *resp.Client, more ...[]string) (libraries, answers []resp.Value, err error) {
+	replies, err := server.Pipeline(append([][]string{{"FUNCTION", "LIST", "LIBRARYNAME", libraryPrefix + "*"}}, more...)...)
+	if err == nil {
+		err = replies[0].Err()
 	}
-	return libraries.Elements, nil
+	if err != nil {
+		return nil, nil, fmt.Errorf("reading the fence with FUNCTION LIST: %w", classify(err))
+	}
+	return replies[0].Elements, replies[1:], nil
 }
 
 func remove(server *resp.Client, library string) error {

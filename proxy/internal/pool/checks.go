@@ -36,7 +36,11 @@ func NewClaimant(name string) *Claimant {
 // checkFence runs off the loop, on a connection that already has its name.
 // refreshed says that the stored state has been asked since the link began to dial.
 func (p *Shared) checkFence(shard *resp.Client, claimant *Claimant, refreshed bool) error {
-	marks, err := fence.Inspect(shard)
+	inspect := fence.Inspect
+	if claimant != nil {
+		inspect = func(shard *resp.Client) (fence.Marks, error) { return fence.InspectFor(shard, claimant.Name) }
+	}
+	marks, err := inspect(shard)
 	theirs, found := marks.Fence(p.Name)
 	switch ours := p.Fence.Load(); {
 	case err != nil && !errors.Is(err, fence.ErrDenied):
