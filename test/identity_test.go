@@ -1,6 +1,7 @@
 package test
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"os"
@@ -477,5 +478,23 @@ func TestASourceKeepsItsKeysIfTheirNewOwnerComesBackEmptyBeforeTheSweep(t *testi
 	k.awaitLog("come back empty")
 	k.operate("wait")
 	k.operate("rehome")
+	k.expectOnly(keys)
+}
+
+func TestShardsStayUsableIfEtcdIsLostJustAfterTheirFirstLabels(t *testing.T) {
+	t.Parallel()
+	setting, _ := stockShards(t, 2)
+	f := startFleet(t, 1, setting)
+	k := f.proxies[0]
+	keys := fill(k.dial(), 100)
+	k.awaitLabels()
+	unidentified := k.record()
+	unidentified.Identity.ID, unidentified.Identity.Seeded = "", true
+	k.Kill()
+	f.etcd.Kill()
+	stored, err := json.Marshal(unidentified)
+	must(t, err)
+	k.write("keyway-data/state/main.json", string(stored))
+	k.start("--config", "keyway.yaml")
 	k.expectOnly(keys)
 }

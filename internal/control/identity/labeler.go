@@ -124,7 +124,7 @@ func (l *Labeler) visit(ctx context.Context, record state.Record, shard conf.Sha
 	}
 	id := record.Identity.ID
 	if claims := pool.claims(r.Marks); id == "" && len(claims) > 0 {
-		if record.Identity.Seeded || claims[0].Revision.Ahead(record.Revision()) {
+		if claims[0].Revision.Ahead(record.Revision()) || record.Identity.Seeded && !pool.isOwnLabel(ctx, claims[0], record, shard) {
 			return r, ErrBehind
 		}
 		return r, nil
@@ -150,6 +150,13 @@ func (l *Labeler) visit(ctx context.Context, record state.Record, shard conf.Sha
 	defer l.mutex.Unlock()
 	l.accepted[shard.Name] = r.runID
 	return r, nil
+}
+
+// isOwnLabel reports whether a label was written from this very record. The servers get the pool's ID before the
+// store does, and must be usable meanwhile, since etcd may have gone away between the two.
+func (p Pool) isOwnLabel(ctx context.Context, label fence.Label, record state.Record, shard conf.Shard) bool {
+	labelled, err := (&search{Pool: p}).readRecord(ctx, label, shard.Primary)
+	return err == nil && labelled.Origin == record.Origin && label.Shard == shard.Name
 }
 
 // relabel writes before it tells of a loss, since a server that refuses a label has never had one.
