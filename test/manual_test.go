@@ -89,7 +89,7 @@ func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 			if link[1] != "" {
 				target = filepath.Join(filepath.Dir(page), link[1])
 			}
-			heading := regexp.MustCompile(`(?im)^#+ \W*` + strings.ReplaceAll(strings.Join(strings.Split(link[2], ""), `[^\w\n]*`), "-", ` `) + `\W*$`)
+			heading := regexp.MustCompile(`(?im)^#+ \W*` + strings.ReplaceAll(strings.Join(strings.Split(link[2], ""), `[^\w\n]*`), "-", `[ -]`) + `\W*$`)
 			if _, err := os.Stat(target); err != nil || link[2] != "" && !heading.MatchString(readFile(t, target)) {
 				t.Errorf("%s: %s leads nowhere", page, link[0])
 			}
