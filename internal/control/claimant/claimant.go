@@ -21,6 +21,8 @@ const (
 	retryDelay = 200 * time.Millisecond
 	// rejoinPatience is how long an evicted proxy waits for etcd before it serves as a guest.
 	rejoinPatience = 10 * time.Second
+	// reconnectPatience is how long it then waits for the shards before it serves without some.
+	reconnectPatience = 2 * time.Second
 	// maxGone names are remembered of claimants that have left or been recovered. The shards turn older ones away.
 	maxGone = 1024
 )
@@ -84,6 +86,8 @@ type term struct {
 	contacts map[string]*contact
 	plan     plan
 	ready    bool
+	// firstPassed is when a recovery first covered all the dead.
+	firstPassed time.Time
 	// apart are the claimants that may be serving unheard.
 	apart    []string
 	obstacle error
@@ -279,7 +283,7 @@ func (c *Claimant) others(view state.View, peers map[string]proxy.Peer) (others 
 
 // admit lets the proxy serve once it may, and tells it whether it can make claims.
 func (c *Claimant) admit(view state.View) {
-	if !c.joined && (!c.ready || !c.plan.defers && !c.progress.passed) {
+	if !c.joined && (!c.ready || !c.plan.defers && !c.isRecovered()) {
 		return
 	}
 	obstacle := c.findObstacle(view)
@@ -296,6 +300,18 @@ func (c *Claimant) admit(view state.View) {
 	c.joined, c.obstacle = true, obstacle
 	c.membership.Open(obstacle)
 	wake(c.reviews)
+}
+
+// isRecovered reports whether the recovery has come far enough for the proxy to serve. One that joins again tries for a
+// little longer, since the connections that its fence has closed make the shards look away for a moment.
+func (c *Claimant) isRecovered() bool {
+	if !c.progress.passed {
+		return false
+	}
+	if c.firstPassed.IsZero() {
+		c.firstPassed = time.Now()
+	}
+	return c.progress.complete || c.self.Name == c.FirstName() || time.Since(c.firstPassed) > reconnectPatience
 }
 
 // idlePollInterval passes between looks at whether the last transactions have ended.

@@ -98,7 +98,7 @@ func (g *Gate) HeldFor(f *Footprint) time.Duration {
 
 // refusal spares a command a wait that would not end soon.
 func (g *Gate) refusal(f *Footprint, blocker *place) error {
-	if refusal := f.refusalOn(g.unsettled); refusal != nil {
+	if refusal := f.refusalOn(g.unsettled); refusal != nil && !g.closed { // A proxy that is joining may yet read those shards.
 		return refusal
 	}
 	effect, now := f.effect(), g.pool.Loop.Elapsed()
