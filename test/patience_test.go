@@ -148,7 +148,7 @@ func TestTenSecondsOfSilenceOnlyDelayAJob(t *testing.T) {
 	var jobs sync.WaitGroup
 	var primaries []*testkit.Redis
 	var commands []*exec.Cmd
-	for _, job := range [][]string{{"backup", "saved"}, {"shard", "add", "b", startStore(t).Addr}, {"replica", "add", "a", startStore(t).Addr}} {
+	for _, job := range [][]string{{"backup", "saved"}, {"shard", "add", "b", startStore(t).Addr}, {"replica", "add", "a", startStore(t).Addr}, {"check"}} {
 		primary := startStore(t)
 		k := startReplicated(t, "read_from: primary", primary, startStore(t))
 		setOnAll(k.dial(), 1, "v")

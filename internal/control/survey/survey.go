@@ -8,14 +8,15 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"golang.org/x/time/rate"
 
 	"keyway/conf"
+	"keyway/internal/control/conns"
 	"keyway/internal/redis/resp"
 	"keyway/internal/shard/fence"
 	"keyway/internal/shard/login"
@@ -27,7 +28,6 @@ const (
 	// DefaultKeysPerSecond keeps a survey of one shard to ten seconds.
 	DefaultKeysPerSecond = 50_000
 
-	replyTimeout    = 5 * time.Second
 	maxShardsAtOnce = 32
 	// maxBatchKeys keeps each request short, since the shard's clients wait behind it.
 	maxBatchKeys = 256
@@ -49,14 +49,18 @@ type server struct {
 
 // connect returns a connection that ends with ctx.
 func connect(ctx context.Context, pool conf.Pool, address conf.Address) (*server, error) {
-	dialing, cancel := context.WithTimeout(ctx, replyTimeout)
+	dialing, cancel := context.WithTimeout(ctx, conns.ReplyTimeout)
 	defer cancel()
-	client, err := login.ToShards(pool).Dial(dialing, address)
+	plain, err := (&net.Dialer{Timeout: conns.Timeout}).DialContext(dialing, string(address.Network), address.Addr)
+	if err != nil {
+		return nil, err
+	}
+	client, err := login.ToShards(pool).Open(dialing, plain, address)
 	if err != nil {
 		return nil, err
 	}
 	client.CloseWith(ctx)
-	s := &server{Session: resp.Session{Client: client, Timeout: replyTimeout}, pool: pool}
+	s := &server{Session: resp.Session{Client: client, Timeout: conns.ReplyTimeout}, pool: pool}
 	_, _ = s.Do("CLIENT", "SETNAME", fence.ReaderName) // A shard may have CLIENT disabled.
 	if s.info, err = s.Info(); err != nil {
 		s.Close()
