@@ -33,6 +33,25 @@ func TestADataFolderOfVersion3OpensWholeAndGainsItsIdentity(t *testing.T) {
 	k.expectOnly(keys)
 }
 
+func TestADataFolderOfVersion4OpensWholeAndItsLabelsRestoreItsState(t *testing.T) {
+	t.Parallel()
+	keys := storedKeys(t)
+	for _, lost := range []bool{false, true} {
+		k := newKeywayOver(t, "testdata/pool-v4/embedded")
+		var stored state.Record
+		decode(t, readFile(t, "testdata/pool-v4/embedded/state/main.json"), &stored)
+		if lost {
+			must(t, os.RemoveAll(filepath.Join(k.dir, "keyway-data", "state")))
+		}
+		k.start(k.poolFlags("embedded: 2")...)
+		k.expectOnly(keys)
+		if got := k.record(); stored.Version != 4 || stored.Identity.ID == "" || got.Identity.ID != stored.Identity.ID || !got.SamePlacement(stored) {
+			t.Errorf("with lost=%v, the record %+v has become %+v", lost, stored, got)
+		}
+		k.expectTransfer(1)
+	}
+}
+
 // startVersion3Shards returns the config's setting for them, and their record as etcd had it.
 func startVersion3Shards(t *testing.T) (setting, record string) {
 	stored, err := os.ReadFile("testdata/pool-v3/fleet/record.json")
