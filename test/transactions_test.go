@@ -253,6 +253,41 @@ func TestAnEvictedProxyWaitsForEtcdRatherThanMakePlainFanOuts(t *testing.T) {
 	p.finish()
 }
 
+// The others' claims need its agreement, which waits for its commands on their shards, and for the end of its lost writes.
+func TestAProxyThatCannotReachAShardGivesWayToTheOthers(t *testing.T) {
+	t.Parallel()
+	p := newAtomicPool(t, 1, shardKinds["mixed"]...)
+	p.start(2, "timeout: 2s")
+	victim, survivor := p.proxies[0], p.proxies[1]
+	id, primaries := p.idOf(victim), p.primaries(victim)
+	near, far := keyOn(victim, primaries[0], "near"), keyOn(victim, primaries[1], "far")
+	resume := p.load.pause(victim) // A transaction that it had committed would keep its keys.
+	release := p.intercept(func(server host, greeting, _ []byte) testkit.Verdict {
+		if server == primaries[1] && proxyOf(greeting) == id {
+			return unsent
+		}
+		return sent
+	})
+	c := victim.dial()
+	expectIn(t, c.Do("SET", far, "lost").String(), "may have been applied")
+	resume()
+	p.await("it refuses a command for a claim's sake", func() bool {
+		return strings.Contains(c.Do("SET", far, "refused").String(), "waits for this command; the command was not applied")
+	})
+	began := time.Now()
+	for range 10 {
+		p.insist(survivor, "MSET", near, "v", far, "v")
+	}
+	t.Logf("an MSET takes %v", time.Since(began)/10)
+	resumeVictim, resumeSurvivor := p.load.pause(victim), p.load.pause(survivor)
+	release()
+	p.insist(victim, "MSET", near, "last", far, "last")
+	resumeVictim()
+	resumeSurvivor()
+	p.finish()
+	survivor.dial().Expect(bulk("last"), "GET", far)
+}
+
 func TestTransactionsGoOnWithoutEtcd(t *testing.T) {
 	t.Parallel()
 	p := startAtomicPool(t, 3, 1, shardKinds["mixed"]...)

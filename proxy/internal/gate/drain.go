@@ -1,12 +1,19 @@
 package gate
 
 import (
+	"errors"
 	"slices"
+	"time"
 
 	"keyway/proxy/internal/claim"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/task"
 )
+
+// backlogGrace is how long a claim waits for a connection to a shard that has been down for long.
+const backlogGrace = 100 * time.Millisecond
+
+var errBacklogRefused = errors.New("this proxy cannot reach it, and a transaction across shards waits for this command")
 
 // drain is what must end before a loop agrees to a claim.
 type drain struct {
@@ -22,6 +29,9 @@ func (g *Gate) enforce(p *place) {
 	e := &p.Value
 	if e.since, g.draining = g.pool.Loop.Elapsed(), append(g.draining, p); p.Keys.Scope == claim.Recovery {
 		return
+	}
+	if !g.backlogTimer.Armed() {
+		g.backlogTimer.Reset(backlogGrace)
 	}
 	g.loop.watcher.Claimed(p.Keys)
 	for _, s := range g.pool.Shards {
@@ -59,6 +69,22 @@ func (g *Gate) agreeIfDrained(p *place) (done bool) {
 	}
 	g.hub.step(g, func(n *claim.Node) { n.Agreed(p.Stamp) })
 	return true
+}
+
+// refuseBacklogs keeps a proxy that alone cannot reach a shard from delaying each of the others' claims by its timeout.
+func (g *Gate) refuseBacklogs() {
+	now := g.pool.Loop.Elapsed()
+	for _, s := range g.pool.Shards {
+		waitsForIt := func(p *place) bool {
+			return p.InForce() && p.Keys.Scope != claim.Recovery && now-p.Value.since >= backlogGrace && p.Keys.Reaches(s.Name)
+		}
+		if s.Down && slices.ContainsFunc(g.draining, waitsForIt) {
+			s.RefuseBacklog(backlogGrace, errBacklogRefused)
+		}
+	}
+	if len(g.draining) > 0 {
+		g.backlogTimer.Reset(backlogGrace / 4)
+	}
 }
 
 // killLostWrites keeps a write that has timed out from arriving between a transaction's reads and its writes.

@@ -62,6 +62,7 @@ type Gate struct {
 	inbox, spare []claim.Message
 	queue        claim.Queue[entry]
 	draining     []*place
+	backlogTimer *eventloop.Timer
 	soon         []func()
 	claims       map[claim.Ticket]*Claim
 
@@ -87,6 +88,7 @@ type entry struct {
 func (l *Loop) Add(p *pool.Pool, hub *Hub) *Gate {
 	g := &Gate{hub: hub, loop: l, pool: p, claims: map[claim.Ticket]*Claim{}, turns: map[*Turn]struct{}{}}
 	g.overdueTimer, l.gates = p.Loop.NewTimer(g.wakeOverdue), append(l.gates, g)
+	g.backlogTimer = p.Loop.NewTimer(g.refuseBacklogs)
 	hub.step(g, func(*claim.Node) { hub.gates = append(hub.gates, g) })
 	return g
 }

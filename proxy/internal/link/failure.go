@@ -219,7 +219,9 @@ func (l *Link) breakDown(cause error) {
 }
 
 func (l *Link) blame(cause error) {
-	l.group.Down = l.group.Down || l.Replica == nil
+	if g := l.group; !g.Down && l.Replica == nil {
+		g.Down, g.downSince = true, l.loop.Elapsed()
+	}
 	l.group.Owner.Failed(l.Replica, cause)
 }
 

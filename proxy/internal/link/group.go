@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"errors"
 	"iter"
 	"log/slog"
@@ -56,6 +57,8 @@ type Group struct {
 	timeout, busyTimeout, shedTarget, downAfter time.Duration
 	firstDatabase                               int
 	breaker                                     breaker
+	// downSince is when Down was set, or the primary has changed since.
+	downSince time.Duration
 
 	links  map[*Link]struct{}
 	shared sharedLinks
@@ -191,6 +194,7 @@ func (g *Group) resetShedder() {
 func (g *Group) ForgetHealth() {
 	g.breaker.close()
 	g.resetShedder()
+	g.downSince = g.Loop.Loop.Elapsed()
 }
 
 func (g *Group) recovered() {
@@ -237,6 +241,20 @@ func (g *Group) FailWaiting(cause error) {
 	for l := range g.links {
 		if l.head != nil {
 			l.fail(cause)
+		}
+	}
+}
+
+// RefuseBacklog fails the units that have waited for a connection for so long, and those
+// behind them, if the primary has been down for longer than the timeout.
+func (g *Group) RefuseBacklog(waited time.Duration, cause error) {
+	now := g.Loop.Loop.Elapsed()
+	if !g.Down || now-g.downSince < cmp.Or(g.timeout, DefaultTimeout) {
+		return
+	}
+	for l := range g.links {
+		if l.conn == nil && l.head != nil && l.Replica == nil && now-l.head.Started >= waited {
+			l.refuseBacklog(cause)
 		}
 	}
 }

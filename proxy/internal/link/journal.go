@@ -131,6 +131,20 @@ func (l *Link) expireBacklog() {
 	l.releaseStalled()
 }
 
+// refuseBacklog lets a shared link's attempt to connect go on, or a distant shard would never be found to be back.
+func (l *Link) refuseBacklog(cause error) {
+	if !l.stateless() {
+		l.fail(cause)
+		return
+	}
+	lost := l.takeUnanswered(0)
+	l.Learned, l.resumed = Learned{}, false
+	for _, u := range lost {
+		l.giveUp(u.Unit, cause, false)
+	}
+	l.releaseStalled()
+}
+
 // commands counts those of a unit that have no reply.
 func (u *Unit) commands() int {
 	if u.frame == nil {
