@@ -169,6 +169,17 @@ func TestTenSecondsOfSilenceOnlyDelayAJob(t *testing.T) {
 	jobs.Wait()
 }
 
+// A reply that comes too late must not be taken for that of the next question.
+func TestCheckReportsAServerThatIsSilentForTooLongAsSuch(t *testing.T) {
+	t.Parallel()
+	server := startStore(t)
+	k := startKeyway(t, fmt.Sprintf("shards: [{name: a, primary: %q}]", server.Addr))
+	k.dial().Expect(ok, "SET", "k", "v")
+	server.Signal(syscall.SIGSTOP)
+	defer time.AfterFunc(2*longestCommand, func() { server.Signal(syscall.SIGCONT) }).Stop()
+	k.refuse([]string{"check"}, "i/o timeout")
+}
+
 func TestAFrozenPrimaryIsReplacedAndOnlyItsQuickReadsAreRepeated(t *testing.T) {
 	t.Parallel()
 	primary, replica := startStore(t), startStore(t)

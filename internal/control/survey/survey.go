@@ -61,8 +61,10 @@ func connect(ctx context.Context, pool conf.Pool, address conf.Address) (*server
 	}
 	client.CloseWith(ctx)
 	s := &server{Session: resp.Session{Client: client, Timeout: conns.ReplyTimeout}, pool: pool}
-	_, _ = s.Do("CLIENT", "SETNAME", fence.ReaderName) // A shard may have CLIENT disabled.
-	if s.info, err = s.Info(); err != nil {
+	if _, err = s.Do("CLIENT", "SETNAME", fence.ReaderName); err == nil || resp.IsRefusal(err) { // A shard may have CLIENT disabled.
+		s.info, err = s.Info()
+	}
+	if err != nil {
 		s.Close()
 		return nil, err
 	}
