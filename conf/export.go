@@ -156,7 +156,7 @@ func twemproxySpec(placement *router.Placement) (router.Spec, error) {
 	case spec.Twemproxy:
 		return spec, nil
 	case len(spec.Routes) > 0:
-		return spec, errors.New("it has routes, and twemproxy has none")
+		return spec, errors.New("it has routes, and twemproxy has none; `keyway route remove` removes one that leads to a shard")
 	case spec.Strategy != router.Ketama && spec.Strategy != router.Modula:
 		return spec, fmt.Errorf("twemproxy has no %s strategy; %s", spec.Strategy, remedy)
 	case spec.Hash == router.XXHash:

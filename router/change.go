@@ -43,7 +43,8 @@ func (p *Placement) RemoveShard(name string) (*Placement, error) {
 	case len(spec.Shards) == 1:
 		return nil, fmt.Errorf("%q is the last shard, and its keys would have nowhere to go", name)
 	case pin >= 0:
-		return nil, fmt.Errorf("the route for %q pins keys to shard %q; change that route first", spec.Routes[pin].Prefix, name)
+		return nil, fmt.Errorf("the route for %q pins keys to shard %q; first give it another shard with `keyway route add`, or use `keyway route remove`",
+			spec.Routes[pin].Prefix, name)
 	}
 	next, err := p.successor(spec)
 	if err != nil {

@@ -57,6 +57,13 @@ func (p *Plan) Moves(key []byte) bool {
 	return target >= 0 && target != p.kept[source]
 }
 
+// Affects reports whether key changes shards or routes. With its route, the keys that
+// it stays together with change too. Affects does not allocate.
+func (p *Plan) Affects(key []byte) bool {
+	was, now := p.from.routes.match(key), p.to.routes.match(key)
+	return (was == nil) != (now == nil) || was != nil && was.Prefix != now.Prefix || p.Moves(key)
+}
+
 // Sources lists the shards that may have keys to give. If there are none, no key moves.
 func (p *Plan) Sources() []string {
 	var names []string

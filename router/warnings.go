@@ -48,10 +48,11 @@ func (p *Plan) partings() []string {
 	}
 	for _, prefix := range routePrefixes(p.from, p.to) {
 		switch before, after := p.from.pins(prefix), p.to.pins(prefix); {
+		case before && !after && p.to.routes.match([]byte(prefix)) != nil: // A shorter route keeps them together.
 		case before && !after:
 			partings = append(partings, fmt.Sprintf("the route for %q lets its keys share a command today; %s", prefix, needed))
 		case after && !before:
-			partings = append(partings, fmt.Sprintf("keys under the new route for %q may share a command only with each other", prefix))
+			partings = append(partings, fmt.Sprintf("keys under the new route for %q may share a script only with each other, whatever their hash tags", prefix))
 		}
 	}
 	return partings

@@ -11,7 +11,9 @@ import (
 
 // subcommands lists the paths of a command's descendants, as completion offers them.
 func (k *keyway) subcommands(path ...string) (paths [][]string) {
-	output, err := k.command(slices.Concat([]string{"__complete"}, path, []string{""})...).Output()
+	complete := k.command(slices.Concat([]string{"__complete"}, path, []string{""})...)
+	complete.Env = append(complete.Environ(), "KEYWAY_ADMIN="+k.adminAddr) // Some arguments are completed by the proxy.
+	output, err := complete.Output()
 	if err != nil {
 		k.t.Fatal(err)
 	}

@@ -59,7 +59,7 @@ func newRootCommand() *cobra.Command {
 		commands []*cobra.Command
 	}{
 		{"Look:", []*cobra.Command{newStatusCommand(), newConsoleCommand(), newLocateCommand(), newHotKeysCommand(), newBigKeysCommand(), newMirrorCommand()}},
-		{"Move keys:", []*cobra.Command{newShardCommand(), newRebalanceCommand(), newRangeCommand(), newReshardCommand(), newRehomeCommand(), newWaitCommand(), newAbortCommand()}},
+		{"Move keys:", []*cobra.Command{newShardCommand(), newRouteCommand(), newRebalanceCommand(), newRangeCommand(), newReshardCommand(), newRehomeCommand(), newWaitCommand(), newAbortCommand()}},
 		{"Stay up:", []*cobra.Command{newSwitchoverCommand(), newReplicaCommand(), newFailoverCommand(), newLimitCommand(), newReloadCommand(), newUpgradeCommand()}},
 		{"Save and load:", []*cobra.Command{newBackupCommand(), newRestoreCommand(), newImportCommand(), newWarmCommand(), newExportCommand(), newReseedCommand()}},
 		{"Take over from twemproxy:", []*cobra.Command{newCheckCommand(), newAdoptCommand(), newNutcrackerCommand()}},

@@ -17,10 +17,15 @@ import (
 
 // withMove gives a command the flags of a move, and has it run the one that describe asks for.
 func withMove(cmd *cobra.Command, describe func(request *admin.MoveRequest, args []string) error) *cobra.Command {
+	return withMoveOn(cmd, newTarget(cmd), describe)
+}
+
+// withMoveOn is withMove for a command that has its target already.
+func withMoveOn(cmd *cobra.Command, t *target, describe func(request *admin.MoveRequest, args []string) error) *cobra.Command {
 	var request admin.MoveRequest
 	var bandwidth string
 	var detach bool
-	t, flags := newTarget(cmd), cmd.Flags()
+	flags := cmd.Flags()
 	flags.BoolVar(&request.DryRun, "dry-run", false, "print the plan, and change nothing")
 	flags.BoolVar(&detach, "detach", false, "return once the move has started")
 	flags.StringVar(&bandwidth, "bandwidth", "", "the most `bytes` to copy in a second, such as 50mb (default no limit)")
@@ -44,7 +49,11 @@ func withMove(cmd *cobra.Command, describe func(request *admin.MoveRequest, args
 		case err != nil:
 			return err
 		case request.DryRun:
-			if err := show(cmd, t, reply.Plan, printPlan); err != nil || reply.Plan.Refusal == "" {
+			asText := printPlan
+			if request.AddRoute != nil || request.RemoveRoute != nil {
+				asText = printRoutePlan
+			}
+			if err := show(cmd, t, reply.Plan, asText); err != nil || reply.Plan.Refusal == "" {
 				return err
 			}
 			return errors.New("the move would be refused: " + plain(reply.Plan.Refusal))

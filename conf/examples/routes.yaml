@@ -1,4 +1,5 @@
 # Routes come before the strategy, and the longest matching prefix wins.
+# After the first start, `keyway route add` and `keyway route remove` change those to shards.
 pools:
   - name: main
     listen: 127.0.0.1:7379

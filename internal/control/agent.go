@@ -162,7 +162,7 @@ func (a *agent) holdFor(record state.Record) error {
 		if a.planned != job.ID {
 			a.plan, a.planned = router.Compare(record.Placement, job.Move.To, nil), job.ID
 		}
-		held = a.plan.Moves
+		held = a.plan.Affects
 	}
 	if a.hold != nil || !holds(record) {
 		return nil

@@ -12,6 +12,7 @@ import (
 	"keyway/internal/control/misplaced"
 	"keyway/internal/control/planning"
 	"keyway/internal/control/state"
+	"keyway/internal/control/transfer"
 	"keyway/internal/process/embedded"
 	"keyway/router"
 )
@@ -22,8 +23,17 @@ type Preview struct {
 	// Keys and Bytes estimate what moves, from a sample. They are 0 if none was taken.
 	Keys  int64 `json:"keys"`
 	Bytes int64 `json:"bytes"`
+	// Flows are given for a change of routes, whose keys are counted rather than sampled.
+	Flows []Flow `json:"flows,omitempty"`
 	// Refusal is why the shards would not allow it at present.
 	Refusal string `json:"refusal,omitempty"`
+}
+
+// Flow is the keys that one shard would give another.
+type Flow struct {
+	From string `json:"from"`
+	To   string `json:"to"`
+	Keys int64  `json:"keys"`
 }
 
 // Preview is [Pool.Move] that changes nothing.
@@ -44,6 +54,9 @@ func (p *Pool) Preview(ctx context.Context, change planning.Change, load plannin
 	mover := newMover(dryRun, proposal.From)
 	estimate, err := mover.check(ctx)
 	preview := Preview{Plan: plan, Keys: estimate.Keys, Bytes: estimate.Bytes}
+	if err == nil && proposal.Kind == planning.KindRoute {
+		err = preview.count(ctx, mover, estimate)
+	}
 	if dryRun.warn(ctx, conns.Timeout, plan); err != nil {
 		preview.Refusal = err.Error()
 	}
@@ -53,6 +66,24 @@ func (p *Pool) Preview(ctx context.Context, change planning.Change, load plannin
 		plan.Warnings = append(plan.Warnings, found.Error())
 	}
 	return preview, nil
+}
+
+// count replaces the sample's figures with those of a scan.
+func (p *Preview) count(ctx context.Context, m *mover, estimate transfer.Estimate) error {
+	counts, err := transfer.Count(ctx, m.plan())
+	if err != nil {
+		return err
+	}
+	p.Keys, p.Bytes = 0, 0
+	for source, byTarget := range counts {
+		for target, keys := range byTarget {
+			if keys > 0 {
+				p.Flows = append(p.Flows, Flow{From: m.move.Sources[source], To: m.move.Targets[target], Keys: keys})
+				p.Keys, p.Bytes = p.Keys+keys, p.Bytes+int64(float64(keys)*estimate.BytesPerKey[source])
+			}
+		}
+	}
+	return nil
 }
 
 // newDryRun returns a task that has no stored job, and may only look at the shards.

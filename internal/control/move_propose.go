@@ -94,9 +94,21 @@ func (p *Pool) place(ctx context.Context, shard *conf.Shard) error {
 	return err
 }
 
+// refusePoolAsShard explains why a command cannot add the route to a pool that a config can have.
+func (p *Pool) refusePoolAsShard(from *router.Placement, name string) error {
+	isPool := slices.ContainsFunc(p.plane.Pools(), func(pool *Pool) bool { return pool.Name() == name })
+	if !isPool || slices.Contains(from.Shards(), name) {
+		return nil
+	}
+	return fmt.Errorf("%q is a pool, and no move takes keys from one pool to another; the shards are %q", name, from.Shards())
+}
+
 // propose works a change out against the newest placement, and refuses what needs no look at the shards.
 func (p *Pool) propose(ctx context.Context, change planning.Change, load planning.Weigher) (proposal planning.Proposal, _ *state.Move, _ *router.Plan, _ error) {
 	from, err := p.Idle(ctx)
+	if err == nil && change.AddRoute != nil {
+		err = p.refusePoolAsShard(from, change.AddRoute.Shard)
+	}
 	if err == nil {
 		memory := func(placement *router.Placement) ([]float64, error) {
 			return survey.Memory(ctx, p.Config(), placement, survey.Options{})
@@ -120,6 +132,7 @@ func (p *Pool) propose(ctx context.Context, change planning.Change, load plannin
 		return proposal, nil, nil, err
 	}
 	plan := router.Compare(proposal.From, proposal.To, proposal.Loads)
+	plan.Warnings = append(plan.Warnings, proposal.Warnings...)
 	planned := &state.Move{To: proposal.To, Sources: plan.Sources(), MoveOptions: proposal.MoveOptions}
 	targets := map[string]bool{}
 	for _, source := range planned.Sources {

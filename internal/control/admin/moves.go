@@ -18,6 +18,7 @@ func (s *Service) moveRoutes(mux *http.ServeMux) {
 	MoveRoute.handle(mux, s.move)
 	ReplaceRoute.handle(mux, s.replace)
 	RehomeRoute.handle(mux, s.rehome)
+	servePool(s, mux, routesPath, listRoutes)
 }
 
 // MoveRequest asks for a change of a pool's placement.

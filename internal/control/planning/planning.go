@@ -23,6 +23,9 @@ type Change struct {
 	Split     *SplitRange  `json:"split,omitempty"`
 	Merge     *MergeRange  `json:"merge,omitempty"`
 	Reshard   *Reshard     `json:"reshard,omitempty"`
+
+	AddRoute    *AddRoute    `json:"add_route,omitempty"`
+	RemoveRoute *RemoveRoute `json:"remove_route,omitempty"`
 }
 
 // Proposal is a change, worked out against a placement.
@@ -34,6 +37,8 @@ type Proposal struct {
 	Added []conf.Shard
 	// Loads weighs From's partitions in the plan's figures, and may be nil.
 	Loads []float64
+	// Warnings add to those of the plan.
+	Warnings []string
 	state.MoveOptions
 }
 
@@ -49,6 +54,7 @@ func (c Change) Propose(from *router.Placement, memory, load Weigher) (Proposal,
 	}{
 		{c.Add != nil, c.Add.propose}, {c.Remove != nil, c.Remove.propose}, {c.Split != nil, c.Split.propose},
 		{c.Merge != nil, c.Merge.propose}, {c.Reshard != nil, c.Reshard.propose},
+		{c.AddRoute != nil, c.AddRoute.propose}, {c.RemoveRoute != nil, c.RemoveRoute.propose},
 		{c.Rebalance != nil, func(p *Proposal) error { return c.Rebalance.propose(p, memory, load) }},
 	} {
 		if kind.isAsked {
@@ -57,7 +63,7 @@ func (c Change) Propose(from *router.Placement, memory, load Weigher) (Proposal,
 	}
 	proposal := Proposal{From: from, MoveOptions: c.MoveOptions}
 	if len(asked) != 1 {
-		return proposal, errors.New("give exactly one of add, remove, rebalance, split, merge and reshard")
+		return proposal, errors.New("give exactly one of add, remove, rebalance, split, merge, reshard, add_route and remove_route")
 	}
 	err := asked[0](&proposal)
 	return proposal, err

@@ -19,6 +19,8 @@ import (
 type comparison struct {
 	pool               conf.Pool
 	refusals, warnings []string
+	// routeAdvice is set if routes are among the refusals or the warnings.
+	routeAdvice string
 	// readdressed are the shards that the config gives a new address, and listed their new replicas.
 	readdressed, listed []Server
 	// released are the shards that Keyway is no longer to fail over.
@@ -60,12 +62,17 @@ func compareConfig(stored Record, pool conf.Pool, shared bool) (v comparison, er
 	}
 	v.pool = pool
 	moved := stored.Placement.Epoch() > configured.Epoch() || stored.Job != nil && stored.Job.Move != nil
-	switch found := differences(stored.Placement.Spec(), configured.Spec()); {
+	was, now := stored.Placement.Spec(), configured.Spec()
+	switch {
 	case !moved:
-		v.refusals = found
-	case !pool.Embedded: // A count of embedded shards could not say what the pool has now.
-		v.warnings = found
+		v.refusals = differences(was, now)
+	case !pool.Embedded:
+		v.warnings = differences(was, now)
+	default: // A count of embedded shards could not say what the pool has now, but a route that it lists should be served.
+		was = withRoutesOf(was, now)
+		v.warnings = routeDifferences(was, now)
 	}
+	v.routeAdvice = routeAdvice(was, now)
 	if stored.Identity.Name != "" {
 		v.refusals = append(v.refusals, changed("database", stored.Identity.Database, pool.Database)...)
 	}
@@ -138,14 +145,25 @@ func (v comparison) refusal() error {
 	}
 	return fmt.Errorf("the config disagrees with the stored placement about who owns keys:\n  - %s\n"+
 		"Restore the config. Then change the placement with `keyway shard add`, `shard remove` or `reshard`, which move the data,\n"+
-		"or fill a second pool in another database with `keyway import`",
-		strings.Join(firstFew(v.refusals), "\n  - "))
+		"or fill a second pool in another database with `keyway import`%s",
+		strings.Join(firstFew(v.refusals), "\n  - "), v.adviceAfter(".\n"))
 }
 
 func (v comparison) warning() string {
 	if len(v.warnings) == 0 {
 		return ""
 	}
-	return "the stored placement is served, and the config differs from it (`keyway export --as config` prints one that agrees): " +
-		strings.Join(firstFew(v.warnings), "; ")
+	remedy := " (`keyway export --as config` prints one that agrees)"
+	if v.pool.Embedded { // Such a pool cannot be exported as a config.
+		remedy = ""
+	}
+	return "the stored placement is served, and the config differs from it" + remedy + ": " +
+		strings.Join(firstFew(v.warnings), "; ") + v.adviceAfter(". ")
+}
+
+func (v comparison) adviceAfter(separator string) string {
+	if v.routeAdvice == "" {
+		return ""
+	}
+	return separator + v.routeAdvice
 }

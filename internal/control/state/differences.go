@@ -18,8 +18,33 @@ func differences(was, now router.Spec) []string {
 		settingDifferences(was, now),
 		memberDifferences("shard", weights(was), weights(now)),
 		memberDifferences("the range from", rangeOwners(was), rangeOwners(now)),
-		memberDifferences("the route for", routeTargets(was), routeTargets(now)),
+		routeDifferences(was, now),
 	)
+}
+
+func routeDifferences(was, now router.Spec) []string {
+	return memberDifferences("the route for", routeTargets(was), routeTargets(now))
+}
+
+// withRoutesOf returns spec without the routes for the prefixes that other does not route.
+func withRoutesOf(spec, other router.Spec) router.Spec {
+	routed := routeTargets(other)
+	spec.Routes = slices.DeleteFunc(slices.Clone(spec.Routes), func(route router.Route) bool { return routed[route.Prefix] == "" })
+	return spec
+}
+
+// routeAdvice says how to change the routes in which two specs differ, or is empty if they agree.
+func routeAdvice(was, now router.Spec) string {
+	if len(routeDifferences(was, now)) == 0 {
+		return ""
+	}
+	advice := "`keyway route list` shows the routes, and `keyway route add PREFIX SHARD` and `keyway route remove PREFIX` change them under traffic"
+	toShard := func(route router.Route) bool { return route.Pool == "" }
+	was.Routes, now.Routes = slices.DeleteFunc(slices.Clone(was.Routes), toShard), slices.DeleteFunc(slices.Clone(now.Routes), toShard)
+	if len(routeDifferences(was, now)) > 0 {
+		advice += ", but not a route to a pool, since no move takes keys from one pool to another"
+	}
+	return advice
 }
 
 func firstFew(found []string) []string {

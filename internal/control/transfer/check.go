@@ -25,6 +25,8 @@ const (
 type Estimate struct {
 	// Bytes is memory on the sources, not traffic.
 	Keys, Bytes int64
+	// BytesPerKey is the mean size of the sources' keys, moving or not, by source.
+	BytesPerKey []float64
 }
 
 // share is what a target is expected to receive.
@@ -38,14 +40,14 @@ type share struct {
 // the data, so a rare type may still fail the transfer itself.
 func Check(ctx context.Context, plan Plan) (Estimate, error) {
 	bySource := make([]map[int]*share, len(plan.Sources))
+	estimate := Estimate{BytesPerKey: make([]float64, len(plan.Sources))}
 	err := probeEach(ctx, "source", plan.Sources, func(index int, c resp.Session) (err error) {
-		bySource[index], err = plan.checkSource(index, c)
+		bySource[index], estimate.BytesPerKey[index], err = plan.checkSource(index, c)
 		return err
 	})
 	if err != nil {
 		return Estimate{}, err
 	}
-	var estimate Estimate
 	servers, byTarget := make([]Server, len(plan.Targets)), make([]share, len(plan.Targets))
 	for index, target := range plan.Targets {
 		servers[index], byTarget[index].commands = target.Server, map[string]string{}
@@ -86,18 +88,18 @@ func describe(c resp.Session) (resp.Info, error) {
 	return fields, err
 }
 
-func (p *Plan) checkSource(index int, c resp.Session) (map[int]*share, error) {
+func (p *Plan) checkSource(index int, c resp.Session) (shares map[int]*share, bytesPerKey float64, err error) {
 	fields, err := describe(c)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
-	shares := map[int]*share{}
-	bytesPerKey := float64(max(0, fields.Number("used_memory")-fields.Number("used_memory_startup"))) /
+	shares = map[int]*share{}
+	bytesPerKey = float64(max(0, fields.Number("used_memory")-fields.Number("used_memory_startup"))) /
 		float64(max(1, fields.Keys(nil)))
 	for _, database := range fields.Databases(p.Databases) {
 		keys, types, err := sample(c, database)
 		if err != nil {
-			return nil, err
+			return nil, 0, err
 		}
 		weight := float64(fields.Count(database, "keys")) / float64(len(keys))
 		for i, key := range keys {
@@ -118,7 +120,7 @@ func (p *Plan) checkSource(index int, c resp.Session) (map[int]*share, error) {
 			}
 		}
 	}
-	return shares, checkReplication(c)
+	return shares, bytesPerKey, checkReplication(c)
 }
 
 // commandOfType names a command that comes with a type that not every server has.

@@ -5,7 +5,7 @@ import { $, badge, fill, grid, h, key, listing, note, notice } from "./dom.js";
 import { bytes, clock, count, duration, plural, whole } from "./format.js";
 import { nameOf } from "./keys.js";
 
-const MOVES = ["add", "remove", "rebalance", "split", "merge", "reshard"];
+const MOVES = ["add", "remove", "rebalance", "split", "merge", "reshard", "route"];
 const MOVE_PHASES = ["checking", "copying", "holding", "sweeping"];
 
 function describeOutcome({ description, problem, started, ended, keys, bytes: size, held_ns }) {
