@@ -11,16 +11,16 @@ import (
 	"keyway/proxy/internal/pool"
 )
 
-// What [Membership.Recover] takes and returns.
 type (
-	Dead       = commit.Dead
-	Recovery   = commit.Recovery
+	// Dead is what [Membership.Recover] is told of the proxies that have gone.
+	Dead = commit.Dead
+	// Recovery is what an attempt at it has achieved.
+	Recovery = commit.Recovery
+	// Unfinished is a transaction that waits for some shards.
 	Unfinished = commit.Unfinished
-)
-
-// What [Membership.Peers] returns.
-type (
+	// Mesh is a proxy's connections to the pool's others.
 	Mesh = peers.Mesh
+	// Peer is one of those others.
 	Peer = peers.Peer
 )
 

@@ -128,11 +128,11 @@ func TestATwemproxyFilesPasswordBringsAToken(t *testing.T) {
 	k.operate("hotkeys")
 }
 
-func (k *keyway) awaitPeers(client admin.Client, count int) {
+func (k *keyway) awaitPeer(client admin.Client) {
 	k.t.Helper()
-	testkit.Eventually(k.t, "the peers tell their hot keys", func() bool {
+	testkit.Eventually(k.t, "the other proxy tells its hot keys", func() bool {
 		report, err := client.HotKeys(k.t.Context(), "")
-		return err == nil && report.Proxies == count
+		return err == nil && report.Proxies == 2
 	})
 }
 
@@ -145,7 +145,7 @@ func TestProxiesWithTokensOfTheirOwnCallEachOther(t *testing.T) {
 		t.Fatal("the proxies have one token")
 	}
 	for _, k := range f.proxies {
-		k.awaitPeers(k.admin(), 2)
+		k.awaitPeer(k.admin())
 		if limits, err := k.admin().Limits(t.Context(), ""); err != nil || len(limits.Silent) > 0 {
 			t.Errorf("%+v, %v", limits, err)
 		}
@@ -179,7 +179,7 @@ func TestProxiesWithTokensOfTheirOwnCallEachOther(t *testing.T) {
 	f.etcd.Kill()
 	second.Kill()
 	second.start("--config", "keyway.yaml")
-	first.awaitPeers(first.admin(), 2)
+	first.awaitPeer(first.admin())
 }
 
 func TestTheAdminServerSpeaksTLSToSubcommandsAndPeers(t *testing.T) {
@@ -203,7 +203,7 @@ func TestTheAdminServerSpeaksTLSToSubcommandsAndPeers(t *testing.T) {
 		k.start("--config", k.write("keyway.yaml", plain+"admin_tls: {cert_file: cert.pem, key_file: key.pem, ca_file: ca.pem, client_certificates: required}"))
 	}
 	k := proxies[0]
-	k.awaitPeers(admin.Client{Address: k.adminAddr, TLS: access.NewTransport(client)}, 2)
+	k.awaitPeer(admin.Client{Address: k.adminAddr, TLS: access.NewTransport(client)})
 	expectIn(t, k.operate(append(flags, "console")...), "https://"+k.adminAddr+"/#token=")
 	k.refuse([]string{"status"}, "https://")
 	expectRefusal(t, k.command("status", "--admin", "https://"+k.adminAddr), "--admin-cacert")
@@ -213,7 +213,7 @@ func TestTheAdminServerSpeaksTLSToSubcommandsAndPeers(t *testing.T) {
 		k.operate(append(flags, "reload")...)
 	}
 	k.refuse(append(flags, "status"), "is not trusted")
-	k.awaitPeers(admin.Client{Address: k.adminAddr, TLS: access.NewTransport(client)}, 2)
+	k.awaitPeer(admin.Client{Address: k.adminAddr, TLS: access.NewTransport(client)})
 	k.write("keyway.yaml", plain)
 	k.refuse(append(renewed, "reload"), "admin_tls", "restart")
 }

@@ -78,11 +78,11 @@ func (l *atomicLoad) start(proxies ...*keyway) {
 func (l *atomicLoad) work(c *atomicClient, own *post) {
 	kinds := []func(*atomicClient){l.history.act, l.useAccounts, l.history.act, l.jobs.act}
 	for l.ctx.Err() == nil {
-		beats := time.Since(l.history.began)/l.beat + 1
-		time.Sleep(time.Until(l.history.began.Add(beats * l.beat)))
+		beats := int(time.Since(l.history.began)/l.beat) + 1
+		time.Sleep(time.Until(l.history.began.Add(time.Duration(beats) * l.beat)))
 		own.asking.RLock()
 		for range actionsPerBeat {
-			kinds[int(beats)%len(kinds)](c)
+			kinds[beats%len(kinds)](c)
 		}
 		own.asking.RUnlock()
 		own.progress.Add(int64(c.successes))

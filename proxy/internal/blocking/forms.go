@@ -110,7 +110,8 @@ type streamOptions struct {
 func streamOptionsOf(cmd *call.Call) (o streamOptions) {
 	end := command.StreamOptions(cmd.Args).Streams
 	o.unblocked, o.malformed = []string{string(cmd.Args[0])}, end == 0
-	for i, size := 1, 0; i < end; i += size {
+	var size int
+	for i := 1; i < end; i += size {
 		switch option := cmd.Args[i]; {
 		case command.Is(option, "group"):
 			o.group, size = i+1, 3

@@ -263,7 +263,12 @@ func (l *loop) client(body func(*process)) {
 func (l *loop) work(p *process) {
 	w := l.world
 	oneKey := func() keySet { return 1 << w.IntN(keyCount) }
-	someKeys := func() keySet { return oneKey() | oneKey() | oneKey() }
+	someKeys := func() (keys keySet) {
+		for range 3 {
+			keys |= oneKey()
+		}
+		return keys
+	}
 	for ; w.now < chaosSteps; p.until(always) {
 		switch w.IntN(12) {
 		case 0, 1, 2:

@@ -77,7 +77,8 @@ func TestNoReaderSeesHalfOfATransfer(t *testing.T) {
 					from, to := accounts[(client+round)%4], accounts[(client+round+1+round%3)%4]
 					if client >= 3 {
 						c.SendRaw(Array("MULTI") + Array("DECR", from) + Array("INCR", to) + Array("EXEC"))
-						if c.Receive(); c.Receive().Err() != nil || c.Receive().Err() != nil || len(c.Receive().Elements) != 2 {
+						multi, decr, incr, exec := c.Receive(), c.Receive(), c.Receive(), c.Receive()
+						if multi.Err() != nil || decr.Err() != nil || incr.Err() != nil || len(exec.Elements) != 2 {
 							t.Error("a transfer has failed")
 						}
 						continue

@@ -122,7 +122,7 @@ func (s *sorting) ordered() (elements [][]byte, stop *commit.Plan) {
 
 	// The key's shard sorts where it can. It compares text by its locale, which STORE does not.
 	words := []string{"SORT_RO", source.key}
-	atShard := s.keepsOrder || s.by == nil && !(s.asText && s.stores())
+	atShard := s.keepsOrder || s.by == nil && (!s.asText || !s.stores())
 	if s.keepsOrder || !atShard {
 		words = append(words, "BY", "nosort")
 	}

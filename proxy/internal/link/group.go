@@ -194,7 +194,7 @@ func (g *Group) resetShedder() {
 func (g *Group) ForgetHealth() {
 	g.breaker.close()
 	g.resetShedder()
-	g.downSince = g.Loop.Loop.Elapsed()
+	g.downSince = g.Loop.Elapsed()
 }
 
 func (g *Group) recovered() {
@@ -248,7 +248,7 @@ func (g *Group) FailWaiting(cause error) {
 // RefuseBacklog fails the units that have waited for a connection for so long, and those
 // behind them, if the primary has been down for longer than the timeout.
 func (g *Group) RefuseBacklog(waited time.Duration, cause error) {
-	now := g.Loop.Loop.Elapsed()
+	now := g.Loop.Elapsed()
 	if !g.Down || now-g.downSince < cmp.Or(g.timeout, DefaultTimeout) {
 		return
 	}
