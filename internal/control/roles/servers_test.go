@@ -14,7 +14,7 @@ func TestAQuestionOutlastsChangesOfRoleButNotAServerThatAlwaysHangsUp(t *testing
 	address := testkit.StartRedis(t).Addr
 	rival := testkit.Dial(t, address)
 	for closings, wantAnswer := range map[int]bool{0: true, 1: true, 2: true, 4: true, 100: false} {
-		dials, s := 0, &servers{}
+		dials, s := 0, &servers{rescues: new(rescues)}
 		s.Dial = func(ctx context.Context, address string) (*resp.Client, error) {
 			client, err := resp.Dial(ctx, "tcp", address)
 			if dials++; err == nil && dials <= closings {
