@@ -84,7 +84,7 @@ func wantsOf(t *task.Task, cmd *call.Call) (wanted []want) {
 	}
 	for _, index := range keys {
 		key := cmd.Args[index]
-		each := want{lineID: lineID{home: t.Pool().Home(key).Shared, database: t.State().Database, kind: kind, key: string(key)}}
+		each := want{lineID: lineID{keyID: keyID{t.Pool().Home(key).Shared, t.State().Database, string(key)}, kind: kind}}
 		switch kind {
 		case readsGroup:
 			each.group = string(cmd.Args[streamOptionsOf(cmd).group])

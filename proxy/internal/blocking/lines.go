@@ -19,15 +19,21 @@ import (
 type Lines struct {
 	mutex sync.Mutex // guards the lines, their places, and what other loops may change of a waiter
 	lines map[lineID]*line
+	byKey map[keyID]map[*line]struct{}
 	keys  keyFilter
+}
+
+type keyID struct {
+	home     *pool.Shared
+	database int
+	key      string
 }
 
 // lineID tells apart the waiters that do not compete.
 type lineID struct {
-	home       *pool.Shared
-	database   int
-	kind       kind
-	key, group string
+	keyID
+	kind  kind
+	group string
 }
 
 type line struct {
@@ -87,19 +93,35 @@ func (l *line) noteChange() {
 	}
 }
 
+func (ls *Lines) open(id lineID) *line {
+	if ls.lines == nil {
+		ls.lines, ls.byKey = map[lineID]*line{}, map[keyID]map[*line]struct{}{}
+	}
+	if ls.byKey[id.keyID] == nil {
+		ls.byKey[id.keyID] = map[*line]struct{}{}
+	}
+	l := &line{lineID: id, unsettled: map[*place]struct{}{}}
+	ls.lines[id], ls.byKey[id.keyID][l] = l, struct{}{}
+	ls.keys.count(l.key, +1)
+	return l
+}
+
+func (ls *Lines) close(l *line) {
+	delete(ls.lines, l.lineID)
+	if delete(ls.byKey[l.keyID], l); len(ls.byKey[l.keyID]) == 0 {
+		delete(ls.byKey, l.keyID)
+	}
+	ls.keys.count(l.key, -1)
+}
+
 // join puts a waiter at the end of some lines, and has those looked at in which others wait.
 func (ls *Lines) join(w *waiter, wanted []want) (places []*place) {
 	ls.mutex.Lock()
 	defer ls.mutex.Unlock()
-	if ls.lines == nil {
-		ls.lines = map[lineID]*line{}
-	}
 	for _, each := range wanted {
 		l := ls.lines[each.lineID]
 		if l == nil {
-			l = &line{lineID: each.lineID, unsettled: map[*place]struct{}{}}
-			ls.lines[each.lineID] = l
-			ls.keys.count(l.key, +1)
+			l = ls.open(each.lineID)
 		} else if last := l.places.Back().Value.(*place); last.waiter == w { // The key is named twice.
 			if each.after.before(last.after) {
 				last.after = each.after
@@ -249,8 +271,7 @@ func (ls *Lines) leave(w *waiter) {
 			l.releaseYields()
 		}
 		if l.places.Len() == 0 {
-			delete(ls.lines, l.lineID)
-			ls.keys.count(l.key, -1)
+			ls.close(l)
 			continue
 		}
 		if next := l.places.Front().Value.(*place); wasFirst { // The signals came to the one that leaves.
@@ -281,7 +302,7 @@ func (ls *Lines) NoteSwap(home *pool.Pool) {
 func (ls *Lines) NoteGroupGone(home *pool.Pool, database int, key, group string) {
 	ls.mutex.Lock()
 	defer ls.mutex.Unlock()
-	if l := ls.lines[lineID{home.Shared, database, readsGroup, key, group}]; l != nil {
+	if l := ls.lines[lineID{keyID{home.Shared, database, key}, readsGroup, group}]; l != nil {
 		l.noteChange()
 	}
 }

@@ -273,6 +273,36 @@ func TestACommandDoesNotOvertakeTheWaitersOfItsKey(t *testing.T) {
 	})
 }
 
+func TestAGroupsReadersSeeAnEntryBeforeALaterCommandChangesTheStream(t *testing.T) {
+	t.Parallel()
+	OverBothKinds(t, func(t *testing.T, kind ShardKind) {
+		f := Start(t, kind, WithShards(2))
+		c := f.Dial()
+		for i, scene := range []struct{ from, next, want string }{
+			{"0", "DEL s", "first"},
+			{"0", "RENAME s {s}2", "first"},
+			{"0", "XDEL s 1", "first"},
+			{"0", "XGROUP DESTROY s g", "first"},
+			{"0", "XGROUP SETID s g 5", "first"},
+			{"5", "XGROUP SETID s g 0", "second"},
+		} {
+			c.Do("DEL", "s")
+			c.Expect(OK, "XGROUP", "CREATE", "s", "g", scene.from, "MKSTREAM")
+			waiter := lineUp(f, 1, Words("XREADGROUP GROUP g a BLOCK 0 STREAMS s >")...)[0]
+			c.SendRaw("XADD s 1 f first\r\n" + scene.next + "\r\n")
+			c.Receive()
+			c.Receive()
+			if scene.want == "second" {
+				f.AwaitWaiters(1)
+			}
+			c.Do("XADD", "s", "9", "f", "second")
+			if got := waiter.Receive().Raw; !strings.Contains(string(got), scene.want) {
+				t.Errorf("scene %d, with %s: the reader got %q", i, scene.next, got)
+			}
+		}
+	})
+}
+
 func TestAWaiterThatIsStuckOnAnotherShardKeepsNoCommandBack(t *testing.T) {
 	t.Parallel()
 	f := Start(t, OwnStore, WithShards(2), WithRelays)

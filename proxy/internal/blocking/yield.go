@@ -37,9 +37,10 @@ func (f *keyFilter) mayHave(key []byte) bool {
 var yielders = func() []bool {
 	// Producers send these in pipelines, which yielding would break up.
 	producing := []string{"lpush", "rpush", "zadd", "zincrby", "expire", "pexpire", "expireat", "pexpireat"}
+	takingEntries := []string{"xreadgroup", "xdel", "xdelex", "xgroup|setid", "xgroup|destroy"}
 	table := make([]bool, command.Count())
 	for spec := range command.All() {
-		touches := spec.Group == "list" || spec.Group == "sorted-set" || spec.Group == "generic" || spec == xreadgroup
+		touches := spec.Group == "list" || spec.Group == "sorted-set" || spec.Group == "generic" || slices.Contains(takingEntries, spec.Name)
 		table[spec.ID] = spec == call.Exec || touches && spec.HasKeys() && !slices.Contains(producing, spec.Name)
 	}
 	return table
@@ -51,6 +52,13 @@ func MayYield(spec *command.Spec) bool { return yielders[spec.ID] }
 // Ahead names some lines that a command must yield to.
 type Ahead []lineID
 
+// add leaves out the readers of a stream, who are served only after their line has settled.
+func (a *Ahead) add(l *line) {
+	if l != nil && l.waiting > 0 && l.kind != readsStream {
+		*a = append(*a, l.lineID)
+	}
+}
+
 // Ahead returns the lines in which clients wait for the keys of a command.
 func (ls *Lines) Ahead(p *pool.Pool, database int, cmd *call.Call) (ahead Ahead) {
 	if cmd.Blocks() { // It gets in line itself.
@@ -60,15 +68,13 @@ func (ls *Lines) Ahead(p *pool.Pool, database int, cmd *call.Call) (ahead Ahead)
 		if !MayYield(each.Spec) || !ls.keys.mayHave(key) {
 			continue
 		}
-		id := lineID{home: p.Home(key).Shared, database: database, key: string(key)}
-		kinds := []kind{popsList, popsSortedSet}
-		if each.Spec == xreadgroup {
-			kinds, id.group = []kind{readsGroup}, string(each.Args[streamOptionsOf(each).group])
-		}
+		id := keyID{p.Home(key).Shared, database, string(key)}
 		ls.mutex.Lock()
-		for _, id.kind = range kinds {
-			if l := ls.lines[id]; l != nil && l.waiting > 0 {
-				ahead = append(ahead, id)
+		if each.Spec == xreadgroup { // Other groups do not notice it.
+			ahead.add(ls.lines[lineID{id, readsGroup, string(each.Args[streamOptionsOf(each).group])}])
+		} else {
+			for l := range ls.byKey[id] {
+				ahead.add(l)
 			}
 		}
 		ls.mutex.Unlock()
