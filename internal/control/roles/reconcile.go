@@ -3,6 +3,7 @@ package roles
 import (
 	"context"
 	"errors"
+	"log/slog"
 
 	"keyway/conf"
 	"keyway/internal/control/failover"
@@ -25,7 +26,7 @@ func (m *monitor) reconcile(ctx context.Context, record state.Record) error {
 	m.renewLogins(ctx, survey.Unlinked())
 	group, misdirected := survey.Reconcile()
 	earlier, keepsSet := m.lapses.earlier, m.ack().Mode == conf.AckInSync
-	m.lapses.update(survey, group)
+	m.lapses.update(survey, group, m.logger)
 	if !keepsSet { // This proxy's writes do not wait for the set.
 		group.LeaveAll()
 	}
@@ -70,7 +71,7 @@ type lapses struct {
 }
 
 // update changes the states in group, which is the survey's after Reconcile.
-func (l *lapses) update(survey failover.Survey, group state.Group) {
+func (l *lapses) update(survey failover.Survey, group state.Group, logger *slog.Logger) {
 	counts := map[string]int{}
 	for i, replica := range group.Replicas {
 		inStep := survey.Reports[i].InStep(survey.Primary) || survey.Reports[i].InStep(l.earlier)
@@ -82,6 +83,9 @@ func (l *lapses) update(survey failover.Survey, group state.Group) {
 			group.Replicas[i].State = state.Attached
 		case counts[replica.Address] > surveysPerLapse && replica.State == state.Attached:
 			group.Replicas[i].State = state.Lapsed
+			report := survey.Reports[i]
+			logger.Warn("a replica has long been out of step", "replica", replica.Address, "error", report.Problem, "linked", report.Linked,
+				"offset", report.Reach(survey.Primary.History), "primary_offset", survey.Primary.Offset)
 		}
 	}
 	*l = lapses{survey.Primary, counts}
