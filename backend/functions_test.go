@@ -158,3 +158,13 @@ func TestEveryCommandCanBeCalledFromAScript(t *testing.T) {
 		}
 	}
 }
+
+func TestALastLineThatOnlyLooksLikeACommentIsCode(t *testing.T) {
+	t.Parallel()
+	both := startTwins(t, "2")
+	for _, source := range []string{
+		"return 1\n-- a comment\n", "return [[a\n--b]]", "return 'a\\\n--b'", "--[[\n--]] return 2", "local a = 3\n--[[ ]] return a", "local a = 4\n-- b\rreturn a",
+	} {
+		both.agree("EVAL", source, "0")
+	}
+}

@@ -88,15 +88,13 @@ type compiler struct {
 // name that starts with @ is shown in errors without it. The function keeps
 // hints, so only one machine may run it.
 func Compile(name, source string, globals *Table) (chunk Value, err error) {
-	if len(source) > MaxSourceBytes {
-		source = withoutLastComment(source)
+	code := withoutLastComment(source)
+	statements, err := parseSource(name, code)
+	if err != nil && len(code) < len(source) && len(source) <= MaxSourceBytes {
+		statements, err = parseSource(name, source)
 	}
-	if len(source) > MaxSourceBytes {
-		return chunk, fmt.Errorf("%s: the source is longer than %d bytes", displayName(name), MaxSourceBytes)
-	}
-	statements, err := parse.Parse(strings.NewReader(source), name)
 	if err != nil {
-		return chunk, syntaxError(name, source, err)
+		return chunk, err
 	}
 	defer func() {
 		if failure := caught(recover()); failure != nil {
@@ -106,16 +104,28 @@ func Compile(name, source string, globals *Table) (chunk Value, err error) {
 	top := compiler{source: name, globals: globals, nodes: new(int)}
 	main := &ast.FunctionExpr{ParList: &ast.ParList{HasVargs: true}, Stmts: statements}
 	main.SetLine(1)
-	code := top.prototype(main)
-	code.nodes = *top.nodes
-	return (&Function{code: code}).Value(), nil
+	compiled := top.prototype(main)
+	compiled.nodes = *top.nodes
+	return (&Function{code: compiled}).Value(), nil
+}
+
+func parseSource(name, source string) ([]ast.Stmt, error) {
+	if len(source) > MaxSourceBytes {
+		return nil, fmt.Errorf("%s: the source is longer than %d bytes", displayName(name), MaxSourceBytes)
+	}
+	statements, err := parse.Parse(strings.NewReader(source), name)
+	if err != nil {
+		return nil, syntaxError(name, source, err)
+	}
+	return statements, nil
 }
 
 // withoutLastComment drops a last line that is a comment, and so adds nothing to the tree. A transaction's
-// record is such a line. Should it only look like one, within a string, what is left does not parse.
+// record is such a line, and the parser is slow to skip it. Should it only look like one, within a string, what is left does not parse.
 func withoutLastComment(source string) string {
-	start := strings.LastIndexAny(strings.TrimRight(source, "\r\n"), "\r\n") + 1
-	if line := source[start:]; strings.HasPrefix(line, "--") && !strings.HasPrefix(line, "--[") {
+	trimmed := strings.TrimRight(source, "\r\n")
+	start := strings.LastIndexByte(trimmed, '\n') + 1
+	if line := trimmed[start:]; strings.HasPrefix(line, "--") && !strings.HasPrefix(line, "--[") && !strings.Contains(line, "\r") {
 		return source[:start]
 	}
 	return source
