@@ -47,7 +47,8 @@ type client struct {
 	conn   *eventloop.Conn
 	parser resp.RequestParser
 	// peer is the zero value on a Unix socket.
-	peer netip.Addr
+	peer           netip.Addr
+	spelledAddress string // or empty, until it is asked for
 
 	// The commands whose replies have not been written yet, oldest first.
 	head, tail  *request

@@ -101,7 +101,13 @@ func (f *frontend) spell(address net.Addr) string {
 	return f.listener.Load().Addr().String() + ":0"
 }
 
-func (c *client) address() string { return c.front.spell(c.conn.RemoteAddr()) }
+// address asks the kernel once, since under overload every request enters the slow log.
+func (c *client) address() string {
+	if c.spelledAddress == "" {
+		c.spelledAddress = c.front.spell(c.conn.RemoteAddr())
+	}
+	return c.spelledAddress
+}
 
 // describe is the client's line in CLIENT LIST.
 func describe(c *client) string {

@@ -152,10 +152,8 @@ func (r *request) finishFollowUp(reply outcome.Reply, latency time.Duration) (ra
 
 func (r *request) logSlow(latency time.Duration) {
 	if c := r.client; !r.Spec.Flags.Has(command.SkipSlowlog) && !call.WaitsByDesign(r.Spec) {
-		c.front.slowLog.Add(slowlog.Entry{
-			Time: c.worker.loop.Now(), Duration: latency, Words: slowlog.Words(r.Spec, r.excerpt[:r.excerptSize]),
-			ClientAddress: c.address(), ClientName: c.name,
-		})
+		entry := slowlog.Entry{Time: c.worker.loop.Now(), Duration: latency, ClientAddress: c.address(), ClientName: c.name}
+		c.front.slowLog.Add(entry, r.Spec, r.excerpt[:r.excerptSize])
 	}
 }
 

@@ -26,10 +26,16 @@ type Entry struct {
 	ID       int64
 	Time     time.Time
 	Duration time.Duration
-	// Words are the start of the command, without any password. They may be any bytes,
-	// and must not be changed.
+	// Words are the start of the command, without any password. They may be any bytes.
 	Words                     []string
 	ClientAddress, ClientName string
+}
+
+// record is an entry without its words, which are made only if it is read: under overload every request is slow.
+type record struct {
+	Entry
+	spec    *command.Spec
+	excerpt string
 }
 
 // Log is shared by all loops.
@@ -38,7 +44,7 @@ type Log struct {
 	Length                 atomic.Int64
 
 	mutex   sync.Mutex
-	entries []Entry // oldest first
+	entries []record // oldest first
 	nextID  int64
 }
 
@@ -48,12 +54,12 @@ func (l *Log) SetDefaults() {
 	l.Length.Store(defaultLength)
 }
 
-// Add gives an entry its ID, and keeps its times as precisely as SLOWLOG shows them.
-func (l *Log) Add(e Entry) {
+// Add gives an entry its ID, and the words that a request starts with. It keeps times as precisely as SLOWLOG shows them.
+func (l *Log) Add(e Entry, spec *command.Spec, excerpt []byte) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	e.ID, e.Time, e.Duration = l.nextID, time.Unix(e.Time.Unix(), 0), e.Duration.Truncate(time.Microsecond)
-	l.entries = append(l.entries, e)
+	l.entries = append(l.entries, record{e, spec, string(excerpt)})
 	l.entries = l.entries[max(0, len(l.entries)-int(l.Length.Load())):]
 	l.nextID++
 }
@@ -61,9 +67,13 @@ func (l *Log) Add(e Entry) {
 // Latest returns up to limit entries, the latest first.
 func (l *Log) Latest(limit int) []Entry {
 	l.mutex.Lock()
-	defer l.mutex.Unlock()
-	latest := slices.Clone(l.entries[max(0, len(l.entries)-limit):])
-	slices.Reverse(latest)
+	records := slices.Clone(l.entries[max(0, len(l.entries)-limit):])
+	l.mutex.Unlock()
+	latest := make([]Entry, 0, len(records))
+	for _, r := range slices.Backward(records) {
+		r.Words = Words(r.spec, []byte(r.excerpt))
+		latest = append(latest, r.Entry)
+	}
 	return latest
 }
 
