@@ -71,8 +71,11 @@ func (c *Call) Reset(spec *command.Spec, args [][]byte, encoded []byte) {
 
 // Clone returns a call that owns its bytes.
 func (c *Call) Clone() *Call {
-	clone := Decode(c.Spec, bytes.Clone(c.Encoded))
-	clone.Queued = c.Queued
+	clone := &Call{Spec: c.Spec, Encoded: bytes.Clone(c.Encoded), Queued: c.Queued}
+	clone.Args, _, _ = new(resp.RequestParser).Parse(clone.Encoded, make([][]byte, 0, len(c.Args)))
+	if c.located {
+		clone.keys, clone.located = slices.Clone(c.keys), true
+	}
 	return clone
 }
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"keyway/internal/base/budget"
+	"keyway/proxy/internal/claim"
 	"keyway/proxy/internal/gate"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/pool"
@@ -26,8 +27,10 @@ type batch struct {
 	*Coordinator
 	members []*Transaction
 	task    *task.Task
+	keys    *claim.Keys // that it has asked for
 	claim   *gate.Claim
-	slot    *slot // nil until a record is written
+	planned *round // before the claim was granted, or nil
+	slot    *slot  // nil until a record is written
 	// state is that of its links, but while a command in another database is planned.
 	state  link.State
 	sender link.Sender

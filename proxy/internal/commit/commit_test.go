@@ -1,7 +1,9 @@
 package commit_test
 
 import (
+	"fmt"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 
@@ -60,6 +62,33 @@ func TestTransactionsAcrossShardsAnswerAsRedis(t *testing.T) {
 			DBSIZE
 			FLUSHDB
 			DBSIZE`)
+	})
+}
+
+func TestMSETsThatShareACommandKeepTheirOrderAndDatabase(t *testing.T) {
+	t.Parallel()
+	var many strings.Builder
+	for i := range 4000 { // More than one command takes.
+		fmt.Fprintf(&many, " {a}%d %d", i%3900, i)
+	}
+	OverBothKinds(t, func(t *testing.T, kind ShardKind) {
+		SameAsRedis(t, kind, `
+			MULTI
+			MSET a 1 b 1 c 1 d 1
+			MSET a 2 b 2
+			MSET a 3 b
+			MGET a b c d
+			MSET c 4 d 4
+			INCR c
+			MSET c 9`+many.String()+`
+			MSET {a}0 last d 5
+			SELECT 1
+			MSET a 6 b 6 c 6 d 6
+			MGET a b c d
+			SELECT 0
+			MGET a b c d {a}0 {a}1 {a}3498 {a}3499 {a}3500 {a}3899
+			DBSIZE
+			EXEC`)
 	})
 }
 

@@ -1,6 +1,7 @@
 package commit
 
 import (
+	"bytes"
 	"slices"
 	"strconv"
 
@@ -89,17 +90,12 @@ func (b *batch) markByScript(parts []*part, mark ledger.Record) {
 
 func (b *batch) scriptCall(s *pool.Shard, record ledger.Record, p *part) *call.Call {
 	first := b.pool.Config.Database
-	words := []string{"EVAL", fullScript, "1", ledger.Key, strconv.Itoa(first), strconv.Itoa(s.Database(b.state)), record.Slot, string(record.Encode(first))}
+	words := []string{"EVAL", fullScript, "1", ledger.Key, strconv.Itoa(first), strconv.Itoa(s.Database(b.state)), record.Slot, string(record.Encode(new(bytes.Buffer), first))}
 	for _, each := range decodeCommands(p.encoded) {
 		words = append(append(words, strconv.Itoa(len(each.Args))), each.Words()...)
 	}
 	b.slot.usedHash = true
 	return call.New(words...)
-}
-
-func encodeLoad(code []byte) []byte {
-	const start = "*4\r\n$8\r\nFUNCTION\r\n$4\r\nLOAD\r\n$7\r\nREPLACE\r\n"
-	return resp.AppendBulk(append(make([]byte, 0, len(start)+len(code)+16), start...), code)
 }
 
 func (p *part) isScriptable() bool {

@@ -12,9 +12,11 @@ import (
 
 const (
 	// Transactions gather while the last batch is under way, for so long at most, and up to a batch's size.
-	maxGathering  = 2 * time.Millisecond
-	maxBatchCount = 512
-	maxBatchBytes = 256 << 10
+	maxGathering = 2 * time.Millisecond
+	// maxRivalGathering is added if they would only wait for that batch's claim.
+	maxRivalGathering = 20 * time.Millisecond
+	maxBatchCount     = 512
+	maxBatchBytes     = 256 << 10
 	// maxBatches may be under way on one loop.
 	maxBatches = 256
 	// slowAfter is the silence of a shard, or the age of a claim, from which those that need it go apart from the others.
@@ -27,6 +29,7 @@ type gathering struct {
 	scheduled bool
 	timer     *eventloop.Timer
 	leading   *batch // the one that others gather behind, or nil
+	prolonged bool   // by maxRivalGathering
 
 	// aside are those that need a shard which is down, and the later ones of their clients. They claim
 	// nothing until it has answered a probe, since their other keys would wait for it too.
@@ -83,6 +86,11 @@ func (c *Coordinator) schedule() {
 }
 
 func (c *Coordinator) stopGathering() {
+	if c.leading != nil && !c.prolonged && c.footprintOf(c.waiting...).Meets(c.leading.keys) {
+		c.prolonged = true
+		c.timer.Reset(maxRivalGathering)
+		return
+	}
 	c.leading = nil
 	c.schedule()
 }
@@ -101,7 +109,7 @@ func (c *Coordinator) startBatches() {
 		c.waiting = c.waiting[count:]
 		b := c.newBatch(members[0].state, members)
 		if members[0].client == nil {
-			c.leading = b
+			c.leading, c.prolonged = b, false
 			c.timer.Reset(maxGathering)
 		}
 		b.start(b.run)

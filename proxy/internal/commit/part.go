@@ -1,6 +1,7 @@
 package commit
 
 import (
+	"bytes"
 	"errors"
 	"strconv"
 
@@ -11,6 +12,8 @@ import (
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
 )
+
+var setMany = command.Named("mset")
 
 // part is one shard's commands in a round.
 type part struct {
@@ -23,9 +26,7 @@ type part struct {
 	// scripts has the digests of those that are spelled out in encoded.
 	scripts map[string]bool
 
-	// operands gather for a command that is being split, which has its place in the round's pieces.
-	operands [][]byte
-	piece    int
+	open openCommand
 
 	// link has taken the part's intent, over the connection with a number.
 	link       *link.Link
@@ -42,6 +43,17 @@ type encodedCommand struct {
 	end  int
 }
 
+// openCommand is a part's last, while it still takes operands.
+type openCommand struct {
+	spec *command.Spec // nil if there is none
+	// words are encoded, without the header that counts them.
+	words *bytes.Buffer
+	count int
+	// step has given it the latest operands, and has it at an index of its pieces.
+	step  *step
+	piece int
+}
+
 // piece is one command of a part.
 type piece struct {
 	part  *part
@@ -51,15 +63,43 @@ type piece struct {
 func (p piece) result() outcome.Reply { return outcome.Of(p.part.results[p.index]) }
 
 func (p *part) add(database int, cmd *call.Call) piece {
+	p.closeCommand()
 	p.selectDatabase(database)
 	p.encoded = append(p.encoded, cmd.Encoded...)
 	return p.endCommand(cmd.Spec)
 }
 
-func (p *part) addOperands(database int, spec *command.Spec) piece {
-	p.selectDatabase(database)
-	p.encoded, p.operands = resp.AppendCommand(p.encoded, p.operands...), p.operands[:0]
-	return p.endCommand(spec)
+// openFor returns the command that takes a step's next operands. MSETs in a row share one,
+// which has the same effect and reply, and costs the shard half.
+func (p *part) openFor(database int, s *step) piece {
+	if s.cmd.Spec != setMany || p.open.spec != setMany || database != p.database || p.open.isFull() {
+		p.closeCommand()
+		p.selectDatabase(database)
+		p.open.spec, p.open.words = s.cmd.Spec, borrowBuffer()
+		p.open.add(s.cmd.Args[:1])
+	}
+	p.open.step = s
+	return piece{p, len(p.commands)}
+}
+
+func (c *openCommand) add(words [][]byte) {
+	c.words.Grow(call.EncodedSize(words))
+	encoded := c.words.AvailableBuffer()
+	for _, word := range words {
+		encoded = resp.AppendBulk(encoded, word)
+	}
+	c.words.Write(encoded)
+	c.count += len(words)
+}
+
+func (c *openCommand) isFull() bool { return c.count+c.spec.KeyStep > maxScriptedArguments }
+
+func (p *part) closeCommand() {
+	if c := p.open; c.spec != nil {
+		p.encoded, p.open = append(resp.AppendArrayHeader(p.encoded, c.count), c.words.Bytes()...), openCommand{}
+		returnBuffer(c.words)
+		p.endCommand(c.spec)
+	}
 }
 
 // noteScript says that the part has a script's source, and reports whether it had already.

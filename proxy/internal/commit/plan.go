@@ -95,9 +95,10 @@ func (c *Coordinator) split(x *Transaction) error {
 
 // round is what some transactions do with one record on each shard.
 type round struct {
-	members []*Transaction
-	parts   []*part
-	byShard []*part // by index
+	members  []*Transaction
+	topology *pool.Topology // as planning began
+	parts    []*part
+	byShard  []*part // by index
 	// refusal is what planning has found in the way.
 	refusal error
 	// until is the step before which a transaction that runs alone stops, and database the one that it is then in.
@@ -129,7 +130,7 @@ func (b *batch) partFor(r *round, s *pool.Shard) *part {
 
 // plan gives each shard its part of the transactions' next steps.
 func (b *batch) plan(pending []*Transaction) *round {
-	r := &round{members: pending}
+	r := &round{members: pending, topology: b.pool.Topology}
 	for _, x := range pending {
 		r.until, r.database = x.done, x.database
 		var written writtenKeys
@@ -148,7 +149,7 @@ func (b *batch) plan(pending []*Transaction) *round {
 	}
 	writers := 0
 	for _, p := range r.parts {
-		if p.writes {
+		if p.closeCommand(); p.writes {
 			writers++
 		}
 	}
@@ -233,20 +234,12 @@ func (b *batch) planByKey(r *round, s *step) {
 	}
 	for s.order = s.order[:0]; len(operands) > 0; operands = operands[spec.KeyStep:] {
 		p := b.partFor(r, b.pool.Owner(operands[0]))
-		if len(p.operands) == 0 {
-			p.operands, p.piece = append(p.operands, s.cmd.Args[0]), len(r.pieces)
-			r.pieces = append(r.pieces, piece{part: p})
+		if p.open.step != s || p.open.isFull() {
+			r.pieces = append(r.pieces, p.openFor(r.database, s))
+			p.open.piece = len(r.pieces) - 1 - first
 		}
-		if p.operands = append(p.operands, operands[:spec.KeyStep]...); len(p.operands) >= maxScriptedArguments-spec.KeyStep {
-			r.pieces[p.piece] = p.addOperands(r.database, spec)
-		} else if spec.Merge != command.MergeArray {
-			continue
-		}
-		s.order = append(s.order, int32(p.piece-first))
-	}
-	for i := first; i < len(r.pieces); i++ {
-		if p := r.pieces[i].part; len(p.operands) > 0 && p.piece == i {
-			r.pieces[i] = p.addOperands(r.database, spec)
+		if p.open.add(operands[:spec.KeyStep]); spec.Merge == command.MergeArray {
+			s.order = append(s.order, int32(p.open.piece))
 		}
 	}
 }

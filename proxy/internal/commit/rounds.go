@@ -1,6 +1,7 @@
 package commit
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"slices"
@@ -45,7 +46,9 @@ func (b *batch) prepare(r *round) {
 				takers = append(takers, func(outcome.Reply) {})
 			}
 			intent.Part, p.full, p.link, p.connection = p.encoded, b.isFull(p.shard), l, l.Connection()
-			b.task.Forward(l, b.recordCall(p.shard, intent))
+			buffer := borrowBuffer()
+			b.task.Forward(l, b.recordCall(p.shard, intent, buffer))
+			returnBuffer(buffer) // A link keeps the bytes only of a transaction's commands.
 			takers = append(takers, func(reply outcome.Reply) {
 				if err := errorOf(reply); p.fault == nil {
 					p.fault = err
@@ -153,7 +156,7 @@ func (b *batch) applyParts(parts []*part, mark ledger.Record) {
 	var shared *call.Call
 	for _, p := range parts {
 		if shared == nil || b.isFull(p.shard) || call.Has(shared.Spec, call.Scripting) {
-			shared = b.recordCall(p.shard, mark)
+			shared = b.recordCall(p.shard, mark, new(bytes.Buffer))
 		}
 		b.task.Forward(b.LinkTo(p.shard), call.Transaction(append(p.calls(), shared)...))
 	}
@@ -181,10 +184,15 @@ var plainWrite = &command.Spec{ID: command.Other, Flags: command.Write}
 // asWrite has a link send a command of the proxy's own as it would a SET: alone, and confirmed by the replicas.
 func asWrite(encoded []byte) *call.Call { return &call.Call{Spec: plainWrite, Encoded: encoded} }
 
-// recordCall puts a record on a shard. Once a slot has used a shard's hash it stays with it, so that the hash is never the older.
-func (b *batch) recordCall(s *pool.Shard, record ledger.Record) *call.Call {
+// recordCall puts a record on a shard, and lies in the buffer. Once a slot has used a shard's hash it stays with it, so that the hash is never the older.
+func (b *batch) recordCall(s *pool.Shard, record ledger.Record, buffer *bytes.Buffer) *call.Call {
 	if b.slot.noteUse(s); b.isFull(s) {
 		return b.scriptCall(s, record, new(part))
 	}
-	return asWrite(encodeLoad(record.Encode(b.pool.Config.Database)))
+	const load = "*4\r\n$8\r\nFUNCTION\r\n$4\r\nLOAD\r\n$7\r\nREPLACE\r\n"
+	scratch := borrowBuffer()
+	defer returnBuffer(scratch)
+	code := record.Encode(scratch, b.pool.Config.Database)
+	buffer.Grow(len(load) + call.EncodedSize([][]byte{code}))
+	return asWrite(resp.AppendBulk(append(buffer.AvailableBuffer(), load...), code))
 }

@@ -12,9 +12,12 @@ import (
 
 func (b *batch) run() {
 	f := b.footprintOf(b.members...)
-	b.shards = slices.Clone(f.Shards())
+	b.shards, b.keys = slices.Clone(f.Shards()), f.Keys()
+	if len(b.members) > 1 { // These read nothing, so they can be planned while the shards work for an earlier claim.
+		b.planned = b.plan(b.members)
+	}
 	var err error
-	b.claim, err = b.gate.Claim(b.task, f.Keys())
+	b.claim, err = b.gate.Claim(b.task, b.keys)
 	pending := slices.DeleteFunc(slices.Clone(b.members), func(x *Transaction) bool {
 		refusal := err
 		if refusal == nil && b.claim.HasUnsettled() { // It may have waited for a dead proxy's claim.
@@ -37,8 +40,10 @@ func (b *batch) run() {
 func (b *batch) execute(pending []*Transaction) {
 	for len(pending) > 0 {
 		b.outliveEviction()
-		topology := b.pool.Topology
-		r := b.plan(pending)
+		r := b.planned
+		if b.planned = nil; r == nil || r.topology != b.pool.Topology || len(r.members) != len(pending) {
+			r = b.plan(pending)
+		}
 		if r.refusal == nil && b.halted() == nil {
 			b.prepare(r)
 		}
@@ -48,7 +53,7 @@ func (b *batch) execute(pending []*Transaction) {
 			pending = b.retryStep(r, pending[0])
 		case failed:
 			pending = b.giveUp(r)
-		case b.pool.Topology != topology && r.hasRead():
+		case b.pool.Topology != r.topology && r.hasRead():
 			// It is planned again, since it may have read what a new primary lacks. Otherwise
 			// the intents, which follow the reads, have shown that the replicas have that too.
 		case slices.ContainsFunc(r.parts, (*part).hasReconnected):

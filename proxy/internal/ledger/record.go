@@ -67,10 +67,9 @@ func Questions(firstDatabase int, slots string) [][]string {
 
 const comment = "\n--"
 
-// Encode returns the record as a library's code: one idle function, and a comment. The hash holds the same text.
-func (r Record) Encode(firstDatabase int) []byte {
+// Encode fills an empty buffer with the record as a library's code: one idle function, and a comment. The hash holds the same text.
+func (r Record) Encode(code *bytes.Buffer, firstDatabase int) []byte {
 	name := Library(firstDatabase, r.Slot)
-	code := bytes.NewBuffer(make([]byte, 0, 512+(len(r.Part)+len(r.Rest)+len(r.Redo))*4/3))
 	code.WriteString("#!lua name=" + name + "\nredis.register_function('" + name + "', function() end)" + comment)
 	r.Version = version
 	_ = json.NewEncoder(code).Encode(r) // No field can fail, and JSON has no line break within.

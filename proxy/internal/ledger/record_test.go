@@ -28,7 +28,7 @@ func TestRecordsOfVersion1(t *testing.T) {
 		if got, err := ledger.Decode(code); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s gives %+v, %v", file, got, err)
 		}
-		if got := want.Encode(2); !bytes.Equal(got, code) {
+		if got := want.Encode(new(bytes.Buffer), 2); !bytes.Equal(got, code) {
 			t.Errorf("%s is now written as %q", file, got)
 		}
 	}
@@ -36,7 +36,7 @@ func TestRecordsOfVersion1(t *testing.T) {
 
 func TestARecordThatCannotBeReadSaysWhy(t *testing.T) {
 	t.Parallel()
-	code := intent.Encode(0)
+	code := intent.Encode(new(bytes.Buffer), 0)
 	for want, bad := range map[string][]byte{
 		"corrupt":   code[:len(code)-9],
 		"version 2": bytes.Replace(code, []byte(`"version":1`), []byte(`"version":2`), 1),
