@@ -71,6 +71,44 @@ func TestAPrimaryThatRestartedEmptyIsFailedOverAndNotFollowed(t *testing.T) {
 	})
 }
 
+// Each obstacle keeps the failover from detaching the replica for longer than the primary delays a copy.
+func TestNoReplicaCopiesARestartedPrimaryWhileItsFailoverIsHeldUp(t *testing.T) {
+	t.Parallel()
+	for name, obstruct := range map[string]func(*testing.T, *fleet, *testkit.Redis) (lift func()){
+		"by a stalled replica": func(_ *testing.T, _ *fleet, other *testkit.Redis) func() {
+			other.Signal(syscall.SIGSTOP)
+			return func() { other.Signal(syscall.SIGCONT) }
+		},
+		"by etcd": func(t *testing.T, f *fleet, other *testkit.Redis) func() {
+			f.etcd.Kill()
+			other.Kill()
+			return func() { f.etcd.Start(t) }
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			overBothServers(t, func(t *testing.T, start serverKind) {
+				primary, replica, other := start(t), start(t), start(t)
+				if strings.HasSuffix(t.Name(), "redis") {
+					primary.Args = append(primary.Args, "--repl-diskless-sync-delay", "5") // It is the default.
+				}
+				f := startFleet(t, 1, "down_after: 10s, timeout: 30s, shards: ["+replicated(primary.Addr, replica.Addr, other.Addr)+"]")
+				k := f.proxies[0]
+				k.awaitReplicas()
+				setOnAll(k.dial(), 2, "saved")
+				doOn(t, primary, "SAVE")
+				setOnAll(k.dial(), 2, "newer")
+				lift := obstruct(t, f, other)
+				primary.Restart(t)
+				testkit.Eventually(t, "the copy is overdue", func() bool { return resp.Info(infoOf(t, primary)).Number("uptime_in_seconds") > 8 })
+				testkit.Dial(t, replica.Addr).Expect(bulk("newer"), "GET", "k")
+				lift()
+				testkit.Eventually(t, "the shard fails over", func() bool { return k.locateKey("k").Address != primary.Addr })
+				k.dial().Expect(bulk("newer"), "GET", "k")
+			})
+		})
+	}
+}
+
 func TestAShardWhoseServersAllRestartWithTheirDataServesAgain(t *testing.T) {
 	overBothServers(t, func(t *testing.T, start serverKind) {
 		durable := []string{"--appendonly", "yes", "--appendfsync", "always"}

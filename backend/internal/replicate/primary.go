@@ -85,7 +85,7 @@ func (n *Node) Follow(address settings.Address) {
 	n.unfollow()
 	p.isRequested = true
 	p.retry.Reset(0)
-	n.primary, n.startedEmpty, n.Settings.Replication.Primary = p, false, address
+	n.primary, n.startedEmpty, n.restarted, n.Settings.Replication.Primary = p, false, false, address
 	n.Host.RoleChanged()
 }
 
@@ -102,7 +102,7 @@ func (n *Node) unfollow() {
 
 // Promote makes the store a primary.
 func (n *Node) Promote() {
-	if !n.IsReplica() {
+	if n.restarted = false; !n.IsReplica() {
 		return
 	}
 	n.unfollow()

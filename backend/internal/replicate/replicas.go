@@ -27,6 +27,9 @@ type Replica struct {
 	wantsOnlySnapshot bool
 	isLegacy          bool // it has sent SYNC, and knows no offsets
 
+	// heldUntil, unless it is 0, is when it may be given a snapshot.
+	heldUntil time.Duration
+
 	// preamble goes before all else that is still to be sent.
 	preamble  []byte
 	spool     *spool
@@ -199,6 +202,7 @@ func (r *Replica) tick() {
 	case conn.Closed():
 	case r.state < receivingSnapshot:
 		r.heardAt = n.Clock.Elapsed
+		r.endHold()
 		if len(r.preamble) == 0 {
 			conn.Write([]byte{'\n'}) // It shows that the primary lives.
 			conn.Flush()

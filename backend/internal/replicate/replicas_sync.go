@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"time"
 
 	"keyway/backend/internal/parse"
 	"keyway/backend/internal/persist"
@@ -22,6 +23,10 @@ const errNoLink = resp.ServerError("NOMASTERLINK Can't SYNC while not connected 
 
 // maxAnnouncedHostBytes is the length of the longest name in the DNS.
 const maxAnnouncedHostBytes = 255
+
+// restartHold is how long a restarted primary keeps its snapshot from a replica of an earlier run, which
+// may have writes that the files lack. A failover can promote that replica meanwhile. Redis waits as long.
+const restartHold = 5 * time.Second
 
 // Configure is REPLCONF.
 func (r *Replica) Configure(w *reply.Writer, args [][]byte) (err error) {
@@ -89,6 +94,9 @@ func (r *Replica) PartialSync(args [][]byte) error {
 		return nil
 	case from.ID != "?":
 		n.Stats.RefusedPartialSyncs++
+		if n.restarted && from.ID != stream.End.ID {
+			r.heldUntil = n.Clock.Elapsed + restartHold
+		}
 	}
 	r.startFullSync()
 	return nil
@@ -119,12 +127,21 @@ func (r *Replica) startFullSync() {
 	r.attach(awaitingTurn)
 	n.Stats.FullSyncs++
 	n.Logger.Info("a replica needs a snapshot", "replica", r.name())
-	n.Storage.SnapshotForReplicas(n.planFullSync)
+	if r.heldUntil == 0 {
+		n.Storage.SnapshotForReplicas(n.planFullSync)
+	}
+}
+
+func (r *Replica) endHold() {
+	if n := r.node; r.heldUntil != 0 && (n.Clock.Elapsed >= r.heldUntil || !n.restarted) {
+		r.heldUntil = 0
+		n.Storage.SnapshotForReplicas(n.planFullSync)
+	}
 }
 
 // planFullSync serves all the replicas that have been waiting.
 func (n *Node) planFullSync() (plan persist.Plan, err error) {
-	waiting, end := n.replicasIn(awaitingTurn), n.history.End
+	waiting, end := slices.DeleteFunc(n.replicasIn(awaitingTurn), func(r *Replica) bool { return r.heldUntil != 0 }), n.history.End
 	if len(waiting) == 0 {
 		return plan, snapshot.ErrCancelled
 	}

@@ -67,6 +67,8 @@ type Node struct {
 	streamDB  int
 	// startedEmpty is true of a primary whose data all dates from this run.
 	startedEmpty bool
+	// restarted is true of a primary that has its data from files, until REPLICAOF gives it a role.
+	restarted bool
 
 	replicas []*Replica
 	primary  *primary // or nil if the store is one
@@ -89,6 +91,7 @@ func New(options Options) *Node {
 // Start takes up replication where the store's files have left it.
 func (n *Node) Start(origin persist.Origin) {
 	n.startedEmpty = !n.IsReplica() && origin.ID == "" && n.Keyspace.Changes() == 0
+	n.restarted = !n.IsReplica() && !n.startedEmpty
 	if origin.ID != "" && origin.Offset >= 0 {
 		n.beginAt(history.Position{ID: origin.ID, Offset: origin.Offset}, origin.StreamDB)
 		if !n.IsReplica() { // Its replicas may have had writes that the file lacks.

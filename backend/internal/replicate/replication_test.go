@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
@@ -259,6 +260,23 @@ func TestAReplicaIsNotWipedByAPrimaryThatRestartedEmpty(t *testing.T) {
 			storetest.Follow(t, r, relay.Addr)
 			storetest.ExpectContents(t, replica.Addr, storetest.ContentsOf(t, primary.Addr))
 		})
+	}
+}
+
+func TestAPrimaryThatRestartedFromAnOlderSnapshotIsCopiedOnlyAfterAWhile(t *testing.T) {
+	t.Parallel()
+	settings := []string{"port", strconv.Itoa(testkit.FreePort(t)), "dir", t.TempDir(), "save", ""}
+	primary, c := storetest.Open(t, settings...)
+	_, r := storetest.Open(t)
+	storetest.Follow(t, r, primary.Addr)
+	storetest.MustDo(t, c, "SET k saved", "SAVE", "SET k newer")
+	storetest.AwaitCatchUp(t, c, r)
+	primary.MustStop(t)
+	restartedAt := time.Now()
+	storetest.Open(t, settings...)
+	testkit.Eventually(t, "the replica to follow", func() bool { return r.Do("GET", "k").String() == "saved" })
+	if kept := time.Since(restartedAt); kept < 5*time.Second {
+		t.Errorf("the replica kept its newer write for only %v", kept)
 	}
 }
 

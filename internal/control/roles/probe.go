@@ -86,8 +86,14 @@ func (m *monitor) probeUntilFailure(ctx context.Context, send func(failover.Repo
 			return err
 		}
 		send(report)
+		pause := m.interval
+		if guarding, err := m.guardReplicas(client, report); err != nil {
+			return err
+		} else if guarding {
+			pause = min(pause, guardInterval)
+		}
 		// Waiting in a read shows the end of the process at once.
-		_ = client.SetDeadline(time.Now().Add(m.interval))
+		_ = client.SetDeadline(time.Now().Add(pause))
 		if _, err := client.Receive(); !errors.Is(err, os.ErrDeadlineExceeded) {
 			return fmt.Errorf("the connection has ended: %w", err)
 		}
