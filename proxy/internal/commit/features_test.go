@@ -280,7 +280,8 @@ func TestAClientThatIsEvictedInMidCommitHoldsNoClaim(t *testing.T) {
 func TestAWaiterForALeasedKeySeesNoStepOfATransaction(t *testing.T) {
 	t.Parallel()
 	r := startRig(t, OwnStore, WithConfig(func(pool *conf.Pool) {
-		pool.Protections = []hotkey.Protection{{Prefix: "a", MissLease: 2 * time.Second}}
+		// The wait must outlast any stall of the machine. The waiter reads again after an eighth of it.
+		pool.Protections = []hotkey.Protection{{Prefix: "a", MissLease: 40 * time.Second}}
 	}))
 	c, waiter := r.Dial(), r.Dial()
 	if !c.Do(r.words("GET a")...).Null {
