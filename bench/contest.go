@@ -43,7 +43,7 @@ type contest struct {
 
 func (b *bench) withContest(ctx context.Context, data dataset, run func(*contest) error) (err error) {
 	c := &contest{bench: b, data: data}
-	if c.shards, err = b.rig.StartShards(ctx, data.shards, data.keys, data.valueBytes); err != nil {
+	if c.shards, err = b.rig.StartShards(ctx, data.shards); err != nil {
 		return err
 	}
 	defer func() {
@@ -64,6 +64,9 @@ func (b *bench) withContest(ctx context.Context, data dataset, run func(*contest
 		if _, err := c.enter(ctx, filepath.Base(program), rig.Keyway{Program: program}); err != nil {
 			return err
 		}
+	}
+	if err := c.shards.Fill(ctx, data.keys, data.valueBytes); err != nil {
+		return err
 	}
 	return run(c)
 }

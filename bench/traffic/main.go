@@ -38,7 +38,15 @@ func (b *bench) run(ctx context.Context, r *rig.Rig) (err error) {
 	if b.keyway, err = r.Build(ctx, "keyway/cmd/proxy"); err != nil {
 		return err
 	}
-	if b.shards, err = r.StartShards(ctx, shardCount, keyCount, valueBytes); err != nil {
+	if b.shards, err = r.StartShards(ctx, shardCount); err != nil {
+		return err
+	}
+	labeller, err := r.StartKeyway(ctx, rig.Keyway{Program: b.keyway}, b.shards.Addresses())
+	if err != nil {
+		return err
+	}
+	labeller.Stop()
+	if err := b.shards.Fill(ctx, keyCount, valueBytes); err != nil {
 		return err
 	}
 	return b.RunParts(ctx, rig.Part{Name: "limits", Run: b.limits}, rig.Part{Name: "fairness", Run: b.fairness})

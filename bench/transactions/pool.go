@@ -39,7 +39,7 @@ func (b *bench) withoutTransactions() *pool {
 }
 
 func (p *pool) start(ctx context.Context, r *rig.Rig) (err error) {
-	if p.shards, err = r.StartShards(ctx, shardCount, 0, 0); err != nil {
+	if p.shards, err = r.StartShards(ctx, shardCount); err != nil {
 		return err
 	}
 	if p.members > 0 {

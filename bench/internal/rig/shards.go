@@ -6,14 +6,10 @@ import (
 	"time"
 )
 
-// StartShards runs redis-servers on the other core. Each has all the keys, so that
-// every read hits wherever a proxy looks.
-func (r *Rig) StartShards(ctx context.Context, count, keys, valueBytes int) (shards Shards, err error) {
+// StartShards runs redis-servers on the other core.
+func (r *Rig) StartShards(ctx context.Context, count int) (shards Shards, err error) {
 	for range count {
 		shard, err := r.StartRedis(ctx, OtherCore)
-		if err == nil && keys > 0 {
-			err = shard.Fill(ctx, keys, valueBytes)
-		}
 		if err != nil {
 			return nil, err
 		}
@@ -24,6 +20,20 @@ func (r *Rig) StartShards(ctx context.Context, count, keys, valueBytes int) (sha
 
 // Shards are the servers behind a proxy.
 type Shards []*Server
+
+// Fill gives each shard all the keys, so that every read hits wherever a proxy looks. A Keyway must
+// have labelled the shards before: at a pool's first start it refuses so many misplaced keys.
+func (s Shards) Fill(ctx context.Context, keys, valueBytes int) error {
+	if keys == 0 {
+		return nil
+	}
+	for _, shard := range s {
+		if err := shard.Fill(ctx, keys, valueBytes); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 // Addresses is where they listen.
 func (s Shards) Addresses() (addresses []string) {
