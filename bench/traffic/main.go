@@ -6,6 +6,7 @@ package main
 import (
 	"context"
 	"flag"
+	"path/filepath"
 	"time"
 
 	"keyway/bench/internal/rig"
@@ -41,7 +42,7 @@ func (b *bench) run(ctx context.Context, r *rig.Rig) (err error) {
 	if b.shards, err = r.StartShards(ctx, shardCount); err != nil {
 		return err
 	}
-	labeller, err := r.StartKeyway(ctx, rig.Keyway{Program: b.keyway}, b.shards.Addresses())
+	labeller, err := r.StartKeyway(ctx, rig.Keyway{Program: b.keyway, DataDir: b.dataDir()}, b.shards.Addresses())
 	if err != nil {
 		return err
 	}
@@ -51,3 +52,6 @@ func (b *bench) run(ctx context.Context, r *rig.Rig) (err error) {
 	}
 	return b.RunParts(ctx, rig.Part{Name: "limits", Run: b.limits}, rig.Part{Name: "fairness", Run: b.fairness})
 }
+
+// dataDir is that of each proxy in turn, so that they are all one pool.
+func (b *bench) dataDir() string { return filepath.Join(b.rig.Dir, "data") }
