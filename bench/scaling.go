@@ -27,15 +27,11 @@ func (b *bench) scaling(ctx context.Context) error {
 			return err
 		}
 	}
-	return b.withContest(ctx, dataset{shards: smallValues.shards}, func(c *contest) error {
+	return b.withContest(ctx, smallValues, func(c *contest) error {
 		for _, loops := range []int{1, 2} {
 			if _, err := c.enter(ctx, fmt.Sprintf("loops: %d, on both cores", loops), rig.Keyway{Program: b.keyway, Loops: loops, BothCores: true}); err != nil {
 				return err
 			}
-		}
-		c.data = smallValues // Only now, since each new proxy would refuse the filled shards.
-		if err := c.shards.Fill(ctx, c.data.keys, c.data.valueBytes); err != nil {
-			return err
 		}
 		return compareBoth(c, "loops")
 	})

@@ -26,7 +26,7 @@ func (b *bench) fairness(ctx context.Context) error {
 		return err
 	}
 	defer nutcracker.Stop()
-	keyway, err := b.rig.StartKeyway(ctx, rig.Keyway{Program: b.keyway, DataDir: b.dataDir()}, b.shards.Addresses())
+	keyway, err := b.rig.StartKeyway(ctx, rig.Keyway{Program: b.keyway}, b.shards.Addresses())
 	if err != nil {
 		return err
 	}

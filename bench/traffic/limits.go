@@ -19,7 +19,7 @@ func (b *bench) limits(ctx context.Context) error {
 				setting = fmt.Sprintf("bandwidth: %dkb", c.kilobytes)
 			}
 			rule := fmt.Sprintf("limits: [{name: all, %s, action: %s}]", setting, action)
-			server, err := b.rig.StartKeyway(ctx, rig.Keyway{Program: b.keyway, DataDir: b.dataDir(), Loops: loops, Pool: []string{rule}}, b.shards.Addresses())
+			server, err := b.rig.StartKeyway(ctx, rig.Keyway{Program: b.keyway, Loops: loops, Pool: []string{rule}}, b.shards.Addresses())
 			if err != nil {
 				return err
 			}

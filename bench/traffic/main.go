@@ -6,7 +6,6 @@ package main
 import (
 	"context"
 	"flag"
-	"path/filepath"
 	"time"
 
 	"keyway/bench/internal/rig"
@@ -42,16 +41,13 @@ func (b *bench) run(ctx context.Context, r *rig.Rig) (err error) {
 	if b.shards, err = r.StartShards(ctx, shardCount); err != nil {
 		return err
 	}
-	labeller, err := r.StartKeyway(ctx, rig.Keyway{Program: b.keyway, DataDir: b.dataDir()}, b.shards.Addresses())
+	labeller, err := r.StartKeyway(ctx, rig.Keyway{Program: b.keyway}, b.shards.Addresses())
 	if err != nil {
 		return err
 	}
-	labeller.Stop()
-	if err := b.shards.Fill(ctx, keyCount, valueBytes); err != nil {
+	err = b.shards.Fill(ctx, keyCount, valueBytes)
+	if labeller.Stop(); err != nil {
 		return err
 	}
 	return b.RunParts(ctx, rig.Part{Name: "limits", Run: b.limits}, rig.Part{Name: "fairness", Run: b.fairness})
 }
-
-// dataDir is that of each proxy in turn, so that they are all one pool.
-func (b *bench) dataDir() string { return filepath.Join(b.rig.Dir, "data") }

@@ -1,7 +1,6 @@
 package rig
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,8 +20,6 @@ type Keyway struct {
 	BothCores bool
 	// Etcd is the address through which it joins a fleet, if it does.
 	Etcd string
-	// DataDir lets it go on from an earlier proxy's state. Unless set, it has a new folder.
-	DataDir string
 }
 
 // Proxy is a running Keyway.
@@ -35,7 +32,7 @@ type Proxy struct {
 func (r *Rig) StartKeyway(ctx context.Context, k Keyway, shards []string) (Proxy, error) {
 	port, adminPort, file, err := r.proxyPlaces()
 	proxy := Proxy{Admin: "127.0.0.1:" + adminPort}
-	config := fmt.Sprintf("loops: %d\npprof: true\nadmin: %s\ndata_dir: %s\npools:\n- listen: 127.0.0.1:%s\n", k.Loops, proxy.Admin, cmp.Or(k.DataDir, file+".data"), port)
+	config := fmt.Sprintf("loops: %d\npprof: true\nadmin: %s\ndata_dir: %s.data\npools:\n- listen: 127.0.0.1:%s\n", k.Loops, proxy.Admin, file, port)
 	for _, setting := range k.Pool {
 		config += "  " + setting + "\n"
 	}

@@ -3,7 +3,10 @@ package rig
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
+
+	"keyway/internal/base/parallel"
 )
 
 // StartShards runs redis-servers on the other core.
@@ -21,18 +24,33 @@ func (r *Rig) StartShards(ctx context.Context, count int) (shards Shards, err er
 // Shards are the servers behind a proxy.
 type Shards []*Server
 
-// Fill gives each shard all the keys, so that every read hits wherever a proxy looks. A Keyway must
-// have labelled the shards before: at a pool's first start it refuses so many misplaced keys.
+// Fill gives each shard all the keys, so that every read hits wherever a proxy looks. A Keyway must be
+// running on the shards, since it would refuse so many misplaced keys on one that it has not labelled.
 func (s Shards) Fill(ctx context.Context, keys, valueBytes int) error {
 	if keys == 0 {
 		return nil
 	}
 	for _, shard := range s {
+		if err := shard.awaitLabel(ctx); err != nil {
+			return err
+		}
 		if err := shard.Fill(ctx, keys, valueBytes); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// awaitLabel waits for a function library, which is how a label is stored.
+func (s *Server) awaitLabel(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	for parallel.Sleep(ctx, 10*time.Millisecond) {
+		if libraries, err := Ask(ctx, s.Address(), "FUNCTION", "LIST", "LIBRARYNAME", "*label_*"); err != nil || len(libraries.Elements) > 0 {
+			return err
+		}
+	}
+	return fmt.Errorf("%s has no label: %w", s.Address(), ctx.Err())
 }
 
 // Addresses is where they listen.
