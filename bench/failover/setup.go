@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"keyway/bench/internal/rig"
 	"keyway/internal/control/admin"
@@ -63,7 +62,7 @@ func startServers(ctx context.Context, r *rig.Rig, program string, count int) (s
 		}
 		servers = append(servers, server)
 	}
-	return servers, await(ctx, "the replicas follow", func() bool {
+	return servers, rig.Await(ctx, "the replicas follow", func() bool {
 		info, _ := rig.Ask(ctx, servers[0].Address(), "INFO", "replication")
 		return strings.Count(info.String(), "state=online") == count-1
 	})
@@ -95,7 +94,7 @@ func startSentinels(ctx context.Context, r *rig.Rig) (*setup, error) {
 		}
 		return net.JoinHostPort(place.Elements[0].String(), place.Elements[1].String()), nil
 	}
-	return &setup{primary: servers[0], locate: locate}, await(ctx, "the Sentinels know each other", func() bool {
+	return &setup{primary: servers[0], locate: locate}, rig.Await(ctx, "the Sentinels know each other", func() bool {
 		return !slices.ContainsFunc(sentinels, func(sentinel *rig.Server) bool {
 			info, _ := rig.Ask(ctx, sentinel.Address(), "INFO", "sentinel")
 			return !strings.Contains(info.String(), fmt.Sprintf("slaves=%d,sentinels=%d", watchers-1, watchers))
@@ -144,7 +143,7 @@ func (b *bench) startProxy(ctx context.Context, r *rig.Rig, s *setup, settings, 
 }
 
 func (s *setup) awaitReplicas(ctx context.Context) error {
-	return await(ctx, "the proxies could fail over", func() bool {
+	return rig.Await(ctx, "the proxies could fail over", func() bool {
 		status, err := s.admin.Status(ctx, "")
 		if err != nil {
 			return false
@@ -154,13 +153,4 @@ func (s *setup) awaitReplicas(ctx context.Context) error {
 			return r.Problem != "" || r.State != state.Attached || r.OutOfSync
 		})
 	})
-}
-
-func await(ctx context.Context, what string, condition func() bool) error {
-	for deadline := time.Now().Add(time.Minute); !condition(); time.Sleep(20 * time.Millisecond) {
-		if ctx.Err() != nil || time.Now().After(deadline) {
-			return fmt.Errorf("gave up waiting until %s", what)
-		}
-	}
-	return nil
 }

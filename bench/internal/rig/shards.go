@@ -3,10 +3,10 @@ package rig
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
-	"keyway/internal/base/parallel"
+	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 )
 
 // StartShards runs redis-servers on the other core.
@@ -41,16 +41,17 @@ func (s Shards) Fill(ctx context.Context, keys, valueBytes int) error {
 	return nil
 }
 
-// awaitLabel waits for a function library, which is how a label is stored.
 func (s *Server) awaitLabel(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	for parallel.Sleep(ctx, 10*time.Millisecond) {
-		if libraries, err := Ask(ctx, s.Address(), "FUNCTION", "LIST", "LIBRARYNAME", "*label_*"); err != nil || len(libraries.Elements) > 0 {
-			return err
-		}
+	client, err := resp.Dial(ctx, "tcp", s.Address())
+	if err != nil {
+		return err
 	}
-	return fmt.Errorf("%s has no label: %w", s.Address(), ctx.Err())
+	defer client.Close()
+	return Await(ctx, s.Address()+" has a label", func() bool {
+		_ = client.SetDeadline(time.Now().Add(askTimeout)) // The write reports a closed connection.
+		marks, err := fence.Inspect(client)
+		return err == nil && len(marks.Labels) > 0
+	})
 }
 
 // Addresses is where they listen.
