@@ -15,6 +15,9 @@ import (
 	"keyway/router"
 )
 
+// Shards are swept in about so many waves. All at once, those that share a host would leave no processor for the clients.
+const sweepWaves = 2
+
 // sweeper deletes a move's leftovers from the record's stray shards, in three steps:
 // secureOwners, sweep and secureSwept.
 type sweeper struct {
@@ -93,7 +96,9 @@ func (s *sweeper) label(ctx context.Context, shard string) error {
 func (s *sweeper) sweep(ctx context.Context) error {
 	s.reportStage("sweeping")
 	record := s.record()
-	return conns.EachShard(s.unswept(record), func(shard string) error {
+	shards := s.unswept(record)
+	turns := make(chan struct{}, max(len(shards)/sweepWaves, 1))
+	return conns.EachShard(shards, func(shard string) error {
 		var runID string
 		err := s.warmLinks(ctx, []string{shard})
 		if err == nil {
@@ -109,7 +114,9 @@ func (s *sweeper) sweep(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		turns <- struct{}{}
 		found, err := s.deleteLeftovers(ctx, record, shard)
+		<-turns
 		s.mutex.Lock()
 		defer s.mutex.Unlock()
 		if err == nil {

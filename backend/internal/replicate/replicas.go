@@ -58,6 +58,8 @@ type spool struct {
 	*os.File
 	sizeBytes int64
 	readers   int
+	// buffer serves every read. A fresh one each time would outrun the collector, which then slows the loop.
+	buffer [feedBytes]byte
 }
 
 func (r *Replica) leaveSpool() {
@@ -165,10 +167,9 @@ func (r *Replica) feed() {
 
 func (r *Replica) feedSnapshot() {
 	n, conn := r.node, r.conn
-	output, size := conn.Output(), int(min(feedBytes, r.spool.sizeBytes-r.spoolSent))
-	output = slices.Grow(output, size)
-	read, err := r.spool.ReadAt(output[len(output):len(output)+size], r.spoolSent)
-	conn.SetOutput(output[:len(output)+read])
+	buffer := r.spool.buffer[:min(feedBytes, r.spool.sizeBytes-r.spoolSent)]
+	read, err := r.spool.ReadAt(buffer, r.spoolSent)
+	conn.Write(buffer[:read])
 	r.spoolSent, r.heardAt = r.spoolSent+int64(read), n.Clock.Elapsed
 	switch {
 	case err != nil:

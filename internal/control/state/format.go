@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 
 	"keyway/conf"
 )
@@ -101,10 +102,15 @@ func (r Record) validate() error {
 	return nil
 }
 
+// packers are reused, since a new one takes a megabyte and labels are written while clients are held.
+var packers = sync.Pool{New: func() any { return gzip.NewWriter(nil) }}
+
 // Pack returns the record as compressed JSON.
 func (r Record) Pack() ([]byte, error) {
 	var packed bytes.Buffer
-	packer := gzip.NewWriter(&packed)
+	packer := packers.Get().(*gzip.Writer)
+	defer packers.Put(packer)
+	packer.Reset(&packed)
 	err := errors.Join(json.NewEncoder(packer).Encode(r), packer.Close())
 	return packed.Bytes(), err
 }
