@@ -12,11 +12,8 @@ import (
 	"keyway/internal/redis/script"
 )
 
-const (
-	errNoScript = resp.ServerError("NOSCRIPT No matching script. Please use EVAL.")
-	// digestBytes is the length of a script's name, a SHA-1 in hexadecimal.
-	digestBytes = 40
-)
+// digestBytes is the length of a script's name, a SHA-1 in hexadecimal.
+const digestBytes = 40
 
 func scriptCommands() handlers {
 	return handlers{
@@ -63,7 +60,7 @@ func eval(c *client, args [][]byte) error {
 func evalByDigest(c *client, args [][]byte) error {
 	c.showScriptToMonitors(args)
 	if len(args[1]) != digestBytes {
-		return errNoScript
+		return script.ErrNoScript
 	}
 	keys, rest, err := splitKeys(args, command.ErrNotInteger)
 	if err != nil {
@@ -71,7 +68,7 @@ func evalByDigest(c *client, args [][]byte) error {
 	}
 	program := c.server.scripts.find(args[1])
 	if program == nil {
-		return errNoScript
+		return script.ErrNoScript
 	}
 	return c.runScript(program, args, keys, rest)
 }

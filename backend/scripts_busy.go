@@ -5,6 +5,7 @@ import (
 
 	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
+	"keyway/internal/redis/script"
 )
 
 // Once a script has run for busy-reply-threshold, other clients are served in
@@ -14,11 +15,8 @@ import (
 const busyTurnInterval = 5 * time.Millisecond
 
 const (
-	errKilled     = resp.ServerError("ERR Script killed by user with SCRIPT KILL...")
-	errStopping   = resp.ServerError("ERR Script stopped because the server is shutting down")
-	errNotBusy    = resp.ServerError("NOTBUSY No scripts in execution right now.")
-	errUnkillable = resp.ServerError("UNKILLABLE Sorry the script already executed write commands against the dataset. " +
-		"You can either wait the script termination or kill the server in a hard way using the SHUTDOWN NOSAVE command.")
+	errStopping = resp.ServerError("ERR Script stopped because the server is shutting down")
+	errNotBusy  = resp.ServerError("NOTBUSY No scripts in execution right now.")
 )
 
 // scriptKind tells what EVAL runs from what FCALL runs.
@@ -38,9 +36,9 @@ func (r *scriptRun) kind() scriptKind {
 
 func (k scriptKind) busyError() error {
 	if k == libraryFunction {
-		return resp.ServerError("BUSY Redis is busy running a script. You can only call FUNCTION KILL or SHUTDOWN NOSAVE.")
+		return script.ErrBusyWithFunction
 	}
-	return resp.ServerError("BUSY Redis is busy running a script. You can only call SCRIPT KILL or SHUTDOWN NOSAVE.")
+	return script.ErrBusyWithScript
 }
 
 // Interrupt implements [script.Host].
@@ -53,7 +51,7 @@ func (s *scripts) Interrupt() error {
 	}
 	switch {
 	case run.isKilled:
-		return errKilled
+		return script.ErrKilled
 	case server.isStopRequested.Load():
 		if run.hasWritten { // Half a script must reach no file, no replica and no client.
 			server.effects.Targets, server.storage.IsDataPartial = 0, true
@@ -96,7 +94,7 @@ func (c *client) killScript(kind scriptKind) error {
 	case !s.isRunning():
 		return errNotBusy
 	case s.run.hasWritten:
-		return errUnkillable
+		return script.ErrUnkillable
 	case s.run.kind() != kind:
 		return s.run.kind().busyError()
 	default:

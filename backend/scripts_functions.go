@@ -34,7 +34,7 @@ func callFunction(c *client, args [][]byte) error {
 	c.showScriptToMonitors(args)
 	function := c.server.scripts.engine.Function(args[1])
 	if function == nil {
-		return resp.ServerError("ERR Function not found")
+		return script.ErrNoFunction
 	}
 	keys, rest, err := splitKeys(args, resp.ServerError("ERR Bad number of keys provided"))
 	if err != nil {

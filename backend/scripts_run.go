@@ -5,7 +5,6 @@ import (
 	"log/slog"
 	"time"
 
-	"keyway/backend/internal/effects"
 	"keyway/internal/eventloop"
 	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
@@ -15,14 +14,6 @@ import (
 // A script runs inside its command's handler, so it is atomic for the same reason
 // as any command: the keyspace's clock stands still, and waiters are served later.
 // Its commands go through [client.call] on a client without a connection.
-
-const (
-	errWriteFromReadOnly = resp.ServerError("ERR Write commands are not allowed from read-only scripts.")
-	errUndeclaredWrites  = resp.ServerError("ERR Can not execute a script with write flag using *_ro command.")
-	errNotFromScript     = resp.ServerError("ERR This Redis command is not allowed from script")
-	errUnknownFromScript = resp.ServerError("ERR Unknown Redis command called from script")
-	errArityFromScript   = resp.ServerError("ERR Wrong number of args calling Redis command from script")
-)
 
 // scripts is the store's Lua engine, and its [script.Host].
 type scripts struct {
@@ -56,7 +47,7 @@ type scriptRun struct {
 func newScripts(server *Server) *scripts {
 	s := &scripts{server: server, client: server.newClient()}
 	s.client.InScript = true
-	s.engine = script.New(s, redisVersion)
+	s.engine = script.New(s, script.Options{RedisVersion: redisVersion, MemoryLimit: "script-max-memory"})
 	return s
 }
 
@@ -75,7 +66,7 @@ func (c *client) runScript(program *script.Program, request, keys, args [][]byte
 	case isFull:
 		return errOutOfMemory
 	case isReadOnly:
-		return errUndeclaredWrites
+		return script.ErrUndeclaredWrites
 	}
 	s.run = scriptRun{
 		program:       program,
@@ -115,19 +106,16 @@ func (s *scripts) endRun() {
 }
 
 // Call implements [script.Host].
-func (s *scripts) Call(args [][]byte, protocol resp.Protocol) []byte {
+func (s *scripts) Call(args [][]byte, protocol resp.Protocol) ([]byte, error) {
+	if err := s.Interrupt(); err != nil { // One command may take any time.
+		return nil, err
+	}
 	c := s.client
 	c.Reply.Bytes, c.Reply.Protocol, c.Reply.MaxBytes = c.Reply.Bytes[:0], protocol, s.MaxMemoryBytes()
-	spec, err := s.server.resolve(args)
-	switch {
-	case spec == nil:
-		c.reject(nil, errUnknownFromScript)
-	case err != nil:
-		c.reject(spec, errArityFromScript)
-	case spec.Flags.Has(command.NoScript):
-		c.reject(spec, errNotFromScript)
-	case s.run.isReadOnly && effects.MayWrite(spec):
-		c.reject(spec, errWriteFromReadOnly)
+	spec, _ := s.server.resolve(args)
+	switch refusal := script.Refusal(spec, len(args), s.run.isReadOnly); {
+	case refusal != nil:
+		c.reject(spec, refusal)
 	case s.run.refusesGrowth && spec.Flags.Has(command.DenyOOM):
 		c.reject(spec, errOutOfMemory)
 	case s.refusal(spec) != nil:
@@ -138,7 +126,7 @@ func (s *scripts) Call(args [][]byte, protocol resp.Protocol) []byte {
 		}
 		c.call(spec, args)
 	}
-	return c.Reply.Bytes
+	return c.Reply.Bytes, nil
 }
 
 // refusal lets a script that has begun to change keys finish.
@@ -149,10 +137,10 @@ func (s *scripts) refusal(spec *command.Spec) error {
 	return s.server.refusal(spec.Flags)
 }
 
-// Knows implements [script.Host].
-func (s *scripts) Knows(args [][]byte) bool {
+// Allows implements [script.Host].
+func (s *scripts) Allows(args [][]byte) (allowed, known bool) {
 	spec, _ := s.server.resolve(args)
-	return spec != nil
+	return true, spec != nil
 }
 
 // PropagateTo implements [script.Host].

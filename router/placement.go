@@ -130,6 +130,19 @@ func (p *Placement) Affinity(key []byte) []byte {
 	return p.decidingPart(key)
 }
 
+// Settles reports whether all keys that begin with a prefix stay together with it.
+func (p *Placement) Settles(prefix []byte) bool {
+	if slices.ContainsFunc(p.spec.Routes, func(r Route) bool { return len(r.Prefix) > len(prefix) && r.Prefix[:len(prefix)] == string(prefix) }) {
+		return false
+	}
+	return p.routes.match(prefix) != nil || len(p.spec.Shards) == 1 || len(Tagged(prefix, p.spec.HashTag)) < len(prefix)
+}
+
+// Parts reports whether any two keys do not stay [Placement.Together] by Keyway's own rules.
+func (p *Placement) Parts() bool {
+	return !p.spec.Twemproxy && p.spec.Strategy != Random && (len(p.spec.Shards) > 1 || p.RoutesToPools())
+}
+
 // RoutesToPools reports whether some keys belong to another pool.
 func (p *Placement) RoutesToPools() bool {
 	return slices.ContainsFunc(p.spec.Routes, func(route Route) bool { return route.Pool != "" })

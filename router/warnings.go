@@ -35,7 +35,7 @@ func (p *Plan) partings() []string {
 	case now.Twemproxy:
 		return nil
 	case len(was.Shards) == 1:
-		return []string{"with one shard, any keys may share a script, or a transaction under cross_shard_writes: false; " + needed}
+		return []string{"with one shard, any keys may share a script or a transaction even under cross_shard_writes: false; " + needed}
 	case was.Twemproxy:
 		return []string{"under twemproxy's rules, keys on the same shard may share a command or script; " + needed}
 	}
@@ -52,7 +52,7 @@ func (p *Plan) partings() []string {
 		case before && !after:
 			partings = append(partings, fmt.Sprintf("the route for %q lets its keys share a command today; %s", prefix, needed))
 		case after && !before:
-			partings = append(partings, fmt.Sprintf("keys under the new route for %q may share a script only with each other, whatever their hash tags", prefix))
+			partings = append(partings, fmt.Sprintf("keys under the new route for %q stay together only with each other, whatever their hash tags", prefix))
 		}
 	}
 	return partings

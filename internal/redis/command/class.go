@@ -37,6 +37,9 @@ func (c Class) String() string { return c.name }
 // IsCategory reports whether the class is a category rather than a command.
 func (c Class) IsCategory() bool { return c.categories != 0 }
 
+// ReachesModules reports whether a command outside the table may be in the class.
+func (c Class) ReachesModules() bool { return c.spec == nil }
+
 // Contains reports whether a command, which may be one of [FromInfo], is in the class.
 func (c Class) Contains(spec *Spec) bool {
 	switch {

@@ -107,6 +107,14 @@ func (s *Spec) KeyIndexes(dst []int, args [][]byte) []int {
 	return dst
 }
 
+// KeyCountIndex returns the position of the argument that counts the keys, or 0 if there is none.
+func (s *Spec) KeyCountIndex() int {
+	if index := slices.IndexFunc(s.keys, func(k keySpec) bool { return k.search == searchCounted }); index >= 0 {
+		return s.keys[index].first
+	}
+	return 0
+}
+
 // Keys yields the position of each key with what may be done to it.
 func (s *Spec) Keys(args [][]byte) iter.Seq2[int, Access] {
 	return func(yield func(int, Access) bool) {

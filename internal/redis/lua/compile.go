@@ -96,6 +96,10 @@ func Compile(name, source string, globals *Table) (chunk Value, err error) {
 	if err != nil {
 		return chunk, err
 	}
+	return compileTree(name, statements, globals)
+}
+
+func compileTree(name string, statements []ast.Stmt, globals *Table) (chunk Value, err error) {
 	defer func() {
 		if failure := caught(recover()); failure != nil {
 			err = errors.New(failure.Value.Text())
@@ -107,6 +111,15 @@ func Compile(name, source string, globals *Table) (chunk Value, err error) {
 	compiled := top.prototype(main)
 	compiled.nodes = *top.nodes
 	return (&Function{code: compiled}).Value(), nil
+}
+
+// Parse returns the tree of a chunk that [Compile] would take.
+func Parse(source string) ([]ast.Stmt, error) {
+	statements, err := parseSource("", source)
+	if err == nil {
+		_, err = compileTree("", statements, &Table{})
+	}
+	return statements, err
 }
 
 func parseSource(name, source string) ([]ast.Stmt, error) {

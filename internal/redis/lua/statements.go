@@ -85,10 +85,12 @@ func (c *compiler) statement(node ast.Stmt) statement {
 	return nil
 }
 
+// IsLocalFunction tells "local function f", which sees itself, from "local f = function", which
+// does not. The parser shows the difference only by giving the first a last line.
+func IsLocalFunction(node *ast.LocalAssignStmt) bool { return node.LastLine() != 0 }
+
 func (c *compiler) locals(node *ast.LocalAssignStmt) statement {
-	// The parser tells "local function f", which sees itself, from
-	// "local f = function", which does not, only by giving it a last line.
-	if node.LastLine() != 0 {
+	if IsLocalFunction(node) {
 		v := c.declare(node, node.Names...)[0]
 		closure := c.expression(node.Exprs[0])
 		return func(t *Thread) flow {

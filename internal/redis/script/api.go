@@ -18,11 +18,11 @@ func (e *Engine) withBasics(functions stdlib.Library) *lua.Table {
 		api.SetField(name, lua.Int(level))
 	}
 	packed := 0
-	for part := range strings.SplitSeq(e.version, ".") {
+	for part := range strings.SplitSeq(e.options.RedisVersion, ".") {
 		number, _ := strconv.Atoi(part)
 		packed = packed<<8 | number
 	}
-	api.SetField("REDIS_VERSION", lua.String(e.version))
+	api.SetField("REDIS_VERSION", lua.String(e.options.RedisVersion))
 	api.SetField("REDIS_VERSION_NUM", lua.Int(packed))
 	return api
 }

@@ -18,7 +18,7 @@ func TestAScriptsSizeIsEstimatedWithinAFactorOfTwo(t *testing.T) {
 		return int(stats.HeapAlloc)
 	}
 	for _, statement := range []string{"", "a = a + 1 ", "redis.call('SET', KEYS[1], ARGV[1]) ", "a = {x = 1, 2} ", "a = function(b) return b end "} {
-		engine := script.New(&host{}, "7.2.0")
+		engine := script.New(&host{}, script.Options{RedisVersion: "7.2.0"})
 		before := liveBytes()
 		for i := range 300 {
 			if _, err := engine.CompileScript(fmt.Append(nil, "local a = ", i, " ", strings.Repeat(statement, 20))); err != nil {

@@ -84,11 +84,11 @@ func (e *Engine) execute(c lua.Call) (result lua.Value, isError bool) {
 	if err != nil {
 		return errorTable(err.Error()).Value(), true
 	}
-	// One command may take any time, so the host gets to look at its clock.
-	if err := e.host.Interrupt(); err != nil {
+	reply, err := e.host.Call(args, e.run.protocol)
+	if err != nil {
 		c.End(err)
 	}
-	reader := replyReader{c.Thread, e.host.Call(args, e.run.protocol)}
+	reader := replyReader{c.Thread, reply}
 	if int64(len(reader.rest)) > e.host.MaxMemoryBytes() { // The host has cut it short.
 		c.End(lua.ErrMemory)
 	}
@@ -96,14 +96,14 @@ func (e *Engine) execute(c lua.Call) (result lua.Value, isError bool) {
 	return reader.value(), isError
 }
 
-// checkCommand allows every command that the host knows.
 func (e *Engine) checkCommand(c lua.Call) {
 	args, err := e.run.request.fill(c)
 	if err != nil {
 		c.Throw(errorTable(err.Error()).Value())
 	}
-	if !e.host.Knows(args) {
+	allowed, known := e.host.Allows(args)
+	if !known {
 		refuse(c, "Invalid command passed to redis.acl_check_cmd()")
 	}
-	c.Push(lua.Bool(true))
+	c.Push(lua.Bool(allowed))
 }

@@ -30,10 +30,10 @@ const (
 
 // Host is the server as a running script sees it.
 type Host interface {
-	// Call runs a command, and returns its reply, which is valid until the next call.
-	Call(args [][]byte, protocol resp.Protocol) []byte
-	// Knows reports whether args name a command.
-	Knows(args [][]byte) bool
+	// Call runs a command, and returns its reply, which is valid until the next call. An error ends the run.
+	Call(args [][]byte, protocol resp.Protocol) ([]byte, error)
+	// Allows reports whether the caller may run a command, and whether args name one at all.
+	Allows(args [][]byte) (allowed, known bool)
 	// PropagateTo chooses where the effects of the run's later commands go.
 	PropagateTo(targets Targets)
 	Log(level slog.Level, message string)
@@ -46,7 +46,7 @@ type Host interface {
 // Engine holds scripts and libraries, and runs one function at a time.
 type Engine struct {
 	host    Host
-	version string
+	options Options
 	machine lua.Machine
 	random  *stdlib.Random
 
@@ -85,19 +85,36 @@ type Program struct {
 	recency *list.Element
 }
 
-// New returns an engine that tells scripts that they run on a version of Redis.
-func New(host Host, redisVersion string) *Engine {
-	e := &Engine{host: host, version: redisVersion, random: stdlib.NewRandom(), libraries: newLibrarySet()}
-	e.loadGlobals = strict(lua.NewRecord("redis", strict(e.loadAPI()).Value()))
+// Options are what an engine's scripts and errors say about its host.
+type Options struct {
+	RedisVersion string
+	// MemoryLimit names the source of [Host.MaxMemoryBytes].
+	MemoryLimit string
+	// Valkey gives the redis table its other name, server.
+	Valkey bool
+}
+
+// New returns an engine without scripts.
+func New(host Host, options Options) *Engine {
+	e := &Engine{host: host, options: options, random: stdlib.NewRandom(), libraries: newLibrarySet()}
+	e.loadGlobals = e.withAPI(&lua.Table{}, strict(e.loadAPI()))
 	e.callGlobals, e.libraryGlobals = e.newGlobals(e.callAPI()), &lua.Table{}
 	*e.libraryGlobals = *e.callGlobals
 	e.FlushScripts()
 	return e
 }
 
+// Seed decides what math.random returns from now on.
+func (e *Engine) Seed(seed uint32) { e.random.Seed(seed) }
+
 func (e *Engine) newGlobals(api *lua.Table) *lua.Table {
-	globals := stdlib.Globals(&e.machine, e.random)
-	globals.SetField("redis", api.Value())
+	return e.withAPI(stdlib.Globals(&e.machine, e.random), api)
+}
+
+func (e *Engine) withAPI(globals, api *lua.Table) *lua.Table {
+	if globals.SetField("redis", api.Value()); e.options.Valkey {
+		globals.SetField("server", api.Value())
+	}
 	return strict(globals)
 }
 
@@ -171,8 +188,8 @@ func failureIn(value lua.Value) *Failure {
 func (e *Engine) explain(thrown *lua.Error) *Failure {
 	switch failure := failureIn(thrown.Value); {
 	case errors.Is(thrown.Cause, lua.ErrMemory):
-		const complaint = "ERR not enough memory: a script may take %d bytes (script-max-memory)"
-		return &Failure{Text: fmt.Sprintf(complaint, e.host.MaxMemoryBytes())}
+		const complaint = "ERR not enough memory: a script may take %d bytes (%s)"
+		return &Failure{Text: fmt.Sprintf(complaint, e.host.MaxMemoryBytes(), e.options.MemoryLimit)}
 	case thrown.Cause != nil:
 		return &Failure{Text: thrown.Cause.Error()}
 	case failure != nil:

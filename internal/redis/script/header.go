@@ -123,3 +123,11 @@ func isValidName(name string) bool {
 	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 	return name != "" && strings.Trim(name, allowed) == ""
 }
+
+// Body returns a script's or library's code without its #! line. Lines keep their numbers.
+func Body(source string) string {
+	if _, body, isEnded := cutHeader(source); isEnded && strings.HasPrefix(source, "#!") {
+		return body
+	}
+	return source
+}

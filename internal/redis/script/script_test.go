@@ -13,17 +13,19 @@ import (
 // host answers every command with its arguments.
 type host struct{ targets script.Targets }
 
-func (*host) Call(args [][]byte, _ resp.Protocol) []byte { return resp.AppendCommand(nil, args...) }
-func (*host) Knows([][]byte) bool                        { return true }
-func (h *host) PropagateTo(targets script.Targets)       { h.targets = targets }
-func (*host) Log(slog.Level, string)                     {}
-func (*host) Interrupt() error                           { return nil }
-func (*host) MaxMemoryBytes() int64                      { return 1 << 30 }
+func (*host) Call(args [][]byte, _ resp.Protocol) ([]byte, error) {
+	return resp.AppendCommand(nil, args...), nil
+}
+func (*host) Allows([][]byte) (allowed, known bool) { return true, true }
+func (h *host) PropagateTo(targets script.Targets)  { h.targets = targets }
+func (*host) Log(slog.Level, string)                {}
+func (*host) Interrupt() error                      { return nil }
+func (*host) MaxMemoryBytes() int64                 { return 1 << 30 }
 
 func TestAScriptRunsOnAnyHost(t *testing.T) {
 	t.Parallel()
 	var h host
-	engine := script.New(&h, "7.2.0")
+	engine := script.New(&h, script.Options{RedisVersion: "7.2.0"})
 	program, err := engine.CompileScript([]byte("redis.set_repl(redis.REPL_REPLICA) return redis.call('SET', KEYS[1], ARGV[1] + 1)"))
 	if err != nil {
 		t.Fatal(err)

@@ -105,7 +105,10 @@ type Random struct{ state uint64 }
 // NewRandom returns the generator as a new Redis has it.
 func NewRandom() *Random { return &Random{0x1234ABCD330E} }
 
-func (r *Random) seed(c lua.Call) { r.state = uint64(uint32(c.Int(1)))<<16 | 0x330E }
+// Seed is math.randomseed.
+func (r *Random) Seed(seed uint32) { r.state = uint64(seed)<<16 | 0x330E }
+
+func (r *Random) seed(c lua.Call) { r.Seed(uint32(c.Int(1))) }
 
 func (r *Random) draw(c lua.Call) {
 	r.state = (r.state*0x5DEECE66D + 0xB) & (1<<48 - 1)
