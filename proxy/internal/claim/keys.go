@@ -19,6 +19,20 @@ func HashOf(key []byte) Hash { return Hash(xxhash.Sum64(key)) | 1 }
 // Group returns the hash that stands for all keys that have this one's name for their tag.
 func (h Hash) Group() Hash { return h ^ 0x9e3779b97f4a7c14 }
 
+// RightToWiden stands for no key. A script that may come upon further keys claims it too, so there is only one such at a time.
+const RightToWiden Hash = 1
+
+// Script says whether a claim is that of a script in a proxy, and how far that has come.
+type Script uint8
+
+// The states. From Killable on, the script has run for so long that others are told BUSY.
+const (
+	NoScript Script = iota
+	Running
+	Killable
+	Unkillable
+)
+
 // Scope says what a claim is on.
 type Scope uint8
 
@@ -36,7 +50,12 @@ type Keys struct {
 	Scope Scope
 	// ReadOnly keys are no rivals of others that are.
 	ReadOnly bool
-	Hashes   []Hash
+	// Widens is for keys that a script adds to a claim that it has. They go ahead of all that are not granted yet.
+	Widens bool
+	Script Script
+	// IsFunction tells a script of FCALL from one of EVAL.
+	IsFunction bool
+	Hashes     []Hash
 	// Shards own the listed keys. Only what has been sent to them must be drained.
 	Shards []string
 

@@ -20,21 +20,23 @@ const (
 	Sync
 	// Grant tells the loop that asked for a claim that it has it.
 	Grant
+	// Kill asks the holder of a claim to end its script. It goes to that peer, and from there to the loop with the ticket.
+	Kill
 )
 
 // Message is what nodes tell each other, and their loops.
 type Message struct {
 	Kind Kind
-	// Claim has only its stamp for Agree and Release, and only the sender's clock for Sync.
+	// Claim has only its stamp for Agree, Release and Kill, and only the sender's clock for Sync.
 	Claim
 	Claims []Claim // for Sync
-	Ticket Ticket  // for Grant
+	Ticket Ticket  // for Grant and Kill
 }
 
 // Ticket names one of a node's own claims, whose stamp may change.
 type Ticket uint64
 
-// Outgoing is a message to send: to a peer, or else to every loop, but a Grant only to the one with its ticket.
+// Outgoing is a message to send: to a peer, or else to every loop, but one with a ticket only to its own.
 // Messages must arrive in order. Those to a peer without a connection are dropped.
 type Outgoing struct {
 	Peer string
@@ -56,6 +58,8 @@ type ownClaim struct {
 	// The stamp is the zero value while the claim is put off.
 	Claim
 	ticket Ticket
+	// base is the claim that it widens, or nil.
+	base *ownClaim
 	// loops and peers have yet to agree.
 	loops int
 	peers []string
@@ -71,7 +75,8 @@ type peer struct {
 
 type peerClaim struct {
 	Claim
-	loops int // that have yet to agree
+	loops  int // that have yet to agree
+	agreed bool
 }
 
 // NewNode returns the node of a proxy, whose name no other has had or will have.
@@ -118,9 +123,11 @@ func (n *Node) tellAll(kind Kind, claim Claim) {
 }
 
 // Claim asks for keys. A Grant with the ticket follows, unless it is released first.
-func (n *Node) Claim(keys *Keys) Ticket {
+func (n *Node) Claim(keys *Keys) Ticket { return n.add(keys, nil) }
+
+func (n *Node) add(keys *Keys, base *ownClaim) Ticket {
 	n.lastTicket++
-	c := &ownClaim{Claim: Claim{Keys: keys}, ticket: n.lastTicket}
+	c := &ownClaim{Claim: Claim{Keys: keys}, ticket: n.lastTicket, base: base}
 	if n.own = append(n.own, c); !n.missesPeer() {
 		n.request(c)
 	}
@@ -131,15 +138,16 @@ func (n *Node) request(c *ownClaim) {
 	n.clock++
 	c.Stamp, c.loops, c.peers = Stamp{n.clock, n.self}, n.loops, nil
 	for name, p := range n.peers {
-		if !p.excused || p.rivals(c.Keys) {
+		if !p.excused || p.holdsUp(c) {
 			c.peers = append(c.peers, name)
 		}
 	}
 	n.tellAll(Request, c.Claim)
 }
 
-func (p *peer) rivals(keys *Keys) bool {
-	return slices.ContainsFunc(p.claims, func(c *peerClaim) bool { return c.Keys.Rivals(keys) })
+// holdsUp is for an excused peer. Whoever finishes its script must not wait for its claims.
+func (p *peer) holdsUp(own *ownClaim) bool {
+	return !own.recovers() && slices.ContainsFunc(p.claims, func(c *peerClaim) bool { return c.Keys.Rivals(own.Keys) })
 }
 
 func (n *Node) byTicket(ticket Ticket) *ownClaim {
@@ -175,14 +183,15 @@ func (n *Node) Agreed(stamp Stamp) {
 }
 
 func (n *Node) grantIfAgreed(c *ownClaim) {
-	if c.loops == 0 && len(c.peers) == 0 && !c.Granted && !c.isPutOff() {
+	if c.loops == 0 && len(c.peers) == 0 && !c.Granted && !c.isPutOff() && !n.withholds(c) {
 		c.Granted = true
 		n.send("", Message{Kind: Grant, Ticket: c.ticket})
 	}
 }
 
 func (n *Node) agreeIfAgreed(c *peerClaim) {
-	if c.loops == 0 && !c.Granted {
+	if c.loops == 0 && !c.Granted && !c.agreed && (!c.Keys.Widens || !n.usesRival(c.Keys, nil)) {
+		c.agreed = true
 		n.send(c.Proxy, Message{Kind: Agree, Claim: Claim{Stamp: c.Stamp}})
 	}
 }
@@ -197,6 +206,7 @@ func (n *Node) Narrow(ticket Ticket, keys *Keys) {
 	if c := n.byTicket(ticket); c != nil && c.Granted {
 		c.Keys = keys
 		n.tellAll(Narrow, c.Claim)
+		n.reconsider()
 	}
 }
 
@@ -208,6 +218,7 @@ func (n *Node) Release(ticket Ticket) {
 	}
 	if n.own = slices.DeleteFunc(n.own, func(other *ownClaim) bool { return other == c }); !c.isPutOff() {
 		n.tellAll(Release, Claim{Stamp: c.Stamp})
+		n.reconsider()
 	}
 }
 

@@ -70,6 +70,8 @@ func (n *Node) Receive(name string, m Message) {
 		if c := n.byStamp(m.Stamp); c != nil {
 			n.stopAwaiting(c, name)
 		}
+	case Kill:
+		n.Kill(m.Stamp)
 	case Sync:
 		n.sync(p, m.Claims)
 		n.SetSilent(name, false)
@@ -77,7 +79,7 @@ func (n *Node) Receive(name string, m Message) {
 }
 
 func (n *Node) admit(p *peer, claim Claim) {
-	p.claims = append(p.claims, &peerClaim{claim, n.loops})
+	p.claims = append(p.claims, &peerClaim{Claim: claim, loops: n.loops})
 	n.tellLoops(Request, claim)
 }
 
@@ -89,6 +91,7 @@ func (n *Node) remove(p *peer, ended func(Claim) bool) {
 		n.tellLoops(Release, Claim{Stamp: c.Stamp})
 		return true
 	})
+	n.reconsider()
 }
 
 func (n *Node) sync(p *peer, claims []Claim) {
@@ -102,6 +105,7 @@ func (n *Node) sync(p *peer, claims []Claim) {
 		} else if known.Claim = claim; claim.Granted {
 			n.tellLoops(Narrow, claim)
 		} else {
+			known.agreed = false // That message may have been lost.
 			n.agreeIfAgreed(known)
 		}
 	}
@@ -171,7 +175,7 @@ func (n *Node) Drop(name string, unfinished *Keys) {
 // standIn agrees in an excused peer's place to all that its claims leave free.
 func (n *Node) standIn(name string, p *peer) {
 	for _, c := range n.own {
-		if !p.rivals(c.Keys) {
+		if !p.holdsUp(c) {
 			n.stopAwaiting(c, name)
 		} else if !slices.Contains(c.peers, name) {
 			c.peers = append(c.peers, name)

@@ -23,6 +23,9 @@ type Claim struct {
 	Granted bool
 }
 
+// goesFirst reports whether the claim waits for no other on a loop.
+func (c Claim) goesFirst() bool { return c.Granted || c.Keys.Widens }
+
 // Queue is one loop's claims, and the turns of the commands that wait for them. T is what the loop keeps with each.
 //
 // A turn keeps a command from starving between rival claims. It counts as later than every claim
@@ -76,9 +79,9 @@ func (q *Queue[T]) Add(claim Claim) *Place[T] {
 		first := other.compare(p.Stamp) < 0 || other.isTurn && other.state == inForce
 		switch {
 		case !p.Keys.Rivals(other.Keys):
-		case first && !claim.Granted:
+		case first && !claim.goesFirst():
 			p.waitFor(other)
-		case other.state == queued && !other.Granted: // Or the keys that only it has would be free meanwhile.
+		case other.state == queued && !other.goesFirst(): // Or the keys that only it has would be free meanwhile.
 			other.waitFor(p)
 		}
 	}

@@ -151,7 +151,7 @@ func (m *Mesh) receive(n *claim.Node, name string, p *peer, f frame) {
 	}
 	p.quietTicks = 0
 	switch f.kind {
-	case request, narrow, release, agree:
+	case request, narrow, release, agree, kill:
 		n.Receive(name, f.message)
 	case syncClaims:
 		n.Receive(name, f.message)

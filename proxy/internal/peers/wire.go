@@ -11,10 +11,10 @@ import (
 // Version rises with any change to the frames that an older reader would misread.
 //
 //	frame  length of the rest (4 bytes, big-endian), kind (1 byte), body
-//	claim  clock (varint), flags (1 byte), scope (1 byte), count and hashes (8 bytes each), count and shards' names
+//	claim  clock (varint), flags (1 byte), scope and script (1 byte each), count and hashes (8 bytes each), count and shards' names
 //	count  kind of topic (1 byte), subscribers (varint), name
 //
-// A stamp's proxy is never sent: it is the sender, or for an agreement the receiver.
+// A stamp's proxy is never sent: it is the sender, or for an agreement or a kill the receiver.
 // A frame of an unknown kind is skipped, so a kind that a peer may ignore needs no new version.
 const Version = 1
 
@@ -39,16 +39,19 @@ const (
 	// report has counts of subscribers, and confirm answers it.
 	report
 	confirm
+	kill
 )
 
 var (
-	kindOf    = [...]kind{claim.Request: request, claim.Narrow: narrow, claim.Release: release, claim.Agree: agree, claim.Sync: syncClaims}
-	messageOf = [...]claim.Kind{request: claim.Request, narrow: claim.Narrow, release: claim.Release, agree: claim.Agree, syncClaims: claim.Sync}
+	kindOf    = [...]kind{claim.Request: request, claim.Narrow: narrow, claim.Release: release, claim.Agree: agree, claim.Sync: syncClaims, claim.Kill: kill}
+	messageOf = [...]claim.Kind{request: claim.Request, narrow: claim.Narrow, release: claim.Release, agree: claim.Agree, syncClaims: claim.Sync, kill: claim.Kill}
 )
 
 const (
 	flagGranted = 1 << iota
 	flagReadOnly
+	flagWidens
+	flagFunction
 )
 
 var errMalformed = errors.New("the peer has sent a malformed frame")
@@ -98,7 +101,13 @@ func appendClaim(out []byte, c claim.Claim) []byte {
 	if c.Keys.ReadOnly {
 		flags |= flagReadOnly
 	}
-	out = append(binary.AppendUvarint(out, c.Clock), flags, byte(c.Keys.Scope))
+	if c.Keys.Widens {
+		flags |= flagWidens
+	}
+	if c.Keys.IsFunction {
+		flags |= flagFunction
+	}
+	out = append(binary.AppendUvarint(out, c.Clock), flags, byte(c.Keys.Scope), byte(c.Keys.Script))
 	out = binary.AppendUvarint(out, uint64(len(c.Keys.Hashes)))
 	for _, hash := range c.Keys.Hashes {
 		out = binary.BigEndian.AppendUint64(out, uint64(hash))
@@ -128,8 +137,8 @@ func decode(data []byte, sender, receiver string) (f frame, err error) {
 		for f.kind == syncClaims && len(d.rest) > 0 {
 			m.Claims = append(m.Claims, d.claim(sender))
 		}
-	case agree:
-		m.Kind, m.Stamp = claim.Agree, claim.Stamp{Clock: d.number(), Proxy: receiver}
+	case agree, kill:
+		m.Kind, m.Stamp = messageOf[f.kind], claim.Stamp{Clock: d.number(), Proxy: receiver}
 	case report:
 		for len(d.rest) > 0 {
 			f.counts = append(f.counts, pubsub.Count{Kind: pubsub.Kind(d.byte()), Subscribers: int(d.number()), Name: d.name()})
@@ -188,8 +197,9 @@ func (d *decoder) name() string { return string(d.take(d.count(1, maxFrameBytes)
 
 func (d *decoder) claim(sender string) claim.Claim {
 	clock, flags := d.number(), d.byte()
-	keys := claim.Keys{Scope: claim.Scope(d.byte()), ReadOnly: flags&flagReadOnly != 0}
-	if keys.Scope > claim.Recovery {
+	keys := claim.Keys{Scope: claim.Scope(d.byte()), Script: claim.Script(d.byte())}
+	keys.ReadOnly, keys.Widens, keys.IsFunction = flags&flagReadOnly != 0, flags&flagWidens != 0, flags&flagFunction != 0
+	if keys.Scope > claim.Recovery || keys.Script > claim.Unkillable {
 		d.fail()
 	}
 	keys.Hashes = make([]claim.Hash, d.count(hashBytes, claim.MaxListed))

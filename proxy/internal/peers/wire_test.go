@@ -37,6 +37,7 @@ func samples() []claim.Message {
 		{Kind: claim.Narrow, Claim: claimOf(300, keysOf(1), true)},
 		{Kind: claim.Release, Claim: claimOf(7, nil, false)},
 		{Kind: claim.Agree, Claim: claim.Claim{Stamp: claim.Stamp{Clock: 8, Proxy: receiver}}},
+		{Kind: claim.Kill, Claim: claim.Claim{Stamp: claim.Stamp{Clock: 8, Proxy: receiver}}},
 		{Kind: claim.Sync, Claim: claimOf(0, nil, false)},
 		{Kind: claim.Sync, Claim: claimOf(9, nil, false), Claims: []claim.Claim{claimOf(3, keysOf(3), true), claimOf(4, recovery, false)}},
 	}
