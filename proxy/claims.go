@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -11,6 +12,7 @@ import (
 	"keyway/proxy/internal/keyspace"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
+	"keyway/proxy/internal/pubsub"
 	"keyway/proxy/internal/task"
 )
 
@@ -122,13 +124,47 @@ func tryAtomically(c *client) task.Func {
 	}
 }
 
-// planner is how the coordinators find out what a command writes.
-func (table handlerTable) planner(spec *command.Spec) commit.Planner {
-	if way := table[spec.ID].apart; way != nil {
+// coordinatorHost is a frontend as its coordinator sees it.
+type coordinatorHost frontend
+
+func (f *coordinatorHost) Planner(spec *command.Spec) commit.Planner {
+	if way := f.worker.handlers[spec.ID].apart; way != nil {
 		return way.Plan
 	}
 	if spec == call.Scan {
 		return crossshard.Reading(keyspace.Scan)
 	}
 	return nil
+}
+
+func (f *coordinatorHost) Permit(poolName, user string, cmd *call.Call) error {
+	from := (*frontend)(f)
+	for _, other := range f.worker.frontends {
+		if other.Name == poolName {
+			from = other
+		}
+	}
+	return cmp.Or(from.permitInScript(user, cmd), f.permitFromOutside(from, cmd))
+}
+
+// permitFromOutside keeps the script of another pool's client in the one database that this pool may have.
+func (f *coordinatorHost) permitFromOutside(from *frontend, cmd *call.Call) error {
+	if from != (*frontend)(f) && f.HasOneDatabase() && reachesOtherDatabases(cmd) {
+		return errOneDatabase(f.pool)
+	}
+	return nil
+}
+
+func (f *coordinatorHost) Publisher(cmd *call.Call) *pool.Shard {
+	through, _ := pubsub.Route(f.pool, cmd) // Only a cluster refuses, and it makes no claims.
+	return through
+}
+
+func (f *coordinatorHost) Receivers(cmd *call.Call) int { return f.audience.Receivers(cmd) }
+
+func (f *coordinatorHost) ClientLabel(from *pool.Pool, id int64) string {
+	if c := f.worker.frontends[from.Index].clients[id]; c != nil {
+		return c.describe()
+	}
+	return "gone"
 }

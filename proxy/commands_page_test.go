@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"keyway/internal/redis/command"
+	"keyway/proxy/internal/call"
 )
 
 var update = flag.Bool("update", false, "rewrite docs/commands.md")
@@ -19,7 +20,7 @@ What the proxy does with each command. ` + "`make docs`" + ` writes this page fr
 | way | meaning |
 |---|---|
 | key's shard | passed to the shard of its key, and the reply back, unchanged |
-| one shard | passed to one shard, so its keys must [stay together](routing.md#keys-that-may-share-a-command) |
+| script | its keys may be anywhere; it runs [on their shard or in the proxy](scripts.md#where-a-script-runs) |
 | any shards | its keys may be anywhere; if they are apart, [the proxy reads each in turn](compatibility.md#commands-across-shards) |
 | any shards, atomic | its keys may be anywhere; if they are apart, it is [a transaction across shards](compatibility.md#commands-across-shards), which ` + "`cross_shard_writes: false`" + ` refuses |
 | split by key | one request for each shard involved; a write is atomic unless ` + "`cross_shard_writes`" + ` is false |
@@ -43,8 +44,8 @@ func wayOf(spec *command.Spec, h handler) string {
 		return "any shards"
 	case spec.HasKeys() && spec.FirstKey == spec.LastKey && !spec.Flags.Has(command.MovableKeys):
 		return "key's shard"
-	case spec.HasKeys():
-		return "one shard"
+	case call.Has(spec, call.RunsScript):
+		return "script"
 	case spec.Route == command.RouteEveryShard:
 		return "whole pool"
 	}
@@ -70,7 +71,7 @@ func commandsPage() string {
 	}
 	for _, group := range groups {
 		page += fmt.Sprintf("\n## %s\n\n| way | commands |\n|---|---|\n", group)
-		for _, way := range []string{"key's shard", "one shard", "any shards", "any shards, atomic", "split by key", "whole pool", "proxy", "refused"} {
+		for _, way := range []string{"key's shard", "script", "any shards", "any shards, atomic", "split by key", "whole pool", "proxy", "refused"} {
 			if titles := commands[group][way]; titles != nil {
 				page += fmt.Sprintf("| %s | %s |\n", way, strings.Join(titles, ", "))
 			}

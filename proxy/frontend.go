@@ -154,7 +154,8 @@ func newFrontend(w *worker, shared *frontendShared) *frontend {
 	if f.gate = w.gates.Add(f.pool, shared.claims); shared.Claimant.Load() != nil {
 		f.gate.Close()
 	}
-	f.coordinator = commit.New(f.pool, f.gate, w.server.memory, &shared.scripts, w.handlers.planner)
+	f.coordinator = commit.New(f.pool, f.gate, w.server.memory, &shared.scripts, (*coordinatorHost)(f))
+	f.gate.OnPoolReleased = f.forgetFunctions
 	f.coordinator.OnIdle = w.stopIfDrained
 	f.holdTimer, f.limitsTimer, f.idleTimer = w.loop.NewTimer(f.expireHold), w.loop.NewTimer(f.applyLimits), w.loop.NewTimer(f.closeIdleClients)
 	return f

@@ -16,7 +16,6 @@ import (
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
 	"keyway/proxy/internal/pubsub"
-	"keyway/proxy/internal/scripts"
 	"keyway/proxy/internal/task"
 )
 
@@ -93,6 +92,7 @@ func newHandlers() handlerTable {
 	addSessionCommands(table)
 	addClientCommands(table)
 	addTransactionCommands(table)
+	addScriptCommands(table)
 	addServerCommands(table)
 
 	table.add(feature(keyspace.Scan), "scan")
@@ -104,19 +104,6 @@ func newHandlers() handlerTable {
 	table.add(routed(destroyGroup), "xgroup|destroy")
 	table.add(routed(objectFrequency), "object|freq")
 	table.add(routed(func(c *client, cmd *call.Call) verdict { return startBlocking(c, cmd, blocking.WaitForReplicas) }), "wait", "waitaof")
-
-	cache := func(c *client) *scripts.Cache { return &c.front.scripts }
-	table.add(routed(routeScript), "eval", "eval_ro", "evalsha", "evalsha_ro", "fcall", "fcall_ro")
-	table.add(featureOf(cache, (*scripts.Cache).Load), "script|load")
-	table.add(featureOf(cache, (*scripts.Cache).Exists), "script|exists")
-	table.add(featureOf(cache, (*scripts.Cache).Flush), "script|flush")
-	table.add(feature(scripts.Kill), "script|kill", "function|kill")
-	table.add(feature(scripts.LoadLibrary), "function|load")
-	table.add(feature(scripts.DeleteLibrary), "function|delete")
-	table.add(feature(scripts.FlushLibraries), "function|flush")
-	table.add(feature(scripts.RestoreLibraries), "function|restore")
-	table.add(feature(scripts.DescribeLibraries), "function|list", "function|dump")
-	table.add(feature(scripts.CountLibraries), "function|stats")
 
 	table.add(routed(gatherChange), "subscribe", "psubscribe", "ssubscribe", "unsubscribe", "punsubscribe", "sunsubscribe")
 	table.add(routed(publish), "publish", "spublish")
@@ -173,17 +160,6 @@ func addServerCommands(table handlerTable) {
 	table.add(encoded(func(c *client, cmd *call.Call) []byte {
 		return c.front.users.AppendReply(nil, c.state.Protocol, c.user, cmd.Spec, cmd.Args)
 	}), "acl|whoami", "acl|users", "acl|list", "acl|getuser", "acl|cat", "acl|dryrun", "acl|genpass")
-}
-
-func routeScript(c *client, cmd *call.Call) verdict {
-	owner := c.pool.CommonOwner(cmd)
-	if owner == nil {
-		return c.refuse(cmd, c.pool.KeysApart(cmd))
-	}
-	if run := c.front.scripts.Route(c, cmd, owner, c.head != nil || c.moreInput); run != nil {
-		return c.startTask(cmd, run)
-	}
-	return c.forward(owner, cmd)
 }
 
 func publish(c *client, cmd *call.Call) verdict {

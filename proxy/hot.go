@@ -173,6 +173,11 @@ func (r *request) sample(cmd *call.Call) {
 		c.front.hot.Skip()
 		return
 	}
+	c.front.hot.Draw(&r.follow().samples, cmd, c.state.Database, c.describe())
+}
+
+// describe names the client for an operator, by its name and its host.
+func (c *client) describe() string {
 	if c.label == "" || c.labelledAs != c.name {
 		if c.label, c.labelledAs = "local", c.name; c.peer.IsValid() {
 			c.label = c.peer.WithZone("").String()
@@ -181,7 +186,7 @@ func (r *request) sample(cmd *call.Call) {
 			c.label = c.name[:min(len(c.name), maxLabelBytes)] + "@" + c.label
 		}
 	}
-	c.front.hot.Draw(&r.follow().samples, cmd, c.state.Database, c.label)
+	return c.label
 }
 
 // objectFrequency serves redis-cli --hotkeys from the proxy's own counts, where the shards keep none.

@@ -44,6 +44,12 @@ func (r *restrictions) lists(spec *command.Spec) bool {
 	return slices.ContainsFunc(r.classes, func(class command.Class) bool { return class.Contains(spec) })
 }
 
+func (r *restrictions) deniesAny() bool { return r != nil && len(r.classes) > 0 }
+
+func (r *restrictions) mayDenyModules() bool {
+	return r != nil && slices.ContainsFunc(r.classes, command.Class.ReachesModules)
+}
+
 // demand is what restrictions need to know of a command.
 type demand struct {
 	spec         *command.Spec

@@ -1,6 +1,7 @@
 package proxy_test
 
 import (
+	"crypto/sha1"
 	"fmt"
 	"net"
 	"strings"
@@ -94,7 +95,9 @@ func TestEveryKeyedCommandOfTheTableReachesItsKeysShard(t *testing.T) {
 			switch request[0] {
 			case "PING":
 				reply = Bulk(request[1])
-			case "MULTI", "EXEC", "FUNCTION":
+			case "FUNCTION":
+				reply = "*1\r\n*6\r\n" + Bulk("library_name") + Bulk("lib") + Bulk("functions") + "*1\r\n" + Array("name", "f") + Bulk("library_code") + Bulk(Library(""))
+			case "MULTI", "EXEC", "SCRIPT":
 			default:
 				arrived <- name
 			}
@@ -114,8 +117,16 @@ func TestEveryKeyedCommandOfTheTableReachesItsKeysShard(t *testing.T) {
 }
 
 // exampleCall has the right shape for a command, with key for every key.
+const exampleScript = "return redis.call('GET', KEYS[1])"
+
 func exampleCall(spec *command.Spec, key string) []string {
 	switch spec.Name {
+	case "eval", "eval_ro":
+		return []string{spec.Name, exampleScript, "1", key}
+	case "evalsha", "evalsha_ro":
+		return []string{spec.Name, fmt.Sprintf("%x", sha1.Sum([]byte(exampleScript))), "1", key}
+	case "fcall", "fcall_ro":
+		return []string{spec.Name, "f", "1", key}
 	case "xread":
 		return []string{spec.Name, "STREAMS", key, "0"}
 	case "xreadgroup":

@@ -106,6 +106,9 @@ func exec(c *client, cmd *call.Call) verdict {
 	if queued == nil {
 		return c.refuse(cmd, command.ErrExecAlone)
 	}
+	if queued.Failure == nil && !c.front.scripts.ArePlain((*scriptCaller)(c), cmd) {
+		return startPlanning(c, cmd, execWithScripts)
+	}
 	if queued.Failure == nil && !queued.StaysTogether(c.pool, c.watch) {
 		home := homeOf(c, queued.FirstKey)
 		if obstacle := home.obstacle(); obstacle != nil {
@@ -133,21 +136,26 @@ func exec(c *client, cmd *call.Call) verdict {
 	})
 }
 
-// refuseExec ends a transaction across shards in a pool that cannot run one. CROSSSLOT says that trying again will not help.
+// refuseExec ends a transaction across shards in a pool that cannot run one.
 func refuseExec(c *client, cmd *call.Call, home *frontend, obstacle error) verdict {
-	refused := (*commit.Transaction).Refused
-	if !home.config.CrossShardWrites {
-		refused = (*commit.Transaction).Forbidden
-	}
-	reply := refused(transactionOf(c, cmd), c.pool, obstacle)
-	c.pool.Stats.Transactions.Refused++
+	reply := execRefusal(c, cmd, home, obstacle)
 	c.discardTransaction()
 	cmd.Queued = nil
 	return c.answer(cmd, reply)
 }
 
+// execRefusal says CROSSSLOT if trying again will not help.
+func execRefusal(c *client, cmd *call.Call, home *frontend, obstacle error) outcome.Reply {
+	refused := (*commit.Transaction).Refused
+	if !home.config.CrossShardWrites {
+		refused = (*commit.Transaction).Forbidden
+	}
+	c.pool.Stats.Transactions.Refused++
+	return refused(transactionOf(c, cmd), c.pool, obstacle)
+}
+
 func transactionOf(c *client, exec *call.Call) *commit.Transaction {
-	x := &commit.Transaction{Cmd: exec}
+	x := &commit.Transaction{Cmd: exec, User: c.user.Name()}
 	if c.watch != nil {
 		x.Watch = c.watch
 	}
@@ -165,12 +173,16 @@ func execAcrossShards(c *client, cmd *call.Call, coordinator *commit.Coordinator
 	}
 	return c.startTask(cmd, func(t *task.Task, cmd *call.Call) outcome.Reply {
 		c.endTransaction()
-		x := transactionOf(c, cmd)
-		if slices.ContainsFunc(cmd.Queued, func(each *call.Call) bool { return each.Spec == call.Select }) {
-			x.Databases = int(countDatabases(c, t))
-		}
-		return completeExec(c, t, queued, coordinator.Run(t, x))
+		return completeExec(c, t, queued, commitExec(c, t, cmd, coordinator))
 	})
+}
+
+func commitExec(c *client, t *task.Task, cmd *call.Call, coordinator *commit.Coordinator) outcome.Reply {
+	x := transactionOf(c, cmd)
+	if slices.ContainsFunc(cmd.Queued, func(each *call.Call) bool { return each.Spec == call.Select }) {
+		x.Databases = int(countDatabases(c, t))
+	}
+	return coordinator.Run(t, x)
 }
 
 // completeExec does the proxy's part of a transaction, once the shards have done theirs.

@@ -151,15 +151,6 @@ func TestListingUsersTurnsTheDefaultOneOff(t *testing.T) {
 	c.ExpectClosed()
 }
 
-func TestARestrictedUserRunsScriptsOnlyIfTheyAreNamed(t *testing.T) {
-	t.Parallel()
-	f := Start(t, OwnStore, WithShards(1), withUsers(user("app", "~a* &* +@all"), user("trusted", "~a* +@all +eval")))
-	dialAs(f, "app").ExpectError([]string{"EVAL", "return redis.call('GET', 'b')", "0"}, "NOPERM", "+eval")
-	trusted := dialAs(f, "trusted")
-	trusted.Expect(Integer(1), "EVAL", "return 1", "1", "a")
-	trusted.ExpectError([]string{"EVAL", "return 1", "1", "b"}, "NOPERM")
-}
-
 func TestHotKeysGiveNoWayAroundARule(t *testing.T) {
 	t.Parallel()
 	OverBothModes(t, func(t *testing.T, mode hotkey.Mode) {

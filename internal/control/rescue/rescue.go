@@ -123,6 +123,8 @@ func changesNoData(name string, args [][]byte) bool {
 		return fence.ChangesOwnLibrary(args)
 	case "HSET", "HDEL":
 		return len(args) > 1 && string(args[1]) == fence.LedgerKey
+	case "DEL":
+		return len(args) == 2 && string(args[1]) == fence.LedgerKey
 	}
 	return false
 }

@@ -79,24 +79,6 @@ func refusal(t *testing.T, u *acl.User, args [][]byte) string {
 func TestWhatTheProxyCannotSeeIntoNeedsEveryRightOrItsName(t *testing.T) {
 	const byName, noKey, noCommand = "must end with +", "access a key", "' command"
 	for _, c := range []struct{ rules, call, want string }{
-		{"+@all ~* &*", "EVAL s 0", ""},
-		{"+@all ~* &* -config|set -monitor", "EVAL s 0", ""},
-		{"+@all ~a* &*", "EVAL s 1 a", byName + "eval"},
-		{"+@all %R~* &*", "EVALSHA_RO s 0", byName + "evalsha_ro"},
-		{"+@all ~* &a", "FCALL f 0", byName + "fcall"},
-		{"+@all ~* &* -flushall", "EVALSHA s 0", byName + "evalsha"},
-		{"+@all ~* &* -@write", "EVAL s 0", byName + "eval"},
-		{"+@all ~* &* -m.write", "EVAL s 0", byName + "eval"},
-		{"+@scripting ~* &*", "FCALL_RO f 0", byName + "fcall_ro"},
-		{"+eval +@scripting ~a*", "EVAL s 0", byName + "eval"},
-		{"+@all +eval ~a*", "EVAL s 1 a", ""},
-		{"+@all +eval ~a*", "EVAL s 1 b", noKey},
-		{"+@all +eval ~a*", "EVAL_RO s 1 a", byName + "eval_ro"},
-		{"+@all ~a* (+eval ~b*)", "EVAL s 1 a", noKey},
-		{"+@all ~a*", "SCRIPT LOAD s", ""},
-		{"+evalsha|abc ~a*", "EVALSHA abc 1 a", ""},
-		{"+evalsha|abc ~a*", "EVALSHA abd 1 a", noCommand},
-
 		{"+@all %R~a*", "m.read a", ""},
 		{"+@all %R~a*", "m.read b", noKey},
 		{"+@all %R~a*", "m.write a", noKey},

@@ -69,6 +69,14 @@ func (u *User) Refusal(v Verdict, spec *command.Spec, args [][]byte) string {
 	return "NOPERM " + u.explain(v, spec, args)
 }
 
+// RefusalInScript is [User.Refusal] for a call that a script makes.
+func (u *User) RefusalInScript(v Verdict, spec *command.Spec, args [][]byte) string {
+	if v.Late() {
+		return u.Refusal(v, spec, args)
+	}
+	return "ERR ACL failure in script: " + strings.TrimPrefix(u.Refusal(v, spec, args), "NOPERM ")
+}
+
 // RefusalAtExec is [User.Refusal] for a call that has been queued in a transaction.
 func (u *User) RefusalAtExec(v Verdict, spec *command.Spec, args [][]byte) string {
 	reason := "execute the command or subcommand"
@@ -111,8 +119,7 @@ func (s *selector) check(spec *command.Spec, args [][]byte) Verdict {
 		case !granted:
 			return Verdict{cause: deniedCommand}
 		case byName:
-		case isScript(spec) && !s.runsScripts,
-			spec.ID == command.Other && spec.Flags.Has(command.MovableKeys) && !s.hasEveryKey(readAndWrite):
+		case spec.ID == command.Other && spec.Flags.Has(command.MovableKeys) && !s.hasEveryKey(readAndWrite):
 			return Verdict{cause: deniedUnlessNamed}
 		}
 	}
@@ -134,8 +141,6 @@ func (s *selector) decide(spec *command.Spec, args [][]byte) (granted, byName bo
 	}
 	return s.allCommands, false
 }
-
-func isScript(spec *command.Spec) bool { return spec.Group == "scripting" && spec.HasKeys() }
 
 func (s *selector) checkKeys(spec *command.Spec, args [][]byte) Verdict {
 	found := false

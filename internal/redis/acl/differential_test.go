@@ -149,23 +149,12 @@ func pipeline(c *testkit.Conn, calls [][]string, prefix ...string) []resp.Value 
 	return replies
 }
 
-// nameScripts lets Redis and the proxy agree on scripts, by naming them last in every set of rights.
-func (s source) nameScripts(rules []string) []string {
-	var names string
-	for _, spec := range s.specs {
-		if isScript(spec) {
-			names += " " + s.pick("+ + -") + spec.Name
-		}
-	}
-	return strings.Fields(strings.ReplaceAll(strings.Join(rules, " "), ")", names+")") + names)
-}
-
 func TestDryRunAgreesWithRedisOnEveryCommandForRandomUsers(t *testing.T) {
 	c := testkit.Dial(t, testkit.StartRedis(t).Addr)
 	outcomes := map[string]int{}
 	for seed := range uint64(300) {
 		s := newSource(seed)
-		rules := s.nameScripts(s.rules())
+		rules := s.rules()
 		users := setUser(t, c, rules)
 		if users == nil {
 			outcomes["invalid"]++
@@ -194,7 +183,7 @@ func TestRealCallsAreRefusedInRedissWords(t *testing.T) {
 	admin, refusals := testkit.Dial(t, server.Addr), map[string]int{}
 	for seed := range uint64(150) {
 		s := newSource(seed)
-		rules := append(s.nameScripts(s.rules()), "on", "nopass")
+		rules := append(s.rules(), "on", "nopass")
 		users := setUser(t, admin, rules)
 		if users == nil {
 			continue

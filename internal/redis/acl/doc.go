@@ -21,11 +21,6 @@
 //
 // These things differ from Redis:
 //
-//   - Redis checks each command that a script or function calls, and a proxy never
-//     sees them. So a category grants EVAL, EVALSHA, FCALL and their _RO forms only
-//     along with all keys, all channels and every command that a script can call.
-//     Otherwise the last rule that covers them must name them, as in "+eval". That
-//     trusts the user's scripts with the whole shard: only declared keys are checked.
 //   - A module's command is in the categories that its flags imply, such as @write,
 //     and a rule can name it if it has a dot, as in "+json.get". If only a shard can
 //     find its keys, it needs all keys or a rule that names it, and no key is checked.

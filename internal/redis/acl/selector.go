@@ -25,8 +25,6 @@ type selector struct {
 	// granted spares the walk through the rules, by command ID. A command that is
 	// not marked here may still be allowed.
 	granted []bool
-	// runsScripts says that no script can do more than the selector allows.
-	runsScripts bool
 }
 
 type commandRule struct {
@@ -151,18 +149,10 @@ func (s *selector) listsChannels(pattern []byte) bool {
 // compile works out what follows from the rules, once all have been applied.
 func (s *selector) compile() {
 	s.granted = make([]bool, command.Count())
-	s.runsScripts = s.allChannels && s.hasEveryKey(readAndWrite)
 	for spec := range command.All() {
 		granted, _ := s.decide(spec, nil)
-		s.granted[spec.ID] = granted && !isScript(spec) || spec.Flags.Has(command.NoAuth)
-		if callable := !spec.Flags.Has(command.NoScript) && spec.Subcommands == nil; callable && !granted {
-			s.runsScripts = false
-		}
+		s.granted[spec.ID] = granted || spec.Flags.Has(command.NoAuth)
 	}
-	// Scripts can call modules' commands too.
-	s.runsScripts = s.runsScripts && s.allCommands && !slices.ContainsFunc(s.commands, func(r commandRule) bool {
-		return !r.grants && !r.class.IsCategory() && command.Named(r.class.String()) == nil
-	})
 }
 
 func (s selector) allowsAll() bool {

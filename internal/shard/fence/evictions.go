@@ -23,7 +23,7 @@ const (
 	maxEvictions = 64
 )
 
-// LedgerKey is the hash in which a full server keeps the records of transactions, in a pool's first database.
+// LedgerKey is the hash that has the logs of scripts, and a full server's records of transactions. It is in a pool's first database.
 const LedgerKey = ReservedPrefix + "transactions"
 
 // ClaimantName names a proxy's nth claimant. Its connections are named by [ClientName] of that, a slash and more.

@@ -32,11 +32,14 @@ const (
 // TransactionPrefix starts the names of the libraries that hold the records of transactions across shards.
 const TransactionPrefix = "keyway_transaction_"
 
+// ScriptPrefix starts the names of those that hold the sources of clients' scripts.
+const ScriptPrefix = "keyway_script_"
+
 // ReservedPrefix starts the names of the keys and channels that a proxy makes up.
 const ReservedPrefix = "__keyway__:"
 
 // IsReserved reports whether a key on a shard is Keyway's own: a hot key's copy, a transaction's temporary
-// key, or a full server's records. It belongs to the server that has it, and is never listed, moved or saved.
+// key, or the hash of records. It belongs to the server that has it, and is never listed, moved or saved.
 func IsReserved(key []byte) bool {
 	return bytes.HasPrefix(key, []byte(ReservedPrefix)) || hotkey.IsCopy(key)
 }
@@ -62,7 +65,7 @@ func ProxyOf(clientName string) (proxy string, ok bool) {
 
 // IsLibrary reports whether a library with this name is Keyway's own: a fence, a label or a transaction's record.
 func IsLibrary(name string) bool {
-	return strings.HasPrefix(name, libraryPrefix) || strings.HasPrefix(name, TransactionPrefix)
+	return strings.HasPrefix(name, libraryPrefix) || strings.HasPrefix(name, TransactionPrefix) || strings.HasPrefix(name, ScriptPrefix)
 }
 
 // IsSource is [IsLibrary] for a library's code.

@@ -11,6 +11,7 @@ import (
 	"keyway/conf"
 	"keyway/hotkey"
 	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 	"keyway/internal/testkit"
 )
 
@@ -167,4 +168,22 @@ func Texts(reply resp.Value) (elements []string) {
 		elements = append(elements, element.String())
 	}
 	return elements
+}
+
+// ExpectNoStrays fails the test if a shard holds a key that it does not own, in the pool's first databases.
+func (f *Fixture) ExpectNoStrays() {
+	f.T.Helper()
+	placement := f.Server.Placement(PoolName)
+	for index := range f.Shards {
+		direct := f.DialShard(index)
+		for database := range 4 {
+			direct.Expect(OK, "SELECT", fmt.Sprint(f.Config.Database+database))
+			testkit.Eventually(f.T, "Keyway's own keys are gone", func() bool { return direct.Do("EXISTS", fence.LedgerKey).Int == 0 })
+			for _, key := range Texts(direct.Do("KEYS", "*")) {
+				if placement.Shard([]byte(key)) != index {
+					f.T.Errorf("shard %d holds %q", index, key)
+				}
+			}
+		}
+	}
 }

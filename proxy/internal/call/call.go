@@ -25,9 +25,51 @@ type Call struct {
 	AtProxy bool
 	// InPlace marks a queued SCAN that the proxy runs at its place among the others, with the whole pool claimed.
 	InPlace bool
+	// Script is set if the proxy evaluates the script or function that the command calls.
+	Script *Script
+	// Generated marks a script that the proxy has written, and that is no client's to call.
+	Generated bool
 
 	located bool
 	keys    []int // valid if located
+}
+
+// Script is one that the proxy evaluates.
+type Script struct {
+	// Source is the script's, or that of the function's library.
+	Source string
+	// Keys are those that it is known to use besides the declared ones. Widens says that it may come upon any other.
+	Keys   [][]byte
+	Widens bool
+	// IsPinnable says that it would run on the shard if its keys stayed together.
+	IsPinnable bool
+	// Name is its digest or its function's name.
+	Name string
+	// Met, unless nil, is told of each key that it uses.
+	Met func(key []byte)
+}
+
+// ScriptName returns the digest or the function's name of a call that runs a script, as far as that is known without hashing.
+func (c *Call) ScriptName() string {
+	switch {
+	case c.Script != nil:
+		return c.Script.Name
+	case Has(c.Spec, ByDigest|CallsFunction):
+		return string(command.Echoed(c.Args[1][:min(len(c.Args[1]), maxScriptNameBytes)]))
+	}
+	return ""
+}
+
+const maxScriptNameBytes = 64
+
+// ScriptArguments returns the KEYS and ARGV of a call that runs a script. If its number of keys is not valid, both are nil.
+func (c *Call) ScriptArguments() (keys, arguments [][]byte) {
+	const first = 3
+	count, ok := resp.ParseInt(c.Args[2])
+	if !ok || count < 0 || count > int64(len(c.Args)-first) {
+		return nil, nil
+	}
+	return c.Args[first : first+count], c.Args[first+count:]
 }
 
 // New makes a call of the proxy's own.

@@ -110,9 +110,9 @@ func TestATransactionWakesABlockingMoveBetweenShards(t *testing.T) {
 // phpredis stays in MULTI after an error at queueing, so that its later commands do nothing.
 func TestAScriptWhoseKeysAreApartIsRefusedOnlyAtExec(t *testing.T) {
 	overBothKinds(t, func(t *testing.T, kind ShardKind) {
-		r := startRig(t, kind)
+		r := startRig(t, kind, WithoutCrossShardWrites)
 		c := r.Dial()
-		ExpectError(t, r.exec(c, "SET c 1; EVAL redis.call('set',KEYS[2],1) 2 a b"), "EXECABORT", "must stay together")
+		ExpectError(t, r.exec(c, "SET c 1; EVAL redis.call('set',KEYS[2],1) 2 a b"), "CROSSSLOT", "discarded")
 		r.expectValues(c, "a b c", "- - -")
 	})
 }

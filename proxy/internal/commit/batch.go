@@ -150,9 +150,5 @@ func (b *batch) pause() bool {
 	}
 	b.outliveEviction()
 	b.moveOn()
-	over := false
-	timer := b.pool.Loop.NewTimer(func() { over = true; b.task.Wake() })
-	timer.Reset(retryDelay)
-	defer timer.Stop()
-	return b.task.Await(func() bool { return over }) && b.halted() == nil
+	return b.task.Sleep(retryDelay) && b.halted() == nil
 }

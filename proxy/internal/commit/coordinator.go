@@ -7,7 +7,9 @@ import (
 	"keyway/internal/base/budget"
 	"keyway/internal/redis/command"
 	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/crossing"
 	"keyway/proxy/internal/gate"
+	"keyway/proxy/internal/interpret"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
@@ -17,13 +19,30 @@ import (
 // maxBytes of transactions may be without an answer on one loop. Then clients wait.
 const maxBytes = 8 << 20
 
+// Host is what a coordinator needs to know of the proxy around it.
+type Host interface {
+	// Planner returns nil for a command whose keys may not be apart.
+	Planner(*command.Spec) Planner
+	// Permit says why a script may not run a command for a user of some pool, or returns nil.
+	Permit(pool, user string, cmd *call.Call) error
+	// Publisher returns the shard that a message goes through, and Receivers how many get it.
+	Publisher(*call.Call) *pool.Shard
+	Receivers(*call.Call) int
+	// ClientLabel names a client of some pool for an operator.
+	ClientLabel(from *pool.Pool, id int64) string
+}
+
 // Coordinator runs one loop's transactions in one pool.
 type Coordinator struct {
 	pool    *pool.Pool
 	gate    *gate.Gate
 	memory  *budget.Budget
 	scripts link.Scripts
-	planner func(*command.Spec) Planner
+	host    Host
+
+	interpreter interpret.Interpreter
+	// Crossings counts what has been committed.
+	Crossings crossing.Table
 
 	gathering
 	batches map[*batch]struct{}
@@ -38,11 +57,13 @@ type Coordinator struct {
 	OnIdle func()
 }
 
-// New returns a coordinator. planner returns nil for a command whose keys may not be apart.
-func New(p *pool.Pool, g *gate.Gate, memory *budget.Budget, scripts link.Scripts, planner func(*command.Spec) Planner) *Coordinator {
-	c := &Coordinator{pool: p, gate: g, memory: memory, scripts: scripts, planner: planner, stalled: link.Waiters{}, batches: map[*batch]struct{}{}}
+// New returns a coordinator.
+func New(p *pool.Pool, g *gate.Gate, memory *budget.Budget, scripts link.Scripts, host Host) *Coordinator {
+	c := &Coordinator{pool: p, gate: g, memory: memory, scripts: scripts, host: host, stalled: link.Waiters{}, batches: map[*batch]struct{}{}}
 	c.timer, c.probing, c.ownersAside = p.Loop.NewTimer(c.stopGathering), map[*pool.Shard]bool{}, map[int64]bool{}
 	c.slots.timer, c.slots.sweepTimer = p.Loop.NewTimer(c.clearIdleSlots), p.Loop.NewTimer(c.sweep)
+	c.slots.storedSources, c.slots.sources = map[*storedSource]string{}, map[string]*storedSource{}
+	c.slots.sourceTimer = p.Loop.NewTimer(func() { c.clearSources(slotLife) })
 	return c
 }
 
@@ -57,7 +78,7 @@ func (c *Coordinator) Stalled() link.Waiters {
 // Gathers reports whether a transaction can share a batch, and so may be passed to [Coordinator.Submit].
 func (c *Coordinator) Gathers(cmd *call.Call) bool {
 	for each := range cmd.Commands() {
-		if reach, _ := c.reachOf(each); reach == planned {
+		if reach, _ := c.reachOf(each); reach == planned || reach == interpreted {
 			return false
 		}
 	}
@@ -133,6 +154,25 @@ func (c *Coordinator) answer(x *Transaction, reply outcome.Reply) {
 		c.stalled.ResumeAll()
 	}
 	to.Receive(0, reply)
+}
+
+// succeed answers with the results of all its steps.
+func (c *Coordinator) succeed(x *Transaction) {
+	for each := range x.Cmd.Commands() {
+		if x.from.ReachesAnyKey(each) || each.Script != nil && !each.Script.IsPinnable {
+			x.prefix.Add(nil)
+		}
+		for _, index := range each.KeyIndexes() {
+			x.prefix.Add(each.Args[index])
+		}
+	}
+	for _, key := range x.watched() {
+		x.prefix.Add(key)
+	}
+	now := c.pool.Loop.Elapsed()
+	c.Crossings.Note(x.Cmd, x.prefix, c.host.ClientLabel(x.from, x.owner), now-x.submitted, now)
+	c.pool.Stats.Transactions.Committed++
+	c.answer(x, x.result())
 }
 
 // refuse answers that nothing has been applied.

@@ -10,5 +10,7 @@
 // stop a transaction is found in the first round, which changes no key and can be given up.
 // After that there is only the way forward: see finish, and Recover for what a dead proxy has left.
 //
+// A script that the proxy evaluates cannot be planned ahead, and goes call by call instead: see run.
+//
 // Package ledger has the records and the rule of recovery, and docs/transactions.md the guarantee.
 package commit

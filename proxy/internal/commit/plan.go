@@ -25,7 +25,8 @@ const (
 	oneShard reach = iota
 	byKey          // split into one command for each shard
 	everyShard
-	planned // by a [Planner]
+	planned     // by a [Planner]
+	interpreted // a script that the proxy evaluates
 	selects
 	unreachable
 )
@@ -50,6 +51,8 @@ type step struct {
 func (c *Coordinator) reachOf(cmd *call.Call) (reach, *pool.Shard) {
 	spec, p := cmd.Spec, c.pool
 	switch {
+	case cmd.Script != nil:
+		return interpreted, nil
 	case spec == call.Select:
 		return selects, nil
 	case spec.SingleKey():
@@ -64,7 +67,7 @@ func (c *Coordinator) reachOf(cmd *call.Call) (reach, *pool.Shard) {
 		return oneShard, nil
 	case !p.ReachesAnyKey(cmd) && p.CommonOwner(cmd) != nil:
 		return oneShard, p.CommonOwner(cmd)
-	case c.planner(spec) == nil:
+	case c.host.Planner(spec) == nil:
 		return unreachable, nil
 	}
 	if home, _ := Home(p, cmd, nil); home == nil {
@@ -78,7 +81,7 @@ func (c *Coordinator) split(x *Transaction) error {
 	x.steps = make([]step, 0, max(len(x.Cmd.Queued), 1))
 	for each := range x.Cmd.Commands() {
 		var source string
-		if call.Has(each.Spec, call.Scripting) { // This also learns the scripts that later commands may call.
+		if call.Has(each.Spec, call.Scripting) && each.Script == nil { // This also learns the scripts that later commands may call.
 			source = c.scripts.Prepare(each)
 		}
 		if each.AtProxy {
@@ -187,7 +190,7 @@ func (b *batch) planStep(r *round, x *Transaction, s *step) {
 	case planned:
 		linkState := b.state
 		b.state.Database = r.database
-		plan := b.planner(s.cmd.Spec)(b.task, s.cmd)
+		plan := b.host.Planner(s.cmd.Spec)(b.task, s.cmd)
 		b.state, s.plan = linkState, plan.Reply
 		if plan.Refusal != nil && x.done > 0 && !isTransient(plan.Refusal) { // It is too late to refuse the whole.
 			s.reply = outcome.Error(plan.Refusal)

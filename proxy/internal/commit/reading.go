@@ -15,16 +15,25 @@ type reading struct {
 	// slots has each one's record by shard, and inHash the shards that keep it there.
 	slots  map[string]map[string]ledger.Record
 	inHash map[string][]*pool.Shard
+	// runs has each one's entries.
+	runs map[string][]foundEntry
 	// unread names the shards that have not answered, and faults says why.
 	unread []string
 	faults []error
 }
 
 func newReading() *reading {
-	return &reading{slots: map[string]map[string]ledger.Record{}, inHash: map[string][]*pool.Shard{}}
+	return &reading{slots: map[string]map[string]ledger.Record{}, inHash: map[string][]*pool.Shard{}, runs: map[string][]foundEntry{}}
 }
 
 func (r *reading) add(s *pool.Shard, code []byte, inHash bool) error {
+	if ledger.IsEntry(code) {
+		entry, err := ledger.DecodeEntry(code)
+		if err == nil {
+			r.runs[entry.Run] = append(r.runs[entry.Run], foundEntry{entry, s})
+		}
+		return err
+	}
 	record, err := ledger.Decode(code)
 	if err != nil {
 		return err

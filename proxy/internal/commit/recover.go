@@ -83,16 +83,20 @@ func (c *Coordinator) exposedTo(dead Dead) []string {
 func (r *recovery) run() error {
 	r.readShards()
 	var undecided []string
+	var sources []ledger.Record
 	inDoubt := map[string][]byte{}
 	for _, name := range slices.Sorted(maps.Keys(r.found.slots)) {
 		d := ledger.Decide(r.found.slots[name], r.found.unread)
 		if author := d.Latest.Proxy; !slices.Contains(r.dead.Proxies, author) {
 			r.noteIfStranger(author)
+		} else if d.Latest.Source != nil {
+			sources = append(sources, d.Latest)
 		} else if waiting, commands := r.settle(d); len(waiting) > 0 {
 			r.result.Unfinished, inDoubt[author] = append(r.result.Unfinished, Unfinished{author, waiting}), append(inDoubt[author], commands...)
 			undecided = append(undecided, d.Waiting...)
 		}
 	}
+	claimedByRuns := r.finishRuns(sources)
 	if err := r.halted(); err != nil {
 		return err
 	}
@@ -106,6 +110,9 @@ func (r *recovery) run() error {
 	}
 	for proxy, commands := range inDoubt {
 		kept[proxy] = r.keysOf(commands)
+	}
+	for proxy, hashes := range claimedByRuns {
+		kept[proxy] = withHashes(r.keysOf(inDoubt[proxy]), hashes)
 	}
 	r.gate.Hub().Settle(r.task, kept, r.result.Unsettled)
 	return nil

@@ -146,8 +146,7 @@ func (b *batch) conclude(x *Transaction, until int) {
 		x.steps[i].pieces = nil
 	}
 	if until == len(x.steps) && x.to != nil {
-		b.pool.Stats.Transactions.Committed++
-		b.answer(x, x.result())
+		b.succeed(x)
 	}
 }
 

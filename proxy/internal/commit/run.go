@@ -32,6 +32,10 @@ func (b *batch) run() {
 		b.answer(x, outcome.Of(resp.AppendNullArray(nil, x.state.Protocol)))
 		return
 	}
+	if len(pending) == 1 && hasScript(pending[0]) {
+		b.interpret(pending[0])
+		return
+	}
 	b.execute(pending)
 	b.putSlotBack()
 }

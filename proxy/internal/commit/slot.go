@@ -46,6 +46,11 @@ type slots struct {
 	leftovers  []storedRecord
 	sweepTimer *eventloop.Timer
 	sweeper    *batch // or nil
+
+	// storedSources are those of scripts, each with its text, and sources has the latest for a text.
+	storedSources map[*storedSource]string
+	sources       map[string]*storedSource
+	sourceTimer   *eventloop.Timer
 }
 
 // storedRecord is a slot's on one shard.
@@ -115,6 +120,7 @@ func (c *Coordinator) clearIdleSlots() {
 
 // ClearSlots takes the idle slots' marks off the shards now, as before a stop.
 func (c *Coordinator) ClearSlots() {
+	c.clearSources(0)
 	idle := c.slots.idle
 	c.slots.idle = nil
 	for _, s := range idle {

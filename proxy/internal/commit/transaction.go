@@ -8,6 +8,7 @@ import (
 
 	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/crossing"
 	"keyway/proxy/internal/gate"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"
@@ -32,6 +33,8 @@ type Transaction struct {
 	Watch     Watch // or nil
 	// KeepsWatch is for a lone command of a client that watches keys. It keeps off that client's links, where EXEC would end the watch.
 	KeepsWatch bool
+	// User is the one whose rules hold in its scripts.
+	User string
 
 	owner     int64 // the client's id
 	submitted time.Duration
@@ -53,6 +56,8 @@ type Transaction struct {
 	database int
 	// owed means that a mark on the shards promises the remaining steps.
 	owed bool
+	// prefix is that of its keys, and of those that its scripts have come upon.
+	prefix crossing.Prefix
 }
 
 // Watch is a client's WATCH.

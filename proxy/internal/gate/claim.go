@@ -19,6 +19,11 @@ type Claim struct {
 	task           *task.Task
 	ticket         claim.Ticket
 	granted, ended bool
+	keys           *claim.Keys
+	// widenings are the further claims of a script, which end with this one.
+	widenings []*Claim
+	// Killed says that somebody has asked for the script's end.
+	Killed bool
 	// unsettled are the hub's as it granted the claim. A key in doubt is always either claimed for a dead
 	// proxy or on such a shard, but may pass from the second to the first before the loop hears of the grant.
 	unsettled []string
@@ -31,16 +36,23 @@ func (g *Gate) Claim(t *task.Task, keys *claim.Keys) (*Claim, error) {
 	if g.closed && keys.Scope != claim.Recovery {
 		return nil, ErrRevoked
 	}
-	c, loop, overdue := &Claim{gate: g, task: t}, g.pool.Loop, false
+	return g.await(t, keys, func(n *claim.Node) claim.Ticket { return n.Claim(keys) })
+}
+
+func (g *Gate) await(t *task.Task, keys *claim.Keys, ask func(*claim.Node) claim.Ticket) (*Claim, error) {
+	c, loop := &Claim{gate: g, task: t, keys: keys}, g.pool.Loop
 	g.hub.step(g, func(n *claim.Node) {
-		c.ticket, c.Proxy = n.Claim(keys), n.Self()
+		c.ticket, c.Proxy = ask(n), n.Self()
 		g.hub.holders[c.ticket] = c
 	})
 	g.claims[c.ticket] = c
-	began, timer := loop.Elapsed(), loop.NewTimer(func() { overdue = true; t.Wake() })
-	timer.Reset(MaxWait)
-	running := t.Await(func() bool { return c.granted || c.ended || overdue })
-	timer.Stop()
+	began, running := loop.Elapsed(), true
+	var busy error
+	for running && !c.granted && !c.ended && busy == nil && loop.Elapsed()-began < MaxWait {
+		if running = t.AwaitFor(overdueCheckInterval, func() bool { return c.granted || c.ended }); !c.granted && !keys.Widens {
+			busy = g.busy(keys.Rivals)
+		}
+	}
 	counts := &g.pool.Stats.Transactions
 	counts.Claims, counts.ClaimWait = counts.Claims+1, counts.ClaimWait+loop.Elapsed()-began
 
@@ -50,6 +62,8 @@ func (g *Gate) Claim(t *task.Task, keys *claim.Keys) (*Claim, error) {
 		err = ErrRevoked
 	case !running:
 		err = link.ErrStopping
+	case busy != nil:
+		err = busy
 	case !c.granted:
 		err = c.whyOverdue()
 	default:
@@ -79,25 +93,29 @@ func (c *Claim) Unsettled(f *Footprint) error { return f.refusalOn(c.unsettled) 
 
 // Narrow keeps only some of the keys.
 func (c *Claim) Narrow(keys *claim.Keys) {
+	c.keys = keys
 	c.gate.hub.step(c.gate, func(n *claim.Node) { n.Narrow(c.ticket, keys) })
 }
 
 // Release ends the claim. Doing so twice is harmless.
-func (c *Claim) Release() { c.end(func(n *claim.Node) { n.Release(c.ticket) }) }
+func (c *Claim) Release() { c.end((*claim.Node).Release) }
 
 // Abandon takes the claim from its holder and leaves it in force, since the transaction may be half done.
 // It ends like a dead proxy's, with the recovery.
-func (c *Claim) Abandon() { c.end(func(*claim.Node) {}) }
+func (c *Claim) Abandon() { c.end(func(*claim.Node, claim.Ticket) {}) }
 
-func (c *Claim) end(step func(*claim.Node)) {
+func (c *Claim) end(step func(*claim.Node, claim.Ticket)) {
 	if c.ended {
 		return
+	}
+	for _, widening := range c.widenings {
+		widening.end(step)
 	}
 	g := c.gate
 	c.ended = true
 	delete(g.claims, c.ticket)
 	g.hub.step(g, func(n *claim.Node) {
-		step(n)
+		step(n, c.ticket)
 		delete(g.hub.holders, c.ticket)
 	})
 }

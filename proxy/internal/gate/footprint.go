@@ -15,6 +15,7 @@ type Footprint struct {
 	forClaim  bool
 	whole     bool
 	writes    bool
+	scripted  bool
 	hashes    []claim.Hash
 	shards    []*pool.Shard
 	hasShards []bool // by index
@@ -49,11 +50,28 @@ func (f *Footprint) Add(from *pool.Pool, cmd *call.Call) {
 		f.writes = f.writes || call.MayWrite(each.Spec)
 		f.whole = f.whole || from == f.pool && (from.ReachesAnyKey(each) || call.HidesKeys(each.Spec) || dropsFunctions(each.Spec))
 		opaque := call.IsOpaque(each.Spec)
+		// With one shard, nothing keeps a script there to its keys.
+		f.whole = f.whole || opaque && from == f.pool && len(from.Shards) == 1
 		for _, index := range each.KeyIndexes() {
-			f.addKey(from, each.Args[index], opaque)
+			f.addKey(from, each.Args[index], opaque && each.Script == nil)
+		}
+		if each.Script != nil {
+			f.addScript(from, each.Script)
 		}
 	}
 }
+
+func (f *Footprint) addScript(from *pool.Pool, s *call.Script) {
+	for _, key := range s.Keys {
+		f.AddKey(from, key)
+	}
+	if f.scripted = true; s.Widens {
+		f.hashes = append(f.hashes, claim.RightToWiden)
+	}
+}
+
+// AddPool takes in every key.
+func (f *Footprint) AddPool() { f.whole, f.writes = true, true }
 
 var flushLibraries, restoreLibraries = command.Named("function|flush"), command.Named("function|restore")
 
@@ -112,6 +130,9 @@ func (f *Footprint) Keys() *claim.Keys {
 	}
 	if f.whole {
 		keys.Scope = claim.WholePool
+	}
+	if f.scripted {
+		keys.Script = claim.Running
 	}
 	return claim.Index(keys)
 }

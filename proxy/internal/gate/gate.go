@@ -72,6 +72,9 @@ type Gate struct {
 	closedAt     time.Duration
 	// unsettled are the shards that may hold a part of a dead proxy's transaction.
 	unsettled []string
+
+	// OnPoolReleased is called as a claim on the whole pool ends, unless that is a script's.
+	OnPoolReleased func()
 }
 
 type place = claim.Place[entry]
@@ -159,6 +162,10 @@ func (g *Gate) receive(m claim.Message) {
 		g.noteRelease(p)
 		g.queue.Remove(p)
 		g.loop.busy--
+	case claim.Kill:
+		if c := g.claims[m.Ticket]; c != nil {
+			c.Killed = true
+		}
 	}
 }
 
@@ -170,8 +177,11 @@ func (g *Gate) grant(ticket claim.Ticket) {
 }
 
 func (g *Gate) noteRelease(p *place) {
-	if p.InForce() {
-		g.loop.watcher.Released(p.Keys)
+	if !p.InForce() {
+		return
+	}
+	if g.loop.watcher.Released(p.Keys); p.Keys.Scope == claim.WholePool && p.Keys.Script == claim.NoScript {
+		g.OnPoolReleased()
 	}
 }
 

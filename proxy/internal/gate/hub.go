@@ -63,6 +63,10 @@ func (h *Hub) step(on *Gate, step func(*claim.Node)) {
 				holder.unsettled = h.unsettled
 				holder.gate.deliver(out.Message, on)
 			}
+		case out.Kind == claim.Kill:
+			if holder := h.holders[out.Ticket]; holder != nil {
+				holder.gate.deliver(out.Message, on)
+			}
 		default:
 			for _, g := range h.gates {
 				g.deliver(out.Message, on)

@@ -101,6 +101,9 @@ func (g *Gate) refusal(f *Footprint, blocker *place) error {
 	if refusal := f.refusalOn(g.unsettled); refusal != nil && !g.closed { // A proxy that is joining may yet read those shards.
 		return refusal
 	}
+	if busy := g.busy(f.Meets); busy != nil {
+		return busy
+	}
 	effect, now := f.effect(), g.pool.Loop.Elapsed()
 	for _, s := range f.Shards() {
 		if blocker != nil && blocker.Granted && s.Down && !s.FailsOver {

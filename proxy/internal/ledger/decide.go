@@ -59,14 +59,10 @@ func Decide(found map[string]Record, unread []string) (d Decision) {
 // IsIntent reports whether the part with a serial has yet to be applied where the record lies.
 func (r Record) IsIntent(serial uint64) bool { return r.Serial == serial && !r.Applied }
 
-// Unsettled returns the shards on which no command may run after an attempt at recovery: those that a
-// transaction waits for, and those on which a proxy that is taken for dead can still act. A part on one
-// unread shard is named on the others, but two may share a transaction that no other knows of.
+// Unsettled returns the shards on which no command may run after an attempt at recovery: those that a transaction waits for,
+// those on which a proxy that is taken for dead can still act, and those that have not been read. These may have half a script.
 func Unsettled(unfenced, unread, waiting []string) []string {
-	shards := slices.Concat(unfenced, waiting)
-	if len(unread) > 1 {
-		shards = append(shards, unread...)
-	}
+	shards := slices.Concat(unfenced, unread, waiting)
 	slices.Sort(shards)
 	return slices.Compact(shards)
 }

@@ -43,9 +43,11 @@ type Record struct {
 	// Rest are its commands after this step. Redo are those from this step on, unless it is the first.
 	Rest []byte `json:"rest,omitempty"`
 	Redo []byte `json:"redo,omitempty"`
+	// Source makes it no transaction's record. It is the code of a script, to which a [Header] may refer.
+	Source []byte `json:"source,omitempty"`
 }
 
-// Key is the hash that holds a full server's records, by slot, in the pool's first database.
+// Key is the hash that holds a full server's records, by slot, and each [Entry] of a script. It is in the pool's first database.
 const Key = fence.LedgerKey
 
 // Mark returns what replaces an intent.

@@ -15,6 +15,9 @@ import (
 	"keyway/proxy/internal/outcome"
 )
 
+// maxMarkerBytes has room for a loop's secret and a number.
+const maxMarkerBytes = 48
+
 // multiTrust is how long after the shard has accepted MULTI an idle link expects it to again.
 const multiTrust = 100 * time.Millisecond
 
@@ -49,7 +52,7 @@ type frame struct {
 	// end follows the command that takes effect, and gateAt the one that may be waited for.
 	start, end, gateAt int
 	// marker is the text that PING must return.
-	marker string
+	marker []byte
 	search markerSearch
 	// restores means that the transaction ends with a SELECT of the link's.
 	restores bool
@@ -57,11 +60,16 @@ type frame struct {
 	// refusal is the first error of a probe or at queueing.
 	refusal []byte
 	result  []byte // while the marker is missing
+
+	// These spare a script further allocations.
+	fewSteps   [8]step
+	markerText [maxMarkerBytes]byte
 }
 
 // sendFramed queues a unit with all that must go with its command.
 func (l *Link) sendFramed(u *Unit, cmd *call.Call) {
-	f, from, scripting := &frame{steps: make([]step, 0, len(cmd.Queued)+8)}, u.From, false
+	f, from, scripting := l.group.Loop.frames.Get(), u.From, false
+	f.steps = slices.Grow(f.fewSteps[:0], len(cmd.Queued)+len(f.fewSteps))
 	add := func(s step, encoded []byte) {
 		f.steps = append(f.steps, s)
 		l.put(u, encoded)
@@ -127,8 +135,9 @@ func (l *Link) sendFramed(u *Unit, cmd *call.Call) {
 	if f.end = u.Size; scripting {
 		loop := l.group.Loop
 		loop.markers++
-		f.marker = loop.Secret + strconv.Itoa(loop.markers)
-		add(stepMarker, resp.AppendCommand(nil, "PING", f.marker))
+		f.marker = strconv.AppendInt(append(f.markerText[:0], loop.Secret...), int64(loop.markers), 10)
+		loop.scratch = resp.AppendBulk(append(loop.scratch[:0], "*2\r\n$4\r\nPING\r\n"...), f.marker)
+		add(stepMarker, loop.scratch)
 	}
 	l.transmit()
 }
@@ -195,7 +204,7 @@ func (l *Link) onFramedReply(u *Unit, raw []byte) {
 	case current == stepMarker && failed: // It may be PING's own.
 		l.breakDown(fmt.Errorf("it answered a check after a script with %.100q", errorText(raw)))
 		return
-	case current == stepMarker && (resp.Kind(raw[0]) != resp.KindBulk || string(resp.BulkText(raw)) != f.marker):
+	case current == stepMarker && (resp.Kind(raw[0]) != resp.KindBulk || !bytes.Equal(resp.BulkText(raw), f.marker)):
 		return // the rest of a script's error
 	case current == stepSwitch && failed:
 		l.breakDown(resp.ServerError(errorText(raw)))
@@ -243,7 +252,7 @@ func (f *frame) check(result []byte) error {
 	reply := outcome.Of(result)
 	_, redirected := cluster.ParseRefusal(result)
 	switch {
-	case f.marker != "" && bytes.Contains(result, []byte(f.marker)):
+	case f.marker != nil && bytes.Contains(result, f.marker):
 		return errors.New("a script's error has run into the replies that follow it")
 	case f.transaction != nil && reply.IsError() && !reply.HasCode("EXECABORT") && !redirected: // It may still be open.
 		return fmt.Errorf("it answered EXEC with %.200q", errorText(result))

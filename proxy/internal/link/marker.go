@@ -41,14 +41,14 @@ func (l *Link) endsAtMarker(first byte) bool {
 		return false
 	}
 	f := l.head.frame
-	return f.marker != "" && f.steps[0] == stepResult && l.Listener == nil && !f.search.abandoned &&
+	return f.marker != nil && f.steps[0] == stepResult && l.Listener == nil && !f.search.abandoned &&
 		(f.transaction != nil || resp.Kind(first) == resp.KindError || f.search.skipping)
 }
 
 // takeUpToMarker answers the oldest unit, if the input has its marker.
 func (c *connection) takeUpToMarker(input []byte) (consumed int, found bool) {
 	l, f := c.link, c.link.head.frame
-	s, marker := &f.search, resp.AppendBulkString(nil, f.marker)
+	s, marker := &f.search, resp.AppendBulk(nil, f.marker)
 	at := bytes.Index(input[s.searched:], marker)
 	if at < 0 {
 		s.searched = max(len(input)-len(marker), 0)

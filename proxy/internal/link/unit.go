@@ -12,10 +12,14 @@ import (
 	"keyway/internal/redis/command"
 	"keyway/internal/shard/liveness"
 	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/freelist"
 	"keyway/proxy/internal/outcome"
 )
 
-const maxFreeUnits = 8 << 10
+const (
+	maxFreeUnits  = 8 << 10
+	maxFreeFrames = 1 << 10
+)
 
 // Receiver takes the replies to units. The bytes are valid only during the call.
 type Receiver interface {
@@ -67,6 +71,8 @@ type Scripts interface {
 type Redirector interface {
 	Intercept(*Link, *Unit, outcome.Reply) bool
 }
+
+var functions = command.Named("function")
 
 // proxyItself sends what is no client's. None of that counts as a write, or is sent twice.
 var proxyItself = new(Sender)
@@ -121,6 +127,8 @@ type Loop struct {
 	lent list.List
 
 	markers   int
+	frames    freelist.List[frame]
+	scratch   []byte
 	free      *Unit
 	freeCount int
 }
@@ -149,7 +157,8 @@ func (l *Link) Forward(u *Unit, cmd *call.Call) {
 func (u *Unit) prepare(spec *command.Spec, writes bool) (alone bool) {
 	from := u.From
 	u.Spec, u.writes, u.confirms = spec, writes && from != proxyItself, writes && from.Confirms
-	return !call.Has(spec, call.Scripting|call.RunsTransaction) && !from.Asking && from.Caching == CachingUnsaid
+	// The proxy's own libraries need no marker: their errors have no line break.
+	return (!call.Has(spec, call.Scripting|call.RunsTransaction) || from == proxyItself && spec.Parent == functions) && !from.Asking && from.Caching == CachingUnsaid
 }
 
 // Send is [Link.Forward] with a unit of the link's. A nil sender is the proxy itself.
@@ -183,8 +192,11 @@ func (l *Link) Hand(u *Unit, reply outcome.Reply) {
 	if u.heldBytes > 0 {
 		u.From.Memory.Resize(&u.heldBytes, 0)
 	}
-	if u.frame != nil {
-		u.frame = nil
+	if f := u.frame; f != nil {
+		if u.frame = nil; f.search.grace == nil { // That timer refers to it.
+			*f = frame{}
+			l.group.Loop.frames.Put(f, maxFreeFrames)
+		}
 	}
 	if loop := l.group.Loop; u.pooled && loop.freeCount < maxFreeUnits {
 		u.From, u.To, u.next = nil, nil, loop.free

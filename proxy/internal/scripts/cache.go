@@ -1,6 +1,7 @@
 package scripts
 
 import (
+	"bytes"
 	"crypto/sha1"
 	"encoding/hex"
 	"sync"
@@ -13,78 +14,100 @@ const (
 	maxCacheBytes  = 64 << 20
 	maxScriptBytes = maxCacheBytes / 4
 	// overheadBytes is roughly what a script costs to keep, beyond its source.
-	overheadBytes = 64
+	overheadBytes = 512
 )
 
 var scriptLoad = command.Named("script|load")
 
-// Cache remembers the scripts that have passed through a pool. All loops share it.
+// Cache remembers the scripts that have passed through a pool, and what has been learned of them. All loops share it.
 type Cache struct {
 	mutex     sync.RWMutex
-	sources   map[[sha1.Size]byte]string
+	byDigest  map[string]*code
+	bySource  map[string]*code
 	sizeBytes int
+
+	functions functionCatalog
+	shelf     shelf
+	strays    strays
+	placement placementOptions
 }
 
 // Prepare remembers the script that a command would leave in one Redis's cache,
 // or returns the one that it calls by digest. It is how a link uses the cache.
 func (c *Cache) Prepare(cmd *call.Call) (source string) {
 	switch {
+	case cmd.Generated:
 	case call.Has(cmd.Spec, call.ByDigest):
 		return c.Source(cmd.Args[1])
 	case cmd.Spec == scriptLoad:
 		c.Remember(cmd.Args[2])
-	case !call.Has(cmd.Spec, call.RunsScript) || call.Has(cmd.Spec, call.CallsFunction):
-	case string(cmd.Args[2]) == "0" || len(cmd.KeyIndexes()) > 0:
+	case call.Has(cmd.Spec, call.RunsScript) && !call.Has(cmd.Spec, call.CallsFunction) && isWellFormed(cmd):
 		c.Remember(cmd.Args[1])
 	}
 	return ""
 }
 
+func isWellFormed(cmd *call.Call) bool {
+	keys, _ := cmd.ScriptArguments()
+	return keys != nil
+}
+
 // Remember makes room by forgetting scripts at random; the shards keep theirs.
-func (c *Cache) Remember(source []byte) {
+func (c *Cache) Remember(source []byte) { c.remember(source) }
+
+func (c *Cache) remember(source []byte) *code {
+	c.mutex.RLock()
+	known := c.bySource[string(source)]
+	c.mutex.RUnlock()
+	if known != nil {
+		return known
+	}
 	id := sha1.Sum(source)
-	if c.lookUp(id) != "" || len(source) > maxScriptBytes {
-		return
+	added := &code{source: string(source), name: hex.EncodeToString(id[:])}
+	if len(source) > maxScriptBytes {
+		return added
 	}
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	if _, known := c.sources[id]; known {
-		return
+	if known := c.byDigest[added.name]; known != nil {
+		return known
 	}
 	c.sizeBytes += len(source) + overheadBytes
-	for other, otherSource := range c.sources {
+	for _, other := range c.byDigest {
 		if c.sizeBytes <= maxCacheBytes {
 			break
 		}
-		c.sizeBytes -= len(otherSource) + overheadBytes
-		delete(c.sources, other)
+		c.sizeBytes -= len(other.source) + overheadBytes
+		delete(c.byDigest, other.name)
+		delete(c.bySource, other.source)
 	}
-	if c.sources == nil {
-		c.sources = map[[sha1.Size]byte]string{}
+	if c.byDigest == nil {
+		c.byDigest, c.bySource = map[string]*code{}, map[string]*code{}
 	}
-	c.sources[id] = string(source)
+	c.byDigest[added.name], c.bySource[added.source] = added, added
+	return added
 }
 
-func (c *Cache) lookUp(id [sha1.Size]byte) string {
+// lookUp takes a digest as clients spell it.
+func (c *Cache) lookUp(digest []byte) *code {
 	c.mutex.RLock()
 	defer c.mutex.RUnlock()
-	return c.sources[id]
+	if known := c.byDigest[string(digest)]; known != nil || len(digest) != hex.EncodedLen(sha1.Size) {
+		return known
+	}
+	return c.byDigest[string(bytes.ToLower(digest))]
 }
 
-// Source returns the script with a digest as clients spell it, or nothing.
+// Source returns the script with a digest, or nothing.
 func (c *Cache) Source(digest []byte) string {
-	var id [sha1.Size]byte
-	if len(digest) != hex.EncodedLen(len(id)) {
-		return ""
+	if known := c.lookUp(digest); known != nil {
+		return known.source
 	}
-	if _, err := hex.Decode(id[:], digest); err != nil {
-		return ""
-	}
-	return c.lookUp(id)
+	return ""
 }
 
 func (c *Cache) forgetAll() {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	c.sources, c.sizeBytes = nil, 0
+	c.byDigest, c.bySource, c.sizeBytes = nil, nil, 0
 }

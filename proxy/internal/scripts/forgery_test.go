@@ -14,9 +14,11 @@ func TestAScriptThatIsSentAgainCannotForgeTheNextClientsReply(t *testing.T) {
 		p := StartPair(t, kind, WithLoops(1))
 		thrower, first, second := p.Dial(), p.Dial(), p.Dial()
 		first.Expect(OK, "MSET", "a", "first", "b", "second")
+		const script = `error('a\r\n+forged')`
+		thrower.Do("SCRIPT", "LOAD", script)
 		p.AwaitReplica()
 		p.Relays[0].DelayReplies()
-		thrower.Send("EVAL_RO", `error('a\r\n+forged')`, "1", "k")
+		thrower.Send("EVAL_RO", script, "1", "k")
 		p.AwaitRequests("eval_ro", 1)
 		first.Send("GET", "a")
 		p.AwaitRequests("get", 1)
@@ -72,10 +74,11 @@ func TestALargeScriptIsSentOnlyToAShardThatLacksIt(t *testing.T) {
 	c := f.Dial()
 	digest := c.Do("SCRIPT", "LOAD", "return redis.call('INCR', KEYS[1]) --"+strings.Repeat("-", size)).String()
 	f.DialShard(0).Expect(OK, "SCRIPT", "FLUSH")
+	loaded := f.Relays[0].Received()
 	c.Expect(Integer(1), "EVALSHA", digest, "1", "k")
 	c.Expect(Integer(2), "EVALSHA", digest, "1", "k")
-	if copies := f.Relays[0].Received() / size; copies != 2 {
-		t.Errorf("the script was sent %d times, want 2", copies)
+	if copies := (f.Relays[0].Received() - loaded) / size; copies != 1 {
+		t.Errorf("the script was sent %d more times, want 1", copies)
 	}
 }
 

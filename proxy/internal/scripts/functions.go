@@ -18,7 +18,7 @@ import (
 // maxLearnedFunctions bounds the names that a link remembers its shard to have.
 const maxLearnedFunctions = 4096
 
-var errReservedName = errors.New("ERR Library names that start with keyway_fence_ or keyway_transaction_ are Keyway's own")
+var errReservedName = errors.New("ERR Library names that start with keyway_fence_, keyway_transaction_ or keyway_script_ are Keyway's own")
 
 func knowsFunction(l *link.Link, name []byte) bool {
 	_, known := l.Learned.Functions[string(name)]
@@ -34,8 +34,7 @@ func learnFunction(l *link.Link, name []byte) {
 
 // learnFunctions takes a reply to FUNCTION LIST.
 func learnFunctions(l *link.Link, listing outcome.Value) {
-	clear(l.Learned.Functions)
-	for _, library := range listing.Elements {
+	for _, library := range slices.DeleteFunc(slices.Clone(listing.Elements), isOwnLibrary) {
 		functions, _ := library.Field("functions")
 		for _, function := range functions.Elements {
 			name, _ := function.Field("name")
@@ -45,11 +44,16 @@ func learnFunctions(l *link.Link, listing outcome.Value) {
 }
 
 // callFunction first sees that the shard has the function.
-func callFunction(t *task.Task, cmd *call.Call, owner *pool.Shard) outcome.Reply {
-	listing, l := t.Call(owner, "FUNCTION", "LIST"), t.LinkTo(owner)
+func (c *Cache) callFunction(t *task.Task, cmd *call.Call, owner *pool.Shard) outcome.Reply {
+	libraries := "*"
+	if known, _ := c.functions.find(cmd.Args[1], 0); known != nil {
+		libraries = known.library
+	}
+	listing, l := t.Call(owner, "FUNCTION", "LIST", "LIBRARYNAME", libraries), t.LinkTo(owner)
 	if listing.Failure.Unanswered() {
 		return listing.Reply().BeforeWriting()
 	}
+	delete(l.Learned.Functions, string(cmd.Args[1]))
 	if learnFunctions(l, listing); listing.Succeeded() {
 		ProvideFunctions(t, cmd, owner)
 	}
@@ -89,6 +93,7 @@ func copyLibraries(t *task.Task, targets ...*pool.Shard) {
 				has[name.String()] = true
 			}
 		}
+		clear(t.LinkTo(target).Learned.Functions)
 		learnFunctions(t.LinkTo(target), listings[i])
 	}
 	t.CollectRaw() // If a library could not be loaded, the command that needs it says so.

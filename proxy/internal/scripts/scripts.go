@@ -1,5 +1,8 @@
 // Package scripts makes the shards' scripts and function libraries look like those of one Redis.
 //
+// Each call takes the first [Way] that fits: untouched on its shard, there with a check of each key, or in the
+// proxy, which package commit carries out. That needs the source, which the [Cache] has or finds on the shards.
+//
 // A shard that lacks the code for a call is given it first: a script from the [Cache], and a
 // library from the other shards. No call is ever tried again, because a script that has
 // run can return the error of a missing one.
@@ -24,7 +27,7 @@ const maxAheadBytes = 4 << 10
 func (c *Cache) Route(s task.Session, cmd *call.Call, owner *pool.Shard, pipelining bool) task.Func {
 	switch {
 	case call.Has(cmd.Spec, call.CallsFunction) && (!pipelining || !knowsFunction(s.LinkTo(owner), cmd.Args[1])):
-		return func(t *task.Task, cmd *call.Call) outcome.Reply { return callFunction(t, cmd, owner) }
+		return func(t *task.Task, cmd *call.Call) outcome.Reply { return c.callFunction(t, cmd, owner) }
 	case call.Has(cmd.Spec, call.ByDigest) && !pipelining && len(c.Source(cmd.Args[1])) > maxAheadBytes:
 		return func(t *task.Task, cmd *call.Call) outcome.Reply { return callLargeScript(t, cmd, owner) }
 	}
@@ -46,7 +49,8 @@ func callLargeScript(t *task.Task, cmd *call.Call, owner *pool.Shard) outcome.Re
 func (c *Cache) Load(t *task.Task, cmd *call.Call) outcome.Reply {
 	replies := t.Broadcast(cmd.Words()...)
 	if replies.AnySucceeded() {
-		c.Remember(cmd.Args[2])
+		c.shelve(t.Pool(), c.remember(cmd.Args[2]), loadedPrefix)
+		t.Exchange(t.Pool().AnyShard().Shared(link.Default), call.New("PING")) // Another proxy may be asked for it next.
 	}
 	return replies.Best()
 }
@@ -55,14 +59,16 @@ func (c *Cache) Load(t *task.Task, cmd *call.Call) outcome.Reply {
 func (c *Cache) Flush(t *task.Task, cmd *call.Call) outcome.Reply {
 	replies := t.Broadcast(cmd.Words()...)
 	if replies.AnySucceeded() {
+		clearShelf(t)
 		c.forgetAll()
 	}
 	return replies.MergeChanges()
 }
 
 // Exists is SCRIPT EXISTS. It says 1 for a script that EVALSHA would find on every shard.
-func (c *Cache) Exists(t *task.Task, cmd *call.Call) outcome.Reply {
-	digests, first := cmd.Args[2:], t.Pool().AnyShard()
+func (c *Cache) Exists(t *task.Task, caller Caller, cmd *call.Call) outcome.Reply {
+	c.fetch(t, cmd.Args[2:]...)
+	digests, first, needsSource := cmd.Args[2:], t.Pool().AnyShard(), parts(t.Pool()) || caller.RulesFor(cmd) != nil
 	for _, digest := range digests {
 		if source := c.Source(digest); source != "" {
 			t.LinkTo(first).Tell("SCRIPT", "LOAD", source) // It may not compile.
@@ -79,7 +85,7 @@ func (c *Cache) Exists(t *task.Task, cmd *call.Call) outcome.Reply {
 		for _, shardReply := range replies {
 			holders += shardReply.At(i).Int
 		}
-		reply = resp.AppendBool(reply, resp.RESP2, holders == int64(len(replies)) || holders > 0 && c.Source(digest) != "")
+		reply = resp.AppendBool(reply, resp.RESP2, holders == int64(len(replies)) && !needsSource || holders > 0 && c.lookUp(digest) != nil)
 	}
 	return outcome.Of(reply)
 }

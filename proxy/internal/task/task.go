@@ -7,6 +7,7 @@ package task
 
 import (
 	"iter"
+	"time"
 
 	"keyway/internal/base/budget"
 	"keyway/internal/eventloop"
@@ -64,6 +65,13 @@ type Gate interface {
 	Leave(*Task)
 }
 
+// Tape keeps the replies that a task collects, so that the same work can be done again without the shards.
+type Tape interface {
+	// Replay returns the next reply, if the work is being done again.
+	Replay() (outcome.Reply, bool)
+	Record(outcome.Reply)
+}
+
 // Func computes the reply to a command.
 type Func func(*Task, *call.Call) outcome.Reply
 
@@ -76,6 +84,7 @@ type Task struct {
 	Blocked *Blocked
 	// YieldsToPushes lets messages reach the client ahead of the reply.
 	YieldsToPushes bool
+	Tape           Tape // or nil
 
 	step    func() (struct{}, bool)
 	stop    func()
@@ -126,8 +135,26 @@ func (t *Task) Await(done func() bool) bool {
 	return true
 }
 
+// AwaitFor is [Task.Await] for a time at most.
+func (t *Task) AwaitFor(limit time.Duration, done func() bool) bool {
+	over := false
+	timer := t.Pool().Loop.NewTimer(func() { over = true; t.Wake() })
+	timer.Reset(limit)
+	defer timer.Stop()
+	return t.Await(func() bool { return over || done() })
+}
+
+// Sleep is [Task.AwaitFor] nothing.
+func (t *Task) Sleep(span time.Duration) bool { return t.AwaitFor(span, func() bool { return false }) }
+
 // Forward queues a command on a link. Its reply is among those of the next [Task.Collect].
 func (t *Task) Forward(l *link.Link, cmd *call.Call) {
+	if t.Tape != nil {
+		if reply, replayed := t.Tape.Replay(); replayed {
+			t.replies = append(t.replies, reply)
+			return
+		}
+	}
 	t.replies = append(t.replies, outcome.Reply{})
 	t.missing++
 	l.Send(t.Sender(), (*receiver)(t), len(t.replies)-1, cmd)
@@ -172,6 +199,9 @@ func (t *Task) CollectRaw() []outcome.Reply {
 	for i := range replies {
 		if replies[i].Raw == nil {
 			replies[i] = outcome.Failed("ERR "+link.ErrStopping.Error(), outcome.MaybeApplied)
+		}
+		if t.Tape != nil {
+			t.Tape.Record(replies[i])
 		}
 	}
 	return replies
