@@ -58,7 +58,7 @@ func newRootCommand() *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Look:", []*cobra.Command{newStatusCommand(), newConsoleCommand(), newLocateCommand(), newHotKeysCommand(), newBigKeysCommand(), newMirrorCommand()}},
+		{"Look:", []*cobra.Command{newStatusCommand(), newConsoleCommand(), newLocateCommand(), newHotKeysCommand(), newBigKeysCommand(), newCrossingsCommand(), newMirrorCommand()}},
 		{"Move keys:", []*cobra.Command{newShardCommand(), newRouteCommand(), newRebalanceCommand(), newRangeCommand(), newReshardCommand(), newRehomeCommand(), newWaitCommand(), newAbortCommand()}},
 		{"Stay up:", []*cobra.Command{newSwitchoverCommand(), newReplicaCommand(), newFailoverCommand(), newLimitCommand(), newReloadCommand(), newUpgradeCommand()}},
 		{"Save and load:", []*cobra.Command{newBackupCommand(), newRestoreCommand(), newImportCommand(), newWarmCommand(), newExportCommand(), newReseedCommand()}},

@@ -27,7 +27,7 @@ func newAddRouteCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "add PREFIX SHARD",
 		Short: "Pin the keys that start with PREFIX to a shard, and move them there",
-		Long: "Pin the keys that start with PREFIX to a shard, and move them there. They may then share a script.\n" +
+		Long: "Pin the keys that start with PREFIX to a shard, and move them there. Their scripts and transactions then need only that shard.\n" +
 			"The longest prefix wins, whatever hash tag a key has. A route for the same prefix is replaced.",
 		Example: "  keyway route add bull: shard-0 --dry-run\n  keyway route add --escaped 'id:\\x00' b",
 		Args:    takes(2, 2),

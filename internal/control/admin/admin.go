@@ -71,6 +71,7 @@ func (s *Service) handler() http.Handler {
 	s.processRoutes(mux)
 	s.limitRoutes(mux)
 	s.mirrorRoutes(mux)
+	s.crossingRoutes(mux)
 	s.backupRoutes(mux)
 	s.hotKeyRoutes(mux)
 	s.bigKeyRoutes(mux)

@@ -24,17 +24,18 @@ type audience struct {
 // audiences lists the exceptions. Any other route is for operators alone: it changes something, or
 // it may show keys or values, as do a job's error, a limit's rule and the arguments in a stack dump.
 var audiences = map[string]audience{
-	metricsPath:    {local: true}, // They leave out the series that name keys.
-	statusPath:     {local: true},
-	locatePath:     {local: true},
-	poolsPath:      {local: true},
-	historyPath:    {local: true},
-	partitionsPath: {local: true},
-	clientsPath:    {local: true},
-	trafficPath:    {local: true, peersOf: poolInQuery},
-	loadPath:       {local: true, peersOf: poolInQuery},
-	ownHotKeysPath: {peersOf: poolInQuery},
-	ownLimitsPath:  {peersOf: poolInQuery},
+	metricsPath:      {local: true}, // They leave out the series that name keys.
+	statusPath:       {local: true},
+	locatePath:       {local: true},
+	poolsPath:        {local: true},
+	historyPath:      {local: true},
+	partitionsPath:   {local: true},
+	clientsPath:      {local: true},
+	trafficPath:      {local: true, peersOf: poolInQuery},
+	loadPath:         {local: true, peersOf: poolInQuery},
+	ownHotKeysPath:   {peersOf: poolInQuery},
+	ownCrossingsPath: {peersOf: poolInQuery},
+	ownLimitsPath:    {peersOf: poolInQuery},
 
 	control.PeersPath: {peersOf: poolInQuery, onlyPeers: true},
 	MoveRoute.path:    {peersOf: poolInBody(func(r MoveRequest) (string, bool) { return r.Pool, r.Forwarded && r.DryRun })},

@@ -111,7 +111,7 @@ func onlyTheFilesAreOpen(t *testing.T, _ page, k *keyway) {
 			t.Errorf("%s answers %d under the policy %q", path, status, policy)
 		}
 	}
-	for _, route := range []string{"pools", "jobs", "history", "partitions", "slowlog", "clients"} {
+	for _, route := range []string{"pools", "jobs", "history", "partitions", "slowlog", "clients", "crossings"} {
 		if status, _ := get("/api/v1/" + route + "?pool=main"); status != http.StatusUnauthorized {
 			t.Errorf("%s answers %d without the token", route, status)
 		}
@@ -161,6 +161,9 @@ func aHotKeyAppearsAsText(t *testing.T, p page, k *keyway) {
 	p.await("#events", shown)
 	p.await("#slow", shown, markup+" 127.0.0.1")
 	p.await("#clients", markup)
+	c.Expect(ok, "EVAL", "return redis.call('SET', ARGV[1], 'v')", "0", markup+":1")
+	c.Expect(":1\r\n", "DEL", markup+":1")
+	p.await("#crossings", "script ", markup+"@127.0.0.1", "keyway route add")
 	if strings.Contains(p.text("body"), "hunter2") || !p.holds(`!document.querySelector("main script, main img")`) {
 		t.Error("the page shows a password, or has taken a name for markup")
 	}

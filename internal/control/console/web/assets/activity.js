@@ -1,4 +1,4 @@
-// What has happened and who is connected: the job, events, the slow log and clients.
+// What has happened and who is connected: the job, events, the slow log, what crosses shards, and clients.
 
 import { abort } from "./actions.js";
 import { $, badge, fill, grid, h, key, listing, note, notice } from "./dom.js";
@@ -73,6 +73,20 @@ export function showSlowLog({ commands }) {
       ["Took", (c) => duration(c.seconds), "number"],
       ["Command", (c) => c.words.map((word) => [key(word), " "]), "text"],
       ["Client", (c) => `${c.client_name} ${c.client_address}`, "name.quiet"],
+    ], shown),
+  });
+}
+
+export function showCrossings({ crossings }) {
+  listing($("crossings"), {
+    items: crossings,
+    empty: "No script or transaction has crossed shards.",
+    draw: (shown) => grid([
+      ["Script or transaction", (c) => key(c.name), "text"],
+      ["A second", (c) => count(c.per_second), "number"],
+      ["Mean", (c) => duration(c.seconds), "number"],
+      ["Top client", (c) => c.top_client, "name.quiet"],
+      ["To keep it on one shard", (c) => (c.pin ? h("code", c.pin) : "No route would.")],
     ], shown),
   });
 }

@@ -2,7 +2,7 @@
 // kind at a pace that suits its cost, and hands it to the modules that draw it.
 
 import { acted, BigKeyScan, planRebalance } from "./actions.js";
-import { showClients, showEvents, showJob, showSlowLog } from "./activity.js";
+import { showClients, showCrossings, showEvents, showJob, showSlowLog } from "./activity.js";
 import { get, Refusal } from "./api.js";
 import { addSamples, latestSampleTime } from "./charts.js";
 import { $, fill, h } from "./dom.js";
@@ -89,5 +89,6 @@ function watch() {
   }, () => SECOND_MS * Math.max(1, (status.proxies?.length ?? 0) / 10));
 
   poll(async () => showSlowLog(await get("slowlog", { pool })), () => 3 * SECOND_MS);
+  poll(async () => showCrossings(await get("crossings", { pool })), () => 3 * SECOND_MS);
   poll(async () => showClients(await get("clients", { pool })), () => 3 * SECOND_MS);
 }
