@@ -59,7 +59,7 @@ faults:
 	KEYWAY_SCHEDULES=200000 go test -timeout 0 ./proxy/internal/claim
 	KEYWAY_FAILOVERS=300 KEYWAY_FAILOVER_SEED=$(SEED) go test -timeout 0 -v -run TestFailoversUnderFaults ./test
 	KEYWAY_MISHAPS=200 KEYWAY_MISHAP_SEED=$(SEED) go test -timeout 0 -run TestNoMishap ./test
-	KEYWAY_TRANSACTION_LAPS=3 KEYWAY_TRANSACTION_SEED=$(SEED) go test -timeout 0 -v -run 'TestTransactionsSurvive|TestABackupHoldsNoHalf|TestNoTransactionNotices' ./test
+	KEYWAY_TRANSACTION_LAPS=3 KEYWAY_TRANSACTION_SEED=$(SEED) go test -timeout 0 -v -run 'TestTransactionsSurvive|TestScriptsSurvive|TestABackupHoldsNoHalf|TestNoTransactionNotices' ./test
 	go test -timeout 0 -count 10 -run 'AMove|AFleet|Frozen|TakesOver' ./test
 
 # Mixed clients under overlapping faults. An even SEED runs two proxies with etcd, an odd one a lone proxy.
@@ -78,6 +78,7 @@ bench:
 	go run ./bench/failover
 	go run ./bench/traffic
 	go run ./bench/transactions
+	go run ./bench/scripts
 
 # Rewrites docs/commands.md from the command table.
 docs:

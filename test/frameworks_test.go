@@ -112,8 +112,8 @@ func (c teeConn) Read(data []byte) (int, error) { return io.TeeReader(c.Conn, c.
 
 func expectNoErrorIn(t *testing.T, reply resp.Value) {
 	t.Helper()
-	// NOSCRIPT is how a client learns that it must load a script.
-	if err := reply.Err(); err != nil && !strings.HasPrefix(err.Error(), "NOSCRIPT") {
+	// NOSCRIPT is how a client learns that it must load a script. Redis 7.2 does not know ioredis's subcommand either.
+	if err := reply.Err(); err != nil && !strings.HasPrefix(err.Error(), "NOSCRIPT") && !strings.Contains(err.Error(), "'MAINT_NOTIFICATIONS'") {
 		t.Errorf("the proxy answered: %v", err)
 	}
 	for _, element := range reply.Elements {

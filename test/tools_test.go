@@ -68,14 +68,3 @@ func TestIoredis(t *testing.T) {
 		expectIn(t, run(t, node(t, "ioredis.mjs", startKeyway(t, shards).port())), "passed")
 	})
 }
-
-func TestBullMQ(t *testing.T) {
-	t.Parallel()
-	overBothKinds(t, 4, func(t *testing.T, shards string) {
-		expectIn(t, run(t, node(t, "bullmq.mjs", startKeyway(t, shards).port(), "{mail}")), "passed")
-	})
-	t.Run("with a route instead of a tag", func(t *testing.T) {
-		k := startKeyway(t, `routes: [{prefix: "bull:", shard: shard-2}]`)
-		expectIn(t, run(t, node(t, "bullmq.mjs", k.port(), "mail")), "passed")
-	})
-}

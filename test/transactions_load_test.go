@@ -2,6 +2,7 @@ package test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"regexp"
@@ -179,7 +180,7 @@ func (c *atomicClient) perform(commands ...[]string) (told outcome, replies []re
 }
 
 func writes(words []string) bool {
-	return !slices.Contains([]string{"GET", "MGET", "LRANGE", "WATCH"}, words[0])
+	return !slices.Contains([]string{"GET", "MGET", "LRANGE", "WATCH", "EVAL_RO"}, words[0])
 }
 
 func (c *atomicClient) exchange(commands [][]string) (reply resp.Value, told outcome, err error) {
@@ -248,11 +249,28 @@ func checkAccounts(balances []resp.Value) error {
 	return nil
 }
 
+const (
+	readsEach = `local values = {} for i = 1, #ARGV do values[i] = redis.call('GET', ({ARGV[i]})[1]) end return values`
+	runsEach  = `local replies = {} for i, words in ipairs(cjson.decode(ARGV[1])) do replies[i] = redis.call(unpack(words)) end return replies`
+)
+
+// asScript returns the call of a script that runs some commands, and comes upon their keys one by one.
+func asScript(commands ...[]string) []string {
+	encoded, _ := json.Marshal(commands) // Strings cannot fail.
+	return []string{"EVAL", runsEach, "0", string(encoded)}
+}
+
 func (l *atomicLoad) useAccounts(c *atomicClient) {
 	var reads [][]string
-	switch c.IntN(4) {
+	switch c.IntN(6) {
 	case 0:
 		reads = [][]string{accountsQuery()}
+	case 2:
+		reads = [][]string{slices.Concat([]string{"EVAL_RO", readsEach, "0"}, accountsQuery()[1:])}
+	case 3:
+		debit, credit := randomTransfer(c.Rand)
+		c.perform(asScript(debit, credit))
+		return
 	case 1:
 		for number := range accounts {
 			reads = append(reads, []string{"GET", account(number)})

@@ -25,6 +25,8 @@ type crashPoint struct {
 	inSteps bool
 	// committed says that the transaction must be completed. Otherwise it must be dropped.
 	committed bool
+	// call, unless it is 0, makes it a script. It is stopped at its call with that number, whose request gets first.
+	call int
 }
 
 const (
@@ -137,6 +139,10 @@ func (p *atomicPool) stopAt(point crashPoint, k *keyway) *stopped {
 		s.witnesses = append(s.witnesses, keyOn(k, primary, fmt.Sprint("witness:", p.stops)))
 	}
 	s.draft, s.final = keyOn(k, primaries[0], fmt.Sprint("draft:", p.stops)), keyOn(k, primaries[1], fmt.Sprint("final:", p.stops))
+	if point.call > 0 {
+		s.stopScript(k, id)
+		return s
+	}
 	verdictFor := func(server host) testkit.Verdict {
 		if server == primaries[0] {
 			return point.first
@@ -182,7 +188,7 @@ func keyOn(k *keyway, primary host, prefix string) string {
 	}
 }
 
-// recordsOn returns the text of the transactions' records that a server holds.
+// recordsOn returns the text of the transactions' records that a server holds, and the names of the entries of scripts.
 func recordsOn(server host) (text string) {
 	c := testkit.Dial(server.t, server.Addr)
 	defer c.Close()
@@ -190,7 +196,7 @@ func recordsOn(server host) (text string) {
 		code, _ := library.Field("library_code")
 		text += code.String()
 	}
-	return text
+	return text + string(bytes.TrimPrefix(c.Do("HKEYS", fence.LedgerKey).Raw, []byte("*0\r\n")))
 }
 
 func (s *stopped) send(c *atomicClient) {
@@ -208,9 +214,16 @@ func (s *stopped) send(c *atomicClient) {
 	}
 	// Each step has a half of everything.
 	commands := slices.Concat(recorded, [][]string{debit, push}, increments, rename, [][]string{credit, record}, increments)
+	if s.call > 0 { // A read of keys that a script has yet to claim would simply come before it.
+		commands = slices.Concat(increments, commands[:len(commands)-len(increments)])
+	}
 	endOperation := l.history.begin(chapter, recorded)
 	l.clients.Go(func() {
-		told, replies := c.perform(commands...)
+		perform := c.perform
+		if s.call > 0 {
+			perform = c.performAsScript
+		}
+		told, replies := perform(commands...)
 		endOperation(told, replies)
 		endJob(told)
 		s.told <- told
