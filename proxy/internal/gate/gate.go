@@ -154,7 +154,9 @@ func (g *Gate) receive(m claim.Message) {
 		g.loop.busy++
 	case claim.Narrow:
 		p := g.queue.Find(m.Stamp)
-		g.noteRelease(p)
+		if g.noteRelease(p); p.Keys.Script != m.Keys.Script { // A script has its own limit, and is not stuck.
+			p.Value.since = g.pool.Loop.Elapsed()
+		}
 		g.queue.Narrow(p, m.Keys)
 		p.Granted = true
 	case claim.Release:

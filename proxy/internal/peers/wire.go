@@ -11,7 +11,7 @@ import (
 // Version rises with any change to the frames that an older reader would misread.
 //
 //	frame  length of the rest (4 bytes, big-endian), kind (1 byte), body
-//	claim  clock (varint), flags (1 byte), scope and script (1 byte each), count and hashes (8 bytes each), count and shards' names
+//	claim  clock (varint), flags (1 byte), scope (1 byte), count and hashes (8 bytes each), count and shards' names
 //	count  kind of topic (1 byte), subscribers (varint), name
 //
 // A stamp's proxy is never sent: it is the sender, or for an agreement or a kill the receiver.
@@ -52,6 +52,8 @@ const (
 	flagReadOnly
 	flagWidens
 	flagFunction
+	// The two highest bits have the state of a script.
+	scriptShift = 6
 )
 
 var errMalformed = errors.New("the peer has sent a malformed frame")
@@ -94,7 +96,7 @@ func appendName(out []byte, name string) []byte {
 }
 
 func appendClaim(out []byte, c claim.Claim) []byte {
-	var flags byte
+	flags := byte(c.Keys.Script) << scriptShift
 	if c.Granted {
 		flags |= flagGranted
 	}
@@ -107,7 +109,7 @@ func appendClaim(out []byte, c claim.Claim) []byte {
 	if c.Keys.IsFunction {
 		flags |= flagFunction
 	}
-	out = append(binary.AppendUvarint(out, c.Clock), flags, byte(c.Keys.Scope), byte(c.Keys.Script))
+	out = append(binary.AppendUvarint(out, c.Clock), flags, byte(c.Keys.Scope))
 	out = binary.AppendUvarint(out, uint64(len(c.Keys.Hashes)))
 	for _, hash := range c.Keys.Hashes {
 		out = binary.BigEndian.AppendUint64(out, uint64(hash))
@@ -197,9 +199,9 @@ func (d *decoder) name() string { return string(d.take(d.count(1, maxFrameBytes)
 
 func (d *decoder) claim(sender string) claim.Claim {
 	clock, flags := d.number(), d.byte()
-	keys := claim.Keys{Scope: claim.Scope(d.byte()), Script: claim.Script(d.byte())}
+	keys := claim.Keys{Scope: claim.Scope(d.byte()), Script: claim.Script(flags >> scriptShift)}
 	keys.ReadOnly, keys.Widens, keys.IsFunction = flags&flagReadOnly != 0, flags&flagWidens != 0, flags&flagFunction != 0
-	if keys.Scope > claim.Recovery || keys.Script > claim.Unkillable {
+	if keys.Scope > claim.Recovery {
 		d.fail()
 	}
 	keys.Hashes = make([]claim.Hash, d.count(hashBytes, claim.MaxListed))
