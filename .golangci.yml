@@ -37,7 +37,7 @@ linters:
         conf:
           list-mode: lax
           files: ["**/conf/*.go", "!$test"]
-          allow: [keyway/internal/base/, keyway/internal/redis/, keyway/router, keyway/hotkey, keyway/internal/shape]
+          allow: [keyway/internal/base/, keyway/internal/redis/, keyway/router, keyway/hotkey, keyway/internal/shape, keyway/internal/eventloop]
           deny: [{pkg: keyway/, desc: "imports point down the layers in docs/architecture.md"}]
         shard:
           list-mode: lax
@@ -57,7 +57,7 @@ linters:
         process:
           list-mode: lax
           files: ["**/internal/process/**", "!$test"]
-          allow: [keyway/internal/base/, keyway/internal/redis/, keyway/router, keyway/hotkey, keyway/internal/shape, keyway/conf, keyway/internal/shard/, keyway/proxy, keyway/backend]
+          allow: [keyway/internal/base/, keyway/internal/redis/, keyway/router, keyway/hotkey, keyway/internal/shape, keyway/conf, keyway/internal/shard/, keyway/internal/eventloop, keyway/proxy, keyway/backend]
           deny: [{pkg: keyway/, desc: "imports point down the layers in docs/architecture.md"}]
         control:
           list-mode: lax

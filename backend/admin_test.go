@@ -18,7 +18,7 @@ import (
 func TestSettingsHaveRedisDefaults(t *testing.T) {
 	t.Parallel()
 	store, redis := storetest.StoreAndRedis(t)
-	ours := strings.Fields("port bind dir metrics-addr tune-runtime pacing script-max-memory maxmemory-clients")
+	ours := strings.Fields("port bind dir metrics-addr tune-runtime pacing io-driver script-max-memory maxmemory-clients")
 	for pair := range slices.Chunk(store.Do("CONFIG", "GET", "*").Elements, 2) {
 		if name := pair[0].String(); !slices.Contains(ours, name) {
 			redis.Expect(storetest.Array(name, pair[1].String()), "CONFIG", "GET", name)

@@ -96,7 +96,7 @@ func (s *Server) startAccepting() error {
 		if err := s.loop.Accept(listener, s.accept, s.acceptFailed); err != nil {
 			return err
 		}
-		s.logger.Info("ready to accept connections", "address", listener.Addr().String())
+		s.logger.Info("ready to accept connections", "address", listener.Addr().String(), "io_driver", s.loop.Driver().String())
 		switch address := listener.Addr(); {
 		case isLocal(address) || s.settings.Password != "":
 		case s.settings.IsProtected:

@@ -118,7 +118,7 @@ func New(config Config, logger *slog.Logger) (*Server, error) {
 		s.storage, err = s.openStorage()
 	}
 	if err == nil {
-		if s.loop, err = eventloop.New(); err != nil {
+		if s.loop, err = eventloop.New(s.settings.IODriver); err != nil {
 			s.storage.Close()
 		}
 	}

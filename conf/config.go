@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"keyway/hotkey"
+	"keyway/internal/eventloop"
 	"keyway/router"
 )
 
@@ -47,6 +48,7 @@ type Config struct {
 	DataDir  string
 	Loops    int
 	Pacing   bool
+	IODriver eventloop.Driver
 	Pprof    bool
 	LogLevel slog.Level
 	LogJSON  bool

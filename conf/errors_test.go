@@ -23,6 +23,7 @@ func TestABadFileNamesThePlaceAndWhatIsAllowed(t *testing.T) {
 	for _, c := range [][3]string{
 		{"# nothing\n", "", "no settings"},
 		{"lops: 1", ":1: lops", "log_level, loops, max_client_memory, pacing, pools"},
+		{"io_driver: epoll", ":1: io_driver", "auto, io_uring, poller"},
 		{"loops: 1.5", ":1: loops", "0 to 1024"},
 		{"loops: 1\nloops: 2", ":2: loops", "already set on line 1"},
 		{"admin: 7380", ":1: admin", "host:port or off"},

@@ -12,6 +12,8 @@ import (
 
 	"github.com/spf13/pflag"
 	"github.com/spf13/viper"
+
+	"keyway/internal/eventloop"
 )
 
 const variablePrefix = "KEYWAY_"
@@ -120,6 +122,7 @@ func (l *loader) processFields() fields {
 		"admin_token": secret(&l.AdminToken),
 		"data_dir":    nonEmptyText(&l.DataDir),
 		"loops":       number(&l.Loops, 0, maxLoops),
+		"io_driver":   oneOf(&l.IODriver, byName(eventloop.Auto, eventloop.Poller, eventloop.IOUring)),
 		"pacing":      boolean(&l.Pacing),
 		"pprof":       boolean(&l.Pprof),
 		"log_level": oneOf(&l.LogLevel, map[string]slog.Level{

@@ -14,6 +14,7 @@ import (
 
 	"keyway/conf"
 	"keyway/hotkey"
+	"keyway/internal/eventloop"
 	"keyway/router"
 )
 
@@ -97,6 +98,7 @@ admin: off
 data_dir: 1e3
 loops: 010
 pacing: false
+io_driver: io_uring
 log_level: warn
 log_format: json
 pools:
@@ -128,7 +130,7 @@ pools:
       - {name: 1.10, primary: "[::1]:7101", replicas: [db.example:7201], weight: 3}
 `)
 	config := mustLoad(t, "-c", path)
-	expectEqual(t, *config, conf.Config{File: path, DataDir: "1e3", Loops: 10, LogLevel: slog.LevelWarn, LogJSON: true, Pools: []conf.Pool{{
+	expectEqual(t, *config, conf.Config{File: path, DataDir: "1e3", Loops: 10, IODriver: eventloop.IOUring, LogLevel: slog.LevelWarn, LogJSON: true, Pools: []conf.Pool{{
 		Name: "Main.EU", Listen: conf.Address{Network: conf.Unix, Addr: "/tmp/keyway.sock", Mode: 0o660}, Timeout: 400 * time.Millisecond,
 		Password: "0123", ShardPassword: "true", Database: 3, MaxClients: 9, Backlog: 7, ShardConnections: 1, Preconnect: true,
 		HotKeys:  hotkey.Settings{Mode: hotkey.Cache, Share: 0.02, CopyBudgetBytes: 1 << 30, CopyLife: time.Second, Exclude: []string{"lock:"}},

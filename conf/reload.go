@@ -32,6 +32,7 @@ func (c *Config) CheckReload(running *Config) error {
 		fixed{"data_dir", c.DataDir == running.DataDir},
 		fixed{"loops", c.Loops == running.Loops},
 		fixed{"max_client_memory", c.MaxClientBytes == running.MaxClientBytes},
+		fixed{"io_driver", c.IODriver == running.IODriver},
 		fixed{"pacing", c.Pacing == running.Pacing},
 		fixed{"pprof", c.Pprof == running.Pprof},
 		fixed{"log_format", c.LogJSON == running.LogJSON},

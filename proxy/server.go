@@ -20,6 +20,7 @@ import (
 	"keyway/conf"
 	"keyway/hotkey"
 	"keyway/internal/base/budget"
+	"keyway/internal/eventloop"
 	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/blocking"
 	"keyway/proxy/internal/hot"
@@ -33,6 +34,8 @@ type Options struct {
 	Loops int
 	// NoPacing has busy loops wake for every packet, instead of gathering them for up to 400 µs.
 	NoPacing bool
+	// IODriver is how the loops read and write. [New] fails if it is one that the kernel forbids.
+	IODriver eventloop.Driver
 	// MaxClientBytes bounds the memory that all clients hold together; 0 means [budget.DefaultLimit].
 	MaxClientBytes int64
 	Pools          []Pool
@@ -149,7 +152,7 @@ func (s *Server) open(options Options) error {
 		s.publish(shared)
 	}
 	for range s.loops {
-		w, err := newWorker(s)
+		w, err := newWorker(s, options.IODriver)
 		if err != nil {
 			return err
 		}
@@ -215,6 +218,14 @@ func (s *Server) Addr(pool string) net.Addr {
 		return shared.listener.Load().Addr()
 	}
 	return nil
+}
+
+// IODriver is the one in use. It is the poller if any loop has had to do without io_uring.
+func (s *Server) IODriver() eventloop.Driver {
+	if slices.ContainsFunc(s.workers, func(w *worker) bool { return w.loop.Driver() == eventloop.Poller }) {
+		return eventloop.Poller
+	}
+	return eventloop.IOUring
 }
 
 // IsBusy reports whether a link is waiting for a server whose host is known to be there.

@@ -61,8 +61,8 @@ type worker struct {
 	heartbeat         heartbeat
 }
 
-func newWorker(s *Server) (*worker, error) {
-	loop, err := pool.NewLoop(&s.process)
+func newWorker(s *Server, driver eventloop.Driver) (*worker, error) {
+	loop, err := pool.NewLoop(&s.process, driver)
 	if err != nil {
 		return nil, err
 	}

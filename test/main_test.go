@@ -14,6 +14,7 @@ import (
 	"sync"
 	"testing"
 
+	"keyway/internal/eventloop"
 	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 )
@@ -26,6 +27,10 @@ var program, storeProgram string
 var sourcesListed sync.Once
 
 func TestMain(m *testing.M) {
+	if err := eventloop.IOUring.Check(); err != nil && testkit.IODriverName() == eventloop.IOUring.String() {
+		fmt.Println("every test is skipped:", err)
+		return
+	}
 	dir, err := os.MkdirTemp("", "keyway-test-")
 	if err != nil {
 		panic(err)
@@ -37,6 +42,7 @@ func TestMain(m *testing.M) {
 			panic(fmt.Sprintf("%v\n%s", err, output))
 		}
 	}
+	os.Setenv("KEYWAY_IO_DRIVER", testkit.IODriverName()) // Every proxy inherits it.
 	testkit.RunMoreInParallel()
 	m.Run()
 }

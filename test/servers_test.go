@@ -14,7 +14,8 @@ type serverKind func(t *testing.T, flags ...string) *testkit.Redis
 
 func startStore(t *testing.T, flags ...string) *testkit.Redis {
 	store := &testkit.Redis{Addr: testkit.FreeAddress(t)}
-	store.Process = testkit.Start(t, exec.Command(storeProgram, append([]string{"--port", portOf(store.Addr), "--dir", t.TempDir(), "--save", ""}, flags...)...))
+	defaults := []string{"--port", portOf(store.Addr), "--dir", t.TempDir(), "--save", "", "--io-driver", testkit.IODriver(t).String()}
+	store.Process = testkit.Start(t, exec.Command(storeProgram, append(defaults, flags...)...))
 	store.AwaitListening(t, store.Addr)
 	return store
 }

@@ -64,6 +64,9 @@ func (s *service) run(ctx context.Context) (err error) {
 	for _, warning := range s.config.Warnings {
 		s.logger.Warn(warning)
 	}
+	if err := s.config.IODriver.Check(); err != nil { // Embedded shards would be the first to fail.
+		return fmt.Errorf("io_driver: %w", err)
+	}
 	r := &running{service: s, backups: &backup.Jobs{SpoolDir: s.config.DataDir}}
 	if s.config.Admin != "" {
 		if r.adminListener, err = s.listenForAdmin(); err != nil {
@@ -194,7 +197,7 @@ func (r *running) startBackups(controlled *control.Pool) {
 	go r.backups.ResumeRollbacks(controlled.Lifetime(), controlled, r.logger)
 	pool := controlled.Config()
 	r.logger.Info("ready", "pool", pool.Name, "listen", r.server.Addr(pool.Name).String(),
-		"strategy", pool.Routing.Strategy.String(), "shards", len(pool.Shards), "embedded", pool.Embedded)
+		"strategy", pool.Routing.Strategy.String(), "shards", len(pool.Shards), "embedded", pool.Embedded, "io_driver", r.server.IODriver().String())
 }
 
 // refuse logs why a reload or an upgrade has failed, and returns that as an error.

@@ -46,7 +46,11 @@ func newStatusCommand() *cobra.Command {
 }
 
 func printStatus(w io.Writer, status admin.Status) {
-	fmt.Fprintf(w, "keyway %s, up %v\n", status.Version, time.Duration(status.UptimeSeconds)*time.Second)
+	fmt.Fprintf(w, "keyway %s, up %v", status.Version, time.Duration(status.UptimeSeconds)*time.Second)
+	if status.IODriver != "" { // An earlier release does not say.
+		fmt.Fprintf(w, ", I/O driver %s", plain(status.IODriver))
+	}
+	fmt.Fprintln(w)
 	for _, pool := range status.Pools {
 		fmt.Fprintf(w, "\npool %s on %s: %s, epoch %d, %d clients, %d requests, %d errors\n",
 			plain(pool.Name), plain(pool.Listen), pool.Strategy, pool.Epoch, pool.Clients, pool.Requests, pool.Errors)

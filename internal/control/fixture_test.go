@@ -50,13 +50,16 @@ func poolOf(addresses ...string) string {
 
 func start(t *testing.T, config string) *node {
 	t.Helper()
+	driver := testkit.IODriver(t)
 	n := &node{t: t, dataDir: t.TempDir(), address: testkit.FreeAddress(t)}
 	logger := slog.New(slog.NewTextHandler(t.Output(), nil))
 	var err error
 	if n.plane, err = control.Open(t.Context(), n.load(config), "", nil, logger); err != nil {
 		t.Fatal(err)
 	}
-	server, err := proxy.New(n.plane.ProxyOptions())
+	options := n.plane.ProxyOptions()
+	options.IODriver = driver
+	server, err := proxy.New(options)
 	if err != nil {
 		n.plane.Close()
 		t.Fatal(err)

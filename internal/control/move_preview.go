@@ -111,7 +111,7 @@ func (t *Task) warn(ctx context.Context, timeout time.Duration, plan *router.Pla
 // They get the folders that the move would use, since an earlier shard may have left keys there.
 func (p *Pool) tryEmbedded(ctx context.Context, proposal *planning.Proposal) (stop func(), err error) {
 	p.trying.Lock()
-	children := embedded.New(p.plane.config.DataDir, p.logger)
+	children := embedded.New(p.plane.config.DataDir, p.plane.config.IODriver, p.logger)
 	stop = func() {
 		_, _ = children.Keep(p.settings(), nil) // It starts none, so it cannot fail.
 		p.trying.Unlock()

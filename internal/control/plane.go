@@ -69,7 +69,7 @@ func Open(ctx context.Context, config *conf.Config, admin string, lock *os.File,
 }
 
 func newPlane(config *conf.Config, admin string, logger *slog.Logger) *Plane {
-	p := &Plane{config: config, logger: logger, embedded: embedded.New(config.DataDir, logger), admin: admin, peers: access.NewPeers(config)}
+	p := &Plane{config: config, logger: logger, embedded: embedded.New(config.DataDir, config.IODriver, logger), admin: admin, peers: access.NewPeers(config)}
 	p.pools.Store(new([]*Pool))
 	return p
 }
@@ -177,7 +177,7 @@ func (p *Plane) Shared() bool { return len(p.config.Etcd.Endpoints) > 0 }
 // ProxyOptions describes the proxy to pass to [Plane.Start].
 func (p *Plane) ProxyOptions() proxy.Options {
 	options := proxy.Options{Loops: p.config.Loops, NoPacing: !p.config.Pacing, Logger: p.logger, ID: p.id, Refresh: p.refresh, Recognize: p.recognize, Late: p.noteLate}
-	options.MaxClientBytes = int64(p.config.MaxClientBytes)
+	options.MaxClientBytes, options.IODriver = int64(p.config.MaxClientBytes), p.config.IODriver
 	for _, pool := range p.Pools() {
 		options.Pools = append(options.Pools, pool.proxyPool(pool.settings()))
 	}

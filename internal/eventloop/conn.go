@@ -38,6 +38,9 @@ type Conn struct {
 	input  inputBuffer
 	output outputBuffer
 	charge charge
+	// The driver has made the next read, or has failed at the next write.
+	readAhead *operation
+	sendErr   error
 
 	readable     bool // the socket may hold bytes that no event will announce
 	hungUp       bool // the end of the stream is in the socket
@@ -137,9 +140,9 @@ func (c *Conn) onEvent(ready readiness) {
 	if c.isClosed {
 		return
 	}
-	if wakeup := c.loop.wakeup; c.loop.eager && !wakeup.pending && !c.loop.pacer.gathers() {
-		wakeup.pending = true
-		defer wakeup.endRound()
+	if c.loop.answersAtOnce() {
+		c.loop.wakeup.pending = true
+		defer c.loop.wakeup.endRound()
 	}
 	c.loop.wakeup.signal()
 	c.hungUp = c.hungUp || ready.hungUp

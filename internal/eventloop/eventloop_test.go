@@ -23,8 +23,17 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func startLoop(t *testing.T) *eventloop.Loop {
-	loop, err := eventloop.New()
+func underEachDriver(t *testing.T, test func(*testing.T, eventloop.Driver)) {
+	for _, driver := range []eventloop.Driver{eventloop.Poller, eventloop.IOUring} {
+		t.Run(driver.String(), func(t *testing.T) {
+			testkit.NeedDriver(t, driver)
+			test(t, driver)
+		})
+	}
+}
+
+func startLoop(t *testing.T, driver eventloop.Driver) *eventloop.Loop {
+	loop, err := eventloop.New(driver)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -82,17 +91,21 @@ func (e *echo) OnClose(cause error) { e.closed <- cause }
 type transport struct {
 	network    string
 	tlsVersion uint16 // or 0 for none
+	driver     eventloop.Driver
 }
 
 func overEachTransport(t *testing.T, test func(*testing.T, transport)) {
-	for name, over := range map[string]transport{
-		"tcp": {"tcp", 0}, "unix": {"unix", 0}, "tls 1.2": {"tcp", tls.VersionTLS12}, "tls 1.3": {"tcp", tls.VersionTLS13},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			test(t, over)
-		})
-	}
+	underEachDriver(t, func(t *testing.T, driver eventloop.Driver) {
+		for name, over := range map[string]transport{
+			"tcp": {"tcp", 0, driver}, "unix": {"unix", 0, driver},
+			"tls 1.2": {"tcp", tls.VersionTLS12, driver}, "tls 1.3": {"tcp", tls.VersionTLS13, driver},
+		} {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				test(t, over)
+			})
+		}
+	})
 }
 
 // listen serves each connection with an echo. prepare runs before any event.
@@ -170,7 +183,7 @@ func TestAllOutputArrivesAfterThePeerStopsSending(t *testing.T) {
 		text = append(append(text, bytes.Repeat([]byte{'a' + byte(random.IntN(26))}, random.IntN(1<<random.IntN(21)))...), '\n')
 	}
 	overEachTransport(t, func(t *testing.T, over transport) {
-		client, server := connect(t, startLoop(t), over, nil)
+		client, server := connect(t, startLoop(t, over.driver), over, nil)
 		if _, err := client.Write(text); err != nil {
 			t.Fatal(err)
 		}
@@ -187,7 +200,7 @@ func TestAllOutputArrivesAfterThePeerStopsSending(t *testing.T) {
 func TestAPausedConnectionSlowsItsPeerDown(t *testing.T) {
 	flood := bytes.Repeat([]byte("\n"), 128<<20)
 	overEachTransport(t, func(t *testing.T, over transport) {
-		loop := startLoop(t)
+		loop := startLoop(t, over.driver)
 		client, server := connect(t, loop, over, (*eventloop.Conn).Pause)
 		_ = client.SetWriteDeadline(time.Now().Add(200 * time.Millisecond))
 		sent, err := client.Write(flood)
@@ -208,7 +221,7 @@ func TestAPausedConnectionSlowsItsPeerDown(t *testing.T) {
 
 func TestAPausedConnectionHearsOfTheEndAndKeepsItsInput(t *testing.T) {
 	overEachTransport(t, func(t *testing.T, over transport) {
-		loop := startLoop(t)
+		loop := startLoop(t, over.driver)
 		client, server := connect(t, loop, over, (*eventloop.Conn).Pause)
 		_, _ = client.Write([]byte("kept\n"))
 		_ = client.CloseWrite()
@@ -223,7 +236,7 @@ func TestAPausedConnectionHearsOfTheEndAndKeepsItsInput(t *testing.T) {
 func TestCloseWriteFollowsTheOutputAndLeavesInputOpen(t *testing.T) {
 	words := bytes.Repeat([]byte("last words"), 1<<20)
 	overEachTransport(t, func(t *testing.T, over transport) {
-		loop := startLoop(t)
+		loop := startLoop(t, over.driver)
 		client, server := connect(t, loop, over, func(conn *eventloop.Conn) {
 			conn.Write(words)
 			conn.CloseWrite()
@@ -256,7 +269,7 @@ func writeBacklog(conn *eventloop.Conn) {
 
 func TestThePeerSeesNothingBeyondSent(t *testing.T) {
 	overEachTransport(t, func(t *testing.T, over transport) {
-		loop := startLoop(t)
+		loop := startLoop(t, over.driver)
 		client, server := connect(t, loop, over, writeBacklog)
 		awaitOnLoop(t, loop, "the output starts", func() bool { return server.conn.Sent() > 0 })
 		var sent, seen int64
@@ -278,7 +291,7 @@ func TestThePeerSeesNothingBeyondSent(t *testing.T) {
 
 func TestWhatCouldNotBeWrittenAtAllIsNotSent(t *testing.T) {
 	overEachTransport(t, func(t *testing.T, over transport) {
-		loop := startLoop(t)
+		loop := startLoop(t, over.driver)
 		_, server := connect(t, loop, over, nil)
 		onLoop(loop, func() {
 			if err := unix.Shutdown(server.conn.FD(), unix.SHUT_WR); err != nil {
@@ -295,7 +308,7 @@ func TestWhatCouldNotBeWrittenAtAllIsNotSent(t *testing.T) {
 
 func TestADrainIsReportedOnceTheKernelHasAllTheOutput(t *testing.T) {
 	overEachTransport(t, func(t *testing.T, over transport) {
-		loop := startLoop(t)
+		loop := startLoop(t, over.driver)
 		client, server := connect(t, loop, over, writeBacklog)
 		awaitOnLoop(t, loop, "the output starts", func() bool { return server.conn.Sent() > 0 })
 		if server.drains.Load() != 0 {
@@ -313,7 +326,7 @@ func TestADrainIsReportedOnceTheKernelHasAllTheOutput(t *testing.T) {
 
 func TestInputOutlivesAPeerThatHasGone(t *testing.T) {
 	overEachTransport(t, func(t *testing.T, over transport) {
-		loop := startLoop(t)
+		loop := startLoop(t, over.driver)
 		client, server := connect(t, loop, over, (*eventloop.Conn).OutlivePeer)
 		_, _ = client.Write([]byte("unfinished"))
 		awaitOnLoop(t, loop, "the input arrives", func() bool { return server.conn.Unconsumed() > 0 })
@@ -329,74 +342,82 @@ func TestInputOutlivesAPeerThatHasGone(t *testing.T) {
 }
 
 func TestAResetIsReportedAsTheCause(t *testing.T) {
-	for _, over := range []transport{{"tcp", 0}, {"tcp", tls.VersionTLS13}} {
-		client, server := connect(t, startLoop(t), over, (*eventloop.Conn).Pause)
-		reset(client)
-		if cause := <-server.closed; cause == nil {
-			t.Errorf("%v: no cause", over)
-		}
-	}
-}
-
-func TestTimersFireInOrderAndNeverEarly(t *testing.T) {
-	loop, fired := startLoop(t), make(chan int, 5)
-	onLoop(loop, func() {
-		set := loop.Elapsed()
-		for _, milliseconds := range []int{30, 0, 20, 10, 5} {
-			delay := time.Duration(milliseconds) * time.Millisecond
-			timer := loop.NewTimer(func() {
-				if loop.Elapsed()-set < delay {
-					t.Errorf("the timer for %v was early", delay)
-				}
-				fired <- milliseconds
-			})
-			timer.Reset(time.Hour)
-			if timer.Reset(delay); delay == 5*time.Millisecond {
-				timer.Stop()
+	underEachDriver(t, func(t *testing.T, driver eventloop.Driver) {
+		for _, over := range []transport{{network: "tcp"}, {network: "tcp", tlsVersion: tls.VersionTLS13}} {
+			client, server := connect(t, startLoop(t, driver), over, (*eventloop.Conn).Pause)
+			reset(client)
+			if cause := <-server.closed; cause == nil {
+				t.Errorf("%v: no cause", over)
 			}
 		}
 	})
-	if got := []int{<-fired, <-fired, <-fired, <-fired}; !slices.Equal(got, []int{0, 10, 20, 30}) {
-		t.Errorf("fired in the order %d", got)
-	}
+}
+
+func TestTimersFireInOrderAndNeverEarly(t *testing.T) {
+	underEachDriver(t, func(t *testing.T, driver eventloop.Driver) {
+		loop, fired := startLoop(t, driver), make(chan int, 5)
+		onLoop(loop, func() {
+			set := loop.Elapsed()
+			for _, milliseconds := range []int{30, 0, 20, 10, 5} {
+				delay := time.Duration(milliseconds) * time.Millisecond
+				timer := loop.NewTimer(func() {
+					if loop.Elapsed()-set < delay {
+						t.Errorf("the timer for %v was early", delay)
+					}
+					fired <- milliseconds
+				})
+				timer.Reset(time.Hour)
+				if timer.Reset(delay); delay == 5*time.Millisecond {
+					timer.Stop()
+				}
+			}
+		})
+		if got := []int{<-fired, <-fired, <-fired, <-fired}; !slices.Equal(got, []int{0, 10, 20, 30}) {
+			t.Errorf("fired in the order %d", got)
+		}
+	})
 }
 
 func TestEndlessWorkInSlicesLetsConnectionsAndTasksIn(t *testing.T) {
-	loop := startLoop(t)
-	onLoop(loop, func() {
-		var again *eventloop.Timer
-		again = loop.NewTimer(func() { again.Reset(0) })
-		again.Reset(0)
+	underEachDriver(t, func(t *testing.T, driver eventloop.Driver) {
+		loop := startLoop(t, driver)
+		onLoop(loop, func() {
+			var again *eventloop.Timer
+			again = loop.NewTimer(func() { again.Reset(0) })
+			again.Reset(0)
+		})
+		client, _ := connect(t, loop, transport{network: "tcp"}, nil)
+		_, _ = client.Write([]byte("\n"))
+		if _, err := client.Read(make([]byte, 1)); err != nil {
+			t.Fatal(err)
+		}
 	})
-	client, _ := connect(t, loop, transport{"tcp", 0}, nil)
-	_, _ = client.Write([]byte("\n"))
-	if _, err := client.Read(make([]byte, 1)); err != nil {
-		t.Fatal(err)
-	}
 }
 
 func TestEveryTaskThatPostAcceptsRunsEvenAsTheLoopStops(t *testing.T) {
-	for range 50 {
-		loop, err := eventloop.New()
-		if err != nil {
-			t.Fatal(err)
+	underEachDriver(t, func(t *testing.T, driver eventloop.Driver) {
+		for range 50 {
+			loop, err := eventloop.New(driver)
+			if err != nil {
+				t.Fatal(err)
+			}
+			var accepted atomic.Int64
+			var ran int64
+			var posters sync.WaitGroup
+			for range 3 {
+				posters.Go(func() {
+					for i := 0; i < 200 && loop.Post(func() { ran++ }); i++ {
+						accepted.Add(1)
+					}
+					loop.Stop()
+				})
+			}
+			err = loop.Run()
+			if posters.Wait(); err != nil || ran != accepted.Load() {
+				t.Fatalf("ran %d of %d, and %v", ran, accepted.Load(), err)
+			}
 		}
-		var accepted atomic.Int64
-		var ran int64
-		var posters sync.WaitGroup
-		for range 3 {
-			posters.Go(func() {
-				for i := 0; i < 200 && loop.Post(func() { ran++ }); i++ {
-					accepted.Add(1)
-				}
-				loop.Stop()
-			})
-		}
-		err = loop.Run()
-		if posters.Wait(); err != nil || ran != accepted.Load() {
-			t.Fatalf("ran %d of %d, and %v", ran, accepted.Load(), err)
-		}
-	}
+	})
 }
 
 func TestOnlyASocketFileThatNobodyListensOnIsReplaced(t *testing.T) {

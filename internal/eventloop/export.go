@@ -54,6 +54,9 @@ func (c *Conn) Secure() bool { return c.session != nil }
 func (c *Conn) Export() (file *os.File, input []byte, err error) {
 	if file, err = fileOf(c.fd); err == nil {
 		input = bytes.Clone(c.input.unconsumed())
+		if ahead := c.readAhead; ahead != nil {
+			input = append(input, ahead.bytes[:ahead.n]...)
+		}
 		c.Close()
 	}
 	return file, input, err

@@ -112,7 +112,7 @@ func (c *Conn) serve() {
 	c.loop.readClock()
 	wasEnded := c.ended
 	// A read at every Resume would outrun a handler that takes little between its pauses.
-	if backlogged := c.redeliver && c.Unconsumed() >= readBytes; !backlogged && c.shouldRead() {
+	if backlogged := c.redeliver && c.Unconsumed() >= readBytes; c.readAhead != nil || !backlogged && c.shouldRead() {
 		c.read()
 	}
 	if c.redeliver && c.Unconsumed() > 0 {
@@ -154,7 +154,7 @@ func (c *Conn) read() {
 	if c.session != nil {
 		n, more, err = c.session.receive(room, c.hungUp)
 	} else {
-		n, err = receive(c.fd, room)
+		room, n, err = c.receive(room)
 		// A short read has emptied the socket, which saves asking again. Only the end
 		// of the stream can still be behind it.
 		more = n == len(room) || c.hungUp
@@ -185,6 +185,16 @@ func (c *Conn) read() {
 			c.input.bytes = append(c.loop.buffers.get(len(rest)), rest...)
 		}
 	}
+}
+
+// receive reads into room, unless the driver has read elsewhere. It does so only while no input is held.
+func (c *Conn) receive(room []byte) (used []byte, n int, err error) {
+	if ahead := c.readAhead; ahead != nil {
+		c.readAhead = nil
+		return ahead.bytes, ahead.n, ahead.err
+	}
+	n, err = receive(c.fd, room)
+	return room, n, err
 }
 
 func (c *Conn) deliverHeld() {

@@ -6,6 +6,9 @@
 // those once. Handlers are never re-entered: whatever a method sets off (a
 // write, a redelivery, OnClose) happens later in the round.
 //
+// The poller says which connections are ready. A [Driver] decides whether each is then
+// read and written by a system call of its own, or in a batch through io_uring.
+//
 // A connection may speak TLS. Its handshake runs in a goroutine, and its records are
 // then encrypted and decrypted on the loop.
 //
@@ -38,6 +41,7 @@ type watcher interface {
 // Loop is one event loop.
 type Loop struct {
 	poller   *netpoll.Poller
+	driver   driver
 	watchers []watcher // by descriptor
 	wakeup   *wakeup
 	pace     pace
@@ -65,28 +69,37 @@ type Loop struct {
 }
 
 // New returns a loop. Its descriptors are released when [Loop.Run] returns.
-func New() (*Loop, error) {
-	poller, err := netpoll.OpenPoller()
-	if err != nil {
+func New(driver Driver) (_ *Loop, err error) {
+	l := &Loop{scratch: make([]byte, readBytes), started: time.Now()}
+	l.readClock()
+	if l.driver, err = driver.open(); err != nil {
 		return nil, err
 	}
-	l := &Loop{poller: poller, scratch: make([]byte, readBytes), started: time.Now()}
-	l.readClock()
+	if l.poller, err = netpoll.OpenPoller(); err != nil {
+		l.driver.close()
+		return nil, err
+	}
 	if l.sleeper, err = openSleeper(); err != nil {
-		return nil, errors.Join(err, poller.Close())
+		l.driver.close()
+		return nil, errors.Join(err, l.poller.Close())
 	}
 	if l.wakeup, err = newWakeup(l); err != nil {
-		l.sleeper.close()
-		return nil, errors.Join(err, poller.Close())
+		return nil, errors.Join(err, l.release())
 	}
 	return l, nil
+}
+
+func (l *Loop) release() error {
+	l.driver.close()
+	l.sleeper.close()
+	return l.poller.Close()
 }
 
 // Run serves until [Loop.Stop], then closes every connection and listener.
 func (l *Loop) Run() error {
 	err := l.poller.Polling(func(fd int, event netpoll.IOEvent, flags netpoll.IOFlags) error {
 		if w := l.watchers[fd]; w != nil {
-			w.onEvent(readinessOf(event, flags))
+			l.driver.dispatch(w, readinessOf(event, flags))
 		}
 		return nil
 	})
@@ -94,6 +107,7 @@ func (l *Loop) Run() error {
 		err = nil
 	}
 
+	l.driver.catchUp()
 	l.lifetime.Lock()
 	l.stopped = true
 	l.lifetime.Unlock()
@@ -106,8 +120,7 @@ func (l *Loop) Run() error {
 	l.releaseClosed()
 	l.closeUnwatched(0)
 	l.timers.stopAlarm()
-	l.sleeper.close()
-	return errors.Join(err, l.poller.Close())
+	return errors.Join(err, l.release())
 }
 
 // Stop makes Run return after the tasks posted so far. Output that the kernel
@@ -133,6 +146,7 @@ func (l *Loop) Post(task func()) bool { return l.enqueue(l.task(task)) }
 
 func (l *Loop) task(run func()) queue.Func {
 	return func(any) error {
+		l.driver.catchUp() // A timeout must not overtake the reply that has come.
 		l.readClock()
 		l.wakeup.signal()
 		run()
@@ -164,6 +178,9 @@ func (l *Loop) readClock() {
 // between rounds, they are whole ones again.
 func (l *Loop) SetEager(eager bool) { l.eager = eager }
 
+// answersAtOnce reports whether the next event is a round of its own.
+func (l *Loop) answersAtOnce() bool { return l.eager && !l.wakeup.pending && !l.pacer.gathers() }
+
 // OnRoundEnd registers hook to run after a round's input has been handled and
 // before its output is written. It may run more than once in a round.
 func (l *Loop) OnRoundEnd(hook func()) { l.roundEnd = append(l.roundEnd, hook) }
@@ -192,6 +209,7 @@ func (l *Loop) endRound() (more bool) {
 }
 
 func (l *Loop) flushAll() {
+	l.driver.sendAhead(l.unflushed)
 	for i := 0; i < len(l.unflushed); i++ { // OnDrain may add to the list.
 		c := l.unflushed[i]
 		l.unflushed[i] = nil

@@ -30,6 +30,7 @@ func (n *NestedLoop) Serve() {
 	l.scratch, n.scratch = n.scratch, l.scratch
 	defer func() { l.scratch, n.scratch = n.scratch, l.scratch }()
 
+	l.driver.catchUp() // The poll would miss what has been read ahead.
 	n.poll()
 	for _, w := range n.known {
 		if listener, ok := w.(*Listener); ok && listener.handshakes != nil {

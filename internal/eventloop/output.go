@@ -118,9 +118,12 @@ func (c *Conn) flush() {
 	for !c.isClosed && (c.output.size() > 0 || c.owesGoodbye()) {
 		var tookAll bool
 		var err error
-		if c.session != nil {
+		switch {
+		case c.session != nil:
 			tookAll, err = c.session.send(&c.output, &c.loop.buffers)
-		} else {
+		case c.sendErr != nil: // The kernel tells of a reset only once.
+			err, c.sendErr = c.sendErr, nil
+		default:
 			tookAll, err = c.output.writeTo(c.fd, &c.loop.buffers)
 		}
 		switch {

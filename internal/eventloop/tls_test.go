@@ -65,144 +65,156 @@ func connectRecorder(t *testing.T, loop *eventloop.Loop, network string) (*tls.C
 }
 
 func TestRecordsMaySplitAtEveryByte(t *testing.T) {
-	loop := startLoop(t)
-	client, wire, server := connectRecorder(t, loop, "unix")
-	lines := []string{"a", "b\n", strings.Repeat("c", 2000) + "\n", "d\n"}
-	for _, line := range lines {
-		_, _ = io.WriteString(client, line)
-	}
-	_ = client.CloseWrite()
-	_ = wire.SetDeadline(time.Now().Add(testkit.Patience)) // CloseWrite has let it pass.
-	for index := range wire.kept {
-		if _, err := wire.Conn.Write(wire.kept[index : index+1]); err != nil {
-			t.Fatal(err)
+	underEachDriver(t, func(t *testing.T, driver eventloop.Driver) {
+		loop := startLoop(t, driver)
+		client, wire, server := connectRecorder(t, loop, "unix")
+		lines := []string{"a", "b\n", strings.Repeat("c", 2000) + "\n", "d\n"}
+		for _, line := range lines {
+			_, _ = io.WriteString(client, line)
 		}
-		for unread := 1; unread > 0; {
-			onLoop(loop, func() { unread, _, _ = unix.Recvfrom(server.conn.FD(), make([]byte, 1), unix.MSG_PEEK) })
+		_ = client.CloseWrite()
+		_ = wire.SetDeadline(time.Now().Add(testkit.Patience)) // CloseWrite has let it pass.
+		for index := range wire.kept {
+			if _, err := wire.Conn.Write(wire.kept[index : index+1]); err != nil {
+				t.Fatal(err)
+			}
+			for unread := 1; unread > 0; {
+				onLoop(loop, func() { unread, _, _ = unix.Recvfrom(server.conn.FD(), make([]byte, 1), unix.MSG_PEEK) })
+			}
 		}
-	}
-	if got, err := io.ReadAll(client); string(got) != strings.Join(lines, "") || err != nil {
-		t.Errorf("got %q and %v", got, err)
-	}
-	if cause := <-server.closed; cause != nil {
-		t.Errorf("closed by %v", cause)
-	}
+		if got, err := io.ReadAll(client); string(got) != strings.Join(lines, "") || err != nil {
+			t.Errorf("got %q and %v", got, err)
+		}
+		if cause := <-server.closed; cause != nil {
+			t.Errorf("closed by %v", cause)
+		}
+	})
 }
 
 func TestManySmallRecordsInOneWriteAllArrive(t *testing.T) {
-	client, wire, _ := connectRecorder(t, startLoop(t), "tcp")
-	const records = 10_000
-	for range records {
-		_, _ = io.WriteString(client, "\n")
-	}
-	if _, err := wire.Conn.Write(wire.kept); err != nil {
-		t.Fatal(err)
-	}
-	expectText(t, client, strings.Repeat("\n", records))
+	underEachDriver(t, func(t *testing.T, driver eventloop.Driver) {
+		client, wire, _ := connectRecorder(t, startLoop(t, driver), "tcp")
+		const records = 10_000
+		for range records {
+			_, _ = io.WriteString(client, "\n")
+		}
+		if _, err := wire.Conn.Write(wire.kept); err != nil {
+			t.Fatal(err)
+		}
+		expectText(t, client, strings.Repeat("\n", records))
+	})
 }
 
 func TestADamagedOrCutRecordEndsTheConnectionAfterTheWholeOnes(t *testing.T) {
-	for cause, damage := range map[string]func([]byte) []byte{
-		"bad record MAC": func(records []byte) []byte { records[len(records)-1]++; return records },
-		"unexpected EOF": func(records []byte) []byte { return records[:len(records)-1] },
-	} {
-		loop := startLoop(t)
-		client, wire, server := connectRecorder(t, loop, "tcp")
-		_, _ = io.WriteString(client, "whole\n")
-		_, _ = io.WriteString(client, "damaged\n")
-		_, _ = wire.Conn.Write(damage(wire.kept))
-		_ = wire.Conn.(*net.TCPConn).CloseWrite()
-		if got := <-server.closed; got == nil || !strings.Contains(got.Error(), cause) || server.ended.Load() {
-			t.Errorf("closed by %v, want %s", got, cause)
+	underEachDriver(t, func(t *testing.T, driver eventloop.Driver) {
+		for cause, damage := range map[string]func([]byte) []byte{
+			"bad record MAC": func(records []byte) []byte { records[len(records)-1]++; return records },
+			"unexpected EOF": func(records []byte) []byte { return records[:len(records)-1] },
+		} {
+			loop := startLoop(t, driver)
+			client, wire, server := connectRecorder(t, loop, "tcp")
+			_, _ = io.WriteString(client, "whole\n")
+			_, _ = io.WriteString(client, "damaged\n")
+			_, _ = wire.Conn.Write(damage(wire.kept))
+			_ = wire.Conn.(*net.TCPConn).CloseWrite()
+			if got := <-server.closed; got == nil || !strings.Contains(got.Error(), cause) || server.ended.Load() {
+				t.Errorf("closed by %v, want %s", got, cause)
+			}
+			if server.consumed != len("whole\n") {
+				t.Errorf("%s: %d bytes were delivered", cause, server.consumed)
+			}
 		}
-		if server.consumed != len("whole\n") {
-			t.Errorf("%s: %d bytes were delivered", cause, server.consumed)
-		}
-	}
+	})
 }
 
 // A Unix socket takes a small write whole or not at all.
 func TestABatchThatTheKernelHasRefusedIsNotSentOnClosing(t *testing.T) {
-	loop := startLoop(t)
-	client, _, server := connectRecorder(t, loop, "unix")
-	const partBytes = 1 << 10
-	var sent int64
-	onLoop(loop, func() {
-		var eachRound *eventloop.Timer
-		eachRound = loop.NewTimer(func() {
-			if server.conn.Unsent() < 2*partBytes {
-				server.conn.Write(make([]byte, partBytes))
-				server.conn.Flush()
-				eachRound.Reset(0)
-				return
-			}
-			sent = server.conn.Sent()
-			_, _ = io.CopyN(io.Discard, client, sent-partBytes) // This makes room.
-			server.conn.Close()
+	underEachDriver(t, func(t *testing.T, driver eventloop.Driver) {
+		loop := startLoop(t, driver)
+		client, _, server := connectRecorder(t, loop, "unix")
+		const partBytes = 1 << 10
+		var sent int64
+		onLoop(loop, func() {
+			var eachRound *eventloop.Timer
+			eachRound = loop.NewTimer(func() {
+				if server.conn.Unsent() < 2*partBytes {
+					server.conn.Write(make([]byte, partBytes))
+					server.conn.Flush()
+					eachRound.Reset(0)
+					return
+				}
+				sent = server.conn.Sent()
+				_, _ = io.CopyN(io.Discard, client, sent-partBytes) // This makes room.
+				server.conn.Close()
+			})
+			eachRound.Reset(0)
 		})
-		eachRound.Reset(0)
+		<-server.closed
+		if rest, _ := io.Copy(io.Discard, client); rest > partBytes {
+			t.Errorf("the peer saw %d bytes beyond Sent", rest-partBytes)
+		}
 	})
-	<-server.closed
-	if rest, _ := io.Copy(io.Discard, client); rest > partBytes {
-		t.Errorf("the peer saw %d bytes beyond Sent", rest-partBytes)
-	}
 }
 
 func TestADetachedConnectionKeepsWhatTLSHasReadAhead(t *testing.T) {
-	ofServer, ofClient := tlsConfigs(t)
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer listener.Close()
-	servers := make(chan *tls.Conn)
-	go func() {
-		plain, _ := listener.Accept() // A failure ends the test below.
-		wire := &recorder{Conn: plain}
-		server := tls.Server(wire, ofServer)
-		_ = server.Handshake()
-		wire.isOn = true
-		_, _ = io.WriteString(server, "greeting|rest of a record\n")
-		_, _ = io.WriteString(server, "another record\n")
-		wire.isOn = false
-		_, _ = plain.Write(wire.kept)
-		servers <- server
-	}()
-	client, err := resp.DialTLS(t.Context(), "tcp", listener.Addr().String(), ofClient)
-	if err != nil {
-		t.Fatal(err)
-	}
-	server := <-servers
-	defer server.Close()
-	_ = server.SetDeadline(time.Now().Add(testkit.Patience))
-	expectText(t, client, "greeting|")
+	underEachDriver(t, func(t *testing.T, driver eventloop.Driver) {
+		ofServer, ofClient := tlsConfigs(t)
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer listener.Close()
+		servers := make(chan *tls.Conn)
+		go func() {
+			plain, _ := listener.Accept() // A failure ends the test below.
+			wire := &recorder{Conn: plain}
+			server := tls.Server(wire, ofServer)
+			_ = server.Handshake()
+			wire.isOn = true
+			_, _ = io.WriteString(server, "greeting|rest of a record\n")
+			_, _ = io.WriteString(server, "another record\n")
+			wire.isOn = false
+			_, _ = plain.Write(wire.kept)
+			servers <- server
+		}()
+		client, err := resp.DialTLS(t.Context(), "tcp", listener.Addr().String(), ofClient)
+		if err != nil {
+			t.Fatal(err)
+		}
+		server := <-servers
+		defer server.Close()
+		_ = server.SetDeadline(time.Now().Add(testkit.Patience))
+		expectText(t, client, "greeting|")
 
-	socket, err := eventloop.Detach(client.Conn)
-	if err != nil {
-		t.Fatal(err)
-	}
-	loop := startLoop(t)
-	onLoop(loop, func() { adopt(t, loop, socket, nil) })
-	client.Close() // as a dial's context does, when it ends at this moment
-	expectText(t, server, "rest of a record\nanother record\n")
-	_, _ = io.WriteString(server, "later\n")
-	expectText(t, server, "later\n")
+		socket, err := eventloop.Detach(client.Conn)
+		if err != nil {
+			t.Fatal(err)
+		}
+		loop := startLoop(t, driver)
+		onLoop(loop, func() { adopt(t, loop, socket, nil) })
+		client.Close() // as a dial's context does, when it ends at this moment
+		expectText(t, server, "rest of a record\nanother record\n")
+		_, _ = io.WriteString(server, "later\n")
+		expectText(t, server, "later\n")
+	})
 }
 
 func TestARefusalIsEncrypted(t *testing.T) {
-	ofServer, ofClient := tlsConfigs(t)
-	listener, err := eventloop.Listen("tcp", "127.0.0.1:0", eventloop.ListenOptions{TLS: ofServer})
-	if err != nil {
-		t.Fatal(err)
-	}
-	loop := startLoop(t)
-	onLoop(loop, func() {
-		err = loop.Accept(listener, func(socket eventloop.Socket) { socket.Refuse("full") }, func(err error) { t.Error(err) })
+	underEachDriver(t, func(t *testing.T, driver eventloop.Driver) {
+		ofServer, ofClient := tlsConfigs(t)
+		listener, err := eventloop.Listen("tcp", "127.0.0.1:0", eventloop.ListenOptions{TLS: ofServer})
+		if err != nil {
+			t.Fatal(err)
+		}
+		loop := startLoop(t, driver)
+		onLoop(loop, func() {
+			err = loop.Accept(listener, func(socket eventloop.Socket) { socket.Refuse("full") }, func(err error) { t.Error(err) })
+		})
+		got, readErr := io.ReadAll(shakeHands(t, dial(t, "tcp", listener.Addr().String()), ofClient))
+		if err = errors.Join(err, readErr); err != nil || !bytes.Equal(got, []byte("full")) {
+			t.Errorf("got %q and %v", got, err)
+		}
 	})
-	got, readErr := io.ReadAll(shakeHands(t, dial(t, "tcp", listener.Addr().String()), ofClient))
-	if err = errors.Join(err, readErr); err != nil || !bytes.Equal(got, []byte("full")) {
-		t.Errorf("got %q and %v", got, err)
-	}
 }
 
 func expectHandshakeError(t *testing.T, err error, client net.Conn, fragment string) {
@@ -217,42 +229,48 @@ func expectHandshakeError(t *testing.T, err error, client net.Conn, fragment str
 }
 
 func TestAHandshakeThatFailsOrTakesTooLongIsReported(t *testing.T) {
-	ofServer, _ := tlsConfigs(t)
-	address, _, failed := listen(t, startLoop(t), "tcp", eventloop.ListenOptions{TLS: ofServer}, nil)
-	dial(t, "tcp", address).Close() // A probe is no failure.
-	plain := dial(t, "tcp", address)
-	_, _ = io.WriteString(plain, "PING\r\n")
-	expectHandshakeError(t, <-failed, plain, "does not look like a TLS handshake")
+	underEachDriver(t, func(t *testing.T, driver eventloop.Driver) {
+		ofServer, _ := tlsConfigs(t)
+		address, _, failed := listen(t, startLoop(t, driver), "tcp", eventloop.ListenOptions{TLS: ofServer}, nil)
+		dial(t, "tcp", address).Close() // A probe is no failure.
+		plain := dial(t, "tcp", address)
+		_, _ = io.WriteString(plain, "PING\r\n")
+		expectHandshakeError(t, <-failed, plain, "does not look like a TLS handshake")
 
-	address, _, failed = listen(t, startLoop(t), "tcp", eventloop.ListenOptions{TLS: ofServer, HandshakeTimeout: time.Millisecond}, nil)
-	silent := dial(t, "tcp", address)
-	expectHandshakeError(t, <-failed, silent, context.DeadlineExceeded.Error())
+		address, _, failed = listen(t, startLoop(t, driver), "tcp", eventloop.ListenOptions{TLS: ofServer, HandshakeTimeout: time.Millisecond}, nil)
+		silent := dial(t, "tcp", address)
+		expectHandshakeError(t, <-failed, silent, context.DeadlineExceeded.Error())
+	})
 }
 
 func TestSilentPeersGiveUpTheirPlacesToAClientThatWaits(t *testing.T) {
-	t.Parallel()
-	ofServer, ofClient := tlsConfigs(t)
-	options := eventloop.ListenOptions{TLS: ofServer, HandshakeTimeout: time.Hour, MaxHandshakes: 1}
-	address, _, failed := listen(t, startLoop(t), "tcp", options, nil)
-	silent := dial(t, "tcp", address)
-	client := shakeHands(t, dial(t, "tcp", address), ofClient)
-	if len(failed) == 0 {
-		t.Fatal("two handshakes ran at once")
-	}
-	expectHandshakeError(t, <-failed, silent, "too slow")
-	_, _ = io.WriteString(client, "served\n")
-	expectText(t, client, "served\n")
+	underEachDriver(t, func(t *testing.T, driver eventloop.Driver) {
+		t.Parallel()
+		ofServer, ofClient := tlsConfigs(t)
+		options := eventloop.ListenOptions{TLS: ofServer, HandshakeTimeout: time.Hour, MaxHandshakes: 1}
+		address, _, failed := listen(t, startLoop(t, driver), "tcp", options, nil)
+		silent := dial(t, "tcp", address)
+		client := shakeHands(t, dial(t, "tcp", address), ofClient)
+		if len(failed) == 0 {
+			t.Fatal("two handshakes ran at once")
+		}
+		expectHandshakeError(t, <-failed, silent, "too slow")
+		_, _ = io.WriteString(client, "served\n")
+		expectText(t, client, "served\n")
+	})
 }
 
 func TestStoppingALoopEndsItsHandshakes(t *testing.T) {
-	ofServer, ofClient := tlsConfigs(t)
-	loop := startLoop(t)
-	address, accepted, _ := listen(t, loop, "tcp", eventloop.ListenOptions{TLS: ofServer, HandshakeTimeout: time.Hour}, nil)
-	silent := dial(t, "tcp", address)
-	shakeHands(t, dial(t, "tcp", address), ofClient)
-	<-accepted
-	loop.Stop()
-	if _, err := io.ReadAll(silent); err != nil {
-		t.Error(err)
-	}
+	underEachDriver(t, func(t *testing.T, driver eventloop.Driver) {
+		ofServer, ofClient := tlsConfigs(t)
+		loop := startLoop(t, driver)
+		address, accepted, _ := listen(t, loop, "tcp", eventloop.ListenOptions{TLS: ofServer, HandshakeTimeout: time.Hour}, nil)
+		silent := dial(t, "tcp", address)
+		shakeHands(t, dial(t, "tcp", address), ofClient)
+		<-accepted
+		loop.Stop()
+		if _, err := io.ReadAll(silent); err != nil {
+			t.Error(err)
+		}
+	})
 }

@@ -9,6 +9,7 @@ import (
 
 	"keyway/backend/internal/container/quicklist"
 	"keyway/backend/internal/keyspace"
+	"keyway/internal/eventloop"
 )
 
 // Settings is a complete configuration. Copies are independent.
@@ -46,6 +47,7 @@ type Settings struct {
 	MaxMemoryBytes     int64
 	Eviction           keyspace.Eviction
 	TuneRuntime        bool
+	IODriver           eventloop.Driver
 	Paces              bool
 	Notifications      Notifications
 	SlowLogMicros      int64
@@ -164,6 +166,7 @@ func (s *Settings) serverTable() []Setting {
 		{"unixsocketperm", "", "0", AtStart, permissions{&s.UnixSocketPerm}, "permissions of the Unix socket, in octal"},
 		{"tcp-backlog", "", "511", AtStart, integer{&s.Backlog, 0, maxInt32}, "connections that may wait to be accepted"},
 		{"tcp-keepalive", "", "300", AtStart, integer{&s.KeepAliveSeconds, 0, maxInt32}, "seconds of silence before TCP probes a client"},
+		{"io-driver", "", "auto", AtStart, choice[eventloop.Driver]{&s.IODriver, eventloop.DriverNames()}, "io_uring, poller, or auto for io_uring where the kernel allows it"},
 		{"metrics-addr", "", "", AtStart, text{&s.MetricsAddress}, "host:port on which to serve Prometheus metrics at /metrics"},
 		{"dir", "", ".", AtStart, text{&s.Dir}, "folder for the store's files"},
 		{"databases", "", "16", AtStart, integer{&s.Databases, 1, maxDatabases}, "number of databases"},

@@ -38,6 +38,7 @@ func (c Client) Status(ctx context.Context, pool string) (Status, error) {
 type Status struct {
 	Version       string       `json:"version"`
 	UptimeSeconds int64        `json:"uptime_seconds"`
+	IODriver      string       `json:"io_driver"`
 	Pools         []PoolStatus `json:"pools"`
 }
 
@@ -109,6 +110,7 @@ func (s *Service) status(r *http.Request) (Status, error) {
 		pools = []*control.Pool{pool}
 	}
 	status := Status{Version: version.String(), UptimeSeconds: int64(time.Since(s.Proxy.Stats().Started).Seconds())}
+	status.IODriver = s.Proxy.IODriver().String()
 	status.Pools = make([]PoolStatus, len(pools))
 	var describing sync.WaitGroup
 	for i, pool := range pools {

@@ -29,6 +29,7 @@ import (
 
 	"keyway/conf"
 	"keyway/internal/base/parallel"
+	"keyway/internal/eventloop"
 	"keyway/internal/redis/resp"
 	"keyway/internal/shard/login"
 )
@@ -56,6 +57,7 @@ const (
 // Shards are the running children. It is safe for concurrent use.
 type Shards struct {
 	dataDir string
+	driver  eventloop.Driver
 	logger  *slog.Logger
 
 	mutex    sync.Mutex
@@ -70,8 +72,8 @@ type child struct {
 }
 
 // New starts no shard yet.
-func New(dataDir string, logger *slog.Logger) *Shards {
-	return &Shards{dataDir: dataDir, logger: logger, children: map[string]map[string]*child{}}
+func New(dataDir string, driver eventloop.Driver, logger *slog.Logger) *Shards {
+	return &Shards{dataDir: dataDir, driver: driver, logger: logger, children: map[string]map[string]*child{}}
 }
 
 // Keep makes the named shards those that run for a pool, and returns their addresses.
@@ -161,7 +163,7 @@ func (s *Shards) start(pool conf.Pool, name string) (*child, error) {
 	}
 	c.socket = filepath.Join(socketDir, "shard.sock")
 	settings := append([]string{"port", "0", "unixsocket", c.socket, "unixsocketperm", "600", "dir", c.dir, "loglevel", "warning"}, poolSettings(pool)...)
-	settings = append(settings, "maxclients", mostConnections, "tcp-backlog", mostConnections)
+	settings = append(settings, "maxclients", mostConnections, "tcp-backlog", mostConnections, "io-driver", s.driver.String())
 	lifetime, stop := context.WithCancel(context.Background())
 	c.stop = stop
 	go func() {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"keyway/conf"
+	"keyway/internal/eventloop"
 	"keyway/internal/process/embedded"
 	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
@@ -45,7 +46,7 @@ func newPool(t *testing.T) pool {
 	p := pool{t: t, dataDir: t.TempDir(), log: filepath.Join(t.TempDir(), "log")}
 	log, err := os.Create(p.log)
 	p.must(err)
-	p.Shards = embedded.New(p.dataDir, slog.New(slog.NewTextHandler(log, nil)))
+	p.Shards = embedded.New(p.dataDir, eventloop.Poller, slog.New(slog.NewTextHandler(log, nil)))
 	t.Cleanup(func() { p.Stop(); log.Close() })
 	return p
 }
@@ -171,4 +172,11 @@ func TestAShardThatIsLetGoBeforeItIsReadyIsNotAwaited(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 	defer cancel()
 	p.must(p.AwaitReady(ctx))
+}
+
+func TestAShardRunsOnTheProxysDriver(t *testing.T) {
+	t.Parallel()
+	p := newPool(t)
+	c, _ := p.connect(p.keepOnly("a"))
+	c.Expect("*2\r\n$9\r\nio-driver\r\n$6\r\npoller\r\n", "CONFIG", "GET", "io-driver")
 }

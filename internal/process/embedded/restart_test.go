@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"keyway/conf"
+	"keyway/internal/eventloop"
 	"keyway/internal/process/embedded"
 	"keyway/internal/testkit"
 )
@@ -25,7 +26,7 @@ const (
 
 // playProxy runs one shard until the process is killed.
 func playProxy(dataDir string) {
-	shards := embedded.New(dataDir, slog.Default())
+	shards := embedded.New(dataDir, eventloop.Auto, slog.Default())
 	addresses, err := shards.Keep(conf.Pool{Name: "main"}, []string{"a"})
 	if err == nil {
 		err = shards.AwaitReady(context.Background())

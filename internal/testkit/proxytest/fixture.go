@@ -62,7 +62,7 @@ type ShardKind func(testing.TB) string
 func OwnStore(t testing.TB) string {
 	t.Helper()
 	config, port := backend.DefaultConfig(), testkit.FreePort(t)
-	if err := errors.Join(config.Set("port", strconv.Itoa(port)), config.Set("tune-runtime", "no")); err != nil {
+	if err := errors.Join(config.Set("port", strconv.Itoa(port)), config.Set("tune-runtime", "no"), config.Set("io-driver", testkit.IODriver(t).String())); err != nil {
 		t.Fatal(err)
 	}
 	store, err := backend.New(config, slog.New(slog.DiscardHandler))
@@ -198,6 +198,7 @@ func (f *Fixture) Serve(others ...proxy.Pool) {
 	f.T.Helper()
 	logger := slog.New(slog.NewTextHandler(f.T.Output(), nil))
 	options := proxy.Options{Loops: f.loops, MaxClientBytes: f.clientBytes, Logger: logger, Pools: append([]proxy.Pool{f.Pool()}, others...)}
+	options.IODriver = testkit.IODriver(f.T)
 	if f.Refresh != nil {
 		options.ID, options.Refresh = rand.Text(), f.Refresh
 	}

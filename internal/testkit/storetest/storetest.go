@@ -99,7 +99,7 @@ type Store struct {
 // Launch is [StartFrom] for a store that may fail to start, or be stopped early.
 func Launch(t testing.TB, config backend.Config, settings ...string) (Store, error) {
 	t.Helper()
-	base := []string{"port", strconv.Itoa(testkit.FreePort(t)), "tune-runtime", "no", "dir", t.TempDir(), "save", ""}
+	base := []string{"port", strconv.Itoa(testkit.FreePort(t)), "tune-runtime", "no", "dir", t.TempDir(), "save", "", "io-driver", testkit.IODriver(t).String()}
 	for pair := range slices.Chunk(append(base, settings...), 2) {
 		if err := config.Set(pair[0], pair[1]); err != nil {
 			t.Fatal(err)

@@ -75,7 +75,7 @@ type simulation struct {
 }
 
 func newSimulation(t *testing.T, in setting) *simulation {
-	loop, err := eventloop.New()
+	loop, err := eventloop.New(testkit.IODriver(t))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -75,8 +75,8 @@ type Loop struct {
 }
 
 // NewLoop returns a loop without pools.
-func NewLoop(process *Process) (*Loop, error) {
-	loop, err := eventloop.New()
+func NewLoop(process *Process, driver eventloop.Driver) (*Loop, error) {
+	loop, err := eventloop.New(driver)
 	links := link.Loop{Loop: loop, Background: &process.Background, Lifetime: process.Lifetime, Secret: rand.Text(), Hosts: &process.Hosts}
 	return &Loop{Loop: loop, Process: process, links: links}, err
 }
