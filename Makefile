@@ -6,7 +6,7 @@ NFPM ?= go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.44.2
 VERSION ?= $(shell git describe --tags --match 'v[0-9]*' 2>/dev/null || git log -1 --format=v0.0.0-%cd.g%h --date=format:%Y%m%d%H%M)
 RACE = CGO_ENABLED=1 go test -race -short -vet=off
 
-.PHONY: all bin/keyway bin/keyway-backend test race race-quick lint macos fuzz long faults limits soak bench docs dist dist-check clean
+.PHONY: all bin/keyway bin/keyway-backend test test-poller race race-quick lint macos fuzz long faults limits soak bench docs dist dist-check clean
 
 all: bin/keyway bin/keyway-backend
 
@@ -18,6 +18,10 @@ bin/keyway-backend:
 
 test:
 	go test ./...
+
+# "test" runs on io_uring where the kernel allows it. The event loop's own tests run on both drivers.
+test-poller:
+	TEST_IO_DRIVER=poller go test -vet=off ./proxy/... ./backend
 
 # -short trims the long runs of one client, which "test" has in full.
 race:

@@ -65,6 +65,11 @@ func (b *bench) withContest(ctx context.Context, data dataset, run func(*contest
 			return err
 		}
 	}
+	if b.rivalDriver != "" {
+		if _, err := c.enter(ctx, "keyway on "+b.rivalDriver, rig.Keyway{Program: b.keyway, IODriver: b.rivalDriver}); err != nil {
+			return err
+		}
+	}
 	if err := c.shards.Fill(ctx, data.keys, data.valueBytes); err != nil {
 		return err
 	}

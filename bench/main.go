@@ -27,7 +27,9 @@ type bench struct {
 	keyway string
 	// rivals are other builds, measured in the same rounds.
 	rivals []string
-	charts string
+	// rivalDriver, if set, is that of a second Keyway.
+	rivalDriver string
+	charts      string
 }
 
 func main() {
@@ -44,6 +46,7 @@ func main() {
 		b.rivals = append(b.rivals, program)
 		return err
 	})
+	flag.StringVar(&b.rivalDriver, "beside-driver", "", "measure Keyway on this `driver` too, in the same rounds")
 	flag.Func("only", "run the cases of speed and latency whose names match this `regexp`", func(pattern string) (err error) {
 		b.only, err = regexp.Compile(pattern)
 		return err

@@ -18,6 +18,8 @@ type Keyway struct {
 	Pool []string
 	// BothCores lets it use the other core too.
 	BothCores bool
+	// IODriver, if set, outranks the -io-driver flag.
+	IODriver string
 	// Etcd is the address through which it joins a fleet, if it does.
 	Etcd string
 }
@@ -46,10 +48,14 @@ func (r *Rig) StartKeyway(ctx context.Context, k Keyway, shards []string) (Proxy
 	if err = errors.Join(err, os.WriteFile(file, []byte(config), 0o600)); err != nil {
 		return proxy, err
 	}
+	words := []string{k.Program, "--config", file}
+	if k.IODriver != "" {
+		words = append([]string{"env", "KEYWAY_IO_DRIVER=" + k.IODriver}, words...)
+	}
 	if k.BothCores {
-		proxy.Server, err = r.StartOnBothCores(ctx, port, k.Program, "--config", file)
+		proxy.Server, err = r.StartOnBothCores(ctx, port, words...)
 	} else {
-		proxy.Server, err = r.Start(ctx, MeasuredCore, port, k.Program, "--config", file)
+		proxy.Server, err = r.Start(ctx, MeasuredCore, port, words[0], words[1:]...)
 	}
 	return proxy, err
 }

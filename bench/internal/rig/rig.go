@@ -95,6 +95,7 @@ type Server struct {
 // Start runs a program on a core, and waits until it listens on port.
 func (r *Rig) Start(ctx context.Context, core Core, port, program string, args ...string) (*Server, error) {
 	s := &Server{Port: port, cmd: Pinned(ctx, core, program, args...)}
+	chooseDriver(s.cmd)
 	s.cmd.Dir, s.cmd.Stdout, s.cmd.Stderr = r.Dir, &s.output, &s.output
 	s.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := s.cmd.Start(); err != nil {
