@@ -17,8 +17,8 @@ import (
 	"keyway/internal/testkit"
 )
 
-// crowdSize is more connections than two batches hold.
-const crowdSize = 40
+// crowdSize is more connections than a batch holds, and fewer than the poller reports at once.
+const crowdSize = 24
 
 // crowd is connections whose input arrives in one batch of events. Each echoes lines, but
 // the first to hear any does something else before that.
