@@ -58,6 +58,13 @@ func (b *outputBuffer) startChunk(pool *bufferPool, size int) {
 	b.tail = pool.get(size)
 }
 
+// growTail makes room for so many more bytes. Growing by append would leave garbage in every round.
+func (b *outputBuffer) growTail(pool *bufferPool, more int) {
+	grown := append(pool.get(len(b.tail)+more), b.tail...)
+	pool.put(b.tail)
+	b.tail = grown
+}
+
 func (b *outputBuffer) sealTail(pool *bufferPool) {
 	if len(b.tail) > 0 {
 		b.sealed = append(b.sealed, chunk{bytes: b.tail})

@@ -50,6 +50,8 @@ func (c *Conn) makeRoom(data []byte) (rest []byte) {
 	if len(b.tail)+len(data) <= chunkBytes {
 		if len(b.tail) == 0 {
 			b.startChunk(&c.loop.buffers, len(data))
+		} else {
+			b.growTail(&c.loop.buffers, len(data))
 		}
 		return data
 	}
