@@ -21,7 +21,7 @@ test:
 
 # "test" runs on io_uring where the kernel allows it. The event loop's own tests run on both drivers.
 test-poller:
-	TEST_IO_DRIVER=poller go test -vet=off ./proxy/... ./backend
+	TEST_IO_DRIVER=poller go test -vet=off ./proxy/...
 
 # -short trims the long runs of one client, which "test" has in full.
 race:
