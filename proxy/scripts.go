@@ -215,6 +215,9 @@ func (f *frontend) permitInScript(userName string, cmd *call.Call) error {
 		f.pool.Stats.Denied++
 		return denial
 	}
+	if !cmd.Spec.Accepts(len(cmd.Args)) { // Only redis.acl_check_cmd asks about such a call, which reaches no database.
+		return nil
+	}
 	if cmd.Spec != call.Select {
 		return f.checkReach(cmd)
 	}

@@ -35,7 +35,7 @@ func (v Verdict) Allowed() bool { return v.cause == allowed }
 // MULTI it queues such a command, and the error is one of EXEC's results.
 func (v Verdict) Late() bool { return v.cause == deniedSortPattern }
 
-// Check decides on a call whose arguments fit spec's arity. It allocates nothing.
+// Check decides on a call, and allocates nothing. If arguments are missing, it goes by those that are there.
 func (u *User) Check(spec *command.Spec, args [][]byte) Verdict {
 	if u.unrestricted {
 		return Verdict{}
@@ -181,7 +181,7 @@ func (s *selector) checkChannels(spec *command.Spec, args [][]byte) Verdict {
 	last := 0
 	switch spec.Name {
 	case "publish", "spublish":
-		last = 1
+		last = min(1, len(args)-1)
 	case "subscribe", "ssubscribe", "psubscribe":
 		last = len(args) - 1
 	}

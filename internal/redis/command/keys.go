@@ -94,9 +94,8 @@ var (
 	migrated     = []keySpec{{searchMigrate, migrateKeyIndex, migrateKeyIndex, 1, pops}}
 )
 
-// KeyIndexes appends the positions of the keys in args, which must fit the
-// arity. Where arguments are malformed it finds no keys: the command will fail
-// without touching any.
+// KeyIndexes appends the positions of the keys in args. Where arguments are
+// malformed it may find no keys: the command will fail without touching any.
 func (s *Spec) KeyIndexes(dst []int, args [][]byte) []int {
 	for i := range s.keys {
 		first, last, step := s.keys[i].locate(args)

@@ -85,7 +85,7 @@ func nextSortValue(args [][]byte, after int) int {
 
 func setReturnsValue(args [][]byte) bool {
 	const firstOption = 3
-	return slices.ContainsFunc(args[firstOption:], func(option []byte) bool { return Is(option, "get") })
+	return slices.ContainsFunc(args[min(firstOption, len(args)):], func(option []byte) bool { return Is(option, "get") })
 }
 
 func bitfieldOnlyReads(args [][]byte) bool {
@@ -127,5 +127,5 @@ func migrateKeys(args [][]byte) (first, last int) {
 			i += 2
 		}
 	}
-	return migrateKeyIndex, migrateKeyIndex
+	return migrateKeyIndex, min(migrateKeyIndex, len(args)-1)
 }

@@ -1,9 +1,11 @@
 package scripts_test
 
 import (
+	"strings"
 	"testing"
 
 	"keyway/conf"
+	"keyway/internal/redis/command"
 	"keyway/internal/testkit"
 	. "keyway/internal/testkit/proxytest"
 )
@@ -84,6 +86,32 @@ func TestAUsersScriptsAnswerAsOnRedis(t *testing.T) {
 		for _, call := range []string{"INCR abc", "INCR abbc", "GET r1", "SET r1 v", "DEL abc", "DEL d1", "MGET abc x", "PUBLISH news m", "PUBLISH other m", "NOSUCH"} {
 			if got, want := got.Do(eval(script, "0 "+call)...).Raw, want.Do(eval(script, "0 "+call)...).Raw; string(got) != string(want) {
 				t.Errorf("%s with %s:\n got %q\nwant %q", script, call, got, want)
+			}
+		}
+	}
+}
+
+// Redis 7.2 reads past the arguments of some such calls, so only those that it answers reliably are compared.
+func TestAScriptMayAskForItsRightsWithAnyNumberOfArguments(t *testing.T) {
+	t.Parallel()
+	const asks = `return tostring(redis.acl_check_cmd(unpack(ARGV)))`
+	for rules, calls := range map[string][]string{
+		"~* &* +@all":          {"SELECT", "SELECT 0 0", "MOVE", "MOVE a", "COPY a", "SWAPDB", "GET", "CONFIG"},
+		"~a* &news +@all -del": {"SELECT", "GET a x", "GET x a", "SET a", "SET x", "MOVE a", "MOVE x", "DEL", "PUBLISH news", "PUBLISH other"},
+	} {
+		got, want := Start(t, OwnStore, WithConfig(withApp(rules))).Dial(), testkit.Dial(t, StockRedis(t))
+		want.Expect(OK, append(Words("ACL SETUSER app on >app"), Words(rules)...)...)
+		got.Expect(OK, "AUTH", "app", "app")
+		want.Expect(OK, "AUTH", "app", "app")
+		for _, call := range calls {
+			words := eval(asks, "2 a1 a2 "+call)
+			got.Expect(string(want.Do(words...).Raw), words...)
+		}
+		for spec := range command.All() {
+			for count := range 6 {
+				if reply := got.Do(eval(asks, "2 a1 a2 "+spec.Title()+strings.Repeat(" a", count))...); reply.Err() != nil && spec.Subcommands == nil && !spec.Flags.Has(command.Newer|command.Module) {
+					t.Errorf("%s with %d arguments: %s", spec.Name, count, reply)
+				}
 			}
 		}
 	}
