@@ -46,7 +46,7 @@ func matchSetting(patterns [][]byte, name string) (spelling string, wanted bool)
 	for _, pattern := range patterns {
 		switch {
 		case name == "":
-		case command.Is(pattern, name):
+		case command.IsName(pattern, name):
 			return string(pattern), true
 		case bytes.ContainsAny(pattern, "*?[") && glob.Match(pattern, []byte(name), true):
 			return name, true

@@ -36,7 +36,7 @@ func latencyHistogram(c *client, args [][]byte) error {
 	for spec := range command.All() {
 		stats := &c.server.stats.commands[spec.ID]
 		names := func(arg []byte) bool {
-			return command.Is(arg, spec.Name) || spec.Parent != nil && command.Is(arg, spec.Parent.Name)
+			return command.IsName(arg, spec.Name) || spec.Parent != nil && command.IsName(arg, spec.Parent.Name)
 		}
 		if stats.calls == 0 || len(args) > 2 && !slices.ContainsFunc(args[2:], names) {
 			continue

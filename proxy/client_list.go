@@ -19,7 +19,7 @@ import (
 type clientFilter func(*client) bool
 
 func typeFilter(name []byte) (clientFilter, error) {
-	switch strings.ToLower(string(name)) {
+	switch strings.ToLower(string(command.Echoed(name))) {
 	case "normal":
 		return func(c *client) bool { return !c.Subscribed() }, nil
 	case "pubsub":

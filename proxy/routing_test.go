@@ -32,6 +32,29 @@ func TestFanOutsAnswerAsOneRedis(t *testing.T) {
 	})
 }
 
+func TestAnOptionEndsAtANULAsOnRedis(t *testing.T) {
+	t.Parallel()
+	OverBothKinds(t, func(t *testing.T, kind ShardKind) {
+		SameAsRedis(t, kind, `
+			RPUSH l 1 2 3
+			MSET w1 c w2 b w3 a
+			SORT l "BY\x00" w* "ALPHA\x00" "GET\x00x" w*
+			SORT l "LIMIT\x00" 0 2 "STORE\x00" sorted
+			LRANGE sorted 0 -1
+			GEOADD g 1 1 m
+			GEORADIUS g 1 1 1 km "STORE\x00" near
+			ZUNION 2 g near "AGGREGATE\x00" "MAX\x00" "WITHSCORES\x00"
+			COPY w1 copied "DB\x00" 1
+			EXISTS copied
+			XADD s1 1-1 f v
+			XADD s2 1-1 f v
+			XREAD "COUNT\x00" 1 "STREAMS\x00" s1 s2 0 0
+			XREAD "BLOCK\x00" 10 STREAMS s1 s2 $ $
+			BLMPOP 0 2 none l "LEFT\x00" "COUNT\x00" 2
+			CLIENT LIST "TYPE\x00" "master\x00"`)
+	})
+}
+
 func TestAFanOutSendsOneRequestToEachShardInvolved(t *testing.T) {
 	t.Parallel()
 	f := Start(t, OwnStore)

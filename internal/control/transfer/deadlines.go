@@ -1,13 +1,13 @@
 package transfer
 
 import (
-	"bytes"
 	"cmp"
 	"maps"
 	"math"
 	"slices"
 	"time"
 
+	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
 )
 
@@ -240,7 +240,7 @@ func optionalDeadline(options [][]byte) moment {
 	return never
 }
 
-func is(arg []byte, keyword string) bool { return bytes.EqualFold(arg, []byte(keyword)) }
+func is(arg []byte, keyword string) bool { return command.Is(arg, keyword) }
 
 func find(args [][]byte, keyword string) int {
 	return slices.IndexFunc(args, func(arg []byte) bool { return is(arg, keyword) })

@@ -64,7 +64,7 @@ func (u *User) Refusal(v Verdict, spec *command.Spec, args [][]byte) string {
 	case deniedChannel:
 		return "NOPERM No permissions to access a channel"
 	case deniedSortPattern:
-		return "ERR " + strings.ToUpper(string(args[v.index-1])) + " option of SORT denied due to insufficient ACL permissions."
+		return "ERR " + strings.ToUpper(string(command.Echoed(args[v.index-1]))) + " option of SORT denied due to insufficient ACL permissions."
 	}
 	return "NOPERM " + u.explain(v, spec, args)
 }

@@ -1,6 +1,7 @@
 package command_test
 
 import (
+	"fmt"
 	"maps"
 	"path"
 	"slices"
@@ -193,6 +194,16 @@ func TestEveryCommandResolvesInAnyCaseAndOnlyByItsName(t *testing.T) {
 	for _, name := range []string{"", "ge", "gett", "g\x05t", "eval\x7fro", "config|get", "other"} {
 		if spec := command.Lookup([]byte(name)); spec != nil {
 			t.Errorf("%q resolves to %s", name, spec.Name)
+		}
+	}
+}
+
+func TestANameDoesNotEndAtANUL(t *testing.T) {
+	for i := range 1 << 14 { // Some of them share a slot with the command.
+		for _, line := range []string{`"get\x00%d" k`, `config "get\x00%d" port`} {
+			if spec, _ := command.Resolve(args(fmt.Sprintf(line, i))); spec != nil {
+				t.Fatalf("%s with %d resolves to %s", line, i, spec.Name)
+			}
 		}
 	}
 }

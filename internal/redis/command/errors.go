@@ -48,7 +48,7 @@ func NoSuchUser(name []byte) resp.ServerError {
 	return resp.ServerError("ERR No such user '" + string(Echoed(name)) + "'")
 }
 
-// Echoed is an argument as Redis repeats it in an error: up to its first NUL.
+// Echoed is an argument as Redis repeats it in an error, or compares it with a keyword: up to its first NUL.
 func Echoed(arg []byte) []byte {
 	text, _, _ := bytes.Cut(arg, []byte{0})
 	return text

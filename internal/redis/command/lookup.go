@@ -28,7 +28,7 @@ func nameHash(name []byte) (hash uint) {
 // Lookup returns the top-level command with a name in any case, or nil.
 func Lookup(name []byte) *Spec {
 	for slot := nameHash(name); ; slot++ {
-		if spec := byName[slot%uint(len(byName))]; spec == nil || Is(name, spec.Name) {
+		if spec := byName[slot%uint(len(byName))]; spec == nil || IsName(name, spec.Name) {
 			return spec
 		}
 	}
@@ -46,7 +46,7 @@ func Named(name string) *Spec {
 
 func (s *Spec) subcommand(name []byte) *Spec {
 	for _, sub := range s.Subcommands {
-		if Is(name, sub.Name[len(s.Name)+1:]) {
+		if IsName(name, sub.Name[len(s.Name)+1:]) {
 			return sub
 		}
 	}

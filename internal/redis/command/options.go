@@ -5,17 +5,25 @@ import (
 	"slices"
 )
 
-// Is reports whether arg is the keyword, which must be in lower case. Only
-// ASCII letters fold, as in Redis.
+// Is reports whether arg is the keyword, which must be in lower case. Redis reads an option
+// only up to a NUL, so one that went unnoticed here could name a key that nobody has checked.
 func Is(arg []byte, keyword string) bool {
-	if len(arg) != len(keyword) {
+	if len(arg) > len(keyword) && arg[len(keyword)] == 0 {
+		arg = arg[:len(keyword)]
+	}
+	return IsName(arg, keyword)
+}
+
+// IsName is [Is] for a word that must match in its whole length. Only ASCII letters fold, as in Redis.
+func IsName(arg []byte, name string) bool {
+	if len(arg) != len(name) {
 		return false
 	}
 	for i, char := range arg {
 		if char-'A' <= 'Z'-'A' {
 			char += 'a' - 'A'
 		}
-		if char != keyword[i] {
+		if char != name[i] {
 			return false
 		}
 	}

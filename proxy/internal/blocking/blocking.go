@@ -170,7 +170,7 @@ func pinStreamIDs(t *task.Task, cmd *call.Call) (pinned *call.Call, failure outc
 	keys, words := cmd.KeyIndexes(), cmd.Words()
 	var ids []int
 	for _, index := range keys {
-		if id := index + len(keys); words[id] == "$" {
+		if id := index + len(keys); command.Is(cmd.Args[id], "$") {
 			ids = append(ids, id)
 			t.Send(t.Pool().Owner(cmd.Args[index]), "XREVRANGE", words[index], "+", "-", "COUNT", "1")
 		}

@@ -142,7 +142,7 @@ func isWellFormed(cmd *call.Call) bool {
 	if kind.isStream() {
 		options := streamOptionsOf(cmd)
 		return !options.malformed && len(after) == len(keys) &&
-			(kind == readsStream || options.group > 0 && !slices.ContainsFunc(after, func(id []byte) bool { return string(id) != ">" }))
+			(kind == readsStream || options.group > 0 && !slices.ContainsFunc(after, func(id []byte) bool { return !command.Is(id, ">") }))
 	}
 	if seconds, err := strconv.ParseFloat(string(cmd.Args[cmd.TimeoutIndex()]), 64); err != nil || !(seconds >= 0 && seconds < pool.Forever.Seconds()) {
 		return false

@@ -118,6 +118,23 @@ func TestAReaderThatShowsAsBlockedMissesNoEntry(t *testing.T) {
 	})
 }
 
+func TestAStreamsIDEndsAtANUL(t *testing.T) {
+	t.Parallel()
+	OverBothKinds(t, func(t *testing.T, kind ShardKind) {
+		f := Start(t, kind)
+		c := f.Dial()
+		c.Expect(OK, Words("XGROUP CREATE s g $ MKSTREAM")...)
+		readers := []*testkit.Conn{f.Dial(), f.Dial()}
+		readers[0].Send(Words("XREAD BLOCK 0 STREAMS s $\x00")...)
+		readers[1].Send(Words("XREADGROUP GROUP g c BLOCK 0 STREAMS s >\x00")...)
+		f.AwaitWaiters(2)
+		c.Do("XADD", "s", "1-0", "f", "v")
+		for _, reader := range readers {
+			reader.ExpectReplies("*1\r\n*2\r\n" + Bulk("s") + "*1\r\n*2\r\n" + Bulk("1-0") + Array("f", "v"))
+		}
+	})
+}
+
 // Each scene runs on Redis and on a pool. A line that starts with "wait" has a new client block;
 // after any other, the same clients must have the same replies.
 func TestWhateverEndsAWaitOnRedisEndsItHere(t *testing.T) {

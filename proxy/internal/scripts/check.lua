@@ -45,16 +45,19 @@ local function admit(key)
 	known[key] = true
 end
 
+-- Redis compares options only up to a NUL, and now and then finds a command that way too.
+local function keyword(word) return lower(string.match(tostring(word), '^%Z*')) end
+
 -- This is for any command whose keys are not simply its first arguments.
 local function inspect(name, ...)
 	local words = {...}
-	name = lower(tostring(name))
-	local full = name .. '|' .. lower(tostring(words[1]))
+	name = keyword(name)
+	local full = name .. '|' .. keyword(words[1])
 	local function isListed(word) return find(names, ' ' .. word .. ' ', 1, true) end
 	if not (isListed(name) or isListed(full)) == allows then stop('c', full) end
 	if name == 'sort' or name == 'sort_ro' then
 		for i = 2, #words - 1 do
-			local option, pattern = lower(tostring(words[i])), tostring(words[i + 1])
+			local option, pattern = keyword(words[i]), tostring(words[i + 1])
 			if (option == 'by' or option == 'get') and find(pattern, '*', 1, true) then
 				if prefixes then stop('p', pattern) end
 				if routes and (base == '' or sub(pattern, 1, #base) ~= base) then stop('k', pattern) end
@@ -62,6 +65,14 @@ local function inspect(name, ...)
 		end
 	end
 	if not routes and not prefixes then return end
+	-- The last STORE counts, and COMMAND GETKEYS names the first.
+	if name == 'georadius' or name == 'georadiusbymember' then
+		local isKey
+		for i = 5, #words do
+			if isKey then admit(words[i]) end
+			isKey = not isKey and (keyword(words[i]) == 'store' or keyword(words[i]) == 'storedist')
+		end
+	end
 	local keys = real.pcall('COMMAND', 'GETKEYS', name, ...)
 	if keys.err and not find(keys.err, 'no key arg') and not find(keys.err, 'Invalid') and not find(keys.err, 'must be strings') then stop('x', name) end
 	for _, key in ipairs(keys) do admit(key) end

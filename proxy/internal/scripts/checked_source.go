@@ -38,7 +38,7 @@ const (
 var (
 	//go:embed check.lua
 	checkSource string
-	checkLine   = regexp.MustCompile(`(?m)^--.*|\s+`).ReplaceAllString(checkSource, " ")
+	checkLine   = regexp.MustCompile(`(?m)(^\s*--.*|\s)+`).ReplaceAllString(checkSource, " ")
 )
 
 // checkedForms are a script's, as the shards get it.

@@ -2,8 +2,8 @@ package scripts
 
 import (
 	"slices"
-	"strings"
 
+	"keyway/internal/redis/command"
 	"keyway/internal/redis/rdb"
 	"keyway/internal/redis/resp"
 	"keyway/internal/shard/fence"
@@ -17,9 +17,8 @@ import (
 
 // FlushLibraries is FUNCTION FLUSH.
 func FlushLibraries(t *task.Task, cmd *call.Call) outcome.Reply {
-	words := cmd.Words()
-	if mode := words[len(words)-1]; len(words) > 3 || len(words) == 3 && !strings.EqualFold(mode, "sync") && !strings.EqualFold(mode, "async") {
-		return t.Call(t.Pool().AnyShard(), words...).Reply() // It has the words for the mistake.
+	if !isFlushWellFormed(cmd) {
+		return t.Call(t.Pool().AnyShard(), cmd.Words()...).Reply() // It has the words for the mistake.
 	}
 	deletions, refusal, refused := planDeletions(t)
 	if refused {
@@ -35,6 +34,10 @@ func FlushLibraries(t *task.Task, cmd *call.Call) outcome.Reply {
 		return replies.MergeChanges()
 	}
 	return outcome.OK
+}
+
+func isFlushWellFormed(cmd *call.Call) bool {
+	return len(cmd.Args) == 2 || len(cmd.Args) == 3 && (command.Is(cmd.Args[2], "sync") || command.Is(cmd.Args[2], "async"))
 }
 
 // planDeletions returns, for each shard, the commands that delete the clients' libraries there.
@@ -59,7 +62,7 @@ func RestoreLibraries(t *task.Task, cmd *call.Call) outcome.Reply {
 	if stripped, changed := withoutOwnLibraries(cmd.Args[2]); changed {
 		words[2] = string(stripped)
 	}
-	if len(words) == 4 && strings.EqualFold(words[3], "flush") {
+	if len(words) == 4 && command.Is(cmd.Args[3], "flush") {
 		return restoreAlone(t, words[2])
 	}
 	copyLibraries(t, t.Pool().Shards...)

@@ -75,6 +75,36 @@ func TestAUsersRulesHoldInScripts(t *testing.T) {
 	})
 }
 
+// Redis finds a name with a NUL whenever its hash falls into the right bucket, so the scripts try many.
+func TestANULInACommandsNameDoesNotGetRoundTheRules(t *testing.T) {
+	deny := func(pool *conf.Pool) { pool.Security.DenyCommands = []string{"append", "xgroup|destroy"} }
+	overEveryPool(t, deny, func(_ *testing.T, f *Fixture) {
+		c := f.Dial()
+		c.Expect(OK, Words("XGROUP CREATE {t}s g $ MKSTREAM")...)
+		for _, call := range []string{`'append\0' .. i, KEYS[1], 'x'`, `'xgroup', 'destroy\0' .. i, '{t}s', 'g'`} {
+			c.Do(eval(`for i = 1, 20000 do if not redis.pcall(`+call+`).err then break end end`, "1 {t}k")...)
+		}
+		c.Expect(Integer(0), "EXISTS", "{t}k")
+		c.ExpectError(Words("XGROUP CREATE {t}s g $"), "BUSYGROUP")
+	})
+}
+
+func TestANULInAnOptionDoesNotHideAKeyFromAUsersRules(t *testing.T) {
+	overEveryPool(t, withApp("~app:* +@all"), func(_ *testing.T, f *Fixture) {
+		c := f.Dial()
+		c.Expect(OK, "AUTH", "app", "app")
+		c.Expect(Integer(1), "RPUSH", "app:{t}l", "1")
+		for _, call := range []string{
+			"SORT app:{t}l GET\x00 secret{t}*", "SORT_RO app:{t}l by\x00x secret{t}*", "SORT app:{t}l STORE\x00 secret{t}",
+			"GEORADIUS app:{t}g 0 0 1 km STOREDIST\x00 secret{t}", "GEORADIUS app:{t}g 0 0 1 km STORE app:{t}d STORE\x00 secret{t}",
+			"XREAD COUNT\x00 1 STREAMS\x00 secret{t} 0",
+		} {
+			c.ExpectError(Words(call), "permissions")
+			c.ExpectError(eval(disguises[0], "1 app:{t} "+call), "ACL")
+		}
+	})
+}
+
 func TestAUsersScriptsAnswerAsOnRedis(t *testing.T) {
 	t.Parallel()
 	const rules = "~a?c %R~r* &news +@all -del (+del ~d* +eval)"
@@ -120,7 +150,7 @@ func TestAScriptMayAskForItsRightsWithAnyNumberOfArguments(t *testing.T) {
 func TestAScriptKeepsToItsPoolsDatabase(t *testing.T) {
 	overEveryPool(t, func(pool *conf.Pool) { pool.Database = 2 }, func(_ *testing.T, f *Fixture) {
 		c := f.Dial()
-		for _, call := range []string{"SELECT 1", "MOVE {t} 1", "COPY {t} {t}2 DB 1", "SWAPDB 0 1", "FLUSHALL"} {
+		for _, call := range []string{"SELECT 1", "MOVE {t} 1", "COPY {t} {t}2 DB 1", "COPY {t} {t}2 DB\x00 1", "SWAPDB 0 1", "FLUSHALL"} {
 			c.ExpectError(eval(disguises[3], "1 {t} "+call), "ERR")
 		}
 		c.Expect(Integer(1), eval(disguises[3], "1 {t} INCR {t}n")...)

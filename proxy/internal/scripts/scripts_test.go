@@ -85,6 +85,11 @@ func TestFlushingAndRestoringFunctionsSparesKeywaysOwn(t *testing.T) {
 			expectLibraries(1)
 			c.Expect(Bulk("dumped"), "FCALL", "f", "1", f.KeyOn(1, "k"))
 		}
+		c.Expect(OK, "FUNCTION", "RESTORE", dumps[0], "FLUSH\x00")
+		expectLibraries(1)
+		c.Expect(OK, "FUNCTION", "FLUSH", "SYNC\x00")
+		expectLibraries(0)
+		c.Expect(Bulk("lib"), "FUNCTION", "LOAD", Library("return 1"))
 		c.Expect(OK, "MULTI")
 		c.Expect(Queued, "FUNCTION", "FLUSH")
 		c.Expect("*1\r\n"+OK, "EXEC")

@@ -117,6 +117,8 @@ func TestWithoutCrossShardWritesAStrayKeyIsAnErrorThatNamesIt(t *testing.T) {
 			`return redis.call(string.lower('XADD'), 'stray', '*', 'f', 'v')`,
 			`coroutine.resume(coroutine.create(function() redis.call('XGROUP', 'CREATE', 'stray', 'g', '$', 'MKSTREAM') end)) return 1`,
 			`return redis.call('SORT', KEYS[1], 'BY', 'stray*')`,
+			`return redis.call('SORT', KEYS[1], 'GET\0', 'stray*')`,
+			`return redis.call('GEORADIUSBYMEMBER', KEYS[1], 'store', 1, 'km', 'STORE', KEYS[1], 'STORE', 'stray')`,
 		} {
 			c.ExpectError(eval(script, "1 k"), "CROSSSLOT", `"stray`, "cross_shard_writes is false")
 		}

@@ -55,7 +55,7 @@ func Parse(spec *command.Spec, keys int, options [][]byte) (c Combination, ok bo
 			c.limit = int(limit)
 		case command.Is(name, "aggregate") && len(options) > 1:
 			options = options[1:]
-			if c.aggregate = aggregates[strings.ToLower(string(options[0]))]; c.aggregate == nil {
+			if c.aggregate = aggregates[strings.ToLower(string(command.Echoed(options[0])))]; c.aggregate == nil {
 				return c, false
 			}
 		default:

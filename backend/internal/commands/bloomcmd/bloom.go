@@ -84,7 +84,7 @@ func bfReserve(c *commands.Context, args [][]byte) error {
 // passes over words that it does not know.
 func parseExpansion(args [][]byte) (int, error) {
 	indexOf := func(keyword string) int {
-		return slices.IndexFunc(args, func(arg []byte) bool { return command.Is(arg, keyword) })
+		return slices.IndexFunc(args, func(arg []byte) bool { return command.IsName(arg, keyword) })
 	}
 	at, isFixed := indexOf("expansion"), indexOf("nonscaling") >= 0
 	switch {
@@ -188,7 +188,7 @@ func bfInfo(c *commands.Context, args [][]byte) error {
 		{"expansion", "Expansion rate", filter.Expansion()},
 	}
 	if len(args) == 3 {
-		facts = slices.DeleteFunc(facts, func(fact filterFact) bool { return !command.Is(args[2], fact.keyword) })
+		facts = slices.DeleteFunc(facts, func(fact filterFact) bool { return !command.IsName(args[2], fact.keyword) })
 	}
 	if len(facts) == 0 {
 		return resp.ServerError("Invalid information value")
