@@ -111,7 +111,7 @@ func (r *run) persist(needs *pool.Shard, attempt func() error) bool {
 			return true
 		case err == nil:
 			return true
-		case r.x.done == 0 || r.halted() != nil:
+		case r.x.done == 0 || r.halted() != nil || isFinal(err):
 			r.failure = err
 		case isLasting(err):
 			r.failure = fmt.Errorf("%w: %w", errGivenUp, err)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strings"
 
 	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
@@ -145,22 +144,14 @@ func (r *recovery) finishRun(found *run) (waiting []string) {
 	return nil
 }
 
-// doubtEviction is for the first write after a replay. If its shard has no entry of the run and evicts
-// keys, the write may have been applied and its entry evicted. It is then not made a second time.
-func (r *run) doubtEviction(s *pool.Shard) error {
-	if !r.isResumed || len(r.log.stored[s]) > 0 {
-		r.isResumed = false
+// checkResumption is for the first write after a replay, which the dead proxy may have made already.
+// If the recovery has found an entry on its shard, it would have found that write's too.
+func (r *run) checkResumption(s *pool.Shard) error {
+	isFirst := r.isResumed
+	if r.isResumed = false; !isFirst || len(r.log.stored[s]) > 0 {
 		return nil
 	}
-	r.isResumed = false
-	reply := r.task.Call(s, "INFO", "memory", "stats")
-	if reply.Failure != nil {
-		return reply.Failure
-	}
-	if info := resp.InfoFields(reply.String()); strings.HasPrefix(info["maxmemory_policy"], "allkeys") && info["evicted_keys"] != "0" {
-		return errLogLost
-	}
-	return nil
+	return r.doubtEviction(s)
 }
 
 // withHashes adds those of a run's log to some keys.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"keyway/internal/redis/command"
@@ -151,7 +152,7 @@ func (r *run) write(q request) error {
 		}
 		return r.noteDivergence()
 	}
-	if r.failure = cmp.Or(r.failure, r.doubtEviction(q.shard)); r.failure != nil {
+	if r.failure = cmp.Or(r.failure, r.checkResumption(q.shard)); r.failure != nil {
 		return r.failure
 	}
 	entry, err := r.log.next(q.cmd, func() []byte { return r.encodeHeader(q.shard) })
@@ -250,12 +251,39 @@ func (r *run) findEntry(q request, entry ledger.Entry) (found bool, err error) {
 		return false, outcome.Unavailable(q.shard.Name, link.ErrClosed, outcome.MaybeApplied).Failure
 	}
 	reply := r.askHash(q.shard, "HGET", entry.Field())
-	if reply.IsError() || reply.IsNull() {
+	if reply.IsError() {
 		return false, errorOf(reply)
+	}
+	if reply.IsNull() {
+		return false, r.confirmAbsence(q.shard)
 	}
 	stored, err := ledger.DecodeEntry(resp.BulkText(reply.Raw))
 	if q.results = nil; len(stored.Result) > 0 {
 		q.take(outcome.Of(stored.Result))
 	}
 	return true, err
+}
+
+// confirmAbsence returns nil if an entry that a shard lacks has never been stored. The hash is evicted whole, so an earlier entry proves that.
+func (r *run) confirmAbsence(s *pool.Shard) error {
+	if stored := r.log.stored[s]; len(stored) > 0 {
+		if earlier := r.askHash(s, "HEXISTS", r.log.field(stored[len(stored)-1])); earlier.IsError() || earlier.Decode().Int == 1 {
+			return errorOf(earlier)
+		}
+	}
+	return r.doubtEviction(s)
+}
+
+// doubtEviction is for a write without an entry. If its shard evicts keys, the write may have
+// been applied and its entry evicted. It is then not made a second time.
+func (r *run) doubtEviction(s *pool.Shard) error {
+	reply := r.task.Call(s, "INFO", "memory", "stats")
+	err := errorOf(reply.Reply())
+	if err != nil && !isLasting(err) {
+		return err
+	}
+	if info := resp.InfoFields(reply.String()); err != nil || strings.HasPrefix(info["maxmemory_policy"], "allkeys") && info["evicted_keys"] != "0" {
+		return errLogLost
+	}
+	return nil
 }

@@ -2,6 +2,7 @@ package commit_test
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -195,15 +196,49 @@ func TestADeadProxysScriptKeepsItsKeysWhileAShardIsAway(t *testing.T) {
 	waiting.ExpectReplies(Bulk("11"))
 }
 
+func (r *rig) evictAll(shard int) {
+	r.T.Helper()
+	r.direct[shard].Expect(OK, "CONFIG", "SET", "maxmemory-policy", "allkeys-random", "maxmemory", "1")
+	testkit.Eventually(r.T, "the shard has evicted its keys", func() bool { return r.direct[shard].Do("DBSIZE").Int == 0 })
+	r.relieve(shard)
+}
+
+func TestALiveProxyRepeatsALostWriteOnlyIfItsEntryCannotHaveBeenEvicted(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, StockRedis)
+	c := r.Dial()
+	r.rename()
+	r.membership().Open(nil)
+	const counts = "EVAL redis.call('INCR',KEYS[1])redis.call('INCR',KEYS[2])redis.call('INCR',KEYS[2]) 2 a b"
+	for skip := range 2 {
+		r.resetChain(c)
+		x := r.taps[1].stopAt(point{anyEntry, skip, true})
+		r.send(c, counts)
+		x.await()
+		testkit.Eventually(t, "the write is applied", func() bool { return r.direct[1].Do("GET", r.keys["b"]).String() == strconv.Itoa(skip+1) })
+		r.evictAll(1)
+		x.detain()()
+		ExpectError(t, c.Receive(), "may have been applied")
+		r.expectValues(c, "a b", "1 -")
+	}
+
+	// The shard still evicts, but the entry of the first write there shows that the log is whole.
+	r.resetChain(c)
+	x := r.taps[1].stopAt(point{anyEntry, 1, false})
+	r.send(c, counts)
+	x.cut()
+	c.Receive()
+	r.expectValues(c, "a b", "1 2")
+	r.ExpectNoStrays()
+}
+
 func TestAWriteWhoseEntryMayHaveBeenEvictedIsNotRepeated(t *testing.T) {
 	t.Parallel()
 	r := startRig(t, StockRedis)
 	c := r.Dial()
 	r.resetChain(c)
 	dead := r.dieInChain(c, 1, true, func() { c.Send(r.chainWords()...) })
-	r.direct[1].Expect(OK, "CONFIG", "SET", "maxmemory-policy", "allkeys-random", "maxmemory", "1")
-	testkit.Eventually(t, "the shard has evicted its keys", func() bool { return r.direct[1].Do("DBSIZE").Int == 0 })
-	r.relieve(1)
+	r.evictAll(1)
 	r.recoverWhole(dead)
 	r.expectValues(c, "a a2", "1 -")
 	r.ExpectNoStrays()
