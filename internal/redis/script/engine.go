@@ -104,8 +104,11 @@ func New(host Host, options Options) *Engine {
 	return e
 }
 
-// Seed decides what math.random returns from now on.
-func (e *Engine) Seed(seed uint32) { e.random.Seed(seed) }
+// Reset makes the next run independent of earlier ones, but for a library's own variables. The seed decides math.random.
+func (e *Engine) Reset(seed uint32) {
+	e.random.Seed(seed)
+	stdlib.ResetJSON(e.scriptGlobals, e.callGlobals, e.libraryGlobals)
+}
 
 func (e *Engine) newGlobals(api *lua.Table) *lua.Table {
 	return e.withAPI(stdlib.Globals(&e.machine, e.random), api)

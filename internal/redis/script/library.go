@@ -23,6 +23,8 @@ type Library struct {
 	Functions []*Program
 
 	names map[string]struct{}
+	// chunk is the compiled source.
+	chunk lua.Value
 }
 
 // librarySet holds libraries whose functions' names do not clash.
@@ -157,7 +159,20 @@ func (e *Engine) buildLibrary(source string, others librarySet, policy Policy) (
 	if err != nil {
 		return nil, reply.Errorf("ERR Error compiling function: %s", err)
 	}
-	library := &Library{Name: name, Source: source, names: map[string]struct{}{}}
+	return e.runLibrary(name, source, chunk)
+}
+
+// RenewLibrary runs a library's code again, so that its functions have fresh variables.
+func (e *Engine) RenewLibrary(library *Library) error {
+	renewed, err := e.runLibrary(library.Name, library.Source, library.chunk)
+	if err != nil {
+		return err
+	}
+	return e.libraries.add(renewed)
+}
+
+func (e *Engine) runLibrary(name, source string, chunk lua.Value) (*Library, error) {
+	library := &Library{Name: name, Source: source, names: map[string]struct{}{}, chunk: chunk}
 	e.loading, *e.libraryGlobals = library, *e.loadGlobals
 	defer func() { e.loading, *e.libraryGlobals = nil, *e.callGlobals }()
 

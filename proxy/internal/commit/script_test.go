@@ -53,12 +53,28 @@ func (r *rig) resetChain(c *testkit.Conn) {
 // dieInChain halts the proxy at one of chain's writes.
 func (r *rig) dieInChain(c *testkit.Conn, write int, ran bool, send func()) proxy.Dead {
 	r.T.Helper()
+	return r.dieIn(c, func() *trap { return r.trapWrite(write, ran, send) })
+}
+
+// dieAfterWriteOn halts the proxy once a run's first write on a shard has been applied.
+func (r *rig) dieAfterWriteOn(c *testkit.Conn, shard int, send func()) proxy.Dead {
+	r.T.Helper()
+	return r.dieIn(c, func() *trap {
+		x := r.taps[shard].stopAt(point{anyEntry, 0, true})
+		send()
+		x.await()
+		return x
+	})
+}
+
+func (r *rig) dieIn(c *testkit.Conn, sprung func() *trap) proxy.Dead {
+	r.T.Helper()
 	name := r.rename()
 	r.membership().Open(nil)
-	x := r.trapWrite(write, ran, send)
+	x := sprung()
 	r.rename()
 	ExpectError(r.T, c.Receive(), "out of touch")
-	if ran {
+	if x.ran {
 		x.detain()()
 	} else {
 		x.cut()
@@ -127,6 +143,26 @@ func TestATransactionWithAScriptIsCompletedInItsDatabases(t *testing.T) {
 		}
 		r.ExpectNoStrays()
 	})
+}
+
+func TestAFunctionIsCompletedWhateverItsEarlierCallsHaveLeftBehind(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, OwnStore, WithLoops(1))
+	c, other := r.Dial(), r.another()
+	reader := other.Dial()
+	for _, readsOnce := range []string{
+		`limit = limit or redis.call('STRLEN', k[1])`,
+		`if #seen == 0 then table.insert(seen, redis.call('STRLEN', k[1])) end`,
+		`if cjson.encode_max_depth() ~= 7 then cjson.encode_max_depth(7) redis.call('STRLEN', k[1]) end`,
+	} {
+		r.resetChain(reader)
+		c.Expect(Bulk("lib"), "FUNCTION", "LOAD", "REPLACE", "#!lua name=lib\nlocal seen, limit = {} redis.register_function('f', function(k) "+
+			readsOnce+" redis.call('INCR', k[1]) redis.call('INCR', k[2]) return redis.call('INCR', k[3]) end)")
+		r.expect(c, Integer(1), "FCALL f 3 a b c")
+		other.recoverWhole(r.dieAfterWriteOn(c, 1, func() { r.send(c, "FCALL f 3 a b c") }))
+		r.expectValues(reader, "a b c", "2 2 2")
+		r.recoverWhole(proxy.Dead{})
+	}
 }
 
 func TestALinkThatEndsAtAnyWriteOfAScriptHasItAppliedOnce(t *testing.T) {

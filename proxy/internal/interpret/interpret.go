@@ -43,6 +43,7 @@ type Server interface {
 type Interpreter struct{ idle []*engine }
 
 // Run evaluates the script of a call, which has a valid number of keys. The seed decides math.random.
+// Nothing is kept from earlier calls, since a replay in another proxy would not have it.
 func (in *Interpreter) Run(t *task.Task, cmd *call.Call, protocol resp.Protocol, seed uint32, server Server) outcome.Reply {
 	e := in.take(t.Pool().Logger)
 	defer in.putBack(e)
@@ -58,7 +59,7 @@ func (in *Interpreter) Run(t *task.Task, cmd *call.Call, protocol resp.Protocol,
 		flags |= script.NoWrites
 	}
 	server.Begin(flags)
-	e.Seed(seed)
+	e.Reset(seed)
 	keys, arguments := cmd.ScriptArguments()
 	out, failure := reply.Writer{Protocol: protocol}, (*script.Failure)(nil)
 	e.drive(t, server, func() { failure = e.Run(program, keys, arguments, &out) })
@@ -101,9 +102,7 @@ type engine struct {
 func (e *engine) compile(t *task.Task, cmd *call.Call) (program *script.Program, err error) {
 	source, name := cmd.Script.Source, cmd.Args[1]
 	if call.Has(cmd.Spec, call.CallsFunction) {
-		if program = e.Function(name); program == nil || program.Library.Source != source {
-			t.OffLoop(func() { program, err = e.loadFunction(source, name) })
-		}
+		t.OffLoop(func() { program, err = e.loadFunction(source, name) })
 		return program, err
 	}
 	if program = e.Script([]byte(cmd.Script.Name)); program == nil {
@@ -113,7 +112,11 @@ func (e *engine) compile(t *task.Task, cmd *call.Call) (program *script.Program,
 }
 
 func (e *engine) loadFunction(source string, name []byte) (*script.Program, error) {
-	if _, err := e.LoadLibrary(source, script.Replace); err != nil { // A library that is gone may have had one of its names.
+	if known := e.Function(name); known != nil && known.Library.Source == source {
+		if err := e.RenewLibrary(known.Library); err != nil {
+			return nil, err
+		}
+	} else if _, err := e.LoadLibrary(source, script.Replace); err != nil { // A library that is gone may have had one of its names.
 		e.FlushLibraries()
 		if _, err := e.LoadLibrary(source, script.Replace); err != nil {
 			return nil, err

@@ -57,6 +57,14 @@ func jsonTable() *lua.Table {
 	return table
 }
 
+// ResetJSON gives some [Globals] one cjson with the default settings.
+func ResetJSON(globals ...*lua.Table) {
+	fresh := jsonTable().Value()
+	for _, each := range globals {
+		each.SetField("cjson", fresh)
+	}
+}
+
 func newJSONTable(c lua.Call) {
 	const tableBytes = 4 << 10
 	c.Reserve(tableBytes)
