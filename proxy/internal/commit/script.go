@@ -28,6 +28,7 @@ const (
 
 var (
 	errScriptTime = resp.ServerError(fmt.Sprintf("ERR Script stopped after %v, the limit for one whose keys are on several shards.", MaxScriptTime))
+	errStopped    = resp.ServerError("ERR Script stopped where its log says that it has failed.")
 	currentTime   = command.Named("time")
 )
 
@@ -69,6 +70,8 @@ type scriptState struct {
 	deadline   time.Duration
 	now        outcome.Reply // to TIME, once asked
 	hasWritten bool
+	// place is how far it has come. Questions about its rights count as calls, since they may ask a shard.
+	place ledger.Stop
 }
 
 func hasScript(x *Transaction) bool {
@@ -150,11 +153,14 @@ func (r *run) carryOut() {
 
 func (r *run) evaluate(cmd *call.Call, number uint32) outcome.Reply {
 	database := r.database
-	r.current = scriptState{cmd: cmd, deadline: r.pool.Loop.Elapsed() + MaxScriptTime}
+	r.current = scriptState{cmd: cmd, deadline: r.pool.Loop.Elapsed() + MaxScriptTime, place: ledger.Stop{Step: number}}
 	if r.busyTimer != nil {
 		r.busyTimer.Reset(busyAfter)
 	}
 	reply := r.interpreter.Run(r.task, cmd, r.x.state.Protocol, r.header.Seed+number, r)
+	if reply.IsError() {
+		r.log.recordStop(r.current.place)
+	}
 	r.current, r.database, r.claim.Killed = scriptState{}, database, false
 	r.show(claim.Running)
 	return reply
@@ -189,6 +195,9 @@ func (r *run) Interrupt() error {
 	case r.failure != nil:
 	case halted != nil:
 		r.failure = halted
+	case r.log.stopsAt(r.current.place):
+		return errStopped
+	case r.log.isReplaying() && r.pool.Loop.Elapsed() < r.current.deadline+MaxScriptTime: // This proxy may be slower than the first.
 	case r.claim.Killed && !r.current.hasWritten:
 		return script.ErrKilled
 	case r.pool.Loop.Elapsed() > r.current.deadline:
@@ -199,14 +208,22 @@ func (r *run) Interrupt() error {
 }
 
 func (r *run) Allows(args [][]byte) (allowed, known bool) {
+	if r.log.stopsAt(r.current.place) {
+		return false, false
+	}
+	r.current.place.Calls++
 	cmd := r.resolve(args)
 	return cmd.Spec != nil && r.host.Permit(r.header.Pool, r.header.User, cmd) == nil, cmd.Spec != nil
 }
 
 func (r *run) Call(args [][]byte, protocol resp.Protocol) ([]byte, error) {
-	cmd := r.resolve(args)
 	if err := r.Interrupt(); err != nil {
 		return nil, err
+	}
+	r.current.place.Calls++
+	cmd := r.resolve(args)
+	if r.failure != nil {
+		return nil, r.failure
 	}
 	refusal := script.Refusal(cmd.Spec, len(args), r.current.flags.Has(script.NoWrites))
 	if refusal == nil {

@@ -39,9 +39,10 @@ type runLog struct {
 	firstShard *pool.Shard
 	sizeBytes  int
 
-	// reads and claimed go into the next entry. A run that cannot write leaves the log unused.
+	// reads, claimed and stops go into the next entry. A run that cannot write leaves the log unused.
 	reads    [][]byte
 	claimed  []uint64
+	stops    []ledger.Stop
 	isUnused bool
 
 	pending  []ledger.Entry
@@ -80,6 +81,17 @@ func (l *runLog) Record(reply outcome.Reply) {
 	}
 }
 
+func (l *runLog) recordStop(stop ledger.Stop) {
+	if !l.isReplaying() {
+		l.stops = append(l.stops, stop)
+	}
+}
+
+// stopsAt reports whether the script that is being replayed has come as far as it did the first time.
+func (l *runLog) stopsAt(place ledger.Stop) bool {
+	return l.isReplaying() && slices.Contains(l.pending[0].Stops, place)
+}
+
 // logMark is a place to rewind to.
 type logMark struct{ reads, sizeBytes int }
 
@@ -102,7 +114,7 @@ func (l *runLog) replayWrite(cmd *call.Call) (result []byte, replayed bool) {
 
 // next returns the entry for a write.
 func (l *runLog) next(cmd *call.Call, header func() []byte) (ledger.Entry, error) {
-	entry := ledger.Entry{Proxy: l.proxy, Run: l.name, Index: l.count + 1, Check: xxhash.Sum64(cmd.Encoded), Claimed: l.claimed, Reads: l.reads}
+	entry := ledger.Entry{Proxy: l.proxy, Run: l.name, Index: l.count + 1, Check: xxhash.Sum64(cmd.Encoded), Claimed: l.claimed, Stops: l.stops, Reads: l.reads}
 	if l.sizeBytes > maxLogBytes {
 		return entry, errLogTooLarge
 	}
@@ -119,7 +131,7 @@ func (l *runLog) commit(s *pool.Shard, entry ledger.Entry, storedBytes int) {
 	} else {
 		l.sizeBytes += storedBytes - sizeOf(l.reads)
 	}
-	l.stored[s], l.count, l.reads, l.claimed = append(l.stored[s], entry.Index), entry.Index, nil, nil
+	l.stored[s], l.count, l.reads, l.claimed, l.stops = append(l.stored[s], entry.Index), entry.Index, nil, nil, nil
 }
 
 func (r *run) noteDivergence() error {

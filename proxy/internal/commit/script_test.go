@@ -165,6 +165,24 @@ func TestAFunctionIsCompletedWhateverItsEarlierCallsHaveLeftBehind(t *testing.T)
 	}
 }
 
+func TestATransactionIsCompletedPastAScriptThatHasBeenKilled(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, OwnStore)
+	c, other := r.Dial(), r.another()
+	r.resetChain(c)
+	subscriber, killer := other.Dial(), r.Dial()
+	subscriber.Do("SUBSCRIBE", "news")
+	const endless = "redis.call('PUBLISH','news','begun')while(true)do(redis.call)('GET',KEYS[1])end"
+	other.recoverWhole(r.dieAfterWriteOn(c, 1, func() {
+		r.begin(c, "EVAL "+endless+" 2 a c; INCR b; EVAL redis.call('INCR',KEYS[1]) 1 a; INCR c")
+		testkit.Eventually(t, "the script is busy", func() bool { return strings.HasPrefix(killer.Do("GET", r.keys["a"]).String(), "BUSY") })
+		killer.Send("SCRIPT", "KILL")
+	}))
+	r.expectValues(other.Dial(), "a b c", "1 1 1")
+	subscriber.ExpectReplies(Array("message", "news", "begun"))
+	r.ExpectNoStrays()
+}
+
 func TestALinkThatEndsAtAnyWriteOfAScriptHasItAppliedOnce(t *testing.T) {
 	overBothKinds(t, func(t *testing.T, kind ShardKind) {
 		r := startRig(t, kind)

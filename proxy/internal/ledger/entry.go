@@ -25,25 +25,34 @@ type Entry struct {
 	Check uint64
 	// Claimed are the hashes of the keys that have been claimed since the previous entry. 0 stands for all.
 	Claimed []uint64
+	// Stops are the scripts that have failed since the previous entry.
+	Stops []Stop
 	// Reads are the replies since the previous entry. Those of the first begin with the [Header].
 	Reads [][]byte
 	// Result is the write's. It is left out of [Entry.Encode], for the shard to append.
 	Result []byte
 }
 
+// Stop says after how many calls the script at a step of a transaction has failed. A replay
+// could not tell by itself if the cause was SCRIPT KILL, or a limit of time or memory.
+type Stop struct{ Step, Calls uint32 }
+
 // Field names the entry in the hash.
 func (e Entry) Field() string { return e.Run + "." + strconv.Itoa(e.Index) }
 
-const fixedWords = 6
+const fixedWords = 7
 
 // Encode returns the entry as an array of strings.
 func (e Entry) Encode() []byte {
-	var claimed []byte
+	var claimed, stops []byte
 	for _, hash := range e.Claimed {
 		claimed = binary.BigEndian.AppendUint64(claimed, hash)
 	}
+	for _, stop := range e.Stops {
+		stops = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(stops, stop.Step), stop.Calls)
+	}
 	encoded := resp.AppendArrayHeader(nil, fixedWords+len(e.Reads))
-	encoded = resp.AppendStrings(encoded, entryVersion, e.Proxy, e.Run, strconv.Itoa(e.Index), strconv.FormatUint(e.Check, 16), string(claimed))
+	encoded = resp.AppendStrings(encoded, entryVersion, e.Proxy, e.Run, strconv.Itoa(e.Index), strconv.FormatUint(e.Check, 16), string(claimed), string(stops))
 	for _, read := range e.Reads {
 		encoded = resp.AppendBulk(encoded, read)
 	}
@@ -70,6 +79,9 @@ func DecodeEntry(stored []byte) (Entry, error) {
 	e := Entry{Proxy: string(words[1]), Run: string(words[2]), Index: index, Check: check, Reads: words[fixedWords:], Result: result}
 	for claimed := words[5]; len(claimed) >= 8; claimed = claimed[8:] {
 		e.Claimed = append(e.Claimed, binary.BigEndian.Uint64(claimed))
+	}
+	for stops := words[6]; len(stops) >= 8; stops = stops[8:] {
+		e.Stops = append(e.Stops, Stop{binary.BigEndian.Uint32(stops), binary.BigEndian.Uint32(stops[4:])})
 	}
 	return e, nil
 }

@@ -15,7 +15,10 @@ var (
 		Pool: "main", User: "app", Database: 3, Databases: 16, Seed: 7, Widens: true, Scripts: []int{-1, 0}, Slots: []string{""},
 		Commands: []byte("*2\r\n$4\r\nINCR\r\n$1\r\n\xff\r\n*3\r\n$5\r\nFCALL\r\n$1\r\nf\r\n$1\r\n0\r\n"), Sources: []string{"#!lua name=lib\n"},
 	}
-	entry = ledger.Entry{Proxy: "proxy-1", Run: "RUN", Index: 1, Check: 1 << 63, Claimed: []uint64{1, 0}, Reads: [][]byte{header.Encode(), []byte("$-1\r\n")}, Result: []byte("*1\r\n:1\r\n")}
+	entry = ledger.Entry{
+		Proxy: "proxy-1", Run: "RUN", Index: 1, Check: 1 << 63, Claimed: []uint64{1, 0}, Stops: []ledger.Stop{{Step: 1, Calls: 2}},
+		Reads: [][]byte{header.Encode(), []byte("$-1\r\n")}, Result: []byte("*1\r\n:1\r\n"),
+	}
 )
 
 func TestEntriesOfVersion1(t *testing.T) {
