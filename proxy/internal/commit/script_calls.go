@@ -167,9 +167,12 @@ func (r *run) perform(cmd *call.Call, protocol resp.Protocol) (reply outcome.Rep
 	default:
 		reply, err = r.send(cmd, fresh)
 	}
-	if r.current.cmd == nil {
+	switch {
+	case r.current.cmd == nil:
 		r.log.Record(outcome.Reply{})
-	} else {
+	case err != nil: // The script may catch it and go on.
+		r.log.Record(outcome.Error(err))
+	default:
 		r.log.Record(reply)
 	}
 	if isMessage {

@@ -2,9 +2,11 @@ package commit
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 
+	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/claim"
@@ -121,7 +123,9 @@ func (r *recovery) finishRun(found *run) (waiting []string) {
 		return slices.Compact(slices.Sorted(slices.Values(waiting)))
 	}
 	if r.state, r.full = link.Default, nil; found.log.firstShard != nil && found.failure == nil {
-		found.carryOut()
+		if found.failure = found.describeModules(); found.failure == nil {
+			found.carryOut()
+		}
 	}
 	waiting, r.waitingFor = r.waitingFor, nil
 	switch {
@@ -141,6 +145,26 @@ func (r *recovery) finishRun(found *run) (waiting []string) {
 		return waiting
 	}
 	found.deleteRest()
+	return nil
+}
+
+// describeModules asks a shard about the transaction's commands that the table lacks. The log has only their words.
+func (r *run) describeModules() error {
+	for i := range r.x.steps {
+		s := &r.x.steps[i]
+		if s.cmd.Spec.ID != command.Other {
+			continue
+		}
+		reply := r.task.Call(r.log.firstShard, "COMMAND", "INFO", string(s.cmd.Args[0]))
+		if err := errorOf(reply.Reply()); err != nil && !isLasting(err) {
+			return err
+		}
+		spec := command.FromInfo(reply.At(0))
+		if spec == nil {
+			return fmt.Errorf("%w: shard %s does not know the command %.100q", errGivenUp, r.log.firstShard.Name, s.cmd.Args[0])
+		}
+		s.cmd = call.Decode(spec, s.cmd.Encoded)
+	}
 	return nil
 }
 

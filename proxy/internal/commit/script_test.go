@@ -183,6 +183,39 @@ func TestATransactionIsCompletedPastAScriptThatHasBeenKilled(t *testing.T) {
 	r.ExpectNoStrays()
 }
 
+// withModule is a Redis with commands that the table lacks, as a module's are.
+func withModule(t testing.TB) string {
+	return testkit.StartRedis(t, Words("--rename-command INCRBYFLOAT M.ADD --rename-command LCS M.LCS --rename-command SINTERCARD M.CARD")...).Addr
+}
+
+func TestATransactionWithAScriptAndAModulesCommandIsCompleted(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, withModule)
+	c, other := r.Dial(), r.another()
+	reader := other.Dial()
+	for shard := range 3 {
+		r.resetChain(reader)
+		other.recoverWhole(r.dieAfterWriteOn(c, shard, func() { r.begin(c, "EVAL redis.call('INCR',ARGV[1]) 0 a; M.ADD b 1; INCR c") }))
+		r.expectValues(reader, "a b c", "1 1 1")
+		r.recoverWhole(proxy.Dead{})
+	}
+	r.ExpectNoStrays()
+}
+
+func TestAScriptThatHasCaughtAnErrorOfTheProxysIsCompleted(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, withModule)
+	c, other := r.Dial(), r.another()
+	reader := other.Dial()
+	const catches = `local failure = redis.pcall(unpack(ARGV)).err redis.call('INCR', KEYS[1]) redis.call('SET', KEYS[2], failure:sub(1, 9))`
+	for _, read := range []string{"M.LCS a2 b2", "M.CARD 2 a2 b2"} {
+		r.resetChain(reader)
+		other.recoverWhole(r.dieAfterWriteOn(c, 0, func() { c.Send(append([]string{"EVAL", catches}, r.words("2 a b "+read)...)...) }))
+		r.expectValues(reader, "a b", "1 CROSSSLOT")
+		r.recoverWhole(proxy.Dead{})
+	}
+}
+
 func TestALinkThatEndsAtAnyWriteOfAScriptHasItAppliedOnce(t *testing.T) {
 	overBothKinds(t, func(t *testing.T, kind ShardKind) {
 		r := startRig(t, kind)
