@@ -8,6 +8,7 @@ import (
 // Redis's errors about scripts.
 const (
 	ErrNoScript         = resp.ServerError("NOSCRIPT No matching script. Please use EVAL.")
+	ErrUnknownCommand   = resp.ServerError("ERR Unknown Redis command called from script")
 	ErrNoFunction       = resp.ServerError("ERR Function not found")
 	ErrUndeclaredWrites = resp.ServerError("ERR Can not execute a script with write flag using *_ro command.")
 	ErrKilled           = resp.ServerError("ERR Script killed by user with SCRIPT KILL...")
@@ -18,7 +19,6 @@ const (
 
 	errWriteFromReadOnly = resp.ServerError("ERR Write commands are not allowed from read-only scripts.")
 	errNotFromScript     = resp.ServerError("ERR This Redis command is not allowed from script")
-	errUnknownFromScript = resp.ServerError("ERR Unknown Redis command called from script")
 	errArityFromScript   = resp.ServerError("ERR Wrong number of args calling Redis command from script")
 )
 
@@ -31,7 +31,7 @@ func Writes(spec *command.Spec) bool {
 func Refusal(spec *command.Spec, arguments int, readOnly bool) error {
 	switch {
 	case spec == nil:
-		return errUnknownFromScript
+		return ErrUnknownCommand
 	case !spec.Accepts(arguments):
 		return errArityFromScript
 	case spec.Flags.Has(command.NoScript):

@@ -213,7 +213,10 @@ func (r *run) Allows(args [][]byte) (allowed, known bool) {
 	}
 	r.current.place.Calls++
 	cmd := r.resolve(args)
-	return cmd.Spec != nil && r.host.Permit(r.header.Pool, r.header.User, cmd) == nil, cmd.Spec != nil
+	if cmd.Spec == nil || r.shardsLack(cmd) {
+		return false, false
+	}
+	return r.host.Permit(r.header.Pool, r.header.User, cmd) == nil, true
 }
 
 func (r *run) Call(args [][]byte, protocol resp.Protocol) ([]byte, error) {
@@ -222,10 +225,13 @@ func (r *run) Call(args [][]byte, protocol resp.Protocol) ([]byte, error) {
 	}
 	r.current.place.Calls++
 	cmd := r.resolve(args)
+	refusal := script.Refusal(cmd.Spec, len(args), r.current.flags.Has(script.NoWrites))
+	if refusal != nil && cmd.Spec != nil && r.shardsLack(cmd) {
+		refusal = script.ErrUnknownCommand
+	}
 	if r.failure != nil {
 		return nil, r.failure
 	}
-	refusal := script.Refusal(cmd.Spec, len(args), r.current.flags.Has(script.NoWrites))
 	if refusal == nil {
 		refusal = r.host.Permit(r.header.Pool, r.header.User, cmd)
 	}
@@ -259,10 +265,24 @@ func (r *run) Call(args [][]byte, protocol resp.Protocol) ([]byte, error) {
 // resolve returns a call without a spec if neither the table nor the shards know the command.
 func (r *run) resolve(args [][]byte) *call.Call {
 	cmd := call.Decode(nil, resp.AppendCommand(nil, args...))
-	if cmd.Spec, _ = command.Resolve(cmd.Args); command.Lookup(args[0]) != nil || !command.IsPlainWord(args[0]) {
-		return cmd
+	if cmd.Spec, _ = command.Resolve(cmd.Args); command.Lookup(args[0]) == nil && command.IsPlainWord(args[0]) {
+		cmd.Spec = r.describe(string(args[0]))
 	}
-	name := string(args[0])
+	return cmd
+}
+
+// isOptional reports whether a command of the table is one that Redis 7.2 lacks.
+func isOptional(spec *command.Spec) bool {
+	return spec.ID != command.Other && spec.Flags.Has(command.Newer|command.Module)
+}
+
+// shardsLack costs a round trip, so it is only for a call that no shard gets to answer.
+func (r *run) shardsLack(cmd *call.Call) bool {
+	return isOptional(cmd.Spec) && r.describe(cmd.Spec.Name) == nil
+}
+
+// describe returns what a shard says of a command, or nil if it has none such.
+func (r *run) describe(name string) *command.Spec {
 	if _, asked := r.modules[name]; !asked {
 		if r.modules == nil {
 			r.modules = map[string]*command.Spec{}
@@ -273,6 +293,5 @@ func (r *run) resolve(args [][]byte) *call.Call {
 			r.modules[name] = command.FromInfo(infos[0])
 		}
 	}
-	cmd.Spec = r.modules[name]
-	return cmd
+	return r.modules[name]
 }

@@ -72,7 +72,7 @@ func (r *run) read(q request) (wait time.Duration, err error) {
 	case r.current.cmd == nil:
 		q.take(r.task.Exchange(l, call.Transaction(q.calls()...)))
 		return 0, q.fault
-	case len(q.fresh) > 0 || !spec.HasKeys() || spec.Flags.Has(command.Blocking) || r.stepLink(q.shard).Role != l.Role:
+	case len(q.fresh) > 0 || !spec.HasKeys() || spec.Flags.Has(command.Blocking) || isOptional(spec) || r.stepLink(q.shard).Role != l.Role:
 		return r.step(q, "", nil)
 	}
 	for _, each := range q.calls() {

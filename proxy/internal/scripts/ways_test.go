@@ -187,6 +187,18 @@ func TestErrorsNameTheClientsOwnScriptAndLine(t *testing.T) {
 	SameAsRedis(t, StockRedis, lines+"FUNCTION LIST WITHCODE\nEVAL x -1\nEVAL x 2 a\nEVALSHA x y\nFCALL f z")
 }
 
+func TestACommandThatTheShardsLackIsUnknownToAScriptInTheProxy(t *testing.T) {
+	t.Parallel()
+	SameAsRedis(t, StockRedis, `
+		EVAL "return redis.call('HEXPIRE', KEYS[1])" 2 a b
+		EVAL "return redis.call('BF.ADD', KEYS[1])" 2 a b
+		EVAL "return redis.call('HEXPIRE', KEYS[1], 1, 'FIELDS', 1, 'f')" 2 a b
+		EVAL_RO "return redis.call('HEXPIRE', KEYS[1], 1, 'FIELDS', 1, 'f')" 2 a b
+		EVAL "redis.call('GET', KEYS[1]) return redis.call('HTTL', KEYS[1], 'FIELDS', 1, 'f')" 2 a b
+		EVAL "return redis.acl_check_cmd('DIGEST', KEYS[1])" 2 a b`)
+	Start(t, OwnStore).Dial().ExpectError(eval(`return redis.call('HEXPIRE', KEYS[1])`, "2 a b"), "Wrong number of args")
+}
+
 func TestAnotherProxyRunsAScriptByItsDigest(t *testing.T) {
 	overBothKinds(t, func(_ *testing.T, f *Fixture, c *testkit.Conn) {
 		const loaded, evaluated, unseen = `return redis.call('INCR', ARGV[1])`, `return redis.call('DECR', ARGV[1])`, `return redis.call('SET', 'x', 1)`
