@@ -29,7 +29,7 @@ func (p *placedPool) settleCluster() error {
 			}
 		}
 	}
-	if !p.place.holds("hotkey.mode") {
+	if p.HotKeys.ModeIsDefault {
 		p.HotKeys.Mode = hotkey.Cache
 	}
 	switch {

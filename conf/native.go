@@ -68,7 +68,7 @@ func (l *loader) nativePool(p *placedPool) decoder {
 		if err := all.decode(s); err != nil {
 			return err
 		}
-		if s.holds("cluster") {
+		if p.HotKeys.ModeIsDefault = !s.holds("hotkey.mode"); s.holds("cluster") {
 			return p.settleCluster()
 		}
 		if p.Embedded = len(shards) == 0; p.Embedded {

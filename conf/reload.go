@@ -42,7 +42,7 @@ func (c *Config) CheckReload(running *Config) error {
 // CheckReload is [Config.CheckReload] for a pool. Its routing and shards are for its
 // stored state to judge, unless it keeps none.
 func (p Pool) CheckReload(running Pool) error {
-	p.HotKeys.Mode = running.HotKeys.Mode
+	p.HotKeys.Mode, p.HotKeys.ModeIsDefault = running.HotKeys.Mode, running.HotKeys.ModeIsDefault
 	stateless := p.Twemproxy || p.IsCluster()
 	return firstChanged(
 		fixed{"database", p.Database == running.Database},

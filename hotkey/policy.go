@@ -71,7 +71,7 @@ func (j *Judge) Treat(key Candidate) Treatment {
 
 	dump, restore := dumpCost+size*dumpByteCost, restoreCost+size*restoreByteCost
 	spent := dump/(renewAfter*j.settings.CopyLife.Seconds()) + refills*(dump+j.shards*restore)
-	saved := reads * perRead * (1 - 1/j.shards)
+	saved := (reads - refills) * perRead * (1 - 1/j.shards) // The read that causes a refill goes to the original.
 	switch {
 	case key.SizeBytes > j.Allowance():
 		return OverBudget

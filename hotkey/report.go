@@ -9,8 +9,9 @@ import (
 // Report describes a pool's hot keys as one proxy sees them.
 type Report struct {
 	Mode Mode `json:"mode"`
-	// Unavailable says why the mode cannot relieve any key, if so.
+	// Unavailable says why the mode cannot relieve any key's reads, and NotSplit why [Split] does what [Cache] does, if so.
 	Unavailable string   `json:"unavailable,omitempty"`
+	NotSplit    string   `json:"not_split,omitempty"`
 	Hot         []Key    `json:"hot"`
 	History     []Key    `json:"history"`
 	Big         []BigKey `json:"big"`
@@ -87,6 +88,8 @@ const (
 	Copied
 	// Cached is that of [Cache].
 	Cached
+	// Combined keys have their writes sent several in one command.
+	Combined
 	// Excluded keys have a prefix in [Settings.Exclude].
 	Excluded
 	// Unsupported stands for [Report.Unavailable].
@@ -98,7 +101,7 @@ const (
 )
 
 func treatmentNames() []string {
-	return []string{"reported", "split", "cached", "excluded", "unsupported", "over_budget", "refills_cost_more"}
+	return []string{"reported", "split", "cached", "combined", "excluded", "unsupported", "over_budget", "refills_cost_more"}
 }
 
 // Treatments is the number of treatments.
@@ -121,7 +124,7 @@ const maxClientsShown = 4
 func Merge(reports []Report) Report {
 	all := Report{Hot: []Key{}, History: []Key{}, Big: []BigKey{}}
 	for _, report := range reports {
-		all.Unavailable = cmp.Or(all.Unavailable, report.Unavailable)
+		all.Unavailable, all.NotSplit = cmp.Or(all.Unavailable, report.Unavailable), cmp.Or(all.NotSplit, report.NotSplit)
 		all.History, all.Big = append(all.History, report.History...), append(all.Big, report.Big...)
 		for _, key := range report.Hot {
 			if index := slices.IndexFunc(all.Hot, func(other Key) bool { return other.ID == key.ID }); index >= 0 {

@@ -22,7 +22,8 @@ type Sample struct {
 	Key      []byte
 	Database int
 	Client   string
-	Write    bool
+	// Combinable is for a write that could be sent in one command with its like.
+	Write, Combinable bool
 	// Weight is how many requests the sample stands for. It is zero in a note,
 	// which only tells of a size.
 	Weight float64

@@ -11,6 +11,8 @@ import (
 // Mode, a zero stands for the default.
 type Settings struct {
 	Mode Mode
+	// ModeIsDefault means that nobody has chosen Mode. Reads are then relieved only where that is exact.
+	ModeIsDefault bool
 
 	// A key is hot by any one of Rate, Share, BytesPerSecond and ShardTime. Share
 	// is of its shard's requests, and counts from MinRate requests a second.

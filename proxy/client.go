@@ -10,6 +10,7 @@ import (
 	"keyway/internal/redis/resp"
 	"keyway/internal/shape"
 	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/combine"
 	"keyway/proxy/internal/gate"
 	"keyway/proxy/internal/hot"
 	"keyway/proxy/internal/link"
@@ -96,7 +97,8 @@ type client struct {
 	wroteBy     time.Duration
 	keyOrder    rediscluster.KeyOrder
 	redirects   rediscluster.Redirects
-	hot         *hot.Reader // nil unless keys are hot
+	hot         *hot.Reader     // nil unless keys are hot
+	writer      *combine.Writer // nil unless it has written to a hot counter
 	leasedReads stampede.Reads
 	// label describes the client in samples, while its name is labelledAs.
 	label, labelledAs string

@@ -89,7 +89,7 @@ func (s *Server) newFrontendShared(options Pool) (*frontendShared, error) {
 		return nil, err
 	}
 	shared.imposedLimits.Store(limits)
-	if shared.heat, err = s.hot.NewHeat(shared.Shared); err != nil {
+	if shared.heat, err = s.hot.NewHeat(shared.Shared, shared.claims); err != nil {
 		return nil, err
 	}
 	var topology *pool.Topology

@@ -182,6 +182,7 @@ func changeEveryShard(c *client, t *task.Task, cmd *call.Call) outcome.Reply {
 		return outcome.Error(refusal)
 	}
 	if cmd.Spec == call.SwapDB {
+		defer keyspace.DropSwappedCopies(t, cmd)
 		defer c.worker.server.lines.NoteSwap(c.pool)
 	}
 	if coordinator := coordinatorFor(c, cmd); coordinator != nil {
@@ -233,9 +234,7 @@ func (f *frontend) checkReach(cmd *call.Call) error {
 		return errOneDatabase(f.pool)
 	}
 	for _, number := range databases {
-		if err := f.heat.CheckDatabase(number); err != nil {
-			return err
-		}
+		f.heat.NoteUse(number)
 	}
 	return nil
 }

@@ -134,7 +134,7 @@ func (f *frontend) drained() bool {
 	if hold := f.pool.Hold; hold != nil && !hold.Keyless && f.claims.Recovering() {
 		return false
 	}
-	return f.pool.Drained() && f.coordinator.Drained(f.pool.HeldAt()) && !slices.ContainsFunc(f.heldTasks, func(t *task.Task) bool {
+	return f.pool.Drained() && f.worker.combiner.Drained(f.pool.HeldAt()) && f.coordinator.Drained(f.pool.HeldAt()) && !slices.ContainsFunc(f.heldTasks, func(t *task.Task) bool {
 		rests := t.Blocked != nil && (t.Blocked.Parked || t.Blocked.Resting && t.Pool().HoldOn(t.Cmd) != f.pool.Hold)
 		return f.worker.tasks[t] != nil && !rests
 	})

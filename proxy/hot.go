@@ -6,22 +6,25 @@ import (
 	"keyway/hotkey"
 	"keyway/internal/redis/command"
 	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/combine"
 	"keyway/proxy/internal/hot"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"
+	"keyway/proxy/internal/pool"
+	"keyway/proxy/internal/pubsub"
 	"keyway/proxy/internal/stampede"
 )
 
 // maxLabelBytes bounds a client's name in samples.
 const maxLabelBytes = 64
 
-// SetHotKeyMode switches a pool's mode. Like [Server.Stats], it waits for the loops.
-func (s *Server) SetHotKeyMode(pool string, mode hotkey.Mode) error {
+// SetHotKeyMode switches a pool's mode, as in [hotkey.Settings]. Like [Server.Stats], it waits for the loops.
+func (s *Server) SetHotKeyMode(pool string, mode hotkey.Mode, isDefault bool) error {
 	shared, err := s.frontend(pool)
 	if err != nil {
 		return err
 	}
-	return shared.heat.SetMode(mode)
+	return shared.heat.SetMode(mode, isDefault)
 }
 
 // SetPinnedKeys names the keys to relieve whether or not they are hot.
@@ -71,11 +74,43 @@ func (r *request) beginEffects(of *effects) {
 	of.reset()
 }
 
-// countTasksAsWrites is for keys that have turned hot since the tasks were accepted.
-func (w *worker) countTasksAsWrites() {
+// countUnsentAsWrites is for keys that have turned hot since the tasks and the combined writes were accepted.
+func (w *worker) countUnsentAsWrites() {
 	for t, c := range w.tasks {
 		c.head.beginEffects(&effects{written: w.hot.AppendWritten(nil, c.pool, t.Cmd)})
 	}
+	w.combiner.Watch(func(p *pool.Pool, cmd *call.Call) (ended func()) {
+		written := w.hot.AppendWritten(nil, p, cmd)
+		hot.BeginWrites(written)
+		return func() { hot.EndWrites(written) }
+	})
+}
+
+// hasSubscribers looks in every pool, since a route may lead a write to another.
+func (w *worker) hasSubscribers(channel []byte) bool {
+	return slices.ContainsFunc(w.frontends, func(f *frontend) bool { return f.audience.Count(pubsub.Channel, channel) > 0 })
+}
+
+// combineWrite keeps a command in order with the client's combined writes, and may make it one of them.
+func combineWrite(c *client, cmd *call.Call) (result verdict, stopped bool) {
+	w := c.worker
+	isHot := len(w.effects.written) > 0 && cmd.Spec.SingleKey() && c.tracker == nil && w.hot.Combines(c.pool, cmd.Args[1], c.state.Database)
+	if c.writer == nil && !isHot {
+		return taken, false
+	} else if c.writer == nil {
+		c.writer = w.combiner.NewWriter(c)
+	}
+	switch c.writer.Admit(cmd, isHot, w.hot.Touches(c.pool, cmd), c.head == nil) {
+	case combine.Waits:
+		return c.wait(waitBarrier), true
+	case combine.Alone:
+		return taken, false
+	}
+	if l := c.LinkTo(c.pool.Owner(cmd.Args[1])); l.Congested() {
+		return c.waitIn(l.Stalled()), true
+	}
+	c.writer.Add(cmd, c.accept(cmd))
+	return taken, true
 }
 
 // routeWithEffects is route while some key is hot or protected against stampedes. It leaves
@@ -96,7 +131,7 @@ func routeWithEffects(c *client, cmd *call.Call) verdict {
 
 	var reliefs []hot.Relief
 	if !w.hot.Active() && (c.hot == nil || c.head == nil) {
-		c.hot = nil
+		c.hot, c.writer = nil, nil
 	} else {
 		if c.hot == nil {
 			c.hot = w.hot.NewReader(c)
@@ -104,6 +139,9 @@ func routeWithEffects(c *client, cmd *call.Call) verdict {
 		var ok bool
 		if reliefs, ok = c.hot.Plan(cmd, c.head == nil, c.readsExactly(), &w.effects.written); !ok {
 			return c.wait(waitBarrier)
+		}
+		if result, stopped := combineWrite(c, cmd); stopped {
+			return result
 		}
 	}
 

@@ -27,6 +27,9 @@ type (
 // PeerProtocol is the version of what a [Mesh] sends.
 const PeerProtocol = peers.Version
 
+// ShareLease is how long a proxy may go on serving copies of hot keys after it has been fenced.
+const ShareLease = gate.ShareLease
+
 // Membership is a proxy's part in one pool's claims. Its methods wait for the loops.
 //
 // A pool with a [Pool.Claimant] starts as if closed. Whoever knows the pool's proxies then introduces
@@ -42,6 +45,12 @@ func (s *Server) Membership(pool string) (Membership, error) {
 // Peers are the connections to the pool's other proxies.
 func (m Membership) Peers() *Mesh { return m.pool.peers }
 
+// HasShares reports whether another proxy may be serving copies of hot keys.
+func (m Membership) HasShares(name string) (has bool) {
+	m.pool.claims.Step(func(n *claim.Node) { has = n.HasShares(name) })
+	return has
+}
+
 // Evicted is closed once a shard has turned the proxy's present name away.
 func (m Membership) Evicted() <-chan struct{} { return m.pool.Claimant.Load().Evicted }
 
@@ -52,6 +61,7 @@ func (m Membership) Close(name string) {
 	m.pool.peers.RemoveAll()
 	m.pool.onEveryLoop(func(f *frontend) {
 		f.gate.Close()
+		f.worker.combiner.Fail(f.pool, gate.ErrRevoked)
 		for _, s := range f.pool.Shards {
 			s.FailWaiting(gate.ErrRevoked)
 		}

@@ -202,14 +202,10 @@ func selectDatabase(c *client, t *task.Task, cmd *call.Call) outcome.Reply {
 		return outcome.Errorf("ERR value is out of range, value must between -2147483648 and 2147483647")
 	case number < 0 || number > 0 && number >= countDatabases(c, t):
 		return outcome.Error(command.ErrNoSuchDatabase)
-	case number > 0:
-		c.front.heat.AwaitSurvey(t)
-	}
-	if err := c.front.heat.CheckDatabase(cmd.Args[1]); err != nil {
-		return outcome.Error(err)
-	} else if number > 0 && c.front.HasOneDatabase() { // The first link to a shard may have shown that.
+	case number > 0 && c.front.HasOneDatabase(): // The first link to a shard may have shown that.
 		return outcome.Error(command.ErrNoSuchDatabase)
 	}
+	c.front.heat.NoteUse(cmd.Args[1])
 	c.switchState(link.State{Protocol: c.state.Protocol, Database: int(number)})
 	return outcome.OK
 }

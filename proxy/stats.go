@@ -96,7 +96,7 @@ func serverOf(c *client) introspect.Server {
 		})
 		return total, usage
 	}
-	return introspect.Server{RunID: f.runID, Address: f.listener.Load().Addr(), SlowLog: &f.slowLog, Audience: &f.audience, Reserves: f.heat.Reserves, Collect: collect}
+	return introspect.Server{RunID: f.runID, Address: f.listener.Load().Addr(), SlowLog: &f.slowLog, Audience: &f.audience, Collect: collect}
 }
 
 // SlowCommand is an entry of SLOWLOG.

@@ -10,6 +10,7 @@ import (
 	"keyway/internal/eventloop"
 	"keyway/proxy/internal/blocking"
 	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/combine"
 	"keyway/proxy/internal/freelist"
 	"keyway/proxy/internal/gate"
 	"keyway/proxy/internal/hot"
@@ -56,6 +57,7 @@ type worker struct {
 	tasks             map[*task.Task]*client
 	waits             *blocking.Waits
 	hot               *hot.Loop
+	combiner          *combine.Loop
 	gates             *gate.Loop
 	draining, drained bool
 	heartbeat         heartbeat
@@ -68,8 +70,9 @@ func newWorker(s *Server) (*worker, error) {
 	}
 	w := &worker{server: s, loop: loop, handlers: s.handlers, tasks: map[*task.Task]*client{}, waits: blocking.NewWaits(&s.lines)}
 	w.messages = s.memory.OpenCommon()
-	w.hot = s.hot.NewLoop(loop, w.countTasksAsWrites)
+	w.hot = s.hot.NewLoop(loop, w.countUnsentAsWrites)
 	w.gates = gate.NewLoop(loop, w.hot)
+	w.combiner = combine.NewLoop(loop, w.gates, w.hasSubscribers)
 	w.batchTimer, w.scratchTimer = loop.NewTimer(w.flushBatches), loop.NewTimer(w.dropScratch)
 	for _, shared := range s.allFrontends() {
 		w.addFrontend(shared)

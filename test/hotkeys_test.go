@@ -36,6 +36,11 @@ func TestAnOperatorSeesAndSteersHotKeys(t *testing.T) {
 		return len(hot) == 1 && hot[0].Name == name && hot[0].Copies == 4
 	})
 	expectIn(t, k.operate("hotkeys"), "mode split", shown, "127.0.0.1 (100%)", "split, 4 copies")
+	var keys int64
+	for _, shard := range k.pool().Shards {
+		keys += shard.Keys
+	}
+	expectEqual(t, keys, 2)
 	_, metrics := k.get("/metrics")
 	expectIn(t, metrics, `keyway_hot_keys{pool="main",treatment="split"} 1`, `key="star\\x1b[2J\\xff"`)
 	expectIn(t, k.Output(), "a key has turned hot")

@@ -110,6 +110,9 @@ func printHotKeys(w io.Writer, report admin.HotKeys) {
 	if report.Unavailable != "" {
 		fmt.Fprintln(w, "no key is relieved:", plain(report.Unavailable))
 	}
+	if report.NotSplit != "" {
+		fmt.Fprintln(w, "keys are cached instead of split:", plain(report.NotSplit))
+	}
 	if len(report.Hot) == 0 {
 		fmt.Fprintln(w, "no key is hot")
 	} else {

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -70,7 +71,21 @@ func (p *Pool) Probe(ctx context.Context, shard conf.Shard) Health {
 	if err != nil {
 		return Health{Problem: err.Error()}
 	}
-	return Health{Up: true, Version: fields["redis_version"], Keys: fields.Keys(p.Databases()), MemoryBytes: fields.Number("used_memory")}
+	return Health{Up: true, Version: fields["redis_version"], Keys: p.countKeys(client, fields), MemoryBytes: fields.Number("used_memory")}
+}
+
+// countKeys leaves out the copies of hot keys, which are in the last database unless the settings name one.
+func (p *Pool) countKeys(shard *resp.Client, info resp.Info) int64 {
+	keys, databases, last := info.Keys(p.Databases()), resp.InfoDatabases(info), 0
+	for number := range databases {
+		last = max(last, number)
+	}
+	if number := cmp.Or(p.settings().HotKeys.Database, last); number > 0 && databases[number].Expires > 0 && p.Databases() == nil {
+		if count, err := shard.Do(fence.CountKeys(number)...); err == nil {
+			return keys - databases[number].Keys + count.Int
+		}
+	}
+	return keys
 }
 
 // unanswered is the health of a shard that has failed PING. One that is silent, with its host

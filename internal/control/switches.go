@@ -42,12 +42,12 @@ func (s *Switches) follow(ctx context.Context) {
 func (s *Switches) apply() error {
 	s.switching.Lock()
 	defer s.switching.Unlock()
-	stored, mode := s.pool.View().Switches, s.pool.settings().HotKeys.Mode
+	stored, settings := s.pool.View().Switches, s.pool.settings().HotKeys
 	if stored.HotKeyMode != nil {
-		mode = *stored.HotKeyMode
+		settings.Mode, settings.ModeIsDefault = *stored.HotKeyMode, false
 	}
 	server, name := s.pool.plane.proxy, s.pool.Name()
-	return errors.Join(s.applyLimits(), server.SetHotKeyMode(name, mode), server.SetPinnedKeys(name, stored.PinnedKeys))
+	return errors.Join(s.applyLimits(), server.SetHotKeyMode(name, settings.Mode, settings.ModeIsDefault), server.SetPinnedKeys(name, stored.PinnedKeys))
 }
 
 var errOnlyDetected = errors.New("a twemproxy file only has hot keys detected; turn it into a native one with `keyway adopt`")

@@ -64,9 +64,11 @@ type Claimant struct {
 	folder state.Claims
 	// dead have yet to be recovered in full, and gone need nothing more.
 	dead, gone []string
-	progress   progress
-	shards     surroundings
-	upgrade    upgrade
+	// sharers are the dead that may still be serving copies of hot keys.
+	sharers  []string
+	progress progress
+	shards   surroundings
+	upgrade  upgrade
 }
 
 // term is what lasts as long as one name.
@@ -349,17 +351,19 @@ func (c *Claimant) bury(name string) {
 	}
 	c.pool.Logger.Info("fencing a proxy that is taken for dead", "claimant", name)
 	c.dead = append(c.dead, name)
-	if known := c.contacts[name]; known != nil && known.attached {
-		c.progress.owed = true
-	}
+	known := c.contacts[name]
+	c.progress.owed = c.progress.owed || known != nil && known.attached
 	c.dropContact(name)
+	if known != nil && (!known.attached || c.membership.HasShares(name)) {
+		c.sharers = append(c.sharers, name)
+	}
 	c.progress.restart()
 }
 
 // forget is for a claimant that has left nothing to do.
 func (c *Claimant) forget(name string) {
 	c.dropContact(name)
-	c.dead, c.folder.Own = without(c.dead, name), without(c.folder.Own, name)
+	c.dead, c.sharers, c.folder.Own = without(c.dead, name), without(c.sharers, name), without(c.folder.Own, name)
 	c.gone = append(c.gone[max(len(c.gone)+1-maxGone, 0):], name)
 }
 

@@ -15,6 +15,9 @@
 //     proxy recovers for itself, under a claim that lets one do so at a time.
 //  4. A claimant that learns of its eviction closes its gates before it takes a new name.
 //
+// Only copies of hot keys need a clock, since a proxy can answer from its memory without any shard. It does so
+// for no longer than [proxy.ShareLease] after its fence, and the recovery waits that out.
+//
 // Of two that accuse each other, etcd lets only the first evict. A proxy that works alone has no
 // list: its data folder names its predecessors, which are dead unless one is handing over.
 //

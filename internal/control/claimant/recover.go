@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"keyway/conf"
+	"keyway/internal/base/parallel"
 	"keyway/internal/control/conns"
 	"keyway/internal/redis/resp"
 	"keyway/internal/shard/fence"
@@ -73,7 +74,7 @@ func (c *Claimant) isListed(name string) bool {
 func (c *Claimant) pass(ctx context.Context, t *term) (complete bool) {
 	served := c.pool.Served()
 	c.mutex.Lock()
-	dead, last := proxy.Dead{Proxies: slices.Clone(c.dead)}, c.progress
+	dead, last, shared := proxy.Dead{Proxies: slices.Clone(c.dead)}, c.progress, len(c.sharers) > 0
 	fenced := map[conf.Address]bool{}
 	maps.Copy(fenced, last.fenced)
 	c.mutex.Unlock()
@@ -89,6 +90,9 @@ func (c *Claimant) pass(ctx context.Context, t *term) (complete bool) {
 		default:
 			fenced[shard.Primary] = true
 		}
+	}
+	if shared && len(fenced) > len(last.fenced) {
+		parallel.Sleep(ctx, proxy.ShareLease)
 	}
 	// Shards that are away may share a dead proxy's transaction, and must then be kept from clients.
 	needed := last.owed || slices.ContainsFunc(sights, func(s sight) bool { return s.hasRecords }) || len(dead.Proxies) > 0 && len(dead.Unfenced) > 1

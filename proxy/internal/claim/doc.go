@@ -17,5 +17,5 @@
 // their [Stamp], a [Queue] lets a claim wait only for earlier ones, and a claim takes all its keys
 // at once, so there is no deadlock. Of two rivals, the later is held up at least in the earlier's own
 // proxy: had that proxy seen the later one first, its own stamp would be later still.
-// Only a script adds keys to a claim that it has: see [Node.Widen].
+// Only a script adds keys to a claim that it has: see [Node.Widen]. Copies of hot keys have a weaker kind: see [Node.Share].
 package claim

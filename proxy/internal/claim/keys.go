@@ -50,9 +50,13 @@ type Keys struct {
 	Scope Scope
 	// ReadOnly keys are no rivals of others that are.
 	ReadOnly bool
+	// Shared is for a hot key that a proxy serves from copies. See [Node.Share].
+	Shared bool
 	// Widens is for keys that a script adds to a claim that it has. They go ahead of all that are not granted yet.
 	Widens bool
-	Script Script
+	// Recovers is for those that are added to a [Recovery].
+	Recovers bool
+	Script   Script
 	// IsFunction tells a script of FCALL from one of EVAL.
 	IsFunction bool
 	Hashes     []Hash
@@ -94,8 +98,10 @@ func (k *Keys) Reaches(shard string) bool {
 	return k.Scope == WholePool || slices.Contains(k.Shards, shard)
 }
 
-// Rivals reports whether the two must take turns.
-func (k *Keys) Rivals(other *Keys) bool {
+// Rivals reports whether two claims must take turns.
+func (k *Keys) Rivals(other *Keys) bool { return !k.Shared && !other.Shared && k.conflicts(other) }
+
+func (k *Keys) conflicts(other *Keys) bool {
 	switch {
 	case k.Scope == Recovery || other.Scope == Recovery:
 		return k.Scope == other.Scope

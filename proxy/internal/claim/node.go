@@ -20,7 +20,7 @@ const (
 	Sync
 	// Grant tells the loop that asked for a claim that it has it.
 	Grant
-	// Kill asks the holder of a claim to end its script. It goes to that peer, and from there to the loop with the ticket.
+	// Kill asks the holder of a claim to end its script, or its share. It goes to that peer, and from there to the loop with the ticket.
 	Kill
 )
 
@@ -99,8 +99,10 @@ func (n *Node) Restart(self string) {
 // Self is the proxy's name.
 func (n *Node) Self() string { return n.self }
 
-// HasClaims reports whether the node has any of its own, granted or not.
-func (n *Node) HasClaims() bool { return len(n.own) > 0 }
+// HasClaims reports whether the node has any of its own, granted or not. Shares do not count.
+func (n *Node) HasClaims() bool {
+	return slices.ContainsFunc(n.own, func(c *ownClaim) bool { return !c.Keys.Shared })
+}
 
 // Outbox returns the messages since the last call. They are valid until the next step.
 func (n *Node) Outbox() []Outgoing {
@@ -113,8 +115,14 @@ func (n *Node) send(peer string, m Message) { n.outbox = append(n.outbox, Outgoi
 
 func (n *Node) tellLoops(kind Kind, claim Claim) { n.send("", Message{Kind: kind, Claim: claim}) }
 
-func (n *Node) tellAll(kind Kind, claim Claim) {
-	n.tellLoops(kind, claim)
+func (n *Node) tellAll(kind Kind, c *ownClaim) {
+	claim := c.Claim
+	if kind == Release {
+		claim = Claim{Stamp: c.Stamp}
+	}
+	if !c.Keys.Shared {
+		n.tellLoops(kind, claim)
+	}
 	for name, p := range n.peers {
 		if !p.excused {
 			n.send(name, Message{Kind: kind, Claim: claim})
@@ -142,12 +150,15 @@ func (n *Node) request(c *ownClaim) {
 			c.peers = append(c.peers, name)
 		}
 	}
-	n.tellAll(Request, c.Claim)
+	if n.tellAll(Request, c); c.Keys.Shared {
+		c.loops = 0
+		n.grantIfAgreed(c)
+	}
 }
 
 // holdsUp is for an excused peer. Whoever finishes its script must not wait for its claims.
 func (p *peer) holdsUp(own *ownClaim) bool {
-	return !own.recovers() && slices.ContainsFunc(p.claims, func(c *peerClaim) bool { return c.Keys.Rivals(own.Keys) })
+	return !own.Keys.Recovers && slices.ContainsFunc(p.claims, func(c *peerClaim) bool { return c.Keys.Rivals(own.Keys) })
 }
 
 func (n *Node) byTicket(ticket Ticket) *ownClaim {
@@ -205,7 +216,7 @@ func (n *Node) stopAwaiting(c *ownClaim, name string) {
 func (n *Node) Narrow(ticket Ticket, keys *Keys) {
 	if c := n.byTicket(ticket); c != nil && c.Granted {
 		c.Keys = keys
-		n.tellAll(Narrow, c.Claim)
+		n.tellAll(Narrow, c)
 		n.reconsider()
 	}
 }
@@ -216,8 +227,11 @@ func (n *Node) Release(ticket Ticket) {
 	if c == nil {
 		return
 	}
+	if c.Keys.Shared {
+		n.send("", Message{Kind: Kill, Ticket: ticket})
+	}
 	if n.own = slices.DeleteFunc(n.own, func(other *ownClaim) bool { return other == c }); !c.isPutOff() {
-		n.tellAll(Release, Claim{Stamp: c.Stamp})
+		n.tellAll(Release, c)
 		n.reconsider()
 	}
 }

@@ -138,13 +138,13 @@ func (n *Node) review() {
 		if c.isPutOff() && !missing {
 			n.request(c)
 		} else if !c.isPutOff() && !c.Granted && missing {
-			n.tellAll(Release, Claim{Stamp: c.Stamp})
+			n.tellAll(Release, c)
 			c.Stamp = Stamp{}
 		}
 	}
 }
 
-// Excuse says that a peer has been shut out of the shards, so its agreement is no longer needed.
+// Excuse says that a peer has been shut out of the shards and serves no copy any more, so its agreement is no longer needed.
 // Its claims on keys stay in force until [Node.Drop], since its transactions may be half done.
 func (n *Node) Excuse(name string) {
 	p := n.peers[name]
@@ -153,7 +153,7 @@ func (n *Node) Excuse(name string) {
 		n.peers[name] = p
 	}
 	p.excused = true
-	n.remove(p, func(c Claim) bool { return c.Keys.Scope == Recovery })
+	n.remove(p, func(c Claim) bool { return c.Keys.Scope == Recovery || c.Keys.Shared })
 	n.standIn(name, p)
 }
 

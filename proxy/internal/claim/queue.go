@@ -32,6 +32,7 @@ func (c Claim) goesFirst() bool { return c.Granted || c.Keys.Widens }
 // that the loop has seen, and holds up only those that are later still.
 type Queue[T any] struct {
 	claims []*Place[T]
+	shares []*Place[T]
 	turns  map[*Place[T]]struct{}
 	latest Stamp
 	due    []*Place[T]
@@ -68,12 +69,16 @@ func (p *Place[T]) waitFor(other *Place[T]) {
 	other.behind = append(other.behind, p)
 }
 
-// Claims are all that have been added and not removed. The caller must not change the list.
+// Claims are all that have been added and not removed, but for shares. The caller must not change the list.
 func (q *Queue[T]) Claims() []*Place[T] { return q.claims }
 
 // Add queues a claim.
 func (q *Queue[T]) Add(claim Claim) *Place[T] {
 	p := &Place[T]{Claim: claim}
+	if claim.Keys.Shared {
+		q.addShare(p)
+		return p
+	}
 	order := func(other *Place[T]) {
 		// A turn in force waits for nothing and ends at once, so even an earlier claim can wait for it.
 		first := other.compare(p.Stamp) < 0 || other.isTurn && other.state == inForce
@@ -101,9 +106,11 @@ func (q *Queue[T]) Add(claim Claim) *Place[T] {
 // Wait queues a command's turn.
 func (q *Queue[T]) Wait(keys *Keys) *Place[T] {
 	p := &Place[T]{Claim: Claim{Stamp: q.latest, Keys: keys}, isTurn: true}
-	for _, other := range q.claims {
-		if keys.Rivals(other.Keys) {
-			p.waitFor(other)
+	for _, others := range [][]*Place[T]{q.claims, q.shares} {
+		for _, other := range others {
+			if keys.conflicts(other.Keys) {
+				p.waitFor(other)
+			}
 		}
 	}
 	if q.turns == nil {
@@ -115,17 +122,18 @@ func (q *Queue[T]) Wait(keys *Keys) *Place[T] {
 
 // Find returns the place of a claim, or nil.
 func (q *Queue[T]) Find(stamp Stamp) *Place[T] {
-	if index := slices.IndexFunc(q.claims, func(p *Place[T]) bool { return p.Stamp == stamp }); index >= 0 {
-		return q.claims[index]
+	has := func(p *Place[T]) bool { return p.Stamp == stamp }
+	if p := find(q.claims, has); p != nil {
+		return p
 	}
-	return nil
+	return find(q.shares, has)
 }
 
 // Narrow leaves a claim with only some of its keys.
 func (q *Queue[T]) Narrow(p *Place[T], keys *Keys) {
 	p.Keys = keys
 	p.behind = slices.DeleteFunc(p.behind, func(other *Place[T]) bool {
-		passes := !keys.Rivals(other.Keys)
+		passes := !keys.conflicts(other.Keys)
 		if passes {
 			q.letPass(other)
 		}
@@ -135,8 +143,13 @@ func (q *Queue[T]) Narrow(p *Place[T], keys *Keys) {
 
 // Remove ends a claim or a turn, in force or not. Doing so twice is harmless.
 func (q *Queue[T]) Remove(p *Place[T]) {
-	if delete(q.turns, p); !p.isTurn {
-		q.claims = slices.DeleteFunc(q.claims, func(other *Place[T]) bool { return other == p })
+	switch is := func(other *Place[T]) bool { return other == p }; {
+	case p.isTurn:
+		delete(q.turns, p)
+	case p.Keys.Shared:
+		q.shares = slices.DeleteFunc(q.shares, is)
+	default:
+		q.claims = slices.DeleteFunc(q.claims, is)
 	}
 	for _, other := range p.behind {
 		q.letPass(other)

@@ -12,9 +12,11 @@ import "slices"
 // nothing unless it has the [RightToWiden], so there is still no deadlock.
 
 // Widen asks for further keys for the holder of a granted claim. They must have Widens set, and are released by their own ticket.
-func (n *Node) Widen(base Ticket, keys *Keys) Ticket { return n.add(keys, n.byTicket(base)) }
-
-func (c *ownClaim) recovers() bool { return c.base != nil && c.base.Keys.Scope == Recovery }
+func (n *Node) Widen(base Ticket, keys *Keys) Ticket {
+	holder, marked := n.byTicket(base), *keys
+	marked.Recovers = holder != nil && holder.Keys.Scope == Recovery
+	return n.add(&marked, holder)
+}
 
 // usesRival reports whether the node has granted a rival of some keys, other than a base and its widenings.
 func (n *Node) usesRival(keys *Keys, base *ownClaim) bool {
@@ -25,9 +27,13 @@ func (n *Node) usesRival(keys *Keys, base *ownClaim) bool {
 
 // withholds reports whether a claim to which all have agreed must wait all the same.
 func (n *Node) withholds(c *ownClaim) bool {
-	// Two widenings meet only if a dead proxy's script is found late. The earlier goes first.
+	// Two widenings meet only after a proxy's death. The recovery's goes first, since the other may be waiting for it.
 	precedes := func(other Claim) bool {
-		return other.Keys.Widens && (c.base == nil || other.compare(c.Stamp) < 0) && other.Keys.Rivals(c.Keys)
+		first := other.Keys.Recovers
+		if first == c.Keys.Recovers {
+			first = other.compare(c.Stamp) < 0
+		}
+		return other.Keys.Widens && (c.base == nil || first) && other.Keys.Rivals(c.Keys)
 	}
 	for _, p := range n.peers {
 		if !p.excused && slices.ContainsFunc(p.claims, func(other *peerClaim) bool { return precedes(other.Claim) }) {
@@ -54,9 +60,11 @@ func (n *Node) reconsider() {
 	}
 }
 
-// Kill asks the holder of a claim to end its script.
+// Kill asks the holder of a claim to end its script, or its share.
 func (n *Node) Kill(stamp Stamp) {
-	if c := n.byStamp(stamp); c != nil {
+	if c := n.byStamp(stamp); c != nil && c.Keys.Shared {
+		n.Release(c.ticket)
+	} else if c != nil {
 		n.send("", Message{Kind: Kill, Ticket: c.ticket})
 	} else if p := n.peers[stamp.Proxy]; p != nil && !p.excused {
 		n.send(stamp.Proxy, Message{Kind: Kill, Claim: Claim{Stamp: stamp}})

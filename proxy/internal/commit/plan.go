@@ -176,10 +176,13 @@ func (b *batch) planStep(r *round, x *Transaction, s *step) {
 	case everyShard:
 		s.uncounted = nil
 		for _, shard := range b.pool.Shards {
-			if s.cmd.Spec == randomKey {
-				add(shard, call.New("DBSIZE"))
+			if s.cmd.Spec == randomKey || s.cmd.Spec == countKeys {
+				add(shard, call.New(b.pool.CountKeys(r.database)...))
 			}
-			if add(shard, s.cmd); b.isFull(shard) {
+			if s.cmd.Spec != countKeys {
+				add(shard, s.cmd)
+			}
+			if b.isFull(shard) {
 				s.allowForRecords(b.partFor(r, shard))
 			}
 		}

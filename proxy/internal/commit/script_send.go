@@ -67,6 +67,7 @@ func (r *run) whenLasting(attempt func() (wait time.Duration, err error)) error 
 func (r *run) read(q request) (wait time.Duration, err error) {
 	l, spec := r.LinkTo(q.shard), q.cmd.Spec
 	switch {
+	case (spec == countKeys || spec == randomKey) && r.pool.HoldsCopies(r.state.Database): // The count is a script itself.
 	case r.hidesLog(q):
 		return r.step(q, "", nil)
 	case r.current.cmd == nil:

@@ -33,7 +33,9 @@ func (g *Gate) enforce(p *place) {
 	if !g.backlogTimer.Armed() {
 		g.backlogTimer.Reset(backlogGrace)
 	}
-	g.loop.watcher.Claimed(p.Keys)
+	if !p.Keys.Shared {
+		g.loop.watcher.Claimed(p.Keys)
+	}
 	for _, s := range g.pool.Shards {
 		if !p.Keys.Reaches(s.Name) {
 			continue
@@ -76,7 +78,7 @@ func (g *Gate) refuseBacklogs() {
 	now := g.pool.Loop.Elapsed()
 	for _, s := range g.pool.Shards {
 		waitsForIt := func(p *place) bool {
-			return p.InForce() && p.Keys.Scope != claim.Recovery && now-p.Value.since >= backlogGrace && p.Keys.Reaches(s.Name)
+			return p.InForce() && p.Keys.Scope != claim.Recovery && !p.Keys.Shared && now-p.Value.since >= backlogGrace && p.Keys.Reaches(s.Name)
 		}
 		if s.Down && slices.ContainsFunc(g.draining, waitsForIt) {
 			s.RefuseBacklog(backlogGrace, errBacklogRefused)
@@ -87,13 +89,13 @@ func (g *Gate) refuseBacklogs() {
 	}
 }
 
-// killLostWrites keeps a write that has timed out from arriving between a transaction's reads and its writes.
+// killLostWrites keeps a write that has timed out from arriving between a transaction's reads and its writes, or behind a copy.
 // It tries once: a shard that does not answer will fail the transaction too.
 func (g *Gate) killLostWrites(p *place) {
 	e := &p.Value
 	e.killing = true
 	for _, s := range g.pool.Shards {
-		if !p.Keys.ReadOnly && p.Keys.Reaches(s.Name) && s.HasLostWrites() {
+		if (!p.Keys.ReadOnly || p.Keys.Shared) && p.Keys.Reaches(s.Name) && s.HasLostWrites() {
 			e.kills++
 			s.KillLostWrites(func() { e.kills-- })
 		}

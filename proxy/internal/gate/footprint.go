@@ -11,11 +11,13 @@ import (
 
 // Footprint gathers the keys that some commands have in one pool.
 type Footprint struct {
-	pool      *pool.Pool
-	forClaim  bool
-	whole     bool
-	writes    bool
-	scripted  bool
+	pool     *pool.Pool
+	forClaim bool
+	whole    bool
+	writes   bool
+	scripted bool
+	// calls means that a function is called, whose library is changed under a claim on the whole pool.
+	calls     bool
 	hashes    []claim.Hash
 	shards    []*pool.Shard
 	hasShards []bool // by index
@@ -49,10 +51,12 @@ func (f *Footprint) Add(from *pool.Pool, cmd *call.Call) {
 		}
 		f.writes = f.writes || call.MayWrite(each.Spec)
 		f.whole = f.whole || from == f.pool && (from.ReachesAnyKey(each) || call.HidesKeys(each.Spec) || dropsFunctions(each.Spec))
+		f.calls = f.calls || from == f.pool && (each.Spec == callFunction || each.Spec == callFunctionToRead)
 		opaque := call.IsOpaque(each.Spec)
-		// With one shard, nothing keeps a script there to its keys.
-		f.whole = f.whole || opaque && from == f.pool && len(from.Shards) == 1
+		roams := opaque && len(f.pool.Shards) == 1 // Nothing keeps a script there to its keys.
+		f.whole = f.whole || roams && from == f.pool
 		for _, index := range each.KeyIndexes() {
+			f.whole = f.whole || roams && from.Home(each.Args[index]) == f.pool
 			f.addKey(from, each.Args[index], opaque && each.Script == nil)
 		}
 		if each.Script != nil {
@@ -73,7 +77,10 @@ func (f *Footprint) addScript(from *pool.Pool, s *call.Script) {
 // AddPool takes in every key.
 func (f *Footprint) AddPool() { f.whole, f.writes = true, true }
 
-var flushLibraries, restoreLibraries = command.Named("function|flush"), command.Named("function|restore")
+var (
+	flushLibraries, restoreLibraries = command.Named("function|flush"), command.Named("function|restore")
+	callFunction, callFunctionToRead = command.Named("fcall"), command.Named("fcall_ro")
+)
 
 // dropsFunctions reports whether a command may delete a function that a committed transaction has yet to call.
 func dropsFunctions(spec *command.Spec) bool {
@@ -119,7 +126,7 @@ func (f *Footprint) Meets(keys *claim.Keys) bool {
 	if keys.Scope == claim.Recovery || keys.ReadOnly && !f.writes {
 		return false
 	}
-	return f.whole || slices.ContainsFunc(f.hashes, keys.Covers)
+	return f.whole || f.calls && keys.Scope == claim.WholePool || slices.ContainsFunc(f.hashes, keys.Covers)
 }
 
 // Keys returns the footprint as a claim has it.

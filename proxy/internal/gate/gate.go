@@ -65,6 +65,8 @@ type Gate struct {
 	backlogTimer *eventloop.Timer
 	soon         []func()
 	claims       map[claim.Ticket]*Claim
+	// shared counts the peers' shares of each key.
+	shared map[claim.Hash]int
 
 	turns        map[*Turn]struct{}
 	overdueTimer *eventloop.Timer
@@ -84,12 +86,14 @@ type entry struct {
 	turn *Turn // nil for a claim
 	// since is when the claim came into force. What it must drain was under way then.
 	since time.Duration
+	// recallAfter is when a share's end may be asked for again.
+	recallAfter time.Duration
 	drain
 }
 
 // Add gives the loop the gate of its next pool.
 func (l *Loop) Add(p *pool.Pool, hub *Hub) *Gate {
-	g := &Gate{hub: hub, loop: l, pool: p, claims: map[claim.Ticket]*Claim{}, turns: map[*Turn]struct{}{}}
+	g := &Gate{hub: hub, loop: l, pool: p, claims: map[claim.Ticket]*Claim{}, shared: map[claim.Hash]int{}, turns: map[*Turn]struct{}{}}
 	g.overdueTimer, l.gates = p.Loop.NewTimer(g.wakeOverdue), append(l.gates, g)
 	g.backlogTimer = p.Loop.NewTimer(g.refuseBacklogs)
 	hub.step(g, func(*claim.Node) { hub.gates = append(hub.gates, g) })
@@ -151,7 +155,9 @@ func (g *Gate) receive(m claim.Message) {
 	switch m.Kind {
 	case claim.Request:
 		g.queue.Add(m.Claim)
-		g.loop.busy++
+		if g.loop.busy++; m.Keys.Shared {
+			g.countShare(m.Keys, 1)
+		}
 	case claim.Narrow:
 		p := g.queue.Find(m.Stamp)
 		if g.noteRelease(p); p.Keys.Script != m.Keys.Script { // A script has its own limit, and is not stuck.
@@ -163,7 +169,9 @@ func (g *Gate) receive(m claim.Message) {
 		p := g.queue.Find(m.Stamp)
 		g.noteRelease(p)
 		g.queue.Remove(p)
-		g.loop.busy--
+		if g.loop.busy--; p.Keys.Shared {
+			g.countShare(p.Keys, -1)
+		}
 	case claim.Kill:
 		if c := g.claims[m.Ticket]; c != nil {
 			c.Killed = true
@@ -179,7 +187,7 @@ func (g *Gate) grant(ticket claim.Ticket) {
 }
 
 func (g *Gate) noteRelease(p *place) {
-	if !p.InForce() {
+	if !p.InForce() || p.Keys.Shared {
 		return
 	}
 	if g.loop.watcher.Released(p.Keys); p.Keys.Scope == claim.WholePool && p.Keys.Script == claim.NoScript {

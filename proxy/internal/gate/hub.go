@@ -23,6 +23,7 @@ type Hub struct {
 	node    *claim.Node
 	gates   []*Gate
 	holders map[claim.Ticket]*Claim
+	shares  map[claim.Ticket]*Share
 	send    func(peer string, m claim.Message)
 	// unsettled is what the gates take on with their next messages.
 	unsettled []string
@@ -30,7 +31,7 @@ type Hub struct {
 
 // NewHub returns the hub of a pool that cannot claim, for a reason, until [Hub.SetObstacle] lifts that.
 func NewHub(self string, loops int, obstacle error) *Hub {
-	h := &Hub{node: claim.NewNode(self, loops), holders: map[claim.Ticket]*Claim{}}
+	h := &Hub{node: claim.NewNode(self, loops), holders: map[claim.Ticket]*Claim{}, shares: map[claim.Ticket]*Share{}}
 	h.SetObstacle(obstacle)
 	return h
 }
@@ -58,6 +59,8 @@ func (h *Hub) step(on *Gate, step func(*claim.Node)) {
 		switch {
 		case out.Peer != "":
 			h.send(out.Peer, out.Message)
+		case h.shares[out.Ticket] != nil:
+			h.shares[out.Ticket].take(out.Kind)
 		case out.Kind == claim.Grant:
 			if holder := h.holders[out.Ticket]; holder != nil {
 				holder.unsettled = h.unsettled

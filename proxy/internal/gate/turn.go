@@ -58,7 +58,7 @@ func (t *Turn) wake() {
 // One that will claim its keys itself need not wait for those of others.
 func (l *Loop) Check(from *pool.Pool, cmd *call.Call, claims bool, waiter link.Waiter) (*Turn, error) {
 	for _, g := range l.gates {
-		if !g.closed && len(g.unsettled) == 0 && (claims || len(g.queue.Claims()) == 0) {
+		if !g.closed && len(g.unsettled) == 0 && (claims || len(g.queue.Claims()) == 0 && (len(g.shared) == 0 || !cmd.Writes())) {
 			continue
 		}
 		f, blocker := g.footprintOf(from, cmd), (*place)(nil)
@@ -68,7 +68,7 @@ func (l *Loop) Check(from *pool.Pool, cmd *call.Call, claims bool, waiter link.W
 		if refusal := g.refusal(f, blocker); refusal != nil {
 			return nil, refusal
 		}
-		if blocker != nil || g.closed && !f.isEmpty() {
+		if blocker != nil || g.closed && !f.isEmpty() || !claims && g.meetsShare(f) {
 			return g.wait(f, waiter), nil
 		}
 	}
@@ -145,6 +145,7 @@ func (g *Gate) wait(f *Footprint, waiter link.Waiter) *Turn {
 		t.place = g.queue.Wait(f.Keys())
 		t.place.Value.turn = t
 		g.pool.Stats.Transactions.CommandWaits++
+		g.recall(f)
 	}
 	if !g.overdueTimer.Armed() {
 		g.overdueTimer.Reset(overdueCheckInterval)
@@ -158,9 +159,9 @@ func (g *Gate) wakeAll() {
 	}
 }
 
-// wakeOverdue has commands look again whether they are refused by now.
+// wakeOverdue has commands look again whether they are refused by now, and repeat a recall that may have been lost.
 func (g *Gate) wakeOverdue() {
-	if g.closed || g.HeldFor(nil) >= overdueCheckInterval {
+	if g.closed || len(g.shared) > 0 || g.HeldFor(nil) >= overdueCheckInterval {
 		g.wakeAll()
 	}
 	if len(g.turns) > 0 {

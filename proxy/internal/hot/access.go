@@ -18,6 +18,8 @@ const (
 	// accessSpread can be answered from a copy, and accessCached from a kept reply too.
 	accessSpread
 	accessCached
+	// accessListing can only be answered from a kept reply, since each copy has its members in another order.
+	accessListing
 	// accessByTag may also reach every key that could share a command with those.
 	accessByTag
 	accessAll
@@ -38,6 +40,8 @@ func accessOf(spec *command.Spec) access {
 		return accessByKeys
 	case strings.HasSuffix(spec.Name, "scan"), strings.HasSuffix(spec.Name, "ttl"):
 		return accessByKeys // A cursor belongs to one table, and a field's time runs on.
+	case slices.Contains([]string{"hkeys", "hvals", "hgetall", "smembers"}, spec.Name):
+		return accessListing
 	case strings.Contains(spec.Name, "rand"):
 		return accessSpread
 	}

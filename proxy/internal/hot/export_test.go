@@ -4,7 +4,7 @@ package hot
 // checker notices. Call it before the loops run.
 func (m *Manager) IgnoreWrites() {
 	for id, how := range m.access {
-		if how != accessSpread && how != accessCached {
+		if how != accessSpread && how != accessCached && how != accessListing {
 			m.access[id] = accessNone
 		}
 	}

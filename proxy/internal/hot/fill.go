@@ -9,7 +9,9 @@ import (
 	"keyway/hotkey"
 	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/gate"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
@@ -26,6 +28,9 @@ const (
 
 // fillState is the part of a hot key that belongs to the first loop, which makes every generation.
 type fillState struct {
+	// share was asked for under sharedIn, which says what keys a script may reach.
+	share    *gate.Share
+	sharedIn *pool.Topology
 	filling  *fill
 	lookedAt time.Duration
 	// notBefore delays the next fill.
@@ -37,68 +42,11 @@ type fillState struct {
 	digest [sha256.Size]byte
 }
 
-// listener hears, through CLIENT TRACKING on the link that originals are read over, of the
-// writes to one database of a shard that do not pass through this proxy.
-type listener struct {
-	loop     *Loop
-	shard    *pool.Shard
-	database int
-}
-
-func (l *Loop) trackedLink(s *pool.Shard, database int) *link.Link {
-	links := l.links.Of(s)
-	if links.tracked == nil {
-		links.tracked = map[int]*link.Link{}
-	}
-	if links.tracked[database] == nil {
-		state := link.State{Protocol: resp.RESP3, Database: database}
-		links.tracked[database] = s.NewLink(link.Options{State: state, Listener: listener{l, s, database}, Setup: l.manager.tracking})
-	}
-	return links.tracked[database]
-}
-
-func (o listener) Intercept(reply []byte) bool {
-	if resp.Kind(reply[0]) != resp.KindPush {
-		return false
-	}
-	message, _ := resp.Decode(reply)
-	names, set := message.At(1), o.loop.set
-	if names.Null { // The shard was flushed.
-		o.Lost()
-	}
-	for i := 0; set != nil && i < len(names.Elements); i++ {
-		for view := set.byName[names.Elements[i].String()]; view != nil; view = view.namesake {
-			o.invalidate(view.Key)
-		}
-	}
-	return true
-}
-
-func (o listener) Lost() {
-	if set := o.loop.set; set != nil {
-		for _, view := range set.views {
-			o.invalidate(view.Key)
-		}
-	}
-}
-
-func (o listener) invalidate(key *Key) {
-	s := o.shard
-	if key.pool != s.Pool.Index || key.Database != o.database || !s.Owns([]byte(key.Name)) {
-		return
-	}
-	key.current.Store(nil)
-	// A message ahead of a fill's first reply is about a write that the fill sees.
-	if key.filling != nil && key.filling.armed {
-		key.filling.spoiled = true
-	}
-}
-
 // fill is a read of an original: PTTL, and for a split key MEMORY USAGE and DUMP.
 type fill struct {
 	loop     *Loop
 	key      *Key
-	link     *link.Link
+	listener *listener
 	topology *pool.Topology
 	version  hotkey.Version
 	sentAt   time.Duration
@@ -118,7 +66,7 @@ func (l *Loop) fill(key *Key) {
 	p, now := l.sides[key.pool], l.Process.Clock()
 	owner, current := p.Owner([]byte(key.Name)), key.current.Load()
 	stamp, quiet := key.gate.Stamp()
-	renews := current != nil && current.Holds(&key.gate, now)
+	renews := current != nil && current.holds(key, now)
 	switch {
 	case !quiet || key.released:
 		key.wanted.Store(false)
@@ -132,11 +80,15 @@ func (l *Loop) fill(key *Key) {
 		l.NewTimer(func() { l.fill(key) }).Reset(key.notBefore - now)
 		return
 	}
+	if key.sharedIn != p.Topology || key.share.Ended() {
+		l.askForShare(p, key)
+		return
+	}
 	if !renews && key.lookedAt > now-p.heat.settings.CopyLife/2 && key.lookedAt > 0 {
 		key.changes.Add(1)
 	}
 	p.Stats.HotKeys.Fills++
-	f := &fill{loop: l, key: key, link: l.trackedLink(owner, key.Database), topology: p.Topology, sentAt: now}
+	f := &fill{loop: l, key: key, listener: l.listenerOf(owner, key.Database), topology: p.Topology, sentAt: now}
 	f.version = hotkey.NewVersion(stamp, now, p.heat.settings.CopyLife, rand.Float64())
 	key.filling, key.lookedAt = f, now
 	f.ask(partTTL, "PTTL")
@@ -148,9 +100,26 @@ func (l *Loop) fill(key *Key) {
 	}
 }
 
+// askForShare goes on with the fill once the other proxies have agreed. If a write has come between, the next read tries again.
+func (l *Loop) askForShare(p *Pool, key *Key) {
+	if key.sharedIn = p.Topology; key.share != nil {
+		key.share.End()
+	}
+	key.share = p.heat.claims.Share(p.Pool, []byte(key.Name), func() {
+		l.Post(func() {
+			if key.share.Holds() {
+				l.fill(key)
+				return
+			}
+			key.changes.Add(1)
+			key.wanted.Store(false)
+		})
+	})
+}
+
 func (f *fill) ask(part int, words ...string) {
 	f.missing++
-	f.link.Send(nil, f, part, call.New(append(words, string(f.key.Name))...))
+	f.listener.Send(nil, f, part, call.New(append(words, string(f.key.Name))...))
 }
 
 func (f *fill) fits() bool { return f.key.sizeBytes.Load() <= f.key.allowanceBytes.Load() }
@@ -184,14 +153,19 @@ func (f *fill) Receive(part int, answer outcome.Reply) {
 	}
 
 	p, now := f.loop.sides[key.pool], f.loop.Process.Clock()
+	next := &generation{Version: f.version, topology: f.topology, share: key.share, listener: f.listener}
+	if !f.failed {
+		f.listener.noteHeard(f.sentAt)
+	}
 	switch {
 	case f.failed || !key.cached && (part != partDump || !f.fits()):
 		key.notBefore = now + fillRetryDelay
-	case f.spoiled || key.released || f.topology != p.Topology || !f.version.Holds(&key.gate, now):
+	case f.spoiled || key.released || f.topology != p.Topology || !next.holds(key, now):
 	case key.cached:
-		key.current.Store(&generation{Version: f.version, topology: f.topology})
+		key.current.Store(next)
 	default:
-		key.current.Store(f.distribute(p, reply, now))
+		f.distribute(p, next, reply, now)
+		key.current.Store(next)
 	}
 	key.filling = nil
 	key.wanted.Store(false)
@@ -199,9 +173,9 @@ func (f *fill) Receive(part int, answer outcome.Reply) {
 
 // distribute puts a copy on every shard. One that already holds this very value
 // only has its life extended, so that a big key at rest costs one DUMP a life.
-func (f *fill) distribute(p *Pool, dump []byte, now time.Duration) *generation {
+func (f *fill) distribute(p *Pool, next *generation, dump []byte, now time.Duration) {
 	key, life := f.key, p.heat.settings.CopyLife+copyGrace
-	next := &generation{Version: f.version, topology: f.topology, missing: outcome.Of(dump).IsNull(), copies: make([]*keyCopy, len(p.Shards))}
+	next.missing, next.copies = outcome.Of(dump).IsNull(), make([]*keyCopy, len(p.Shards))
 	digest := sha256.Sum256(dump)
 	for _, old := range key.copies {
 		if digest == key.digest && !old.shard.Retired && old.ready.Load() && now+copyGrace < old.expiresAt {
@@ -226,8 +200,10 @@ func (f *fill) distribute(p *Pool, dump []byte, now time.Duration) *generation {
 		case l.unusable():
 			held.ready.Store(false)
 		case renewed:
+			l.announceCopy(life)
 			l.Ask(held.placed(f.loop), "PEXPIRE", held.name, milliseconds(life))
 		default:
+			l.announceCopy(life)
 			request := resp.AppendStrings(resp.AppendArrayHeader(nil, 4), "RESTORE", held.name, milliseconds(life))
 			l.Send(nil, held.placed(f.loop), 0, &call.Call{Spec: restore, Encoded: append(request, dump...)})
 			restored = true
@@ -239,7 +215,11 @@ func (f *fill) distribute(p *Pool, dump []byte, now time.Duration) *generation {
 		key.notBefore = now + p.heat.refills.ReserveN(at, int(key.sizeBytes.Load())).DelayFrom(at)
 	}
 	key.copies, key.digest = next.copies, digest
-	return next
+}
+
+// announceCopy precedes a copy that is to live so long, so that counts of keys leave it out.
+func (l *copyLink) announceCopy(life time.Duration) {
+	l.Tell("SET", fence.CopiesKey, "", "PX", milliseconds(life+copyGrace))
 }
 
 var restore = command.Named("restore")
@@ -271,7 +251,9 @@ func (key *Key) release(l *Loop) {
 	for _, old := range key.copies {
 		old.retire(l)
 	}
-	key.copies, key.released = nil, true
+	if key.copies, key.released = nil, true; key.share != nil {
+		key.share.End()
+	}
 }
 
 // killLostConnections lets keys be copied again, which none is while a lost write may change it behind its gate.

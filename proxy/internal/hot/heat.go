@@ -13,6 +13,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"keyway/hotkey"
+	"keyway/proxy/internal/gate"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
 	"keyway/router"
@@ -20,16 +21,20 @@ import (
 
 // Heat is what all loops share about a pool's hot keys.
 type Heat struct {
-	manager     *Manager
-	pool        *pool.Shared
-	settings    hotkey.Settings // but for the mode
-	currentMode atomic.Uint32
-	refills     *rate.Limiter
+	manager       *Manager
+	pool          *pool.Shared
+	claims        *gate.Hub
+	settings      hotkey.Settings // but for the mode
+	currentMode   atomic.Uint32
+	modeIsDefault atomic.Bool
+	refills       *rate.Limiter
 
 	support        atomic.Pointer[support]
 	surveying      atomic.Bool
 	copyDatabase   atomic.Int64
 	databaseChosen atomic.Bool
+	// wantedAt is when a client last named that database, on the process's clock, or 0.
+	wantedAt atomic.Int64
 
 	// mutex guards the rest. It is never held while waiting for a loop.
 	mutex    sync.Mutex
@@ -45,15 +50,18 @@ var (
 )
 
 // NewHeat returns a pool's, which counts once [Loop.Add] has given it to every loop.
-func (m *Manager) NewHeat(p *pool.Shared) (*Heat, error) {
+func (m *Manager) NewHeat(p *pool.Shared, claims *gate.Hub) (*Heat, error) {
 	settings := p.Settings().HotKeys.WithDefaults()
 	if settings.Mode == hotkey.Split && p.IsCluster {
 		return nil, errNoSplitInCluster
 	}
-	h := &Heat{manager: m, pool: p, settings: settings, detector: hotkey.NewDetector(settings, time.Now()), treated: map[hotkey.ID]*treated{}}
+	h := &Heat{manager: m, pool: p, claims: claims, settings: settings, detector: hotkey.NewDetector(settings, time.Now()), treated: map[hotkey.ID]*treated{}}
 	h.refills = rate.NewLimiter(rate.Limit(settings.RefillBytesPerSecond), settings.CopyBudgetBytes)
 	h.currentMode.Store(uint32(settings.Mode))
-	h.copyDatabase.Store(int64(cmp.Or(settings.Database, pool.DefaultDatabases-1)))
+	h.modeIsDefault.Store(settings.ModeIsDefault)
+	if h.copyDatabase.Store(int64(cmp.Or(settings.Database, pool.DefaultDatabases-1))); settings.Mode == hotkey.Split {
+		p.CopyDatabase.Store(h.copyDatabase.Load())
+	}
 	h.databaseChosen.Store(settings.Database != 0)
 	return h, nil
 }
@@ -62,9 +70,9 @@ func (m *Manager) NewHeat(p *pool.Shared) (*Heat, error) {
 func (h *Heat) Mode() hotkey.Mode { return hotkey.Mode(h.currentMode.Load()) }
 
 // SetMode switches it, and waits for the loops.
-func (h *Heat) SetMode(mode hotkey.Mode) error {
+func (h *Heat) SetMode(mode hotkey.Mode, isDefault bool) error {
 	switch {
-	case mode == h.Mode():
+	case mode == h.Mode() && isDefault == h.modeIsDefault.Load():
 		return nil
 	case mode > hotkey.Detect && h.pool.Settings().Twemproxy:
 		return errTwemproxyRelief
@@ -74,6 +82,7 @@ func (h *Heat) SetMode(mode hotkey.Mode) error {
 		h.support.Store(h.survey(h.pool.Process.Lifetime, mode))
 	}
 	h.currentMode.Store(uint32(mode))
+	h.modeIsDefault.Store(isDefault)
 	h.manager.Update()
 	return nil
 }
@@ -135,6 +144,8 @@ func (h *Heat) Report() hotkey.Report {
 	report := hotkey.Report{Mode: h.Mode(), Hot: h.detector.Hot(h.pinned), History: h.detector.History(), Big: h.detector.Big()}
 	if obstacle := h.obstacle(); obstacle != nil {
 		report.Unavailable = obstacle.Error()
+	} else if reason := h.whyNotSplit(); reason != nil {
+		report.NotSplit = reason.Error()
 	}
 	for _, keys := range [][]hotkey.Key{report.Hot, report.History} {
 		for i := range keys {

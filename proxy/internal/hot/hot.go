@@ -2,8 +2,9 @@
 //
 // Each loop samples its requests, and the [Manager] judges the samples four times a second. The
 // reads of a key that it relieves go to copies on every shard, or are answered from the loop's
-// memory. A generation of those holds only while no write has passed the key's gate, and while
-// the shard has reported no change. A client's [Reader] keeps its commands in order for each key.
+// memory. A generation of those holds only while no write has passed the key's gate, while this
+// proxy has the share that keeps the others from writing it, and while the shard has reported no
+// change. A client's [Reader] keeps its commands in order for each key.
 package hot
 
 import (
@@ -16,7 +17,6 @@ import (
 	"keyway/internal/eventloop"
 	"keyway/internal/redis/command"
 	"keyway/proxy/internal/freelist"
-	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/pool"
 )
 
@@ -66,6 +66,7 @@ func (m *Manager) Update() {
 	samples := map[*Heat][][]hotkey.Sample{} // by loop
 	for _, l := range m.loops {
 		l.Do(func() {
+			l.countReads()
 			for _, p := range l.sides {
 				if samples[p.heat] = append(samples[p.heat], p.sampler.Take(now.Sub(m.updated))); l == m.loops[0] {
 					p.killLostConnections()
@@ -81,7 +82,7 @@ func (m *Manager) Update() {
 	for _, h := range heats {
 		h.mutex.Lock()
 		h.detect(now, samples[h])
-		relieved = append(relieved, h.treat(now)...)
+		relieved = append(relieved, h.treat(now, samples[h])...)
 		h.mutex.Unlock()
 	}
 	m.relieve(relieved)
@@ -111,9 +112,9 @@ type Loop struct {
 
 // shardLinks are a loop's links to one shard for hot keys.
 type shardLinks struct {
-	copies  [2]copyLink        // by protocol
-	tracked map[int]*link.Link // by database
-	killing bool
+	copies    [2]copyLink       // by protocol
+	listeners map[int]*listener // by database
+	killing   bool
 }
 
 // NewLoop adds a loop, before any runs. The first makes the copies. onFreshKeys is called on the loop when

@@ -18,7 +18,7 @@ func countCopies(f *Fixture) (count int64) {
 	for shard := range f.Shards {
 		c := f.DialShard(shard)
 		c.Expect(OK, "SELECT", "15")
-		count += int64(len(c.Do("KEYS", "*").Elements))
+		count += int64(len(c.Do("KEYS", "*:copy:*").Elements))
 		c.Close()
 	}
 	return count
@@ -180,38 +180,17 @@ func TestAKeyIsLeftAloneWithItsReason(t *testing.T) {
 	f := Start(t, OwnStore, WithHotKeys(settings))
 	c := f.Dial()
 	c.Expect(OK, "SET", "big", strings.Repeat("x", 200<<10))
-	want := map[string]hotkey.Treatment{"big": hotkey.OverBudget, "lock:a": hotkey.Excluded, "counter": hotkey.NotWorthIt, "fine": hotkey.Copied}
+	want := map[string]hotkey.Treatment{"big": hotkey.OverBudget, "lock:a": hotkey.Excluded, "busy": hotkey.NotWorthIt, "counter": hotkey.Combined, "fine": hotkey.Copied}
 	testkit.Eventually(t, "every key has its treatment", func() bool {
-		const rounds, lines = 20, "STRLEN big\r\nGET lock:a\r\nINCR counter\r\nGET counter\r\nGET fine\r\n"
+		const rounds, lines = 20, "STRLEN big\r\nGET lock:a\r\nINCR counter\r\nGET counter\r\nSET busy v\r\nGET busy\r\nGET fine\r\n"
 		c.SendRaw(strings.Repeat(lines, rounds)) // One at a time, a busy machine would stay below MinRate.
 		for range rounds * strings.Count(lines, "\n") {
 			c.Receive()
 		}
-		return !slices.ContainsFunc([]string{"big", "lock:a", "counter", "fine"}, func(name string) bool { return f.HotKey(name).Treatment != want[name] })
+		return !slices.ContainsFunc([]string{"big", "lock:a", "busy", "counter", "fine"}, func(name string) bool { return f.HotKey(name).Treatment != want[name] })
 	})
 	if big := f.HotKeys().Big; len(big) != 1 || big[0].Name != "big" || big[0].Bytes < 200<<10 {
 		t.Errorf("the big keys are %+v", big)
-	}
-}
-
-func TestTheLastDatabaseIsReservedUnlessItIsInUse(t *testing.T) {
-	t.Parallel()
-	c := Start(t, OwnStore, WithHotKeys(OnlyPinned(hotkey.Split))).Dial()
-	for _, line := range []string{"SELECT 15", "MOVE k 15", "COPY {k}a {k}b DB 15", "SWAPDB 0 15"} {
-		ExpectError(t, c.Do(Words(line)...), "DB index is out of range", "hotkey.database")
-	}
-	c.Expect(Array("databases", "15"), "CONFIG", "GET", "databases")
-	c.Expect(OK, "SELECT", "14")
-
-	f := Prepare(t, StockRedis, WithHotKeys(OnlyPinned(hotkey.Split)))
-	shard := f.DialShard(2)
-	shard.Expect(OK, "SELECT", "15")
-	shard.Expect(OK, "SET", "theirs", "v")
-	f.Serve()
-	f.Dial().Expect(OK, "SELECT", "15")
-	f.Pin("k")
-	if report := f.HotKeys(); report.Hot[0].Treatment != hotkey.Unsupported || !strings.Contains(report.Unavailable, "shard s2 has other keys in database 15") {
-		t.Errorf("the report is %+v", report)
 	}
 }
 

@@ -6,16 +6,18 @@ import (
 
 	"keyway/hotkey"
 	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/gate"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
 )
 
-// Key is a key whose reads are being relieved. All loops share it.
+// Key is a key whose reads are being relieved, or whose writes are being combined. All loops share it.
 type Key struct {
 	hotkey.ID
 	pool int
-	// cached tells a key that is held in the proxy from one that is split.
-	cached bool
+	// relieved says that its reads are, and cached that this is done in the proxy rather than by copies.
+	relieved, cached bool
+	combined         atomic.Bool
 
 	gate    hotkey.Gate
 	current atomic.Pointer[generation]
@@ -28,6 +30,8 @@ type Key struct {
 	sizeBytes      atomic.Int64
 	// changes counts the fills that were not mere renewals.
 	changes atomic.Int64
+	// reads counts those that the original has been spared, and has not been told of yet.
+	reads atomic.Int64
 
 	fillState // the first loop's alone
 }
@@ -36,10 +40,18 @@ type Key struct {
 type generation struct {
 	hotkey.Version
 	topology *pool.Topology
+	// share keeps other proxies from writing the key, and listener hears of those who do it anyway.
+	share    *gate.Share
+	listener *listener
 	// missing means that there is no such key, and so no copy either: reading
 	// the copies' names gives the right answer.
 	missing bool
 	copies  []*keyCopy // by shard index
+}
+
+// holds reports whether no proxy has written the key since the generation was read.
+func (g *generation) holds(key *Key, now time.Duration) bool {
+	return g.Holds(&key.gate, now) && g.share.Holds()
 }
 
 // keyCopy is a copy on one shard. Its name is restored only once, so if it is
@@ -66,9 +78,11 @@ type keyView struct {
 	namesake *keyView
 	rank     int
 	nextCopy int
+	reads    int64 // since they were last added to the key's
 
 	// replies, by protocol and request, hold while cachedFor does.
 	replies     [2]map[string][]byte
+	listings    [2][]*call.Call // some of those requests
 	cachedFor   *generation
 	cachedBytes int
 }
@@ -102,6 +116,14 @@ func (l *Loop) useHotKeys(keys, fresh []*Key) {
 	}
 	if len(fresh) > 0 {
 		l.awaitEarlierWrites(fresh)
+	}
+}
+
+func (l *Loop) countReads() {
+	for i := 0; l.set != nil && i < len(l.set.views); i++ {
+		view := l.set.views[i]
+		view.Key.reads.Add(view.reads)
+		view.reads = 0
 	}
 }
 
@@ -140,6 +162,16 @@ func appendWritten(dst []*Key, touches []touch) []*Key {
 // Touches reports whether a command bears on any hot key.
 func (l *Loop) Touches(p *pool.Pool, cmd *call.Call) bool { return len(l.touchesOf(p, cmd)) > 0 }
 
+// Combines reports whether the writes to a key, as a client of some pool names it, are to be combined.
+func (l *Loop) Combines(p *pool.Pool, key []byte, database int) bool {
+	for view := l.set.byName[string(key)]; view != nil; view = view.namesake {
+		if view.combined.Load() && view.Database == database && view.pool == p.Home(key).Index {
+			return true
+		}
+	}
+	return false
+}
+
 // NoteUntrackedWrite drops what is kept of the hot keys that a command may have
 // changed on a server whose changes nobody was listening for.
 func (l *Loop) NoteUntrackedWrite(p *pool.Pool, cmd *call.Call) {
@@ -166,11 +198,11 @@ func EndWrites(keys []*Key) {
 // and asks for the next in good time.
 func (l *Loop) usable(key *Key) *generation {
 	current, now := key.current.Load(), l.Process.Clock()
-	holds := current != nil && current.Holds(&key.gate, now) && current.topology == l.sides[key.pool].Topology
+	holds := current != nil && current.holds(key, now) && current.topology == l.sides[key.pool].Topology
 	if !holds || current.Due(now) {
 		l.wantFill(key)
 	}
-	if !holds {
+	if !holds || !current.listener.isHeard(now) {
 		return nil
 	}
 	return current

@@ -19,6 +19,8 @@ const (
 	// maxRelievedPerCommand bounds the requests that hot keys add to an MGET.
 	maxRelievedPerCommand = 8
 	maxKeptTouches        = 4 << 10
+	// maxListings are kept in step: three commands, each in two spellings.
+	maxListings = 6
 	// cachedOverheadBytes is roughly what a reply costs to keep, beyond its bytes.
 	cachedOverheadBytes = 96
 )
@@ -95,8 +97,10 @@ func (r *Reader) Plan(cmd *call.Call, idle, exact bool, written *[]*Key) (relief
 
 func (r *Reader) reliefFor(cmd *call.Call, t touch, exact bool) (found Relief, ok bool) {
 	l, view := r.loop, t.view
-	switch how := l.manager.access[cmd.Spec.ID]; {
-	case exact, how != accessCached && (how != accessSpread || view.cached),
+	how := l.manager.access[cmd.Spec.ID]
+	kept := view.cached || how == accessListing
+	switch {
+	case exact, !view.relieved, how != accessCached && how != accessListing && (how != accessSpread || kept),
 		view.Database != r.state.Database || t.repeated,
 		len(l.sides) > 1 && r.pool.Home(cmd.Args[t.index]).Index != view.pool,
 		cmd.Spec.Route == command.RouteFanOut && len(cmd.Args) > 2 && !r.mayLeaveFanOut(cmd, t.index):
@@ -107,11 +111,13 @@ func (r *Reader) reliefFor(cmd *call.Call, t touch, exact bool) (found Relief, o
 	case found.generation == nil:
 		return found, false
 	case r.viaOriginal&view.bit() != 0:
-		if !view.cached || view.cachedBytes > 0 {
+		if !kept || view.cachedBytes > 0 {
 			r.unrelieved++
 		}
 		return found, false
-	case view.cached:
+	case kept && r.first != nil && r.viaCopies&view.bit() != 0: // Those may yet go to the original.
+		return found, false
+	case kept:
 		return found, !r.client.LinkTo(r.pool.Owner(cmd.Args[t.index])).Congested()
 	}
 	found.copy, found.link = l.pickCopy(view, found.generation, r.state.Protocol)
@@ -134,7 +140,7 @@ func (r *Reader) mayLeaveFanOut(cmd *call.Call, index int) bool {
 // Read runs a command whose one key is its first argument. A reply from memory arrives before it returns.
 func (r *Reader) Read(by Relief, cmd *call.Call, to link.Receiver, part int) {
 	view := by.view
-	if !view.cached {
+	if view.reads++; by.copy != nil {
 		r.readCopy(by, cmd, to, part)
 		return
 	}
@@ -147,7 +153,19 @@ func (r *Reader) Read(by Relief, cmd *call.Call, to link.Receiver, part int) {
 		to.Receive(part, outcome.Of(reply))
 		return
 	}
-	r.readOriginal(view, cmd, &cacheFill{loop: r.loop, Relief: by, protocol: r.state.Protocol, request: string(cmd.Encoded), to: to}, part)
+	if r.loop.manager.access[cmd.Spec.ID] == accessListing {
+		r.refreshListings(by)
+	}
+	r.readOriginal(view, cmd, &cacheFill{loop: r.loop, Relief: by, protocol: r.state.Protocol, cmd: cmd.Clone(), to: to}, part)
+}
+
+// refreshListings reads the kept ones again beside a new one. Reads alone can change the order of
+// a hash that has lately grown, and HKEYS from before that would not match HVALS from after.
+func (r *Reader) refreshListings(by Relief) {
+	to := r.client.LinkTo(r.pool.Owner([]byte(by.view.Name)))
+	for _, kept := range by.view.listings[r.state.Protocol-resp.RESP2] {
+		to.Send(nil, &cacheFill{loop: r.loop, Relief: by, protocol: r.state.Protocol, cmd: kept}, 0, kept)
+	}
 }
 
 func (r *Reader) readOriginal(view *keyView, cmd *call.Call, to link.Receiver, part int) {
@@ -160,31 +178,38 @@ type cacheFill struct {
 	loop *Loop
 	Relief
 	protocol resp.Protocol
-	request  string
-	to       link.Receiver
+	cmd      *call.Call
+	to       link.Receiver // nil for a refresh
 }
 
 func (f *cacheFill) Receive(part int, reply outcome.Reply) {
 	l, view := f.loop, f.view
 	p, replies := l.sides[view.pool], &view.replies[f.protocol-resp.RESP2]
-	_, kept := (*replies)[f.request]
-	size := len(f.request) + len(reply.Raw) + cachedOverheadBytes
+	_, kept := (*replies)[string(f.cmd.Encoded)]
+	size := len(f.cmd.Encoded) + len(reply.Raw) + cachedOverheadBytes
 	switch {
-	case kept || reply.IsError() || view.cachedFor != f.generation:
+	// A generation that still holds has held since before the read was sent.
+	case reply.IsError() || view.cachedFor != f.generation || !f.generation.holds(view.Key, l.Process.Clock()):
+	case kept: // It differs in order at most.
+		(*replies)[string(f.cmd.Encoded)] = bytes.Clone(reply.Raw)
 	case p.cachedBytes+size > p.heat.settings.CacheBytes/len(l.manager.loops):
 		p.Stats.HotKeys.CacheRefusals++
-	// A generation that still holds has held since before the read was sent.
-	case f.generation.Holds(&view.gate, l.Process.Clock()):
+	default:
 		if *replies == nil {
 			*replies = map[string][]byte{}
 		}
-		(*replies)[f.request] = bytes.Clone(reply.Raw)
+		(*replies)[string(f.cmd.Encoded)] = bytes.Clone(reply.Raw)
 		view.cachedBytes, p.cachedBytes = view.cachedBytes+size, p.cachedBytes+size
+		if listings := &view.listings[f.protocol-resp.RESP2]; l.manager.access[f.cmd.Spec.ID] == accessListing && len(*listings) < maxListings {
+			*listings = append(*listings, f.cmd)
+		}
 	}
-	f.to.Receive(part, reply)
+	if f.to != nil {
+		f.to.Receive(part, reply)
+	}
 }
 
 func (v *keyView) forgetReplies(l *Loop) {
 	l.sides[v.pool].cachedBytes -= v.cachedBytes
-	v.replies, v.cachedFor, v.cachedBytes = [2]map[string][]byte{}, nil, 0
+	v.replies, v.listings, v.cachedFor, v.cachedBytes = [2]map[string][]byte{}, [2][]*call.Call{}, nil, 0
 }

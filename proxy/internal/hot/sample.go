@@ -10,6 +10,7 @@ import (
 	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/combine"
 )
 
 // maxSampledKeys are drawn from a command that has more.
@@ -44,7 +45,7 @@ func (p *Pool) Draw(s *Samples, cmd *call.Call, database int, client string) {
 		if key := cmd.Args[keys[i]]; len(key) <= hotkey.MaxKeyBytes {
 			s.keys = append(s.keys, key...)
 			s.drawn = append(s.drawn, hotkey.Sample{
-				Key: s.keys[len(s.keys)-len(key):], Database: database, Client: client, Write: cmd.Writes(),
+				Key: s.keys[len(s.keys)-len(key):], Database: database, Client: client, Write: cmd.Writes(), Combinable: combine.Suits(cmd),
 				Weight: weight * float64(len(keys)) / float64(count), Bytes: len(cmd.Encoded),
 			})
 		}

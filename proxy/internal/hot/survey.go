@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -12,15 +13,16 @@ import (
 	"keyway/conf"
 	"keyway/hotkey"
 	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 	"keyway/proxy/internal/pool"
-	"keyway/proxy/internal/task"
 )
 
 const (
-	// Shards are surveyed again this often while keys are hot, and sooner if one was away.
-	surveyInterval      = 30 * time.Second
-	surveyRetryInterval = 2 * time.Second
-	surveyParallelism   = 16
+	// Shards are surveyed again this often while keys are hot, or if one was away.
+	surveyInterval    = 2 * time.Second
+	surveyParallelism = 16
+	// yieldTerm is how long no copy is put in a database that a client has named. A survey then finds its keys.
+	yieldTerm = time.Minute
 	// Copies take at most this part of a shard's maxmemory.
 	copyMemoryDivisor = 20
 )
@@ -32,25 +34,17 @@ type support struct {
 	complete bool
 
 	tracking, copies error
-	// foreignKeys means that the database for copies is an application's.
-	foreignKeys bool
-	budgetBytes int
-}
-
-func (s *support) obstacle(mode hotkey.Mode) error {
-	if mode == hotkey.Split && s.tracking == nil {
-		return s.copies
-	}
-	return s.tracking
+	budgetBytes      int
 }
 
 // shardSurvey is one shard's part of that. A shard that is away objects to nothing.
 type shardSurvey struct {
 	reached          bool
 	tracking, copies error
-	foreignKeys      bool
-	database         int
-	maxMemory        int
+	// uncountable means that DBSIZE could not leave copies out.
+	uncountable bool
+	database    int
+	maxMemory   int
 }
 
 // survey runs off the loops, and only reads.
@@ -82,21 +76,23 @@ func (h *Heat) survey(ctx context.Context, mode hotkey.Mode) *support {
 		}
 		blame(&found.tracking, survey.tracking)
 		blame(&found.copies, survey.copies)
-		found.foreignKeys = found.foreignKeys || survey.foreignKeys
 		if survey.maxMemory > 0 {
 			found.budgetBytes = min(found.budgetBytes, max(survey.maxMemory/copyMemoryDivisor, 1))
 		}
+	}
+	if slices.ContainsFunc(surveys, func(survey shardSurvey) bool { return survey.uncountable }) {
+		h.pool.CopyDatabase.Store(0)
+	} else if mode == hotkey.Split {
+		h.pool.CopyDatabase.Store(h.copyDatabase.Load())
 	}
 	switch {
 	case found.copies != nil:
 	case !h.databaseChosen.Load():
 		found.copies = errors.New("no shard has answered yet")
 	case len(surveys) == 1:
-		found.copies = errors.New("the pool has one shard, so there is nowhere to split a key to; mode cache can relieve it")
+		found.copies = errors.New("the pool has one shard, so there is nowhere to split a key to")
 	}
-	if found.due = time.Now().Add(surveyInterval); !found.complete {
-		found.due = time.Now().Add(surveyRetryInterval)
-	}
+	found.due = time.Now().Add(surveyInterval)
 	return found
 }
 
@@ -129,12 +125,12 @@ func (h *Heat) surveyDatabase(c *resp.Client, survey *shardSurvey) {
 		}
 	}
 	if survey.database == h.pool.Settings().Database {
-		survey.copies, survey.foreignKeys = errors.New("has no database to spare for copies; set hotkey.database, or use mode cache"), true
+		survey.copies, survey.uncountable = errors.New("has no database to spare for copies; set hotkey.database"), true
 		return
 	}
-	for _, words := range [][]string{{"SELECT", strconv.Itoa(survey.database)}, {"DUMP", pool.ReservedPrefix}} {
+	for _, words := range [][]string{{"SELECT", strconv.Itoa(survey.database)}, {"DUMP", pool.ReservedPrefix}, fence.CountKeys(survey.database)} {
 		if _, err := c.Do(words...); err != nil {
-			survey.copies = fmt.Errorf("cannot hold copies in database %d: %w", survey.database, err)
+			survey.copies, survey.uncountable = fmt.Errorf("cannot hold copies in database %d: %w", survey.database, err), resp.IsRefusal(err) && !resp.IsBusy(err)
 			return
 		}
 	}
@@ -147,8 +143,7 @@ func (h *Heat) surveyDatabase(c *resp.Client, survey *shardSurvey) {
 			survey.copies = fmt.Errorf("cannot list database %d: %w", survey.database, err)
 		}
 		for _, key := range page.At(1).Elements {
-			if !hotkey.IsCopy(key.Text) {
-				survey.foreignKeys = true
+			if !fence.IsReserved(key.Text) {
 				survey.copies = fmt.Errorf("has other keys in database %d, where copies would go; choose another with hotkey.database", survey.database)
 			}
 		}
@@ -158,26 +153,9 @@ func (h *Heat) surveyDatabase(c *resp.Client, survey *shardSurvey) {
 	}
 }
 
-// Reserves reports whether a database, as clients number it, is kept for copies.
-func (h *Heat) Reserves(database int64) bool {
-	known := h.support.Load()
-	return h.Mode() == hotkey.Split && database > 0 && !h.pool.HasOneDatabase() &&
-		database == h.copyDatabase.Load() && (known == nil || !known.foreignKeys)
-}
-
-// CheckDatabase refuses the number of a reserved database.
-func (h *Heat) CheckDatabase(number []byte) error {
-	if database, _ := resp.ParseInt(number); h.Reserves(database) {
-		return resp.ServerError(fmt.Sprintf("ERR DB index is out of range: database %d is kept for copies of hot keys; "+
-			"choose another for them with hotkey.database", database))
-	}
-	return nil
-}
-
-// AwaitSurvey keeps a client whose data is in the last database from being
-// refused just because the proxy has not looked yet.
-func (h *Heat) AwaitSurvey(t *task.Task) {
-	if h.Mode() == hotkey.Split && h.support.Load() == nil && !h.pool.Settings().Twemproxy {
-		t.OffLoop(func() { h.support.CompareAndSwap(nil, h.survey(h.pool.Process.Lifetime, hotkey.Split)) })
+// NoteUse says that a client has named a database. If copies go there, they make way.
+func (h *Heat) NoteUse(number []byte) {
+	if database, _ := resp.ParseInt(number); database == h.copyDatabase.Load() {
+		h.wantedAt.Store(int64(h.pool.Process.Clock()))
 	}
 }

@@ -61,9 +61,6 @@ func (s Server) GetConfig(t *task.Task, cmd *call.Call) outcome.Reply {
 		}
 		settings[name] = value
 	}
-	if count, _ := strconv.ParseInt(settings["databases"], 10, 64); s.Reserves(count - 1) {
-		settings["databases"] = strconv.FormatInt(count-1, 10)
-	}
 	if _, asked := settings["maxmemory"]; asked {
 		var limits []string
 		for _, reply := range replies[first:] {

@@ -31,6 +31,8 @@ type poolReport struct {
 	stats  stats.Pool
 	shards []map[string]string // the INFO fields of those that answered
 	usage  Usage
+	// keysBesideCopies are the clients' keys in the database of hot keys' copies.
+	keysBesideCopies int64
 }
 
 type infoSection struct {
@@ -71,6 +73,10 @@ func (s Server) Info(t *task.Task, cmd *call.Call) outcome.Reply {
 				r.shards = append(r.shards, resp.InfoFields(reply.String()))
 			}
 		}
+	}
+	database := int(r.pool.CopyDatabase.Load())
+	if r.pool.HoldsCopies(database) && slices.ContainsFunc(r.column("db"+strconv.Itoa(database)), func(line string) bool { return line != "" }) {
+		r.keysBesideCopies = t.Broadcast(r.pool.CountKeys(database)...).Sum()
 	}
 	r.stats, r.usage = s.Collect(t)
 	for i, section := range sections {
@@ -207,7 +213,7 @@ func (r *poolReport) keyspace() {
 	databases, only := map[int]database{}, r.pool.Config.Database
 	for _, fields := range r.shards {
 		for number, d := range resp.InfoDatabases(fields) {
-			if (!r.pool.HasOneDatabase() || number == only) && !r.Reserves(int64(number)) {
+			if !r.pool.HasOneDatabase() || number == only {
 				sum := databases[number-only]
 				databases[number-only] = database{sum.keys + d.Keys, sum.expires + d.Expires, sum.totalTTL + d.Expires*d.AverageTTLMillis}
 			}
@@ -215,6 +221,13 @@ func (r *poolReport) keyspace() {
 	}
 	for _, number := range slices.Sorted(maps.Keys(databases)) {
 		d := databases[number]
-		fmt.Fprintf(r, "db%d:keys=%d,expires=%d,avg_ttl=%d\r\n", number, d.keys, d.expires, d.totalTTL/max(d.expires, 1))
+		averageTTL := d.totalTTL / max(d.expires, 1)
+		if r.pool.HoldsCopies(number) && r.keysBesideCopies < d.keys { // Every copy has an expiry.
+			d.keys, d.expires = r.keysBesideCopies, max(d.expires-(d.keys-r.keysBesideCopies), 0)
+			averageTTL *= min(d.expires, 1)
+		}
+		if d.keys > 0 {
+			fmt.Fprintf(r, "db%d:keys=%d,expires=%d,avg_ttl=%d\r\n", number, d.keys, d.expires, averageTTL)
+		}
 	}
 }

@@ -21,8 +21,6 @@ type Server struct {
 	Address  net.Addr
 	SlowLog  *slowlog.Log
 	Audience *pubsub.Audience
-	// Reserves reports whether a database is hidden from clients.
-	Reserves func(database int64) bool
 	// Collect adds up the counters of every loop.
 	Collect func(*task.Task) (stats.Pool, Usage)
 }

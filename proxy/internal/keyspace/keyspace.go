@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 
 	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/task"
@@ -15,8 +16,8 @@ import (
 const maxStrayDraws = 100
 
 // Size is DBSIZE.
-func Size(t *task.Task, cmd *call.Call) outcome.Reply {
-	sizes := t.Broadcast(cmd.Words()...)
+func Size(t *task.Task, _ *call.Call) outcome.Reply {
+	sizes := t.Broadcast(t.Pool().CountKeys(t.State().Database)...)
 	if failure, failed := sizes.FirstError(); failed {
 		return failure
 	}
@@ -26,7 +27,7 @@ func Size(t *task.Task, cmd *call.Call) outcome.Reply {
 // RandomKey picks a shard by its share of the keys.
 func RandomKey(t *task.Task, cmd *call.Call) outcome.Reply {
 	shards := t.Pool().Shards
-	sizes := t.Broadcast("DBSIZE")
+	sizes := t.Broadcast(t.Pool().CountKeys(t.State().Database)...)
 	if failure, failed := sizes.FirstError(); failed {
 		return failure
 	}
@@ -72,4 +73,14 @@ func Keys(t *task.Task, cmd *call.Call) outcome.Reply {
 // ChangeEveryShard is FLUSHALL and its like, which succeed only if every shard does.
 func ChangeEveryShard(t *task.Task, cmd *call.Call) outcome.Reply {
 	return t.Broadcast(cmd.Words()...).MergeChanges()
+}
+
+// DropSwappedCopies follows a SWAPDB, which may have taken copies of hot keys to a database where they would be counted.
+func DropSwappedCopies(t *task.Task, swap *call.Call) {
+	for _, pair := range [][2]int{{1, 2}, {2, 1}} {
+		from, _ := resp.ParseInt(swap.Args[pair[0]])
+		if to, ok := resp.ParseInt(swap.Args[pair[1]]); ok && t.Pool().HoldsCopies(int(from)) {
+			t.Broadcast(fence.DropCopies(int(to))...) // Those that this misses expire.
+		}
+	}
 }

@@ -159,7 +159,8 @@ func (k *Learned) NoteAccepted(spec *command.Spec) {
 	}
 }
 
-func (k *Learned) isNearby() bool { return k.answered && k.fastest <= nearbyRoundTrip }
+// IsNearby reports whether a round trip takes so little that requests may wait for one.
+func (k *Learned) IsNearby() bool { return k.answered && k.fastest <= nearbyRoundTrip }
 
 // Waiters are clients that wait for the same thing.
 type Waiters map[Waiter]struct{}
@@ -278,7 +279,7 @@ func (l *Link) transmit() {
 	switch {
 	case l.conn != nil:
 		busy := l.head.offset+int64(l.head.Size) <= l.conn.Sent() && l.offset-l.head.offset >= gatherFromBytes
-		if !busy || !l.Learned.isNearby() || l.conn.Unsent() >= gatherUpToBytes {
+		if !busy || !l.Learned.IsNearby() || l.conn.Unsent() >= gatherUpToBytes {
 			l.conn.Flush()
 		}
 	case l.CutOff():

@@ -47,14 +47,8 @@ var (
 	messageOf = [...]claim.Kind{request: claim.Request, narrow: claim.Narrow, release: claim.Release, agree: claim.Agree, syncClaims: claim.Sync, kill: claim.Kill}
 )
 
-const (
-	flagGranted = 1 << iota
-	flagReadOnly
-	flagWidens
-	flagFunction
-	// The two highest bits have the state of a script.
-	scriptShift = 6
-)
+// scriptShift leaves a claim's two highest flags to the state of its script.
+const scriptShift = 6
 
 var errMalformed = errors.New("the peer has sent a malformed frame")
 
@@ -96,18 +90,11 @@ func appendName(out []byte, name string) []byte {
 }
 
 func appendClaim(out []byte, c claim.Claim) []byte {
-	flags := byte(c.Keys.Script) << scriptShift
-	if c.Granted {
-		flags |= flagGranted
-	}
-	if c.Keys.ReadOnly {
-		flags |= flagReadOnly
-	}
-	if c.Keys.Widens {
-		flags |= flagWidens
-	}
-	if c.Keys.IsFunction {
-		flags |= flagFunction
+	flags, k := byte(c.Keys.Script)<<scriptShift, c.Keys
+	for bit, set := range [...]bool{c.Granted, k.ReadOnly, k.Widens, k.IsFunction, k.Shared, k.Recovers} {
+		if set {
+			flags |= 1 << bit
+		}
 	}
 	out = append(binary.AppendUvarint(out, c.Clock), flags, byte(c.Keys.Scope))
 	out = binary.AppendUvarint(out, uint64(len(c.Keys.Hashes)))
@@ -199,8 +186,10 @@ func (d *decoder) name() string { return string(d.take(d.count(1, maxFrameBytes)
 
 func (d *decoder) claim(sender string) claim.Claim {
 	clock, flags := d.number(), d.byte()
-	keys := claim.Keys{Scope: claim.Scope(d.byte()), Script: claim.Script(flags >> scriptShift)}
-	keys.ReadOnly, keys.Widens, keys.IsFunction = flags&flagReadOnly != 0, flags&flagWidens != 0, flags&flagFunction != 0
+	keys, granted := claim.Keys{Scope: claim.Scope(d.byte()), Script: claim.Script(flags >> scriptShift)}, false
+	for bit, set := range [...]*bool{&granted, &keys.ReadOnly, &keys.Widens, &keys.IsFunction, &keys.Shared, &keys.Recovers} {
+		*set = flags&(1<<bit) != 0
+	}
 	if keys.Scope > claim.Recovery {
 		d.fail()
 	}
@@ -212,5 +201,5 @@ func (d *decoder) claim(sender string) claim.Claim {
 	for i := range keys.Shards {
 		keys.Shards[i] = d.name()
 	}
-	return claim.Claim{Stamp: claim.Stamp{Clock: clock, Proxy: sender}, Keys: claim.Index(keys), Granted: flags&flagGranted != 0}
+	return claim.Claim{Stamp: claim.Stamp{Clock: clock, Proxy: sender}, Keys: claim.Index(keys), Granted: granted}
 }

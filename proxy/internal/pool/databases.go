@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"keyway/conf"
+	"keyway/internal/shard/fence"
 )
 
 // Neighbours are the databases that other pools are known to have on the pool's servers.
@@ -27,6 +28,19 @@ func (p *Shared) AddNeighbours(databases []int) (added bool) {
 			return !same
 		}
 	}
+}
+
+// HoldsCopies reports whether copies of hot keys may be among the keys of a database that clients can select.
+func (p *Shared) HoldsCopies(database int) bool {
+	return database != 0 && int64(database) == p.CopyDatabase.Load() && !p.HasOneDatabase()
+}
+
+// CountKeys returns the command that is DBSIZE for one shard.
+func (p *Shared) CountKeys(database int) []string {
+	if p.HoldsCopies(database) {
+		return fence.CountKeys(database)
+	}
+	return []string{"DBSIZE"}
 }
 
 // HasOneDatabase is [conf.Pool.HasOneDatabase] with all that has been learned since.

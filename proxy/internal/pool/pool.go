@@ -113,6 +113,8 @@ type Shared struct {
 	Removed atomic.Bool
 	// Fence is the number up to which shards may be used.
 	Fence atomic.Uint64
+	// CopyDatabase is where any proxy may have put copies of hot keys, or 0.
+	CopyDatabase atomic.Int64
 	// Claimant is nil for a proxy that takes itself for the pool's only one.
 	Claimant  atomic.Pointer[Claimant]
 	IsCluster bool

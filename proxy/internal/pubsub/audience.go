@@ -51,10 +51,12 @@ func (a *Audience) Topics(kind Kind) int {
 }
 
 // Receivers is the reply to PUBLISH or SPUBLISH.
-func (a *Audience) Receivers(cmd *call.Call) int {
+func (a *Audience) Receivers(cmd *call.Call) int { return a.Count(kindOf(cmd.Spec), cmd.Args[1]) }
+
+// Count is how many would receive a message.
+func (a *Audience) Count(kind Kind, channel []byte) int {
 	a.mutex.RLock()
 	defer a.mutex.RUnlock()
-	kind, channel := kindOf(cmd.Spec), cmd.Args[1]
 	total := a.tallies[kind][string(channel)].all
 	if kind == Channel {
 		for pattern, t := range a.tallies[Pattern] {

@@ -92,7 +92,7 @@ func looksLikeOneRedis(t *testing.T, f clustered) {
 	if mode, enabled := InfoField(c, "server", "redis_mode"), InfoField(c, "cluster", "cluster_enabled"); mode != "standalone" || enabled != "0" {
 		t.Errorf("INFO says mode %s and cluster_enabled %s", mode, enabled)
 	}
-	if f.Server.SetHotKeyMode(PoolName, hotkey.Split) == nil || f.Server.SetShards(PoolName, f.Server.Shards(PoolName)) == nil {
+	if f.Server.SetHotKeyMode(PoolName, hotkey.Split, false) == nil || f.Server.SetShards(PoolName, f.Server.Shards(PoolName)) == nil {
 		t.Error("a cluster's keys were split, or its shards set")
 	}
 	if count := f.Redirected(); count != 0 {

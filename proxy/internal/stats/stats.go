@@ -78,6 +78,10 @@ type HotKeys struct {
 	CacheReads, CacheRefusals uint64
 	// Fills are reads of an original, for its copies or the cache.
 	Fills uint64
+	// Recalls ask another proxy to stop using its copies, for a write.
+	Recalls uint64
+	// Combined are writes that went to their shard as part of one command, and Combinations are those commands.
+	Combined, Combinations uint64
 	// LeaseWaits counts the misses that were held back by another client's lease.
 	LeaseWaits uint64
 }

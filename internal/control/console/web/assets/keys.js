@@ -5,9 +5,10 @@ function treatmentOf(hot) {
   const [tone, text] = {
     split: [hot.copies > 0 ? "good" : "warn", `split, ${hot.copies} ${hot.copies === 1 ? "copy" : "copies"}`],
     cached: ["good", "cached in the proxy"],
+    combined: ["good", "writes combined"],
     reported: ["warn", "reported only"],
     excluded: ["warn", "left alone: excluded"],
-    unsupported: ["warn", "left alone: shards cannot"],
+    unsupported: ["warn", "left alone: unsupported"],
     over_budget: ["warn", "left alone: over budget"],
     refills_cost_more: ["warn", "left alone: changes too often"],
   }[hot.treatment] ?? ["calm", hot.treatment];
