@@ -21,6 +21,8 @@ const coldKeys = 100_000
 type load struct {
 	clients int
 	next    func(*rand.Rand) []string
+	// check, unless nil, sees each reply, one at a time.
+	check func(reply []byte)
 
 	mutex     sync.Mutex
 	latencies []time.Duration
@@ -38,11 +40,18 @@ func skewed(clients int, read ...string) *load {
 
 // during runs the load for as long as measure takes. Any error reply fails it.
 func (l *load) during(ctx context.Context, address string, measure func() error) error {
+	return l.spreadDuring(ctx, []string{address}, measure)
+}
+
+// spreadDuring gives each address as many of the clients.
+func (l *load) spreadDuring(ctx context.Context, addresses []string, measure func() error) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	var clients errgroup.Group
 	for id := range l.clients {
-		clients.Go(func() error { return l.runClient(ctx, address, rand.New(rand.NewPCG(uint64(id), 0))) })
+		clients.Go(func() error {
+			return l.runClient(ctx, addresses[id%len(addresses)], rand.New(rand.NewPCG(uint64(id), 0)))
+		})
 	}
 	err := measure()
 	stop()
@@ -76,7 +85,9 @@ func (l *load) runClient(ctx context.Context, address string, random *rand.Rand)
 			return fmt.Errorf("%q got %.100q: %w", request, reply, err)
 		}
 		l.mutex.Lock()
-		l.latencies = append(l.latencies, time.Since(sent))
+		if l.latencies = append(l.latencies, time.Since(sent)); l.check != nil {
+			l.check(reply)
+		}
 		l.mutex.Unlock()
 	}
 	return nil

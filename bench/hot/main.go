@@ -1,6 +1,6 @@
 // Command hot measures what Keyway does about hot keys: how soon they are found,
-// how evenly they spread, what that gains, and how stale a read can be. It needs
-// Linux, two cores, and redis-server with its tools.
+// how evenly they spread, what that gains and costs, and how soon a write on the
+// shard is seen. It needs Linux, two cores, etcd, and redis-server with its tools.
 package main
 
 import (
@@ -28,5 +28,6 @@ func run(ctx context.Context, r *rig.Rig) (err error) {
 	}
 	return b.RunParts(ctx,
 		rig.Part{Name: "spread", Run: b.spread}, rig.Part{Name: "capacity", Run: b.capacity}, rig.Part{Name: "big", Run: b.big},
+		rig.Part{Name: "counter", Run: b.counter}, rig.Part{Name: "writes", Run: b.writeCost},
 		rig.Part{Name: "staleness", Run: b.staleness}, rig.Part{Name: "accuracy", Run: b.accuracy}, rig.Part{Name: "cost", Run: b.cost})
 }

@@ -30,6 +30,7 @@ type pool struct {
 	*bench
 	servers   []*rig.Server
 	addresses []string
+	etcd      string // or empty
 	stops     []func()
 }
 
@@ -75,10 +76,24 @@ type proxy struct {
 	admin admin.Client
 }
 
+// withFleet runs two proxies that share their state through etcd.
+func (p *pool) withFleet(ctx context.Context, mode hotkey.Mode, measure func(first, second proxy) error) error {
+	if p.etcd == "" {
+		etcd, err := p.rig.StartEtcd(ctx)
+		if err != nil {
+			return err
+		}
+		p.etcd, p.stops = etcd.Address(), append(p.stops, etcd.Stop)
+	}
+	return p.withProxy(ctx, mode, func(first proxy) error {
+		return p.withProxy(ctx, mode, func(second proxy) error { return measure(first, second) })
+	})
+}
+
 // withProxy runs one with default settings but for the mode. A capped shard's
 // queue is long, so the timeout is too.
 func (p *pool) withProxy(ctx context.Context, mode hotkey.Mode, measure func(proxy) error) error {
-	server, err := p.rig.StartKeyway(ctx, rig.Keyway{Program: p.keyway, Pool: []string{"timeout: 30s", fmt.Sprintf("hotkey: {mode: %v}", mode)}}, p.addresses)
+	server, err := p.rig.StartKeyway(ctx, rig.Keyway{Program: p.keyway, Etcd: p.etcd, Pool: []string{"timeout: 30s", fmt.Sprintf("hotkey: {mode: %v}", mode)}}, p.addresses)
 	if err != nil {
 		return err
 	}
@@ -110,7 +125,7 @@ func (p proxy) await(ctx context.Context, mode hotkey.Mode) (time.Duration, erro
 			return 0, err
 		}
 		for _, key := range report.Hot {
-			if key.Name == hotKey && (mode == hotkey.Detect || key.Copies > 0 || key.Treatment == hotkey.Cached) {
+			if key.Name == hotKey && (mode == hotkey.Detect || key.Copies > 0 || key.Treatment == hotkey.Cached || key.Treatment == hotkey.Combined) {
 				return time.Since(began), nil
 			}
 		}

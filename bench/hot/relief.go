@@ -98,13 +98,13 @@ func (b *bench) big(ctx context.Context) error {
 }
 
 func (b *bench) compareCapped(ctx context.Context, examples ...example) error {
-	b.Row("capped shards\tshards\tmode\trequests/s\tratio\tp99")
+	b.Row("capped shards, two proxies\tshards\tmode\trequests/s\tratio\tp99")
 	for _, e := range examples {
 		err := b.withPool(ctx, shape{shards: e.shards, capped: true}, func(p *pool) error {
 			var baseline float64
 			for _, mode := range []hotkey.Mode{hotkey.Detect, hotkey.Split, hotkey.Cache} {
-				err := p.withProxy(ctx, mode, func(through proxy) error {
-					rate, p99, err := e.measure(ctx, through, mode)
+				err := p.withFleet(ctx, mode, func(first, second proxy) error {
+					rate, p99, err := e.measure(ctx, first, second, mode)
 					if mode == hotkey.Detect {
 						baseline = rate
 					}
@@ -124,12 +124,12 @@ func (b *bench) compareCapped(ctx context.Context, examples ...example) error {
 	return nil
 }
 
-func (e example) measure(ctx context.Context, through proxy, mode hotkey.Mode) (rate float64, p99 time.Duration, err error) {
+func (e example) measure(ctx context.Context, through, other proxy, mode hotkey.Mode) (rate float64, p99 time.Duration, err error) {
 	if _, err := rig.Ask(ctx, through.Address(), e.write...); err != nil {
 		return 0, 0, err
 	}
 	readers := skewed(e.clients, e.read...)
-	err = readers.during(ctx, through.Address(), func() error {
+	err = readers.spreadDuring(ctx, []string{through.Address(), other.Address()}, func() error {
 		_, err := through.await(ctx, mode)
 		time.Sleep(3 * settleTime) // The queue from before has to drain.
 		rate, p99 = readers.observe(observeTime)

@@ -18,14 +18,12 @@ const (
 )
 
 func (b *bench) staleness(ctx context.Context) error {
-	b.Row("until a write from elsewhere is read\tmode\twritten\tp50\tp99\tlongest")
+	b.Row("until a write on the shard is read\tmode\tp50\tp99\tlongest")
 	for _, ownStore := range []bool{false, true} {
 		for _, mode := range []hotkey.Mode{hotkey.Split, hotkey.Cache} {
 			name := map[bool]string{false: "redis-server", true: "keyway-backend"}[ownStore]
 			err := b.withPool(ctx, shape{shards: 4, ownStore: ownStore}, func(p *pool) error {
-				return p.withProxy(ctx, mode, func(reading proxy) error {
-					return p.withProxy(ctx, mode, func(other proxy) error { return b.measureStaleness(ctx, name, mode, reading, other) })
-				})
+				return p.withProxy(ctx, mode, func(reading proxy) error { return b.measureStaleness(ctx, name, mode, reading) })
 			})
 			if err != nil {
 				return err
@@ -35,7 +33,7 @@ func (b *bench) staleness(ctx context.Context) error {
 	return nil
 }
 
-func (b *bench) measureStaleness(ctx context.Context, name string, mode hotkey.Mode, reading, other proxy) error {
+func (b *bench) measureStaleness(ctx context.Context, name string, mode hotkey.Mode, reading proxy) error {
 	location, err := reading.admin.Locate(ctx, "", hotKey)
 	if err != nil {
 		return err
@@ -44,17 +42,15 @@ func (b *bench) measureStaleness(ctx context.Context, name string, mode hotkey.M
 		return err
 	}
 	return skewed(8, "GET", hotKey).during(ctx, reading.Address(), func() error {
-		for _, way := range [][2]string{{"on the shard", location.Address}, {"through another proxy", other.Address()}} {
-			if _, err := reading.await(ctx, mode); err != nil {
-				return err
-			}
-			delays, err := delaysUntilRead(ctx, way[1], reading.Address())
-			if err != nil {
-				return err
-			}
-			b.Row("%s\t%v\t%s\t%v\t%v\t%v", name, mode, way[0], percentile(delays, 50), percentile(delays, 99), percentile(delays, 100))
+		if _, err := reading.await(ctx, mode); err != nil {
+			return err
 		}
-		_, err := reading.await(ctx, mode)
+		delays, err := delaysUntilRead(ctx, location.Address, reading.Address())
+		if err != nil {
+			return err
+		}
+		b.Row("%s\t%v\t%v\t%v\t%v", name, mode, percentile(delays, 50), percentile(delays, 99), percentile(delays, 100))
+		_, err = reading.await(ctx, mode)
 		return err
 	})
 }
