@@ -24,12 +24,12 @@ const (
 type batch struct {
 	line *line
 	// task is never started. It makes claims on the key wait for the batch.
-	task       task.Task
-	members    []member
-	encoded    []byte // their commands
-	unanswered int
-	openedAt   time.Duration
-	watchers   []func()
+	task             task.Task
+	members          []member
+	encoded          []byte // their commands
+	unanswered       int
+	openedAt, sentAt time.Duration
+	watchers         []func()
 	// follows means that a client has earlier writes in another batch, which must have succeeded first.
 	follows bool
 }

@@ -18,8 +18,8 @@ import (
 	"keyway/proxy/internal/task"
 )
 
-// maxInFlight batches of one line keep a nearby shard busy. More would only wait there, as more commands.
-const maxInFlight = 2
+// busyBatches of one line are enough to keep a shard from idling between them.
+const busyBatches = 2
 
 // Loop is one event loop's writes that are being combined.
 type Loop struct {
@@ -93,12 +93,17 @@ func (l *Loop) sendDue() {
 		case b == nil && len(n.sent) == 0:
 			delete(l.lines, n.lineID)
 		case b == nil:
-		case len(n.sent) == 0, !b.follows && (len(n.sent) < maxInFlight || !n.link().Learned.IsNearby()):
+		case len(n.sent) == 0, !b.follows && !n.isQueueing():
 			n.closeOpen().send()
 		}
 	}
 	clear(l.due)
 	l.due = l.due[:0]
+}
+
+// isQueueing reports whether another batch would only wait at the shard, where it would be one more command.
+func (n *line) isQueueing() bool {
+	return len(n.sent) >= busyBatches && n.pool.Loop.Elapsed()-n.sent[0].sentAt > n.link().Learned.Fastest()
 }
 
 // closeOpen takes no more writes into the open batch, and returns it.
@@ -109,7 +114,7 @@ func (n *line) closeOpen() *batch {
 			m.writer.unsent = 0
 		}
 	}
-	n.open, n.sent = nil, append(n.sent, b)
+	n.open, n.sent, b.sentAt = nil, append(n.sent, b), n.pool.Loop.Elapsed()
 	return b
 }
 

@@ -286,7 +286,7 @@ func (g *Group) Drained(since time.Duration) bool {
 
 // Distant reports whether the primary is too far away for a small window to keep it busy.
 func (g *Group) Distant() bool {
-	return slices.ContainsFunc(g.shared, func(l *Link) bool { return l != nil && l.Learned.answered && !l.Learned.IsNearby() })
+	return slices.ContainsFunc(g.shared, func(l *Link) bool { return l != nil && l.Learned.answered && !l.Learned.isNearby() })
 }
 
 // LongestWait is that of a client's command. It leaves out those that wait for a connection.

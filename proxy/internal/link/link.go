@@ -159,8 +159,10 @@ func (k *Learned) NoteAccepted(spec *command.Spec) {
 	}
 }
 
-// IsNearby reports whether a round trip takes so little that requests may wait for one.
-func (k *Learned) IsNearby() bool { return k.answered && k.fastest <= nearbyRoundTrip }
+// Fastest is the least time that a request has taken, or 0.
+func (k *Learned) Fastest() time.Duration { return k.fastest }
+
+func (k *Learned) isNearby() bool { return k.answered && k.fastest <= nearbyRoundTrip }
 
 // Waiters are clients that wait for the same thing.
 type Waiters map[Waiter]struct{}
@@ -279,7 +281,7 @@ func (l *Link) transmit() {
 	switch {
 	case l.conn != nil:
 		busy := l.head.offset+int64(l.head.Size) <= l.conn.Sent() && l.offset-l.head.offset >= gatherFromBytes
-		if !busy || !l.Learned.IsNearby() || l.conn.Unsent() >= gatherUpToBytes {
+		if !busy || !l.Learned.isNearby() || l.conn.Unsent() >= gatherUpToBytes {
 			l.conn.Flush()
 		}
 	case l.CutOff():
