@@ -34,6 +34,11 @@ linters:
           files: ["**/router/**", "**/hotkey/**", "**/internal/shape/**", "!$test"]
           allow: [keyway/internal/base/, keyway/internal/redis/, keyway/router/internal/]
           deny: [{pkg: keyway/, desc: "imports point down the layers in docs/architecture.md"}]
+        load:
+          list-mode: lax
+          files: ["**/internal/load/**", "**/internal/control/balance/**", "!$test"]
+          allow: [keyway/router, keyway/internal/load]
+          deny: [{pkg: keyway/, desc: "imports point down the layers in docs/architecture.md"}]
         conf:
           list-mode: lax
           files: ["**/conf/*.go", "!$test"]
@@ -52,7 +57,7 @@ linters:
         proxy:
           list-mode: lax
           files: ["**/proxy/*.go", "**/proxy/internal/**", "!**/cmd/**", "!$test"]
-          allow: [keyway/internal/base/, keyway/internal/redis/, keyway/router, keyway/hotkey, keyway/internal/shape, keyway/conf, keyway/internal/shard/, keyway/internal/eventloop, keyway/proxy/internal/]
+          allow: [keyway/internal/base/, keyway/internal/redis/, keyway/router, keyway/hotkey, keyway/internal/shape, keyway/conf, keyway/internal/shard/, keyway/internal/load, keyway/internal/eventloop, keyway/proxy/internal/]
           deny: [{pkg: keyway/, desc: "imports point down the layers in docs/architecture.md"}]
         process:
           list-mode: lax
@@ -62,7 +67,7 @@ linters:
         control:
           list-mode: lax
           files: ["**/internal/control/**", "!$test"]
-          allow: [keyway/internal/base/, keyway/internal/redis/, keyway/router, keyway/hotkey, keyway/internal/shape, keyway/conf, keyway/internal/shard/, keyway/proxy, keyway/internal/process/, keyway/internal/control]
+          allow: [keyway/internal/base/, keyway/internal/redis/, keyway/router, keyway/hotkey, keyway/internal/shape, keyway/conf, keyway/internal/shard/, keyway/internal/load, keyway/proxy, keyway/internal/process/, keyway/internal/control]
           deny: [{pkg: keyway/, desc: "imports point down the layers in docs/architecture.md"}]
     nolintlint:
       require-explanation: true

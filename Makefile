@@ -75,6 +75,7 @@ bench:
 	go run ./bench/hot
 	go run ./bench/store
 	go run ./bench/move
+	go run ./bench/balance
 	go run ./bench/failover
 	go run ./bench/traffic
 	go run ./bench/transactions

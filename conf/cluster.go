@@ -52,6 +52,10 @@ func (p *placedPool) settleCluster() error {
 			return p.place.at(fmt.Sprintf("routes[%d].shard", i)).errorf("a cluster places keys by slot; a route can only lead to another pool")
 		}
 	}
+	if p.place.holds("balance") && p.Balance != BalanceOff {
+		return p.place.at("balance").errorf("a cluster moves its own keys; remove this, or set it to off")
+	}
+	p.Balance = BalanceOff
 	p.Failover.Off, p.CrossShardWrites = true, p.CrossShardWrites && p.place.holds("cross_shard_writes")
 	return p.checkWriteAck()
 }

@@ -95,6 +95,7 @@ type Pool struct {
 	// Eject is set only by twemproxy's auto_eject_hosts.
 	Eject            *Eject
 	CrossShardWrites bool
+	Balance          BalanceMode
 	HotKeys          hotkey.Settings
 	Protections      []hotkey.Protection
 	WriteAck         WriteAck

@@ -60,6 +60,7 @@ func TestABadFileNamesThePlaceAndWhatIsAllowed(t *testing.T) {
 		{cluster + "hash_tag: none", ":4: pools[0].hash_tag", "always"},
 		{cluster + "partitions: 8", ":4: pools[0].partitions", "always has 16384"},
 		{cluster + "database: 1", ":4: pools[0].database", "only database 0"},
+		{cluster + "balance: auto", ":4: pools[0].balance", "moves its own keys"},
 		{cluster + "cross_shard_writes: true", ":4: pools[0].cross_shard_writes", "same hash tag"},
 		{cluster + "hotkey: {mode: split}", ":4: pools[0].hotkey.mode", "use cache"},
 		{cluster + "routes: [{prefix: x, shard: a}]", ":4: pools[0].routes[0].shard", "another pool"},

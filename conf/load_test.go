@@ -77,7 +77,7 @@ func expectWarnings(t *testing.T, config *conf.Config, fragments ...string) {
 func TestWithoutAFileThereAreFourEmbeddedShards(t *testing.T) {
 	want := conf.Pool{
 		Name: "main", Listen: tcp("127.0.0.1:7379"), Timeout: 2 * time.Second, BusyTimeout: 15 * time.Second,
-		Backlog: 4096, ShardConnections: 1, TCPKeepAlive: true, CrossShardWrites: true, Embedded: true, HotKeys: hotkey.Settings{Mode: hotkey.Split},
+		Backlog: 4096, ShardConnections: 1, TCPKeepAlive: true, CrossShardWrites: true, Balance: conf.BalanceAdvise, Embedded: true, HotKeys: hotkey.Settings{Mode: hotkey.Split},
 		MaxReplicaLag: time.Second, Failover: conf.Failover{DownAfter: time.Second, BusyDownAfter: 12 * time.Second},
 	}
 	for _, name := range []string{"shard-0", "shard-1", "shard-2", "shard-3"} {

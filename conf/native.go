@@ -41,7 +41,7 @@ func (l *loader) nativePool(p *placedPool) decoder {
 		*p = placedPool{place: s, listenPlace: s.at("listen"), Pool: Pool{
 			Name: defaultPoolName, Listen: Address{Network: TCP, Addr: defaultListen},
 			Timeout: defaultTimeout, BusyTimeout: defaultBusyTimeout, Backlog: defaultBacklog, ShardConnections: 1, TCPKeepAlive: true,
-			HotKeys: hotkey.Settings{Mode: hotkey.Split}, CrossShardWrites: true,
+			HotKeys: hotkey.Settings{Mode: hotkey.Split}, CrossShardWrites: true, Balance: BalanceAdvise,
 		}}
 		var shards []weightedShard
 		var embedded int
@@ -51,6 +51,7 @@ func (l *loader) nativePool(p *placedPool) decoder {
 			"cluster":  list(&p.Cluster, shardAddress),
 			"embedded": number(&embedded, 1, maxEmbedded),
 			"hotkey":   hotKeyFields(&p.HotKeys).decode,
+			"balance":  oneOf(&p.Balance, balanceModes()),
 			"protect":  protections(&p.Protections),
 			"backup":   p.Backup.decode,
 			"mirror":   p.Mirror.decode,

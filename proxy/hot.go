@@ -43,7 +43,7 @@ func (s *Server) HotKeys(pool string) (hotkey.Report, error) {
 }
 
 // PartitionLoad returns the requests a second for each of a pool's partitions, over
-// the last minute at most. It is nil unless the pool's keys are being counted.
+// the last half minute. It is nil unless the pool's requests are sampled.
 func (s *Server) PartitionLoad(pool string) []float64 {
 	if shared, err := s.frontend(pool); err == nil {
 		return shared.heat.PartitionLoad()

@@ -40,7 +40,7 @@ func (k *keyway) send(method, path, body, token string) (status int, reply strin
 
 // adminPaths finds every route in the source, so that a new one cannot be forgotten here.
 func adminPaths(t *testing.T) []string {
-	paths := []string{"/metrics", "/healthz", "/readyz", "/debug/pprof/", "/debug/pprof/goroutine", "/api/v1/hotkeys/local", "/api/v1/limits/local"}
+	paths := []string{"/metrics", "/healthz", "/readyz", "/debug/pprof/", "/debug/pprof/goroutine", "/api/v1/hotkeys/local", "/api/v1/limits/local", "/api/v1/balance/load"}
 	sources, _ := filepath.Glob("../internal/control/admin/*.go")
 	for _, source := range sources {
 		for _, found := range regexp.MustCompile(`"(/api/v1/[\w/]+)"`).FindAllStringSubmatch(readFile(t, source), -1) {

@@ -32,7 +32,7 @@ func TestTheDemoTellsItsStoryAndLeavesNothing(t *testing.T) {
 	k := newKeyway(t)
 	cmd, temporary := k.demoCommand("--duration", "1s")
 	cmd.Env = append(cmd.Env, "KEYWAY_CONFIG=real.yaml", "KEYWAY_DATA_DIR=real-data", "KEYWAY_PASSWORD=secret", "KEYWAY_ADMIN_TOKEN=a-token-of-some-length")
-	expectIn(t, run(t, cmd), "http://"+k.adminAddr, "has turned hot", "is split into a copy on each shard", "shard-4 has taken")
+	expectIn(t, run(t, cmd), "http://"+k.adminAddr, "has turned hot", "is split into a copy on each shard", "is a hot counter", "shard-4 has taken", "The skew is evened out")
 	expectEmptyFolders(t, temporary, k.dir)
 }
 

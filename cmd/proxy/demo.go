@@ -22,8 +22,8 @@ import (
 func newDemoCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Watch a key turn hot and a shard being added, in the console",
-		Long: "Watch a key turn hot and a shard being added, in the console.\n\n" +
+		Short: "Watch hot keys, a new shard and a skew being evened out, in the console",
+		Long: "Watch hot keys, a new shard and a skew being evened out, in the console.\n\n" +
 			"It serves embedded shards from a temporary folder under generated traffic, and stops by itself or on Ctrl-C.",
 		Example: "  keyway demo\n  keyway demo --duration 10m --admin 127.0.0.1:8080",
 		Args:    cobra.NoArgs,

@@ -144,17 +144,20 @@ func newReplaceCommand() *cobra.Command {
 
 func newRebalanceCommand() *cobra.Command {
 	rebalance := new(planning.Rebalance)
-	cmd := withMove(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:     "rebalance",
 		Short:   "Even the shards out, moving as little as it takes",
-		Example: "  keyway rebalance --by memory --dry-run",
+		Example: "  keyway rebalance --by memory --dry-run\n  keyway rebalance --advised",
 		Args:    takes(0, 0),
-	}, func(request *admin.MoveRequest, _ []string) error {
-		request.Rebalance = rebalance
+	}
+	cmd.Flags().StringVar((*string)(&rebalance.By), "by", string(planning.ByPartitions), "the `measure`: partitions, memory or load")
+	cmd.Flags().BoolVar(&rebalance.Advised, "advised", false, "run the plan that status shows, worked out afresh")
+	return withMove(cmd, func(request *admin.MoveRequest, _ []string) error {
+		if request.Rebalance = rebalance; rebalance.Advised && !cmd.Flags().Changed("by") {
+			rebalance.By = ""
+		}
 		return nil
 	})
-	cmd.Flags().StringVar((*string)(&rebalance.By), "by", string(planning.ByPartitions), "the `measure`: partitions, memory or load")
-	return cmd
 }
 
 func newRangeCommand() *cobra.Command {

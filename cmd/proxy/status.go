@@ -68,6 +68,7 @@ func printStatus(w io.Writer, status admin.Status) {
 		if pool.NoRelief != "" {
 			fmt.Fprintf(w, "\nno hot key is relieved: %s\n", plain(pool.NoRelief))
 		}
+		printBalance(w, pool)
 		printReplicas(w, pool)
 		printEvents(w, pool)
 		printFleet(w, pool)

@@ -34,6 +34,11 @@ func (p *Pool) Idle(ctx context.Context) (*router.Placement, error) {
 // is 0 if there is nothing to do. What the shards refuse becomes the job's outcome.
 // load measures the fleet's requests, which only the admin layer can gather.
 func (p *Pool) Move(ctx context.Context, change planning.Change, load planning.Weigher) (job uint64, plan *router.Plan, err error) {
+	return p.move(ctx, change, load, func(*state.Record) error { return nil })
+}
+
+// move lets note add to the record that starts the job, or refuse it.
+func (p *Pool) move(ctx context.Context, change planning.Change, load planning.Weigher, note func(*state.Record) error) (job uint64, plan *router.Plan, err error) {
 	proposal, planned, plan, err := p.propose(ctx, change, load)
 	if err != nil || len(planned.Sources) == 0 && reflect.DeepEqual(proposal.From.Spec(), proposal.To.Spec()) {
 		return 0, plan, err
@@ -52,6 +57,9 @@ func (p *Pool) Move(ctx context.Context, change planning.Change, load planning.W
 			return errChanged
 		}
 		r.Job.Move = planned
+		if err := note(r); err != nil {
+			return err
+		}
 		if p.settings().Failover.BySentinels() {
 			return nil // Their shards go by name.
 		}
@@ -110,6 +118,9 @@ func (p *Pool) propose(ctx context.Context, change planning.Change, load plannin
 		err = p.refusePoolAsShard(from, change.AddRoute.Shard)
 	}
 	if err == nil {
+		err = p.advise(ctx, &change)
+	}
+	if err == nil {
 		memory := func(placement *router.Placement) ([]float64, error) {
 			return survey.Memory(ctx, p.Config(), placement, survey.Options{})
 		}
@@ -131,8 +142,7 @@ func (p *Pool) propose(ctx context.Context, change planning.Change, load plannin
 	if err := p.refuseSharedServers(proposal.Added); err != nil {
 		return proposal, nil, nil, err
 	}
-	plan := router.Compare(proposal.From, proposal.To, proposal.Loads)
-	plan.Warnings = append(plan.Warnings, proposal.Warnings...)
+	plan := proposal.Compare()
 	planned := &state.Move{To: proposal.To, Sources: plan.Sources(), MoveOptions: proposal.MoveOptions}
 	targets := map[string]bool{}
 	for _, source := range planned.Sources {

@@ -4,6 +4,7 @@
 //	supervisor  on the elected proxy, claims a job that has no living owner
 //	task        does a job's work; for a move, by the steps of package move
 //	claimant    in package claimant: keeps the proxy among those that make claims, and recovers the dead
+//	balancer    in package balancer: on the elected proxy, plans moves by the rules of package balance
 //	monitor     in package roles: watches a primary, and replaces it by the rules of package failover
 //
 // They talk only through the record and the members' confirmations, in package state.
@@ -144,6 +145,7 @@ func (p *Plane) openPool(ctx context.Context, config conf.Pool, all []conf.Pool)
 		Rescued: rescue.FolderOf(p.config.DataDir, pool.Name()),
 		Shared:  p.Shared(), CountPromotion: func(kind state.EventKind) { pool.count(func(c *Counters) { c.NewPrimaries[kind]++ }) },
 	})
+	pool.balancer = pool.newBalancer()
 	pool.lifetime, pool.stop = context.WithCancel(context.Background())
 	if err := pool.prepare(ctx); err != nil {
 		pool.close()

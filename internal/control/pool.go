@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"keyway/conf"
+	"keyway/internal/control/balancer"
 	"keyway/internal/control/claimant"
 	"keyway/internal/control/roles"
 	"keyway/internal/control/state"
@@ -36,6 +37,7 @@ type Pool struct {
 	labels     labels
 	neighbours neighbours
 	roles      *roles.Driver
+	balancer   *balancer.Balancer
 	claimant   *claimant.Claimant // Nil if it is stateless.
 
 	served atomic.Pointer[layout]
@@ -122,7 +124,7 @@ func (p *Pool) run() {
 	}
 	membership, _ := p.plane.proxy.Membership(p.Name()) // The proxy serves the pool by now.
 	p.running.Go(p.claimant.Attach(p.lifetime, membership))
-	parts := []func(context.Context){p.Switches.follow, (&agent{Pool: p, proxy: p.plane.proxy}).run, p.supervisor.run, p.labels.maintain}
+	parts := []func(context.Context){p.Switches.follow, (&agent{Pool: p, proxy: p.plane.proxy}).run, p.supervisor.run, p.labels.maintain, p.balancer.Run}
 	if p.sentinels != nil {
 		parts = append(parts, p.sentinels.Run)
 	} else if p.settings().Failover.ByKeyway() {

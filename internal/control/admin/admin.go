@@ -67,6 +67,7 @@ func (s *Service) handler() http.Handler {
 	s.fleetRoutes(mux)
 	s.jobRoutes(mux)
 	s.moveRoutes(mux)
+	s.balanceRoutes(mux)
 	s.failoverRoutes(mux)
 	s.processRoutes(mux)
 	s.limitRoutes(mux)

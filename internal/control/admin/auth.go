@@ -33,9 +33,12 @@ var audiences = map[string]audience{
 	clientsPath:      {local: true},
 	trafficPath:      {local: true, peersOf: poolInQuery},
 	loadPath:         {local: true, peersOf: poolInQuery},
+	advicePath:       {peersOf: poolInQuery},
 	ownHotKeysPath:   {peersOf: poolInQuery},
 	ownCrossingsPath: {peersOf: poolInQuery},
 	ownLimitsPath:    {peersOf: poolInQuery},
+
+	control.BalanceLoadPath: {peersOf: poolInQuery},
 
 	control.PeersPath: {peersOf: poolInQuery, onlyPeers: true},
 	MoveRoute.path:    {peersOf: poolInBody(func(r MoveRequest) (string, bool) { return r.Pool, r.Forwarded && r.DryRun })},

@@ -19,7 +19,7 @@ type partitionMap struct {
 	Partitions int `json:"partitions"`
 	Columns    int `json:"columns"`
 	Shards     int `json:"shards"`
-	// Measured is false while the hot-key mode is off, which leaves every load 0.
+	// Measured is false while balance and the hot-key mode are both off, which leaves every load 0.
 	Measured bool `json:"measured"`
 	// Lanes are those of the busiest shards, in the placement's order.
 	Lanes []lane `json:"lanes"`

@@ -113,14 +113,14 @@ func (s *Service) traffic(pool *control.Pool) traffic {
 	return own
 }
 
-// load is one proxy's recent requests a second, by partition.
-type load struct {
+// partitionLoad is one proxy's recent requests a second, by partition.
+type partitionLoad struct {
 	Epoch      uint64    `json:"epoch"`
 	Partitions []float64 `json:"partitions"`
 }
 
-func (s *Service) load(pool *control.Pool) load {
-	return load{Epoch: pool.Placement().Epoch(), Partitions: s.Proxy.PartitionLoad(pool.Name())}
+func (s *Service) load(pool *control.Pool) partitionLoad {
+	return partitionLoad{Epoch: pool.Placement().Epoch(), Partitions: s.Proxy.PartitionLoad(pool.Name())}
 }
 
 func (s *Service) fleetLoad(ctx context.Context, pool *control.Pool, placement *router.Placement) ([]float64, error) {
@@ -137,7 +137,7 @@ func (s *Service) fleetLoad(ctx context.Context, pool *control.Pool, placement *
 		}
 	}
 	if slices.Max(total) == 0 {
-		return nil, errors.New("no load has been measured on this placement; that takes traffic, and a hot-key mode other than off")
+		return nil, errors.New("no load has been measured; that takes traffic, and balance or the hot-key mode other than off")
 	}
 	return total, nil
 }

@@ -120,6 +120,7 @@ func (c controlCollector) Collect(out chan<- prometheus.Metric) {
 		pool.counter("move_restarts_total", "Times that it has begun a move's copy again.", counters.CopiesRestarted)
 		pool.counter("cutovers_abandoned_total", "Holds that it has given up, to try again.", counters.CutoversAbandoned)
 		pool.counter("links_cut_off_total", "Links that it has closed, of proxies that had not confirmed a hold.", counters.LinksCutOff)
+		pool.balance(controlled.Advice())
 		pool.claimant(controlled.Transactions())
 		pool.losses(controlled.Placement().Shards(), view.Events)
 		pool.failovers(view, counters, c.control.ID(), controlled.KeepsInSync())

@@ -66,6 +66,8 @@ type PoolStatus struct {
 	FailoverFrozen bool     `json:"failover_frozen,omitempty"`
 	// Events are the latest changes of a primary and losses of data, oldest first.
 	Events []state.Event `json:"events,omitempty"`
+	// Balance is nil if the pool is not balanced.
+	Balance *BalanceStatus `json:"balance,omitempty"`
 }
 
 // ShardStatus is the state of one shard.
@@ -144,6 +146,7 @@ func (s *Service) describe(ctx context.Context, pool *control.Pool) PoolStatus {
 			status.Shards[i].Alone = grouped && pool.KeepsInSync() && !slices.ContainsFunc(replicas, func(r roles.ReplicaStatus) bool { return r.InSync })
 		})
 	})
+	probes.Go(func() { status.Balance = s.balance(ctx, pool) })
 	var comparisons map[string]Comparison
 	probes.Go(func() { comparisons = s.compareFleet(ctx, pool) })
 	for rank, proxy := range askFleet(ctx, s, pool, trafficPath, s.traffic) {

@@ -21,6 +21,7 @@ type settings map[string]func(conf.Pool) string
 
 // shown are published in etcd and in the status.
 var shown = settings{
+	"balance":            func(p conf.Pool) string { return p.Balance.String() },
 	"database":           func(p conf.Pool) string { return strconv.Itoa(p.Database) },
 	"write_ack":          func(p conf.Pool) string { return p.Ack().Mode.String() },
 	"cross_shard_writes": func(p conf.Pool) string { return strconv.FormatBool(p.CrossShardWrites) },

@@ -1,5 +1,6 @@
 // Package demo plays a short story on a proxy, through its client and admin addresses
-// alone: steady traffic, a key that turns hot and is split, and a shard that is added.
+// alone: steady traffic, a key that turns hot and is split, a hot counter, a shard that is added,
+// and a skew that is evened out.
 package demo
 
 import (
@@ -16,6 +17,7 @@ import (
 	"keyway/hotkey"
 	"keyway/internal/control/admin"
 	"keyway/internal/control/planning"
+	"keyway/internal/control/state"
 )
 
 // Config is the config file of the proxy to play on. It only detects hot keys at
@@ -26,9 +28,11 @@ const (
 	addedShard  = "shard-4"
 	movingBytes = users * profileBytes / 5
 	// beatsPerShow leaves over half of the time for trying the console after the story.
-	beatsPerShow = 12
+	beatsPerShow = 16
 	longestBeat  = 15 * time.Second
 	pollInterval = 100 * time.Millisecond
+	// treatmentDelay is ample for a hot key to be found and treated.
+	treatmentDelay = 2 * time.Second
 	// maxHotKeyWait ends the wait for a treatment that a viewer may have switched off.
 	maxHotKeyWait = 30 * time.Second
 )
@@ -87,7 +91,9 @@ func (s Show) tell(ctx context.Context, start func(crowd)) error {
 			}
 			return s.awaitHotKey(ctx, hotkey.Copied, hotKey+" is split into a copy on each shard, and the load evens out.")
 		},
+		func() error { return s.showCounter(ctx, start) },
 		func() error { return s.addShard(ctx, beat) },
+		func() error { return s.showSkew(ctx, start, beat) },
 	} {
 		if err := pause(ctx, beat); err != nil {
 			return err
@@ -118,33 +124,54 @@ func (s Show) awaitHotKey(ctx context.Context, treatment hotkey.Treatment, news 
 	return nil
 }
 
-// addShard copies slowly enough to be watched. The viewer may have a job running, or abort
-// this one, so a refusal is only told.
+// showCounter tells whatever is done about the counter, which depends on the mode that the viewer may have set.
+func (s Show) showCounter(ctx context.Context, start func(crowd)) error {
+	for _, c := range likers() {
+		start(c)
+	}
+	if err := pause(ctx, treatmentDelay); err != nil {
+		return err
+	}
+	report, err := s.Admin.HotKeys(ctx, "")
+	if i := slices.IndexFunc(report.Hot, func(key hotkey.Key) bool { return key.Name == hotCounter }); i >= 0 {
+		s.say("%s is a hot counter, with %.0f INCRs a second; its treatment is %q.", hotCounter, report.Hot[i].Writes, report.Hot[i].Treatment)
+	} else if err == nil {
+		s.say("%s is a counter that several clients raise at once.", hotCounter)
+	}
+	return err
+}
+
 func (s Show) addShard(ctx context.Context, over time.Duration) error {
-	request := admin.MoveRequest{Change: planning.Change{Add: &planning.AddShard{Name: addedShard}}}
-	request.BytesPerSecond = int64(math.Ceil(movingBytes / max(over, time.Millisecond).Seconds()))
-	started, err := admin.MoveRoute.Call(ctx, s.Admin, request)
-	if err != nil {
-		if ctx.Err() == nil {
-			s.say("%s could not be added: %v", addedShard, err)
-		}
-		return ctx.Err()
-	}
 	s.say("%s is being added, under traffic.", addedShard)
-	for {
-		job, err := s.Admin.Job(ctx, started.Started) // It waits a moment.
-		switch {
-		case err != nil:
-			return err
-		case job.Outcome == nil:
-			continue
-		case job.Outcome.Problem != "":
-			s.say("%s was not added: %s", addedShard, job.Outcome.Problem)
-		default:
-			s.say("%s has taken %d keys; their clients waited %v.", addedShard, job.Outcome.Keys, job.Outcome.Held.Round(100*time.Microsecond))
-		}
-		return nil
+	outcome, err := s.move(ctx, planning.Change{Add: &planning.AddShard{Name: addedShard}}, movingBytes, over)
+	switch {
+	case err != nil:
+	case outcome.Problem != "":
+		s.say("%s was not added: %s", addedShard, outcome.Problem)
+	default:
+		s.say("%s has taken %d keys; their clients waited %v.", addedShard, outcome.Keys, outcome.Held.Round(100*time.Microsecond))
 	}
+	return err
+}
+
+// move copies slowly enough to be watched. The viewer may have a job running, or abort
+// this one, so a refusal is only the outcome's problem.
+func (s Show) move(ctx context.Context, change planning.Change, bytes int64, over time.Duration) (state.Outcome, error) {
+	change.BytesPerSecond = int64(math.Ceil(float64(bytes) / max(over, time.Millisecond).Seconds()))
+	started, err := admin.MoveRoute.Call(ctx, s.Admin, admin.MoveRequest{Change: change})
+	if err != nil {
+		return state.Outcome{Problem: err.Error()}, ctx.Err()
+	}
+	for started.Job != 0 {
+		job, err := s.Admin.Job(ctx, started.Started) // It waits a moment.
+		if err != nil {
+			return state.Outcome{}, err
+		}
+		if job.Outcome != nil {
+			return *job.Outcome, nil
+		}
+	}
+	return state.Outcome{Problem: "nothing needs to move"}, nil
 }
 
 func (s Show) say(format string, args ...any) { fmt.Fprintf(s.Out, format+"\n", args...) }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -12,8 +13,9 @@ import (
 )
 
 const (
-	hotKey = "post:launch-day"
-	bigKey = "leaderboard"
+	hotKey     = "post:launch-day"
+	hotCounter = "likes:launch-day"
+	bigKey     = "leaderboard"
 
 	users        = 20_000
 	profileBytes = 400
@@ -43,6 +45,10 @@ func everydayCrowds() []crowd {
 
 func fans() crowd {
 	return crowd{"feed", 80, 10 * time.Millisecond, func() []string { return []string{"GET", hotKey} }}
+}
+
+func likers() []crowd {
+	return slices.Repeat([]crowd{{"likes", 3, 10 * time.Millisecond, func() []string { return []string{"INCR", hotCounter} }}}, 4)
 }
 
 // fill writes every key that the crowds read.

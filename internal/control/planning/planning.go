@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"keyway/conf"
+	"keyway/internal/control/balance"
 	"keyway/internal/control/state"
 	"keyway/router"
 )
@@ -37,6 +38,8 @@ type Proposal struct {
 	Added []conf.Shard
 	// Loads weighs From's partitions in the plan's figures, and may be nil.
 	Loads []float64
+	// Advised is the plan of balancing that To comes from, if any.
+	Advised *balance.Plan
 	// Warnings add to those of the plan.
 	Warnings []string
 	state.MoveOptions
@@ -118,9 +121,15 @@ const (
 // Rebalance moves the fewest partitions that even the shards out.
 type Rebalance struct {
 	By Measure `json:"by,omitempty"`
+	// Advised asks for the plan of balancing instead. The control plane fills Plan in, unless the shards are even.
+	Advised bool          `json:"advised,omitempty"`
+	Plan    *balance.Plan `json:"-"`
 }
 
 func (c *Rebalance) propose(p *Proposal, memory, load Weigher) (err error) {
+	if c.Advised {
+		return c.proposeAdvised(p)
+	}
 	by := cmp.Or(c.By, ByPartitions)
 	switch by {
 	case ByPartitions:

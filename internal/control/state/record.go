@@ -40,6 +40,8 @@ type Record struct {
 	Groups map[string]Group `json:"groups,omitempty"`
 	// Events are the latest changes of a primary, oldest first.
 	Events []Event `json:"events,omitempty"`
+	// Decisions are the latest of balancing, oldest first. The list is replaced, never changed.
+	Decisions []Decision `json:"decisions,omitempty"`
 	// Retired are the removed shards and replaced servers, which a config may still list.
 	Retired []Server `json:"retired,omitempty"`
 	// Strays are the shards that may hold a move's leftovers: see [Record.Leftovers].

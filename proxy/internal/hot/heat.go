@@ -15,7 +15,6 @@ import (
 	"keyway/hotkey"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
-	"keyway/router"
 )
 
 // Heat is what all loops share about a pool's hot keys.
@@ -30,6 +29,7 @@ type Heat struct {
 	surveying      atomic.Bool
 	copyDatabase   atomic.Int64
 	databaseChosen atomic.Bool
+	balanced       atomic.Bool
 
 	// mutex guards the rest. It is never held while waiting for a loop.
 	mutex    sync.Mutex
@@ -105,7 +105,9 @@ func (h *Heat) Frequency(id hotkey.ID, reply outcome.Reply) outcome.Reply {
 
 func (h *Heat) detect(now time.Time, batches [][]hotkey.Sample) {
 	placement := h.pool.Latest().Placement
-	h.load.advance(now, placement)
+	if h.measure(now, batches); h.Mode() == hotkey.Off {
+		batches = nil // They were drawn for balancing alone.
+	}
 	promoted, cooled := h.detector.Update(now, func(yield func(*hotkey.Sample, int) bool) {
 		for _, batch := range batches {
 			for i := range batch {
@@ -113,7 +115,6 @@ func (h *Heat) detect(now time.Time, batches [][]hotkey.Sample) {
 				if shard >= 0 && !yield(&batch[i], shard) {
 					return
 				}
-				h.load.count(&batch[i])
 			}
 		}
 	})
@@ -147,44 +148,4 @@ func (h *Heat) Report() hotkey.Report {
 		}
 	}
 	return report
-}
-
-// loadWindow is the least that [Heat.PartitionLoad] looks back, and half the most.
-const loadWindow = 30 * time.Second
-
-// partitionLoad counts requests by partition, in two windows.
-type partitionLoad struct {
-	placement        *router.Placement
-	earlier, current map[int]float64
-	since, turned    time.Time
-}
-
-func (l *partitionLoad) advance(now time.Time, placement *router.Placement) {
-	if l.placement != placement {
-		*l = partitionLoad{placement: placement, current: map[int]float64{}, since: now, turned: now}
-	} else if now.Sub(l.turned) >= loadWindow {
-		l.earlier, l.current, l.since, l.turned = l.current, map[int]float64{}, l.turned, now
-	}
-}
-
-func (l *partitionLoad) count(sample *hotkey.Sample) {
-	if partition := l.placement.Locate(sample.Key).Partition; partition >= 0 {
-		l.current[partition] += sample.Weight
-	}
-}
-
-// PartitionLoad returns the requests a second for each of the pool's partitions, over
-// the last minute at most. It is nil unless the pool's keys are being counted.
-func (h *Heat) PartitionLoad() []float64 {
-	if h.Mode() == hotkey.Off {
-		return nil
-	}
-	h.mutex.Lock()
-	defer h.mutex.Unlock()
-	load, placement := &h.load, h.pool.Latest().Placement
-	rates, seconds := make([]float64, placement.Partitions()), time.Since(load.since).Seconds()
-	for partition := 0; load.placement == placement && partition < len(rates); partition++ {
-		rates[partition] = (load.earlier[partition] + load.current[partition]) / seconds
-	}
-	return rates
 }

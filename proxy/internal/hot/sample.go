@@ -25,7 +25,7 @@ type Samples struct {
 }
 
 // Due counts a request, and reports whether it is to be sampled.
-func (p *Pool) Due() bool { return p.sampler.Due() && p.heat.Mode() != hotkey.Off }
+func (p *Pool) Due() bool { return p.sampler.Due() && p.heat.samples() }
 
 // Skip is [Pool.Draw] for a request that has no keys to count.
 func (p *Pool) Skip() { p.sampler.Draw(0) }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
@@ -88,6 +89,7 @@ func TestAnOperatorUsesTheConsole(t *testing.T) {
 		{"a hot key appears as text", aHotKeyAppearsAsText},
 		{"a scan finds a big key", aScanFindsABigKey},
 		{"a rebalance is aborted and then run", aRebalanceIsAbortedAndThenRun},
+		{"an advised plan is run", anAdvisedPlanIsRun},
 		{"a primary is switched over", aPrimaryIsSwitchedOver},
 		{"the proxy stops and returns with a twemproxy file", theProxyStopsAndReturns},
 	} {
@@ -225,6 +227,33 @@ func aRebalanceIsAbortedAndThenRun(t *testing.T, p page, k *keyway) {
 	for _, key := range keys {
 		c.Expect(string(resp.AppendBulkString(nil, value)), "GET", key)
 	}
+}
+
+func anAdvisedPlanIsRun(t *testing.T, p page, k *keyway) {
+	placement, err := router.New(router.Spec{Shards: []router.Shard{{Name: "shard-0"}, {Name: "shard-1"}}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var reads []byte
+	count := 0
+	for i := 0; count < 500; i++ {
+		if key := fmt.Sprint("skewed:", i); placement.Shard([]byte(key)) == 1 {
+			reads, count = resp.AppendCommand(reads, "EXISTS", key), count+1
+		}
+	}
+	c, pace := testkit.Dial(t, k.main), time.Tick(200*time.Millisecond)
+	underSkew := func(selector string, fragments ...string) {
+		testkit.Eventually(t, fmt.Sprintf("%s shows %q", selector, fragments), func() bool {
+			<-pace
+			c.SendRaw(string(reads))
+			c.ExpectReplies(slices.Repeat([]string{":0\r\n"}, count)...)
+			return p.shows(selector, fragments...)
+		})
+	}
+	underSkew("#balancing", "advised", "shard shard-1 has", "would move")
+	p.activate("#run-advice")
+	p.activate("#confirm-yes")
+	underSkew("#events", "rebalance --advised: done in", "advised: shard shard-1")
 }
 
 func aPrimaryIsSwitchedOver(t *testing.T, p page, k *keyway) {

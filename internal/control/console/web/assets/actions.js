@@ -50,6 +50,15 @@ export const abort = (pool, job) => confirm({
   },
 });
 
+export const runAdvice = (pool, plan) => confirm({
+  title: "Run the advised plan?",
+  text: `About ${bytes(plan.bytes)} moves to other shards. The plan is worked out again at the start. Plain commands see a short pause and no error.`,
+  verb: "Move the keys",
+  async action() {
+    if (!(await post("move", { pool, rebalance: { advised: true } })).job) throw new Refusal("Nothing needs to move any more.");
+  },
+});
+
 export function planRebalance(pool) {
   const form = $("plan-form");
   const start = $("plan-start");

@@ -1,6 +1,7 @@
 // What has happened and who is connected: the job, events, the slow log, what crosses shards, and clients.
 
 import { abort } from "./actions.js";
+import { VERDICT_TONES } from "./balance.js";
 import { $, badge, fill, grid, h, key, listing, note, notice } from "./dom.js";
 import { bytes, clock, count, duration, plural, whole } from "./format.js";
 import { nameOf } from "./keys.js";
@@ -50,9 +51,10 @@ function runningJob(pool, job) {
       ].filter(Boolean).join(" · "))));
 }
 
-export function showEvents({ events = [] }, { outcomes }, { hot, history }) {
+export function showEvents({ events = [], balance }, { outcomes }, { hot, history }) {
   const all = [
     ...events.map((e) => [e.time, e.kind === "switchover" ? "good" : "bad", e.kind, `shard ${e.shard}: ${e.from === e.to ? e.to : `${e.from} → ${e.to}`}`, e.reason && `; ${e.reason}`]),
+    ...(balance?.decisions ?? []).map((d) => [d.time, VERDICT_TONES[d.verdict], "balance", `${d.verdict}: ${d.reason}`]),
     ...outcomes.map((o) => [o.ended, o.problem ? "warn" : "good", "job", describeOutcome(o)]),
     ...[...hot, ...history].filter((k) => k.since).map((k) => [k.since, "warn", "hot", nameOf(k), ` on ${k.shard}`]),
     ...history.map((k) => [k.until, "calm", "cooled", nameOf(k), ` after a peak of ${count(k.peak_requests_per_second)}/s`]),

@@ -4,6 +4,7 @@
 import { acted, BigKeyScan, planRebalance } from "./actions.js";
 import { showClients, showCrossings, showEvents, showJob, showSlowLog } from "./activity.js";
 import { get, Refusal } from "./api.js";
+import { showBalance } from "./balance.js";
 import { addSamples, latestSampleTime } from "./charts.js";
 import { $, fill, h } from "./dom.js";
 import { duration } from "./format.js";
@@ -57,6 +58,7 @@ function watch() {
     fill($("about"), [status.listen, kind, status.strategy, `epoch ${status.epoch}`, `up ${duration(uptime_seconds)}`].filter(Boolean).join(" · "));
     showHealth(status);
     showShards(pool, status, shardRates);
+    showBalance(pool, status);
     showProxies(status, proxyID, proxyRates);
     showEvents(status, jobs, keys);
   }, () => Math.max(3 * SECOND_MS, STATUS_MS_PER_SERVER * status.shards.flatMap((shard) => [shard, ...(shard.replicas ?? [])]).length));

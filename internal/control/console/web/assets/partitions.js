@@ -27,5 +27,5 @@ export function showPartitions({ partitions, columns, shards, measured, lanes })
     ])),
     note(plural(partitions, "partition"),
       lanes.length < shards && `; the ${lanes.length} busiest of ${whole(shards)} shards`,
-      measured ? h("span.legend", HEATS.map(([heat, , label]) => h("span", h(`i.${heat}`), label))) : "; heat is not measured while the hot-key mode is off"));
+      measured ? h("span.legend", HEATS.map(([heat, , label]) => h("span", h(`i.${heat}`), label))) : "; heat is not measured while balance and the hot-key mode are both off"));
 }
