@@ -114,6 +114,7 @@ pools:
     preconnect: yes
     tcp_keepalive: false
     cross_shard_writes: false
+    balance: auto
     hotkey: {mode: cache, share: 2%, copy_budget: 1GB, copy_life: 1s, exclude: ["lock:"]}
     protect: [{prefix: "page:", ttl_jitter: 10%, miss_lease: 200ms}]
     write_ack: replica
@@ -130,7 +131,7 @@ pools:
 	config := mustLoad(t, "-c", path)
 	expectEqual(t, *config, conf.Config{File: path, DataDir: "1e3", Loops: 10, LogLevel: slog.LevelWarn, LogJSON: true, Pools: []conf.Pool{{
 		Name: "Main.EU", Listen: conf.Address{Network: conf.Unix, Addr: "/tmp/keyway.sock", Mode: 0o660}, Timeout: 400 * time.Millisecond,
-		Password: "0123", ShardPassword: "true", Database: 3, MaxClients: 9, Backlog: 7, ShardConnections: 1, Preconnect: true,
+		Password: "0123", ShardPassword: "true", Database: 3, MaxClients: 9, Backlog: 7, ShardConnections: 1, Preconnect: true, Balance: conf.BalanceAuto,
 		HotKeys:  hotkey.Settings{Mode: hotkey.Cache, Share: 0.02, CopyBudgetBytes: 1 << 30, CopyLife: time.Second, Exclude: []string{"lock:"}},
 		WriteAck: conf.WriteAck{Mode: conf.AckReplica, Prefixes: []string{"lock:"}}, ReadFrom: conf.ReadPreferReplica, MaxReplicaLag: 3 * time.Second,
 		Failover:    conf.Failover{DownAfter: 300 * time.Millisecond, Quorum: 2},

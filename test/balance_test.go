@@ -95,20 +95,25 @@ func TestASkewIsAdvisedOnAndThenEvenedOut(t *testing.T) {
 	}
 	await(policy.Waiting, "frozen")
 	expectEqual(t, other.pool().Epoch, 1)
-	elected.operate("failover", "unfreeze")
+	elected.operate("failover", "thaw")
 	await(policy.Even, "")
 	stop()
 
-	before := other.pool()
-	c := other.dial()
-	for range 5000 {
-		read := skewedRead()
-		c.Expect(bulk(read[1]), read...)
+	before, c, total := other.pool(), other.dial(), 0
+	for i := range skewedKeys {
+		key, times := fmt.Sprint("user:", i), 1
+		if i < skewedKeys/4 {
+			times = 6
+		}
+		c.SendRaw(strings.Repeat(string(resp.AppendCommand(nil, "GET", key)), times))
+		c.ExpectReplies(slices.Repeat([]string{bulk(key)}, times)...)
+		total += times
 	}
 	after := other.pool()
 	for i, shard := range after.Shards {
-		if reads := shard.Requests - before.Shards[i].Requests; float64(reads) > 1.2*5000/4 {
-			t.Errorf("shard %s took %d of 5000 reads", shard.Name, reads)
+		ratio := 4 * float64(shard.Requests-before.Shards[i].Requests) / float64(total)
+		if t.Logf("shard %s has %d keys, and %.2f times the mean", shard.Name, shard.Keys, ratio); ratio > 1.15 {
+			t.Fail()
 		}
 	}
 	var verdicts []policy.Verdict

@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"strings"
@@ -74,13 +75,12 @@ func (b *bench) measure(ctx context.Context, strategy router.Strategy, settings 
 	}
 
 	p := &pool{admin: admin.Client{Address: proxy.Admin}, shards: shards, traffic: startTraffic(ctx, client)}
-	defer p.traffic.stop()
 	b.Row("%v\tbusiest at first\twithin 15%% after\tbusiest after a minute\tmoves\tkeys moved\tof the least\tclient errors", strategy)
 	for turn := range *skews {
 		shard := 3 * turn % shardCount
 		r, err := p.overload(ctx, shard)
 		if err != nil {
-			return err
+			return errors.Join(err, p.traffic.stop())
 		}
 		b.Row("skew on s%d\t%.2f\t%s\t%.2f\t%d\t%d\t%.2f\t%d", shard, r.first, r.evenAfter, r.last, r.moves, r.moved, float64(r.moved)/r.least, r.errors)
 	}

@@ -82,7 +82,7 @@ func (p *pool) overload(ctx context.Context, shard int) (r result, err error) {
 func (p *pool) placement(ctx context.Context) (*router.Placement, error) {
 	var exported struct{ Placement *router.Placement }
 	err := rig.Await(ctx, "no move keeps the placement from being exported", func() bool {
-		export, err := admin.ExportRoute.Call(ctx, p.admin, admin.ExportRequest{As: control.ExportState})
+		export, err := admin.ExportRoute.Call(ctx, p.admin, admin.ExportRequest{Form: control.ExportState})
 		return err == nil && json.Unmarshal([]byte(export.Text), &exported) == nil
 	})
 	return exported.Placement, err
@@ -131,7 +131,7 @@ func (p *pool) busiest(ctx context.Context) (float64, error) {
 		most, total = max(most, after[i]-before[i]), total+after[i]-before[i]
 	}
 	if err == nil && total == 0 {
-		err = cmp.Or(p.traffic.stop(), errors.New("the shards get no reads"))
+		err = errors.New("the shards get no reads")
 	}
 	return most / total * shardCount, err
 }

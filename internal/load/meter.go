@@ -146,7 +146,7 @@ func (m *Meter) detail(report *Report) {
 			continue
 		}
 		for key, weight := range p.keys.all {
-			report.Keys = append(report.Keys, Key{Name: slices.Clone(key), Amount: weight / seconds})
+			report.Keys[i%2] = append(report.Keys[i%2], Key{Name: slices.Clone(key), Amount: weight / seconds})
 		}
 	}
 	for _, half := range report.Partitions {

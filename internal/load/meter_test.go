@@ -51,8 +51,8 @@ func TestMeasurementsOutlastAnyChangeOfPlacement(t *testing.T) {
 			}
 		}
 	}
-	if sampled := len(meter.Report(true).Keys); sampled < 4000 || sampled > 17_000 {
-		t.Errorf("the report has %d keys", sampled)
+	if sampled := len(meter.Report(true).Keys[0]); sampled < 2000 || sampled > 8500 {
+		t.Errorf("half of the report has %d keys", sampled)
 	}
 }
 

@@ -7,10 +7,10 @@ type Report struct {
 	// Periods are the latest complete ones, oldest first. Those before the meter began are empty.
 	Periods [Periods]Period `json:"periods"`
 	// Partitions and Keys cover the last [RecentPeriods], and are only in a detailed report.
-	// A range pool has Keys, which show where to split a range. Any other has Partitions,
-	// in two halves that come from alternate periods, and so share no error of sampling.
+	// A range pool has Keys, which show where to split a range. Any other has Partitions.
+	// Each is in two halves that come from alternate periods, and so share no error of sampling.
 	Partitions [2][]float32 `json:"partitions,omitzero"`
-	Keys       []Key        `json:"keys,omitempty"`
+	Keys       [2][]Key     `json:"keys,omitzero"`
 }
 
 // Period is the load during one [PeriodLength].
@@ -33,10 +33,10 @@ func (r *Report) Add(other Report) {
 		r.Periods[i].Shards = added(r.Periods[i].Shards, period.Shards)
 		r.Periods[i].Variance += period.Variance
 	}
-	for half, loads := range other.Partitions {
-		r.Partitions[half] = added(r.Partitions[half], loads)
+	for half := range other.Partitions {
+		r.Partitions[half] = added(r.Partitions[half], other.Partitions[half])
+		r.Keys[half] = append(r.Keys[half], other.Keys[half]...)
 	}
-	r.Keys = append(r.Keys, other.Keys...)
 }
 
 func added[Number float32 | float64](sums, more []Number) []Number {

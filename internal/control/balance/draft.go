@@ -32,7 +32,7 @@ type draft struct {
 type refusals struct{ noRoom, wouldReturn bool }
 
 func newDraft(p Pool, divided *router.Placement, shards []shard, sizes []load.Key) *draft {
-	d := &draft{divided: divided, shards: slices.Clone(shards), pieces: p.weigh(divided, sizes), refusals: make([]refusals, len(shards))}
+	d := &draft{divided: divided, shards: slices.Clone(shards), pieces: p.weigh(divided, shards, sizes), refusals: make([]refusals, len(shards))}
 	for partition := range divided.Partitions() {
 		d.owners = append(d.owners, divided.Owner(partition))
 	}

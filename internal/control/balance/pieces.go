@@ -7,7 +7,14 @@ import (
 	"keyway/router"
 )
 
-// fewSamples are added to a piece of a range, whose size a sample of one or two keys would misjudge.
+// The halves of a detailed report. Pieces that happen to have many samples carry less load than
+// they seem to. So one half cuts and ranks them, and the other says how much load they take along.
+const (
+	choosing = 0
+	weighing = 1
+)
+
+// A piece of a range is ranked as having at least fewSamples, since one or two keys would misjudge its size.
 const fewSamples = 8
 
 // piece is a partition that may move.
@@ -20,26 +27,54 @@ type piece struct {
 }
 
 // weigh returns each shard's partitions.
-func (p Pool) weigh(divided *router.Placement, sizes []load.Key) [][]piece {
-	loads, bytes := byPartition(divided, p.Load.Keys), byPartition(divided, sizes)
-	pieces, samples := make([][]piece, len(p.Memory)), make([]float64, len(p.Memory))
-	for partition := range loads {
-		owner := divided.Owner(partition)
-		pieces[owner] = append(pieces[owner], piece{partition: partition, load: loads[partition], bytes: bytes[partition]})
-	}
-	for _, key := range sizes {
-		if shard := divided.Shard(key.Name); shard >= 0 {
-			samples[shard]++
+func (p Pool) weigh(divided *router.Placement, shards []shard, sizes []load.Key) [][]piece {
+	var halves [2][]float64
+	for half := range halves {
+		halves[half] = byPartition(divided, p.Load.Keys[half])
+		for partition, requests := range p.Load.Partitions[half] {
+			halves[half][partition] = float64(requests)
 		}
 	}
-	for shard, own := range pieces {
-		if divided.Strategy() == router.Range {
-			rankRanges(own, samples[shard])
-		} else {
-			p.rankHashed(own, samples[shard])
+	owned, sizeSamples, sampledLoad := make([][]int, len(shards)), make([]float64, len(shards)), make([]float64, len(shards))
+	for partition := range divided.Partitions() {
+		owned[divided.Owner(partition)] = append(owned[divided.Owner(partition)], partition)
+	}
+	for _, key := range sizes {
+		if i := divided.Shard(key.Name); i >= 0 {
+			sizeSamples[i]++
+		}
+	}
+	for _, key := range p.Load.Keys[weighing] {
+		if i := divided.Shard(key.Name); i >= 0 {
+			sampledLoad[i] += key.Amount
+		}
+	}
+
+	pieces, allBytes := make([][]piece, len(shards)), byPartition(divided, sizes)
+	for i, partitions := range owned {
+		ranking, loads, bytes := pick(halves[choosing], partitions), pick(halves[weighing], partitions), pick(allBytes, partitions)
+		whole := piece{load: sum(ranking), bytes: sum(bytes)}
+		bytesPerSample := whole.bytes / max(sizeSamples[i], 1)
+		scale, leastBytes := shards[i].load/max(sampledLoad[i], 1), fewSamples*bytesPerSample
+		if divided.Strategy() != router.Range {
+			shrink(ranking, p.loadPerSample())
+			shrink(bytes, bytesPerSample)
+			scale, leastBytes = (whole.load+sum(loads))/max(sum(loads), 1), whole.bytes/float64(len(partitions))/2
+		}
+		for j, partition := range partitions {
+			density := densityOf(piece{load: ranking[j], bytes: max(bytes[j], leastBytes)}, whole)
+			pieces[i] = append(pieces[i], piece{partition: partition, load: scale * loads[j], bytes: bytes[j], density: density})
 		}
 	}
 	return pieces
+}
+
+func pick(amounts []float64, partitions []int) []float64 {
+	picked := make([]float64, len(partitions))
+	for i, partition := range partitions {
+		picked[i] = amounts[partition]
+	}
+	return picked
 }
 
 func byPartition(placement *router.Placement, keys []load.Key) []float64 {
@@ -52,13 +87,6 @@ func byPartition(placement *router.Placement, keys []load.Key) []float64 {
 	return amounts
 }
 
-func totalOf(pieces []piece) (total piece) {
-	for _, p := range pieces {
-		total.load, total.bytes = total.load+p.load, total.bytes+p.bytes
-	}
-	return total
-}
-
 // densityOf compares a part of a shard's load with the part of its bytes.
 func densityOf(part, whole piece) float64 {
 	if part.load == 0 {
@@ -67,41 +95,8 @@ func densityOf(part, whole piece) float64 {
 	return math.Round(math.Log2(part.load / whole.load * max(whole.bytes, 1) / max(part.bytes, 1)))
 }
 
-func rankRanges(pieces []piece, sizeSamples float64) {
-	total := totalOf(pieces)
-	for i, p := range pieces {
-		p.bytes += fewSamples * total.bytes / max(sizeSamples, 1)
-		pieces[i].density = densityOf(p, total)
-	}
-}
-
-// rankHashed sets the loads and densities of one shard's partitions, which have only a few samples each.
-//
-// Those that happen to have the most samples would carry less load than they seem to. So one half
-// of the samples ranks them, and the other weighs them.
-func (p Pool) rankHashed(pieces []piece, sizeSamples float64) {
-	half := func(index int, of piece) float64 {
-		if loads := p.Load.Partitions[index]; of.partition < len(loads) {
-			return float64(loads[of.partition])
-		}
-		return 0
-	}
-	ranking, weighing, bytes := make([]float64, len(pieces)), make([]float64, len(pieces)), make([]float64, len(pieces))
-	for i, each := range pieces {
-		ranking[i], weighing[i], bytes[i] = half(0, each), half(1, each), each.bytes
-	}
-	total := piece{load: sum(ranking), bytes: sum(bytes)}
-	scale := (total.load + sum(weighing)) / max(sum(weighing), 1)
-	shrink(ranking, p.loadPerSample())
-	shrink(bytes, total.bytes/max(sizeSamples, 1))
-	leastBytes := total.bytes / float64(len(pieces)) / 2 // The sample may have missed a partition's keys.
-	for i := range pieces {
-		pieces[i].load, pieces[i].bytes = scale*weighing[i], bytes[i]
-		pieces[i].density = densityOf(piece{load: ranking[i], bytes: max(bytes[i], leastBytes)}, total)
-	}
-}
-
 // shrink pulls sampled amounts towards their mean, by the part of their variance that sampling explains.
+// It is for hashed partitions, which have only a few samples each.
 func shrink(amounts []float64, perSample float64) {
 	mean, variance := sum(amounts)/float64(len(amounts)), 0.0
 	for _, amount := range amounts {

@@ -31,9 +31,9 @@ func (p Pool) divide(shards []shard, givers []int, sizes []load.Key) (*router.Pl
 		return p.Placement, nil
 	}
 	points, sampledBytes := make([][]point, len(spec.Ranges)), make([]float64, len(shards))
-	for _, key := range p.Load.Keys {
+	for _, key := range p.Load.Keys[choosing] {
 		if at := p.Placement.Locate(key.Name); at.Partition >= 0 {
-			points[at.Partition] = append(points[at.Partition], point{part: string(at.Hashed), load: key.Amount})
+			points[at.Partition] = append(points[at.Partition], point{part: string(at.Hashed), load: 2 * key.Amount})
 		}
 	}
 	for _, key := range sizes {

@@ -140,8 +140,9 @@ func (b *Balancer) readMemory(ctx context.Context, config conf.Pool) error {
 func (b *Balancer) sampleSizes(ctx context.Context, config conf.Pool, placement *router.Placement, givers []int) ([]load.Key, error) {
 	samples := make([]sizeSample, len(givers))
 	err := parallel.UntilError(ctx, givers, maxAskedAtOnce, func(ctx context.Context, i, giver int) (err error) {
-		shard, known := config.Shards[giver], false
-		if samples[i], known = b.sizes[shard.Name]; known {
+		shard := config.Shards[giver]
+		if sample, known := b.sizes[shard.Name]; known {
+			samples[i] = sample
 			return nil
 		}
 		samples[i] = sizeSample{epoch: placement.Epoch(), at: time.Now()}

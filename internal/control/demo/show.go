@@ -27,7 +27,7 @@ const Config = "pools:\n  - {name: demo, shard_persistence: off, hotkey: {mode: 
 const (
 	addedShard  = "shard-4"
 	movingBytes = users * profileBytes / 5
-	// beatsPerShow leaves over half of the time for trying the console after the story.
+	// beatsPerShow leaves about a third of the default time for trying the console after the story.
 	beatsPerShow = 16
 	longestBeat  = 15 * time.Second
 	pollInterval = 100 * time.Millisecond
