@@ -95,12 +95,15 @@ func (l *loader) warn(place fmt.Stringer, text string) {
 	l.Warnings = append(l.Warnings, place.String()+": "+text)
 }
 
+// processors is read once, since a proxy of a fleet raises the number for itself.
+var processors = runtime.GOMAXPROCS(0)
+
 func (l *loader) finish() (*Config, error) {
 	if err := l.validate(); err != nil {
 		return nil, err
 	}
 	if l.Loops == 0 {
-		l.Loops = runtime.GOMAXPROCS(0)
+		l.Loops = processors
 	}
 	if l.Pprof && l.Admin == "" {
 		l.Warnings = append(l.Warnings, "pprof has no effect without an admin address; set --admin")

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"runtime"
 	"strconv"
 	"sync"
 	"syscall"
@@ -126,7 +127,10 @@ func (r *running) advertised() string {
 }
 
 func (r *running) serve(ctx context.Context) error {
-	eventloop.CalmRuntime()
+	// Go looks at its sockets only every 10 ms while busy loops have all its processors, and the peers' messages would wait for that.
+	if eventloop.CalmRuntime(); len(r.config.Etcd.Endpoints) > 0 {
+		runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), r.config.Loops+1))
+	}
 	budget.LimitHeap()
 	group, ctx := errgroup.WithContext(ctx)
 	r.lifetime, r.stop = context.WithCancel(ctx)
