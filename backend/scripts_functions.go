@@ -152,16 +152,11 @@ func functionDump(c *client, _ [][]byte) error {
 }
 
 func functionRestore(c *client, args [][]byte) error {
-	policy := script.Append
+	policy, known := script.RestorePolicy(args[3:])
 	switch {
 	case len(args) > 4:
 		return command.BadSubcommand(c.Spec, args)
-	case len(args) == 3 || command.Is(args[3], "append"):
-	case command.Is(args[3], "replace"):
-		policy = script.Replace
-	case command.Is(args[3], "flush"):
-		policy = script.Flush
-	default:
+	case !known:
 		return resp.ServerError("ERR Wrong restore policy given, value should be either FLUSH, APPEND or REPLACE.")
 	}
 	sources, err := rdb.UnsealLibraries(args[2])

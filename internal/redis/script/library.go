@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"keyway/internal/redis/command"
 	"keyway/internal/redis/lua"
 	"keyway/internal/redis/reply"
 	"keyway/internal/redis/resp"
@@ -106,6 +107,20 @@ const (
 	Replace               // keep those whose names do not come again
 	Flush
 )
+
+// RestorePolicy takes the arguments of FUNCTION RESTORE that follow the payload.
+func RestorePolicy(options [][]byte) (policy Policy, known bool) {
+	switch {
+	case len(options) > 1:
+	case len(options) == 0 || command.Is(options[0], "append"):
+		return Append, true
+	case command.Is(options[0], "replace"):
+		return Replace, true
+	case command.Is(options[0], "flush"):
+		return Flush, true
+	}
+	return Append, false
+}
 
 // LoadLibrary adds a library under Append or Replace, and returns its name.
 func (e *Engine) LoadLibrary(source string, policy Policy) (name string, err error) {

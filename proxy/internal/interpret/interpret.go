@@ -75,6 +75,17 @@ func (in *Interpreter) take(logger *slog.Logger) *engine {
 		in.idle = in.idle[:last]
 		return e
 	}
+	return newEngine(logger)
+}
+
+// Libraries loads some sources, to find which functions they register. It fails as FUNCTION RESTORE would on an empty server.
+func Libraries(t *task.Task, sources []string) (libraries []*script.Library, err error) {
+	e := newEngine(t.Pool().Logger)
+	t.OffLoop(func() { err = e.RestoreLibraries(sources, script.Flush) })
+	return e.Libraries(), err
+}
+
+func newEngine(logger *slog.Logger) *engine {
 	e := &engine{logger: logger}
 	e.Engine = script.New(e, script.Options{RedisVersion: command.RedisVersion, MemoryLimit: "the limit for one whose keys are on several shards", Valkey: true})
 	return e

@@ -102,10 +102,8 @@ func (c *Cache) findFunction(t *task.Task, name []byte) (*code, error) {
 			return function, nil
 		}
 	}
-	if failure := listings.Best().BeforeWriting(); failure.Failure != nil {
-		return nil, failure.Failure
-	} else if failure.IsError() {
-		return nil, failure.Decode().Err()
+	if best := listings.Best(); best.IsError() {
+		return nil, errorIn(best)
 	}
 	return nil, script.ErrNoFunction
 }

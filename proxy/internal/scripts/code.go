@@ -22,6 +22,8 @@ type code struct {
 	// name is a script's digest or a function's name. library and flags are a function's.
 	name, library string
 	flags         []string
+	// isQueued marks a function that a transaction loads, and that no shard has yet.
+	isQueued bool
 
 	analysing sync.Once
 	analysis  atomic.Pointer[analysis]

@@ -113,17 +113,29 @@ func (c *Cache) known(p *pool.Pool, cmd *call.Call) (found *code) {
 	return found
 }
 
+// locate returns a call's code, for which it may ask the shards.
+func (c *Cache) locate(t *task.Task, cmd *call.Call) (*code, error) {
+	if found := c.known(t.Pool(), cmd); found != nil {
+		return found, nil
+	}
+	if callsFunction(cmd) {
+		return c.findFunction(t, cmd.Args[1])
+	}
+	c.fetch(t, cmd.Args[1])
+	if found := c.lookUp(cmd.Args[1]); found != nil {
+		return found, nil
+	}
+	return nil, script.ErrNoScript
+}
+
 // find returns a call's code, analysed.
-func (c *Cache) find(t *task.Task, cmd *call.Call) (found *code, err error) {
-	if found = c.known(t.Pool(), cmd); found == nil && call.Has(cmd.Spec, call.CallsFunction) {
-		if found, err = c.findFunction(t, cmd.Args[1]); err != nil {
-			return nil, err
-		}
-	} else if found == nil {
-		c.fetch(t, cmd.Args[1])
-		if found = c.lookUp(cmd.Args[1]); found == nil {
-			return nil, script.ErrNoScript
-		}
+func (c *Cache) find(t *task.Task, cmd *call.Call, queued *queuedLibraries) (*code, error) {
+	found, err := queued.find(cmd)
+	if found == nil && err == nil {
+		found, err = c.locate(t, cmd)
+	}
+	if err != nil {
+		return nil, err
 	}
 	if found.analysedAtOnce() == nil {
 		t.OffLoop(func() { found.analyse() })
@@ -148,11 +160,15 @@ func (c *Cache) find(t *task.Task, cmd *call.Call) (found *code, err error) {
 
 // Plan takes the first way that fits a call which is not [Cache.IsPlain].
 func (c *Cache) Plan(t *task.Task, caller Caller, cmd *call.Call) *Plan {
+	return c.plan(t, caller, cmd, nil)
+}
+
+func (c *Cache) plan(t *task.Task, caller Caller, cmd *call.Call, queued *queuedLibraries) *Plan {
 	p := &Plan{cache: c, pool: t.Pool(), cmd: cmd, rules: caller.RulesFor(cmd), Owner: t.Pool().AnyShard()}
 	if !isWellFormed(cmd) {
 		return p
 	}
-	if p.code, p.Refusal = c.find(t, cmd); p.Refusal != nil {
+	if p.code, p.Refusal = c.find(t, cmd, queued); p.Refusal != nil {
 		p.Way = Refused
 		return p
 	}
@@ -162,7 +178,10 @@ func (c *Cache) Plan(t *task.Task, caller Caller, cmd *call.Call) *Plan {
 		p.Owner = p.pool.Owner(p.home)
 	}
 	p.obstacle = caller.Obstacle(p.Owner.Pool)
-	if p.choose(declared); p.Way == Checked && !p.code.canBeChecked(t) {
+	if p.choose(declared); p.Way == Untouched && p.code.isQueued { // A checked call brings its source along.
+		p.Way = Checked
+	}
+	if p.Way == Checked && !p.code.canBeChecked(t) {
 		if p.Way = InProxy; p.obstacle != nil {
 			p.Way, p.Refusal = Refused, fmt.Errorf("CROSSSLOT The script's calls cannot be checked, since it uses _G, loadstring or their like, and %w", p.obstacle)
 		}

@@ -51,6 +51,28 @@ func TestDeniedCommandsAreDeniedInScripts(t *testing.T) {
 	})
 }
 
+func TestAFunctionThatItsTransactionReplacesIsJudgedByItsNewSource(t *testing.T) {
+	overEveryPool(t, func(pool *conf.Pool) { pool.Security.DenyCommands = []string{"append"} }, func(t *testing.T, f *Fixture) {
+		c := f.Dial()
+		c.Expect(Bulk("lib"), "FUNCTION", "LOAD", Library(`return 1`))
+		c.Expect(Integer(1), Words("FCALL f 1 k")...)
+		c.Expect(OK, "MULTI")
+		for _, body := range []string{`return redis.call('APPEND', keys[1], 'x')`, `return redis.call('SET', 'stray', 'v')`} {
+			c.Expect(Queued, "FUNCTION", "LOAD", "REPLACE", Library(body))
+			c.Expect(Queued, Words("FCALL f 1 k")...)
+		}
+		results := c.Do("EXEC")
+		ExpectError(t, results.At(1), "deny_commands")
+		c.Expect(Integer(0), "EXISTS", "k")
+		if f.Config.CrossShardWrites {
+			c.Expect(Bulk("v"), "GET", "stray")
+		} else {
+			ExpectError(t, results.At(3), "CROSSSLOT", `"stray"`)
+		}
+		f.ExpectNoStrays()
+	})
+}
+
 func withApp(rules string) func(*conf.Pool) {
 	return func(pool *conf.Pool) {
 		pool.Security.Users = []conf.User{{Name: "app", Password: "app", Rules: Words(rules)}}

@@ -1,12 +1,16 @@
 package scripts_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
+	"keyway/conf"
+	"keyway/internal/redis/rdb"
 	"keyway/internal/shard/fence"
 	"keyway/internal/testkit"
 	. "keyway/internal/testkit/proxytest"
+	"keyway/router"
 )
 
 func TestMain(m *testing.M) { Main(m) }
@@ -54,6 +58,53 @@ func TestScriptsAndFunctionsAnswerAsRedis(t *testing.T) {
 			FCALL f 1 a
 			FUNCTION LIST`)
 	})
+}
+
+func TestAFunctionIsTheOneThatItsTransactionHasLoaded(t *testing.T) {
+	t.Parallel()
+	library := func(name, function, result string) string {
+		return "#!lua name=" + name + "\nredis.register_function('" + function + "', function(keys) redis.call('INCR', keys[1]) return " + result + " end)"
+	}
+	load := func(words ...string) []string { return append(Words("FUNCTION LOAD"), words...) }
+	restore := func(policy string, sources ...string) []string {
+		return []string{"FUNCTION", "RESTORE", string(rdb.SealLibraries(sources)), policy}
+	}
+	transactions := [][][]string{
+		{load(library("one", "f", "1"))},
+		{load("REPLACE", library("one", "f", "2")), load(library("two", "G", "3"))},
+		{load(library("one", "f", "4"))},
+		{load("REPLACE", library("two", "f", "5"))},
+		{load("REPLACE", library("one", "f", "("))},
+		{load("AGAIN", library("one", "f", "6"))},
+		{load("REPLACE", library("one", "f", "redis.call('HGET', keys[1], 'x')"))},
+		{load("REPLACE", "#!lua name=one\nredis.register_function{function_name='f', flags={'no-writes'}, callback=function(k) return redis.call('DEL', k[1]) end}")},
+		{load("REPLACE", library("one", "h", "7"))},
+		{Words("FUNCTION DELETE TWO"), Words("FUNCTION DELETE two"), load(library("two", "f", "8"))},
+		{restore("APPEND", library("three", "g", "9"), library("two", "f", "10"))},
+		{restore("REPLACE", library("three", "g", "11"), library("two", "f", "12"))},
+		{restore("NOW", library("three", "g", "13")), Words("FUNCTION RESTORE garbage FLUSH"), restore("FLUSH", library("four", "g", "14"))},
+		{Words("FUNCTION FLUSH NOW"), Words("FUNCTION FLUSH")},
+	}
+	twemproxy := WithConfig(func(pool *conf.Pool) {
+		pool.Twemproxy, pool.Routing.Twemproxy, pool.Routing.Strategy, pool.CrossShardWrites = true, true, router.Ketama, false
+	})
+	for name, option := range map[string]Option{"four shards": WithShards(4), "one shard": WithShards(1), "no claims": WithoutCrossShardWrites, "twemproxy": twemproxy} {
+		t.Run(name, func(t *testing.T) {
+			got, want := Start(t, StockRedis, option).Dial(), testkit.Dial(t, StockRedis(t))
+			calls := [][]string{Words("FCALL f 1 k"), Words("FCALL g 1 k")}
+			for _, changes := range transactions {
+				requests := slices.Concat([][]string{{"MULTI"}}, calls)
+				for _, change := range changes {
+					requests = append(append(requests, change), calls...)
+				}
+				for _, words := range slices.Concat(requests, [][]string{{"EXEC"}, {"GET", "k"}}, calls) {
+					if got, want := got.Do(words...).Raw, want.Do(words...).Raw; string(got) != string(want) {
+						t.Fatalf("%q with %q:\n got %q\nwant %q", words, changes, got, want)
+					}
+				}
+			}
+		})
+	}
 }
 
 func TestFlushingAndRestoringFunctionsSparesKeywaysOwn(t *testing.T) {

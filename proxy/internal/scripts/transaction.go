@@ -21,18 +21,27 @@ type Transaction struct {
 
 // ArePlain is [Cache.IsPlain] for all the scripts of a transaction.
 func (c *Cache) ArePlain(caller Caller, exec *call.Call) bool {
-	return !slices.ContainsFunc(exec.Queued, func(each *call.Call) bool { return call.Has(each.Spec, call.RunsScript) && !c.IsPlain(caller, each) })
+	return !callsAfterChange(exec.Queued) &&
+		!slices.ContainsFunc(exec.Queued, func(each *call.Call) bool { return call.Has(each.Spec, call.RunsScript) && !c.IsPlain(caller, each) })
 }
 
 // PlanTransaction has the proxy evaluate all of a transaction's scripts, or none. A checked one
 // that strays could not be run again there, since the shard has gone on to the later commands.
 func (c *Cache) PlanTransaction(t *task.Task, caller Caller, exec *call.Call) Transaction {
 	plans, x := make([]*Plan, len(exec.Queued)), Transaction{Exec: call.Transaction(slices.Clone(exec.Queued)...)}
+	var libraries *queuedLibraries
+	followsChanges := callsAfterChange(exec.Queued)
 	for i, each := range exec.Queued {
-		if each.Spec == scriptLoad {
+		switch {
+		case each.Spec == scriptLoad:
 			c.Remember(each.Args[2])
-		} else if call.Has(each.Spec, call.RunsScript) {
-			plans[i] = c.Plan(t, caller, each)
+		case followsChanges && changesLibraries(each):
+			if libraries == nil {
+				libraries = listLibraries(t)
+			}
+			libraries.apply(t, each)
+		case call.Has(each.Spec, call.RunsScript):
+			plans[i] = c.plan(t, caller, each, libraries)
 			x.InProxy = x.InProxy || plans[i].Way != Untouched && plans[i].CanClaim()
 		}
 	}
