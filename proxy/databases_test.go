@@ -52,7 +52,7 @@ func TestCopiesOfHotKeysStayOutOfANeighboursDatabase(t *testing.T) {
 	t.Parallel()
 	f := Start(t, OwnStore, WithShards(2), WithHotKeys(OnlyPinned(hotkey.Split)), WithConfig(func(pool *conf.Pool) { pool.Neighbours = []int{15} }))
 	f.Dial().Expect(OK, "SET", "k", "v")
-	if f.Pin("k"); f.HotKey("k").Treatment != hotkey.Unsupported {
+	if f.Pin("k"); f.HotKey("k").Treatment != hotkey.Cached {
 		t.Errorf("the key is %v", f.HotKey("k").Treatment)
 	}
 }

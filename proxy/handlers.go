@@ -234,7 +234,7 @@ func (f *frontend) checkReach(cmd *call.Call) error {
 		return errOneDatabase(f.pool)
 	}
 	for _, number := range databases {
-		f.heat.NoteUse(number)
+		f.heat.NoteUse(number, cmd.Spec == call.SwapDB)
 	}
 	return nil
 }

@@ -94,7 +94,9 @@ func (w *worker) hasSubscribers(channel []byte) bool {
 // combineWrite keeps a command in order with the client's combined writes, and may make it one of them.
 func combineWrite(c *client, cmd *call.Call) (result verdict, stopped bool) {
 	w := c.worker
-	isHot := len(w.effects.written) > 0 && cmd.Spec.SingleKey() && c.tracker == nil && w.hot.Combines(c.pool, cmd.Args[1], c.state.Database)
+	// A batch takes the link that its writes need, which must be the one that the client's earlier commands are on.
+	onItsLink := c.tracker == nil && c.sender.Confirms == (c.path == toConfirming)
+	isHot := len(w.effects.written) > 0 && cmd.Spec.SingleKey() && onItsLink && w.hot.Combines(c.pool, cmd.Args[1], c.state.Database)
 	if c.writer == nil && !isHot {
 		return taken, false
 	} else if c.writer == nil {

@@ -73,6 +73,7 @@ func (m Membership) Close(name string) {
 // Open lets commands go on. obstacle says why the pool cannot make claims, or is nil. It may be called again to change that.
 func (m Membership) Open(obstacle error) {
 	m.pool.claims.SetObstacle(obstacle)
+	m.pool.claims.EndShares() // One from before the peers were known has not had their agreement.
 	m.pool.onEveryLoop(func(f *frontend) { f.gate.Open() })
 }
 

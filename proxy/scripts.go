@@ -224,6 +224,6 @@ func (f *frontend) permitInScript(userName string, cmd *call.Call) error {
 	if f.HasOneDatabase() && string(cmd.Args[1]) != "0" {
 		return command.ErrNoSuchDatabase
 	}
-	f.heat.NoteUse(cmd.Args[1])
+	f.heat.NoteUse(cmd.Args[1], false)
 	return nil
 }

@@ -205,7 +205,7 @@ func selectDatabase(c *client, t *task.Task, cmd *call.Call) outcome.Reply {
 	case number > 0 && c.front.HasOneDatabase(): // The first link to a shard may have shown that.
 		return outcome.Error(command.ErrNoSuchDatabase)
 	}
-	c.front.heat.NoteUse(cmd.Args[1])
+	c.front.heat.NoteUse(cmd.Args[1], false)
 	c.switchState(link.State{Protocol: c.state.Protocol, Database: int(number)})
 	return outcome.OK
 }

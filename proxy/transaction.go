@@ -92,7 +92,7 @@ func placeInTransaction(c *client, cmd *call.Call) (atProxy bool, refusal error)
 	case spec.Route == command.RouteRefused && run == nil:
 		return false, introspect.Refused(spec)
 	case spec == call.Select:
-		f.heat.NoteUse(cmd.Args[1])
+		f.heat.NoteUse(cmd.Args[1], false)
 		return f.HasOneDatabase(), nil
 	case spec == call.Scan:
 		return c.pool.Placement.RoutesToPools() || f.obstacle() != nil, nil

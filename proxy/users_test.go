@@ -161,10 +161,9 @@ func TestHotKeysGiveNoWayAroundARule(t *testing.T) {
 		f.AwaitRelief(root, Bulk("v"), "GET", "star")
 		app.ExpectError(Words("GET star"), "NOPERM")
 		app.ExpectError(Words("MGET a star"), "NOPERM")
-		if mode == hotkey.Split {
-			app.ExpectError(Words("SELECT 15"), "ERR")
-			app.ExpectError(Words("SWAPDB 0 15"), "ERR")
-		}
+		app.Expect(OK, "SELECT", "15")
+		app.Expect(Array(), "KEYS", "*")
+		app.Expect("$-1\r\n", "RANDOMKEY")
 		reloadWith(f, WithConfig(func(pool *conf.Pool) { pool.Security.DenyCommands = []string{"get"} }))
 		root.ExpectError(Words("GET star"), "deny_commands")
 	})

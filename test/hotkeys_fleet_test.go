@@ -194,8 +194,8 @@ func hotPool(mode string) string {
 	return patientPool + ", hotkey: {min_rate: 5, cool_after: 1m, mode: " + mode + "}"
 }
 
-func startHotFleet(t *testing.T, mode string) *atomicPool {
-	p := newAtomicPool(t, 1, shardKinds["mixed"]...)
+func startHotFleet(t *testing.T, mode string, shards int) *atomicPool {
+	p := newAtomicPool(t, 1, shardKinds["mixed"][:shards]...)
 	p.etcd, p.toEtcd = testkit.StartEtcd(t, "http"), map[*keyway]*testkit.Relay{}
 	p.addProxy(hotPool(mode))
 	p.addProxy(hotPool(mode))
@@ -208,7 +208,7 @@ func TestHotKeysAreLinearizableWhileProxiesJoinFreezeAndDie(t *testing.T) {
 	for _, mode := range []string{"split", "cache"} {
 		t.Run(mode, func(t *testing.T) {
 			t.Parallel()
-			p := startHotFleet(t, mode)
+			p := startHotFleet(t, mode, 3)
 			load := startHotLoad(t, p.proxies...)
 			awaitRelief(t, p.proxies...)
 			p.addProxy(hotPool(mode))
@@ -270,21 +270,58 @@ func TestALoneProxyThatNoticesAnotherStopsItsRelief(t *testing.T) {
 	expectEqual(t, p.proxies[0].hotKeys("mode", "split").Unavailable, "")
 }
 
-func TestAFrozenProxyServesNoCopyThatItCouldNotBeAskedToDrop(t *testing.T) {
-	t.Parallel()
-	p := startHotFleet(t, "cache")
-	victim, other := p.proxies[0], p.proxies[1]
-	reader := victim.dial()
+// cacheAt returns a connection through which the hot value, "old", has been read from a proxy's memory.
+func (p *atomicPool) cacheAt(k *keyway) *testkit.Conn {
+	reader := k.dial()
 	reader.Expect(ok, "SET", hotValue, "old")
 	p.await("the key is cached", func() bool {
 		reader.Expect(bulk("old"), "GET", hotValue)
-		return victim.counter("keyway_hotkey_cache_reads_total") > 0
+		return k.counter("keyway_hotkey_cache_reads_total") > 0
 	})
+	return reader
+}
+
+func TestAFrozenProxyServesNoCopyThatItCouldNotBeAskedToDrop(t *testing.T) {
+	t.Parallel()
+	p := startHotFleet(t, "cache", 3)
+	victim := p.proxies[0]
+	reader := p.cacheAt(victim)
 	victim.Freeze(t)
-	p.insist(other, "SET", hotValue, "new")
+	p.insist(p.proxies[1], "SET", hotValue, "new")
 	reader.Send("GET", hotValue)
 	victim.Signal(syscall.SIGCONT)
 	if reply := reader.Receive(); reply.Err() == nil && reply.String() != "new" {
 		t.Errorf("got %q", reply.Raw)
+	}
+}
+
+func TestAWriteIsRefusedIfAShareCanNeitherBeEndedNorFenced(t *testing.T) {
+	t.Parallel()
+	p := startHotFleet(t, "cache", 1)
+	p.cacheAt(p.proxies[0])
+	p.etcd.Kill()
+	p.proxies[0].Freeze(t)
+	c := p.proxies[1].dial()
+	c.Expect(ok, "SET", "cold", "v")
+	c.ExpectError([]string{"SET", hotValue, "new"}, "may still serve copies", "was not applied")
+}
+
+func TestNoCopyIsServedOfAListThatABlockedClientMayPushTo(t *testing.T) {
+	t.Parallel()
+	p := startHotFleet(t, "cache", 1)
+	reader, mover, pusher := p.proxies[0].dial(), p.proxies[1].dial(), p.proxies[1].dial()
+	p.await("the length is cached", func() bool {
+		reader.Expect(integer(0), "LLEN", hotValue)
+		return p.proxies[0].counter("keyway_hotkey_cache_reads_total") > 0
+	})
+	for round := range 150 {
+		mover.Send("BLMOVE", "source", hotValue, "LEFT", "RIGHT", "0")
+		for range 30 {
+			reader.Expect(integer(round), "LLEN", hotValue)
+		}
+		pusher.Send("RPUSH", "source", "x")
+		mover.ExpectReplies(bulk("x"))
+		reader.Expect(integer(round+1), "LLEN", hotValue)
+		pusher.Receive()
 	}
 }

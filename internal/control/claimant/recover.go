@@ -172,7 +172,7 @@ func (c *Claimant) Guard(ctx context.Context, address conf.Address, server *resp
 	if c.term != nil {
 		self = c.self.Name
 	}
-	fenced := c.progress.fenced[address]
+	fenced, shared := c.progress.fenced[address], len(c.sharers) > 0
 	c.mutex.Unlock()
 	if len(dead) == 0 {
 		return nil
@@ -181,7 +181,9 @@ func (c *Claimant) Guard(ctx context.Context, address conf.Address, server *resp
 		marks, err := fence.InspectFor(server, self)
 		// The dead have no say in who else is. A server that was fenced may have restarted since.
 		if err == nil && !marks.Evicts(self) && (!fenced || slices.ContainsFunc(dead, func(name string) bool { return !marks.Evicts(name) })) {
-			_, err = c.shutOut(server, dead)
+			if _, err = c.shutOut(server, dead); err == nil && shared && !parallel.Sleep(ctx, proxy.ShareLease) {
+				err = ctx.Err()
+			}
 		}
 		if resp.IsRefusal(err) { // It is tried again by the next pass, and may serve plain commands meanwhile.
 			return nil

@@ -18,6 +18,14 @@ func CountKeys(database int) []string {
 	return []string{"EVAL", withCopies + `return copies and #redis.call('KEYS', '*') - #copies or redis.call('DBSIZE')`, "0", strconv.Itoa(database)}
 }
 
+// DrawKey returns the command that is RANDOMKEY for a database, but never gives a copy.
+func DrawKey(database int) []string {
+	return []string{"EVAL", withCopies + `for _ = 0, 20 * #(copies or {}) do
+	local key = redis.call('RANDOMKEY')
+	if not key or not key:find('` + ReservedPrefix + `', 1, true) then return key end
+end`, "0", strconv.Itoa(database)}
+}
+
 // DropCopies returns the command that deletes the copies in a database. A read that misses one goes to the original.
 func DropCopies(database int) []string {
 	return []string{"EVAL", withCopies + `for _, key in ipairs(copies or {}) do redis.call('UNLINK', key) end`, "0", strconv.Itoa(database)}

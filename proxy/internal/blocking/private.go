@@ -27,7 +27,7 @@ func WaitOnShard(t *task.Task, s *pool.Shard, cmd *call.Call, timeout time.Durat
 	l.BlockFor(timeout)
 	id := t.Ask(l, call.New("CLIENT", "ID"))
 	t.Forward(l, cmd)
-	t.Gate.Leave(t)
+	t.Gate.Rest(t)
 	t.Blocked.Resting = true
 	t.Await(func() bool {
 		t.Blocked.InPlace = id.Answered && !id.Failure.Unanswered() // The command came in the same write.

@@ -38,6 +38,7 @@ type member struct {
 	// writer is nil once the write has gone alone, and to once it has been answered.
 	writer *Writer
 	to     link.Receiver
+	from   *link.Sender
 	spec   *command.Spec
 	amount int64
 	// Its command is encoded[start:end], and has its operands from operands on.
@@ -50,7 +51,7 @@ func (b *batch) isFull() bool {
 
 func (b *batch) add(r *Writer, cmd *call.Call, w write, to link.Receiver) {
 	start, end := len(b.encoded), len(b.encoded)+len(cmd.Encoded)
-	b.members = append(b.members, member{r, to, cmd.Spec, w.amount, start, end - call.EncodedSize(cmd.Args[2:]), end})
+	b.members = append(b.members, member{r, to, r.client.Sender(), cmd.Spec, w.amount, start, end - call.EncodedSize(cmd.Args[2:]), end})
 	b.encoded = append(b.encoded, cmd.Encoded...)
 	b.unanswered++
 }
@@ -106,6 +107,19 @@ func (b *batch) sendAlone(of *Writer) {
 	if of != nil {
 		of.unsent = 0
 	}
+}
+
+// Senders makes a batch a [link.Joint].
+func (b *batch) Senders(part int) (senders []*link.Sender) {
+	if part != whole {
+		return []*link.Sender{b.members[part].from}
+	}
+	for _, m := range b.members {
+		if m.writer != nil {
+			senders = append(senders, m.from)
+		}
+	}
+	return senders
 }
 
 func (b *batch) Receive(part int, reply outcome.Reply) {

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"keyway/conf"
 	"keyway/hotkey"
 	"keyway/internal/testkit"
 	. "keyway/internal/testkit/proxytest"
@@ -182,4 +183,44 @@ func TestASubscriberGetsANotificationForEachWrite(t *testing.T) {
 		subscriber.Expect(Array("pong", ""), "PING")
 		subscriber.Do("RESET")
 	}
+}
+
+func TestAWriteStaysBehindThoseThatWaitForAReplica(t *testing.T) {
+	t.Parallel()
+	someWait := func(pool *conf.Pool) {
+		pool.WriteAck = conf.WriteAck{Mode: conf.AckReplica, Prefixes: []string{"ack:"}}
+	}
+	p := StartPair(t, StockRedis, soonHot, WithConfig(someWait))
+	heat(p.Fixture, "k")
+	c := p.Dial()
+	for range 20 {
+		c.SendRaw("SET ack:x 1\r\nSET k 10\r\nINCR k\r\nGET k\r\n")
+		c.ExpectReplies(OK, OK, Integer(11), Bulk("11"))
+	}
+}
+
+func TestAReadIsNotRepeatedBehindItsClientsCombinedWrites(t *testing.T) {
+	t.Parallel()
+	p := StartPair(t, StockRedis, soonHot)
+	heat(p.Fixture, "k")
+	c := p.Dial()
+	c.Expect(OK, "SET", "k", "0")
+	p.Relays[0].DelayReplies()
+	c.SendRaw("GET k\r\nINCR k\r\nINCR k\r\n")
+	testkit.Eventually(t, "the shard has the writes", func() bool { return p.Primary.Do("GET", "k").String() == "2" })
+	p.Relays[0].Cut()
+	p.Relays[0].Resume()
+	ExpectError(t, c.Receive(), "unavailable")
+}
+
+func TestAClientThatBlocksOnTheOnlyShardGetsTheFirstPush(t *testing.T) {
+	t.Parallel()
+	f := Start(t, StockRedis, soonHot, WithShards(1))
+	heat(f, "k")
+	waiter, c := f.Dial(), f.Dial()
+	waiter.Send("BLPOP", "k", "0")
+	f.AwaitBlocked(0)
+	c.SendRaw("LPUSH k a\r\nLPUSH k b\r\n")
+	c.ExpectReplies(Integer(1), Integer(1))
+	waiter.ExpectReplies(Array("k", "a"))
 }

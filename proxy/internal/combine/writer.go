@@ -34,7 +34,8 @@ const (
 // combined, touches that it may use any hot key, and idle that the client has nothing unanswered.
 func (r *Writer) Admit(cmd *call.Call, hot, touches, idle bool) Way {
 	if r.mixes = r.mixes && !idle; hot && !r.mixes {
-		if w, ok := parse(cmd); ok {
+		// In a pool of one shard, clients block on the shard, which serves them between two pushes.
+		if w, ok := parse(cmd); ok && (!w.pushes() || len(r.client.Pool().Home(w.key).Shards) > 1) {
 			n := r.loop.lineOf(r.client, w)
 			full := n != nil && n.open != nil && n.open.isFull()
 			switch {

@@ -176,10 +176,13 @@ func (b *batch) planStep(r *round, x *Transaction, s *step) {
 	case everyShard:
 		s.uncounted = nil
 		for _, shard := range b.pool.Shards {
-			if s.cmd.Spec == randomKey || s.cmd.Spec == countKeys {
+			switch s.cmd.Spec {
+			case countKeys:
 				add(shard, call.New(b.pool.CountKeys(r.database)...))
-			}
-			if s.cmd.Spec != countKeys {
+			case randomKey:
+				add(shard, call.New(b.pool.CountKeys(r.database)...))
+				add(shard, call.New(b.pool.DrawKey(r.database)...))
+			default:
 				add(shard, s.cmd)
 			}
 			if b.isFull(shard) {

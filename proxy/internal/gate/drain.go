@@ -46,11 +46,19 @@ func (g *Gate) enforce(p *place) {
 			}
 		}
 	}
-	for t := range g.loop.passed {
-		if g.footprintOf(t.Pool(), t.Cmd).Meets(p.Keys) {
-			e.tasks = append(e.tasks, t)
+	for _, tasks := range []map[*task.Task]struct{}{g.loop.passed, g.loop.resting} {
+		for t := range tasks {
+			if g.loop.awaits(p.Keys, t) && g.footprintOf(t.Pool(), t.Cmd).Meets(p.Keys) {
+				e.tasks = append(e.tasks, t)
+			}
 		}
 	}
+}
+
+func (l *Loop) awaits(keys *claim.Keys, t *task.Task) bool {
+	_, passed := l.passed[t]
+	_, rests := l.resting[t]
+	return passed || rests && keys.Shared
 }
 
 func (g *Gate) agreeIfDrained(p *place) (done bool) {
@@ -59,7 +67,7 @@ func (g *Gate) agreeIfDrained(p *place) (done bool) {
 	}
 	e := &p.Value
 	e.links = slices.DeleteFunc(e.links, func(l *link.Link) bool { return l.HasAnswered(e.since) })
-	e.tasks = slices.DeleteFunc(e.tasks, func(t *task.Task) bool { _, passed := g.loop.passed[t]; return !passed })
+	e.tasks = slices.DeleteFunc(e.tasks, func(t *task.Task) bool { return !g.loop.awaits(p.Keys, t) })
 	if len(e.links)+len(e.tasks) > 0 {
 		return false
 	}

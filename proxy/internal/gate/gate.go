@@ -24,14 +24,16 @@ type Loop struct {
 	// stirred says that some gate has work for the end of the round.
 	stirred bool
 	// passed are the tasks that may still send commands without coming by again.
-	passed  map[*task.Task]struct{}
+	passed map[*task.Task]struct{}
+	// resting are those that wait on a shard. Only shares wait for them.
+	resting map[*task.Task]struct{}
 	watcher Watcher
 	scratch Footprint
 }
 
 // NewLoop returns a loop's gates, of which there are none yet.
 func NewLoop(loop *pool.Loop, watcher Watcher) *Loop {
-	l := &Loop{passed: map[*task.Task]struct{}{}, watcher: watcher}
+	l := &Loop{passed: map[*task.Task]struct{}{}, resting: map[*task.Task]struct{}{}, watcher: watcher}
 	loop.OnRoundEnd(func() {
 		if l.stirred {
 			l.endRound()
@@ -86,8 +88,8 @@ type entry struct {
 	turn *Turn // nil for a claim
 	// since is when the claim came into force. What it must drain was under way then.
 	since time.Duration
-	// recallAfter is when a share's end may be asked for again.
-	recallAfter time.Duration
+	// A share's end was first asked for at recalledAt, unless that is 0, and may be again from recallAfter on.
+	recalledAt, recallAfter time.Duration
 	drain
 }
 

@@ -1,11 +1,13 @@
 package gate
 
 import (
+	"cmp"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"keyway/proxy/internal/claim"
+	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
 )
 
@@ -15,6 +17,8 @@ const ShareLease = time.Second
 
 // recallInterval keeps the many writes that meet one share from each asking for its end.
 const recallInterval = 100 * time.Millisecond
+
+const sharedTooLong = "ERR the key is hot, and a proxy that may still serve copies of it does not answer; keyway status says which"
 
 // Share is this proxy's right to serve a hot key from copies. Any goroutine may use it.
 type Share struct {
@@ -54,6 +58,15 @@ func (s *Share) Ended() bool { return s.state.Load() == shareEnded }
 // End gives the share up. Doing so twice is harmless.
 func (s *Share) End() { s.hub.Step(func(n *claim.Node) { n.Release(s.ticket) }) }
 
+// EndShares gives up all of this proxy's.
+func (h *Hub) EndShares() {
+	h.Step(func(n *claim.Node) {
+		for ticket := range h.shares {
+			n.Release(ticket)
+		}
+	})
+}
+
 // take runs under the hub's lock.
 func (s *Share) take(kind claim.Kind) {
 	next := uint32(shareHeld)
@@ -75,12 +88,22 @@ func (g *Gate) countShare(keys *claim.Keys, change int) {
 	}
 }
 
-// meetsShare reports whether a footprint must wait for the end of a peer's share.
-func (g *Gate) meetsShare(f *Footprint) bool {
+// checkShares reports whether a footprint must wait for the end of a peer's share, or why it is refused instead.
+func (g *Gate) checkShares(f *Footprint) (waits bool, refusal error) {
 	if !f.writes || !f.whole && !slices.ContainsFunc(f.hashes, func(hash claim.Hash) bool { return g.shared[hash] > 0 }) {
-		return false
+		return false, nil
 	}
-	return slices.ContainsFunc(g.queue.Shares(), func(p *place) bool { return p.InForce() && f.Meets(p.Keys) })
+	for _, p := range g.queue.Shares() {
+		if !p.InForce() || !f.Meets(p.Keys) {
+			continue
+		}
+		if since := p.Value.recalledAt; since > 0 && g.pool.Loop.Elapsed()-since >= MaxWait {
+			g.recall(f)
+			return false, &outcome.Failure{Text: sharedTooLong, Effect: outcome.NotApplied}
+		}
+		waits = true
+	}
+	return waits, nil
 }
 
 // recall asks for the end of the shares that a footprint's turn waits for, in force or not.
@@ -88,7 +111,7 @@ func (g *Gate) recall(f *Footprint) {
 	now := g.pool.Loop.Elapsed()
 	for _, p := range g.queue.Shares() {
 		if f.Meets(p.Keys) && now >= p.Value.recallAfter {
-			p.Value.recallAfter = now + recallInterval
+			p.Value.recalledAt, p.Value.recallAfter = cmp.Or(p.Value.recalledAt, now), now+recallInterval
 			g.pool.Stats.HotKeys.Recalls++
 			g.hub.step(g, func(n *claim.Node) { n.Kill(p.Stamp) })
 		}

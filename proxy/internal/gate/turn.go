@@ -65,10 +65,14 @@ func (l *Loop) Check(from *pool.Pool, cmd *call.Call, claims bool, waiter link.W
 		if !claims {
 			blocker = g.blocker(f)
 		}
-		if refusal := g.refusal(f, blocker); refusal != nil {
+		shared, refusal := false, g.refusal(f, blocker)
+		if !claims && refusal == nil {
+			shared, refusal = g.checkShares(f)
+		}
+		if refusal != nil {
 			return nil, refusal
 		}
-		if blocker != nil || g.closed && !f.isEmpty() || !claims && g.meetsShare(f) {
+		if blocker != nil || shared || g.closed && !f.isEmpty() {
 			return g.wait(f, waiter), nil
 		}
 	}
@@ -173,7 +177,16 @@ func (g *Gate) wakeOverdue() {
 func (l *Loop) Pass(t *task.Task) { l.passed[t] = struct{}{} }
 
 // Leave says that a task will send nothing more unchecked.
-func (l *Loop) Leave(t *task.Task) { delete(l.passed, t) }
+func (l *Loop) Leave(t *task.Task) {
+	delete(l.passed, t)
+	delete(l.resting, t)
+}
+
+// Rest says that a task's command waits on a shard.
+func (l *Loop) Rest(t *task.Task) {
+	delete(l.passed, t)
+	l.resting[t] = struct{}{}
+}
 
 // Await is [Loop.Check] and [Loop.Pass] for a blocking task. It gives up if the task is interrupted.
 func (l *Loop) Await(t *task.Task) (passed bool, refusal error) {

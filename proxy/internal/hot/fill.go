@@ -184,13 +184,13 @@ func (f *fill) distribute(p *Pool, next *generation, dump []byte, now time.Durat
 			old.retire(f.loop)
 		}
 	}
-	f.loop.generations++
-	restored := false
+	// A client can select the copies' database, and must not be able to guess a name there.
+	number, restored := rand.Uint64(), false
 	for index, s := range p.Shards {
 		held, l := next.copies[index], f.loop.copyLinkTo(s, resp.RESP2)
 		renewed := held != nil
 		if !renewed {
-			held = &keyCopy{name: hotkey.CopyName(string(key.Name), f.loop.Process.ID, f.loop.generations, index), of: key, shard: s}
+			held = &keyCopy{name: hotkey.CopyName(string(key.Name), f.loop.Process.ID, number, index), of: key, shard: s}
 			next.copies[index] = held
 		}
 		switch {

@@ -80,8 +80,10 @@ func TestClientsHaveTheLastDatabaseAndSeeNoCopyThere(t *testing.T) {
 		other.Expect("$-1\r\n", "RANDOMKEY")
 		other.Expect(OK, "SET", "mine", "v")
 		other.Expect(Array("mine"), "KEYS", "*")
-		other.SendRaw("MULTI\r\nDBSIZE\r\nEXEC\r\n")
-		other.ExpectReplies(OK, "+QUEUED\r\n", "*1\r\n:1\r\n")
+		for range 10 {
+			other.SendRaw("MULTI\r\nDBSIZE\r\nRANDOMKEY\r\nEXEC\r\n")
+			other.ExpectReplies(OK, Queued, Queued, "*2\r\n:1\r\n"+Bulk("mine"))
+		}
 		other.Expect(Integer(1), "EVAL", "return redis.call('DBSIZE')", "0")
 		if keyspace := other.Do("INFO", "keyspace").String(); !strings.Contains(keyspace, "db15:keys=1,expires=0,avg_ttl=0") {
 			t.Errorf("INFO says %q", keyspace)
@@ -98,16 +100,20 @@ func TestClientsHaveTheLastDatabaseAndSeeNoCopyThere(t *testing.T) {
 func TestSwappingTheLastDatabaseShowsNoCopy(t *testing.T) {
 	t.Parallel()
 	OverBothKinds(t, func(t *testing.T, kind ShardKind) {
-		f := Start(t, kind, WithHotKeys(OnlyPinned(hotkey.Split)))
-		c := f.Dial()
-		c.Expect(OK, "SET", "star", "v")
-		f.Pin("star")
-		testkit.Eventually(t, "the key is split", func() bool { return f.HotKey("star").Copies == 4 })
-		c.Expect(OK, "SWAPDB", "0", "15")
-		c.Expect(Integer(0), "DBSIZE")
-		c.Expect("$-1\r\n", "GET", "star")
-		c.Expect(OK, "SELECT", "15")
-		c.Expect(Integer(1), "DBSIZE")
-		c.Expect(Bulk("v"), "GET", "star")
+		for _, lines := range []string{"SWAPDB 0 15", "MULTI;SWAPDB 15 0;EXEC", "EVAL return(redis.call('SWAPDB',0,15)) 0"} {
+			f := Start(t, kind, WithShards(2), WithHotKeys(OnlyPinned(hotkey.Split)))
+			c := f.Dial()
+			c.Expect(OK, "SET", "star", "v")
+			f.Pin("star")
+			testkit.Eventually(t, "the key is split", func() bool { return f.HotKey("star").Copies == 2 })
+			for line := range strings.SplitSeq(lines, ";") {
+				c.Do(Words(line)...)
+			}
+			c.Expect(Integer(0), "DBSIZE")
+			c.Expect("$-1\r\n", "GET", "star")
+			c.Expect(Bulk("# Keyspace\r\ndb15:keys=1,expires=0,avg_ttl=0\r\n"), "INFO", "keyspace")
+			c.Expect(OK, "SELECT", "15")
+			c.Expect(Bulk("v"), "GET", "star")
+		}
 	})
 }

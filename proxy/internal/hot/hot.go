@@ -97,7 +97,6 @@ type Loop struct {
 	links   pool.PerShard[shardLinks]
 	// onFreshKeys must have the tasks under way count as writes of their hot keys.
 	onFreshKeys func()
-	generations uint64
 
 	// copyReaders holds every reader that may be waiting for a copy.
 	copyReaders   []*Reader

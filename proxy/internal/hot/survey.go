@@ -154,8 +154,12 @@ func (h *Heat) surveyDatabase(c *resp.Client, survey *shardSurvey) {
 }
 
 // NoteUse says that a client has named a database. If copies go there, they make way.
-func (h *Heat) NoteUse(number []byte) {
-	if database, _ := resp.ParseInt(number); database == h.copyDatabase.Load() {
-		h.wantedAt.Store(int64(h.pool.Process.Clock()))
+func (h *Heat) NoteUse(number []byte, swaps bool) {
+	if database, _ := resp.ParseInt(number); database != h.copyDatabase.Load() {
+		return
+	}
+	now := h.pool.Process.Clock()
+	if h.wantedAt.Store(int64(now)); swaps {
+		h.pool.CopiesStrayUntil.Store(int64(now + yieldTerm))
 	}
 }

@@ -31,8 +31,8 @@ type poolReport struct {
 	stats  stats.Pool
 	shards []map[string]string // the INFO fields of those that answered
 	usage  Usage
-	// keysBesideCopies are the clients' keys in the database of hot keys' copies.
-	keysBesideCopies int64
+	// keysBesideCopies are the clients' keys in the databases that may hold copies of hot keys.
+	keysBesideCopies map[int]int64
 }
 
 type infoSection struct {
@@ -74,10 +74,7 @@ func (s Server) Info(t *task.Task, cmd *call.Call) outcome.Reply {
 			}
 		}
 	}
-	database := int(r.pool.CopyDatabase.Load())
-	if r.pool.HoldsCopies(database) && slices.ContainsFunc(r.column("db"+strconv.Itoa(database)), func(line string) bool { return line != "" }) {
-		r.keysBesideCopies = t.Broadcast(r.pool.CountKeys(database)...).Sum()
-	}
+	r.countBesideCopies(t)
 	r.stats, r.usage = s.Collect(t)
 	for i, section := range sections {
 		if i > 0 {
@@ -208,6 +205,17 @@ func (r *poolReport) commands() {
 	}
 }
 
+func (r *poolReport) countBesideCopies(t *task.Task) {
+	r.keysBesideCopies = map[int]int64{}
+	for _, fields := range r.shards {
+		for number := range resp.InfoDatabases(fields) {
+			if _, counted := r.keysBesideCopies[number]; !counted && r.pool.HoldsCopies(number) {
+				r.keysBesideCopies[number] = t.Broadcast(r.pool.CountKeys(number)...).Sum()
+			}
+		}
+	}
+}
+
 func (r *poolReport) keyspace() {
 	type database struct{ keys, expires, totalTTL int64 }
 	databases, only := map[int]database{}, r.pool.Config.Database
@@ -222,8 +230,8 @@ func (r *poolReport) keyspace() {
 	for _, number := range slices.Sorted(maps.Keys(databases)) {
 		d := databases[number]
 		averageTTL := d.totalTTL / max(d.expires, 1)
-		if r.pool.HoldsCopies(number) && r.keysBesideCopies < d.keys { // Every copy has an expiry.
-			d.keys, d.expires = r.keysBesideCopies, max(d.expires-(d.keys-r.keysBesideCopies), 0)
+		if keys, counted := r.keysBesideCopies[number]; counted && keys < d.keys { // Every copy has an expiry.
+			d.keys, d.expires = keys, max(d.expires-(d.keys-keys), 0)
 			averageTTL *= min(d.expires, 1)
 		}
 		if d.keys > 0 {

@@ -25,7 +25,7 @@ func Size(t *task.Task, _ *call.Call) outcome.Reply {
 }
 
 // RandomKey picks a shard by its share of the keys.
-func RandomKey(t *task.Task, cmd *call.Call) outcome.Reply {
+func RandomKey(t *task.Task, _ *call.Call) outcome.Reply {
 	shards := t.Pool().Shards
 	sizes := t.Broadcast(t.Pool().CountKeys(t.State().Database)...)
 	if failure, failed := sizes.FirstError(); failed {
@@ -36,7 +36,7 @@ func RandomKey(t *task.Task, cmd *call.Call) outcome.Reply {
 		for rank := rand.Int64N(total); rank >= sizes[index].Int; index++ {
 			rank -= sizes[index].Int
 		}
-		switch key := t.Call(shards[index], cmd.Words()...); {
+		switch key := t.Call(shards[index], t.Pool().DrawKey(t.State().Database)...); {
 		case key.Null:
 			sizes[index].Int = 0 // Its keys have expired since.
 		case key.Err() != nil || shards[index].Owns(key.Text):
@@ -75,11 +75,11 @@ func ChangeEveryShard(t *task.Task, cmd *call.Call) outcome.Reply {
 	return t.Broadcast(cmd.Words()...).MergeChanges()
 }
 
-// DropSwappedCopies follows a SWAPDB, which may have taken copies of hot keys to a database where they would be counted.
+// DropSwappedCopies follows a SWAPDB, which may have taken copies of hot keys to a database where other proxies would count them.
 func DropSwappedCopies(t *task.Task, swap *call.Call) {
 	for _, pair := range [][2]int{{1, 2}, {2, 1}} {
 		from, _ := resp.ParseInt(swap.Args[pair[0]])
-		if to, ok := resp.ParseInt(swap.Args[pair[1]]); ok && t.Pool().HoldsCopies(int(from)) {
+		if to, ok := resp.ParseInt(swap.Args[pair[1]]); ok && from > 0 && from == t.Pool().CopyDatabase.Load() && !t.Pool().HasOneDatabase() {
 			t.Broadcast(fence.DropCopies(int(to))...) // Those that this misses expire.
 		}
 	}

@@ -186,7 +186,11 @@ func (l *Link) resume(lost []lostUnit, stuck bool) []lostUnit {
 		repeatable := !u.writes && u.Spec != call.Exec && u.From != proxyItself && !wroteLater[u.From] && (!stuck || !u.mayBeSlow())
 		_, isCheckpoint := u.To.(*checkpointReceiver)
 		lost[i].resumes = !l.overdue(u.Unit) && !isCheckpoint && !u.From.Pinned && (!u.wasSent || repeatable)
-		if u.wasSent && u.writes {
+		if joint, isJoint := u.To.(Joint); u.wasSent && isJoint {
+			for _, from := range joint.Senders(u.part) {
+				wroteLater[from] = true
+			}
+		} else if u.wasSent && u.writes {
 			wroteLater[u.From] = true
 		}
 	}

@@ -26,6 +26,11 @@ type Receiver interface {
 	Receive(part int, reply outcome.Reply)
 }
 
+// Joint is a receiver whose units stand for the writes of other senders than their own.
+type Joint interface {
+	Senders(part int) []*Sender
+}
+
 // ReceiverFunc is a function as a [Receiver].
 type ReceiverFunc func(outcome.Reply)
 

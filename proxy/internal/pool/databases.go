@@ -2,6 +2,7 @@ package pool
 
 import (
 	"slices"
+	"time"
 
 	"keyway/conf"
 	"keyway/internal/shard/fence"
@@ -32,7 +33,8 @@ func (p *Shared) AddNeighbours(databases []int) (added bool) {
 
 // HoldsCopies reports whether copies of hot keys may be among the keys of a database that clients can select.
 func (p *Shared) HoldsCopies(database int) bool {
-	return database != 0 && int64(database) == p.CopyDatabase.Load() && !p.HasOneDatabase()
+	copies := p.CopyDatabase.Load()
+	return copies != 0 && !p.HasOneDatabase() && (int64(database) == copies || p.Process.Clock() < time.Duration(p.CopiesStrayUntil.Load()))
 }
 
 // CountKeys returns the command that is DBSIZE for one shard.
@@ -41,6 +43,14 @@ func (p *Shared) CountKeys(database int) []string {
 		return fence.CountKeys(database)
 	}
 	return []string{"DBSIZE"}
+}
+
+// DrawKey returns the command that is RANDOMKEY for one shard.
+func (p *Shared) DrawKey(database int) []string {
+	if p.HoldsCopies(database) {
+		return fence.DrawKey(database)
+	}
+	return []string{"RANDOMKEY"}
 }
 
 // HasOneDatabase is [conf.Pool.HasOneDatabase] with all that has been learned since.

@@ -115,6 +115,8 @@ type Shared struct {
 	Fence atomic.Uint64
 	// CopyDatabase is where any proxy may have put copies of hot keys, or 0.
 	CopyDatabase atomic.Int64
+	// CopiesStrayUntil is when, on the process's clock, those have expired that a SWAPDB may have taken to another.
+	CopiesStrayUntil atomic.Int64
 	// Claimant is nil for a proxy that takes itself for the pool's only one.
 	Claimant  atomic.Pointer[Claimant]
 	IsCluster bool

@@ -61,6 +61,8 @@ type Gate interface {
 	Pass(*Task)
 	// Await is for a blocking one that is about to touch its keys. Unless it passes, it is refused or has been interrupted.
 	Await(*Task) (passed bool, refusal error)
+	// Rest is Leave for one whose command waits on a shard, and may write there at any time. It must still leave.
+	Rest(*Task)
 	// Leave says that the task will touch none before it passes again.
 	Leave(*Task)
 }
