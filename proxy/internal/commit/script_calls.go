@@ -11,6 +11,7 @@ import (
 	"keyway/internal/redis/script"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/claim"
+	"keyway/proxy/internal/gate"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
 )
@@ -89,6 +90,9 @@ func (r *run) widen(cmd *call.Call) error {
 		f.AddPool()
 	}
 	keys, err := r.claim.Widen(f)
+	if errors.Is(err, gate.ErrRevoked) { // The run's own claim is about to follow, and nobody would end another widening.
+		r.claim.Abandon()
+	}
 	if err == nil {
 		r.cover.widenings++
 		r.noteClaimed(keys)

@@ -216,6 +216,30 @@ func TestAScriptThatHasCaughtAnErrorOfTheProxysIsCompleted(t *testing.T) {
 	}
 }
 
+// A proxy that is taken for dead ends its claims in any order, so this takes several tries.
+func TestAScriptThatWaitsForAFurtherKeyIsHaltedWithItsProxy(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, OwnStore, WithLoops(1))
+	c, holder, other := r.Dial(), r.Dial(), r.another()
+	reader := other.Dial()
+	for range 40 {
+		r.resetChain(reader)
+		name := r.rename()
+		r.membership().Open(nil)
+		x := r.taps[2].stopAt(point{anyRecord, 0, false})
+		r.send(holder, "MSET b2 1 c2 1")
+		x.await()
+		r.send(c, "EVAL redis.call('INCR',KEYS[1])redis.call('INCR',({ARGV[1]})[1]) 1 a c2")
+		testkit.Eventually(t, "the script has written", func() bool { return r.direct[0].Do("EXISTS", r.keys["a"]).Int == 1 && r.Stats().Shards[0].Waiting == 0 })
+		r.rename()
+		ExpectError(t, c.Receive(), "out of touch")
+		x.cut()
+		holder.Receive()
+		other.recoverWhole(proxy.Dead{Proxies: []string{name}})
+		r.expectValues(reader, "a c2", "1 1")
+	}
+}
+
 func TestALinkThatEndsAtAnyWriteOfAScriptHasItAppliedOnce(t *testing.T) {
 	overBothKinds(t, func(t *testing.T, kind ShardKind) {
 		r := startRig(t, kind)
