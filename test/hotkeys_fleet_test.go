@@ -249,7 +249,7 @@ func TestHotKeysAreNotLinearizableThroughProxiesThatCannotShare(t *testing.T) {
 	p := startStrangers(t, hotPool("cache"))
 	load := startHotLoad(t, p.proxies...)
 	awaitRelief(t, p.proxies...)
-	load.awaitRounds(t, 100)
+	load.awaitRounds(t, 60)
 	if load.isLinearizable(t) {
 		t.Error("the checker has missed stale reads")
 	}

@@ -76,6 +76,7 @@ func (r *replacement) expectOldData() {
 	r.t.Helper()
 	r.relay.Welcome()
 	c := r.dial()
+	testkit.Eventually(r.t, "the links that the relay has reset are back", func() bool { return c.Do("DBSIZE").Err() == nil })
 	if now := everything(c); !slices.Equal(now, r.before) {
 		r.t.Errorf("the pool has %d keys, and had %d:\n%.500s", len(now), len(r.before), now)
 	}

@@ -85,7 +85,8 @@ func TestARouteIsCountedStoredAndOutlastsItsConfig(t *testing.T) {
 	expectEqual(t, keysOn(t, a.Addr), before)
 
 	script := []string{"EVAL", "return #KEYS", "2", "user:1230", "user:1231"}
-	expectIn(t, string(k.dial().Do(script...).Raw), "CROSSSLOT")
+	k.dial().Expect(":2\r\n", script...)
+	expectIn(t, k.operate("crossings"), "keyway route add user:")
 	k.operate("route", "add", prefix, "a")
 	expectEqual(t, keysOn(t, a.Addr), before+int64(moving))
 	k.dial().Expect(":2\r\n", script...)

@@ -22,6 +22,8 @@ import (
 const (
 	// busyAfter is Redis's default for busy-reply-threshold.
 	busyAfter = 5 * time.Second
+	// longestRoundTrip is more than a healthy shard or peer takes.
+	longestRoundTrip = 250 * time.Millisecond
 	// MaxScriptTime ends a script, so that an endless one gives its keys back. Waits for a shard that has failed do not count.
 	MaxScriptTime = 30 * time.Second
 )
@@ -58,18 +60,21 @@ type run struct {
 	// isResumed holds in a recovery, until the first write that the log does not have.
 	isResumed bool
 
-	current   scriptState
-	busyTimer *eventloop.Timer // nil in a recovery
-	shown     claim.Script
+	current     scriptState
+	attemptedAt time.Duration    // or 0 between attempts
+	busyTimer   *eventloop.Timer // nil in a recovery
+	shown       claim.Script
 }
 
 // scriptState is what each script begins afresh.
 type scriptState struct {
-	cmd        *call.Call // nil between scripts
-	flags      script.Flags
-	deadline   time.Duration
-	now        outcome.Reply // to TIME, once asked
-	hasWritten bool
+	// stalled is the part of the time since it began that faults have taken.
+	began, stalled time.Duration
+	cmd            *call.Call // nil between scripts
+	flags          script.Flags
+	deadline       time.Duration
+	now            outcome.Reply // to TIME, once asked
+	hasWritten     bool
 	// place is how far it has come. Questions about its rights count as calls, since they may ask a shard.
 	place ledger.Stop
 }
@@ -153,7 +158,7 @@ func (r *run) carryOut() {
 
 func (r *run) evaluate(cmd *call.Call, number uint32) outcome.Reply {
 	database := r.database
-	r.current = scriptState{cmd: cmd, deadline: r.pool.Loop.Elapsed() + MaxScriptTime, place: ledger.Stop{Step: number}}
+	r.current = scriptState{cmd: cmd, began: r.pool.Loop.Elapsed(), deadline: r.pool.Loop.Elapsed() + MaxScriptTime, place: ledger.Stop{Step: number}}
 	if r.busyTimer != nil {
 		r.busyTimer.Reset(busyAfter)
 	}
@@ -170,13 +175,22 @@ func (r *run) evaluate(cmd *call.Call, number uint32) outcome.Reply {
 func (r *run) showBusy() {
 	switch {
 	case r.current.cmd == nil:
-	case len(r.waitingFor) > 0:
-		r.busyTimer.Reset(busyAfter)
+	case len(r.waitingFor) > 0, r.current.stalled+r.stall() > r.pool.Loop.Elapsed()-r.current.began-busyAfter:
+		r.busyTimer.Reset(longestRoundTrip)
 	case r.current.hasWritten:
 		r.show(claim.Unkillable)
 	default:
 		r.show(claim.Killable)
 	}
+}
+
+// stall is how long the present attempt has taken, if that points to a fault. A script that
+// waits for a failover or a silent proxy is not busy, and others should wait with it.
+func (r *run) stall() time.Duration {
+	if span := r.pool.Loop.Elapsed() - r.attemptedAt; r.attemptedAt > 0 && span > longestRoundTrip {
+		return span
+	}
+	return 0
 }
 
 func (r *run) show(state claim.Script) {

@@ -104,6 +104,8 @@ func (r *run) widen(cmd *call.Call) error {
 // The shard that the attempt needs may be nil.
 func (r *run) persist(needs *pool.Shard, attempt func() error) bool {
 	began := r.pool.Loop.Elapsed()
+	r.attemptedAt = began
+	defer func() { r.current.stalled, r.attemptedAt = r.current.stalled+r.stall(), 0 }()
 	for tries := 0; r.failure == nil; tries++ {
 		err := r.halted()
 		if err == nil {
