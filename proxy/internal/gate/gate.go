@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -205,8 +206,11 @@ func (g *Gate) Close() {
 		g.closed, g.closedAt = true, g.pool.Loop.Elapsed()
 		g.loop.busy++
 	}
-	for _, c := range g.claims {
+	claims := slices.Collect(maps.Values(g.claims))
+	for _, c := range claims {
 		c.Abandon()
+	}
+	for _, c := range claims { // Only now, or a script that has lost one would widen another.
 		c.task.Wake()
 	}
 }
