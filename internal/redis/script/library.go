@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"keyway/internal/redis/command"
 	"keyway/internal/redis/lua"
 	"keyway/internal/redis/reply"
 	"keyway/internal/redis/resp"
@@ -23,6 +24,8 @@ type Library struct {
 	Functions []*Program
 
 	names map[string]struct{}
+	// chunk is the compiled source.
+	chunk lua.Value
 }
 
 // librarySet holds libraries whose functions' names do not clash.
@@ -105,6 +108,20 @@ const (
 	Flush
 )
 
+// RestorePolicy takes the arguments of FUNCTION RESTORE that follow the payload.
+func RestorePolicy(options [][]byte) (policy Policy, known bool) {
+	switch {
+	case len(options) > 1:
+	case len(options) == 0 || command.Is(options[0], "append"):
+		return Append, true
+	case command.Is(options[0], "replace"):
+		return Replace, true
+	case command.Is(options[0], "flush"):
+		return Flush, true
+	}
+	return Append, false
+}
+
 // LoadLibrary adds a library under Append or Replace, and returns its name.
 func (e *Engine) LoadLibrary(source string, policy Policy) (name string, err error) {
 	library, err := e.buildLibrary(source, e.libraries, policy)
@@ -157,7 +174,20 @@ func (e *Engine) buildLibrary(source string, others librarySet, policy Policy) (
 	if err != nil {
 		return nil, reply.Errorf("ERR Error compiling function: %s", err)
 	}
-	library := &Library{Name: name, Source: source, names: map[string]struct{}{}}
+	return e.runLibrary(name, source, chunk)
+}
+
+// RenewLibrary runs a library's code again, so that its functions have fresh variables.
+func (e *Engine) RenewLibrary(library *Library) error {
+	renewed, err := e.runLibrary(library.Name, library.Source, library.chunk)
+	if err != nil {
+		return err
+	}
+	return e.libraries.add(renewed)
+}
+
+func (e *Engine) runLibrary(name, source string, chunk lua.Value) (*Library, error) {
+	library := &Library{Name: name, Source: source, names: map[string]struct{}{}, chunk: chunk}
 	e.loading, *e.libraryGlobals = library, *e.loadGlobals
 	defer func() { e.loading, *e.libraryGlobals = nil, *e.callGlobals }()
 

@@ -176,10 +176,16 @@ func (b *batch) planStep(r *round, x *Transaction, s *step) {
 	case everyShard:
 		s.uncounted = nil
 		for _, shard := range b.pool.Shards {
-			if s.cmd.Spec == randomKey {
-				add(shard, call.New("DBSIZE"))
+			switch s.cmd.Spec {
+			case countKeys:
+				add(shard, call.New(b.pool.CountKeys(r.database)...))
+			case randomKey:
+				add(shard, call.New(b.pool.CountKeys(r.database)...))
+				add(shard, call.New(b.pool.DrawKey(r.database)...))
+			default:
+				add(shard, s.cmd)
 			}
-			if add(shard, s.cmd); b.isFull(shard) {
+			if b.isFull(shard) {
 				s.allowForRecords(b.partFor(r, shard))
 			}
 		}

@@ -22,12 +22,15 @@ import (
 const (
 	// busyAfter is Redis's default for busy-reply-threshold.
 	busyAfter = 5 * time.Second
+	// longestRoundTrip is more than a healthy shard or peer takes.
+	longestRoundTrip = 250 * time.Millisecond
 	// MaxScriptTime ends a script, so that an endless one gives its keys back. Waits for a shard that has failed do not count.
 	MaxScriptTime = 30 * time.Second
 )
 
 var (
 	errScriptTime = resp.ServerError(fmt.Sprintf("ERR Script stopped after %v, the limit for one whose keys are on several shards.", MaxScriptTime))
+	errStopped    = resp.ServerError("ERR Script stopped where its log says that it has failed.")
 	currentTime   = command.Named("time")
 )
 
@@ -57,18 +60,23 @@ type run struct {
 	// isResumed holds in a recovery, until the first write that the log does not have.
 	isResumed bool
 
-	current   scriptState
-	busyTimer *eventloop.Timer // nil in a recovery
-	shown     claim.Script
+	current     scriptState
+	attemptedAt time.Duration    // or 0 between attempts
+	busyTimer   *eventloop.Timer // nil in a recovery
+	shown       claim.Script
 }
 
 // scriptState is what each script begins afresh.
 type scriptState struct {
-	cmd        *call.Call // nil between scripts
-	flags      script.Flags
-	deadline   time.Duration
-	now        outcome.Reply // to TIME, once asked
-	hasWritten bool
+	// stalled is the part of the time since it began that faults have taken.
+	began, stalled time.Duration
+	cmd            *call.Call // nil between scripts
+	flags          script.Flags
+	deadline       time.Duration
+	now            outcome.Reply // to TIME, once asked
+	hasWritten     bool
+	// place is how far it has come. Questions about its rights count as calls, since they may ask a shard.
+	place ledger.Stop
 }
 
 func hasScript(x *Transaction) bool {
@@ -150,11 +158,14 @@ func (r *run) carryOut() {
 
 func (r *run) evaluate(cmd *call.Call, number uint32) outcome.Reply {
 	database := r.database
-	r.current = scriptState{cmd: cmd, deadline: r.pool.Loop.Elapsed() + MaxScriptTime}
+	r.current = scriptState{cmd: cmd, began: r.pool.Loop.Elapsed(), deadline: r.pool.Loop.Elapsed() + MaxScriptTime, place: ledger.Stop{Step: number}}
 	if r.busyTimer != nil {
 		r.busyTimer.Reset(busyAfter)
 	}
 	reply := r.interpreter.Run(r.task, cmd, r.x.state.Protocol, r.header.Seed+number, r)
+	if reply.IsError() {
+		r.log.recordStop(r.current.place)
+	}
 	r.current, r.database, r.claim.Killed = scriptState{}, database, false
 	r.show(claim.Running)
 	return reply
@@ -164,13 +175,22 @@ func (r *run) evaluate(cmd *call.Call, number uint32) outcome.Reply {
 func (r *run) showBusy() {
 	switch {
 	case r.current.cmd == nil:
-	case len(r.waitingFor) > 0:
-		r.busyTimer.Reset(busyAfter)
+	case len(r.waitingFor) > 0, r.current.stalled+r.stall() > r.pool.Loop.Elapsed()-r.current.began-busyAfter:
+		r.busyTimer.Reset(longestRoundTrip)
 	case r.current.hasWritten:
 		r.show(claim.Unkillable)
 	default:
 		r.show(claim.Killable)
 	}
+}
+
+// stall is how long the present attempt has taken, if that points to a fault. A script that
+// waits for a failover or a silent proxy is not busy, and others should wait with it.
+func (r *run) stall() time.Duration {
+	if span := r.pool.Loop.Elapsed() - r.attemptedAt; r.attemptedAt > 0 && span > longestRoundTrip {
+		return span
+	}
+	return 0
 }
 
 func (r *run) show(state claim.Script) {
@@ -189,6 +209,9 @@ func (r *run) Interrupt() error {
 	case r.failure != nil:
 	case halted != nil:
 		r.failure = halted
+	case r.log.stopsAt(r.current.place):
+		return errStopped
+	case r.log.isReplaying() && r.pool.Loop.Elapsed() < r.current.deadline+MaxScriptTime: // This proxy may be slower than the first.
 	case r.claim.Killed && !r.current.hasWritten:
 		return script.ErrKilled
 	case r.pool.Loop.Elapsed() > r.current.deadline:
@@ -199,16 +222,30 @@ func (r *run) Interrupt() error {
 }
 
 func (r *run) Allows(args [][]byte) (allowed, known bool) {
+	if r.log.stopsAt(r.current.place) {
+		return false, false
+	}
+	r.current.place.Calls++
 	cmd := r.resolve(args)
-	return cmd.Spec != nil && r.host.Permit(r.header.Pool, r.header.User, cmd) == nil, cmd.Spec != nil
+	if cmd.Spec == nil || r.shardsLack(cmd) {
+		return false, false
+	}
+	return r.host.Permit(r.header.Pool, r.header.User, cmd) == nil, true
 }
 
 func (r *run) Call(args [][]byte, protocol resp.Protocol) ([]byte, error) {
-	cmd := r.resolve(args)
 	if err := r.Interrupt(); err != nil {
 		return nil, err
 	}
+	r.current.place.Calls++
+	cmd := r.resolve(args)
 	refusal := script.Refusal(cmd.Spec, len(args), r.current.flags.Has(script.NoWrites))
+	if refusal != nil && cmd.Spec != nil && r.shardsLack(cmd) {
+		refusal = script.ErrUnknownCommand
+	}
+	if r.failure != nil {
+		return nil, r.failure
+	}
 	if refusal == nil {
 		refusal = r.host.Permit(r.header.Pool, r.header.User, cmd)
 	}
@@ -242,10 +279,24 @@ func (r *run) Call(args [][]byte, protocol resp.Protocol) ([]byte, error) {
 // resolve returns a call without a spec if neither the table nor the shards know the command.
 func (r *run) resolve(args [][]byte) *call.Call {
 	cmd := call.Decode(nil, resp.AppendCommand(nil, args...))
-	if cmd.Spec, _ = command.Resolve(cmd.Args); command.Lookup(args[0]) != nil || !command.IsPlainWord(args[0]) {
-		return cmd
+	if cmd.Spec, _ = command.Resolve(cmd.Args); command.Lookup(args[0]) == nil && command.IsPlainWord(args[0]) {
+		cmd.Spec = r.describe(string(args[0]))
 	}
-	name := string(args[0])
+	return cmd
+}
+
+// isOptional reports whether a command of the table is one that Redis 7.2 lacks.
+func isOptional(spec *command.Spec) bool {
+	return spec.ID != command.Other && spec.Flags.Has(command.Newer|command.Module)
+}
+
+// shardsLack costs a round trip, so it is only for a call that no shard gets to answer.
+func (r *run) shardsLack(cmd *call.Call) bool {
+	return isOptional(cmd.Spec) && r.describe(cmd.Spec.Name) == nil
+}
+
+// describe returns what a shard says of a command, or nil if it has none such.
+func (r *run) describe(name string) *command.Spec {
 	if _, asked := r.modules[name]; !asked {
 		if r.modules == nil {
 			r.modules = map[string]*command.Spec{}
@@ -256,6 +307,5 @@ func (r *run) resolve(args [][]byte) *call.Call {
 			r.modules[name] = command.FromInfo(infos[0])
 		}
 	}
-	cmd.Spec = r.modules[name]
-	return cmd
+	return r.modules[name]
 }

@@ -11,6 +11,7 @@ import (
 	"keyway/internal/redis/script"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/claim"
+	"keyway/proxy/internal/gate"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
 )
@@ -89,6 +90,9 @@ func (r *run) widen(cmd *call.Call) error {
 		f.AddPool()
 	}
 	keys, err := r.claim.Widen(f)
+	if errors.Is(err, gate.ErrRevoked) { // The run's own claim is about to follow, and nobody would end another widening.
+		r.claim.Abandon()
+	}
 	if err == nil {
 		r.cover.widenings++
 		r.noteClaimed(keys)
@@ -100,6 +104,8 @@ func (r *run) widen(cmd *call.Call) error {
 // The shard that the attempt needs may be nil.
 func (r *run) persist(needs *pool.Shard, attempt func() error) bool {
 	began := r.pool.Loop.Elapsed()
+	r.attemptedAt = began
+	defer func() { r.current.stalled, r.attemptedAt = r.current.stalled+r.stall(), 0 }()
 	for tries := 0; r.failure == nil; tries++ {
 		err := r.halted()
 		if err == nil {
@@ -111,7 +117,7 @@ func (r *run) persist(needs *pool.Shard, attempt func() error) bool {
 			return true
 		case err == nil:
 			return true
-		case r.x.done == 0 || r.halted() != nil:
+		case r.x.done == 0 || r.halted() != nil || isFinal(err):
 			r.failure = err
 		case isLasting(err):
 			r.failure = fmt.Errorf("%w: %w", errGivenUp, err)
@@ -167,9 +173,12 @@ func (r *run) perform(cmd *call.Call, protocol resp.Protocol) (reply outcome.Rep
 	default:
 		reply, err = r.send(cmd, fresh)
 	}
-	if r.current.cmd == nil {
+	switch {
+	case r.current.cmd == nil:
 		r.log.Record(outcome.Reply{})
-	} else {
+	case err != nil: // The script may catch it and go on.
+		r.log.Record(outcome.Error(err))
+	default:
 		r.log.Record(reply)
 	}
 	if isMessage {

@@ -2,10 +2,11 @@ package commit
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
+	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/claim"
@@ -122,7 +123,9 @@ func (r *recovery) finishRun(found *run) (waiting []string) {
 		return slices.Compact(slices.Sorted(slices.Values(waiting)))
 	}
 	if r.state, r.full = link.Default, nil; found.log.firstShard != nil && found.failure == nil {
-		found.carryOut()
+		if found.failure = found.describeModules(); found.failure == nil {
+			found.carryOut()
+		}
 	}
 	waiting, r.waitingFor = r.waitingFor, nil
 	switch {
@@ -145,22 +148,34 @@ func (r *recovery) finishRun(found *run) (waiting []string) {
 	return nil
 }
 
-// doubtEviction is for the first write after a replay. If its shard has no entry of the run and evicts
-// keys, the write may have been applied and its entry evicted. It is then not made a second time.
-func (r *run) doubtEviction(s *pool.Shard) error {
-	if !r.isResumed || len(r.log.stored[s]) > 0 {
-		r.isResumed = false
-		return nil
-	}
-	r.isResumed = false
-	reply := r.task.Call(s, "INFO", "memory", "stats")
-	if reply.Failure != nil {
-		return reply.Failure
-	}
-	if info := resp.InfoFields(reply.String()); strings.HasPrefix(info["maxmemory_policy"], "allkeys") && info["evicted_keys"] != "0" {
-		return errLogLost
+// describeModules asks a shard about the transaction's commands that the table lacks. The log has only their words.
+func (r *run) describeModules() error {
+	for i := range r.x.steps {
+		s := &r.x.steps[i]
+		if s.cmd.Spec.ID != command.Other {
+			continue
+		}
+		reply := r.task.Call(r.log.firstShard, "COMMAND", "INFO", string(s.cmd.Args[0]))
+		if err := errorOf(reply.Reply()); err != nil && !isLasting(err) {
+			return err
+		}
+		spec := command.FromInfo(reply.At(0))
+		if spec == nil {
+			return fmt.Errorf("%w: shard %s does not know the command %.100q", errGivenUp, r.log.firstShard.Name, s.cmd.Args[0])
+		}
+		s.cmd = call.Decode(spec, s.cmd.Encoded)
 	}
 	return nil
+}
+
+// checkResumption is for the first write after a replay, which the dead proxy may have made already.
+// If the recovery has found an entry on its shard, it would have found that write's too.
+func (r *run) checkResumption(s *pool.Shard) error {
+	isFirst := r.isResumed
+	if r.isResumed = false; !isFirst || len(r.log.stored[s]) > 0 {
+		return nil
+	}
+	return r.doubtEviction(s)
 }
 
 // withHashes adds those of a run's log to some keys.

@@ -2,6 +2,7 @@ package commit_test
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -52,12 +53,28 @@ func (r *rig) resetChain(c *testkit.Conn) {
 // dieInChain halts the proxy at one of chain's writes.
 func (r *rig) dieInChain(c *testkit.Conn, write int, ran bool, send func()) proxy.Dead {
 	r.T.Helper()
+	return r.dieIn(c, func() *trap { return r.trapWrite(write, ran, send) })
+}
+
+// dieAfterWriteOn halts the proxy once a run's first write on a shard has been applied.
+func (r *rig) dieAfterWriteOn(c *testkit.Conn, shard int, send func()) proxy.Dead {
+	r.T.Helper()
+	return r.dieIn(c, func() *trap {
+		x := r.taps[shard].stopAt(point{anyEntry, 0, true})
+		send()
+		x.await()
+		return x
+	})
+}
+
+func (r *rig) dieIn(c *testkit.Conn, sprung func() *trap) proxy.Dead {
+	r.T.Helper()
 	name := r.rename()
 	r.membership().Open(nil)
-	x := r.trapWrite(write, ran, send)
+	x := sprung()
 	r.rename()
 	ExpectError(r.T, c.Receive(), "out of touch")
-	if ran {
+	if x.ran {
 		x.detain()()
 	} else {
 		x.cut()
@@ -128,6 +145,101 @@ func TestATransactionWithAScriptIsCompletedInItsDatabases(t *testing.T) {
 	})
 }
 
+func TestAFunctionIsCompletedWhateverItsEarlierCallsHaveLeftBehind(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, OwnStore, WithLoops(1))
+	c, other := r.Dial(), r.another()
+	reader := other.Dial()
+	for _, readsOnce := range []string{
+		`limit = limit or redis.call('STRLEN', k[1])`,
+		`if #seen == 0 then table.insert(seen, redis.call('STRLEN', k[1])) end`,
+		`if cjson.encode_max_depth() ~= 7 then cjson.encode_max_depth(7) redis.call('STRLEN', k[1]) end`,
+	} {
+		r.resetChain(reader)
+		c.Expect(Bulk("lib"), "FUNCTION", "LOAD", "REPLACE", "#!lua name=lib\nlocal seen, limit = {} redis.register_function('f', function(k) "+
+			readsOnce+" redis.call('INCR', k[1]) redis.call('INCR', k[2]) return redis.call('INCR', k[3]) end)")
+		r.expect(c, Integer(1), "FCALL f 3 a b c")
+		other.recoverWhole(r.dieAfterWriteOn(c, 1, func() { r.send(c, "FCALL f 3 a b c") }))
+		r.expectValues(reader, "a b c", "2 2 2")
+		r.recoverWhole(proxy.Dead{})
+	}
+}
+
+func TestATransactionIsCompletedPastAScriptThatHasBeenKilled(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, OwnStore)
+	c, other := r.Dial(), r.another()
+	r.resetChain(c)
+	subscriber, killer := other.Dial(), r.Dial()
+	subscriber.Do("SUBSCRIBE", "news")
+	const endless = "redis.call('PUBLISH','news','begun')while(true)do(redis.call)('GET',KEYS[1])end"
+	other.recoverWhole(r.dieAfterWriteOn(c, 1, func() {
+		r.begin(c, "EVAL "+endless+" 2 a c; INCR b; EVAL redis.call('INCR',KEYS[1]) 1 a; INCR c")
+		testkit.Eventually(t, "the script is busy", func() bool { return strings.HasPrefix(killer.Do("GET", r.keys["a"]).String(), "BUSY") })
+		killer.Send("SCRIPT", "KILL")
+	}))
+	r.expectValues(other.Dial(), "a b c", "1 1 1")
+	subscriber.ExpectReplies(Array("message", "news", "begun"))
+	r.ExpectNoStrays()
+}
+
+// withModule is a Redis with commands that the table lacks, as a module's are.
+func withModule(t testing.TB) string {
+	return testkit.StartRedis(t, Words("--rename-command INCRBYFLOAT M.ADD --rename-command LCS M.LCS --rename-command SINTERCARD M.CARD")...).Addr
+}
+
+func TestATransactionWithAScriptAndAModulesCommandIsCompleted(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, withModule)
+	c, other := r.Dial(), r.another()
+	reader := other.Dial()
+	for shard := range 3 {
+		r.resetChain(reader)
+		other.recoverWhole(r.dieAfterWriteOn(c, shard, func() { r.begin(c, "EVAL redis.call('INCR',ARGV[1]) 0 a; M.ADD b 1; INCR c") }))
+		r.expectValues(reader, "a b c", "1 1 1")
+		r.recoverWhole(proxy.Dead{})
+	}
+	r.ExpectNoStrays()
+}
+
+func TestAScriptThatHasCaughtAnErrorOfTheProxysIsCompleted(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, withModule)
+	c, other := r.Dial(), r.another()
+	reader := other.Dial()
+	const catches = `local failure = redis.pcall(unpack(ARGV)).err redis.call('INCR', KEYS[1]) redis.call('SET', KEYS[2], failure:sub(1, 9))`
+	for _, read := range []string{"M.LCS a2 b2", "M.CARD 2 a2 b2"} {
+		r.resetChain(reader)
+		other.recoverWhole(r.dieAfterWriteOn(c, 0, func() { c.Send(append([]string{"EVAL", catches}, r.words("2 a b "+read)...)...) }))
+		r.expectValues(reader, "a b", "1 CROSSSLOT")
+		r.recoverWhole(proxy.Dead{})
+	}
+}
+
+// A proxy that is taken for dead ends its claims in any order, so this takes several tries.
+func TestAScriptThatWaitsForAFurtherKeyIsHaltedWithItsProxy(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, OwnStore, WithLoops(1))
+	c, holder, other := r.Dial(), r.Dial(), r.another()
+	reader := other.Dial()
+	for range 40 {
+		r.resetChain(reader)
+		name := r.rename()
+		r.membership().Open(nil)
+		x := r.taps[2].stopAt(point{anyRecord, 0, false})
+		r.send(holder, "MSET b2 1 c2 1")
+		x.await()
+		r.send(c, "EVAL redis.call('INCR',KEYS[1])redis.call('INCR',({ARGV[1]})[1]) 1 a c2")
+		testkit.Eventually(t, "the script has written", func() bool { return r.direct[0].Do("EXISTS", r.keys["a"]).Int == 1 && r.Stats().Shards[0].Waiting == 0 })
+		r.rename()
+		ExpectError(t, c.Receive(), "out of touch")
+		x.cut()
+		holder.Receive()
+		other.recoverWhole(proxy.Dead{Proxies: []string{name}})
+		r.expectValues(reader, "a c2", "1 1")
+	}
+}
+
 func TestALinkThatEndsAtAnyWriteOfAScriptHasItAppliedOnce(t *testing.T) {
 	overBothKinds(t, func(t *testing.T, kind ShardKind) {
 		r := startRig(t, kind)
@@ -195,15 +307,49 @@ func TestADeadProxysScriptKeepsItsKeysWhileAShardIsAway(t *testing.T) {
 	waiting.ExpectReplies(Bulk("11"))
 }
 
+func (r *rig) evictAll(shard int) {
+	r.T.Helper()
+	r.direct[shard].Expect(OK, "CONFIG", "SET", "maxmemory-policy", "allkeys-random", "maxmemory", "1")
+	testkit.Eventually(r.T, "the shard has evicted its keys", func() bool { return r.direct[shard].Do("DBSIZE").Int == 0 })
+	r.relieve(shard)
+}
+
+func TestALiveProxyRepeatsALostWriteOnlyIfItsEntryCannotHaveBeenEvicted(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, StockRedis)
+	c := r.Dial()
+	r.rename()
+	r.membership().Open(nil)
+	const counts = "EVAL redis.call('INCR',KEYS[1])redis.call('INCR',KEYS[2])redis.call('INCR',KEYS[2]) 2 a b"
+	for skip := range 2 {
+		r.resetChain(c)
+		x := r.taps[1].stopAt(point{anyEntry, skip, true})
+		r.send(c, counts)
+		x.await()
+		testkit.Eventually(t, "the write is applied", func() bool { return r.direct[1].Do("GET", r.keys["b"]).String() == strconv.Itoa(skip+1) })
+		r.evictAll(1)
+		x.detain()()
+		ExpectError(t, c.Receive(), "may have been applied")
+		r.expectValues(c, "a b", "1 -")
+	}
+
+	// The shard still evicts, but the entry of the first write there shows that the log is whole.
+	r.resetChain(c)
+	x := r.taps[1].stopAt(point{anyEntry, 1, false})
+	r.send(c, counts)
+	x.cut()
+	c.Receive()
+	r.expectValues(c, "a b", "1 2")
+	r.ExpectNoStrays()
+}
+
 func TestAWriteWhoseEntryMayHaveBeenEvictedIsNotRepeated(t *testing.T) {
 	t.Parallel()
 	r := startRig(t, StockRedis)
 	c := r.Dial()
 	r.resetChain(c)
 	dead := r.dieInChain(c, 1, true, func() { c.Send(r.chainWords()...) })
-	r.direct[1].Expect(OK, "CONFIG", "SET", "maxmemory-policy", "allkeys-random", "maxmemory", "1")
-	testkit.Eventually(t, "the shard has evicted its keys", func() bool { return r.direct[1].Do("DBSIZE").Int == 0 })
-	r.relieve(1)
+	r.evictAll(1)
 	r.recoverWhole(dead)
 	r.expectValues(c, "a a2", "1 -")
 	r.ExpectNoStrays()

@@ -33,7 +33,9 @@ func (g *Gate) enforce(p *place) {
 	if !g.backlogTimer.Armed() {
 		g.backlogTimer.Reset(backlogGrace)
 	}
-	g.loop.watcher.Claimed(p.Keys)
+	if !p.Keys.Shared {
+		g.loop.watcher.Claimed(p.Keys)
+	}
 	for _, s := range g.pool.Shards {
 		if !p.Keys.Reaches(s.Name) {
 			continue
@@ -44,11 +46,19 @@ func (g *Gate) enforce(p *place) {
 			}
 		}
 	}
-	for t := range g.loop.passed {
-		if g.footprintOf(t.Pool(), t.Cmd).Meets(p.Keys) {
-			e.tasks = append(e.tasks, t)
+	for _, tasks := range []map[*task.Task]struct{}{g.loop.passed, g.loop.resting} {
+		for t := range tasks {
+			if g.loop.awaits(p.Keys, t) && g.footprintOf(t.Pool(), t.Cmd).Meets(p.Keys) {
+				e.tasks = append(e.tasks, t)
+			}
 		}
 	}
+}
+
+func (l *Loop) awaits(keys *claim.Keys, t *task.Task) bool {
+	_, passed := l.passed[t]
+	_, rests := l.resting[t]
+	return passed || rests && keys.Shared
 }
 
 func (g *Gate) agreeIfDrained(p *place) (done bool) {
@@ -57,7 +67,7 @@ func (g *Gate) agreeIfDrained(p *place) (done bool) {
 	}
 	e := &p.Value
 	e.links = slices.DeleteFunc(e.links, func(l *link.Link) bool { return l.HasAnswered(e.since) })
-	e.tasks = slices.DeleteFunc(e.tasks, func(t *task.Task) bool { _, passed := g.loop.passed[t]; return !passed })
+	e.tasks = slices.DeleteFunc(e.tasks, func(t *task.Task) bool { return !g.loop.awaits(p.Keys, t) })
 	if len(e.links)+len(e.tasks) > 0 {
 		return false
 	}
@@ -76,7 +86,7 @@ func (g *Gate) refuseBacklogs() {
 	now := g.pool.Loop.Elapsed()
 	for _, s := range g.pool.Shards {
 		waitsForIt := func(p *place) bool {
-			return p.InForce() && p.Keys.Scope != claim.Recovery && now-p.Value.since >= backlogGrace && p.Keys.Reaches(s.Name)
+			return p.InForce() && p.Keys.Scope != claim.Recovery && !p.Keys.Shared && now-p.Value.since >= backlogGrace && p.Keys.Reaches(s.Name)
 		}
 		if s.Down && slices.ContainsFunc(g.draining, waitsForIt) {
 			s.RefuseBacklog(backlogGrace, errBacklogRefused)
@@ -87,13 +97,13 @@ func (g *Gate) refuseBacklogs() {
 	}
 }
 
-// killLostWrites keeps a write that has timed out from arriving between a transaction's reads and its writes.
+// killLostWrites keeps a write that has timed out from arriving between a transaction's reads and its writes, or behind a copy.
 // It tries once: a shard that does not answer will fail the transaction too.
 func (g *Gate) killLostWrites(p *place) {
 	e := &p.Value
 	e.killing = true
 	for _, s := range g.pool.Shards {
-		if !p.Keys.ReadOnly && p.Keys.Reaches(s.Name) && s.HasLostWrites() {
+		if (!p.Keys.ReadOnly || p.Keys.Shared) && p.Keys.Reaches(s.Name) && s.HasLostWrites() {
 			e.kills++
 			s.KillLostWrites(func() { e.kills-- })
 		}

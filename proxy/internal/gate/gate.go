@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -24,14 +25,16 @@ type Loop struct {
 	// stirred says that some gate has work for the end of the round.
 	stirred bool
 	// passed are the tasks that may still send commands without coming by again.
-	passed  map[*task.Task]struct{}
+	passed map[*task.Task]struct{}
+	// resting are those that wait on a shard. Only shares wait for them.
+	resting map[*task.Task]struct{}
 	watcher Watcher
 	scratch Footprint
 }
 
 // NewLoop returns a loop's gates, of which there are none yet.
 func NewLoop(loop *pool.Loop, watcher Watcher) *Loop {
-	l := &Loop{passed: map[*task.Task]struct{}{}, watcher: watcher}
+	l := &Loop{passed: map[*task.Task]struct{}{}, resting: map[*task.Task]struct{}{}, watcher: watcher}
 	loop.OnRoundEnd(func() {
 		if l.stirred {
 			l.endRound()
@@ -65,6 +68,8 @@ type Gate struct {
 	backlogTimer *eventloop.Timer
 	soon         []func()
 	claims       map[claim.Ticket]*Claim
+	// shared counts the peers' shares of each key.
+	shared map[claim.Hash]int
 
 	turns        map[*Turn]struct{}
 	overdueTimer *eventloop.Timer
@@ -84,12 +89,14 @@ type entry struct {
 	turn *Turn // nil for a claim
 	// since is when the claim came into force. What it must drain was under way then.
 	since time.Duration
+	// A share's end was first asked for at recalledAt, unless that is 0, and may be again from recallAfter on.
+	recalledAt, recallAfter time.Duration
 	drain
 }
 
 // Add gives the loop the gate of its next pool.
 func (l *Loop) Add(p *pool.Pool, hub *Hub) *Gate {
-	g := &Gate{hub: hub, loop: l, pool: p, claims: map[claim.Ticket]*Claim{}, turns: map[*Turn]struct{}{}}
+	g := &Gate{hub: hub, loop: l, pool: p, claims: map[claim.Ticket]*Claim{}, shared: map[claim.Hash]int{}, turns: map[*Turn]struct{}{}}
 	g.overdueTimer, l.gates = p.Loop.NewTimer(g.wakeOverdue), append(l.gates, g)
 	g.backlogTimer = p.Loop.NewTimer(g.refuseBacklogs)
 	hub.step(g, func(*claim.Node) { hub.gates = append(hub.gates, g) })
@@ -151,7 +158,9 @@ func (g *Gate) receive(m claim.Message) {
 	switch m.Kind {
 	case claim.Request:
 		g.queue.Add(m.Claim)
-		g.loop.busy++
+		if g.loop.busy++; m.Keys.Shared {
+			g.countShare(m.Keys, 1)
+		}
 	case claim.Narrow:
 		p := g.queue.Find(m.Stamp)
 		if g.noteRelease(p); p.Keys.Script != m.Keys.Script { // A script has its own limit, and is not stuck.
@@ -163,7 +172,9 @@ func (g *Gate) receive(m claim.Message) {
 		p := g.queue.Find(m.Stamp)
 		g.noteRelease(p)
 		g.queue.Remove(p)
-		g.loop.busy--
+		if g.loop.busy--; p.Keys.Shared {
+			g.countShare(p.Keys, -1)
+		}
 	case claim.Kill:
 		if c := g.claims[m.Ticket]; c != nil {
 			c.Killed = true
@@ -179,7 +190,7 @@ func (g *Gate) grant(ticket claim.Ticket) {
 }
 
 func (g *Gate) noteRelease(p *place) {
-	if !p.InForce() {
+	if !p.InForce() || p.Keys.Shared {
 		return
 	}
 	if g.loop.watcher.Released(p.Keys); p.Keys.Scope == claim.WholePool && p.Keys.Script == claim.NoScript {
@@ -195,8 +206,11 @@ func (g *Gate) Close() {
 		g.closed, g.closedAt = true, g.pool.Loop.Elapsed()
 		g.loop.busy++
 	}
-	for _, c := range g.claims {
+	claims := slices.Collect(maps.Values(g.claims))
+	for _, c := range claims {
 		c.Abandon()
+	}
+	for _, c := range claims { // Only now, or a script that has lost one would widen another.
 		c.task.Wake()
 	}
 }

@@ -58,17 +58,21 @@ func (t *Turn) wake() {
 // One that will claim its keys itself need not wait for those of others.
 func (l *Loop) Check(from *pool.Pool, cmd *call.Call, claims bool, waiter link.Waiter) (*Turn, error) {
 	for _, g := range l.gates {
-		if !g.closed && len(g.unsettled) == 0 && (claims || len(g.queue.Claims()) == 0) {
+		if !g.closed && len(g.unsettled) == 0 && (claims || len(g.queue.Claims()) == 0 && (len(g.shared) == 0 || !cmd.Writes())) {
 			continue
 		}
 		f, blocker := g.footprintOf(from, cmd), (*place)(nil)
 		if !claims {
 			blocker = g.blocker(f)
 		}
-		if refusal := g.refusal(f, blocker); refusal != nil {
+		shared, refusal := false, g.refusal(f, blocker)
+		if !claims && refusal == nil {
+			shared, refusal = g.checkShares(f)
+		}
+		if refusal != nil {
 			return nil, refusal
 		}
-		if blocker != nil || g.closed && !f.isEmpty() {
+		if blocker != nil || shared || g.closed && !f.isEmpty() {
 			return g.wait(f, waiter), nil
 		}
 	}
@@ -145,6 +149,7 @@ func (g *Gate) wait(f *Footprint, waiter link.Waiter) *Turn {
 		t.place = g.queue.Wait(f.Keys())
 		t.place.Value.turn = t
 		g.pool.Stats.Transactions.CommandWaits++
+		g.recall(f)
 	}
 	if !g.overdueTimer.Armed() {
 		g.overdueTimer.Reset(overdueCheckInterval)
@@ -158,9 +163,9 @@ func (g *Gate) wakeAll() {
 	}
 }
 
-// wakeOverdue has commands look again whether they are refused by now.
+// wakeOverdue has commands look again whether they are refused by now, and repeat a recall that may have been lost.
 func (g *Gate) wakeOverdue() {
-	if g.closed || g.HeldFor(nil) >= overdueCheckInterval {
+	if g.closed || len(g.shared) > 0 || g.HeldFor(nil) >= overdueCheckInterval {
 		g.wakeAll()
 	}
 	if len(g.turns) > 0 {
@@ -172,7 +177,16 @@ func (g *Gate) wakeOverdue() {
 func (l *Loop) Pass(t *task.Task) { l.passed[t] = struct{}{} }
 
 // Leave says that a task will send nothing more unchecked.
-func (l *Loop) Leave(t *task.Task) { delete(l.passed, t) }
+func (l *Loop) Leave(t *task.Task) {
+	delete(l.passed, t)
+	delete(l.resting, t)
+}
+
+// Rest says that a task's command waits on a shard.
+func (l *Loop) Rest(t *task.Task) {
+	delete(l.passed, t)
+	l.resting[t] = struct{}{}
+}
 
 // Await is [Loop.Check] and [Loop.Pass] for a blocking task. It gives up if the task is interrupted.
 func (l *Loop) Await(t *task.Task) (passed bool, refusal error) {

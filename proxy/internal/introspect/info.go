@@ -31,6 +31,8 @@ type poolReport struct {
 	stats  stats.Pool
 	shards []map[string]string // the INFO fields of those that answered
 	usage  Usage
+	// keysBesideCopies are the clients' keys in the databases that may hold copies of hot keys.
+	keysBesideCopies map[int]int64
 }
 
 type infoSection struct {
@@ -72,6 +74,7 @@ func (s Server) Info(t *task.Task, cmd *call.Call) outcome.Reply {
 			}
 		}
 	}
+	r.countBesideCopies(t)
 	r.stats, r.usage = s.Collect(t)
 	for i, section := range sections {
 		if i > 0 {
@@ -202,12 +205,23 @@ func (r *poolReport) commands() {
 	}
 }
 
+func (r *poolReport) countBesideCopies(t *task.Task) {
+	r.keysBesideCopies = map[int]int64{}
+	for _, fields := range r.shards {
+		for number := range resp.InfoDatabases(fields) {
+			if _, counted := r.keysBesideCopies[number]; !counted && r.pool.HoldsCopies(number) {
+				r.keysBesideCopies[number] = t.Broadcast(r.pool.CountKeys(number)...).Sum()
+			}
+		}
+	}
+}
+
 func (r *poolReport) keyspace() {
 	type database struct{ keys, expires, totalTTL int64 }
 	databases, only := map[int]database{}, r.pool.Config.Database
 	for _, fields := range r.shards {
 		for number, d := range resp.InfoDatabases(fields) {
-			if (!r.pool.HasOneDatabase() || number == only) && !r.Reserves(int64(number)) {
+			if !r.pool.HasOneDatabase() || number == only {
 				sum := databases[number-only]
 				databases[number-only] = database{sum.keys + d.Keys, sum.expires + d.Expires, sum.totalTTL + d.Expires*d.AverageTTLMillis}
 			}
@@ -215,6 +229,13 @@ func (r *poolReport) keyspace() {
 	}
 	for _, number := range slices.Sorted(maps.Keys(databases)) {
 		d := databases[number]
-		fmt.Fprintf(r, "db%d:keys=%d,expires=%d,avg_ttl=%d\r\n", number, d.keys, d.expires, d.totalTTL/max(d.expires, 1))
+		averageTTL := d.totalTTL / max(d.expires, 1)
+		if keys, counted := r.keysBesideCopies[number]; counted && keys < d.keys { // Every copy has an expiry.
+			d.keys, d.expires = keys, max(d.expires-(d.keys-keys), 0)
+			averageTTL *= min(d.expires, 1)
+		}
+		if d.keys > 0 {
+			fmt.Fprintf(r, "db%d:keys=%d,expires=%d,avg_ttl=%d\r\n", number, d.keys, d.expires, averageTTL)
+		}
 	}
 }

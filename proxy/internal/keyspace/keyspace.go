@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 
 	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/task"
@@ -15,8 +16,8 @@ import (
 const maxStrayDraws = 100
 
 // Size is DBSIZE.
-func Size(t *task.Task, cmd *call.Call) outcome.Reply {
-	sizes := t.Broadcast(cmd.Words()...)
+func Size(t *task.Task, _ *call.Call) outcome.Reply {
+	sizes := t.Broadcast(t.Pool().CountKeys(t.State().Database)...)
 	if failure, failed := sizes.FirstError(); failed {
 		return failure
 	}
@@ -24,9 +25,9 @@ func Size(t *task.Task, cmd *call.Call) outcome.Reply {
 }
 
 // RandomKey picks a shard by its share of the keys.
-func RandomKey(t *task.Task, cmd *call.Call) outcome.Reply {
+func RandomKey(t *task.Task, _ *call.Call) outcome.Reply {
 	shards := t.Pool().Shards
-	sizes := t.Broadcast("DBSIZE")
+	sizes := t.Broadcast(t.Pool().CountKeys(t.State().Database)...)
 	if failure, failed := sizes.FirstError(); failed {
 		return failure
 	}
@@ -35,7 +36,7 @@ func RandomKey(t *task.Task, cmd *call.Call) outcome.Reply {
 		for rank := rand.Int64N(total); rank >= sizes[index].Int; index++ {
 			rank -= sizes[index].Int
 		}
-		switch key := t.Call(shards[index], cmd.Words()...); {
+		switch key := t.Call(shards[index], t.Pool().DrawKey(t.State().Database)...); {
 		case key.Null:
 			sizes[index].Int = 0 // Its keys have expired since.
 		case key.Err() != nil || shards[index].Owns(key.Text):
@@ -72,4 +73,14 @@ func Keys(t *task.Task, cmd *call.Call) outcome.Reply {
 // ChangeEveryShard is FLUSHALL and its like, which succeed only if every shard does.
 func ChangeEveryShard(t *task.Task, cmd *call.Call) outcome.Reply {
 	return t.Broadcast(cmd.Words()...).MergeChanges()
+}
+
+// DropSwappedCopies follows a SWAPDB, which may have taken copies of hot keys to a database where other proxies would count them.
+func DropSwappedCopies(t *task.Task, swap *call.Call) {
+	for _, pair := range [][2]int{{1, 2}, {2, 1}} {
+		from, _ := resp.ParseInt(swap.Args[pair[0]])
+		if to, ok := resp.ParseInt(swap.Args[pair[1]]); ok && from > 0 && from == t.Pool().CopyDatabase.Load() && !t.Pool().HasOneDatabase() {
+			t.Broadcast(fence.DropCopies(int(to))...) // Those that this misses expire.
+		}
+	}
 }

@@ -159,6 +159,9 @@ func (k *Learned) NoteAccepted(spec *command.Spec) {
 	}
 }
 
+// Fastest is the least time that a request has taken, or 0.
+func (k *Learned) Fastest() time.Duration { return k.fastest }
+
 func (k *Learned) isNearby() bool { return k.answered && k.fastest <= nearbyRoundTrip }
 
 // Waiters are clients that wait for the same thing.

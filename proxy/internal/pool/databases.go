@@ -2,8 +2,10 @@ package pool
 
 import (
 	"slices"
+	"time"
 
 	"keyway/conf"
+	"keyway/internal/shard/fence"
 )
 
 // Neighbours are the databases that other pools are known to have on the pool's servers.
@@ -27,6 +29,28 @@ func (p *Shared) AddNeighbours(databases []int) (added bool) {
 			return !same
 		}
 	}
+}
+
+// HoldsCopies reports whether copies of hot keys may be among the keys of a database that clients can select.
+func (p *Shared) HoldsCopies(database int) bool {
+	copies := p.CopyDatabase.Load()
+	return copies != 0 && !p.HasOneDatabase() && (int64(database) == copies || p.Process.Clock() < time.Duration(p.CopiesStrayUntil.Load()))
+}
+
+// CountKeys returns the command that is DBSIZE for one shard.
+func (p *Shared) CountKeys(database int) []string {
+	if p.HoldsCopies(database) {
+		return fence.CountKeys(database)
+	}
+	return []string{"DBSIZE"}
+}
+
+// DrawKey returns the command that is RANDOMKEY for one shard.
+func (p *Shared) DrawKey(database int) []string {
+	if p.HoldsCopies(database) {
+		return fence.DrawKey(database)
+	}
+	return []string{"RANDOMKEY"}
 }
 
 // HasOneDatabase is [conf.Pool.HasOneDatabase] with all that has been learned since.

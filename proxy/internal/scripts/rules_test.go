@@ -1,9 +1,11 @@
 package scripts_test
 
 import (
+	"strings"
 	"testing"
 
 	"keyway/conf"
+	"keyway/internal/redis/command"
 	"keyway/internal/testkit"
 	. "keyway/internal/testkit/proxytest"
 )
@@ -49,6 +51,28 @@ func TestDeniedCommandsAreDeniedInScripts(t *testing.T) {
 	})
 }
 
+func TestAFunctionThatItsTransactionReplacesIsJudgedByItsNewSource(t *testing.T) {
+	overEveryPool(t, func(pool *conf.Pool) { pool.Security.DenyCommands = []string{"append"} }, func(t *testing.T, f *Fixture) {
+		c := f.Dial()
+		c.Expect(Bulk("lib"), "FUNCTION", "LOAD", Library(`return 1`))
+		c.Expect(Integer(1), Words("FCALL f 1 k")...)
+		c.Expect(OK, "MULTI")
+		for _, body := range []string{`return redis.call('APPEND', keys[1], 'x')`, `return redis.call('SET', 'stray', 'v')`} {
+			c.Expect(Queued, "FUNCTION", "LOAD", "REPLACE", Library(body))
+			c.Expect(Queued, Words("FCALL f 1 k")...)
+		}
+		results := c.Do("EXEC")
+		ExpectError(t, results.At(1), "deny_commands")
+		c.Expect(Integer(0), "EXISTS", "k")
+		if f.Config.CrossShardWrites {
+			c.Expect(Bulk("v"), "GET", "stray")
+		} else {
+			ExpectError(t, results.At(3), "CROSSSLOT", `"stray"`)
+		}
+		f.ExpectNoStrays()
+	})
+}
+
 func withApp(rules string) func(*conf.Pool) {
 	return func(pool *conf.Pool) {
 		pool.Security.Users = []conf.User{{Name: "app", Password: "app", Rules: Words(rules)}}
@@ -73,6 +97,36 @@ func TestAUsersRulesHoldInScripts(t *testing.T) {
 	})
 }
 
+// Redis finds a name with a NUL whenever its hash falls into the right bucket, so the scripts try many.
+func TestANULInACommandsNameDoesNotGetRoundTheRules(t *testing.T) {
+	deny := func(pool *conf.Pool) { pool.Security.DenyCommands = []string{"append", "xgroup|destroy"} }
+	overEveryPool(t, deny, func(_ *testing.T, f *Fixture) {
+		c := f.Dial()
+		c.Expect(OK, Words("XGROUP CREATE {t}s g $ MKSTREAM")...)
+		for _, call := range []string{`'append\0' .. i, KEYS[1], 'x'`, `'xgroup', 'destroy\0' .. i, '{t}s', 'g'`} {
+			c.Do(eval(`for i = 1, 20000 do if not redis.pcall(`+call+`).err then break end end`, "1 {t}k")...)
+		}
+		c.Expect(Integer(0), "EXISTS", "{t}k")
+		c.ExpectError(Words("XGROUP CREATE {t}s g $"), "BUSYGROUP")
+	})
+}
+
+func TestANULInAnOptionDoesNotHideAKeyFromAUsersRules(t *testing.T) {
+	overEveryPool(t, withApp("~app:* +@all"), func(_ *testing.T, f *Fixture) {
+		c := f.Dial()
+		c.Expect(OK, "AUTH", "app", "app")
+		c.Expect(Integer(1), "RPUSH", "app:{t}l", "1")
+		for _, call := range []string{
+			"SORT app:{t}l GET\x00 secret{t}*", "SORT_RO app:{t}l by\x00x secret{t}*", "SORT app:{t}l STORE\x00 secret{t}",
+			"GEORADIUS app:{t}g 0 0 1 km STOREDIST\x00 secret{t}", "GEORADIUS app:{t}g 0 0 1 km STORE app:{t}d STORE\x00 secret{t}",
+			"XREAD COUNT\x00 1 STREAMS\x00 secret{t} 0",
+		} {
+			c.ExpectError(Words(call), "permissions")
+			c.ExpectError(eval(disguises[0], "1 app:{t} "+call), "ACL")
+		}
+	})
+}
+
 func TestAUsersScriptsAnswerAsOnRedis(t *testing.T) {
 	t.Parallel()
 	const rules = "~a?c %R~r* &news +@all -del (+del ~d* +eval)"
@@ -89,10 +143,36 @@ func TestAUsersScriptsAnswerAsOnRedis(t *testing.T) {
 	}
 }
 
+// Redis 7.2 reads past the arguments of some such calls, so only those that it answers reliably are compared.
+func TestAScriptMayAskForItsRightsWithAnyNumberOfArguments(t *testing.T) {
+	t.Parallel()
+	const asks = `return tostring(redis.acl_check_cmd(unpack(ARGV)))`
+	for rules, calls := range map[string][]string{
+		"~* &* +@all":          {"SELECT", "SELECT 0 0", "MOVE", "MOVE a", "COPY a", "SWAPDB", "GET", "CONFIG"},
+		"~a* &news +@all -del": {"SELECT", "GET a x", "GET x a", "SET a", "SET x", "MOVE a", "MOVE x", "DEL", "PUBLISH news", "PUBLISH other"},
+	} {
+		got, want := Start(t, OwnStore, WithConfig(withApp(rules))).Dial(), testkit.Dial(t, StockRedis(t))
+		want.Expect(OK, append(Words("ACL SETUSER app on >app"), Words(rules)...)...)
+		got.Expect(OK, "AUTH", "app", "app")
+		want.Expect(OK, "AUTH", "app", "app")
+		for _, call := range calls {
+			words := eval(asks, "2 a1 a2 "+call)
+			got.Expect(string(want.Do(words...).Raw), words...)
+		}
+		for spec := range command.All() {
+			for count := range 6 {
+				if reply := got.Do(eval(asks, "2 a1 a2 "+spec.Title()+strings.Repeat(" a", count))...); reply.Err() != nil && spec.Subcommands == nil && !spec.Flags.Has(command.Newer|command.Module) {
+					t.Errorf("%s with %d arguments: %s", spec.Name, count, reply)
+				}
+			}
+		}
+	}
+}
+
 func TestAScriptKeepsToItsPoolsDatabase(t *testing.T) {
 	overEveryPool(t, func(pool *conf.Pool) { pool.Database = 2 }, func(_ *testing.T, f *Fixture) {
 		c := f.Dial()
-		for _, call := range []string{"SELECT 1", "MOVE {t} 1", "COPY {t} {t}2 DB 1", "SWAPDB 0 1", "FLUSHALL"} {
+		for _, call := range []string{"SELECT 1", "MOVE {t} 1", "COPY {t} {t}2 DB 1", "COPY {t} {t}2 DB\x00 1", "SWAPDB 0 1", "FLUSHALL"} {
 			c.ExpectError(eval(disguises[3], "1 {t} "+call), "ERR")
 		}
 		c.Expect(Integer(1), eval(disguises[3], "1 {t} INCR {t}n")...)

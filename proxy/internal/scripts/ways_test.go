@@ -117,6 +117,8 @@ func TestWithoutCrossShardWritesAStrayKeyIsAnErrorThatNamesIt(t *testing.T) {
 			`return redis.call(string.lower('XADD'), 'stray', '*', 'f', 'v')`,
 			`coroutine.resume(coroutine.create(function() redis.call('XGROUP', 'CREATE', 'stray', 'g', '$', 'MKSTREAM') end)) return 1`,
 			`return redis.call('SORT', KEYS[1], 'BY', 'stray*')`,
+			`return redis.call('SORT', KEYS[1], 'GET\0', 'stray*')`,
+			`return redis.call('GEORADIUSBYMEMBER', KEYS[1], 'store', 1, 'km', 'STORE', KEYS[1], 'STORE', 'stray')`,
 		} {
 			c.ExpectError(eval(script, "1 k"), "CROSSSLOT", `"stray`, "cross_shard_writes is false")
 		}
@@ -183,6 +185,18 @@ func TestErrorsNameTheClientsOwnScriptAndLine(t *testing.T) {
 		}
 	}
 	SameAsRedis(t, StockRedis, lines+"FUNCTION LIST WITHCODE\nEVAL x -1\nEVAL x 2 a\nEVALSHA x y\nFCALL f z")
+}
+
+func TestACommandThatTheShardsLackIsUnknownToAScriptInTheProxy(t *testing.T) {
+	t.Parallel()
+	SameAsRedis(t, StockRedis, `
+		EVAL "return redis.call('HEXPIRE', KEYS[1])" 2 a b
+		EVAL "return redis.call('BF.ADD', KEYS[1])" 2 a b
+		EVAL "return redis.call('HEXPIRE', KEYS[1], 1, 'FIELDS', 1, 'f')" 2 a b
+		EVAL_RO "return redis.call('HEXPIRE', KEYS[1], 1, 'FIELDS', 1, 'f')" 2 a b
+		EVAL "redis.call('GET', KEYS[1]) return redis.call('HTTL', KEYS[1], 'FIELDS', 1, 'f')" 2 a b
+		EVAL "return redis.acl_check_cmd('DIGEST', KEYS[1])" 2 a b`)
+	Start(t, OwnStore).Dial().ExpectError(eval(`return redis.call('HEXPIRE', KEYS[1])`, "2 a b"), "Wrong number of args")
 }
 
 func TestAnotherProxyRunsAScriptByItsDigest(t *testing.T) {
