@@ -46,6 +46,9 @@ func Adopt(file *Config, pools ...Pool) (adoption Adoption, err error) {
 			adoption.Changes = append(adoption.Changes, fmt.Sprintf("pool %q: %s", p.Name, change))
 		}
 	}
+	for _, name := range file.MemcachedPools {
+		adoption.Changes = append(adoption.Changes, fmt.Sprintf("pool %q: left out, since it is a memcached pool; keep a twemproxy for it", name))
+	}
 	adoption.Changes = append(adoption.Changes,
 		"the placement is stored in data_dir and changes only through `keyway shard`, `rebalance` and `reshard`; stop every twemproxy before the first move",
 		"the admin server listens on "+defaultAdmin+", and twemproxy's stats port is gone",

@@ -38,6 +38,8 @@ const (
 type Config struct {
 	// File is the config file's path, or empty if there is none.
 	File string
+	// MemcachedPools names the pools of a twemproxy file that are left out.
+	MemcachedPools []string
 	// Admin is the admin server's host:port, or empty if it is off.
 	Admin string
 	// AdminToken is what requests to it must bear. Without one, a pool with a login has one made.

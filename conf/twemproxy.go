@@ -20,6 +20,8 @@ const (
 	twemproxyRetryAfter   = 30 * time.Second
 	// memcachedPort is left out of a server's default name, as libmemcached leaves it out.
 	memcachedPort = "11211"
+
+	memcachedNotice = `without "redis: true" this is a memcached pool, and Keyway speaks only Redis`
 )
 
 func twemproxyHashes() []router.Hash {
@@ -51,21 +53,23 @@ func (l *loader) readTwemproxy(root setting) error {
 	if len(entries) == 0 {
 		return root.errorf("there are no pools; a twemproxy file needs at least one")
 	}
-	l.pools = make([]placedPool, len(entries))
-	for i, entry := range entries {
+	for _, entry := range entries {
 		if entry.node.Kind != yaml.MappingNode {
 			root.line = entry.line
 			return root.errorf("%s is not a pool; a twemproxy file holds only pools, each with listen, redis and servers", shown(entry.key))
 		}
-		if err := l.twemproxyPool(&l.pools[i], entry); err != nil {
+		if err := l.readTwemproxyPool(entry); err != nil {
 			return err
 		}
+	}
+	if len(l.pools) == 0 {
+		return entries[0].at("redis").errorf("%s; the file has no Redis pool", memcachedNotice)
 	}
 	return nil
 }
 
-func (l *loader) twemproxyPool(p *placedPool, e entry) error {
-	*p = placedPool{place: e.setting, Pool: Pool{
+func (l *loader) readTwemproxyPool(e entry) error {
+	p := &placedPool{place: e.setting, Pool: Pool{
 		Name: e.key, Twemproxy: true, Backlog: twemproxyBacklog, ShardConnections: 1,
 		HotKeys: hotkey.Settings{Mode: hotkey.Detect},
 		Routing: router.Spec{Twemproxy: true, Strategy: router.Ketama, Hash: router.FNV1a64},
@@ -99,7 +103,9 @@ func (l *loader) twemproxyPool(p *placedPool, e entry) error {
 	case err != nil:
 		return err
 	case !redis:
-		return e.at("redis").errorf(`without "redis: true" this is a memcached pool, and Keyway speaks only Redis; leave the pool to twemproxy`)
+		l.MemcachedPools = append(l.MemcachedPools, e.key)
+		l.warn(e.at("redis"), memcachedNotice+"; it is not served, so leave it to twemproxy")
+		return nil
 	case p.Listen == Address{}:
 		return e.at("listen").errorf("missing; give host:port or a socket path")
 	}
@@ -116,6 +122,7 @@ func (l *loader) twemproxyPool(p *placedPool, e entry) error {
 	if p.MaxClients > 0 {
 		l.warn(e.at("client_connections"), "Keyway enforces this limit, which twemproxy 0.5.0 ignores; set it to 0 for none")
 	}
+	l.pools = append(l.pools, *p)
 	return nil
 }
 

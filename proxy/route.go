@@ -5,6 +5,7 @@ import (
 
 	"keyway/conf"
 	"keyway/hotkey"
+	"keyway/internal/redis/cluster"
 	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/blocking"
@@ -277,6 +278,9 @@ func mayReadReplica(c *client, cmd *call.Call) bool {
 		return false
 	}
 	keys := cmd.KeyIndexes()
+	if len(keys) > 1 && c.pool.Home(cmd.Args[keys[0]]).IsCluster && !cluster.ShowsEachKey(cmd.Spec) {
+		return false // A replica would take a key that has migrated for missing, and nobody could tell.
+	}
 	if len(keys) > 1 && c.front.obstacle() == nil { // Two replicas may each have another half of a transaction.
 		if spanned, _ := commit.Home(c.pool, cmd, nil); spanned != nil {
 			return false

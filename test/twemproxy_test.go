@@ -155,3 +155,25 @@ func TestAMemcachedPoolIsRefused(t *testing.T) {
 	file := k.write("n.yml", "cache:\n  listen: "+k.address+"\n  servers:\n    - 127.0.0.1:11211:1\n")
 	expectRefusal(t, k.command("nutcracker", "-t", "-c", file), "n.yml", "cache", "memcached")
 }
+
+func TestTheErrorsThatEjectAServerAreTwemproxys(t *testing.T) {
+	t.Parallel()
+	const settings = "  auto_eject_hosts: true\n  server_failure_limit: 3\n  server_retry_timeout: 600000\n"
+	for code, ejects := range map[string]bool{"LOADING": true, "BUSY": true, "OOM": true, "MISCONF": false, "READONLY": false, "BUSYKEY": false} {
+		shards := []*testkit.Redis{{Addr: testkit.Answering(t, "-"+code+" as it says\r\n")}, {Addr: testkit.Answering(t, ok)}}
+		address, _ := startNutcracker(t, settings, shards)
+		k := newKeyway(t)
+		k.launch(k.command("--config", k.write("nutcracker.yml", twemproxyFile(k.address, settings, shards))))
+		for name, c := range map[string]*testkit.Conn{"twemproxy": testkit.Dial(t, address), "keyway": k.dial()} {
+			failures := 0
+			for i := range 200 {
+				if c.Do("SET", fmt.Sprint(i, "key"), "v").Err() != nil {
+					failures++
+				}
+			}
+			if ejected := failures < 10; ejected != ejects || failures < 3 {
+				t.Errorf("%s fails %d writes over a server that answers %s", name, failures, code)
+			}
+		}
+	}
+}

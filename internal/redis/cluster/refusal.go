@@ -55,3 +55,13 @@ func ParseRefusal(reply []byte) (refusal Refusal, ok bool) {
 	refusal.Address = net.JoinHostPort(host, port)
 	return refusal, true
 }
+
+// From completes the refusal of the node at an address. A node that knows no endpoint for
+// the other leaves out the host or gives "?", and its own is then the one to try.
+func (r Refusal) From(address string) Refusal {
+	if host, port, err := net.SplitHostPort(r.Address); err == nil && (host == "" || host == "?") {
+		host, _, _ = net.SplitHostPort(address)
+		r.Address = net.JoinHostPort(host, port)
+	}
+	return r
+}

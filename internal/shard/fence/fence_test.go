@@ -91,3 +91,12 @@ func TestALabelThatACrashHasLeftIsRemovedWithItsSuccessor(t *testing.T) {
 	must(t, errors.Join(err, marks.RemoveLabels(c.Client, "p")))
 	c.Expect("*0\r\n", "FUNCTION", "LIST")
 }
+
+func TestADenialOfFunctionIsKnownInAnyWording(t *testing.T) {
+	for _, refusal := range []string{"ERR unknown command 'FUNCTION'", "ERR Unknown subcommand or wrong number of arguments for 'LIST'", "ERR Unsupported command"} {
+		c := testkit.Dial(t, testkit.Answering(t, "-"+refusal+"\r\n"))
+		if _, err := fence.Inspect(c.Client); !errors.Is(err, fence.ErrDenied) { // A link goes on after this error alone.
+			t.Errorf("%q gives %v", refusal, err)
+		}
+	}
+}

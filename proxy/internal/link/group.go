@@ -57,6 +57,8 @@ type Group struct {
 	timeout, busyTimeout, shedTarget, downAfter time.Duration
 	firstDatabase                               int
 	breaker                                     breaker
+	// ejects is auto_eject_hosts, under which some error replies are failures of the server.
+	ejects bool
 	// downSince is when Down was set, or the primary has changed since.
 	downSince time.Duration
 
@@ -175,6 +177,7 @@ func (g *Group) Database(state State) int { return g.firstDatabase + state.Datab
 func (g *Group) Configure(config *conf.Pool) {
 	g.timeout, g.firstDatabase, g.shedTarget = config.Timeout, config.Database, config.Traffic.Shedding.Target
 	g.busyTimeout, g.downAfter = config.BusyTimeout, config.Failover.DownAfter
+	g.ejects = config.Eject != nil
 	if g.breaker.Breaker = config.Traffic.Breaker; g.breaker.Failures == 0 {
 		g.breaker.close()
 	}

@@ -316,10 +316,10 @@ func errorText(raw []byte) []byte { return bytes.TrimSpace(raw[1:]) }
 
 // count takes note of the reply to one of a unit's commands.
 func (l *Link) count(u *Unit, raw []byte) {
-	now, g := l.loop.Elapsed(), l.group
+	now, g, failed := l.loop.Elapsed(), l.group, resp.IsError(raw)
 	l.waiting--
 	if l.blockFor == 0 { // A wait that the client asked for says nothing about the shard.
-		g.Stats.CountReply(len(raw), resp.IsError(raw), now-u.Started)
+		g.Stats.CountReply(len(raw), failed, now-u.Started)
 	}
 	if g.Shedder != nil && l.Role == Shared && l.Replica == nil {
 		g.Shedder.Observe(now - u.Started)
@@ -327,9 +327,16 @@ func (l *Link) count(u *Unit, raw []byte) {
 	if l.heardAt = now; !l.Learned.answered || now-u.Started < l.Learned.fastest {
 		l.Learned.answered, l.Learned.fastest = true, now-u.Started
 	}
-	if g.Down && l.Replica == nil {
+	if failed && g.ejects && u.frame == nil && countsAsFailure(raw) { // A script could forge one.
+		l.blame(fmt.Errorf("it answered %.100q", errorText(raw)))
+	} else if g.Down && l.Replica == nil {
 		g.recovered()
 	}
+}
+
+// countsAsFailure reports whether twemproxy counts a reply towards ejecting its server.
+func countsAsFailure(raw []byte) bool {
+	return outcome.Of(raw).HasCode("LOADING ") || outcome.Of(raw).HasCode("BUSY ") || outcome.Of(raw).HasCode("OOM ")
 }
 
 // finish answers a unit that has left the queue. evidence is what a cluster's refusal would show in.
@@ -349,7 +356,12 @@ func (l *Link) finish(u *Unit, raw, evidence []byte) {
 func (l *Link) redirects(u *Unit, raw, evidence []byte) bool {
 	reply := outcome.Of(raw)
 	refusal, refused := cluster.ParseRefusal(evidence)
+	if !refused && l.Replica != nil && l.mayHaveMigrated(u, raw) {
+		l.group.Shared(l.State).requeue(lostUnit{Unit: u, kept: l.keptFrom(u)})
+		return true
+	}
 	if refused {
+		refusal = refusal.From(l.group.Owner.AddressOf(l.Replica).Addr)
 		reply = outcome.Unavailable(l.group.Name, &outcome.Redirect{Refusal: refusal, Text: string(errorText(evidence))}, u.effect(false))
 	}
 	if redirector := u.From.Redirector; redirector != nil && redirector.Intercept(l, u, reply) {
@@ -362,6 +374,13 @@ func (l *Link) redirects(u *Unit, raw, evidence []byte) bool {
 		l.Reject(u, reply.Failure.Cause)
 	}
 	return refused
+}
+
+// mayHaveMigrated reports whether a cluster's replica has answered a client's read as it would for a missing key.
+// A replica is not told of migrations, so only its primary can say whether the key is on another node.
+// No write of that client is under way, since it would wait at the barrier for the read.
+func (l *Link) mayHaveMigrated(u *Unit, raw []byte) bool {
+	return l.Role == Shared && u.From != proxyItself && cluster.SuggestsAbsence(u.Spec, raw)
 }
 
 // connection is the handler of one of a link's connections. Events of one that

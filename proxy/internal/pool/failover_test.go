@@ -303,3 +303,29 @@ func TestReadsFromAnyServerAreSpread(t *testing.T) {
 		c.Expect(Bulk("primary"), "GET", "where")
 	}
 }
+
+func TestWithoutFailoverReadsOutlastThePrimary(t *testing.T) {
+	t.Parallel()
+	const lag = 200 * time.Millisecond
+	for _, policy := range []conf.ReadPolicy{conf.ReadPreferReplica, conf.ReadAny} {
+		off := WithConfig(func(p *conf.Pool) { p.Failover.Off = true })
+		p := StartPair(t, StockRedis, withReadsFrom(policy, lag), off, WithLoops(1), WithTimeout(5*lag))
+		markReplica(p)
+		clients := []*testkit.Conn{p.Dial(), p.Dial()}
+		testkit.Eventually(t, "the replica answers reads", func() bool {
+			return clients[0].Do("GET", "where").String() == "replica" || clients[1].Do("GET", "where").String() == "replica"
+		})
+		p.Relays[0].Down()
+		for _, c := range clients {
+			c.ExpectError(Words("SET k v"), "unavailable") // This takes longer than the lag that is allowed.
+			c.Expect(Bulk("replica"), "GET", "where")
+		}
+
+		p.Replica.Expect(OK, "CLIENT", "PAUSE", "60000", "WRITE")
+		p.Relays[0].Up()
+		for _, c := range clients {
+			c.Expect(OK, "SET", "k", "new")
+			c.Expect(Bulk("new"), "GET", "k")
+		}
+	}
+}

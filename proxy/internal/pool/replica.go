@@ -20,6 +20,9 @@ const lagWatchInterval = 100 * time.Millisecond
 // that its primary had applied by then, or zero. All loops share it.
 type freshness struct{ atomic.Int64 }
 
+// final is the freshness of a replica whose primary is lost and will not be replaced: no server has anything newer to offer.
+const final = Forever
+
 // replica is one loop's side of one of a shard's replicas.
 type replica struct {
 	link.Replica
@@ -61,10 +64,13 @@ func (s *Shard) Replicas() iter.Seq[*link.Replica] {
 func (s *Shard) ReplicaFor(client int64, wroteBy time.Duration) *link.Replica {
 	config, count := s.Pool.Config, len(s.replicas)
 	first := int(client / int64(len(s.Pool.Sides))) // Neighbours go to different loops.
-	if config.ReadFrom == conf.ReadPrimary || config.ReadFrom == conf.ReadAny && first%(count+1) == count {
+	if config.ReadFrom == conf.ReadPrimary {
 		return nil
 	}
 	needed := max(wroteBy, s.Pool.Loop.Clock()-config.MaxReplicaLag)
+	if config.ReadFrom == conf.ReadAny && first%(count+1) == count {
+		needed = max(needed, final-1) // The client is the primary's while there is one.
+	}
 	for i := range count {
 		if r := s.replicas[(first+i)%count]; time.Duration(r.fresh.Load()) > needed {
 			return &r.Replica
@@ -81,6 +87,16 @@ func (s *Shard) replicaFailed(failed *link.Replica, cause error) {
 	}
 	if s.replicaLog.Allow(s.Pool.Loop) {
 		s.Logger.Warn("replica is not answering", "shard", s.Name, "address", failed.Address.String(), "error", cause)
+	}
+}
+
+// hasLostPrimary reports whether the primary is failing, and nobody is going to promote another.
+func (s *Shard) hasLostPrimary() bool { return s.Down && s.Pool.Config.Failover.Off && !s.InCluster }
+
+// revokeFinal is for a primary that answers again, and may take writes which the replicas lack.
+func (s *Shard) revokeFinal() {
+	for _, r := range s.replicas {
+		r.fresh.CompareAndSwap(int64(final), 0)
 	}
 }
 
@@ -117,6 +133,9 @@ func (p *Pool) watchLag() {
 			if askedAt := p.Loop.Clock(); len(s.replicas) > 0 {
 				askOffset(s.lagWatch.primary, func(id string, offset int64) { s.markOffset(id, offsetMark{askedAt, offset}) })
 			}
+			if s.hasLostPrimary() {
+				s.measureReplicas()
+			}
 		}
 	})
 	timer.Reset(0)
@@ -143,6 +162,11 @@ func (s *Shard) markOffset(id string, latest offsetMark) {
 		return id != w.replicationID || m.at < latest.at-s.Pool.Config.MaxReplicaLag
 	})
 	w.replicationID, w.marks = id, append(w.marks, latest)
+	s.measureReplicas()
+}
+
+func (s *Shard) measureReplicas() {
+	w := s.lagWatch
 	for _, r := range s.replicas {
 		if r.probe == nil {
 			r.probe = s.NewLink(link.Options{State: link.Default, Replica: &r.Replica, Listener: r})
@@ -153,6 +177,9 @@ func (s *Shard) markOffset(id string, latest offsetMark) {
 				if id == w.replicationID && mark.offset <= offset {
 					passed = mark.at
 				}
+			}
+			if passed > 0 && s.hasLostPrimary() { // The marks no longer age, so it was within the lag to the end.
+				passed = final
 			}
 			r.fresh.Store(int64(passed))
 		})

@@ -104,6 +104,7 @@ func (s linkOwner) Failed(of *link.Replica, cause error) {
 }
 
 func (s linkOwner) Recovered() {
+	s.revokeFinal()
 	if s.downLogged {
 		s.Logger.Info("shard is answering again", "shard", s.Name)
 		s.downLogged = false

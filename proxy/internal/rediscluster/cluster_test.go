@@ -57,6 +57,7 @@ func TestOverACluster(t *testing.T) {
 		"nothing overtakes a command on split keys": nothingOvertakesSplitKeys,
 		"a script's own MOVED is not followed":      forgedRedirectsAreNotFollowed,
 		"a scan misses no key that migrates":        scanMissesNoMigratingKey,
+		"a redirect without a host is followed":     hostlessRedirectsAreFollowed,
 		"waiters follow their keys":                 waitersFollowTheirKeys,
 		"messages arrive once":                      clusterMessagesArriveOnce,
 		"caches do not outlive a migration":         cachesFollowAMigration,
