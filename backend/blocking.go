@@ -2,6 +2,7 @@ package backend
 
 import (
 	"container/list"
+	"time"
 
 	"keyway/backend/internal/commands"
 	"keyway/internal/eventloop"
@@ -19,6 +20,8 @@ type wait struct {
 	places          map[dbKey]*list.Element
 	timer           *eventloop.Timer
 	hasBlockedAgain bool // the command has blocked again on being retried
+	// ran is how long the command has been at work, for the slow log.
+	ran time.Duration
 }
 
 // waiting is all blocked clients.
@@ -120,6 +123,7 @@ func (c *client) unblock(err error) {
 	} else {
 		c.wait.TimedOut(&c.Reply)
 	}
+	c.logSlowWait()
 	c.endReply(start)
 	c.stopWaiting()
 	c.server.current = current

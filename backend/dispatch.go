@@ -158,7 +158,9 @@ func (c *client) call(spec *command.Spec, args [][]byte) {
 		}
 	}
 	stats.time += took
-	if limit := s.settings.SlowLogMicros; limit >= 0 && took.Microseconds() >= limit {
+	if c.wait != nil {
+		c.logSlowOnceServed(args, took, isRetry)
+	} else if s.isSlow(took) {
 		c.logSlow(args, took)
 	}
 	if limit := s.settings.SpikeMillis; limit > 0 && took.Milliseconds() >= limit {

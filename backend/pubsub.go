@@ -136,10 +136,17 @@ func (kind topicKind) confirm(c *client, action string, topic []byte, hasTopic b
 	if kind != shardTopic {
 		count = c.subscriptions.total - count
 	}
-	c.Reply.Push(3)
-	c.Reply.String(kind.prefix() + action)
-	c.Reply.BulkOrNull(topic, hasTopic)
-	c.Reply.Int(count)
+	write := func(w *reply.Writer) {
+		w.Push(3)
+		w.String(kind.prefix() + action)
+		w.BulkOrNull(topic, hasTopic)
+		w.Int(count)
+	}
+	if c.replyMode == replyOff || c.replyMode == replySkipThis { // CLIENT REPLY silences no push.
+		c.push(write)
+	} else {
+		write(&c.Reply)
+	}
 }
 
 func publish(c *client, args [][]byte) error {

@@ -38,6 +38,28 @@ func (l *slowLog) trim(maxEntries int64) {
 	}
 }
 
+func (s *Server) isSlow(took time.Duration) bool {
+	limit := s.settings.SlowLogMicros
+	return limit >= 0 && took.Microseconds() >= limit
+}
+
+// logSlowOnceServed takes each run of a command that blocks. It has one entry for them all, without the time in between.
+func (c *client) logSlowOnceServed(args [][]byte, took time.Duration, isRetry bool) {
+	w := c.wait
+	if w.ran += took; len(w.Retry) == 0 { // It is never run again, but its entry needs the words.
+		w.Retry, _ = cloneArgs(args)
+	}
+	if isRetry && !w.hasBlockedAgain {
+		c.logSlowWait()
+	}
+}
+
+func (c *client) logSlowWait() {
+	if c.server.isSlow(c.wait.ran) {
+		c.logSlow(c.wait.Retry, c.wait.ran)
+	}
+}
+
 func (c *client) logSlow(args [][]byte, took time.Duration) {
 	if c.Spec.Flags.Has(command.SkipSlowlog) {
 		return

@@ -151,7 +151,10 @@ func (r *request) finishFollowUp(reply outcome.Reply, latency time.Duration) (ra
 }
 
 func (r *request) logSlow(latency time.Duration) {
-	if c := r.client; !r.Spec.Flags.Has(command.SkipSlowlog) && !call.WaitsByDesign(r.Spec) {
+	if call.WaitsByDesign(r.Spec) {
+		latency = 0 // As in Redis, waiting is not being slow.
+	}
+	if c := r.client; !r.Spec.Flags.Has(command.SkipSlowlog) && latency.Microseconds() >= c.front.slowLog.SlowerThanMicroseconds.Load() {
 		entry := slowlog.Entry{Time: c.worker.loop.Now(), Duration: latency, ClientAddress: c.address(), ClientName: c.name}
 		c.front.slowLog.Add(entry, r.Spec, r.excerpt[:r.excerptSize])
 	}

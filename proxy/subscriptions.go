@@ -42,6 +42,7 @@ func (c *client) changeSubscriptions() {
 		replies := subscriberOf(c).Change(t, changes.commands)
 		c.endTask(t)
 		for i, r := range changes.requests {
+			r.muted = r.muted && replies[i].IsError() // Confirmations are pushes, which CLIENT REPLY does not silence.
 			r.complete(replies[i])
 		}
 	})
