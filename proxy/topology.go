@@ -34,6 +34,13 @@ func (s *Server) SetFence(pool string, number uint64) {
 	}
 }
 
+// SetUntidy names the shards that may hold a move's copies or leftovers, which DBSIZE must leave out.
+func (s *Server) SetUntidy(pool string, shards []string) {
+	if shared, err := s.frontend(pool); err == nil {
+		shared.Untidy.Store(&shards)
+	}
+}
+
 // change serves a pool by other shards, and by another placement unless that is nil.
 func (f *frontendShared) change(placement *router.Placement, shards []conf.Shard) error {
 	if f.IsCluster {

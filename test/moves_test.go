@@ -236,3 +236,34 @@ func TestALostShardIsReplacedForGood(t *testing.T) {
 	k.start(k.poolFlags(setting)...)
 	k.dial().Expect("$8\r\nrestored\r\n", "GET", "a")
 }
+
+func TestDBSIZECountsEachKeyOnceDuringAMove(t *testing.T) {
+	t.Parallel()
+	setting, servers := stockShards(t, 3)
+	k := startKeyway(t, setting)
+	c := k.dial()
+	want := fmt.Sprintf(":%d\r\n", len(fill(c, 3000)))
+	before := keysOn(t, servers[0].Addr)
+	k.operate("shard", "remove", "c", "--bandwidth", "50kb", "--detach")
+	testkit.Eventually(t, "copies arrive", func() bool { return keysOn(t, servers[0].Addr) > before })
+	testkit.Eventually(t, "the move ends", func() bool { c.Expect(want, "DBSIZE"); return k.pool().Job == nil })
+
+	k.operate("shard", "add", "d", testkit.StartRedis(t).Addr, "--bandwidth", "50kb", "--detach")
+	k.awaitCopying()
+	allow := denyScan(t, servers[0])
+	k.awaitPhase(state.Sweeping)
+	c.Expect(want, "DBSIZE")
+	allow()
+	testkit.Eventually(t, "the sweep ends", func() bool { c.Expect(want, "DBSIZE"); return k.pool().Job == nil })
+}
+
+func TestAConfigThatLagsIsNotSaidToHaveRemovedAShard(t *testing.T) {
+	t.Parallel()
+	setting, _ := stockShards(t, 1)
+	k := startKeyway(t, setting)
+	k.operate("shard", "add", "d", testkit.StartRedis(t).Addr)
+	k.restart(setting)
+	if log := k.Output(); strings.Contains(log, "removed") || !strings.Contains(log, `shard \"d\" (of weight 1) is not in the config`) {
+		t.Errorf("the log says:\n%s", log)
+	}
+}

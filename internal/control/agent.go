@@ -80,6 +80,7 @@ func (a *agent) apply(ctx context.Context, record state.Record) error {
 	if err != nil {
 		return err
 	}
+	a.proxy.SetUntidy(a.Name(), record.Untidy())
 	if err := a.switchTo(ctx, next); err != nil {
 		return err
 	}

@@ -65,16 +65,16 @@ func compareConfig(stored Record, pool conf.Pool, shared bool) (v comparison, er
 	was, now := stored.Placement.Spec(), configured.Spec()
 	switch {
 	case !moved:
-		v.refusals = differences(was, now)
+		v.refusals = asEdit.differences(was, now)
 	case !pool.Embedded:
-		v.warnings = differences(was, now)
+		v.warnings = asLag.differences(was, now)
 	default: // A count of embedded shards could not say what the pool has now, but a route that it lists should be served.
 		was = withRoutesOf(was, now)
-		v.warnings = routeDifferences(was, now)
+		v.warnings = asLag.routeDifferences(was, now)
 	}
 	v.routeAdvice = routeAdvice(was, now)
 	if stored.Identity.Name != "" {
-		v.refusals = append(v.refusals, changed("database", stored.Identity.Database, pool.Database)...)
+		v.refusals = append(v.refusals, changed(asEdit, "database", stored.Identity.Database, pool.Database)...)
 	}
 	names, holders := stored.Shards(), map[string]string{}
 	for name := range stored.Addresses {

@@ -22,6 +22,14 @@ func (r Record) OtherPlacement() *router.Placement {
 	return r.Former
 }
 
+// Untidy lists the strays, and the targets that are about to be: a proxy may learn late that the copy has begun.
+func (r Record) Untidy() []string {
+	if job := r.Job; job != nil && job.Move != nil && job.Phase == Checking {
+		return slices.Concat(r.Strays, job.Move.Targets)
+	}
+	return r.Strays
+}
+
 // Leftovers returns a test for the keys on a shard that a move has put or left there,
 // and whose owner has the real ones: the other placement gives them to this shard,
 // and the present one to another. Only these may be deleted. Any other key that a

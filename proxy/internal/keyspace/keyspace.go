@@ -15,15 +15,6 @@ import (
 // maxStrayDraws bounds how often RANDOMKEY draws again after a key that its shard does not own.
 const maxStrayDraws = 100
 
-// Size is DBSIZE.
-func Size(t *task.Task, _ *call.Call) outcome.Reply {
-	sizes := t.Broadcast(t.Pool().CountKeys(t.State().Database)...)
-	if failure, failed := sizes.FirstError(); failed {
-		return failure
-	}
-	return outcome.Int(sizes.Sum())
-}
-
 // RandomKey picks a shard by its share of the keys.
 func RandomKey(t *task.Task, _ *call.Call) outcome.Reply {
 	shards := t.Pool().Shards

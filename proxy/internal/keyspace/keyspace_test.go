@@ -117,3 +117,19 @@ func TestWholeKeyspaceCommandsFailRatherThanSkipAShard(t *testing.T) {
 	f.Config.CrossShardWrites = false
 	f.SecondProxy().Dial().ExpectError(Words("FLUSHALL"), "shard s2", "may have been applied in part")
 }
+
+func TestDBSIZEListsOnlyUntidyShardsThatAreSmall(t *testing.T) {
+	t.Parallel()
+	f := Start(t, StockRedis)
+	c, shard := f.Dial(), f.DialShard(0)
+	c.Expect(OK, "SET", f.KeyOn(1, "k"), "v")
+	shard.Expect(OK, "SET", f.KeyOn(1, "k"), "leftover")
+	f.Server.SetUntidy(PoolName, []string{"s0"})
+	c.Expect(Integer(1), "DBSIZE")
+
+	shard.Expect(OK, "ACL", "SETUSER", "default", "-keys")
+	c.Expect(Integer(2), "DBSIZE")
+	shard.Expect(OK, "ACL", "SETUSER", "default", "+keys")
+	shard.Do("EVAL", "for i = 1, 250000 do redis.call('SET', i, '') end", "0")
+	c.Expect(Integer(250_002), "DBSIZE")
+}

@@ -117,6 +117,8 @@ type Shared struct {
 	CopyDatabase atomic.Int64
 	// CopiesStrayUntil is when, on the process's clock, those have expired that a SWAPDB may have taken to another.
 	CopiesStrayUntil atomic.Int64
+	// Untidy names the shards that may hold a move's copies or leftovers, or is nil. The list is replaced, never changed.
+	Untidy atomic.Pointer[[]string]
 	// Claimant is nil for a proxy that takes itself for the pool's only one.
 	Claimant  atomic.Pointer[Claimant]
 	IsCluster bool
