@@ -87,6 +87,38 @@ func TestALimitReachesEveryProxyOfAFleet(t *testing.T) {
 	testkit.Eventually(t, "the other proxy serves again", func() bool { return !isLimited(c, "k") })
 }
 
+func TestLimitsChangeWithoutEtcdAndAreStoredWhenItReturns(t *testing.T) {
+	t.Parallel()
+	shards, _ := stockShards(t, 1)
+	f := startFleet(t, 2, shards)
+	first, own, other := f.proxies[0], f.proxies[0].dial(), f.proxies[1].dial()
+	set := func(name string) string {
+		return first.operate("limit", "set", name, "--prefix", name+":", "--bandwidth", "1b", "--action", "reject")
+	}
+	set("old")
+	testkit.Eventually(t, "the other proxy rejects", func() bool { return isLimited(other, "old:k") })
+	expectIn(t, first.operate("status"), "limit old is in force until lifted")
+
+	f.etcd.Kill()
+	expectIn(t, set("new"), "on this proxy only") // The outage has not been noticed yet.
+	set("mistake")
+	first.operate("limit", "lift", "mistake")
+	first.operate("limit", "lift", "old")
+	first.refuse(strings.Fields("limit lift old"), `no limit "old"`)
+	first.refuse(strings.Fields("limit set empty"), "positive rate")
+	if !isLimited(own, "new:k") || isLimited(own, "old:k") || isLimited(own, "mistake:k") || isLimited(other, "new:k") {
+		t.Errorf("the limits in force are not these, on one proxy: %+v", first.limits())
+	}
+	status := first.operate("status")
+	if expectIn(t, status, "limit new is in force", "on this proxy only"); strings.Contains(status, "new:") {
+		t.Errorf("status, which needs no token, shows a prefix:\n%s", status)
+	}
+
+	f.etcd.Start(t)
+	testkit.Eventually(t, "the other proxy has both changes", func() bool { return isLimited(other, "new:k") && !isLimited(other, "old:k") })
+	testkit.Eventually(t, "nothing is left to store", func() bool { return !strings.Contains(first.operate("limit"), "this proxy only") })
+}
+
 // counterLoad increments one key in pipelines, and tallies the replies.
 type counterLoad struct {
 	key                       string

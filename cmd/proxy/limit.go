@@ -104,6 +104,7 @@ func printLimits(w io.Writer, limits admin.Limits) {
 	for _, problem := range limits.Silent {
 		fmt.Fprintln(w, "left out:", plain(problem))
 	}
+	printUnstoredLimits(w, limits.Unstored)
 	if len(limits.Limits) == 0 {
 		fmt.Fprintf(w, "pool %s has no limits\n", plain(limits.Pool))
 		return
@@ -133,11 +134,21 @@ func conditionsOf(rule conf.Limit) string {
 }
 
 func termOf(limit admin.Limit) string {
-	switch {
-	case !limit.RunTime:
+	if !limit.RunTime {
 		return "while in the config"
-	case limit.Rule.Until.IsZero():
+	}
+	return describeEnd(limit.Rule.Until)
+}
+
+func describeEnd(until time.Time) string {
+	if until.IsZero() {
 		return "until lifted"
 	}
-	return "until " + limit.Rule.Until.Local().Format(time.DateTime)
+	return "until " + until.Local().Format(time.DateTime)
+}
+
+func printUnstoredLimits(w io.Writer, names []string) {
+	if len(names) > 0 {
+		fmt.Fprintf(w, "set or lifted on this proxy only, until etcd is back: %s\n", plain(strings.Join(names, ", ")))
+	}
 }

@@ -68,12 +68,23 @@ func printStatus(w io.Writer, status admin.Status) {
 		if pool.NoRelief != "" {
 			fmt.Fprintf(w, "\nno hot key is relieved: %s\n", plain(pool.NoRelief))
 		}
+		printRunTimeLimits(w, pool)
 		printBalance(w, pool)
 		printReplicas(w, pool)
 		printEvents(w, pool)
 		printFleet(w, pool)
 		printTransactions(w, pool)
 	}
+}
+
+func printRunTimeLimits(w io.Writer, pool admin.PoolStatus) {
+	if len(pool.Limits)+len(pool.UnstoredLimits) > 0 {
+		fmt.Fprintln(w)
+	}
+	for _, limit := range pool.Limits {
+		fmt.Fprintf(w, "limit %s is in force %s\n", plain(limit.Name), describeEnd(limit.Until))
+	}
+	printUnstoredLimits(w, pool.UnstoredLimits)
 }
 
 func printReplicas(w io.Writer, pool admin.PoolStatus) {

@@ -29,18 +29,15 @@ func (s *Switches) SetLimit(ctx context.Context, rule conf.Limit, forMillis int6
 	if rule.User != "" && !s.pool.Config().HasUser(rule.User) {
 		return fmt.Errorf("the pool has no user %q", rule.User)
 	}
-	return s.change(ctx, func(stored *state.Switches) error {
-		stored.Limits = append(slices.DeleteFunc(inForce(stored.Limits), named(rule.Name)), rule)
-		return shape.Validate(stored.Limits)
-	})
+	change := limitChange{rule.Name, &rule}
+	return s.changeLimit(ctx, change, func(rules []conf.Limit) error { return shape.Validate(change.applyTo(rules)) })
 }
 
 // LiftLimit undoes SetLimit.
 func (s *Switches) LiftLimit(ctx context.Context, name string) error {
-	return s.change(ctx, func(stored *state.Switches) error {
-		switch rules := inForce(stored.Limits); {
+	return s.changeLimit(ctx, limitChange{name: name}, func(rules []conf.Limit) error {
+		switch {
 		case slices.ContainsFunc(rules, named(name)):
-			stored.Limits = slices.DeleteFunc(rules, named(name))
 			return nil
 		case slices.ContainsFunc(s.pool.Config().Traffic.Limits, named(name)):
 			return fmt.Errorf("limit %q is the config's; remove it there and reload, or override it with `keyway limit set`", name)
@@ -51,7 +48,13 @@ func (s *Switches) LiftLimit(ctx context.Context, name string) error {
 
 // HasRunTimeLimit reports whether a limit that is in force comes from [Switches.SetLimit].
 func (s *Switches) HasRunTimeLimit(name string) bool {
-	return slices.ContainsFunc(inForce(s.pool.View().Switches.Limits), named(name))
+	return slices.ContainsFunc(s.RunTimeLimits(), named(name))
+}
+
+// RunTimeLimits are those of [Switches.SetLimit] that are in force on this proxy.
+func (s *Switches) RunTimeLimits() []conf.Limit {
+	unstored := s.unstored.list() // Read first: a change leaves the list only once the view has it.
+	return unstored.applyTo(s.pool.View().Switches.Limits)
 }
 
 func named(name string) func(conf.Limit) bool {
@@ -117,7 +120,7 @@ func (s *Switches) limits() []conf.Limit {
 			refusals = append(refusals, conf.Limit{WriteRefusal: refusal, Keys: routedKeys{s.pool, other}})
 		}
 	}
-	return append(refusals, s.pool.View().Switches.Limits...)
+	return append(refusals, s.RunTimeLimits()...)
 }
 
 // routedKeys are those that routes take from one pool to another.

@@ -125,6 +125,9 @@ func (p *Pool) run() {
 	membership, _ := p.plane.proxy.Membership(p.Name()) // The proxy serves the pool by now.
 	p.running.Go(p.claimant.Attach(p.lifetime, membership))
 	parts := []func(context.Context){p.Switches.follow, (&agent{Pool: p, proxy: p.plane.proxy}).run, p.supervisor.run, p.labels.maintain, p.balancer.Run}
+	if p.plane.Shared() {
+		parts = append(parts, p.Switches.storeLimitsLate)
+	}
 	if p.sentinels != nil {
 		parts = append(parts, p.sentinels.Run)
 	} else if p.settings().Failover.ByKeyway() {

@@ -17,6 +17,7 @@ type Switches struct {
 	pool *Pool
 	// Each is held from reading the record until the proxy has what was read.
 	switching, limiting sync.Mutex
+	unstored            unstoredLimits
 }
 
 // change returns once this proxy has applied what edit makes of the switches. edit may be

@@ -34,6 +34,8 @@ type Limits struct {
 	Limits []Limit `json:"limits"`
 	// Silent says why some proxies are left out.
 	Silent []string `json:"silent,omitempty"`
+	// Unstored names the limits that were set or lifted on this proxy only, and wait for etcd.
+	Unstored []string `json:"unstored,omitempty"`
 }
 
 // Limit is one of them.
@@ -65,7 +67,7 @@ func (c Client) Limits(ctx context.Context, pool string) (Limits, error) {
 func (s *Service) ownLimits(pool *control.Pool) []proxy.LimitUsage { return s.ownStats(pool).Limits }
 
 func (s *Service) limits(ctx context.Context, pool *control.Pool) Limits {
-	all := Limits{Pool: pool.Name(), Limits: []Limit{}}
+	all := Limits{Pool: pool.Name(), Limits: []Limit{}, Unstored: pool.Switches.UnstoredLimits()}
 	for _, own := range s.ownLimits(pool) {
 		all.Limits = append(all.Limits, Limit{proxy.LimitUsage{Rule: own.Rule}, pool.Switches.HasRunTimeLimit(own.Rule.Name)})
 	}

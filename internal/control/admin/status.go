@@ -68,6 +68,15 @@ type PoolStatus struct {
 	Events []state.Event `json:"events,omitempty"`
 	// Balance is nil if the pool is not balanced.
 	Balance *BalanceStatus `json:"balance,omitempty"`
+	// Limits are those set at run time, on the proxy that was asked. UnstoredLimits is [Limits.Unstored].
+	Limits         []LimitStatus `json:"limits,omitempty"`
+	UnstoredLimits []string      `json:"unstored_limits,omitempty"`
+}
+
+// LimitStatus leaves out the rule, which may name a key.
+type LimitStatus struct {
+	Name  string    `json:"name"`
+	Until time.Time `json:"until,omitzero"`
 }
 
 // ShardStatus is the state of one shard.
@@ -127,7 +136,10 @@ func (s *Service) describe(ctx context.Context, pool *control.Pool) PoolStatus {
 		Name: config.Name, Listen: fmt.Sprint(s.Proxy.Addr(config.Name)), Strategy: placement.Strategy().String(),
 		Epoch: placement.Epoch(), Partitions: placement.Partitions(), Shards: make([]ShardStatus, len(config.Shards)),
 		Outage: problemOf(view.Outage), Job: runningJob(view), Strays: view.Strays, NoRelief: s.ownHotKeys(pool).Unavailable,
-		FailoverFrozen: view.Switches.FailoverFrozen, Events: view.Events, Rollback: view.Rollback,
+		FailoverFrozen: view.Switches.FailoverFrozen, Events: view.Events, Rollback: view.Rollback, UnstoredLimits: pool.Switches.UnstoredLimits(),
+	}
+	for _, rule := range pool.Switches.RunTimeLimits() {
+		status.Limits = append(status.Limits, LimitStatus{rule.Name, rule.Until})
 	}
 	for i, partitions := range placement.PartitionCounts() {
 		shard := config.Shards[i]

@@ -26,8 +26,9 @@ var (
 	errFull = errors.New("etcd is over its quota, and takes no change until you compact it, defragment it and disarm its alarm")
 )
 
-// isOutage tells the failures that end without any change to this proxy.
-func isOutage(err error) bool { return errors.Is(err, errAway) || errors.Is(err, errFull) }
+// IsOutage tells the failures that end without any change to this proxy.
+// IsOutage reports whether etcd has failed a request by being away or full.
+func IsOutage(err error) bool { return errors.Is(err, errAway) || errors.Is(err, errFull) }
 
 // refusals are what any endpoint would say, so no other is asked.
 var refusals = []error{

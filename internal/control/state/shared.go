@@ -48,7 +48,7 @@ func (s *Store) joinFleet(ctx context.Context, pool *Pool, config conf.Pool, see
 			err = cmp.Or(k.refresh(ctx), err)
 		}
 	}
-	if isOutage(err) {
+	if IsOutage(err) {
 		member.noteOutage(err)
 		err = nil
 	}
@@ -90,7 +90,7 @@ func (k *etcdStorage) amendAfterOutage(ctx context.Context, config conf.Pool) {
 		if _, err := k.pool.Await(ctx, func(view View) bool { return view.Outage == nil }); err != nil || ctx.Err() != nil {
 			return
 		}
-		if err := k.pool.store.Amend(ctx, k.pool, config); !isOutage(err) {
+		if err := k.pool.store.Amend(ctx, k.pool, config); !IsOutage(err) {
 			if err != nil {
 				k.logger.Error("cannot store the config's changes to the shards", "error", err)
 			}

@@ -19,7 +19,7 @@ func (k *etcdStorage) follow(ctx context.Context) {
 	var logged string
 	for {
 		preferred := k.preferred.Load()
-		if err := k.watch(ctx, preferred); err != nil && ctx.Err() == nil && !isOutage(err) && err.Error() != logged {
+		if err := k.watch(ctx, preferred); err != nil && ctx.Err() == nil && !IsOutage(err) && err.Error() != logged {
 			logged = err.Error()
 			k.logger.Error("cannot follow the record in etcd", "error", err)
 		}
