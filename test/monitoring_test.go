@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"os/exec"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"keyway/internal/testkit"
 )
@@ -44,4 +46,34 @@ func TestAlertsAndTheDashboardAreValidAndNameOnlyRealMetrics(t *testing.T) {
 			t.Errorf("the manual does not say what to do about %s", alert[1])
 		}
 	}
+}
+
+func TestMetricsShowShardsMemoryEvictionsLagAndTheLastBackup(t *testing.T) {
+	t.Parallel()
+	primary, replica := testkit.StartRedis(t), testkit.StartRedis(t)
+	k := startReplicated(t, patientPool+", write_ack: primary", primary, replica)
+	await := func(name string, least float64) {
+		t.Helper()
+		testkit.Eventually(t, fmt.Sprint(name, " reaches ", least), func() bool {
+			_, metrics := k.get("/metrics")
+			found := regexp.MustCompile(`(?m)^keyway_` + name + `{.*} (.*)$`).FindStringSubmatch(metrics)
+			if found == nil {
+				return false
+			}
+			value, _ := strconv.ParseFloat(found[1], 64)
+			return value >= least
+		})
+	}
+	began := time.Now().Unix()
+	k.operate("backup", "saved")
+
+	testkit.Dial(t, replica.Addr).Expect(ok, "CLIENT", "PAUSE", "600000", "WRITE") // It stops applying its primary's stream.
+	direct := testkit.Dial(t, primary.Addr)
+	direct.Expect(ok, "SET", "large", strings.Repeat("v", 100_000))
+	direct.Expect(ok, "CONFIG", "SET", "maxmemory-policy", "allkeys-lru", "maxmemory", "1000")
+	await("backup_timestamp_seconds", float64(began))
+	await("shard_replica_lag_bytes", 100_000)
+	await("shard_memory_bytes", 100_000)
+	await("shard_memory_limit_bytes", 1000)
+	await("shard_evicted_keys_total", 1)
 }

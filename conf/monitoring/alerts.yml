@@ -43,6 +43,26 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "A replica of shard {{ $labels.shard }} is not following"}
+      - alert: KeywayReplicaLagging
+        expr: min by (pool, shard, replica) (keyway_shard_replica_lag_bytes) > 16 * 1024 * 1024
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Replica {{ $labels.replica }} of shard {{ $labels.shard }} is over 16 MB behind"}
+      - alert: KeywayShardMemoryHigh
+        expr: max by (pool, shard) (keyway_shard_memory_bytes / (keyway_shard_memory_limit_bytes > 0)) > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Shard {{ $labels.shard }} of pool {{ $labels.pool }} uses over 90% of its maxmemory"}
+      - alert: KeywayShardEvicting
+        expr: max by (pool, shard) (rate(keyway_shard_evicted_keys_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Shard {{ $labels.shard }} of pool {{ $labels.pool }} is evicting keys"}
+      - alert: KeywayBackupOverdue
+        expr: time() - max by (pool) (keyway_backup_timestamp_seconds) > 2 * max by (pool) (keyway_backup_interval_seconds > 0)
+        for: 30m
+        labels: {severity: warning}
+        annotations: {summary: "Pool {{ $labels.pool }} has had no backup for twice its interval"}
       - alert: KeywayFailedOver
         expr: sum by (pool) (increase(keyway_primary_changes_total{kind=~"failover|restart"}[10m])) > 0
         labels: {severity: warning}

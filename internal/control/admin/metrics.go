@@ -18,9 +18,10 @@ const metricsPath = "/metrics"
 
 // metricRoutes name the keys of a pool that has a login only to operators.
 func (s *Service) metricRoutes(mux *http.ServeMux) {
+	shards := &shardCollector{control: s.Control}
 	handler := func(namesKeys func(pool string) bool) http.Handler {
 		registry := prometheus.NewRegistry()
-		registry.MustRegister(collector{s.Proxy, namesKeys}, controlCollector{s.Control}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+		registry.MustRegister(collector{s.Proxy, namesKeys}, controlCollector{s.Control}, shards, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 		return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 	}
 	forOperators := handler(func(string) bool { return true })

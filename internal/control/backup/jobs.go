@@ -61,6 +61,8 @@ func checkAbsolute(path string) error {
 	return nil
 }
 
+const backupKind = "backup"
+
 // Backup starts a job that writes a backup into dir.
 // holdLimit bounds each attempt to hold the clients, and may be 0.
 func (j *Jobs) Backup(ctx context.Context, pool *control.Pool, dir string, holdLimit time.Duration) (uint64, error) {
@@ -70,7 +72,7 @@ func (j *Jobs) Backup(ctx context.Context, pool *control.Pool, dir string, holdL
 	if err := checkAbsolute(dir); err != nil {
 		return 0, err
 	}
-	return j.start(ctx, pool, "backup", "backup to "+dir, holdLimit, func(ctx context.Context, pool *Pool) (string, error) {
+	return j.start(ctx, pool, backupKind, "backup to "+dir, holdLimit, func(ctx context.Context, pool *Pool) (string, error) {
 		return describe(pool.take(ctx, dir))
 	})
 }

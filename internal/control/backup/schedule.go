@@ -80,7 +80,7 @@ func (j *Jobs) startScheduled(ctx context.Context, pool *control.Pool, s series,
 	if err != nil {
 		return err
 	}
-	_, err = j.start(ctx, pool, "backup", "scheduled backup to "+dir, s.HoldLimit, func(ctx context.Context, pool *Pool) (string, error) {
+	_, err = j.start(ctx, pool, backupKind, "scheduled backup to "+dir, s.HoldLimit, func(ctx context.Context, pool *Pool) (string, error) {
 		summary, err := describe(pool.take(ctx, dir))
 		if err == nil {
 			err = s.prune(now)
@@ -118,6 +118,21 @@ func (s series) newest(now time.Time) (begun time.Time) {
 	for _, f := range s.folders(now) {
 		if f.isComplete {
 			begun = f.begun
+		}
+	}
+	return begun
+}
+
+// Latest returns when the newest backup that this proxy knows of began, or the zero time. The record
+// forgets old jobs, and the schedule's folders may be on another machine, so it asks both.
+func Latest(pool *control.Pool) time.Time {
+	var begun time.Time
+	if s := newSeries(pool.Name(), pool.Config().Backup); s.Dir != "" {
+		begun = s.newest(time.Now())
+	}
+	for _, outcome := range pool.View().Outcomes {
+		if outcome.Kind == backupKind && outcome.Problem == "" && outcome.Started.After(begun) {
+			begun = outcome.Started
 		}
 	}
 	return begun
