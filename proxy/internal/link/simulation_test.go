@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"keyway/conf"
 	"keyway/internal/eventloop"
 	"keyway/internal/testkit"
 	"keyway/proxy/internal/call"
@@ -138,9 +139,10 @@ type owner struct {
 func (o owner) PrepareDial(link.Options) link.Attempt {
 	return link.Attempt{Dial: func(context.Context, func()) ([]eventloop.Socket, error) { return o.dial() }}
 }
-func (owner) HeldSince(time.Duration) bool { return false }
-func (owner) Failed(*link.Replica, error)  {}
-func (owner) Recovered()                   {}
+func (owner) HeldSince(time.Duration) bool         { return false }
+func (owner) Failed(*link.Replica, error)          {}
+func (owner) AddressOf(*link.Replica) conf.Address { return conf.Address{} }
+func (owner) Recovered()                           {}
 
 // run is one scenario under one cut.
 type run struct {

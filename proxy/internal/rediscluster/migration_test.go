@@ -9,7 +9,7 @@ import (
 	. "keyway/internal/testkit/proxytest"
 )
 
-func hostlessRedirectsAreFollowed(t *testing.T, f clustered) {
+func hostlessRedirectsAreFollowed(_ *testing.T, f clustered) {
 	defer f.cluster.SetAll("cluster-preferred-endpoint-type", "ip")
 	from, to, c := f.nodes[0], f.nodes[1], f.Dial()
 	key := f.TagAt(from, "hostless")
