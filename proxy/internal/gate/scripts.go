@@ -51,11 +51,19 @@ func busyWith(keys *claim.Keys) error {
 // busy returns the error for what meets the keys of a script that has run for long, or nil.
 func (g *Gate) busy(meets func(*claim.Keys) bool) error {
 	for _, p := range g.queue.Claims() {
-		if p.Keys.Script >= claim.Killable && meets(p.Keys) {
+		// The mail may say that it has ended, and its client may know that already.
+		if p.Keys.Script >= claim.Killable && meets(p.Keys) && !g.hasMailAbout(p.Stamp) {
 			return busyWith(p.Keys)
 		}
 	}
 	return nil
+}
+
+func (g *Gate) hasMailAbout(stamp claim.Stamp) (has bool) {
+	g.hub.step(g, func(*claim.Node) {
+		has = slices.ContainsFunc(g.inbox, func(m claim.Message) bool { return m.Stamp == stamp })
+	})
+	return has
 }
 
 // KillScripts is SCRIPT KILL or FUNCTION KILL for the scripts that run in the pool's proxies. As on
