@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"time"
 
+	"keyway/internal/base/prefetch"
 	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
 	"keyway/internal/shape"
@@ -26,7 +27,8 @@ type request struct {
 	link.Unit
 	client *client
 	next   *request
-	parked []byte // the reply, while earlier ones are missing
+	// parked is the reply, while earlier ones are missing. A short one takes the place of the excerpt.
+	parked []byte
 	// heldBytes is its part of the client's account: a large command, and then a parked reply.
 	heldBytes int
 	followUp  *followUp
@@ -55,10 +57,11 @@ func (c *client) enqueue() *request {
 	r := w.freeRequests
 	if r == nil {
 		r = new(request)
-		r.To = r
+		r.To, r.parked = r, r.excerpt[:0]
 	} else {
 		w.freeRequests, r.next = r.next, nil
 		w.freeRequestCount--
+		prefetch.Ahead(w.freeRequests)
 	}
 	r.client, r.Started = c, w.loop.Elapsed()
 	if c.head == nil {
@@ -76,7 +79,7 @@ func (w *worker) free(r *request) {
 		return
 	}
 	if cap(r.parked) > maxKeptReplyBytes {
-		r.parked = nil
+		r.parked = r.excerpt[:0]
 	}
 	r.client, r.From, r.Spec, r.Size, r.done, r.muted = nil, nil, nil, 0, false, false
 	r.next, w.freeRequests = w.freeRequests, r

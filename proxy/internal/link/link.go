@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"keyway/internal/base/descriptors"
+	"keyway/internal/base/prefetch"
 	"keyway/internal/eventloop"
 	"keyway/internal/redis/cluster"
 	"keyway/internal/redis/command"
@@ -301,6 +302,7 @@ func (l *Link) onReply(raw []byte) {
 	case u.frame != nil:
 		l.onFramedReply(u, raw)
 	default:
+		prefetch.Ahead(u.next)
 		l.count(u, raw)
 		l.head = u.next
 		l.finish(u, raw, raw)
