@@ -139,6 +139,7 @@ func (c *client) call(spec *command.Spec, args [][]byte) {
 	c.Spec = spec
 	s.effects.Begin()
 	err := s.handlers[spec.ID](c, args)
+	s.keyspace.ReleaseValues()
 	s.effects.End(c.DB.Index(), spec, args, err)
 	c.Spec = spec
 	took := s.clock.Read() - began

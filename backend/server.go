@@ -18,6 +18,7 @@ import (
 	"keyway/backend/internal/replicate"
 	"keyway/backend/internal/replicate/history"
 	"keyway/backend/internal/settings"
+	"keyway/backend/internal/types"
 	"keyway/internal/base/certs"
 	"keyway/internal/eventloop"
 )
@@ -100,7 +101,7 @@ func New(config Config, logger *slog.Logger) (*Server, error) {
 		acknowledgements: acknowledgements{waiters: map[*client]func() bool{}},
 	}
 	s.logger = slog.New(leveledHandler{logger.Handler(), &s.logLevel})
-	s.keyspace = keyspace.New(int(s.settings.Databases), observer{s})
+	s.keyspace = keyspace.New(int(s.settings.Databases), observer{s}, types.Blank)
 	s.effects.Emit, s.handlers = s.propagate, s.handlerTable()
 	s.scripts = newScripts(s)
 	s.applySettings()

@@ -1,6 +1,6 @@
 // Command store measures keyway-backend beside redis-server, each on one core.
 //
-//	go run ./bench/store [throughput] [memory] [pauses] [scaling] [saving] [saving-hash] [logging]
+//	go run ./bench/store [throughput] [memory] [collections] [pauses] [scaling] [saving] [saving-hash] [logging]
 //
 // It needs Linux, two cores, taskset, redis-server and redis-benchmark.
 package main
@@ -40,7 +40,8 @@ func (b *bench) run(ctx context.Context, r *rig.Rig) (err error) {
 		return err
 	}
 	return b.table.RunParts(ctx,
-		rig.Part{Name: "throughput", Run: b.throughput}, rig.Part{Name: "memory", Run: b.memory}, rig.Part{Name: "pauses", Run: b.pauses},
+		rig.Part{Name: "throughput", Run: b.throughput}, rig.Part{Name: "memory", Run: b.memory},
+		rig.Part{Name: "collections", Run: b.collections}, rig.Part{Name: "pauses", Run: b.pauses},
 		rig.Part{Name: "scaling", Run: b.scaling}, rig.Part{Name: "saving", Run: b.savingKeys},
 		rig.Part{Name: "saving-hash", Run: b.savingHash}, rig.Part{Name: "logging", Run: b.logging})
 }

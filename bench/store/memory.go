@@ -7,22 +7,26 @@ import (
 	"keyway/bench/internal/rig"
 )
 
+// dataset is what a fresh server with some settings is loaded with.
+type dataset struct {
+	name     string
+	commands int
+	command  func(number int) []string
+	settings []string
+}
+
 func (b *bench) memory(ctx context.Context) error {
-	b.table.Row("resident MiB\tRedis\tKeyway\tratio")
-	for _, c := range []struct {
-		name     string
-		commands int
-		command  func(int) []string
-		settings []string
-	}{
+	return b.compareResident(ctx, []dataset{
 		{"5M keys of 16 bytes with values of 64", 5e6, setKey, nil},
 		{"2M such keys with deadlines", 2e6, func(n int) []string { return append(setKey(n), "EX", "10000") }, nil},
 		{"4M such keys through maxmemory 200mb, allkeys-lru", 4e6, setKey, []string{"--maxmemory", "200mb", "--maxmemory-policy", "allkeys-lru"}},
-		{"500K hashes of 3 fields", 5e5, func(n int) []string {
-			return []string{"HSET", rig.Key(n), "name", rig.Key(n), "visits", strconv.Itoa(n), "city", "Lisbon"}
-		}, nil},
 		{"a sorted set of 1M members", 1e6, func(n int) []string { return []string{"ZADD", "z", strconv.Itoa(scatter(n)), rig.Key(n)} }, nil},
-	} {
+	})
+}
+
+func (b *bench) compareResident(ctx context.Context, datasets []dataset) error {
+	b.table.Row("resident MiB\tRedis\tKeyway\tratio")
+	for _, c := range datasets {
 		redis, store, err := onEach(ctx, b, func(s *server) (float64, error) {
 			if err := s.load(c.commands, c.command); err != nil {
 				return 0, err

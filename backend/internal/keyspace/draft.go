@@ -14,7 +14,7 @@ func Lookup[T any, P Pointer[T]](db *DB, key []byte) (P, error) {
 	if e == nil {
 		return nil, nil
 	}
-	value, ok := e.Value().(P)
+	value, ok := db.Value(e).(P)
 	if !ok {
 		return nil, ErrWrongType
 	}
@@ -32,7 +32,8 @@ func Read[T any, P Pointer[T]](db *DB, key []byte) (P, error) {
 
 // Draft is a value that has been opened for change. If Value is changed,
 // [Draft.Commit] must follow before the command ends; if not, the draft can
-// simply be dropped.
+// simply be dropped. Two drafts of one key do not see each other's changes, so
+// only one of them may be changed.
 type Draft[V Value] struct {
 	// Value is the one at the key, or an empty one if the key does not exist.
 	Value V
@@ -40,40 +41,48 @@ type Draft[V Value] struct {
 	db    *DB
 	key   []byte
 	entry *Entry
+	view  *view // from which Value is lent, or nil
 }
 
 // Open returns a draft of the T at key. Any string can be opened as a [Buffer].
 func Open[T any, P Pointer[T]](db *DB, key []byte) (Draft[P], error) {
-	draft := Draft[P]{db: db, key: key, entry: db.Edit(key)}
-	if draft.entry == nil {
-		draft.Value = new(T)
-		return draft, nil
-	}
-	value := draft.entry.Value()
-	var ok bool
-	if draft.Value, ok = value.(P); !ok {
+	draft := OpenAny[T, P](db, key)
+	value, ok := draft.Value.(P)
+	if !ok {
 		return Draft[P]{}, ErrWrongType
 	}
-	if buffer, ok := value.(*Buffer); ok && (buffer.isShared || !draft.entry.isBoxed()) {
+	if buffer, ok := draft.Value.(*Buffer); ok && draft.Exists() && (buffer.isShared || !draft.entry.isBoxed()) {
 		*buffer = Buffer{Bytes: slices.Clone(buffer.Bytes)}
 	}
-	return draft, nil
+	return Draft[P]{value, db, key, draft.entry, draft.view}, nil
 }
 
-// OpenAny is [Open] for a type that has several Go types. A missing key gives a
-// nil Value, which the caller may replace, like any other.
-func OpenAny(db *DB, key []byte) Draft[Value] {
-	draft := Draft[Value]{db: db, key: key, entry: db.Edit(key)}
-	if draft.entry != nil {
-		draft.Value = draft.entry.Value()
+// OpenAny is [Open] for a type that has several Go types, of which a missing key
+// gives a T. The caller checks the type, and may replace Value.
+func OpenAny[T any, P Pointer[T]](db *DB, key []byte) Draft[Value] {
+	if e := db.Edit(key); e != nil {
+		return db.draftOf(key, e)
 	}
-	return draft
+	if collection, ok := Value(P(nil)).(Collection); ok {
+		v := db.space.views.edit(collection.FirstForm(), nil)
+		return Draft[Value]{Value: v.value, db: db, key: key, view: v}
+	}
+	return Draft[Value]{Value: P(new(T)), db: db, key: key}
 }
 
-// OpenEntry returns a draft of an entry, without counting as a use of its key.
+// OpenEntry returns a draft of an entry from [DB.EntryWithExpiredPart], or another that
+// holds a [PartExpirer], without counting as a use of its key.
 func (db *DB) OpenEntry(e *Entry) Draft[Value] {
 	db.BeforeChange(e)
-	return Draft[Value]{Value: e.Value(), db: db, key: e.Key(), entry: e}
+	return db.draftOf(e.Key(), e)
+}
+
+func (db *DB) draftOf(key []byte, e *Entry) Draft[Value] {
+	if e.isBoxed() || e.isString() {
+		return Draft[Value]{Value: db.Value(e), db: db, key: key, entry: e}
+	}
+	v := db.space.views.edit(e.form(), e.inline())
+	return Draft[Value]{Value: v.value, db: db, key: key, entry: e, view: v}
 }
 
 // Exists reports whether the key exists.
@@ -87,24 +96,47 @@ func (d *Draft[V]) Commit(event Event) { d.CommitChanges(event, 1) }
 // CommitChanges is [Draft.Commit] for an edit that adds count to [Keyspace.Changes].
 func (d *Draft[V]) CommitChanges(event Event, count int) {
 	d.db.space.CountChanges(count)
-	d.entry = d.db.commit(d.key, d.entry, d.Value, event)
+	switch {
+	case !d.Value.Empty():
+		d.store()
+		d.db.changed(d.key, event)
+	case d.Exists():
+		d.db.drop(d.entry, event, Generic.Event("del"))
+		d.entry = nil
+	}
 }
 
-func (db *DB) commit(key []byte, e *Entry, value Value, event Event) *Entry {
-	if value.Empty() {
-		if e != nil {
-			db.drop(e, event, Generic.Event("del"))
-		}
-		return nil
+// CommitEncoding is [Draft.Commit] for a value that may have a new encoding but has
+// the same content, of which nobody is told.
+func (d *Draft[V]) CommitEncoding() {
+	if d.Exists() {
+		d.store()
+		d.db.changed(d.key)
 	}
-	if e == nil || !e.isBoxed() {
-		e = db.link(e, newBoxed(key, value))
-	} else {
-		box, size := e.box(), value.MemoryBytes()
+}
+
+func (d *Draft[V]) store() {
+	db, e, limitBytes := d.db, d.entry, maxPackedBytes
+	wasBoxed := e != nil && e.isBoxed()
+	if wasBoxed {
+		limitBytes /= 2 // A value near the limit must not change form with every command.
+	}
+	form, bytes := pack(d.key, d.Value, limitBytes)
+	if form == Boxed && d.view != nil {
+		d.view.giveAway()
+		d.view = nil
+	}
+	switch {
+	case form != Boxed && e != nil && e.fits(bytes):
+		e.setInline(form, bytes)
+	case form != Boxed:
+		d.entry = db.link(e, db.space.newInline(d.key, form, bytes))
+	case wasBoxed:
+		box, size := e.box(), d.Value.MemoryBytes()
 		db.entryBytes += size - box.valueBytes
-		box.value, box.valueBytes = value, size
+		box.value, box.valueBytes = d.Value, size
 		db.partDeadlines.track(e)
+	default:
+		d.entry = db.link(e, newBoxed(d.key, d.Value))
 	}
-	db.changed(key, event)
-	return e
 }

@@ -1,31 +1,38 @@
 package keyspace
 
 import (
-	"math"
 	"slices"
 	"unsafe"
 
 	"keyway/backend/internal/container/alloc"
+	"keyway/backend/internal/container/room"
 	"keyway/internal/redis/resp"
 )
 
 // Entry is a key with its value. It, and any bytes read from it, are valid
 // until that key next changes; then its memory may hold another key.
 //
-// Most entries are inline: a string's key and value follow these 12 bytes in one
-// allocation without pointers. Any other is the first field of a boxedEntry.
+// Most entries are inline: the key and the bytes of a string or a small collection
+// follow these 12 bytes in one allocation without pointers. Any other is the first
+// field of a boxedEntry.
 type Entry struct {
-	head       uint16 // its color in the top bit, and below it an inline key's length
-	valueBytes uint16 // boxedMark in a boxedEntry
-	usage      uint32 // for eviction: see usage.go
-	timer      uint32 // its place in DB.deadlines counted from 1, or 0
+	head  uint16 // its color in the top bit, and below it an inline key's length
+	shape uint16 // an inline string's length; or formBit, a Form and a collection's length
+	usage uint32 // for eviction: see usage.go
+	timer uint32 // its place in DB.deadlines counted from 1, or 0
 }
 
 const (
-	boxedMark = math.MaxUint16
-	// maxInlineBytes bounds an inline entry's key and value together.
+	headerBytes = int(unsafe.Sizeof(Entry{}))
+	colorBit    = 1 << 15
+	formBit     = 1 << 15
+	formShift   = 12
+	boxedShape  = formBit | uint16(Boxed)<<formShift
+	// maxInlineBytes bounds an inline string and its key together.
 	maxInlineBytes = colorBit - 1
-	colorBit       = 1 << 15
+	// maxPackedBytes bounds the whole entry of an inline collection, since each change
+	// copies it twice. It must be below 1<<formShift.
+	maxPackedBytes = room.Bytes
 )
 
 type boxedEntry struct {
@@ -36,16 +43,16 @@ type boxedEntry struct {
 	valueBytes int // what value.MemoryBytes said when last accounted
 }
 
-func (k *Keyspace) newInline(key, value []byte) *Entry {
+func (k *Keyspace) newInline(key []byte, form Form, value []byte) *Entry {
 	e := k.freeList.take(len(key) + len(value))
 	e.head = uint16(len(key))
 	copy(e.Key(), key)
-	e.setInline(value)
+	e.setInline(form, value)
 	return e
 }
 
 func newBoxed(key []byte, value Value) *Entry {
-	box := &boxedEntry{Entry{valueBytes: boxedMark}, uint32(len(key)), unsafe.SliceData(slices.Clone(key)), value, value.MemoryBytes()}
+	box := &boxedEntry{Entry{shape: boxedShape}, uint32(len(key)), unsafe.SliceData(slices.Clone(key)), value, value.MemoryBytes()}
 	return &box.Entry
 }
 
@@ -53,24 +60,43 @@ func (k *Keyspace) newString(key, value []byte) *Entry {
 	if len(key)+len(value) > maxInlineBytes {
 		return newBoxed(key, &Buffer{Bytes: k.freeList.spares.clone(value)})
 	}
-	return k.newInline(key, value)
+	return k.newInline(key, plainString, value)
 }
 
 func (e *Entry) keyBytes() int { return int(e.head &^ colorBit) }
 
-func (e *Entry) isBoxed() bool { return e.valueBytes == boxedMark }
+func (e *Entry) isString() bool { return e.shape < formBit }
+
+func (e *Entry) isBoxed() bool { return e.shape == boxedShape }
+
+func (e *Entry) form() Form {
+	if e.isString() {
+		return plainString
+	}
+	return Form(e.shape &^ formBit >> formShift)
+}
+
+func (e *Entry) inlineBytes() int {
+	if e.isString() {
+		return int(e.shape)
+	}
+	return int(e.shape % (1 << formShift))
+}
 
 func (e *Entry) box() *boxedEntry { return (*boxedEntry)(unsafe.Pointer(e)) }
 
-func (e *Entry) inline() []byte { return alloc.Tail(e, e.keyBytes(), int(e.valueBytes)) }
+func (e *Entry) inline() []byte { return alloc.Tail(e, e.keyBytes(), e.inlineBytes()) }
 
 // fits reports whether setInline may be called, with no change in size.
 func (e *Entry) fits(value []byte) bool {
-	return !e.isBoxed() && e.MemoryBytes() == alloc.RecordSize[Entry](e.keyBytes()+len(value))
+	tailBytes := e.keyBytes() + len(value)
+	return !e.isBoxed() && (len(value) == e.inlineBytes() || tailBytes <= maxInlineBytes && e.MemoryBytes() == alloc.RecordSize[Entry](tailBytes))
 }
 
-func (e *Entry) setInline(value []byte) {
-	e.valueBytes = uint16(len(value))
+func (e *Entry) setInline(form Form, value []byte) {
+	if e.shape = uint16(len(value)); form != plainString {
+		e.shape |= formBit | uint16(form)<<formShift
+	}
 	copy(e.inline(), value)
 }
 
@@ -84,21 +110,15 @@ func (e *Entry) Key() []byte {
 
 // Bytes returns the value if it is a string.
 func (e *Entry) Bytes() ([]byte, error) {
-	if !e.isBoxed() {
+	if e.isString() {
 		return e.inline(), nil
 	}
-	if buffer, ok := e.box().value.(*Buffer); ok {
-		return buffer.Bytes, nil
+	if e.isBoxed() {
+		if buffer, ok := e.box().value.(*Buffer); ok {
+			return buffer.Bytes, nil
+		}
 	}
 	return nil, ErrWrongType
-}
-
-// Value returns the value, for reading only.
-func (e *Entry) Value() Value {
-	if e.isBoxed() {
-		return e.box().value
-	}
-	return &Buffer{Bytes: e.inline()}
 }
 
 // Type returns the value's type.
@@ -106,7 +126,7 @@ func (e *Entry) Type() Type {
 	if e.isBoxed() {
 		return e.box().value.Type()
 	}
-	return stringType
+	return formNames[e.form()].valueType
 }
 
 // Encoding answers OBJECT ENCODING. Inline strings go by the names that Redis
@@ -116,10 +136,13 @@ func (e *Entry) Encoding() string {
 	if e.isBoxed() {
 		return e.box().value.Encoding()
 	}
+	if !e.isString() {
+		return formNames[e.form()].encoding
+	}
 	if _, isInteger := resp.ParseInt(e.inline()); isInteger {
 		return "int"
 	}
-	if e.valueBytes <= maxEmbeddedBytes {
+	if e.inlineBytes() <= maxEmbeddedBytes {
 		return "embstr"
 	}
 	return "raw"
@@ -131,5 +154,5 @@ func (e *Entry) MemoryBytes() int {
 		box := e.box()
 		return int(unsafe.Sizeof(*box)) + alloc.Size(int(box.keyLength)) + box.valueBytes
 	}
-	return alloc.RecordSize[Entry](e.keyBytes() + int(e.valueBytes))
+	return alloc.RecordSize[Entry](e.keyBytes() + e.inlineBytes())
 }

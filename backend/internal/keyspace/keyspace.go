@@ -13,7 +13,8 @@
 //	draft.Commit(keyspace.Set.Event("sadd"))      // creates or deletes the key
 //
 // [Read] and [Lookup] give values that must not be changed. Whole values are
-// replaced by [DB.Put], [DB.PutString] and [DB.Delete].
+// replaced by [DB.Put], [DB.PutString] and [DB.Delete]. A value or a draft is good for
+// one command, since that of a small [Collection] is only lent.
 package keyspace
 
 import "unsafe"
@@ -54,11 +55,12 @@ type Keyspace struct {
 	changes     int64
 	candidates  []candidate
 	freeList    freeList
+	views       views
 }
 
 // New returns a keyspace of empty databases.
-func New(databases int, observer Observer) *Keyspace {
-	k := &Keyspace{databases: make([]DB, databases), observer: observer}
+func New(databases int, observer Observer, blank Blank) *Keyspace {
+	k := &Keyspace{databases: make([]DB, databases), observer: observer, views: views{blank: blank}}
 	for index := range k.databases {
 		k.databases[index] = DB{space: k, index: index}
 	}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"keyway/backend/internal/keyspace"
+	"keyway/backend/internal/types"
 )
 
 type deafObserver struct{}
@@ -22,7 +23,7 @@ type modelEntry struct {
 // Values of a few sizes make entries change places, forms and owners.
 func TestValuesAndDeadlinesFollowAModelAsTimePasses(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
-	space := keyspace.New(1, deafObserver{})
+	space := keyspace.New(1, deafObserver{}, types.Blank)
 	db, model := space.DB(0), map[string]modelEntry{}
 	var event keyspace.Event
 	anyKey := func() string { return strconv.Itoa(random.IntN(3000)) }

@@ -16,7 +16,7 @@ func (db *DB) changed(key []byte, events ...Event) {
 func (db *DB) PutString(key []byte, old *Entry, value []byte, deadline Deadline, events ...Event) {
 	e := old
 	if old != nil && old.fits(value) {
-		old.setInline(value)
+		old.setInline(plainString, value)
 	} else {
 		e = db.link(old, db.space.newString(key, value))
 	}
@@ -30,7 +30,9 @@ func (db *DB) PutString(key []byte, old *Entry, value []byte, deadline Deadline,
 func (db *DB) Put(key []byte, old *Entry, value Value, deadline Deadline, events ...Event) *Entry {
 	var e *Entry
 	if buffer, ok := value.(*Buffer); ok && len(key)+len(buffer.Bytes) <= maxInlineBytes {
-		e = db.link(old, db.space.newInline(key, buffer.Bytes))
+		e = db.link(old, db.space.newInline(key, plainString, buffer.Bytes))
+	} else if form, bytes := pack(key, value, maxPackedBytes); form != Boxed {
+		e = db.link(old, db.space.newInline(key, form, bytes))
 	} else {
 		e = db.link(old, newBoxed(key, value))
 	}
@@ -73,7 +75,10 @@ func (db *DB) unlink(e *Entry, events ...Event) {
 // Move gives an entry's value and deadline to another key, which may be in another
 // database, and replaces whatever is there.
 func (db *DB) Move(e *Entry, target *DB, key []byte, departure, arrival Event) {
-	value, deadline := e.Value(), db.Deadline(e)
+	value, deadline := db.Value(e), db.Deadline(e)
+	if !e.isBoxed() && len(key) > len(e.Key()) {
+		value = value.Clone() // It may need a box now, which must not share the memory of e.
+	}
 	db.unlink(e)
 	target.PutAnew(key, value, deadline).usage = e.usage
 	db.changed(e.Key(), departure)

@@ -16,10 +16,10 @@ func (e *Entry) color() color { return color(e.head & colorBit) }
 
 func (e *Entry) setColor(s color) { e.head = e.head&^colorBit | uint16(s) }
 
-// Saver receives a snapshot's keys, in no order. The entry is valid only during
-// the call.
+// Saver receives a snapshot's keys, in no order. The key and the value are valid only
+// during the call, which may freeze a value of more than 32 KB.
 type Saver interface {
-	Save(db int, e *Entry, deadline Deadline)
+	Save(db int, key []byte, value Value, deadline Deadline)
 }
 
 // Snapshot is the keyspace at one moment. It must be walked to its end before
@@ -36,6 +36,19 @@ type source struct {
 	index  int
 	home   *DB
 	cursor uint64
+	// Inline values are lent from here, and not from the views of a command under way.
+	views views
+	text  Buffer
+}
+
+func (s *source) save(e *Entry, deadline Deadline) {
+	if e.isString() {
+		s.text.Bytes = e.inline()
+		s.saver.Save(s.index, e.Key(), &s.text, deadline)
+		return
+	}
+	s.saver.Save(s.index, e.Key(), s.views.read(e), deadline)
+	s.views.release()
 }
 
 // Snapshot starts a snapshot, in constant time for each database. saver is called
@@ -45,7 +58,7 @@ func (k *Keyspace) Snapshot(saver Saver) *Snapshot {
 	for index := range k.databases {
 		if db := k.DB(index); db.Len() > 0 {
 			db.color ^= colorBit
-			db.source = &source{saver: saver, index: index, home: db}
+			db.source = &source{saver: saver, index: index, home: db, views: views{blank: k.views.blank}}
 			s.sources = append(s.sources, db.source)
 		}
 	}
@@ -77,7 +90,7 @@ func (s *Snapshot) Walk(count int) (more bool) {
 func (db *DB) BeforeChange(e *Entry) {
 	if db.source != nil && e.color() != db.color {
 		e.setColor(db.color)
-		db.source.saver.Save(db.source.index, e, db.Deadline(e))
+		db.source.save(e, db.Deadline(e))
 	}
 }
 

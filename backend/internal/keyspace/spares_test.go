@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"keyway/backend/internal/keyspace"
+	"keyway/backend/internal/types"
 )
 
 func putLong(db *keyspace.DB, key string, filler byte) []byte {
@@ -24,11 +25,11 @@ func TestALongStringsMemoryIsReusedOnlyWhenNothingReadsIt(t *testing.T) {
 		"overwritten": {func(db *keyspace.DB) { putLong(db, "first", 'b') }, true},
 		"renamed":     {func(db *keyspace.DB) { db.Move(db.Edit(key), db, []byte("moved"), keyspace.Event{}, keyspace.Event{}) }, false},
 		"being saved": {func(db *keyspace.DB) {
-			db.Edit(key).Value().(*keyspace.Buffer).Freeze()
+			db.Value(db.Edit(key)).(*keyspace.Buffer).Freeze()
 			db.Delete(db.Edit(key))
 		}, false},
 	} {
-		db := keyspace.New(1, deafObserver{}).DB(0)
+		db := keyspace.New(1, deafObserver{}, types.Blank).DB(0)
 		first := putLong(db, "first", 'a')
 		test.release(db)
 		if second := putLong(db, "second", 'c'); (&first[0] == &second[0]) != test.isReused || bytes.Count(second, []byte("c")) != len(first) {

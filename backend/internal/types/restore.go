@@ -1,4 +1,4 @@
-// Package types reads a value of any type from a snapshot or a DUMP payload.
+// Package types makes a value of any type: an empty one, or one from a snapshot or a DUMP payload.
 //
 // Each package below it is one data type: a struct that implements [keyspace.Value], whose
 // zero value is empty and which needs no freeing. A new type also needs a case in [Restore].

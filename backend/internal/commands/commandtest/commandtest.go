@@ -10,6 +10,7 @@ import (
 	"keyway/backend/internal/effects"
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/settings"
+	"keyway/backend/internal/types"
 	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
 	"keyway/internal/redis/script"
@@ -33,7 +34,7 @@ type Client struct {
 // New returns a client that knows the commands of one table.
 func New(t testing.TB, table commands.Table) *Client {
 	c, defaults := &Client{t: t, table: table}, settings.Defaults()
-	c.Keyspace, c.Settings, c.Client = keyspace.New(int(defaults.Databases), c), &defaults, c
+	c.Keyspace, c.Settings, c.Client = keyspace.New(int(defaults.Databases), c, types.Blank), &defaults, c
 	c.DB, c.Keyspace.NowMillis, c.Reply.Protocol = c.Keyspace.DB(0), NowMillis, resp.RESP2
 	c.Effects = &effects.Recorder{Targets: script.ToFile, Emit: func(unit *effects.Unit) {
 		unit.Emit(script.ToFile, &c.selection, func(data []byte) { c.stream = append(c.stream, data...) })
@@ -54,6 +55,7 @@ func (c *Client) Expect(line, reply string, propagated ...string) {
 	c.Spec, c.Reply.Bytes, c.Blocked, c.stream = spec, nil, nil, nil
 	c.Effects.Begin()
 	err = c.table[spec.Name](&c.Context, args)
+	c.Keyspace.ReleaseValues()
 	if c.Effects.End(c.DB.Index(), spec, args, err); err != nil {
 		c.Reply.Bytes = resp.AppendError(nil, err.Error())
 	}

@@ -41,7 +41,7 @@ func fieldsOf(c *commands.Context, value keyspace.Value) (hash.Fields, error) {
 func Peek(c *commands.Context, key []byte) (h hash.Fields, entry *keyspace.Entry, err error) {
 	var value keyspace.Value
 	if entry = c.DB.Read(key); entry != nil {
-		value = entry.Value()
+		value = c.DB.Value(entry)
 	}
 	h, err = fieldsOf(c, value)
 	return h, entry, err
@@ -57,7 +57,7 @@ func readHash(c *commands.Context, key []byte) (hash.Fields, error) {
 
 // openHash opens the hash at key for a command that names every stride-th of named.
 func openHash(c *commands.Context, key []byte, named [][]byte, stride int) (h hashDraft, err error) {
-	h.draft = keyspace.OpenAny(c.DB, key)
+	h.draft = keyspace.OpenAny[hash.Hash](c.DB, key)
 	if h.Fields, err = fieldsOf(c, h.draft.Value); h.HasDue() {
 		due := h.Due(fieldsPerExpiry)
 		for group := range slices.Chunk(named, stride) {

@@ -19,7 +19,7 @@ const (
 
 func dump(c *commands.Context, args [][]byte) error {
 	if entry := c.DB.Read(args[1]); entry != nil {
-		c.Reply.Bulk(rdb.Seal(entry.Value().Dump))
+		c.Reply.Bulk(rdb.Seal(c.DB.Value(entry).Dump))
 	} else {
 		c.Reply.Null()
 	}

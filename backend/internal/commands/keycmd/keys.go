@@ -190,7 +190,7 @@ func copyKey(c *commands.Context, args [][]byte) error {
 	}
 	copies := replace || target.Edit(args[2]) == nil
 	if copies {
-		target.PutAnew(args[2], source.Value().Clone(), c.DB.Deadline(source), keyspace.Generic.Event("copy_to"))
+		target.PutAnew(args[2], c.DB.Value(source).Clone(), c.DB.Deadline(source), keyspace.Generic.Event("copy_to"))
 	}
 	c.Reply.Flag(copies)
 	return nil

@@ -107,7 +107,7 @@ func (m *migration) transfer(c *commands.Context, target *resp.Client) (firstErr
 		if deadline := c.DB.Deadline(entry); deadline != keyspace.NoDeadline {
 			ttl = max(int64(deadline)-c.Keyspace.NowMillis, 1)
 		}
-		request := []string{"RESTORE", string(key), strconv.FormatInt(ttl, 10), string(rdb.Seal(entry.Value().Dump))}
+		request := []string{"RESTORE", string(key), strconv.FormatInt(ttl, 10), string(rdb.Seal(c.DB.Value(entry).Dump))}
 		if m.replace {
 			request = append(request, "REPLACE")
 		}

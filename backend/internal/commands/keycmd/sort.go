@@ -104,7 +104,7 @@ func (q *sortQuery) collect(c *commands.Context, key []byte) (items []sortItem, 
 		return nil, nil
 	}
 	add := func(element []byte) { items = append(items, sortItem{element: append([]byte{}, element...)}) }
-	switch value := entry.Value().(type) {
+	switch value := c.DB.Value(entry).(type) {
 	case *list.List:
 		for element := range value.All() {
 			add(element.Bytes(nil))

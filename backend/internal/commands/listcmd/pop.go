@@ -1,6 +1,7 @@
 package listcmd
 
 import (
+	"bytes"
 	"slices"
 
 	"keyway/backend/internal/commands"
@@ -167,9 +168,13 @@ func (m listMove) run(c *commands.Context, args [][]byte) error {
 		c.Reply.Null()
 		return nil
 	}
-	target, err := keyspace.Open[list.List](c.DB, args[2])
+	second, err := keyspace.Open[list.List](c.DB, args[2])
 	if err != nil {
 		return err
+	}
+	target := &second
+	if bytes.Equal(args[1], args[2]) {
+		target = &source
 	}
 	// Both may be one list, so it is changed in full before either is committed.
 	element := slices.Clone(source.Value.Peek(quicklist.End(m.from)).Bytes(nil))

@@ -2,6 +2,7 @@
 package setcmd
 
 import (
+	"bytes"
 	"iter"
 	"slices"
 
@@ -64,7 +65,7 @@ func sMove(c *commands.Context, args [][]byte) error {
 	}
 	member := args[3]
 	found := source.Value.Contains(member)
-	if found && source.Value != target.Value {
+	if found && !bytes.Equal(args[1], args[2]) {
 		source.Value.Remove(member)
 		source.Commit(keyspace.Set.Event("srem"))
 		if target.Value.Add(member, set.LimitsOf(c.Settings)) {

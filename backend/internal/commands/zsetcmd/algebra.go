@@ -76,7 +76,7 @@ func (m *combination) parse(c *commands.Context, args [][]byte) error {
 	for _, key := range args[1 : 1+keyCount] {
 		var value keyspace.Value = new(zset.Set)
 		if entry := c.DB.Read(key); entry != nil {
-			value = entry.Value()
+			value = c.DB.Value(entry)
 		}
 		switch value := value.(type) {
 		case *zset.Set:

@@ -160,6 +160,8 @@ func (a zAddOptions) run(c *commands.Context, key []byte, pairs [][]byte) error 
 	}
 	if changed > 0 {
 		draft.CommitChanges(keyspace.SortedSet.Event("zadd"), changed)
+	} else if !draft.Value.Packed() {
+		draft.CommitEncoding()
 	}
 	if !a.countChanged {
 		changed = draft.Value.Len() - before

@@ -22,7 +22,7 @@ func (s *Set) width() int { return int(s.data[0]) }
 
 // Len returns the number of members.
 func (s *Set) Len() int {
-	if s.data == nil {
+	if len(s.data) == 0 {
 		return 0
 	}
 	return (len(s.data) - headerBytes) / s.width()
@@ -30,6 +30,21 @@ func (s *Set) Len() int {
 
 // MemoryBytes returns the size of the array.
 func (s *Set) MemoryBytes() int { return cap(s.data) }
+
+// Over returns the set that [Set.Bytes] gave these bytes for, or an empty one if there
+// are none. It is edited in place, up to their capacity.
+func Over(bytes []byte) Set { return Set{bytes} }
+
+// Bytes returns the array.
+func (s *Set) Bytes() []byte { return s.data }
+
+// Spare returns the array of an empty set for another use, and nil for any other set.
+func (s *Set) Spare() []byte {
+	if s.Len() > 0 {
+		return nil
+	}
+	return s.data
+}
 
 // Clone returns an independent copy.
 func (s *Set) Clone() Set { return Set{slices.Clone(s.data)} }
@@ -58,8 +73,8 @@ func (s *Set) Add(member int64) bool {
 	if found {
 		return false
 	}
-	if width := widthOf(member); s.data == nil || width > s.width() {
-		s.addProcessors(width)
+	if width := widthOf(member); len(s.data) == 0 || width > s.width() {
+		s.widen(width)
 	}
 	var cell [8]byte
 	binary.LittleEndian.PutUint64(cell[:], uint64(member))
@@ -83,14 +98,16 @@ func (s *Set) search(member int64) (rank int, found bool) {
 	return rank, rank < count && s.At(rank) == member
 }
 
-func (s *Set) addProcessors(width int) {
-	wider := append(slices.Grow([]byte(nil), headerBytes+(s.Len()+1)*width), byte(width))
+// widen works in place, from the end, so that no member is overwritten before it is read.
+func (s *Set) widen(width int) {
+	count := s.Len()
+	wider := slices.Grow(s.data[:0], headerBytes+(count+1)*width)[:headerBytes+count*width]
 	var cell [8]byte
-	for rank := range s.Len() {
+	for rank := count - 1; rank >= 0; rank-- {
 		binary.LittleEndian.PutUint64(cell[:], uint64(s.At(rank)))
-		wider = append(wider, cell[:width]...)
+		copy(wider[headerBytes+rank*width:], cell[:width])
 	}
-	s.data = wider
+	wider[0], s.data = byte(width), wider
 }
 
 func widthOf(member int64) int {

@@ -1,6 +1,9 @@
 package quicklist
 
-import "keyway/internal/redis/listpack"
+import (
+	"keyway/backend/internal/container/room"
+	"keyway/internal/redis/listpack"
+)
 
 // Push adds elements at one end, one after the other.
 func (l *List) Push(limit Limit, end End, elements ...[]byte) {
@@ -21,6 +24,9 @@ func (l *List) Push(limit Limit, end End, elements ...[]byte) {
 
 // extend adds an empty node for element at one end.
 func (l *List) extend(limit Limit, end End, element []byte) *node {
+	if l.head == nil && l.borrowed != nil {
+		return l.linkBorrowed(room.Listpack(l.borrowed.pack))
+	}
 	capacity := listpack.EmptyBytes + listpack.Text(element).EncodedBytes()
 	// A list with several nodes is likely to fill one more as far as its last, so
 	// that one skips the copying of gradual growth.
@@ -56,7 +62,7 @@ func (l *List) Drop(limit Limit, end End, count int) {
 func (l *List) Set(limit Limit, index int, element []byte) {
 	l.expect(limit, element)
 	n, offset := l.locate(index)
-	l.store(n, l.own(n).Replace(offset, listpack.Text(element)).Compact())
+	l.store(n, room.Compact(l.own(n).Replace(offset, listpack.Text(element))))
 	l.splitIfOversized(limit, n)
 	l.settle(limit)
 }
@@ -85,7 +91,7 @@ func (l *List) Remove(limit Limit, from End, element []byte, maxCount int) (remo
 		}
 		pack, count := removeFromPack(l.own(n), from, wanted, maxCount-removed)
 		removed += count
-		l.store(n, pack.Compact())
+		l.store(n, room.Compact(pack))
 		switch {
 		case pack.Len() == 0:
 			l.unlink(n)
@@ -162,6 +168,6 @@ func (l *List) expect(limit Limit, elements ...[]byte) {
 func (l *List) settle(limit Limit) {
 	if n := l.head; n != nil && n == l.tail && limit.holds(2*len(n.pack), 2*l.length) {
 		l.chained = false
-		l.store(n, n.pack.Compact())
+		l.store(n, room.Compact(n.pack))
 	}
 }

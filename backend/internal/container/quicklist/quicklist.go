@@ -24,6 +24,7 @@ const (
 // are valid until it changes, and must not be passed back to it.
 type List struct {
 	head, tail *node // no node is empty
+	borrowed   *node // see List.Borrow
 	length     int
 	nodeBytes  int
 	chained    bool // it has outgrown one listpack and not yet shrunk to half of one

@@ -35,7 +35,7 @@ type piece struct {
 }
 
 // Save implements [keyspace.Saver].
-func (e *encoder) Save(db int, entry *keyspace.Entry, deadline keyspace.Deadline) {
+func (e *encoder) Save(db int, name []byte, value keyspace.Value, deadline keyspace.Deadline) {
 	if e.isCancelled.Load() {
 		return
 	}
@@ -43,17 +43,17 @@ func (e *encoder) Save(db int, entry *keyspace.Entry, deadline keyspace.Deadline
 		e.tail.SelectDB(db)
 		e.db = db
 	}
-	key := rdb.NewKey(entry.Key())
+	key := rdb.NewKey(name)
 	if deadline != keyspace.NoDeadline {
 		key.DeadlineMillis = int64(deadline)
 	}
 	var rest keyspace.Frozen
-	if text, err := entry.Bytes(); err == nil && len(text) <= maxWholeBytes {
+	if text, isString := value.(*keyspace.Buffer); isString && len(text.Bytes) <= maxWholeBytes {
 		key.Type = rdb.TypeString
 		e.tail.Key(key)
-		e.tail.String(text)
+		e.tail.String(text.Bytes)
 	} else {
-		rest = e.keepValue(key, entry.Value())
+		rest = e.keepValue(key, value)
 	}
 	if rest != nil || len(e.tail.Bytes) >= chunkBytes {
 		e.seal(rest)

@@ -79,6 +79,9 @@ func (e *expiring) Clone() keyspace.Value {
 	return &expiring{Hash: e.Hash.Clone().(*Hash), deadlines: *e.deadlines.Clone().(*zset.Set), soonest: e.soonest}
 }
 
+// Pack implements [keyspace.Collection]. The deadlines need a box.
+func (*expiring) Pack() (keyspace.Form, []byte) { return keyspace.Boxed, nil }
+
 // Dump implements [keyspace.Value].
 func (e *expiring) Dump(w *rdb.Writer) rdb.Type {
 	w.ExpiringHash(int64(e.soonest), e.Len())

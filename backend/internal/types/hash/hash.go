@@ -7,6 +7,7 @@ import (
 	"iter"
 
 	"keyway/backend/internal/container/dict"
+	"keyway/backend/internal/container/room"
 	"keyway/backend/internal/container/sample"
 	"keyway/backend/internal/settings"
 	"keyway/internal/redis/listpack"
@@ -81,7 +82,7 @@ func (h *Hash) Delete(field []byte) bool {
 	}
 	offset, found := h.packed.Find(listpack.Text(field), 2)
 	if found {
-		h.packed = h.packed.Delete(offset, 2).Compact()
+		h.packed = room.Compact(h.packed.Delete(offset, 2))
 	}
 	return found
 }

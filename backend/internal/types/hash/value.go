@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"keyway/backend/internal/container/dict"
+	"keyway/backend/internal/container/room"
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/settings"
 	"keyway/internal/redis/rdb"
@@ -39,6 +40,28 @@ func (h *Hash) Clone() keyspace.Value {
 	}
 	return &Hash{packed: slices.Clone(h.packed)}
 }
+
+// FirstForm implements [keyspace.Collection].
+func (*Hash) FirstForm() keyspace.Form { return keyspace.HashListpack }
+
+// Pack implements [keyspace.Collection].
+func (h *Hash) Pack() (keyspace.Form, []byte) {
+	if h.table != nil {
+		return keyspace.Boxed, nil
+	}
+	return keyspace.HashListpack, h.packed
+}
+
+// View implements [keyspace.Collection].
+func (h *Hash) View(_ keyspace.Form, bytes []byte) {
+	if len(bytes) == 0 {
+		bytes = room.Listpack(bytes)
+	}
+	*h = Hash{packed: bytes}
+}
+
+// Detach implements [keyspace.Collection].
+func (h *Hash) Detach() { h.packed = slices.Clone(h.packed) }
 
 // Dump implements [keyspace.Value].
 func (h *Hash) Dump(w *rdb.Writer) rdb.Type {

@@ -3,6 +3,7 @@ package list
 
 import (
 	"keyway/backend/internal/container/quicklist"
+	"keyway/backend/internal/container/room"
 	"keyway/backend/internal/keyspace"
 	"keyway/internal/redis/listpack"
 	"keyway/internal/redis/rdb"
@@ -30,6 +31,25 @@ func (l *List) Empty() bool { return l.Len() == 0 }
 
 // Clone implements [keyspace.Value].
 func (l *List) Clone() keyspace.Value { return &List{*l.List.Clone()} }
+
+// FirstForm implements [keyspace.Collection].
+func (*List) FirstForm() keyspace.Form { return keyspace.ListListpack }
+
+// Pack implements [keyspace.Collection].
+func (l *List) Pack() (keyspace.Form, []byte) {
+	if !l.Packed() {
+		return keyspace.Boxed, nil
+	}
+	return keyspace.ListListpack, l.Listpack()
+}
+
+// View implements [keyspace.Collection].
+func (l *List) View(_ keyspace.Form, bytes []byte) {
+	if len(bytes) == 0 {
+		bytes = room.Listpack(bytes)
+	}
+	l.Borrow(bytes)
+}
 
 // Dump implements [keyspace.Value].
 func (l *List) Dump(w *rdb.Writer) rdb.Type {

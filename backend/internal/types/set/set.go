@@ -9,6 +9,7 @@ import (
 
 	"keyway/backend/internal/container/dict"
 	"keyway/backend/internal/container/intset"
+	"keyway/backend/internal/container/room"
 	"keyway/backend/internal/container/sample"
 	"keyway/backend/internal/settings"
 	"keyway/internal/redis/listpack"
@@ -85,7 +86,7 @@ func (s *Set) Add(member []byte, limits Limits) bool {
 }
 
 func (s *Set) pack() {
-	packed := listpack.New(0)
+	packed := room.Listpack(s.integers.Spare())
 	for rank := range s.integers.Len() {
 		packed = packed.Append(listpack.Int(s.integers.At(rank)))
 	}
@@ -108,7 +109,7 @@ func (s *Set) Remove(member []byte) bool {
 	case s.packed != nil:
 		offset, found := s.packed.Find(listpack.Text(member), 1)
 		if found {
-			s.packed = s.packed.Delete(offset, 1).Compact()
+			s.packed = room.Compact(s.packed.Delete(offset, 1))
 		}
 		return found
 	}
@@ -126,7 +127,7 @@ func (s *Set) Pop(scratch []byte) []byte {
 		offset := s.packed.Offset(rand.IntN(s.Len()))
 		entry, _ := s.packed.At(offset)
 		member := append(scratch[:0], entry.Bytes(scratch)...)
-		s.packed = s.packed.Delete(offset, 1).Compact()
+		s.packed = room.Compact(s.packed.Delete(offset, 1))
 		return member
 	}
 	number := s.integers.At(rand.IntN(s.Len()))

@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"keyway/backend/internal/container/dict"
+	"keyway/backend/internal/container/intset"
 	"keyway/backend/internal/keyspace"
 	"keyway/internal/redis/rdb"
 )
@@ -41,6 +42,32 @@ func (s *Set) Clone() keyspace.Value {
 	}
 	return &Set{integers: s.integers.Clone(), packed: slices.Clone(s.packed)}
 }
+
+// FirstForm implements [keyspace.Collection].
+func (*Set) FirstForm() keyspace.Form { return keyspace.SetIntset }
+
+// Pack implements [keyspace.Collection].
+func (s *Set) Pack() (keyspace.Form, []byte) {
+	switch {
+	case s.table != nil:
+		return keyspace.Boxed, nil
+	case s.packed != nil:
+		return keyspace.SetListpack, s.packed
+	}
+	return keyspace.SetIntset, s.integers.Bytes()
+}
+
+// View implements [keyspace.Collection].
+func (s *Set) View(form keyspace.Form, bytes []byte) {
+	if form == keyspace.SetListpack {
+		*s = Set{packed: bytes}
+	} else {
+		*s = Set{integers: intset.Over(bytes)}
+	}
+}
+
+// Detach implements [keyspace.Collection].
+func (s *Set) Detach() { s.integers, s.packed = s.integers.Clone(), slices.Clone(s.packed) }
 
 // Dump implements [keyspace.Value].
 func (s *Set) Dump(w *rdb.Writer) rdb.Type {

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"unsafe"
 
+	"keyway/backend/internal/container/room"
 	"keyway/internal/redis/listpack"
 	"keyway/internal/redis/resp"
 )
@@ -65,13 +66,13 @@ func (p *packed) insert(member []byte, score float64) {
 func (p *packed) remove(member []byte) bool {
 	offset, _, found := p.find(member)
 	if found {
-		p.pack = p.pack.Delete(offset, 2).Compact()
+		p.pack = room.Compact(p.pack.Delete(offset, 2))
 	}
 	return found
 }
 
 func (p *packed) removeSpan(span Span) {
-	p.pack = p.pack.Delete(p.pack.Offset(2*span.From), 2*span.Len()).Compact()
+	p.pack = room.Compact(p.pack.Delete(p.pack.Offset(2*span.From), 2*span.Len()))
 }
 
 func (p *packed) each(span Span, direction Direction, visit func([]byte, float64) bool) {

@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"keyway/backend/internal/container/dict"
+	"keyway/backend/internal/container/room"
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/settings"
 	"keyway/internal/redis/rdb"
@@ -46,6 +47,28 @@ func (s *Set) Clone() keyspace.Value {
 	}
 	return &clone
 }
+
+// FirstForm implements [keyspace.Collection].
+func (*Set) FirstForm() keyspace.Form { return keyspace.SortedSetListpack }
+
+// Pack implements [keyspace.Collection].
+func (s *Set) Pack() (keyspace.Form, []byte) {
+	if s.large != nil {
+		return keyspace.Boxed, nil
+	}
+	return keyspace.SortedSetListpack, s.packed.pack
+}
+
+// View implements [keyspace.Collection].
+func (s *Set) View(_ keyspace.Form, bytes []byte) {
+	if len(bytes) == 0 {
+		bytes = room.Listpack(bytes)
+	}
+	*s = Set{packed: packed{bytes}}
+}
+
+// Detach implements [keyspace.Collection].
+func (s *Set) Detach() { s.packed.pack = slices.Clone(s.packed.pack) }
 
 // Dump implements [keyspace.Value].
 func (s *Set) Dump(w *rdb.Writer) rdb.Type {
