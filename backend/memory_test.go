@@ -186,19 +186,23 @@ func TestCollectionsChangeEncodingWhereRedisDoes(t *testing.T) {
 	}
 }
 
-func TestGetAllocatesNothingAndSetAtMostOnce(t *testing.T) {
+// allocationsPerRound is a command's share of what the poller allocates for a whole batch.
+const allocationsPerRound = 0.05
+
+// allocationMeter starts a store, and counts its allocations for each command of a batch.
+func allocationMeter(t *testing.T) func(replyBytes int, command func(i int) []string) float64 {
 	conn, err := net.Dial("tcp", storetest.Start(t))
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer conn.Close()
+	t.Cleanup(func() { conn.Close() })
 	const batch = 500
-	allocationsEach := func(reply string, command func(i int) []string) float64 {
+	return func(replyBytes int, command func(i int) []string) float64 {
 		var requests []byte
 		for i := range batch {
 			requests = resp.AppendCommand(requests, command(i)...)
 		}
-		replies := make([]byte, batch*len(reply))
+		replies := make([]byte, batch*replyBytes)
 		return testing.AllocsPerRun(20, func() {
 			_, err := conn.Write(requests)
 			if _, readErr := io.ReadFull(conn, replies); err != nil || readErr != nil {
@@ -206,15 +210,18 @@ func TestGetAllocatesNothingAndSetAtMostOnce(t *testing.T) {
 			}
 		}) / batch
 	}
-	const perRound = 0.05 // The poller allocates a little for a whole batch.
+}
+
+func TestGetAllocatesNothingAndSetAtMostOnce(t *testing.T) {
+	allocationsEach := allocationMeter(t)
 	resizing := func(i int) []string { return []string{"SET", "k", strings.Repeat("v", 50*(i%2))} }
-	if got := allocationsEach(ok, resizing); got > 1+perRound {
+	if got := allocationsEach(len(ok), resizing); got > 1+allocationsPerRound {
 		t.Errorf("SET allocates %.2f times", got)
 	}
-	if got := allocationsEach(ok, func(int) []string { return []string{"SET", "k", "v", "EX", "1000"} }); got > perRound {
+	if got := allocationsEach(len(ok), func(int) []string { return []string{"SET", "k", "v", "EX", "1000"} }); got > allocationsPerRound {
 		t.Errorf("SET of a value that fits allocates %.2f times", got)
 	}
-	if got := allocationsEach("$1\r\nv\r\n", func(int) []string { return []string{"GET", "k"} }); got > perRound {
+	if got := allocationsEach(len("$1\r\nv\r\n"), func(int) []string { return []string{"GET", "k"} }); got > allocationsPerRound {
 		t.Errorf("GET allocates %.2f times", got)
 	}
 }
