@@ -4,6 +4,7 @@ import (
 	"iter"
 
 	"keyway/backend/internal/container/hashtable"
+	"keyway/backend/internal/container/slab"
 )
 
 // DB is one numbered database. No lookup returns a key that is past its deadline.
@@ -18,6 +19,7 @@ type contents struct {
 	table          hashtable.Table[*Entry]
 	deadlines      deadlineHeap
 	partDeadlines  partDeadlineHeap
+	slabs          *slab.Pool // or nil until needed
 	entryBytes     int
 	accountedBytes int // this database's share of Keyspace.memoryBytes
 	// color is that of every entry, but for those that source has yet to be given.

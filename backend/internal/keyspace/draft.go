@@ -130,7 +130,7 @@ func (d *Draft[V]) store() {
 	case form != Boxed && e != nil && e.fits(bytes):
 		e.setInline(form, bytes)
 	case form != Boxed:
-		d.entry = db.link(e, db.space.newInline(d.key, form, bytes))
+		d.entry = db.link(e, db.newInline(d.key, form, bytes))
 	case wasBoxed:
 		box, size := e.box(), d.Value.MemoryBytes()
 		db.entryBytes += size - box.valueBytes

@@ -13,7 +13,7 @@ import (
 // until that key next changes; then its memory may hold another key.
 //
 // Most entries are inline: the key and the bytes of a string or a small collection
-// follow these 12 bytes in one allocation without pointers. Any other is the first
+// follow these 12 bytes in one record without pointers. Any other is the first
 // field of a boxedEntry.
 type Entry struct {
 	head  uint16 // its color in the top bit, and below it an inline key's length
@@ -43,8 +43,8 @@ type boxedEntry struct {
 	valueBytes int // what value.MemoryBytes said when last accounted
 }
 
-func (k *Keyspace) newInline(key []byte, form Form, value []byte) *Entry {
-	e := k.freeList.take(len(key) + len(value))
+func (db *DB) newInline(key []byte, form Form, value []byte) *Entry {
+	e := db.allocate(len(key) + len(value))
 	e.head = uint16(len(key))
 	copy(e.Key(), key)
 	e.setInline(form, value)
@@ -56,11 +56,11 @@ func newBoxed(key []byte, value Value) *Entry {
 	return &box.Entry
 }
 
-func (k *Keyspace) newString(key, value []byte) *Entry {
+func (db *DB) newString(key, value []byte) *Entry {
 	if len(key)+len(value) > maxInlineBytes {
-		return newBoxed(key, &Buffer{Bytes: k.freeList.spares.clone(value)})
+		return newBoxed(key, &Buffer{Bytes: db.space.freeList.spares.clone(value)})
 	}
-	return k.newInline(key, plainString, value)
+	return db.newInline(key, plainString, value)
 }
 
 func (e *Entry) keyBytes() int { return int(e.head &^ colorBit) }

@@ -10,7 +10,8 @@ const (
 	sizeStep     = 8
 )
 
-// freeList keeps the memory of deleted inline entries for new ones of the same size.
+// freeList keeps the memory of deleted inline entries that are too large for a slab, for
+// new ones of the same size.
 // A cache deletes as fast as it adds, and so makes no garbage: that matters, since
 // each cycle of the collector has to visit every key.
 type freeList struct {

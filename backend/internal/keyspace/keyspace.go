@@ -52,6 +52,7 @@ type Keyspace struct {
 	databases   []DB
 	observer    Observer
 	memoryBytes int
+	slackBytes  int
 	changes     int64
 	candidates  []candidate
 	freeList    freeList
@@ -104,6 +105,7 @@ func (db *DB) Flush() {
 	former.relocate()
 	db.contents = contents{}
 	db.space.memoryBytes -= former.accountedBytes
+	db.space.slackBytes -= former.slackBytes()
 	db.space.changes += int64(former.Len())
 	db.space.candidates = nil
 	db.space.observer.Replaced(db, &former)

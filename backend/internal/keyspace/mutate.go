@@ -18,7 +18,7 @@ func (db *DB) PutString(key []byte, old *Entry, value []byte, deadline Deadline,
 	if old != nil && old.fits(value) {
 		old.setInline(plainString, value)
 	} else {
-		e = db.link(old, db.space.newString(key, value))
+		e = db.link(old, db.newString(key, value))
 	}
 	db.deadlines.set(e, deadline)
 	db.space.changes++
@@ -30,9 +30,9 @@ func (db *DB) PutString(key []byte, old *Entry, value []byte, deadline Deadline,
 func (db *DB) Put(key []byte, old *Entry, value Value, deadline Deadline, events ...Event) *Entry {
 	var e *Entry
 	if buffer, ok := value.(*Buffer); ok && len(key)+len(buffer.Bytes) <= maxInlineBytes {
-		e = db.link(old, db.space.newInline(key, plainString, buffer.Bytes))
+		e = db.link(old, db.newInline(key, plainString, buffer.Bytes))
 	} else if form, bytes := pack(key, value, maxPackedBytes); form != Boxed {
-		e = db.link(old, db.space.newInline(key, form, bytes))
+		e = db.link(old, db.newInline(key, form, bytes))
 	} else {
 		e = db.link(old, newBoxed(key, value))
 	}
@@ -60,7 +60,7 @@ func (db *DB) Delete(e *Entry, events ...Event) {
 // drop is Delete for a removal that does not count as a change of its own.
 func (db *DB) drop(e *Entry, events ...Event) {
 	db.unlink(e, events...)
-	db.space.freeList.keep(e)
+	db.free(e)
 }
 
 func (db *DB) unlink(e *Entry, events ...Event) {
@@ -84,7 +84,7 @@ func (db *DB) Move(e *Entry, target *DB, key []byte, departure, arrival Event) {
 	db.changed(e.Key(), departure)
 	target.changed(key, arrival)
 	if !e.isBoxed() { // A box's value lives on.
-		db.space.freeList.keep(e)
+		db.free(e)
 	}
 }
 
@@ -115,6 +115,6 @@ func (db *DB) link(old, fresh *Entry) *Entry {
 	db.deadlines.handOver(old, fresh)
 	db.partDeadlines.forget(old)
 	db.table.Replace(fresh)
-	db.space.freeList.keep(old)
+	db.free(old)
 	return fresh
 }

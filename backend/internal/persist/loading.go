@@ -119,7 +119,7 @@ func (p yieldingReader) ReadAt(buffer []byte, offset int64) (int, error) {
 // cycle after cycle.
 func (s *Storage) PaceCollector() {
 	const memoryPerFileByte = 3
-	dataBytes := int64(s.Keyspace.MemoryBytes())
+	dataBytes := int64(s.Keyspace.MemoryBytes() + s.Keyspace.SlackBytes())
 	if l := s.loading; l != nil {
 		dataBytes += memoryPerFileByte * (l.readBytes - l.valueStart)
 	}
