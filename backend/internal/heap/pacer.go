@@ -22,8 +22,6 @@ const (
 	notableBytes = 256 << 10
 	// watchInterval is how often the heap is looked at during a cycle.
 	watchInterval = 5 * time.Millisecond
-	// maxThrottle is how long a round of the event loop waits for a cycle that has fallen behind.
-	maxThrottle = 50 * time.Millisecond
 	// recheckInterval is how long buffers, which die unannounced, are believed live.
 	recheckInterval = 20 * time.Second
 )
@@ -31,6 +29,7 @@ const (
 const (
 	heapMetric      = "/memory/classes/heap/objects:bytes"
 	allocatedMetric = "/gc/heap/allocs:bytes"
+	goalMetric      = "/gc/heap/goal:bytes"
 	cyclesMetric    = "/gc/cycles/total:gc-cycles"
 )
 
@@ -42,7 +41,7 @@ const (
 // allocated. Go's memory limit follows the data, for bursts between two looks.
 //
 // That limit is soft: Go lets the heap pass it rather than spend over half the CPU on
-// collecting. So while a cycle lasts and the heap is past it, the loop is slowed down.
+// collecting. So while a cycle lasts and the heap is near it, the loop is slowed down.
 //
 // Between cycles the process keeps to one processor, which is all the event loop
 // can use: a spare one is woken in vain each time the loop idles, at a tenth of
@@ -53,8 +52,8 @@ const (
 type Pacer struct {
 	dataBytes  atomic.Int64
 	processors processors
-	// lateCycle is set while the heap is over the limit during a cycle, and closed at its end.
-	lateCycle atomic.Pointer[chan struct{}]
+	// lateCycle is set while the heap is near the limit during a cycle.
+	lateCycle atomic.Pointer[lateCycle]
 
 	// otherBytes is what the latest cycle found live besides the data.
 	otherBytes    int64
@@ -72,16 +71,6 @@ type Pacer struct {
 
 // Report tells the pacer, from any goroutine, how much data there is.
 func (p *Pacer) Report(dataBytes int64) { p.dataBytes.Store(dataBytes) }
-
-// Throttle waits a little if garbage is being made faster than it is collected.
-func (p *Pacer) Throttle() {
-	if ended := p.lateCycle.Load(); ended != nil {
-		select {
-		case <-*ended:
-		case <-time.After(maxThrottle):
-		}
-	}
-}
 
 // Start takes over the whole process's collector until stop is called. It does
 // nothing if GOGC or GOMEMLIMIT is set, and respects GOMAXPROCS.
@@ -162,7 +151,7 @@ func (p *Pacer) noteCycle(allocatedBytes, dataBytes int64) (least, most int64) {
 	return min(least, most), most
 }
 
-// collect runs a cycle, and has the loop throttled if the heap passes the limit meanwhile.
+// collect runs a cycle, and has the loop throttled if the heap nears the limit meanwhile.
 func (p *Pacer) collect(cycle func()) {
 	allocatedBytes, dataBytes := readMetric(allocatedMetric), p.dataBytes.Load()
 	ended := make(chan struct{})
@@ -175,10 +164,10 @@ func (p *Pacer) collect(cycle func()) {
 		select {
 		case <-watch:
 			newDataBytes := max(p.dataBytes.Load()-dataBytes, 0)
-			if readMetric(heapMetric)-newDataBytes > p.limitBytes-limitStepBytes {
-				p.lateCycle.Store(&ended)
-			} else {
+			if readMetric(heapMetric)-newDataBytes <= readMetric(goalMetric)-lateMarginBytes {
 				p.lateCycle.Store(nil)
+			} else if p.lateCycle.Load() == nil {
+				p.lateCycle.Store(&lateCycle{ended: ended, paidBytes: readMetric(allocatedMetric)})
 			}
 		case <-ended:
 			p.lateCycle.Store(nil)
