@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"keyway/bench/internal/rig"
@@ -28,6 +29,7 @@ func (b *bench) pauses(ctx context.Context) error {
 		{"nothing else going on", whileIdle},
 		{"growing to 5M keys", whileGrowing},
 		{"replacing 2M keys with values of another size", whileReplacing},
+		{"collecting garbage beside 2M keys", whileCollecting},
 		{"3M keys through maxmemory 100mb", whileEvicting},
 		{"UNLINK of a set of 1M members", whileUnlinking},
 		{"1M keys expiring at once", whileExpiring},
@@ -50,13 +52,25 @@ func whileGrowing(ctx context.Context, s *server) (delays, error) {
 	return s.delaysDuring(ctx, func() error { return s.load(5*million, setKey) })
 }
 
-// whileReplacing makes garbage, and so shows the collector at work.
 func whileReplacing(ctx context.Context, s *server) (delays, error) {
 	if err := s.load(2*million, setKey); err != nil {
 		return delays{}, err
 	}
 	return s.delaysDuring(ctx, func() error {
 		return s.load(2*million, func(n int) []string { return []string{"SET", rig.Key(n), rig.Value64[:40]} })
+	})
+}
+
+// whileCollecting makes a gigabyte of garbage, and so about twenty cycles of the collector.
+// Its values are too long for the store to reuse, and each has another size than the last.
+func whileCollecting(ctx context.Context, s *server) (delays, error) {
+	const keys, writes = 1001, 200_000
+	if err := s.load(2*million, setKey); err != nil {
+		return delays{}, err
+	}
+	values := []string{strings.Repeat("v", 4000), strings.Repeat("v", 6000)}
+	return s.delaysDuring(ctx, func() error {
+		return s.load(writes, func(n int) []string { return []string{"SET", rig.Key(n % keys), values[n%len(values)]} })
 	})
 }
 

@@ -27,9 +27,11 @@ const (
 	// so a record's address, rounded down, is its slab's.
 	slabBytes = 8 << 10
 	areaBytes = slabBytes - int(unsafe.Sizeof(header{}))
-	// A pool keeps an empty slab for every spareShare that it holds, and one more, but at
-	// most maxSpares: those hold what expires between two runs of expiry on a busy store.
+	// A pool keeps up to one in spareShare of its slabs empty. The least is for a few records
+	// of different sizes that come and go; the most holds what expires between two runs of
+	// expiry on a busy store.
 	spareShare = 8
+	minSpares  = 16
 	maxSpares  = 512
 )
 
@@ -122,7 +124,7 @@ func (p *Pool) Free(record *byte) {
 	}
 	p.close(s)
 	p.spares = append(p.spares, s)
-	for len(p.spares) > min(p.slabs/spareShare+1, maxSpares) {
+	for len(p.spares) > min(max(p.slabs/spareShare, minSpares), maxSpares) {
 		pop(&p.spares)
 		p.slabs--
 	}

@@ -36,8 +36,8 @@ func TestRecordsKeepTheirBytesWhileOthersComeAndGo(t *testing.T) {
 		}
 		runtime.GC() // Only its records keep a full slab alive.
 	}
-	if slack := pool.SlackBytes(); slack != slabBytes {
-		t.Errorf("an empty pool holds %d bytes, want one spare slab", slack)
+	if slack := pool.SlackBytes(); slack != minSpares*slabBytes {
+		t.Errorf("an empty pool holds %d bytes, want only its fewest spares", slack)
 	}
 }
 
