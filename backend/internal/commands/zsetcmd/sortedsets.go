@@ -134,7 +134,8 @@ func (a zAddOptions) run(c *commands.Context, key []byte, pairs [][]byte) error 
 	if err := a.check(pairs); err != nil {
 		return err
 	}
-	scores := make([]float64, 0, 8)
+	const usualScores = 128 // So many stay on the stack, and filling a small set makes no garbage.
+	scores := make([]float64, 0, usualScores)
 	for i := 0; i < len(pairs); i += 2 {
 		score, err := parse.Double(pairs[i])
 		if err != nil {

@@ -43,7 +43,7 @@ func (b *bucket[E]) overflowCount() (count int) {
 func (t *Table[E]) push(b *bucket[E], tag byte, entry E) {
 	for b.tags[countIndex] == bucketSlots {
 		if b.overflow == nil {
-			b.overflow = new(bucket[E])
+			b.overflow = t.newOverflow()
 			t.overflows++
 		}
 		b = b.overflow
@@ -51,6 +51,26 @@ func (t *Table[E]) push(b *bucket[E], tag byte, entry E) {
 	slot := b.tags[countIndex]
 	b.tags[slot], b.slots[slot] = tag, entry
 	b.tags[countIndex]++
+}
+
+func (t *Table[E]) newOverflow() *bucket[E] {
+	b := t.spare
+	if b == nil {
+		return new(bucket[E])
+	}
+	t.spare, b.overflow = b.overflow, nil
+	return b
+}
+
+// keepOverflows takes a chain that a split has emptied. Most splits leave one, and as garbage
+// they would come to a third of the size of the table.
+func (t *Table[E]) keepOverflows(b *bucket[E]) {
+	const maxSpares, minBuckets = 16, 1024 // Spares are not accounted, so only a large table has any.
+	for b != nil && t.buckets.Len() >= minBuckets && (t.spare == nil || 1+t.spare.overflowCount() < maxSpares) {
+		next := b.overflow
+		*b = bucket[E]{overflow: t.spare}
+		t.spare, b = b, next
+	}
 }
 
 // remove fills a slot of b with the last entry of the chain that starts at head.

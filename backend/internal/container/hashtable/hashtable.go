@@ -38,6 +38,7 @@ type Table[E Entry] struct {
 	buckets   paged.Array[bucket[E]]
 	length    int
 	overflows int
+	spare     *bucket[E]   // a chain of empty overflows
 	seed      maphash.Seed // random, so that clients cannot aim keys at one bucket
 }
 
@@ -144,6 +145,7 @@ func (t *Table[E]) split() {
 		}
 	}
 	t.overflows -= chain.overflowCount()
+	t.keepOverflows(chain.overflow)
 }
 
 func (t *Table[E]) merge() {
