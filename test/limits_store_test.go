@@ -12,7 +12,7 @@ import (
 func TestTheStoresLimitsHoldWhileClientsMakeGarbage(t *testing.T) {
 	const fill = "for i = 1, 1000 do redis.call('HSET', ARGV[1] .. ':' .. i, 'a', 1, 'b', 2, 'c', 3) end return 1"
 	amongHashes := func(maxMB, rounds int, write ...string) limit {
-		batches := 6 * maxMB // That is about four fifths of maxmemory.
+		batches := 12 * maxMB // That is about four fifths of maxmemory.
 		hashes := generate(batches, func(i int) string { return encoded("EVAL", fill, "0", fmt.Sprint(i)) })
 		round := encoded(append(write, strings.Repeat("v", mb))...) + encoded("DEL", "large")
 		return limit{
