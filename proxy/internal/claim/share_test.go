@@ -54,8 +54,8 @@ func (f *promptFleet) expectTold(t *testing.T, n *claim.Node, ticket claim.Ticke
 	}
 }
 
-func shareOf(hash claim.Hash) *claim.Keys {
-	return claim.Index(claim.Keys{Hashes: []claim.Hash{hash}, Shared: true, ReadOnly: true})
+func shareOfThree() *claim.Keys {
+	return claim.Index(claim.Keys{Hashes: []claim.Hash{3}, Shared: true, ReadOnly: true})
 }
 
 func writeOf(hashes ...claim.Hash) *claim.Keys { return claim.Index(claim.Keys{Hashes: hashes}) }
@@ -63,7 +63,7 @@ func writeOf(hashes ...claim.Hash) *claim.Keys { return claim.Index(claim.Keys{H
 func TestAShareEndsForItsHolderBeforeAnyPeerIsTold(t *testing.T) {
 	f := newPromptFleet("a", "b")
 	a, b := f.nodes["a"], f.nodes["b"]
-	share := a.Share(shareOf(3))
+	share := a.Share(shareOfThree())
 	f.expectTold(t, a, share, claim.Grant)
 	f.expectTold(t, b, b.Claim(writeOf(3)), claim.Grant)
 	if a.HasClaims() || !b.HasShares("a") {
@@ -79,7 +79,7 @@ func TestAShareIsNotGrantedWhileAPeerIsSilent(t *testing.T) {
 	f := newPromptFleet("a", "b")
 	a := f.nodes["a"]
 	a.SetSilent("b", true)
-	share := a.Share(shareOf(3))
+	share := a.Share(shareOfThree())
 	f.expectTold(t, a, share)
 	a.Excuse("b")
 	f.expectTold(t, a, share, claim.Grant)
@@ -87,9 +87,9 @@ func TestAShareIsNotGrantedWhileAPeerIsSilent(t *testing.T) {
 
 func TestAWriteThatWaitsGoesAheadOfTheNextShare(t *testing.T) {
 	var q claim.Queue[struct{}]
-	first := q.Add(claim.Claim{Stamp: claim.Stamp{Clock: 5, Proxy: "a"}, Keys: shareOf(3)})
+	first := q.Add(claim.Claim{Stamp: claim.Stamp{Clock: 5, Proxy: "a"}, Keys: shareOfThree()})
 	turn := q.Wait(writeOf(3))
-	next := q.Add(claim.Claim{Stamp: claim.Stamp{Clock: 1, Proxy: "b"}, Keys: shareOf(3)})
+	next := q.Add(claim.Claim{Stamp: claim.Stamp{Clock: 1, Proxy: "b"}, Keys: shareOfThree()})
 	for _, want := range []*claim.Place[struct{}]{first, turn, next} {
 		if q.Next() != want || q.Next() != nil {
 			t.Fatalf("%+v is not alone in force", want.Claim)
