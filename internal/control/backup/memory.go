@@ -31,7 +31,7 @@ type overheads struct {
 func overheadsOf(info resp.Info) overheads {
 	switch {
 	case info["server_name"] == "keyway":
-		return overheads{key: 28, deadline: 14, collection: 64, member: 26, field: 26, scored: 76}
+		return overheads{key: 28, deadline: 14, collection: 2, member: 26, field: 26, scored: 76}
 	case info["server_name"] == "valkey":
 		return overheads{key: 28, deadline: 18, member: 14, field: 14, scored: 42}
 	case strings.HasPrefix(info["redis_version"], "7."):
