@@ -81,6 +81,7 @@ func (p *Pool) countKeys(shard *resp.Client, info resp.Info) int64 {
 		last = max(last, number)
 	}
 	if number := cmp.Or(p.settings().HotKeys.Database, last); number > 0 && databases[number].Expires > 0 && p.Databases() == nil {
+		_, _ = shard.Do("CLIENT", "SETNAME", fence.ReaderName) // Or a move would take the script for an application's.
 		if count, err := shard.Do(fence.CountKeys(number)...); err == nil {
 			return keys - databases[number].Keys + count.Int
 		}
