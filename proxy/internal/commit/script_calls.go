@@ -60,7 +60,10 @@ func (r *run) claimKeys(cmd *call.Call) (fresh [][]byte, err error) {
 		used, has := r.cover.claimed[claim.HashOf(key)]
 		if lacks = lacks || !has; !used {
 			fresh = append(fresh, key)
-			r.noteUse(key)
+			r.x.prefix.Add(key)
+		}
+		if r.current.cmd != nil && r.current.cmd.Script.Met != nil { // Even if an earlier script of the transaction has used it.
+			r.current.cmd.Script.Met(key)
 		}
 	}
 	if anyKey {
@@ -76,12 +79,6 @@ func (r *run) claimKeys(cmd *call.Call) (fresh [][]byte, err error) {
 		r.cover.claimed[claim.HashOf(key)] = true
 	}
 	return fresh, nil
-}
-
-func (r *run) noteUse(key []byte) {
-	if r.x.prefix.Add(key); r.current.cmd != nil && r.current.cmd.Script.Met != nil {
-		r.current.cmd.Script.Met(key)
-	}
 }
 
 func (r *run) widen(cmd *call.Call) error {
