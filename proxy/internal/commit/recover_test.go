@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"slices"
 	"testing"
+	"time"
 
 	"keyway/conf"
 	"keyway/internal/testkit"
@@ -282,4 +283,33 @@ func TestAPartIsNotAppliedOverAnotherConnectionThanItsIntent(t *testing.T) {
 	reply := c.Receive()
 	r.expectValues(c, "a b", "- -")
 	ExpectError(t, reply, "EXECABORT", "not applied")
+}
+
+func TestWhatNamesNoKeyAndMayClaimWaitsForTheProxyToJoin(t *testing.T) {
+	t.Parallel()
+	const library = "#!lua name=lib\nredis.register_function('both', function(_, args) return redis.call('MSET', args[1], 1, args[2], 1) end)"
+	const script = "return redis.call('MSET', ARGV[1] .. '', 1, ARGV[2] .. '', 1)"
+	r := startRig(t, OwnStore)
+	a, b := r.keys["a"], r.keys["b"]
+	r.Dial().Expect("$3\r\nlib\r\n", "FUNCTION", "LOAD", library)
+	for _, words := range [][]string{
+		{"EVAL", script, "0", a, b},
+		{"FCALL", "both", "0", a, b},
+		{"FUNCTION", "LOAD", "REPLACE", library},
+		{"FUNCTION", "DELETE", "lib"},
+	} {
+		r.rename()
+		c, opened := r.Dial(), make(chan struct{})
+		c.Send(words...)
+		time.AfterFunc(100*time.Millisecond, func() { close(opened); r.membership().Open(nil) })
+		reply := c.Receive()
+		select {
+		case <-opened:
+		default:
+			t.Errorf("%.40q has not waited", words)
+		}
+		if <-opened; reply.Err() != nil {
+			t.Errorf("%.40q: %v", words, reply.Err())
+		}
+	}
 }

@@ -17,7 +17,9 @@ type Footprint struct {
 	writes   bool
 	scripted bool
 	// calls means that a function is called, whose library is changed under a claim on the whole pool.
-	calls     bool
+	calls bool
+	// mayClaim means that there is a script or a change to the libraries, which may claim keys though it names none.
+	mayClaim  bool
 	hashes    []claim.Hash
 	shards    []*pool.Shard
 	hasShards []bool // by index
@@ -53,6 +55,7 @@ func (f *Footprint) Add(from *pool.Pool, cmd *call.Call) {
 		f.whole = f.whole || from == f.pool && (from.ReachesAnyKey(each) || call.HidesKeys(each.Spec) || dropsFunctions(each.Spec))
 		f.calls = f.calls || from == f.pool && (each.Spec == callFunction || each.Spec == callFunctionToRead)
 		opaque := call.IsOpaque(each.Spec)
+		f.mayClaim = f.mayClaim || from == f.pool && (opaque || each.Spec == loadLibrary || each.Spec == deleteLibrary)
 		roams := opaque && len(f.pool.Shards) == 1 // Nothing keeps a script there to its keys.
 		f.whole = f.whole || roams && from == f.pool
 		for _, index := range each.KeyIndexes() {
@@ -79,6 +82,7 @@ func (f *Footprint) AddPool() { f.whole, f.writes = true, true }
 
 var (
 	flushLibraries, restoreLibraries = command.Named("function|flush"), command.Named("function|restore")
+	loadLibrary, deleteLibrary       = command.Named("function|load"), command.Named("function|delete")
 	callFunction, callFunctionToRead = command.Named("fcall"), command.Named("fcall_ro")
 )
 
@@ -111,7 +115,7 @@ func (f *Footprint) addKey(from *pool.Pool, key []byte, opaque bool) {
 	}
 }
 
-func (f *Footprint) isEmpty() bool { return !f.whole && len(f.hashes) == 0 }
+func (f *Footprint) isEmpty() bool { return !f.whole && !f.mayClaim && len(f.hashes) == 0 }
 
 // Shards own the keys. The caller must not change the list.
 func (f *Footprint) Shards() []*pool.Shard {
