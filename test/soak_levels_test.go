@@ -16,7 +16,7 @@ type levels struct {
 	clients, links int
 	// descriptors leaves the links out.
 	descriptors, goroutines int
-	// heapKB is what a collection has left. The runtime returns the rest of residentKB at its own pace.
+	// heapKB is what a collection has left.
 	heapKB, residentKB int
 }
 
@@ -35,9 +35,12 @@ func (l levels) within(before levels) bool {
 		spareGoroutines  = 8
 		// A loop keeps buffers, requests and fan-outs. The rest is for hot keys' tables and the console's history.
 		spareHeapKB = (5*soakLoops + 4) << 10
+		// A proxy gives free memory back once its heap spans 32 MB. The events also page in more of the program.
+		spareResidentKB = (32 + 8) << 10
 	)
 	return l.clients == 0 && l.links <= before.links+spareLinks && l.descriptors <= before.descriptors+spareDescriptors &&
-		l.goroutines <= before.goroutines+spareGoroutines && l.heapKB <= before.heapKB+spareHeapKB
+		l.goroutines <= before.goroutines+spareGoroutines && l.heapKB <= before.heapKB+spareHeapKB &&
+		l.residentKB <= before.residentKB+spareResidentKB
 }
 
 // scrape returns what adds up the series of a metric that have all of the labels.
