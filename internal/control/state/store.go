@@ -51,7 +51,26 @@ func (s *Store) save(record Record, path string) error {
 	if s.suspended {
 		return errSuspended
 	}
+	if err := s.keepFolder(); err != nil {
+		return err
+	}
 	return record.write(path)
+}
+
+// keepFolder makes the data folder again if somebody has deleted it, since a lone proxy
+// that cannot store its record cannot fail over.
+func (s *Store) keepFolder() error {
+	held, _ := s.lock.Stat() // A file that cannot be examined is the same as no other.
+	if named, _ := os.Stat(filepath.Join(s.dataDir, lockName)); os.SameFile(held, named) {
+		return durable.MkdirAll(filepath.Join(s.dataDir, folderName), 0o700)
+	}
+	lock, err := lockFolder(s.dataDir)
+	if err != nil {
+		return err
+	}
+	s.lock.Close()
+	s.lock = lock
+	return nil
 }
 
 // Suspend leaves the data folder to the process that is given its lock, unless resume is called.

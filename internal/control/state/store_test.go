@@ -251,3 +251,33 @@ func TestFormatVersion3IsUpgradedWithNothingLost(t *testing.T) {
 		t.Errorf("the record has become %s", got)
 	}
 }
+
+func TestAFolderThatIsDeletedUnderItsProxyIsMadeAgainUnlessAnotherHasTakenIt(t *testing.T) {
+	dir, config := filepath.Join(t.TempDir(), "data"), newPool("main", router.Spec{})
+	store := must(open(dir))
+	defer store.Close()
+	pool := must(store.Join(t.Context(), config, state.Member{ID: "self"}))
+	raiseFenceWithout := func(path string) error {
+		if err := os.RemoveAll(path); err != nil {
+			t.Fatal(err)
+		}
+		_, err := pool.Update(t.Context(), func(r *state.Record) error { r.Fence++; return nil })
+		return err
+	}
+	for i, path := range []string{filepath.Join(dir, "state"), dir} {
+		if err := raiseFenceWithout(path); err != nil {
+			t.Fatal(err)
+		}
+		if stored := must(state.ReadStored(t.Context(), &conf.Config{DataDir: dir}, config, quiet())); stored.Fence != uint64(i+1) {
+			t.Errorf("without %s, the stored fence is %d", path, stored.Fence)
+		}
+		_, err := open(dir)
+		expectError(t, err, "another keyway")
+	}
+
+	if err := os.RemoveAll(dir); err != nil {
+		t.Fatal(err)
+	}
+	defer must(open(dir)).Close()
+	expectError(t, raiseFenceWithout(filepath.Join(dir, "state")), "another keyway")
+}
