@@ -126,7 +126,7 @@ func printEvents(w io.Writer, pool admin.PoolStatus) {
 			fmt.Fprintln(w, "\nTIME\tSHARD\tEVENT\tFROM\tTO\tREASON")
 		}
 		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\n", event.Time.Format(time.RFC3339), plain(event.Shard), plain(string(event.Kind)),
-			plain(event.From), plain(event.To), plain(event.Reason))
+			plain(cmp.Or(event.From, "-")), plain(cmp.Or(event.To, "-")), plain(event.Reason))
 	}
 }
 

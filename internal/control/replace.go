@@ -106,7 +106,7 @@ func (t *Task) refuseSuccessor(client *resp.Client, keepData bool) error {
 	if info["role"] != "master" {
 		return errors.New("it is a replica; promote it first, with REPLICAOF NO ONE")
 	}
-	for number := range resp.InfoDatabases(info) {
+	for _, number := range slices.Sorted(maps.Keys(resp.InfoDatabases(info))) {
 		if ours := t.pool.Databases(); !keepData && (ours == nil || slices.Contains(ours, number)) {
 			return fmt.Errorf("it holds data (db%d); if that is this shard's, as from a replica or a backup, say --keep-data", number)
 		}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"keyway/internal/control/failover"
+	"keyway/internal/control/identity"
 	"keyway/internal/control/state"
 	"keyway/internal/shard/fence"
 )
@@ -221,6 +222,7 @@ func (m *monitor) report(ctx context.Context, err error) {
 	case err == nil:
 		m.logged, m.repeats = "", 0
 	case errors.Is(err, failover.ErrOvertaken) || ctx.Err() != nil:
+	case errors.Is(err, identity.ErrBehind): // The labeler catches up, or logs why it cannot.
 	case err.Error() == m.logged:
 		m.repeats++
 	default:
