@@ -19,6 +19,7 @@ type wait struct {
 	commands.Wait
 	places          map[dbKey]*list.Element
 	timer           *eventloop.Timer
+	retryTimer      *eventloop.Timer
 	hasBlockedAgain bool // the command has blocked again on being retried
 	// ran is how long the command has been at work, for the slow log.
 	ran time.Duration
@@ -57,6 +58,7 @@ func (c *client) Block(on commands.Wait) {
 		return
 	case c.wait != nil:
 		c.wait.hasBlockedAgain = true // It keeps its places and its deadline.
+		c.scheduleRetry(on.RetryAfter)
 		return
 	}
 	s := c.server
@@ -70,8 +72,31 @@ func (c *client) Block(on commands.Wait) {
 		c.wait.timer = s.clock.NewTimer(func() { c.unblock(nil) })
 		c.wait.timer.Reset(on.Timeout + s.clock.Elapsed - s.loop.Elapsed())
 	}
+	c.scheduleRetry(on.RetryAfter)
 	s.waiting.clients++
 	c.conn.Pause()
+}
+
+// scheduleRetry has a blocked command run again after a delay, unless that is 0.
+func (c *client) scheduleRetry(delay time.Duration) {
+	if delay == 0 {
+		return
+	}
+	if c.wait.retryTimer == nil {
+		c.wait.retryTimer = c.server.clock.NewTimer(c.retryOnTime)
+	}
+	c.wait.retryTimer.Reset(delay)
+}
+
+func (c *client) retryOnTime() {
+	const whileHeld = 100 * time.Millisecond
+	switch s := c.server; {
+	case c.conn.Closed():
+	case s.pause.holds(c, c.Spec), s.storage.IsLoading():
+		c.scheduleRetry(whileHeld)
+	default:
+		c.retry()
+	}
 }
 
 func (w *waiting) join(c *client, key dbKey) {
@@ -107,6 +132,9 @@ func (c *client) stopWaiting() {
 	}
 	if c.wait.timer != nil {
 		c.wait.timer.Stop()
+	}
+	if c.wait.retryTimer != nil {
+		c.wait.retryTimer.Stop()
 	}
 	waiting.clients--
 	delete(c.server.acknowledgements.waiters, c)

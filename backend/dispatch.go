@@ -49,7 +49,7 @@ func (s *Server) handlerTable() []handler {
 	}
 	table[command.Named("command").ID] = describeCommands
 	for spec := range command.All() {
-		if command.Answers(spec) && spec.Parent != nil && table[spec.Parent.ID] != nil {
+		if command.Answers(spec) && spec.Parent != nil && table[spec.Parent.ID] != nil && table[spec.ID] == nil {
 			table[spec.ID] = describeCommands
 		}
 	}

@@ -24,6 +24,8 @@ func serverCommands() handlers {
 		"readwrite": refuseCluster,
 		"asking":    refuseCluster,
 
+		"module|list":     listModules,
+		"cluster|help":    refuseCluster,
 		"cluster|info":    refuseCluster,
 		"cluster|keyslot": refuseCluster,
 		"cluster|myid":    refuseCluster,
@@ -85,6 +87,12 @@ func serverTime(c *client, _ [][]byte) error {
 
 func lolwut(c *client, _ [][]byte) error {
 	c.Reply.Verbatim("Keyway, answering as Redis ver. " + redisVersion + "\n")
+	return nil
+}
+
+// listModules has none to list: Bloom filters are built in.
+func listModules(c *client, _ [][]byte) error {
+	c.Reply.Array(0)
 	return nil
 }
 

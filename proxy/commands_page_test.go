@@ -28,8 +28,11 @@ What the proxy does with each command. ` + "`make docs`" + ` writes this page fr
 | proxy | answered or carried out by the proxy |
 | refused | concerns one server; send it to a shard directly |
 
-A command marked * needs shards newer than Redis 7.2. One that is not listed, such as a module's, goes by what a shard's
-COMMAND INFO says of its keys, and is refused if it has none.
+Every command below that is not refused works on embedded shards. One marked * came after Redis 7.2, so other shards must be
+new enough to have it, and the Bloom commands need RedisBloom there.
+
+A command that is not listed works if the shards have it, and goes to the shard of its keys. That covers modules, and
+[what the store lacks of Redis 8.8](store.md#commands-of-redis-8), such as arrays. A module's command that names no key is refused.
 `
 
 func wayOf(spec *command.Spec, h handler) string {
@@ -57,7 +60,7 @@ func commandsPage() string {
 	var groups []string
 	commands := map[string]map[string][]string{}
 	for spec := range command.All() {
-		if spec.Subcommands != nil && !spec.Accepts(1) {
+		if spec.Subcommands != nil && !spec.Accepts(1) || spec.Flags.Has(command.Unlisted) {
 			continue
 		}
 		if commands[spec.Group] == nil {

@@ -21,6 +21,8 @@ type Wait struct {
 	Timeout time.Duration
 	// Retry is the request to run again, normally the same one.
 	Retry [][]byte
+	// RetryAfter, unless 0, runs it again after that time even if no key has changed.
+	RetryAfter time.Duration
 	// TimedOut writes the reply if nothing came. The default is a null array.
 	TimedOut func(*reply.Writer)
 	// IsUninterruptible is for a wait that only its own outcome may end.

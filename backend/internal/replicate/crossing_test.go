@@ -63,6 +63,24 @@ func TestRandomWritesReachReplicasAndTheLog(t *testing.T) {
 	}
 }
 
+// The store passes on what Redis 8 has added in commands of Redis 7.2, and follows a Redis 8 that does not.
+func TestRandomWritesOfRedis8ReachOlderReplicasAndTheLog(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	s, _ := storetest.Open(t, "dir", dir, "appendonly", "yes")
+	redis := testkit.StartRedis8(t, "--hz", "500", "--repl-diskless-sync-delay", "0")
+	pairs := []pair{newPair(t, s.Addr, testkit.StartRedis(t).Addr), newPair(t, s.Addr, storetest.Start(t)), newPair(t, redis.Addr, storetest.Start(t))}
+	options := difftest.Options{Reference: redis.Addr, Subject: s.Addr, Steps: 250, Pipeline: 32}
+	for _, family := range slices.Repeat(difftest.Redis8Families(), 4) {
+		options.Families, options.Seed = []string{family}, options.Seed+1
+		difftest.Run(t, options)
+		for _, p := range pairs {
+			p.expectEqual(t)
+		}
+	}
+	storetest.ExpectContents(t, storetest.Start(t, "dir", storetest.CopyOf(t, dir), "appendonly", "yes"), storetest.ContentsOf(t, s.Addr))
+}
+
 func TestEveryTypeCrossesBothWaysInAFullResynchronization(t *testing.T) {
 	t.Parallel()
 	for _, p := range storetest.Peers() {

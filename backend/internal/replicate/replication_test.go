@@ -283,7 +283,8 @@ func TestAPrimaryThatRestartedFromAnOlderSnapshotIsCopiedOnlyAfterAWhile(t *test
 func TestAReplicaStartsOverAfterACommandThatItLacks(t *testing.T) {
 	t.Parallel()
 	p := newPair(t, testkit.StartRedis8(t, "--repl-diskless-sync-delay", "0").Addr, storetest.Start(t))
-	storetest.MustDo(t, p.toPrimary, "XADD log 1-1 f v", "XADD log 1-2 f v", "XDELEX log DELREF IDS 1 1-1", "SET after v")
+	storetest.MustDo(t, p.toPrimary, "XADD log 1-1 f v", "XADD log 1-2 f v", "XCFGSET log IDMP-DURATION 50", "SET after v")
+	storetest.AwaitInfo(t, p.toPrimary, "sync_full", 2)
 	storetest.AwaitCatchUp(t, p.toPrimary, p.toReplica)
 	storetest.ExpectContents(t, p.replica, storetest.ContentsOf(t, p.primary))
 }

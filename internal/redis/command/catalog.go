@@ -40,7 +40,7 @@ func (c Catalog) AppendReply(dst []byte, protocol resp.Protocol, spec *Spec, arg
 	case "command|getkeys", "command|getkeysandflags":
 		w.keysOf(args[2:], spec.Name == "command|getkeysandflags")
 	default:
-		w.help(spec.Parent)
+		w.out = appendHelp(w.out, spec.Parent, c.Has)
 	}
 	return w.out
 }
@@ -188,15 +188,6 @@ func (s *Spec) usage() string {
 		return fmt.Sprintf("Arguments: %d or more.", -s.Arity-words)
 	}
 	return fmt.Sprintf("Arguments: %d.", s.Arity-words)
-}
-
-func (w *catalogWriter) help(container *Spec) {
-	subcommands := w.childrenOf(container)
-	w.array(1 + len(subcommands))
-	w.out = resp.AppendSimple(w.out, container.Title()+" has these subcommands:")
-	for _, sub := range subcommands {
-		w.out = resp.AppendSimple(w.out, sub.Title()+". "+sub.usage())
-	}
 }
 
 func (w *catalogWriter) list(filter [][]byte) {

@@ -225,7 +225,7 @@ func TestTheCatalogListsAndDescribes(t *testing.T) {
 	if len(ask(t, "COMMAND").Elements) != count || len(ask(t, "COMMAND DOCS").Elements) != 2*count {
 		t.Errorf("COMMAND and COMMAND DOCS do not list %d commands", count)
 	}
-	if help := ask(t, "OBJECT HELP"); !strings.Contains(string(help.Raw), "OBJECT ENCODING") {
+	if help := ask(t, "OBJECT HELP"); !strings.Contains(string(help.Raw), "+ENCODING <key>\r\n") {
 		t.Errorf("got %q", help.Raw)
 	}
 }

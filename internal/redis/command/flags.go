@@ -2,7 +2,7 @@ package command
 
 import "slices"
 
-// Flags are Redis's command flags, and one of Keyway's.
+// Flags are Redis's command flags, and two of Keyway's.
 type Flags uint32
 
 // The flags, in the order in which COMMAND lists them.
@@ -29,6 +29,9 @@ const (
 	AllowBusy
 	// Newer marks a command that Redis gained after 7.2.
 	Newer
+	// Unlisted marks a newer command that the store lacks, because neither its files nor a Redis 7.2
+	// replica could hold the outcome. The proxy routes it, but lists it no more than a module's.
+	Unlisted
 )
 
 var flagNames = []string{

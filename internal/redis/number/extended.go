@@ -48,24 +48,49 @@ func (n Extended) isFinite() bool {
 	return !n.value.IsInf() && n.value.MantExp(nil) <= extendedMaxExponent
 }
 
-// IsInfinite reports whether the number was spelled as an infinity.
+// MaxExtended returns the highest finite number.
+func MaxExtended() Extended {
+	mantissa := new(big.Float).SetUint64(math.MaxUint64)
+	return Extended{mantissa.SetMantExp(mantissa, extendedMaxExponent-extendedPrecision)}
+}
+
+// IsInfinite reports whether the number is an infinity.
 func (n Extended) IsInfinite() bool { return n.value.IsInf() }
 
-// Sum returns n + other in plain notation with up to 17 decimals. ok is false
-// if that is not a finite number.
-func (n Extended) Sum(other Extended) (text []byte, ok bool) {
-	if n.IsInfinite() || other.IsInfinite() {
-		return nil, false
-	}
+// Compare orders numbers as [cmp.Compare] does.
+func (n Extended) Compare(other Extended) int { return n.value.Cmp(other.value) }
+
+// Negated returns -n.
+func (n Extended) Negated() Extended { return Extended{new(big.Float).Neg(n.value)} }
+
+// Plus returns n + other, or an infinity if that is out of range. other must be finite.
+func (n Extended) Plus(other Extended) Extended {
 	sum := Extended{new(big.Float).Add(n.value, other.value)}
 	if !sum.isFinite() {
+		sum.value.SetInf(sum.value.Signbit())
+	}
+	return sum
+}
+
+// Text spells a finite number in plain notation with up to 17 decimals.
+func (n Extended) Text() []byte {
+	text := bytes.TrimSuffix(bytes.TrimRight(n.value.Append(nil, 'f', 17), "0"), []byte{'.'})
+	if string(text) == "-0" {
+		return text[1:]
+	}
+	return text
+}
+
+// Sum returns the text of n + other. ok is false if that is not a finite number.
+func (n Extended) Sum(other Extended) (text []byte, ok bool) {
+	if other.IsInfinite() {
 		return nil, false
 	}
-	text = bytes.TrimSuffix(bytes.TrimRight(sum.value.Append(nil, 'f', 17), "0"), []byte{'.'})
-	if string(text) == "-0" {
-		return text[1:], true
+	sum := n.Plus(other)
+	if sum.IsInfinite() {
+		return nil, false
 	}
-	return text, true
+	return sum.Text(), true
 }
 
 // CeilMillis reads the number as seconds. The result saturates.

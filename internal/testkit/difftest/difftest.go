@@ -38,7 +38,7 @@ type Options struct {
 	Steps int
 	// Pipeline is how many steps are sent before their replies are read.
 	Pipeline int
-	// Families chooses among [Families]. The default is all.
+	// Families chooses among [Families], which are the default, or among [Redis8Families].
 	Families []string
 	// KeyPrefix goes in front of every key, even in a damaged command. "{tag}" puts
 	// all keys on one shard.
@@ -60,8 +60,10 @@ type Options struct {
 }
 
 // Families lists the names of the families.
-func Families() (names []string) {
-	for _, f := range families() {
+func Families() []string { return namesOf(families()) }
+
+func namesOf(families []family) (names []string) {
+	for _, f := range families {
 		names = append(names, f.name)
 	}
 	return names

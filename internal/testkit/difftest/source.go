@@ -36,7 +36,10 @@ type step struct {
 
 func newSource(t testing.TB, options Options) *source {
 	s := &source{Rand: rand.New(rand.NewPCG(options.Seed, 0)), prefix: options.KeyPrefix, words: commonWords()}
-	for _, f := range families() {
+	if options.Families == nil {
+		options.Families = Families()
+	}
+	for _, f := range append(families(), redis8Families()...) {
 		maps.Copy(s.words, f.words)
 		s.words[f.name] = func(s *source) string {
 			if s.IntN(strayKeyOdds) == 0 {
@@ -44,7 +47,7 @@ func newSource(t testing.TB, options Options) *source {
 			}
 			return s.key(f.name, s.IntN(keysPerFamily))
 		}
-		if options.Families == nil || slices.Contains(options.Families, f.name) {
+		if slices.Contains(options.Families, f.name) {
 			s.enlist(f)
 		}
 	}

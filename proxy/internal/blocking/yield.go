@@ -37,7 +37,7 @@ func (f *keyFilter) mayHave(key []byte) bool {
 var yielders = func() []bool {
 	// Producers send these in pipelines, which yielding would break up.
 	producing := []string{"lpush", "rpush", "zadd", "zincrby", "expire", "pexpire", "expireat", "pexpireat"}
-	takingEntries := []string{"xreadgroup", "xdel", "xdelex", "xgroup|setid", "xgroup|destroy"}
+	takingEntries := []string{"xreadgroup", "xdel", "xdelex", "xackdel", "xgroup|setid", "xgroup|destroy"}
 	table := make([]bool, command.Count())
 	for spec := range command.All() {
 		touches := spec.Group == "list" || spec.Group == "sorted-set" || spec.Group == "generic" || slices.Contains(takingEntries, spec.Name)

@@ -1,4 +1,4 @@
-// Package bloomcmd has the commands for Bloom filters. The replies are RedisBloom's, two of
+// Package bloomcmd has the commands for Bloom filters. The replies are RedisBloom's, some of
 // whose errors have no code.
 package bloomcmd
 
@@ -22,6 +22,7 @@ func Table() commands.Table {
 		"bf.reserve": bfReserve,
 		"bf.add":     bfAdd,
 		"bf.madd":    bfMAdd,
+		"bf.insert":  bfInsert,
 		"bf.exists":  bfExists,
 		"bf.mexists": bfMExists,
 		"bf.info":    bfInfo,
@@ -29,12 +30,21 @@ func Table() commands.Table {
 	}
 }
 
-// The filter that adding to a missing key makes.
-const (
-	defaultBloomErrorRate = 0.01
-	defaultBloomCapacity  = 100
-	defaultBloomExpansion = 2
-)
+// design is what a filter is made from. With an expansion of 0 it cannot grow.
+type design struct {
+	errorRate           float64
+	capacity, expansion int
+}
+
+// defaultDesign is that of the filter that adding to a missing key makes.
+func defaultDesign() *design { return &design{errorRate: 0.01, capacity: 100, expansion: 2} }
+
+func (d *design) build(c *commands.Context, filter *bloom.Filter) error {
+	const maxErrorRate = 0.25
+	return filter.Reserve(min(d.errorRate, maxErrorRate), d.capacity, d.expansion, maxFilterBytes(c))
+}
+
+const errNotFound = resp.ServerError("ERR not found")
 
 // maxFilterBytes holds a filter, whose size a client only declares, to the size
 // of a string, and to what the store may hold at all.
@@ -46,7 +56,7 @@ func maxFilterBytes(c *commands.Context) int {
 }
 
 func bfReserve(c *commands.Context, args [][]byte) error {
-	const maxArgs, maxErrorRate = 7, 0.25
+	const maxArgs = 7
 	errorRate, isRate := number.ParseDouble(args[2])
 	capacity, isCapacity := resp.ParseInt(args[3])
 	switch {
@@ -72,7 +82,8 @@ func bfReserve(c *commands.Context, args [][]byte) error {
 	if draft.Exists() {
 		return resp.ServerError("ERR item exists")
 	}
-	if err := draft.Value.Reserve(min(errorRate, maxErrorRate), int(capacity), expansion, maxFilterBytes(c)); err != nil {
+	wanted := design{errorRate, int(capacity), expansion}
+	if err := wanted.build(c, draft.Value); err != nil {
 		return err
 	}
 	draft.Commit(keyspace.Event{})
@@ -91,7 +102,7 @@ func parseExpansion(args [][]byte) (int, error) {
 	case at < 0 && isFixed:
 		return 0, nil
 	case at < 0:
-		return defaultBloomExpansion, nil
+		return defaultDesign().expansion, nil
 	case at == len(args)-1:
 		return 0, resp.ServerError("ERR no expansion")
 	}
@@ -108,13 +119,68 @@ func parseExpansion(args [][]byte) (int, error) {
 }
 
 func bfAdd(c *commands.Context, args [][]byte) error {
-	_, err := addToFilter(c, args[1], args[2:])
+	_, err := addToFilter(c, args[1], args[2:], defaultDesign())
 	return err
 }
 
 func bfMAdd(c *commands.Context, args [][]byte) error {
+	return addSeveral(c, args[1], args[2:], defaultDesign())
+}
+
+func bfInsert(c *commands.Context, args [][]byte) (err error) {
+	o, wanted := parse.Options(args[2:]), defaultDesign()
+	var mustExist, isFixed bool
+	for err == nil && o.More() && !o.Flag("items") {
+		switch {
+		case o.Flag("nocreate"):
+			mustExist = true
+		case o.Flag("nonscaling"):
+			isFixed = true
+		case len(o) == 1: // No item can follow.
+			o = nil
+		default:
+			err = wanted.set(o.Next(), o.Next())
+		}
+	}
+	switch {
+	case err != nil:
+		return err
+	case !o.More():
+		return command.WrongArity(c.Spec)
+	case mustExist:
+		wanted = nil
+	case isFixed:
+		wanted.expansion = 0
+	}
+	return addSeveral(c, args[1], o, wanted)
+}
+
+// set takes an option of BF.INSERT.
+func (d *design) set(option, value []byte) (err error) {
+	switch {
+	case command.IsName(option, "error"):
+		var ok bool
+		if d.errorRate, ok = number.ParseDouble(value); !ok || d.errorRate <= 0 || d.errorRate >= 1 {
+			return resp.ServerError("Bad error rate")
+		}
+	case command.IsName(option, "capacity"):
+		if d.capacity, err = parse.Between(value, 1, bloom.MaxCapacity); err != nil {
+			return resp.ServerError("Bad capacity")
+		}
+	case command.IsName(option, "expansion"):
+		if d.expansion, err = parse.Between(value, 0, bloom.MaxExpansion); err != nil {
+			return resp.ServerError("Bad expansion")
+		}
+	default:
+		return resp.ServerError("Unknown argument received")
+	}
+	return nil
+}
+
+// addSeveral is addToFilter with its answers in an array.
+func addSeveral(c *commands.Context, key []byte, items [][]byte, ifMissing *design) error {
 	mark := c.Reply.Mark()
-	answered, err := addToFilter(c, args[1], args[2:])
+	answered, err := addToFilter(c, key, items, ifMissing)
 	if err == nil {
 		c.Reply.ArrayAt(mark, answered)
 	}
@@ -122,12 +188,16 @@ func bfMAdd(c *commands.Context, args [][]byte) error {
 }
 
 // addToFilter writes an answer for each item, which may be an error. It stops
-// once a filter that must not grow is full.
-func addToFilter(c *commands.Context, key []byte, items [][]byte) (answered int, err error) {
+// once a filter that must not grow is full. Without a design, the key must exist.
+func addToFilter(c *commands.Context, key []byte, items [][]byte, ifMissing *design) (answered int, err error) {
 	maxBytes := maxFilterBytes(c)
 	draft, err := keyspace.Open[bloom.Filter](c.DB, key)
-	if err == nil && !draft.Exists() {
-		err = draft.Value.Reserve(defaultBloomErrorRate, defaultBloomCapacity, defaultBloomExpansion, maxBytes)
+	switch {
+	case err != nil, draft.Exists():
+	case ifMissing == nil:
+		err = errNotFound
+	default:
+		err = ifMissing.build(c, draft.Value)
 	}
 	if err != nil {
 		return 0, err
@@ -178,7 +248,7 @@ func bfInfo(c *commands.Context, args [][]byte) error {
 		return err
 	}
 	if filter == nil {
-		return resp.ServerError("ERR not found")
+		return errNotFound
 	}
 	facts := []filterFact{
 		{"capacity", "Capacity", filter.Capacity()},

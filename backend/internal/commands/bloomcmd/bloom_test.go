@@ -99,6 +99,19 @@ func TestBloomCommandsAnswerAsRedisBloomDocumentsThem(t *testing.T) {
 		"BF.MADD fixed a b a c d", "*4|:1|:1|:0|-ERR non scaling filter is full",
 		"BF.ADD fixed c", "-ERR non scaling filter is full",
 		"BF.INFO fixed EXPANSION", "*1|$-1",
+
+		"BF.INSERT new NOCREATE ITEMS a", "-ERR not found",
+		"BF.INSERT new CAPACITY 0 ITEMS a", "-Bad capacity",
+		"BF.INSERT new ERROR 1 ITEMS a", "-Bad error rate",
+		"BF.INSERT new EXPANSION x ITEMS a", "-Bad expansion",
+		"BF.INSERT new SIZE 1 ITEMS a", "-Unknown argument received",
+		"BF.INSERT new NONSCALING ITEMS", "-ERR wrong number of arguments for 'bf.insert' command",
+		"BF.INSERT new NONSCALING ERROR", "-ERR wrong number of arguments for 'bf.insert' command",
+		"BF.INSERT text ITEMS a", wrongType,
+		"BF.INSERT new CAPACITY 2 ERROR 0.0001 NONSCALING ITEMS a ITEMS a c", "*4|:1|:1|:0|-ERR non scaling filter is full",
+		"BF.INSERT grown CAPACITY 1 ERROR 0.0001 EXPANSION 5 ITEMS a", "*1|:1",
+		"BF.INSERT grown CAPACITY 1000 NOCREATE ITEMS a b", "*2|:0|:1",
+		"BF.INFO grown CAPACITY", "*1|:6",
 	)
 	c.Do("HELLO", "3")
 	exchange("BF.MADD f a c", "*2|#f|#t", "BF.EXISTS f c", "#t", "BF.INFO f ITEMS", "%1|+Number of items inserted|:3")

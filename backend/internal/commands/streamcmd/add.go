@@ -16,6 +16,7 @@ import (
 // trimOptions are the options that XADD and XTRIM share.
 type trimOptions struct {
 	stream.Trim
+	rule                   referenceRule
 	hasThreshold, hasLimit bool
 }
 
@@ -40,7 +41,7 @@ func (t *trimOptions) parseNext(o *parse.Options) (recognized bool, err error) {
 			err = resp.ServerError("ERR The LIMIT argument must be >= 0.")
 		}
 	default:
-		return false, nil
+		return t.rule.take(o), nil
 	}
 	return true, err
 }
@@ -73,13 +74,19 @@ func (t *trimOptions) finish(nodeEntries int64) error {
 	return nil
 }
 
-// apply counts no change, since XADD counts as one however much it trims.
-func (t *trimOptions) apply(draft *streamDraft) (removed int) {
-	if !t.hasThreshold {
-		return 0
-	}
+// isPlain reports whether there is a trim that [exactTrim] can restate.
+func (t *trimOptions) isPlain() bool { return t.hasThreshold && !t.rule.concernsGroups() }
+
+// apply counts no change, since XADD counts as one however much it trims. It
+// passes on what it has done, unless the trim is plain.
+func (t *trimOptions) apply(c *commands.Context, key []byte, draft *streamDraft) (removed int) {
 	nodes := draft.Value.NodeCount()
-	if removed = draft.Value.Trim(t.Trim); removed > 0 {
+	if t.isPlain() {
+		removed = draft.Value.Trim(t.Trim)
+	} else if t.hasThreshold {
+		removed = deletion{draft, key, t.rule}.trim(c, t.Trim)
+	}
+	if removed > 0 {
 		draft.CommitChanges(keyspace.Stream.Event("xtrim"), 0)
 	} else if draft.Value.NodeCount() < nodes { // They held only deleted entries.
 		draft.CommitChanges(metadataEvent(""), 0)
@@ -106,10 +113,10 @@ func xTrim(c *commands.Context, args [][]byte) error {
 	if err != nil {
 		return err
 	}
-	removed := trim.apply(&draft)
+	removed := trim.apply(c, args[1], &draft)
 	c.Keyspace.CountChanges(removed)
 	c.Effects.Replace()
-	if removed > 0 {
+	if removed > 0 && trim.isPlain() {
 		c.PropagateAs("XTRIM", append(args[1:2:2], exactTrim(draft.Value)...)...)
 	}
 	c.Reply.Int(removed)
@@ -201,9 +208,12 @@ func xAdd(c *commands.Context, args [][]byte) error {
 	}
 	draft.Value.Append(id, request.pairs, stream.NodeLimits{Bytes: int(c.Settings.StreamNodeMaxBytes), Entries: int(c.Settings.StreamNodeEntries)})
 	draft.Commit(keyspace.Stream.Event("xadd"))
-	request.trim.apply(&draft)
-	if c.Propagates() {
+	if request.trim.isPlain() { // It is passed on as a part of XADD, and any other after XADD.
+		request.trim.apply(c, args[1], &draft)
 		propagateAdd(c, args[1], draft.Value, &request)
+	} else {
+		propagateAdd(c, args[1], draft.Value, &request)
+		request.trim.apply(c, args[1], &draft)
 	}
 	replyWithID(c, id)
 	return nil
@@ -215,8 +225,11 @@ func exactTrim(s *stream.Stream) [][]byte {
 }
 
 func propagateAdd(c *commands.Context, key []byte, s *stream.Stream, request *xAddRequest) {
+	if !c.Propagates() {
+		return
+	}
 	var trim [][]byte
-	if request.trim.hasThreshold {
+	if request.trim.isPlain() {
 		trim = exactTrim(s)
 	}
 	c.PropagateAs("XADD", slices.Concat([][]byte{key}, trim, [][]byte{s.LastID.AppendTo(nil)}, request.pairs)...)

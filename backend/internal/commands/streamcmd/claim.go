@@ -30,9 +30,8 @@ type claim struct {
 func claimEntry(c *commands.Context, claim *claim, id stream.ID) {
 	entry, exists := claim.Value.Find(id)
 	if !exists {
-		if claim.group.Acknowledge(id) {
+		if acknowledge(c, claim.key, claim.group, id) {
 			claim.deleted = append(claim.deleted, id)
-			c.PropagateAs("XACK", claim.key, []byte(claim.group.Name), id.AppendTo(nil))
 		}
 		return
 	}

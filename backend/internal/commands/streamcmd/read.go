@@ -21,6 +21,9 @@ type xReadRequest struct {
 	timeout         time.Duration
 	hasGroup, noAck bool
 	group, consumer []byte
+	// claims is CLAIM: the reader first takes over what has been pending for minIdleMillis.
+	claims        bool
+	minIdleMillis int64
 }
 
 func parseXReadRequest(c *commands.Context, args [][]byte, forGroup bool) (request xReadRequest, err error) {
@@ -40,6 +43,11 @@ func parseXReadRequest(c *commands.Context, args [][]byte, forGroup bool) (reque
 			request.hasGroup, request.group, request.consumer = true, o.Next(), o.Next()
 			if !forGroup {
 				err = reply.Errorf(misplaced, "GROUP")
+			}
+		case o.With("claim", 1):
+			request.claims = true
+			if request.minIdleMillis, err = parseClaimTime(o.Next()); !forGroup {
+				err = reply.Errorf(misplaced, "CLAIM")
 			}
 		case o.Flag("noack"):
 			request.noAck = true
@@ -62,6 +70,17 @@ func parseXReadRequest(c *commands.Context, args [][]byte, forGroup bool) (reque
 	}
 	request.keys, request.ids, request.limit = o[:len(o)/2], o[len(o)/2:], commands.LimitOf(count)
 	return request, err
+}
+
+func parseClaimTime(arg []byte) (millis int64, err error) {
+	millis, ok := resp.ParseInt(arg)
+	switch {
+	case !ok:
+		return 0, resp.ServerError("ERR min-idle-time is not an integer or out of range")
+	case millis < 0:
+		return 0, resp.ServerError("ERR min-idle-time must be a positive integer")
+	}
+	return millis, nil
 }
 
 // streamsReply collects the answer of a read: a map from keys to their entries,
@@ -170,40 +189,92 @@ func xReadGroup(c *commands.Context, args [][]byte) error {
 		}
 	}
 	answer := streamsReply{Writer: &c.Reply, start: c.Reply.Mark()}
+	wait := commands.Wait{Keys: request.keys, Type: stream.Type, OrAnyChange: true, Timeout: request.timeout, Retry: args}
 	for i, draft := range groups {
 		consumer, answered := useConsumer(c, &draft, request.consumer), answer.streams
 		if first, wantsHistory := positions[i].Next(); wantsHistory {
 			answer.beginStream(request.keys[i])
 			deliverAgain(c, &draft, consumer, first, request.limit)
-		} else if draft.Value.HasAfter(draft.group.LastID) {
+		} else if overdue := request.overdue(c, draft.group, &wait); overdue != nil || draft.Value.HasAfter(draft.group.LastID) {
 			answer.beginStream(request.keys[i])
-			deliverNew(c, &draft, consumer, &request)
+			mark := c.Reply.Mark()
+			deliverOverdue(c, &draft, consumer, overdue)
+			c.Reply.ArrayAt(mark, len(overdue)+deliverNew(c, &draft, consumer, &request, request.limit-len(overdue)))
 		}
 		draft.CommitChanges(metadataEvent(""), answer.streams-answered)
 	}
 	switch {
 	case answer.finish():
 	case request.blocks:
-		c.Client.Block(commands.Wait{Keys: request.keys, Type: stream.Type, OrAnyChange: true, Timeout: request.timeout, Retry: args})
+		c.Client.Block(wait)
 	default:
 		c.Reply.NullArray()
 	}
 	return nil
 }
 
-func deliverNew(c *commands.Context, draft *groupDraft, consumer *stream.Consumer, request *xReadRequest) {
+// overdue returns the deliveries that CLAIM takes over. Should the reader block, it
+// has the wait end in time for the next, of which no change to the key would tell.
+func (r *xReadRequest) overdue(c *commands.Context, group *stream.Group, wait *commands.Wait) []*stream.Delivery {
+	if !r.claims {
+		return nil
+	}
+	// A delivery that is yet to be made cannot fall due sooner than minIdleMillis from now. The
+	// bounds keep a reader from spinning, and let it notice one that XCLAIM has backdated.
+	const leastPauseMillis, mostPauseMillis = 100, 1000
+	untilMillis := c.Keyspace.NowMillis - r.minIdleMillis
+	overdue, nextMillis := group.Overdue(untilMillis, r.limit)
+	pauseMillis := min(max(r.minIdleMillis, leastPauseMillis), mostPauseMillis)
+	pause := time.Duration(min(nextMillis, untilMillis+pauseMillis)-untilMillis) * time.Millisecond
+	if wait.RetryAfter == 0 || pause < wait.RetryAfter {
+		wait.RetryAfter = pause
+	}
+	return overdue
+}
+
+// replyWithHistory is an entry in the reply to CLAIM, which also tells of its earlier deliveries.
+func replyWithHistory(c *commands.Context, entry stream.Entry, idleMillis, deliveries int64) {
+	c.Reply.Array(4)
+	replyWithIDAndFields(c, entry)
+	c.Reply.Int64(idleMillis)
+	c.Reply.Int64(deliveries)
+}
+
+func deliverOverdue(c *commands.Context, draft *groupDraft, consumer *stream.Consumer, overdue []*stream.Delivery) {
 	nowMillis := c.Keyspace.NowMillis
-	first, _ := draft.group.LastID.Next()
-	replyWithEach(c, atMost(request.limit, draft.Value.Ascend(first, stream.MaxID())), func(entry stream.Entry) {
-		replyWithStreamEntry(c, entry)
+	for _, delivery := range overdue {
+		entry, _ := draft.Value.Find(delivery.ID)
+		replyWithHistory(c, entry, nowMillis-delivery.AtMillis, delivery.Count)
+		draft.group.Assign(delivery.ID, consumer)
+		delivery.AtMillis, consumer.ActiveMillis = nowMillis, nowMillis
+		delivery.Count++
+		propagateDelivery(c, draft, delivery)
+	}
+}
+
+func deliverNew(c *commands.Context, draft *groupDraft, consumer *stream.Consumer, request *xReadRequest, limit int) (delivered int) {
+	nowMillis := c.Keyspace.NowMillis
+	first, hasNext := draft.group.LastID.Next()
+	if !hasNext {
+		return 0
+	}
+	for entry := range atMost(limit, draft.Value.Ascend(first, stream.MaxID())) {
+		if delivered++; request.claims {
+			replyWithHistory(c, entry, 0, 0)
+		} else {
+			replyWithStreamEntry(c, entry)
+		}
 		draft.group.Advance(entry.ID)
 		if !request.noAck {
 			delivery := draft.group.Assign(entry.ID, consumer)
 			delivery.AtMillis, delivery.Count, consumer.ActiveMillis = nowMillis, 1, nowMillis
 			propagateDelivery(c, draft, delivery)
 		}
-	})
-	propagatePosition(c, draft)
+	}
+	if delivered > 0 {
+		propagatePosition(c, draft)
+	}
+	return delivered
 }
 
 func deliverAgain(c *commands.Context, draft *groupDraft, consumer *stream.Consumer, first stream.ID, limit int) {

@@ -23,6 +23,8 @@ func Table() commands.Table {
 		"xrange":                xRange,
 		"xrevrange":             xRevRange,
 		"xdel":                  xDel,
+		"xdelex":                xDelEx,
+		"xackdel":               xAckDel,
 		"xsetid":                xSetID,
 		"xread":                 xRead,
 		"xreadgroup":            xReadGroup,
@@ -83,6 +85,10 @@ func replyWithEntries(c *commands.Context, entries iter.Seq[stream.Entry]) {
 
 func replyWithStreamEntry(c *commands.Context, entry stream.Entry) {
 	c.Reply.Array(2)
+	replyWithIDAndFields(c, entry)
+}
+
+func replyWithIDAndFields(c *commands.Context, entry stream.Entry) {
 	replyWithID(c, entry.ID)
 	c.Reply.Array(2 * entry.Fields)
 	for field, value := range entry.Pairs() {

@@ -2,12 +2,14 @@ package stringcmd
 
 import (
 	"bytes"
+	"strings"
 
 	"keyway/backend/internal/commands"
 	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/parse"
 	"keyway/backend/internal/types/bitmap"
 	"keyway/internal/redis/command"
+	"keyway/internal/redis/reply"
 	"keyway/internal/redis/resp"
 )
 
@@ -148,35 +150,62 @@ func parseBitPosRange(args [][]byte) (span bitRange, err error) {
 	return span, err
 }
 
+// bitOperator is an operator of BITOP.
+type bitOperator struct {
+	name       string
+	operation  bitmap.Operation
+	minSources int
+	// isNewer means that Redis 7.2 lacks it, so its result is passed on in its place.
+	isNewer bool
+}
+
+func parseBitOperator(name []byte, sources int) (bitOperator, error) {
+	for _, operator := range [...]bitOperator{
+		{"and", bitmap.And, 1, false},
+		{"or", bitmap.Or, 1, false},
+		{"xor", bitmap.Xor, 1, false},
+		{"not", bitmap.Not, 1, false},
+		{"diff", bitmap.Diff, 2, true},
+		{"diff1", bitmap.Diff1, 2, true},
+		{"andor", bitmap.AndOr, 2, true},
+		{"one", bitmap.One, 1, true},
+	} {
+		switch {
+		case !command.Is(name, operator.name):
+		case operator.operation == bitmap.Not && sources > 1:
+			return operator, resp.ServerError("ERR BITOP NOT must be called with a single source key.")
+		case sources < operator.minSources:
+			return operator, reply.Errorf("ERR BITOP %s must be called with at least two source keys.", strings.ToUpper(operator.name))
+		default:
+			return operator, nil
+		}
+	}
+	return bitOperator{}, command.ErrSyntax
+}
+
 func bitOp(c *commands.Context, args [][]byte) error {
-	var operation bitmap.Operation
 	target, sources := args[2], args[3:]
-	switch name := args[1]; {
-	case command.Is(name, "and"):
-		operation = bitmap.And
-	case command.Is(name, "or"):
-		operation = bitmap.Or
-	case command.Is(name, "xor"):
-		operation = bitmap.Xor
-	case !command.Is(name, "not"):
-		return command.ErrSyntax
-	case len(sources) > 1:
-		return resp.ServerError("ERR BITOP NOT must be called with a single source key.")
-	default:
-		operation = bitmap.Not
+	operator, err := parseBitOperator(args[1], len(sources))
+	if err != nil {
+		return err
 	}
 	operands := make([][]byte, len(sources))
 	for i, key := range sources {
-		var err error
 		if operands[i], _, err = c.DB.ReadString(key); err != nil {
 			return err
 		}
 	}
-	result := operation.Combine(operands)
+	result := operator.operation.Combine(operands)
 	if old := c.DB.Edit(target); len(result) > 0 {
 		c.DB.Put(target, old, &keyspace.Buffer{Bytes: result}, keyspace.NoDeadline, keyspace.String.Event("set"))
+		if operator.isNewer {
+			propagateSet(c, target, result, keyspace.NoDeadline)
+		}
 	} else if old != nil {
 		c.DB.Delete(old, keyspace.Generic.Event("del"))
+		if operator.isNewer {
+			c.PropagateAs("DEL", target)
+		}
 	}
 	c.Reply.Int(len(result))
 	return nil

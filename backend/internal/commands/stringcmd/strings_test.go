@@ -18,6 +18,22 @@ func TestWhatDependsOnTheTimeOrOnRoundingIsPassedOnAsItsOutcome(t *testing.T) {
 	c.Expect("GETEX k PXAT 1", "$3 1.5", "DEL k")
 }
 
+func TestWhatRedis72LacksIsPassedOnInCommandsThatItHas(t *testing.T) {
+	t.Parallel()
+	c, until := commandtest.New(t, stringcmd.Table()), fmt.Sprint(" PXAT ", commandtest.NowMillis+2000)
+	c.Expect("MSETEX 2 a 1 b 3 NX EX 2", ":1", "SET a 1"+until, "SET b 3"+until)
+	c.Expect("MSETEX 2 a 1 c 3 XX", ":0")
+	c.Expect("SET a 5 IFEQ 1 KEEPTTL", "+OK", "SET a 5 KEEPTTL")
+	c.Expect("SET a 6 IFEQ 1", "$-1")
+	c.Expect("SET a 6 IFDEQ short GET", "-ERR must be exactly 16 hexadecimal characters")
+	c.Expect("INCREX a BYINT 9 UBOUND 7 SATURATE PERSIST", "*2 :7 :2", "SET a 7")
+	c.Expect("INCREX a UBOUND 7", "*2 :7 :0")
+	c.Expect("BITOP ANDOR c a b", ":1", "SET c 3")
+	c.Expect("BITOP ONE c missing", ":0", "DEL c")
+	c.Expect("INCREX a PXAT 1", "*2 :8 :1", "DEL a")
+	c.Expect("DELEX b IFNE 1", ":1", "DEL b")
+}
+
 func TestAStringCannotGrowPastItsLimit(t *testing.T) {
 	t.Parallel()
 	c := commandtest.New(t, stringcmd.Table())

@@ -62,6 +62,13 @@ const (
 	Or
 	Xor
 	Not
+	// Diff keeps the bits that only the first operand has, Diff1 those that only the
+	// others have, and AndOr those that the first shares with any other.
+	Diff
+	Diff1
+	AndOr
+	// One keeps the bits that exactly one operand has.
+	One
 )
 
 // Combine returns a new bitmap as long as the longest operand.
@@ -71,6 +78,25 @@ func (op Operation) Combine(operands [][]byte) []byte {
 		length = max(length, len(operand))
 	}
 	result := make([]byte, length)
+	switch op {
+	case Diff, AndOr:
+		Or.fold(result, operands[1:])
+		first := operands[0]
+		clear(result[len(first):])
+		op.apply(result, first)
+	case Diff1:
+		Or.fold(result, operands[1:])
+		op.apply(result, operands[0])
+	case One:
+		keepSingles(result, operands)
+	default:
+		op.fold(result, operands)
+	}
+	return result
+}
+
+// fold combines the operands from left to right. result starts as zeros.
+func (op Operation) fold(result []byte, operands [][]byte) {
 	live := result[:copy(result, operands[0])]
 	if op == Not {
 		op.apply(result, result)
@@ -83,7 +109,17 @@ func (op Operation) Combine(operands [][]byte) []byte {
 		}
 		op.apply(result, operand)
 	}
-	return result
+}
+
+// keepSingles sets the bits that exactly one operand has. result starts as zeros.
+func keepSingles(result []byte, operands [][]byte) {
+	repeated := make([]byte, len(result))
+	for _, operand := range operands {
+		for i, b := range operand {
+			repeated[i] |= result[i] & b
+			result[i] = (result[i] | b) &^ repeated[i]
+		}
+	}
 }
 
 func (op Operation) apply(result, operand []byte) {
@@ -96,10 +132,16 @@ func (op Operation) apply(result, operand []byte) {
 	}
 }
 
+// ofWords combines a word of the result so far with one of an operand. For Diff,
+// Diff1 and AndOr, b is of the first operand and a the union of the others.
 func (op Operation) ofWords(a, b uint64) uint64 {
 	switch op {
-	case And:
+	case And, AndOr:
 		return a & b
+	case Diff:
+		return b &^ a
+	case Diff1:
+		return a &^ b
 	case Or:
 		return a | b
 	case Xor:

@@ -1,7 +1,10 @@
 package stream
 
 import (
+	"cmp"
 	"iter"
+	"math"
+	"slices"
 	"strings"
 	"unsafe"
 
@@ -160,6 +163,31 @@ func (g *Group) Acknowledge(id ID) bool {
 	d.owner.Pending.byID.Delete(id)
 	g.account(-g.deliveryBytes())
 	return true
+}
+
+// Overdue returns up to limit deliveries that were made at or before a time, the oldest
+// first, and leaves out those of deleted entries. nextMillis is the time of the oldest later
+// one, or the highest number. It looks at the whole pending list.
+func (g *Group) Overdue(untilMillis int64, limit int) (overdue []*Delivery, nextMillis int64) {
+	nextMillis = math.MaxInt64
+	var candidates []*Delivery
+	for d := range g.Pending.From(ID{}) {
+		if d.AtMillis <= untilMillis {
+			candidates = append(candidates, d)
+		} else {
+			nextMillis = min(nextMillis, d.AtMillis)
+		}
+	}
+	slices.SortStableFunc(candidates, func(a, b *Delivery) int { return cmp.Compare(a.AtMillis, b.AtMillis) })
+	for _, d := range candidates {
+		if _, exists := g.stream.Find(d.ID); !exists {
+			continue
+		}
+		if overdue = append(overdue, d); len(overdue) == limit {
+			break
+		}
+	}
+	return overdue, nextMillis
 }
 
 func (g *Group) copyTo(clone *Group) {
