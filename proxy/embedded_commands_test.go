@@ -27,7 +27,7 @@ func TestEveryListedCommandIsKnownOnEmbeddedShards(t *testing.T) {
 			continue
 		}
 		c := f.Dial()
-		if reply := c.Do(nonsenseCall(spec)...); reply.Err() != nil && strings.HasPrefix(reply.String(), "ERR unknown") && !strings.Contains(reply.String(), "wrong number") {
+		if reply := c.Do(nonsenseCall(spec)...).String(); strings.HasPrefix(reply, "ERR unknown command") || strings.HasPrefix(reply, "ERR unknown subcommand '") {
 			t.Errorf("%s: %s", spec.Title(), reply)
 		}
 		c.Close()

@@ -71,13 +71,23 @@ func TestRandomWritesOfRedis8ReachOlderReplicasAndTheLog(t *testing.T) {
 	redis := testkit.StartRedis8(t, "--hz", "500", "--repl-diskless-sync-delay", "0")
 	pairs := []pair{newPair(t, s.Addr, testkit.StartRedis(t).Addr), newPair(t, s.Addr, storetest.Start(t)), newPair(t, redis.Addr, storetest.Start(t))}
 	options := difftest.Options{Reference: redis.Addr, Subject: s.Addr, Steps: 250, Pipeline: 32}
-	for _, family := range slices.Repeat(difftest.Redis8Families(), 4) {
-		options.Families, options.Seed = []string{family}, options.Seed+1
-		difftest.Run(t, options)
-		for _, p := range pairs {
-			p.expectEqual(t)
+	run := func(pairs []pair) {
+		for _, family := range slices.Repeat(difftest.Redis8Families(), 3) {
+			options.Families, options.Seed = []string{family}, options.Seed+1
+			difftest.Run(t, options)
+			for _, p := range pairs {
+				p.expectEqual(t)
+			}
 		}
 	}
+	// After a trim with ACKED, the store's max-deleted-entry-id may differ from that of Redis.
+	// And Redis does not pass on an XDELEX that has deleted only references.
+	options.Omit = func(name string, args []string) bool {
+		return (name == "xadd" || name == "xtrim") && slices.Contains(args, "ACKED") || name == "xdelex" && slices.Contains(args, "DELREF")
+	}
+	run(pairs)
+	options.Omit = nil
+	run(pairs[:2])
 	storetest.ExpectContents(t, storetest.Start(t, "dir", storetest.CopyOf(t, dir), "appendonly", "yes"), storetest.ContentsOf(t, s.Addr))
 }
 

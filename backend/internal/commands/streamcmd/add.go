@@ -58,11 +58,13 @@ func (t *trimOptions) beginThreshold(o *parse.Options) error {
 }
 
 // finish checks the options together, and bounds the work of approximate trimming.
-func (t *trimOptions) finish(nodeEntries int64) error {
+func (t *trimOptions) finish(c *commands.Context) error {
 	const defaultNodes, defaultNodeEntries, maxNodeEntries = 100, 100, 10_000
-	switch {
+	switch nodeEntries := c.Settings.StreamNodeEntries; {
 	case t.Limit > 0 && !t.hasThreshold:
 		return resp.ServerError("ERR syntax error, LIMIT cannot be used without specifying a trimming strategy")
+	case c.IsReplaying: // Redis passes an approximate trim on as an exact one, but leaves its LIMIT in.
+		t.Limit = 0
 	case t.hasLimit && !t.WholeNodes:
 		return resp.ServerError("ERR syntax error, LIMIT cannot be used without the special ~ option")
 	case t.hasLimit || !t.WholeNodes:
@@ -106,7 +108,7 @@ func xTrim(c *commands.Context, args [][]byte) error {
 	if !trim.hasThreshold && trim.Limit == 0 {
 		return resp.ServerError("ERR syntax error, XTRIM must be called with a trimming strategy")
 	}
-	if err := trim.finish(c.Settings.StreamNodeEntries); err != nil {
+	if err := trim.finish(c); err != nil {
 		return err
 	}
 	draft, err := keyspace.Open[stream.Stream](c.DB, args[1])
@@ -180,7 +182,7 @@ func parseXAddRequest(c *commands.Context, o parse.Options) (request xAddRequest
 			return request, err
 		}
 	}
-	switch err = request.trim.finish(c.Settings.StreamNodeEntries); {
+	switch err = request.trim.finish(c); {
 	case err != nil:
 	case len(request.pairs) == 0 || len(request.pairs)%2 != 0:
 		err = command.WrongArity(c.Spec)

@@ -33,9 +33,16 @@ func TestDeletingByARuleIsPassedOnInCommandsOfRedis72(t *testing.T) {
 	c := withPending(t)
 	c.Expect("XDELEX s ACKED IDS 1 1", "*1 :2")
 	c.Expect("XACK s g 1 3", ":2", "XACK s g 1 3")
-	c.Expect("XTRIM s MAXLEN 0 ACKED", ":2", "XTRIM s MAXLEN = 3", "XDEL s 3-0")
-	c.Expect("XADD s DELREF MAXLEN 2 5 a 1", "$3 5-0", "XADD s 5-0 a 1", "XACK s g 2-0", "XTRIM s MAXLEN = 2")
-	c.Expect("XACKDEL s g IDS 2 4 5", "*2 :1 :-1", "XACK s g 4-0", "XDEL s 4-0")
+	c.Expect("XTRIM s MAXLEN 0 ACKED", ":2", "MULTI", "XTRIM s MAXLEN = 3", "XDEL s 3-0", "EXEC")
+	c.Expect("XADD s DELREF MAXLEN 2 5 a 1", "$3 5-0", "MULTI", "XADD s 5-0 a 1", "XACK s g 2-0", "XTRIM s MAXLEN = 2", "EXEC")
+	c.Expect("XACKDEL s g IDS 2 4 5", "*2 :1 :-1", "MULTI", "XACK s g 4-0", "XDEL s 4-0", "EXEC")
+}
+
+func TestATrimFromAPrimaryIgnoresItsLimit(t *testing.T) {
+	t.Parallel()
+	c := withPending(t)
+	c.IsReplaying = true
+	c.Expect("XTRIM s MAXLEN = 2 LIMIT 1", ":2", "XTRIM s MAXLEN = 2")
 }
 
 func TestABlockedClaimLooksAgainWhenTheNextDeliveryFallsDue(t *testing.T) {

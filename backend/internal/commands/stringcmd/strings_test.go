@@ -21,7 +21,7 @@ func TestWhatDependsOnTheTimeOrOnRoundingIsPassedOnAsItsOutcome(t *testing.T) {
 func TestWhatRedis72LacksIsPassedOnInCommandsThatItHas(t *testing.T) {
 	t.Parallel()
 	c, until := commandtest.New(t, stringcmd.Table()), fmt.Sprint(" PXAT ", commandtest.NowMillis+2000)
-	c.Expect("MSETEX 2 a 1 b 3 NX EX 2", ":1", "SET a 1"+until, "SET b 3"+until)
+	c.Expect("MSETEX 2 a 1 b 3 NX EX 2", ":1", "MULTI", "SET a 1"+until, "SET b 3"+until, "EXEC")
 	c.Expect("MSETEX 2 a 1 c 3 XX", ":0")
 	c.Expect("SET a 5 IFEQ 1 KEEPTTL", "+OK", "SET a 5 KEEPTTL")
 	c.Expect("SET a 6 IFEQ 1", "$-1")
