@@ -15,7 +15,7 @@ func redis8Families() []family { return []family{string8Family(), stream8Family(
 
 func string8Family() family {
 	const (
-		condition = "((IFEQ|IFNE) $value|(IFDEQ|IFDNE) $digest)"
+		condition = "((IFEQ|IFNE) $value|(IFDEQ|IFDNE) $xxh3)"
 		expiry    = "(EX|PX|EXAT|PXAT) $later"
 	)
 	return family{
@@ -23,7 +23,7 @@ func string8Family() family {
 		words: words{
 			"value": oneOf("v", "v", "1", "1", "-7", "", "2.5"),
 			// Those of v and of 1.
-			"digest": mostly(oneOf("f7042be43fb80714", "F7042BE43FB80714", "65cd25028f98f158"), oneOf("", "f7042be43fb8071", "not hexadecimal!")),
+			"xxh3": mostly(oneOf("f7042be43fb80714", "F7042BE43FB80714", "65cd25028f98f158"), oneOf("", "f7042be43fb8071", "not hexadecimal!")),
 			"noise": func(s *source) string { // XXH3 has a way of its own for each range of lengths.
 				noise := make([]byte, s.IntN(1<<s.IntN(12)))
 				for i := range noise {
