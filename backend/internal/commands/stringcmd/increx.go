@@ -112,7 +112,7 @@ func incrEx(c *commands.Context, args [][]byte) error {
 
 // parseBounds replaces the ends of a range by those that were given.
 func parseBounds[Number any](b bounds, least, most *Number, parse func([]byte) (Number, bool), fault string) error {
-	ok := true
+	var ok bool
 	if b.hasLeast {
 		if *least, ok = parse(b.least); !ok {
 			return reply.Errorf("ERR LBOUND %s", fault)
