@@ -81,7 +81,7 @@ func (c *client) OnInput(input []byte) (consumed int) {
 		args, size, err := c.parser.Parse(input[consumed:], s.args)
 		if err != nil {
 			c.conn.Write(resp.AppendError(nil, "ERR "+err.Error()))
-			s.stats.countError("ERR")
+			s.stats.errors.Count([]byte("ERR "))
 			c.conn.CloseAfterFlush()
 			break
 		}

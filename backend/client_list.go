@@ -2,14 +2,13 @@ package backend
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"keyway/backend/internal/parse"
 	"keyway/internal/redis/command"
+	"keyway/internal/redis/info"
 	"keyway/internal/redis/resp"
 )
 
@@ -38,8 +37,8 @@ func parseClientType(arg []byte) (clientFilter, error) {
 	return nil, command.UnknownClientType(arg)
 }
 
-func clientInfo(c *client, _ [][]byte) error {
-	c.Reply.Verbatim(c.describe())
+func clientInfo(c *client, args [][]byte) error {
+	c.Reply.Verbatim(c.describe(c, args))
 	return nil
 }
 
@@ -69,30 +68,35 @@ func clientList(c *client, args [][]byte) error {
 	}
 	var text strings.Builder
 	for _, other := range listed {
-		text.WriteString(other.describe())
+		text.WriteString(other.describe(c, args))
 	}
 	c.Reply.Verbatim(text.String())
 	return nil
 }
 
-// describe returns the client's line in CLIENT LIST. The fields about Redis's
-// fixed buffers are there for parsers, and are 0: an idle client has no buffer.
-func (c *client) describe() string {
-	now, topics := c.server.clock.Elapsed, &c.subscriptions.topics
-	queued, lastCommand := -1, "NULL"
+// describe returns the client's line in CLIENT LIST, for an asker that has sent args.
+func (c *client) describe(asker *client, args [][]byte) string {
+	now, topics, buffers := c.server.clock.Elapsed, &c.subscriptions.topics, c.conn.Buffers()
+	line := info.Client{
+		ID: c.id, Address: c.address(), LocalAddress: c.localAddress(), FD: c.conn.FD(),
+		Name: c.name, LibraryName: c.libraryName, LibraryVersion: c.libraryVersion, User: defaultUser,
+		Age: now - c.connectedAt, Idle: now - c.activeAt, Flags: c.flagLetters(),
+		Protocol: c.Reply.Protocol, Database: c.DB.Index(), Redirect: c.tracking.inForce().RedirectID(),
+		Channels: len(topics[channelTopic]), Patterns: len(topics[patternTopic]), ShardChannels: len(topics[shardTopic]),
+		Queued: -1, QueuedBytes: c.transaction.queuedBytes, LastCommand: c.Spec,
+		InputBytes: c.conn.Unconsumed(), InputFreeBytes: buffers.InputFreeBytes,
+		OutputBytes: c.conn.Unsent(), OutputChunks: buffers.OutputChunks, IsBackedUp: buffers.IsBackedUp,
+		HeldBytes: c.bufferedBytes(),
+	}
 	if c.transaction.state != noTransaction {
-		queued = len(c.transaction.queue)
+		line.Queued = len(c.transaction.queue)
 	}
-	if c.Spec != nil {
-		lastCommand = c.Spec.Name
+	if c == asker {
+		line.Running = args
+	} else if c.wait != nil {
+		line.Running = c.wait.Retry
 	}
-	return fmt.Sprintf("id=%d addr=%s laddr=%s fd=%d name=%s age=%d idle=%d flags=%s db=%d sub=%d psub=%d ssub=%d multi=%d "+
-		"qbuf=%d qbuf-free=0 argv-mem=0 multi-mem=%d rbs=0 rbp=0 obl=0 oll=0 omem=%d tot-mem=%d events=r "+
-		"cmd=%s user=%s redir=%d resp=%d lib-name=%s lib-ver=%s\n",
-		c.id, c.address(), c.localAddress(), c.conn.FD(), c.name, (now-c.connectedAt)/time.Second, (now-c.activeAt)/time.Second,
-		c.flagLetters(), c.DB.Index(), len(topics[channelTopic]), len(topics[patternTopic]), len(topics[shardTopic]), queued,
-		c.conn.Unconsumed(), c.transaction.queuedBytes, c.conn.Unsent(), c.bufferedBytes(),
-		lastCommand, defaultUser, c.tracking.inForce().RedirectID(), c.Reply.Protocol, c.libraryName, c.libraryVersion)
+	return line.String()
 }
 
 func (c *client) bufferedBytes() int {
@@ -109,7 +113,7 @@ func (c *client) flagLetters() string {
 		{"B", tracked && c.tracking.Broadcast}, {"d", c.transaction.isDirty}, {"U", c.isOnUnixSocket()},
 		{"e", c.noEvict}, {"T", c.noTouch},
 	})
-	return cmp.Or(strings.Join(letters, ""), "N")
+	return strings.Join(letters, "")
 }
 
 type namedFlag struct {

@@ -106,6 +106,7 @@ func configResetStat(c *client, _ [][]byte) error {
 	s.stats, s.keyspace.Stats = newStats(), keyspace.Stats{}
 	s.replication.Stats, s.storage.LoadedKeys = replicate.Stats{}, 0
 	s.stats.closedOutputBytes = -s.outputBytes()
+	s.loop.ResetWork()
 	c.Reply.OK()
 	return nil
 }

@@ -5,8 +5,8 @@ import (
 	"crypto/subtle"
 	"slices"
 
-	"keyway/backend/internal/info"
 	"keyway/internal/redis/command"
+	"keyway/internal/redis/info"
 	"keyway/internal/redis/resp"
 )
 
@@ -83,6 +83,7 @@ func (c *client) authenticate(user, password []byte) error {
 	required := c.Settings.Password
 	given, wanted := sha256.Sum256(password), sha256.Sum256([]byte(required))
 	if string(user) != defaultUser || required != "" && subtle.ConstantTimeCompare(given[:], wanted[:]) == 0 {
+		c.server.stats.wrongPasswords++
 		return command.ErrWrongPassword
 	}
 	c.authenticated, c.neverAuthenticated = true, false

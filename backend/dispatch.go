@@ -179,5 +179,5 @@ func (c *client) call(spec *command.Spec, args [][]byte) {
 func (c *client) Fail(err error) {
 	text := err.Error()
 	c.Reply.Error(text)
-	c.server.stats.countError(text)
+	c.server.stats.errors.Count([]byte(text))
 }

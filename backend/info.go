@@ -3,52 +3,38 @@ package backend
 import (
 	"cmp"
 	"fmt"
-	"maps"
-	"os"
+	"net"
 	"runtime"
-	"slices"
-	"strconv"
-	"strings"
-	"syscall"
 	"time"
 
-	"keyway/backend/internal/heap"
-	"keyway/backend/internal/info"
-	"keyway/backend/internal/keyspace"
 	"keyway/internal/base/version"
 	"keyway/internal/redis/command"
+	"keyway/internal/redis/info"
 )
 
 func serverInfo(c *client, args [][]byte) error {
 	s := c.server
-	asked := func(name string) bool {
-		return slices.ContainsFunc(args[1:], func(arg []byte) bool { return command.Is(arg, name) })
-	}
-	all, usual := asked("all") || asked("everything"), len(args) == 1 || asked("default")
 	var r info.Report
 	for _, section := range []struct {
-		title   string
-		isUsual bool
-		write   func(*info.Report)
+		title string
+		write func(*info.Report)
 	}{
-		{"Server", true, s.reportServer},
-		{"Clients", true, s.reportClients},
-		{"Memory", true, s.reportMemory},
-		{"Persistence", true, s.storage.Report},
-		{"Stats", true, s.reportStats},
-		{"Replication", true, s.replication.Report},
-		{"CPU", true, reportCPU},
-		{"Modules", true, func(*info.Report) {}},
-		{"Commandstats", false, s.reportCommands},
-		{"Errorstats", true, s.reportErrors},
-		{"Cluster", true, func(r *info.Report) { r.Count("cluster_enabled", 0) }},
-		{"Keyspace", true, s.reportKeyspace},
+		{"Server", s.reportServer},
+		{"Clients", s.reportClients},
+		{"Memory", func(r *info.Report) { r.Memory(s.describeMemory()) }},
+		{"Persistence", s.storage.Report},
+		{"Stats", s.reportStats},
+		{"Replication", s.replication.Report},
+		{"CPU", reportCPU},
+		{"Modules", func(*info.Report) {}},
+		{"Commandstats", s.reportCommands},
+		{"Errorstats", func(r *info.Report) { r.Errors(&s.stats.errors) }},
+		{"Latencystats", s.reportLatencies},
+		{"Cluster", func(r *info.Report) { r.Count("cluster_enabled", 0) }},
+		{"Keyspace", s.reportKeyspace},
 	} {
-		if all || usual && section.isUsual || asked(strings.ToLower(section.title)) {
-			if r.Len() > 0 {
-				r.WriteString("\r\n")
-			}
-			fmt.Fprintf(&r, "# %s\r\n", section.title)
+		if info.Wants(args, section.title) {
+			r.Section(section.title)
 			section.write(&r)
 		}
 	}
@@ -57,112 +43,136 @@ func serverInfo(c *client, args [][]byte) error {
 }
 
 func (s *Server) reportServer(r *info.Report) {
-	r.Text("redis_version", redisVersion)
+	process := info.Process{
+		RunID: s.runID, Port: cmp.Or(s.settings.Port, s.settings.TLS.Port), ConfigFile: s.settings.File,
+		Now: time.Unix(0, int64(s.clock.Unix())), Uptime: s.clock.Elapsed, Period: reclaimInterval,
+	}
+	for _, listener := range s.listeners {
+		tcp, isTCP := listener.Addr().(*net.TCPAddr)
+		process.Listeners = append(process.Listeners, info.Listener{Address: listener.Addr(), IsTLS: isTCP && int64(tcp.Port) == s.settings.TLS.Port})
+	}
+	r.Process(process)
 	r.Text("server_name", "keyway")
 	r.Text("keyway_version", version.String())
-	r.Text("redis_mode", "standalone")
-	r.Text("os", runtime.GOOS+" "+runtime.GOARCH)
-	r.Count("arch_bits", strconv.IntSize)
 	r.Text("go_version", runtime.Version())
-	r.Count("process_id", os.Getpid())
-	r.Text("run_id", s.runID)
-	r.Number("tcp_port", cmp.Or(s.settings.Port, s.settings.TLS.Port))
-	r.Number("server_time_usec", s.clock.Unix().Microseconds())
-	r.Number("uptime_in_seconds", int64(s.clock.Elapsed/time.Second))
-	r.Number("uptime_in_days", int64(s.clock.Elapsed/(24*time.Hour)))
-	r.Text("config_file", s.settings.File)
-	r.Number("hz", int64(time.Second/reclaimInterval))
 }
 
 func (s *Server) reportClients(r *info.Report) {
-	var inputBytes, outputBytes int
+	var inputBytes, outputBytes, withTimeout, keysOfGroups int
 	for _, c := range s.clients {
 		inputBytes, outputBytes = max(inputBytes, c.conn.Unconsumed()), max(outputBytes, c.conn.Unsent())
+		if c.wait != nil && c.wait.timer != nil {
+			withTimeout++
+		}
+	}
+	for _, queue := range s.waiting.queues {
+		keysOfGroups += min(queue.anyChangeWaiters, 1)
 	}
 	r.Count("connected_clients", len(s.clients)-s.replication.CountAttached())
+	r.Count("cluster_connections", 0)
 	r.Number("maxclients", s.settings.MaxClients)
 	r.Count("client_recent_max_input_buffer", inputBytes)
 	r.Count("client_recent_max_output_buffer", outputBytes)
 	r.Count("blocked_clients", s.waiting.clients+len(s.pause.postponed))
 	r.Count("tracking_clients", s.tracking.clients)
+	r.Count("clients_in_timeout_table", withTimeout)
 	r.Count("total_blocking_keys", len(s.waiting.queues))
-}
-
-func (s *Server) reportMemory(r *info.Report) {
-	used, resident, overhead := s.usedMemoryBytes(), heap.ResidentBytes(), s.overheadBytes()
-	s.stats.peakMemoryBytes = max(s.stats.peakMemoryBytes, used)
-	r.Size("used_memory", used)
-	r.Size("used_memory_rss", resident)
-	r.Size("used_memory_peak", s.stats.peakMemoryBytes)
-	r.Text("used_memory_peak_perc", fmt.Sprintf("%.2f%%", 100*float64(used)/float64(s.stats.peakMemoryBytes)))
-	r.Count("used_memory_startup", s.keyspace.FixedBytes())
-	r.Number("used_memory_overhead", overhead)
-	r.Number("used_memory_dataset", used-overhead)
-	r.Size("maxmemory", s.settings.MaxMemoryBytes)
-	r.Text("maxmemory_policy", keyspace.PolicyNames()[s.settings.Eviction.Policy])
-	r.Ratio("mem_fragmentation_ratio", float64(resident)/float64(used))
-	r.Number("mem_fragmentation_bytes", resident-used)
-	r.Number("mem_clients_normal", s.clientBytes())
-	r.Number("mem_replication_backlog", s.replication.BacklogBytes())
-	r.Text("mem_allocator", "go")
-	r.Count("lazyfree_pending_objects", 0)
-	s.scripts.report(r)
+	r.Count("total_blocking_keys_on_nokey", keysOfGroups)
 }
 
 func (s *Server) reportStats(r *info.Report) {
-	r.Count("evicted_scripts", s.scripts.engine.Usage().Evictions)
-	stats, keys, replicas := &s.stats, s.keyspace.Stats, s.replication.Stats
-	r.Number("total_connections_received", stats.connections)
-	r.Number("total_commands_processed", stats.processedCommands)
-	r.Number("instantaneous_ops_per_sec", int64(stats.commandRate.perSecond))
-	r.Number("total_net_input_bytes", stats.inputBytes)
-	r.Number("total_net_output_bytes", s.outputBytes())
-	r.Ratio("instantaneous_input_kbps", stats.inputRate.perSecond/1024)
-	r.Ratio("instantaneous_output_kbps", stats.outputRate.perSecond/1024)
-	r.Number("rejected_connections", stats.rejectedConnections)
-	r.Number("sync_full", replicas.FullSyncs)
-	r.Number("sync_partial_ok", replicas.PartialSyncs)
-	r.Number("sync_partial_err", replicas.RefusedPartialSyncs)
-	r.Number("unexpected_error_replies", stats.replayFailures)
-	r.Number("expired_keys", keys.Expired)
-	r.Number("expired_subkeys", keys.ExpiredFields)
-	r.Number("evicted_keys", keys.Evicted)
-	r.Number("evicted_clients", stats.evictedClients)
-	r.Count("latest_fork_usec", 0)
-	r.Number("keyspace_hits", keys.Hits)
-	r.Number("keyspace_misses", keys.Misses)
+	s.reportTraffic(r)
+	s.reportKeys(r)
+	s.reportLoop(r)
+	stats := &s.stats
 	r.Count("pubsub_channels", len(s.pubSub[channelTopic]))
 	r.Count("pubsub_patterns", len(s.pubSub[patternTopic]))
 	r.Count("pubsubshard_channels", len(s.pubSub[shardTopic]))
 	r.Count("tracking_total_keys", len(s.tracking.readers))
+	r.Count("tracking_total_items", s.tracking.items)
 	r.Count("tracking_total_prefixes", len(s.tracking.broadcasts))
-	r.Number("total_error_replies", stats.errorReplies)
-	r.Number("client_query_buffer_limit_disconnections", stats.queryLimitCloses)
-	r.Number("client_output_buffer_limit_disconnections", stats.outputLimitCloses+replicas.OutputLimitCloses)
+	r.Number("unexpected_error_replies", stats.replayFailures)
+	r.Number("total_error_replies", stats.errors.Total)
+	r.Number("dump_payload_sanitizations", stats.commands[command.Named("restore").ID].calls) // Every payload is checked.
+	r.Number("acl_access_denied_auth", stats.wrongPasswords)
+	// The one user may do anything.
+	r.Zeros("acl_access_denied_cmd", "acl_access_denied_key", "acl_access_denied_channel")
+	// The store does not fork, defragment, keep MIGRATE's connections, or let a replica expire keys.
+	r.Zeros("latest_fork_usec", "total_forks", "active_defrag_hits", "active_defrag_misses", "active_defrag_key_hits", "active_defrag_key_misses",
+		"total_active_defrag_time", "current_active_defrag_time", "migrate_cached_sockets", "slave_expires_tracked_keys")
 }
 
-func reportCPU(r *info.Report) {
-	var usage syscall.Rusage
-	if syscall.Getrusage(syscall.RUSAGE_SELF, &usage) == nil {
-		r.Text("used_cpu_sys", fmt.Sprintf("%d.%06d", usage.Stime.Sec, usage.Stime.Usec))
-		r.Text("used_cpu_user", fmt.Sprintf("%d.%06d", usage.Utime.Sec, usage.Utime.Usec))
+func (s *Server) reportTraffic(r *info.Report) {
+	stats, replicas := &s.stats, s.replication.Stats
+	r.Number("total_connections_received", stats.connections)
+	r.Number("total_commands_processed", stats.processedCommands)
+	r.Number("instantaneous_ops_per_sec", int64(stats.commandRate.PerSecond))
+	r.Number("total_net_input_bytes", stats.inputBytes)
+	r.Number("total_net_output_bytes", s.outputBytes())
+	r.Number("total_net_repl_input_bytes", replicas.InputBytes)
+	r.Number("total_net_repl_output_bytes", replicas.OutputBytes)
+	r.Ratio("instantaneous_input_kbps", stats.inputRate.PerSecond/1024)
+	r.Ratio("instantaneous_output_kbps", stats.outputRate.PerSecond/1024)
+	r.Ratio("instantaneous_input_repl_kbps", stats.replicationInputRate.PerSecond/1024)
+	r.Ratio("instantaneous_output_repl_kbps", stats.replicationOutputRate.PerSecond/1024)
+	r.Number("rejected_connections", stats.rejectedConnections)
+	r.Number("evicted_clients", stats.evictedClients)
+	r.Number("client_query_buffer_limit_disconnections", stats.queryLimitCloses)
+	r.Number("client_output_buffer_limit_disconnections", stats.outputLimitCloses+replicas.OutputLimitCloses)
+	r.Number("sync_full", replicas.FullSyncs)
+	r.Number("sync_partial_ok", replicas.PartialSyncs)
+	r.Number("sync_partial_err", replicas.RefusedPartialSyncs)
+}
+
+func (s *Server) reportKeys(r *info.Report) {
+	stats, keys := &s.stats, s.keyspace.Stats
+	r.Number("expired_keys", keys.Expired)
+	r.Number("expired_subkeys", keys.ExpiredFields)
+	r.Ratio("expired_stale_perc", s.keyspace.ExpiredPercent())
+	r.Number("expired_time_cap_reached_count", stats.expiryOverruns)
+	r.Number("expire_cycle_cpu_milliseconds", stats.expiryTime.Milliseconds())
+	r.Number("evicted_keys", keys.Evicted)
+	r.Count("evicted_scripts", s.scripts.engine.Usage().Evictions)
+	r.Number("total_eviction_exceeded_time", (stats.overMemoryBefore + s.timeOverMemory()).Milliseconds())
+	r.Number("current_eviction_exceeded_time", s.timeOverMemory().Milliseconds())
+	r.Number("keyspace_hits", keys.Hits)
+	r.Number("keyspace_misses", keys.Misses)
+}
+
+// reportLoop leaves out how long rounds take, which would cost each of them a reading of the clock.
+func (s *Server) reportLoop(r *info.Report) {
+	var inCommands time.Duration
+	for id := range s.stats.commands {
+		inCommands += s.stats.commands[id].time
 	}
+	work := s.loop.Work()
+	r.Number("total_reads_processed", work.Reads)
+	r.Number("total_writes_processed", work.Writes)
+	r.Number("eventloop_cycles", work.Rounds)
+	r.Number("eventloop_duration_cmd_sum", inCommands.Microseconds())
+	r.Number("instantaneous_eventloop_cycles_per_sec", int64(s.stats.roundRate.PerSecond))
+	// The loop does its own input and output, and a client has no fixed buffer to resize.
+	r.Zeros("io_threaded_reads_processed", "io_threaded_writes_processed", "reply_buffer_shrinks", "reply_buffer_expands")
+}
+
+// reportCPU names no main thread, since the loop moves between threads.
+func reportCPU(r *info.Report) {
+	r.CPU("used_cpu")
+	r.CPUTime("used_cpu_sys_children", 0) // The store starts no process.
+	r.CPUTime("used_cpu_user_children", 0)
 }
 
 func (s *Server) reportCommands(r *info.Report) {
 	for spec := range command.All() {
-		if stats := s.stats.commands[spec.ID]; stats != (commandStats{}) {
-			micros := stats.time.Microseconds()
-			r.Text("cmdstat_"+spec.Name, fmt.Sprintf("calls=%d,usec=%d,usec_per_call=%.2f,rejected_calls=%d,failed_calls=%d",
-				stats.calls, micros, float64(micros)/float64(max(stats.calls, 1)), stats.rejected, stats.failed))
+		if stats := &s.stats.commands[spec.ID]; *stats != (commandStats{}) {
+			r.Calls(spec.Name, info.Calls{Run: stats.calls, Failed: stats.failed, Rejected: stats.rejected, Time: stats.time})
 		}
 	}
 }
 
-func (s *Server) reportErrors(r *info.Report) {
-	harmless := strings.NewReplacer(":", "_", "#", "_", "\r", "_", "\n", "_")
-	for _, code := range slices.Sorted(maps.Keys(s.stats.errorsByCode)) {
-		r.Text("errorstat_"+harmless.Replace(code), fmt.Sprintf("count=%d", s.stats.errorsByCode[code]))
+func (s *Server) reportLatencies(r *info.Report) {
+	for spec := range command.All() {
+		info.Percentiles(r, spec.Name, s.stats.commands[spec.ID].durations[:], time.Microsecond)
 	}
 }
 

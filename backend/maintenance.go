@@ -41,25 +41,30 @@ func (s *Server) startMaintenance() {
 func (s *Server) reclaim() {
 	s.maintenance.reclaim.Reset(reclaimInterval)
 	s.limitTracking(untrackedKeysPerReclaim)
-	if !s.mayDropKeys() {
-		return
+	if s.mayDropKeys() && s.expireDue() {
+		s.makeRoom()
 	}
-	for end := s.clock.Elapsed + clock.SliceBudget; s.keyspace.ExpireDue(keysPerClockRead) || hashcmd.ExpireDueFields(&s.maintenance.context); {
-		if s.clock.Read() > end {
+	s.sampleMemory()
+}
+
+// expireDue reports whether one slice was enough. If not, the next follows at once.
+func (s *Server) expireDue() (isDone bool) {
+	began := s.clock.Elapsed
+	defer func() { s.stats.expiryTime += s.clock.Read() - began }()
+	for s.keyspace.ExpireDue(keysPerClockRead) || hashcmd.ExpireDueFields(&s.maintenance.context) {
+		if s.clock.Read() > began+clock.SliceBudget {
+			s.stats.expiryOverruns++
 			s.maintenance.reclaim.Reset(0)
-			return
+			return false
 		}
 	}
-	s.makeRoom()
+	return true
 }
 
 func (s *Server) tick() {
 	s.maintenance.tick.Reset(tickInterval)
 	now := s.clock.Elapsed
-	s.stats.commandRate.sample(s.stats.processedCommands, now)
-	s.stats.inputRate.sample(s.stats.inputBytes, now)
-	s.stats.outputRate.sample(s.outputBytes(), now)
-	s.stats.peakMemoryBytes = max(s.stats.peakMemoryBytes, s.usedMemoryBytes())
+	s.sampleStats()
 
 	if !s.isStopping {
 		s.storage.Tick(len(s.acknowledgements.waiters) > 0)

@@ -6,8 +6,10 @@ import (
 
 	"keyway/backend/internal/clock"
 	"keyway/backend/internal/heap"
+	"keyway/backend/internal/keyspace"
 	"keyway/backend/internal/parse"
 	"keyway/internal/redis/command"
+	"keyway/internal/redis/info"
 )
 
 // usedMemoryBytes is what maxmemory limits.
@@ -25,11 +27,27 @@ func (s *Server) overheadBytes() int64 {
 	return int64(total)
 }
 
-func (s *Server) clientBytes() (total int64) {
-	for _, c := range s.clients {
-		total += int64(c.bufferedBytes())
+// describeMemory leaves Uncounted at 0: the buffers of clients, replicas and the log are no part of the used memory.
+func (s *Server) describeMemory() *info.Memory {
+	s.stats.peakMemoryBytes = max(s.stats.peakMemoryBytes, s.usedMemoryBytes())
+	m := &info.Memory{
+		Used: s.usedMemoryBytes(), Resident: heap.ResidentBytes(), Peak: s.stats.peakMemoryBytes,
+		Overhead: s.overheadBytes(), Startup: int64(s.keyspace.FixedBytes()),
+		Limit: s.settings.MaxMemoryBytes, System: heap.SystemBytes(), Policy: keyspace.PolicyNames()[s.settings.Eviction.Policy],
+		Allocator: info.Allocator{Name: "go"},
+		Backlog:   s.replication.BacklogBytes(), LogBuffer: s.storage.LogBufferBytes(),
 	}
-	return total
+	m.Allocator.Allocated, m.Allocator.Active, m.Allocator.Resident = heap.Allocated()
+	s.scripts.describe(m)
+	for _, c := range s.clients {
+		if c.replica.IsAttached() {
+			m.Replicas += int64(c.bufferedBytes())
+		} else {
+			m.Clients += int64(c.bufferedBytes())
+		}
+	}
+	m.ReplicationBuffers = m.Backlog + m.Replicas
+	return m
 }
 
 func (s *Server) isOverMemory() bool {
@@ -91,25 +109,21 @@ func memoryUsage(c *client, args [][]byte) error {
 
 func memoryStats(c *client, _ [][]byte) error {
 	s := c.server
-	used, overhead, resident := s.usedMemoryBytes(), s.overheadBytes(), heap.ResidentBytes()
-	keys := s.keyspace.Len()
-	c.Reply.Map(9)
-	c.Reply.IntField("peak.allocated", max(s.stats.peakMemoryBytes, used))
-	c.Reply.IntField("total.allocated", used)
-	c.Reply.IntField("clients.normal", s.clientBytes())
-	c.Reply.IntField("overhead.total", overhead)
-	c.Reply.IntField("keys.count", keys)
-	c.Reply.IntField("keys.bytes-per-key", (used-int64(s.keyspace.FixedBytes()))/max(keys, 1))
-	c.Reply.IntField("dataset.bytes", used-overhead)
-	c.Reply.String("fragmentation")
-	c.Reply.Double(float64(resident) / float64(used))
-	c.Reply.IntField("fragmentation.bytes", resident-used)
+	databases := map[int]info.Tables{}
+	for index := range s.keyspace.Databases() {
+		if db := s.keyspace.DB(index); db.Len() > 0 {
+			keys, deadlines := db.OverheadBytes()
+			databases[index] = info.Tables{Keys: int64(keys), Deadlines: int64(deadlines)}
+		}
+	}
+	s.describeMemory().WriteStats(&c.Reply, s.keyspace.Len(), databases)
 	return nil
 }
 
 func memoryDoctor(c *client, _ [][]byte) error {
+	m := c.server.describeMemory()
 	c.Reply.Verbatim(fmt.Sprintf("Data takes %d bytes and clients' buffers %d, of %d that are resident. MEMORY PURGE returns what is free to the system.\n",
-		c.server.usedMemoryBytes(), c.server.clientBytes(), heap.ResidentBytes()))
+		m.Used, m.Clients+m.Replicas, m.Resident))
 	return nil
 }
 

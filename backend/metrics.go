@@ -83,7 +83,7 @@ func (s *Server) takeSamples() samples {
 		{"rejected_connections_total", "Connections refused at maxclients or by protected mode.", float64(stats.rejectedConnections), nil},
 		{"received_bytes_total", "Bytes of requests.", float64(stats.inputBytes), nil},
 		{"sent_bytes_total", "Bytes of replies.", float64(s.outputBytes()), nil},
-		{"error_replies_total", "Replies that were errors.", float64(stats.errorReplies), nil},
+		{"error_replies_total", "Replies that were errors.", float64(stats.errors.Total), nil},
 		{"memory_used_bytes", "Memory of the data, which maxmemory limits.", float64(s.usedMemoryBytes()), nil},
 		{"memory_max_bytes", "The maxmemory setting; 0 is no limit.", float64(s.settings.MaxMemoryBytes), nil},
 		{"keyspace_hits_total", "Reads that found their key.", float64(keys.Hits), nil},

@@ -62,7 +62,7 @@ func (c replayer) apply(args [][]byte) error {
 			return fmt.Errorf("SELECT %.20q: %w", args[1], err)
 		}
 	}
-	failures, rule := s.stats.errorReplies, s.keyspace.Expiry
+	failures, rule := s.stats.errors.Total, s.keyspace.Expiry
 	s.current, s.isMemoryFull, s.keyspace.NoTouch, s.keyspace.Expiry = c.client, false, false, keyspace.ExpiryIgnored
 	c.Reply.Bytes = c.Reply.Bytes[:0]
 	if c.transaction.queues(spec) {
@@ -71,7 +71,7 @@ func (c replayer) apply(args [][]byte) error {
 		c.call(spec, args)
 	}
 	s.current, s.keyspace.Expiry = nil, rule
-	if s.stats.errorReplies > failures {
+	if s.stats.errors.Total > failures {
 		// Logging the 1st, 2nd, 4th and so on bounds the log.
 		if s.stats.replayFailures++; bits.OnesCount64(uint64(s.stats.replayFailures)) == 1 {
 			s.logger.Warn("a replayed command has failed", "command", spec.Name,

@@ -5,9 +5,9 @@ import (
 	"math"
 
 	"keyway/backend/internal/commands"
-	"keyway/backend/internal/info"
 	"keyway/backend/internal/parse"
 	"keyway/internal/redis/command"
+	"keyway/internal/redis/info"
 	"keyway/internal/redis/resp"
 	"keyway/internal/redis/script"
 )
@@ -134,11 +134,15 @@ func scriptDebug(c *client, args [][]byte) error {
 	return resp.ServerError("ERR Use SCRIPT DEBUG YES/SYNC/NO")
 }
 
-func (s *scripts) report(r *info.Report) {
+// describe has one estimate for a script's cache entry and its compiled code, and sizes a library by its source.
+func (s *scripts) describe(m *info.Memory) {
 	usage := s.engine.Usage()
 	libraries, functions := s.engine.LibraryCounts()
-	r.Count("used_memory_scripts_eval", usage.LoadedBytes+usage.EvictableBytes)
-	r.Count("number_of_cached_scripts", usage.Count)
-	r.Count("number_of_functions", functions)
-	r.Count("number_of_libraries", libraries)
+	scriptBytes, libraryBytes := int64(usage.LoadedBytes+usage.EvictableBytes), int64(0)
+	for _, source := range s.engine.LibrarySources() {
+		libraryBytes += int64(len(source))
+	}
+	m.Scripts = info.Code{Count: int64(usage.Count), Cache: scriptBytes, Interpreter: scriptBytes}
+	m.Functions = info.Code{Count: int64(functions), Cache: libraryBytes, Interpreter: libraryBytes}
+	m.Libraries = int64(libraries)
 }

@@ -1,22 +1,19 @@
 package backend
 
 import (
-	"strings"
 	"time"
 
 	"keyway/internal/redis/command"
+	"keyway/internal/redis/info"
 )
-
-// maxErrorCodes bounds the codes that are counted apart: scripts can invent them.
-const maxErrorCodes = 128
 
 // stats is what CONFIG RESETSTAT zeroes, besides the counts that other packages keep.
 type stats struct {
 	commands          []commandStats // by command.ID
 	processedCommands int64
-	errorReplies      int64
 	replayFailures    int64
-	errorsByCode      map[string]int64
+	errors            info.Errors
+	wrongPasswords    int64
 
 	connections, rejectedConnections    int64
 	queryLimitCloses, outputLimitCloses int64
@@ -26,7 +23,14 @@ type stats struct {
 	closedOutputBytes int64
 	peakMemoryBytes   int64
 
-	commandRate, inputRate, outputRate rate
+	// expiryTime is spent on deleting expired keys, and expiryOverruns counts the times that one slice did not do.
+	expiryTime     time.Duration
+	expiryOverruns int64
+	// Memory has been over maxmemory for overMemoryBefore, and now since overMemorySince unless that is 0.
+	overMemoryBefore, overMemorySince time.Duration
+
+	commandRate, inputRate, outputRate, roundRate info.Rate
+	replicationInputRate, replicationOutputRate   info.Rate
 }
 
 type commandStats struct {
@@ -36,15 +40,7 @@ type commandStats struct {
 }
 
 func newStats() stats {
-	return stats{commands: make([]commandStats, command.Count()), errorsByCode: map[string]int64{}}
-}
-
-func (s *stats) countError(text string) {
-	s.errorReplies++
-	code, _, _ := strings.Cut(text, " ")
-	if _, known := s.errorsByCode[code]; known || len(s.errorsByCode) < maxErrorCodes {
-		s.errorsByCode[strings.Clone(code)]++
-	}
+	return stats{commands: make([]commandStats, command.Count())}
 }
 
 func (s *Server) outputBytes() int64 {
@@ -55,13 +51,30 @@ func (s *Server) outputBytes() int64 {
 	return total
 }
 
-// rate is how fast a counter grew between its last two samples.
-type rate struct {
-	perSecond float64
-	total     int64
-	at        time.Duration
+func (s *Server) sampleStats() {
+	stats, now := &s.stats, s.clock.Elapsed
+	stats.commandRate.Sample(stats.processedCommands, now)
+	stats.inputRate.Sample(stats.inputBytes, now)
+	stats.outputRate.Sample(s.outputBytes(), now)
+	stats.roundRate.Sample(s.loop.Work().Rounds, now)
+	stats.replicationInputRate.Sample(s.replication.Stats.InputBytes, now)
+	stats.replicationOutputRate.Sample(s.replication.Stats.OutputBytes, now)
+	stats.peakMemoryBytes = max(stats.peakMemoryBytes, s.usedMemoryBytes())
 }
 
-func (r *rate) sample(total int64, now time.Duration) {
-	*r = rate{float64(total-r.total) / (now - r.at).Seconds(), total, now}
+// timeOverMemory returns how long memory has now been over maxmemory without a break.
+func (s *Server) timeOverMemory() time.Duration {
+	if s.stats.overMemorySince == 0 {
+		return 0
+	}
+	return s.clock.Elapsed - s.stats.overMemorySince
+}
+
+// sampleMemory follows the store's own attempts to make room.
+func (s *Server) sampleMemory() {
+	if !s.isOverMemory() {
+		s.stats.overMemoryBefore, s.stats.overMemorySince = s.stats.overMemoryBefore+s.timeOverMemory(), 0
+	} else if s.stats.overMemorySince == 0 {
+		s.stats.overMemorySince = s.clock.Elapsed
+	}
 }

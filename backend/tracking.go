@@ -20,6 +20,7 @@ type trackingTable struct {
 	// readers holds the sorted IDs of those who have read a key since it last
 	// changed. An ID may outlive its client.
 	readers    map[string][]int64
+	items      int                   // the IDs in readers
 	broadcasts map[string]*broadcast // by prefix
 	keyIndexes []int                 // scratch
 	// hasLostAll is set while a flush or a swap has yet to be announced.
@@ -47,6 +48,7 @@ func (c *client) trackReads(spec *command.Spec, args [][]byte) {
 		ids := t.readers[string(args[index])]
 		if place, known := slices.BinarySearch(ids, c.id); !known {
 			t.readers[string(args[index])] = slices.Insert(ids, place, c.id)
+			t.items++
 		}
 	}
 	c.server.limitTracking(len(t.keyIndexes) + 1)
@@ -93,6 +95,7 @@ func (s *Server) invalidateReaders(key string, author *client) {
 			c.sendInvalidation([]string{key})
 		}
 	}
+	s.tracking.items -= len(s.tracking.readers[key])
 	delete(s.tracking.readers, key)
 }
 
@@ -101,7 +104,7 @@ func (c *client) ignores(author *client) bool { return c.tracking.NoLoop && auth
 // invalidateAll follows a command that has replaced whole databases, and
 // sends one message however many they were.
 func (s *Server) invalidateAll() {
-	s.tracking.hasLostAll, s.tracking.readers = false, map[string][]int64{}
+	s.tracking.hasLostAll, s.tracking.readers, s.tracking.items = false, map[string][]int64{}, 0
 	for _, c := range s.clients {
 		if c.tracking != nil {
 			c.sendInvalidation(nil)

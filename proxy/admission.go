@@ -136,7 +136,10 @@ func (c *client) reject(cmd *call.Call, refusal error) verdict {
 	} else if c.transaction != nil {
 		c.transaction.Doom()
 	}
-	return c.answer(cmd, reply)
+	r := c.accept(cmd)
+	c.front.commands[r.Spec.ID].Rejected++
+	r.complete(reply)
+	return taken
 }
 
 // accept counts a command and reserves its reply. From here on it cannot be deferred.

@@ -100,6 +100,7 @@ func (c *client) Push(message []byte) { c.push(message, nil) }
 func (c *client) PushShared(message *eventloop.Shared) { c.push(message.Bytes(), message) }
 
 func (c *client) push(message []byte, shared *eventloop.Shared) {
+	c.pool.Stats.PushedBytes += uint64(len(message))
 	// It may pass a task's replies, but not an earlier message, which would be the last in the queue.
 	passes := c.head == nil || c.tail.Spec != nil && c.task != nil && c.task.YieldsToPushes
 	switch {

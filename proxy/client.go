@@ -140,6 +140,7 @@ func (c *client) OnInput(input []byte) (consumed int) {
 		w.args, widest = args, max(widest, len(args))
 		if err != nil {
 			c.pool.Stats.ClientErrors++
+			c.front.errors.Count([]byte("ERR "))
 			c.enqueue().complete(outcome.Errorf("ERR %v", err))
 			c.quit()
 			break

@@ -1,8 +1,6 @@
 package proxy
 
 import (
-	"cmp"
-	"fmt"
 	"net"
 
 	"keyway/internal/redis/command"
@@ -11,7 +9,6 @@ import (
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"
-	"keyway/proxy/internal/pubsub"
 	"keyway/proxy/internal/task"
 	"keyway/proxy/internal/tracker"
 )
@@ -25,7 +22,7 @@ func addClientCommands(table handlerTable) {
 	table.add(atOnce(setReplies), "client|reply")
 	table.add(atOnce(func(c *client, cmd *call.Call) outcome.Reply {
 		c.lastCommand, c.lastActive = cmd.Spec, c.worker.loop.Elapsed()
-		return outcome.Of(resp.AppendVerbatim(nil, c.state.Protocol, describe(c)))
+		return outcome.Of(resp.AppendVerbatim(nil, c.state.Protocol, describe(c, cmd)))
 	}), "client|info")
 	table.add(inTask(listClients), "client|list")
 	table.add(inTask(killClients), "client|kill")
@@ -109,33 +106,6 @@ func (c *client) address() string {
 	return c.spelledAddress
 }
 
-// describe is the client's line in CLIENT LIST.
-func describe(c *client) string {
-	var flags []byte
-	for i, set := range []bool{c.monitor != nil, c.Subscribed(), c.transaction != nil, c.showsBlocked(), c.tracker != nil} {
-		if set {
-			flags = append(flags, "OPxbt"[i])
-		}
-	}
-	queued, queuedBytes, lastCommand := -1, 0, "NULL"
-	if c.transaction != nil {
-		queued, queuedBytes = len(c.transaction.Commands), c.transaction.SizeBytes
-	}
-	if c.lastCommand != nil {
-		lastCommand = c.lastCommand.Name
-	}
-	inputBytes, outputBytes := c.conn.Unconsumed(), c.conn.Unsent()+c.parkedBytes
-	return fmt.Sprintf("id=%d addr=%s laddr=%s fd=%d name=%s age=%d idle=%d flags=%s db=%d sub=%d psub=%d ssub=%d multi=%d "+
-		"qbuf=%d qbuf-free=0 argv-mem=0 multi-mem=%d rbs=0 rbp=0 obl=0 oll=0 omem=%d tot-mem=%d events=r cmd=%s "+
-		"user=%s redir=%d resp=%d lib-name=%s lib-ver=%s\n",
-		c.id, c.address(), c.front.spell(c.conn.LocalAddr()), c.conn.FD(), c.name,
-		int((c.worker.loop.Elapsed() - c.connectedAt).Seconds()), int(c.quietFor().Seconds()),
-		cmp.Or(string(flags), "N"), c.state.Database,
-		len(c.subscriber.Topics(pubsub.Channel)), len(c.subscriber.Topics(pubsub.Pattern)), len(c.subscriber.Topics(pubsub.ShardChannel)), queued,
-		inputBytes, queuedBytes, outputBytes, max(c.Memory().Held(), inputBytes+queuedBytes+outputBytes), lastCommand,
-		c.user.Name(), c.trackingOptions().RedirectID(), c.state.Protocol, c.libraryName, c.libraryVersion)
-}
-
 // trackingOptions is nil unless the client has turned tracking on.
 func (s *session) trackingOptions() *tracking.Options {
 	if s.tracker == nil {
@@ -174,7 +144,7 @@ func setTracking(c *client, t *task.Task, cmd *call.Call) outcome.Reply {
 		return outcome.OK
 	}
 	c.tracker = tracker.New(c, target, options)
-	if c.front.trackers++; c.watch != nil {
+	if c.watch != nil {
 		c.watch.Void() // Its link would not track the transaction's reads.
 	}
 	if replies := t.Broadcast("PING"); !replies.AnySucceeded() {
@@ -187,7 +157,6 @@ func setTracking(c *client, t *task.Task, cmd *call.Call) outcome.Reply {
 func (c *client) stopTracking() {
 	if stopped := c.tracker; stopped != nil {
 		c.tracker = nil
-		c.front.trackers--
 		c.endCaching()
 		stopped.Stop()
 	}

@@ -6,10 +6,12 @@ import (
 	"strings"
 
 	"keyway/internal/redis/command"
+	"keyway/internal/redis/info"
 	"keyway/internal/redis/resp"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
+	"keyway/proxy/internal/pubsub"
 	"keyway/proxy/internal/task"
 )
 
@@ -76,12 +78,56 @@ func listClients(c *client, t *task.Task, cmd *call.Call) outcome.Reply {
 		return outcome.Error(command.ErrSyntax)
 	}
 	lines := map[int64]string{}
-	eachClient(c, t, filters, func(c *client) { lines[c.id] = describe(c) })
+	eachClient(c, t, filters, func(c *client) { lines[c.id] = describe(c, c.running()) })
 	var list strings.Builder
 	for _, id := range slices.Sorted(maps.Keys(lines)) {
 		list.WriteString(lines[id])
 	}
 	return outcome.Of(resp.AppendVerbatim(nil, c.state.Protocol, list.String()))
+}
+
+// running returns the command of the client's task, or nil.
+func (c *client) running() *call.Call {
+	if c.task == nil {
+		return nil
+	}
+	return c.task.Cmd
+}
+
+// describe is the client's line in CLIENT LIST. running may be nil.
+func describe(c *client, running *call.Call) string {
+	buffers, topics := c.conn.Buffers(), c.subscriber.Topics
+	line := info.Client{
+		ID: c.id, Address: c.address(), LocalAddress: c.front.spell(c.conn.LocalAddr()), FD: c.conn.FD(),
+		Name: c.name, LibraryName: c.libraryName, LibraryVersion: c.libraryVersion, User: c.user.Name(),
+		Age: c.worker.loop.Elapsed() - c.connectedAt, Idle: c.quietFor(), Flags: flagLetters(c),
+		Protocol: c.state.Protocol, Database: c.state.Database, Redirect: c.trackingOptions().RedirectID(),
+		Channels: len(topics(pubsub.Channel)), Patterns: len(topics(pubsub.Pattern)), ShardChannels: len(topics(pubsub.ShardChannel)),
+		Queued: -1, LastCommand: c.lastCommand,
+		InputBytes: c.conn.Unconsumed(), InputFreeBytes: buffers.InputFreeBytes,
+		OutputBytes: c.outputBytes(), OutputChunks: buffers.OutputChunks, IsBackedUp: buffers.IsBackedUp,
+		HeldBytes: c.heldBytes(),
+	}
+	if c.transaction != nil {
+		line.Queued, line.QueuedBytes = len(c.transaction.Commands), c.transaction.SizeBytes
+	}
+	if running != nil {
+		line.Running = running.Args
+	}
+	return line.String()
+}
+
+func flagLetters(c *client) (letters string) {
+	tracking := c.trackingOptions()
+	for i, isSet := range []bool{
+		c.monitor != nil, c.Subscribed(), c.transaction != nil, c.showsBlocked(),
+		tracking != nil, tracking != nil && tracking.RedirectBroken, tracking != nil && tracking.Broadcast, !c.peer.IsValid(),
+	} {
+		if isSet {
+			letters += "OPxbtRBU"[i : i+1]
+		}
+	}
+	return letters
 }
 
 func killClients(c *client, t *task.Task, cmd *call.Call) outcome.Reply {

@@ -13,6 +13,7 @@ import (
 	"keyway/internal/eventloop"
 	"keyway/internal/redis/cluster"
 	"keyway/internal/redis/command"
+	"keyway/internal/redis/info"
 	"keyway/internal/shape"
 	"keyway/proxy/internal/commit"
 	"keyway/proxy/internal/gate"
@@ -117,12 +118,13 @@ type frontend struct {
 
 	clients     map[int64]*client // by id
 	commands    []stats.Traffic   // by command ID
+	errors      info.Errors
+	rates       rates
 	hot         *hot.Pool
 	hub         *pubsub.Hub
 	gate        *gate.Gate
 	coordinator *commit.Coordinator
 	modules     modules
-	trackers    int // clients with CLIENT TRACKING on
 	// slotParts is Shard.Part for each slot of a cluster. It is made on first use.
 	slotParts *[cluster.SlotCount]int32
 	// unfinished holds the blocking commands that go with their clients to another process.
@@ -158,6 +160,7 @@ func newFrontend(w *worker, shared *frontendShared) *frontend {
 	f.gate.OnPoolReleased = f.forgetFunctions
 	f.coordinator.OnIdle = w.stopIfDrained
 	f.holdTimer, f.limitsTimer, f.idleTimer = w.loop.NewTimer(f.expireHold), w.loop.NewTimer(f.applyLimits), w.loop.NewTimer(f.closeIdleClients)
+	f.startSampling()
 	return f
 }
 

@@ -133,13 +133,15 @@ func addServerCommands(table handlerTable) {
 	for spec := range command.All() {
 		if spec.Group == "cluster" && spec.Subcommands == nil {
 			table.add(atOnce(func(*client, *call.Call) outcome.Reply { return outcome.Error(command.ErrNoCluster) }), spec.Name)
+		} else if introspect.DependsOnShards(spec) {
+			table.add(feature(introspect.Commands{Table: catalog}.Describe), spec.Name)
 		} else if command.Answers(spec) {
 			table.add(encoded(func(c *client, cmd *call.Call) []byte {
 				return catalog.AppendReply(nil, c.state.Protocol, cmd.Spec, cmd.Args)
 			}), spec.Name)
 		}
 	}
-	table.add(feature(introspect.AskAnyShard), "module|list", "command|docs") // Stock Redis has the full texts, which redis-cli shows.
+	table.add(feature(introspect.AskAnyShard), "module|list")
 	table.add(feature(introspect.LastSave), "lastsave")
 	table.add(featureOf(serverOf, introspect.Server.Info), "info")
 	table.add(featureOf(serverOf, introspect.Server.GetConfig), "config|get")
@@ -156,7 +158,9 @@ func addServerCommands(table handlerTable) {
 		now := c.worker.loop.Now()
 		return resp.AppendCommand(nil, strconv.FormatInt(now.Unix(), 10), strconv.Itoa(now.Nanosecond()/1000))
 	}), "time")
-	table.add(encoded(func(*client, *call.Call) []byte { return []byte("*3\r\n$6\r\nmaster\r\n:0\r\n*0\r\n") }), "role")
+	table.add(featureOf(serverOf, introspect.Server.Role), "role")
+	table.add(featureOf(serverOf, introspect.Server.MemoryStats), "memory|stats")
+	table.add(feature(introspect.QuoteEveryShard), "memory|doctor", "memory|malloc-stats")
 	table.add(encoded(func(c *client, cmd *call.Call) []byte {
 		return c.front.users.AppendReply(nil, c.state.Protocol, c.user, cmd.Spec, cmd.Args)
 	}), "acl|whoami", "acl|users", "acl|list", "acl|getuser", "acl|cat", "acl|dryrun", "acl|genpass")

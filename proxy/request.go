@@ -97,7 +97,10 @@ func (r *request) complete(reply outcome.Reply) {
 		if r.followUp != nil {
 			raw, sampled = r.finishFollowUp(reply, latency)
 		}
-		f.commands[r.Spec.ID].CountReply(len(raw), len(raw) > 0 && resp.IsError(raw), latency)
+		failed := len(raw) > 0 && resp.IsError(raw)
+		if f.commands[r.Spec.ID].CountReply(len(raw), failed, latency); failed {
+			f.errors.Count(raw[1:])
+		}
 		if uint64(latency/time.Microsecond) >= uint64(f.slowLog.SlowerThanMicroseconds.Load()) {
 			r.logSlow(latency)
 		}

@@ -208,7 +208,7 @@ func (f *frontend) permitInScript(userName string, cmd *call.Call) error {
 		return resp.ServerError("ERR ACL failure in script: its user has been removed")
 	}
 	if v := user.Check(cmd.Spec, cmd.Args); !v.Allowed() {
-		f.pool.Stats.Denied++
+		f.countDenial(resp.ServerError(user.Refusal(v, cmd.Spec, cmd.Args)))
 		return resp.ServerError(user.RefusalInScript(v, cmd.Spec, cmd.Args))
 	}
 	if denial := f.checkRestrictions(cmd); denial != nil {

@@ -118,7 +118,7 @@ func checkAccess(c *client, cmd *call.Call) error {
 	}
 	if c.modes&modeRestricted != 0 {
 		if denial := checkRules(c, cmd); denial != nil {
-			c.pool.Stats.Denied++
+			c.front.countDenial(denial)
 			return denial
 		}
 	}
@@ -126,6 +126,15 @@ func checkAccess(c *client, cmd *call.Call) error {
 		return resp.ServerError("ERR Can't execute '" + cmd.Spec.Name + "': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context")
 	}
 	return nil
+}
+
+func (f *frontend) countDenial(denial error) {
+	counts := &f.pool.Stats
+	if counts.Denied++; errors.Is(denial, acl.ErrKeyDenied) {
+		counts.DeniedKeys++
+	} else if errors.Is(denial, acl.ErrChannelDenied) {
+		counts.DeniedChannels++
+	}
 }
 
 // checkRules judges a command by the user's rules and the pool's restrictions. At EXEC it judges the queue again,

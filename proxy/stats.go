@@ -11,7 +11,6 @@ import (
 	"keyway/proxy/internal/introspect"
 	"keyway/proxy/internal/slowlog"
 	"keyway/proxy/internal/stats"
-	"keyway/proxy/internal/task"
 )
 
 // The counters.
@@ -82,21 +81,10 @@ func (f *frontend) addStats(total *PoolStats, places map[string]int) {
 // serverOf is the client's pool as INFO and CONFIG show it.
 func serverOf(c *client) introspect.Server {
 	f := c.front
-	collect := func(t *task.Task) (total PoolStats, usage introspect.Usage) {
-		total.Commands = map[string]Traffic{}
-		places := map[string]int{}
-		f.visitSides(t, func(side *frontend) {
-			side.addStats(&total, places)
-			for _, other := range side.worker.tasks {
-				if other.front == side && other.showsBlocked() {
-					usage.Blocked++
-				}
-			}
-			usage.Tracking += side.trackers
-		})
-		return total, usage
+	return introspect.Server{
+		RunID: f.runID, Address: f.listener.Load().Addr(), SlowLog: &f.slowLog, Audience: &f.audience,
+		ReachedAt: c.conn.LocalAddr, Collect: f.collect, ForgetErrors: f.forgetErrors,
 	}
-	return introspect.Server{RunID: f.runID, Address: f.listener.Load().Addr(), SlowLog: &f.slowLog, Audience: &f.audience, Collect: collect}
 }
 
 // SlowCommand is an entry of SLOWLOG.

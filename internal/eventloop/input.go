@@ -174,6 +174,7 @@ func (c *Conn) read() {
 		return
 	}
 	c.readable = more
+	c.loop.work.Reads++
 	switch {
 	case n == 0:
 		c.ended = true

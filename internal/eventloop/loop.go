@@ -54,6 +54,7 @@ type Loop struct {
 	started time.Time
 	now     time.Time
 	elapsed time.Duration
+	work    Work
 
 	eager     bool
 	roundEnd  []func()
@@ -187,6 +188,7 @@ func (l *Loop) OnRoundEnd(hook func()) { l.roundEnd = append(l.roundEnd, hook) }
 
 // endRound reports whether work is left for another round.
 func (l *Loop) endRound() (more bool) {
+	l.work.Rounds++
 	if l.timers.due(l.elapsed) {
 		l.runTimers()
 	}
@@ -209,6 +211,7 @@ func (l *Loop) endRound() (more bool) {
 }
 
 func (l *Loop) flushAll() {
+	l.work.Writes += int64(len(l.unflushed))
 	l.driver.sendAhead(l.unflushed)
 	for i := 0; i < len(l.unflushed); i++ { // OnDrain may add to the list.
 		c := l.unflushed[i]

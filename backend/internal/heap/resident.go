@@ -23,3 +23,18 @@ func readMetric(metric string) int64 {
 	metrics.Read(sample)
 	return int64(sample[0].Value.Uint64())
 }
+
+// Allocated returns the size of the heap's objects, of the pages that hold some, and of all that the heap has from the system.
+func Allocated() (objectBytes, activeBytes, residentBytes int64) {
+	objectBytes = readMetric("/memory/classes/heap/objects:bytes")
+	activeBytes = objectBytes + readMetric("/memory/classes/heap/unused:bytes")
+	return objectBytes, activeBytes, activeBytes + readMetric("/memory/classes/heap/free:bytes")
+}
+
+// SystemBytes returns the machine's memory, or 0 where the system does not tell.
+func SystemBytes() int64 {
+	var kilobytes int64
+	meminfo, _ := os.ReadFile("/proc/meminfo")
+	_, _ = fmt.Sscanf(string(meminfo), "MemTotal: %d", &kilobytes)
+	return kilobytes << 10
+}

@@ -54,6 +54,24 @@ func (db *DB) MeanTTLMillis() int64 {
 	return mean
 }
 
+// ExpiredPercent estimates how many of the keys that have a deadline are past it, and yet to be deleted.
+func (k *Keyspace) ExpiredPercent() float64 {
+	const samples = 64
+	var expired, expiring int
+	for index := range k.databases {
+		db := k.DB(index)
+		if expiring += db.Expiring(); !db.hasExpired() {
+			continue
+		}
+		for range samples {
+			if int64(db.deadlines.at(rand.IntN(db.Expiring())).deadline) < k.NowMillis {
+				expired += db.Expiring()
+			}
+		}
+	}
+	return 100 * float64(expired) / samples / float64(max(expiring, 1))
+}
+
 // ExpireDue deletes up to limit keys that are past their deadline, and reports
 // whether there may be more.
 func (k *Keyspace) ExpireDue(limit int) (more bool) {

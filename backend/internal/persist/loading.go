@@ -33,6 +33,7 @@ type loading struct {
 	sliceEnd time.Duration
 	err      error
 	finish   func(error)
+	began    time.Duration
 
 	totalBytes, readBytes int64
 	// valueStart is readBytes when the keyspace's count of changes last moved.
@@ -71,7 +72,7 @@ func (s *Storage) dropData() {
 
 // startLoading runs load for up to firstSlice at once, and later calls finish.
 func (s *Storage) startLoading(firstSlice time.Duration, load func(*loading) error, finish func(error)) {
-	l := &loading{storage: s, finish: finish}
+	l := &loading{storage: s, finish: finish, began: s.Clock.Elapsed}
 	l.resume, l.abandon = iter.Pull(func(yield func(struct{}) bool) {
 		l.yield = yield
 		l.err = load(l)

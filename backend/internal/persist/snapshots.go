@@ -51,6 +51,7 @@ type snapshotRecord struct {
 	startedAt, took time.Duration
 	err             error
 	count           int64
+	failures        int64         // since the last success
 	retryDelay      time.Duration // or 0 after a success
 }
 
@@ -205,10 +206,11 @@ func (s *Storage) recordSnapshot(p purpose, err error) {
 	}
 	record.took, record.err = s.Clock.Read()-record.startedAt, err
 	if err != nil {
+		record.failures++
 		record.retryDelay = min(max(2*record.retryDelay, firstRetryDelay), maxRetryDelay)
 		s.Logger.Error("a snapshot has failed", "for", p.String(), "error", err)
 		return
 	}
-	record.count, record.retryDelay = record.count+1, 0
+	record.count, record.failures, record.retryDelay = record.count+1, 0, 0
 	s.Logger.Info("a snapshot is complete", "for", p.String(), "took", record.took)
 }

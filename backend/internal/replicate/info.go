@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"keyway/backend/internal/info"
 	"keyway/backend/internal/replicate/history"
+	"keyway/internal/redis/info"
 	"keyway/internal/redis/reply"
 )
 

@@ -85,6 +85,7 @@ func (l *primaryLink) OnInput(input []byte) (consumed int) {
 	l.node.Clock.Sync()
 	l.heardAt = l.node.Clock.Elapsed
 	l.session.NoteInput()
+	l.node.Stats.InputBytes += int64(len(input))
 	l.pending = append(l.pending, input...)
 	l.apply()
 	return len(input)

@@ -137,6 +137,7 @@ func (a *attempt) wouldWipe() bool {
 
 func (a *attempt) load() error {
 	n := a.node
+	n.Stats.InputBytes += a.sizeBytes
 	if a.wouldWipe() {
 		a.refusedID = a.sync.Start.ID
 		return errPrimaryIsEmpty

@@ -156,6 +156,7 @@ func (r *Replica) feed() {
 		part := history.From(r.offset)
 		conn.Write(part)
 		r.offset += int64(len(part))
+		r.node.Stats.OutputBytes += int64(len(part))
 	}
 	switch {
 	case r.state == receivingSnapshot, r.isOnline() && r.unsentBytes() > 0:
@@ -170,6 +171,7 @@ func (r *Replica) feedSnapshot() {
 	buffer := r.spool.buffer[:min(feedBytes, r.spool.sizeBytes-r.spoolSent)]
 	read, err := r.spool.ReadAt(buffer, r.spoolSent)
 	conn.Write(buffer[:read])
+	n.Stats.OutputBytes += int64(read)
 	r.spoolSent, r.heardAt = r.spoolSent+int64(read), n.Clock.Elapsed
 	switch {
 	case err != nil:

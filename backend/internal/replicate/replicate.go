@@ -53,7 +53,11 @@ type Host interface {
 type Activity struct{ IsPaused, IsInScript, IsStopping bool }
 
 // Stats counts what has happened since it was last zeroed.
-type Stats struct{ FullSyncs, PartialSyncs, RefusedPartialSyncs, OutputLimitCloses int64 }
+type Stats struct {
+	FullSyncs, PartialSyncs, RefusedPartialSyncs, OutputLimitCloses int64
+	// InputBytes of snapshots and of the stream have come from a primary, and OutputBytes have gone to replicas.
+	InputBytes, OutputBytes int64
+}
 
 // Node is one store's replication. It belongs to the store's event loop.
 type Node struct {

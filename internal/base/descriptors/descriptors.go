@@ -39,20 +39,25 @@ var limit atomic.Int64
 
 // Allows reports whether a use may keep the descriptor with a number.
 func (u Use) Allows(fd int) bool {
-	if u == Own || u.fits(fd) {
+	if u == Own || fd < u.share() {
 		return true
 	}
-	var now syscall.Rlimit // An operator may have raised it.
-	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &now); err != nil {
-		return true
-	}
-	limit.Store(max(limit.Load(), int64(min(now.Cur, math.MaxInt32))))
-	return u.fits(fd)
+	return fd < u.Most() // An operator may have raised the limit.
 }
 
-func (u Use) fits(fd int) bool {
+// Most returns how many descriptors the process may have before the use is refused.
+func (u Use) Most() int {
+	var now syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &now); err != nil {
+		return math.MaxInt32
+	}
+	limit.Store(max(limit.Load(), int64(min(now.Cur, math.MaxInt32))))
+	return u.share()
+}
+
+func (u Use) share() int {
 	most := int(limit.Load())
-	return fd < most-int(u)*min(most/reserveDivisor, maxReserve)
+	return most - int(u)*min(most/reserveDivisor, maxReserve)
 }
 
 type useKey struct{}

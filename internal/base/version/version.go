@@ -16,3 +16,18 @@ func String() string {
 	}
 	return "(devel)"
 }
+
+// Commit returns the commit that was built, if go build has recorded it, and whether files had been changed since.
+func Commit() (hash string, isModified bool) {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, setting := range info.Settings {
+			switch setting.Key {
+			case "vcs.revision":
+				hash = setting.Value
+			case "vcs.modified":
+				isModified = setting.Value == "true"
+			}
+		}
+	}
+	return hash, isModified
+}

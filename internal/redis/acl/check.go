@@ -6,6 +6,7 @@ import (
 
 	"keyway/internal/redis/command"
 	"keyway/internal/redis/glob"
+	"keyway/internal/redis/resp"
 )
 
 // cause says why a command is denied. Where selectors differ, the highest is
@@ -19,6 +20,12 @@ const (
 	deniedKey
 	deniedChannel
 	deniedSortPattern
+)
+
+// The refusals that are not about the command itself.
+const (
+	ErrKeyDenied     = resp.ServerError("NOPERM No permissions to access a key")
+	ErrChannelDenied = resp.ServerError("NOPERM No permissions to access a channel")
 )
 
 // Verdict is the outcome of [User.Check].
@@ -60,9 +67,9 @@ func (u *User) checkSelectors(spec *command.Spec, args [][]byte) (nearest Verdic
 func (u *User) Refusal(v Verdict, spec *command.Spec, args [][]byte) string {
 	switch v.cause {
 	case deniedKey:
-		return "NOPERM No permissions to access a key"
+		return string(ErrKeyDenied)
 	case deniedChannel:
-		return "NOPERM No permissions to access a channel"
+		return string(ErrChannelDenied)
 	case deniedSortPattern:
 		return "ERR " + strings.ToUpper(string(command.Echoed(args[v.index-1]))) + " option of SORT denied due to insufficient ACL permissions."
 	}

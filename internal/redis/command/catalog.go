@@ -1,7 +1,6 @@
 package command
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -15,6 +14,10 @@ type Catalog struct {
 	Has func(*Spec) bool
 	// Match reports whether a glob pattern matches a name, ignoring case.
 	Match func(pattern, name []byte) bool
+	// Others are commands outside the table, from [FromInfo].
+	Others []*Spec
+	// Docs are encoded entries of COMMAND DOCS by command name, which are shown in place of the table's own.
+	Docs map[string][]byte
 }
 
 // Answers reports whether [Catalog.AppendReply] takes a command: COMMAND, its
@@ -40,7 +43,7 @@ func (c Catalog) AppendReply(dst []byte, protocol resp.Protocol, spec *Spec, arg
 	case "command|getkeys", "command|getkeysandflags":
 		w.keysOf(args[2:], spec.Name == "command|getkeysandflags")
 	default:
-		w.help(spec.Parent)
+		w.out = appendHelp(w.out, spec.Parent, c.Has)
 	}
 	return w.out
 }
@@ -50,7 +53,7 @@ func (c Catalog) has(spec *Spec) bool {
 }
 
 func (c Catalog) where(wanted func(*Spec) bool) (found []*Spec) {
-	for spec := range All() {
+	for _, spec := range slices.Concat(specs[Other+1:], c.Others) {
 		if wanted(spec) && c.has(spec) {
 			found = append(found, spec)
 		}
@@ -71,7 +74,11 @@ func (c Catalog) named(names [][]byte) []*Spec {
 	}
 	found := make([]*Spec, len(names))
 	for i, name := range names {
-		if spec := Named(string(name)); c.has(spec) {
+		spec := Named(string(name))
+		if other := slices.IndexFunc(c.Others, func(s *Spec) bool { return strings.EqualFold(s.Name, string(name)) }); other >= 0 {
+			spec = c.Others[other]
+		}
+		if c.has(spec) {
 			found[i] = spec
 		}
 	}
@@ -121,81 +128,14 @@ func (w *catalogWriter) infos(specs []*Spec) {
 		w.names("", spec.Flags.Names())
 		w.numbers(spec.FirstKey, spec.LastKey, spec.KeyStep)
 		w.names("@", spec.Categories.Names())
-		w.set(0) // Tips are for clients of a cluster.
-		w.set(len(spec.keys))
-		for _, k := range spec.keys {
-			w.keySpec(k)
-		}
+		w.set(len(tips[spec.Name]))
+		w.texts(tips[spec.Name]...)
+		w.keySpecs(spec)
 		if spec.Subcommands == nil {
 			w.set(0)
 		} else {
 			w.infos(w.childrenOf(spec))
 		}
-	}
-}
-
-func (w *catalogWriter) keySpec(k keySpec) {
-	method := func(role, kind string, fields []string, values ...int) {
-		w.texts(role)
-		w.pairs(2)
-		w.texts("type", kind, "spec")
-		w.pairs(len(fields))
-		for i, field := range fields {
-			w.texts(field)
-			w.numbers(values[i])
-		}
-	}
-	w.pairs(3)
-	w.texts("flags")
-	w.names("", bitNames(uint32(k.access), accessNames))
-	switch k.search {
-	case searchSpan:
-		last := k.last
-		if last > 0 {
-			last -= k.first
-		}
-		method("begin_search", "index", []string{"index"}, k.first)
-		method("find_keys", "range", []string{"lastkey", "keystep", "limit"}, last, k.step, 0)
-	case searchCounted:
-		method("begin_search", "index", []string{"index"}, k.first)
-		method("find_keys", "keynum", []string{"keynumidx", "firstkey", "keystep"}, 0, 1, k.step)
-	default:
-		method("begin_search", "unknown", nil)
-		method("find_keys", "unknown", nil)
-	}
-}
-
-func (w *catalogWriter) docs(specs []*Spec) {
-	w.pairs(len(specs))
-	for _, spec := range specs {
-		w.texts(spec.Name)
-		w.pairs(2 + min(len(spec.Subcommands), 1))
-		w.texts("summary", spec.usage(), "group", spec.Group)
-		if spec.Subcommands != nil {
-			w.texts("subcommands")
-			w.docs(w.childrenOf(spec))
-		}
-	}
-}
-
-// usage says what the table knows of a command's arguments.
-func (s *Spec) usage() string {
-	words := 1
-	if s.Parent != nil {
-		words = 2
-	}
-	if s.Arity < 0 {
-		return fmt.Sprintf("Arguments: %d or more.", -s.Arity-words)
-	}
-	return fmt.Sprintf("Arguments: %d.", s.Arity-words)
-}
-
-func (w *catalogWriter) help(container *Spec) {
-	subcommands := w.childrenOf(container)
-	w.array(1 + len(subcommands))
-	w.out = resp.AppendSimple(w.out, container.Title()+" has these subcommands:")
-	for _, sub := range subcommands {
-		w.out = resp.AppendSimple(w.out, sub.Title()+". "+sub.usage())
 	}
 }
 
@@ -249,7 +189,7 @@ func (w *catalogWriter) keysOf(args [][]byte, withAccess bool) {
 		}
 		w.out = resp.AppendBulk(w.out, args[index])
 		if withAccess {
-			w.names("", bitNames(uint32(access), accessNames))
+			w.names("", spec.narrow(access, args).names())
 		}
 	}
 }

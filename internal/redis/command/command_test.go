@@ -20,6 +20,11 @@ func args(line string) (args [][]byte) {
 
 func ask(t *testing.T, line string) resp.Value {
 	t.Helper()
+	return askIn(t, resp.RESP2, line)
+}
+
+func askIn(t *testing.T, protocol resp.Protocol, line string) resp.Value {
+	t.Helper()
 	catalog := command.Catalog{
 		Has: func(spec *command.Spec) bool { return !spec.Flags.Has(command.Module) },
 		Match: func(pattern, name []byte) bool {
@@ -31,7 +36,7 @@ func ask(t *testing.T, line string) resp.Value {
 	if err != nil || !command.Answers(spec) {
 		t.Fatalf("the catalog does not take %s: %v", line, err)
 	}
-	reply, err := resp.Decode(catalog.AppendReply(nil, resp.RESP2, spec, args(line)))
+	reply, err := resp.Decode(catalog.AppendReply(nil, protocol, spec, args(line)))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -56,10 +61,13 @@ func expectSameInfo(t *testing.T, name string, got, want resp.Value) {
 		t.Errorf("the table lacks %s", name)
 		return
 	}
-	for i, field := range []string{"name", "arity", "flags", "first key", "last key", "key step", "categories"} {
+	for i, field := range []string{"name", "arity", "flags", "first key", "last key", "key step", "categories", "tips"} {
 		if got, want := got.Elements[i].Raw, want.Elements[i].Raw; string(got) != string(want) {
 			t.Errorf("%s: %s is %q, want %q", name, field, got, want)
 		}
+	}
+	if got, want := keySpecsOf(got), keySpecsOf(want); !slices.Equal(got, want) {
+		t.Errorf("%s: the key specifications are %q, want %q", name, got, want)
 	}
 }
 
@@ -103,7 +111,11 @@ func expectSamePermissions(t *testing.T, c *testkit.Conn, line string) {
 	}
 	got, want := map[string]command.Permission{}, map[string]command.Permission{}
 	c.SendRaw("COMMAND GETKEYSANDFLAGS " + line + "\r\n")
-	for _, key := range c.Receive().Elements {
+	keys := c.Receive()
+	if ours := ask(t, "COMMAND GETKEYSANDFLAGS "+line); string(ours.Raw) != string(keys.Raw) {
+		t.Errorf("%s has the keys %q, want %q", line, ours.Raw, keys.Raw)
+	}
+	for _, key := range keys.Elements {
 		for _, flag := range key.Elements[1].Elements {
 			want[key.Elements[0].String()] |= needs[flag.String()]
 		}
@@ -141,7 +153,7 @@ func TestKeysAreFoundWhereRedisFindsThemAndNeedTheSamePermissions(t *testing.T) 
 		"GEORADIUS a 0 0 1 m COUNT 1 STORE b", "GEORADIUSBYMEMBER a store 1 m STOREDIST b",
 		"MIGRATE h 1 a 0 1", `MIGRATE h 1 "" 0 1 AUTH keys KEYS a b`, "OBJECT ENCODING a", "XINFO STREAM a FULL",
 		"PING", "NOSUCH a", "GET", "ZUNION 3 a b", "SPUBLISH c m",
-		"SET a get", "SET a 1 NX get", "BITFIELD a", "BITFIELD a GET u8 0 OVERFLOW SAT", "BITFIELD a GET u8 0 SET u8 0 1", "BITFIELD a GET u8",
+		"SET k v", "SET a get", "SET a 1 NX get", "BITFIELD a", "BITFIELD a GET u8 0 OVERFLOW SAT", "BITFIELD a GET u8 0 SET u8 0 1", "BITFIELD a GET u8",
 	}
 	for spec := range command.All() {
 		if spec.HasKeys() && !spec.Flags.Has(command.MovableKeys|command.Newer|command.Module) {
@@ -225,7 +237,7 @@ func TestTheCatalogListsAndDescribes(t *testing.T) {
 	if len(ask(t, "COMMAND").Elements) != count || len(ask(t, "COMMAND DOCS").Elements) != 2*count {
 		t.Errorf("COMMAND and COMMAND DOCS do not list %d commands", count)
 	}
-	if help := ask(t, "OBJECT HELP"); !strings.Contains(string(help.Raw), "OBJECT ENCODING") {
+	if help := ask(t, "OBJECT HELP"); !strings.Contains(string(help.Raw), "+ENCODING <key>\r\n") {
 		t.Errorf("got %q", help.Raw)
 	}
 }

@@ -21,6 +21,9 @@ const (
 	accessInsert
 	accessDelete
 	notKey
+	// These two only describe a key specification.
+	incomplete
+	variableFlags
 
 	inspects   = accessReadOnly
 	reads      = accessReadOnly | accessReveal
@@ -36,7 +39,9 @@ const (
 	removes    = accessRemove | accessDelete
 )
 
-var accessNames = []string{"RO", "RW", "OW", "RM", "access", "update", "insert", "delete", "not_key"}
+var accessNames = []string{"RO", "RW", "OW", "RM", "access", "update", "insert", "delete", "not_key", "incomplete", "variable_flags"}
+
+func (a Access) names() []string { return bitNames(uint32(a), accessNames) }
 
 // Writes reports whether the key may change.
 func (a Access) Writes() bool { return a&accessReadOnly == 0 }

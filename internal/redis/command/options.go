@@ -91,9 +91,14 @@ func nextSortValue(args [][]byte, after int) int {
 	return 0
 }
 
-func setReturnsValue(args [][]byte) bool {
+func setHasOption(args [][]byte, keywords ...string) bool {
 	const firstOption = 3
-	return slices.ContainsFunc(args[min(firstOption, len(args)):], func(option []byte) bool { return Is(option, "get") })
+	for _, option := range args[min(firstOption, len(args)):] {
+		if slices.ContainsFunc(keywords, func(keyword string) bool { return Is(option, keyword) }) {
+			return true
+		}
+	}
+	return false
 }
 
 func bitfieldOnlyReads(args [][]byte) bool {

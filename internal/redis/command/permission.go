@@ -23,14 +23,24 @@ func (s *Spec) Permissions(args [][]byte) iter.Seq2[int, Permission] {
 	}
 }
 
-// permission narrows access, which is the most that any call of the command does.
-func (s *Spec) permission(access Access, args [][]byte) (needed Permission) {
+// narrow returns what one call does with a key, where access is the most that any call of the command does.
+func (s *Spec) narrow(access Access, args [][]byte) Access {
 	switch {
-	case s.Name == "set" && !setReturnsValue(args):
-		return MayWrite
+	case s.Name == "set" && !setHasOption(args, "get"):
+		if setHasOption(args, "ifeq", "ifne", "ifdeq", "ifdne") {
+			return sets
+		}
+		return overwrites
+	case s.Name == "delex" && len(args) == 2:
+		return removes
 	case s.Name == "bitfield" && bitfieldOnlyReads(args), s.ID == Other && s.Flags.Has(ReadOnly):
-		return MayRead
+		return reads
 	}
+	return access
+}
+
+func (s *Spec) permission(access Access, args [][]byte) (needed Permission) {
+	access = s.narrow(access, args)
 	if access&accessReveal != 0 {
 		needed |= MayRead
 	}

@@ -213,7 +213,7 @@ var geoCommands = []record{
 
 var streamCommands = []record{
 	{"xack", -4, Write | Fast, catStream, at(1, sets), byKeys},
-	{"xackdel", -6, Write | Fast | Newer, catStream, at(1, sets), byKeys},
+	{"xackdel", -6, Write | Fast | Newer, catStream, at(1, sets|trims), byKeys},
 	{"xadd", -5, Write | DenyOOM | Fast, catStream, at(1, sets), byKeys},
 	{"xautoclaim", -6, Write | Fast, catStream, at(1, trims), byKeys},
 	{"xcfgset", -2, Write | Fast | Newer, catStream, at(1, sets), byKeys},

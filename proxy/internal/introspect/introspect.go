@@ -4,9 +4,12 @@ package introspect
 
 import (
 	"net"
+	"time"
 
 	"keyway/internal/redis/command"
+	"keyway/internal/redis/info"
 	"keyway/internal/redis/resp"
+	"keyway/proxy/internal/blocking"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pubsub"
@@ -21,12 +24,28 @@ type Server struct {
 	Address  net.Addr
 	SlowLog  *slowlog.Log
 	Audience *pubsub.Audience
+	// ReachedAt returns the address that the asking client has connected to.
+	ReachedAt func() net.Addr
 	// Collect adds up the counters of every loop.
 	Collect func(*task.Task) (stats.Pool, Usage)
+	// ForgetErrors zeroes the counts by code, which only INFO shows.
+	ForgetErrors func(*task.Task)
 }
 
-// Usage counts the clients in some states.
-type Usage struct{ Blocked, Tracking int }
+// SamplePeriod is how often the rates in [Usage] are taken.
+const SamplePeriod = time.Second
+
+// Usage is the present state of a pool's clients, and what they have been sent beyond [stats.Pool].
+type Usage struct {
+	Blocked                   blocking.Census
+	Tracking, TrackedPrefixes int
+	// The largest buffers of any client, and the memory of all.
+	MostInputBytes, MostOutputBytes, ClientBytes int
+	CachedScripts                                int
+
+	CommandsPerSecond, InputBytesPerSecond, OutputBytesPerSecond float64
+	Errors                                                       info.Errors
+}
 
 // Refused is the error of a command that concerns one server.
 func Refused(spec *command.Spec) error {

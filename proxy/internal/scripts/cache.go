@@ -111,3 +111,10 @@ func (c *Cache) forgetAll() {
 	defer c.mutex.Unlock()
 	c.byDigest, c.bySource, c.sizeBytes = nil, nil, 0
 }
+
+// Len counts the scripts that are remembered.
+func (c *Cache) Len() int {
+	c.mutex.RLock()
+	defer c.mutex.RUnlock()
+	return len(c.byDigest)
+}

@@ -161,16 +161,21 @@ func CountLibraries(t *task.Task, cmd *call.Call) outcome.Reply {
 	if !found || !listing.Succeeded() { // A shard that is busy with a function lists nothing.
 		return stats.Reply()
 	}
-	libraries, functions := 0, 0
+	libraries, functions := CountListed(listing)
+	counts := resp.AppendMapHeader(nil, t.State().Protocol, 2)
+	counts = append(resp.AppendBulkString(counts, "libraries_count"), outcome.Int(libraries).Raw...)
+	counts = append(resp.AppendBulkString(counts, "functions_count"), outcome.Int(functions).Raw...)
+	name := resp.AppendBulkString(nil, "LUA")
+	return outcome.Of(bytes.Replace(stats.Raw, slices.Concat(name, counted.Raw), slices.Concat(name, counts), 1))
+}
+
+// CountListed counts the clients' own in a reply to FUNCTION LIST.
+func CountListed(listing outcome.Value) (libraries, functions int) {
 	for _, library := range listing.Elements {
 		if engine, _ := library.Field("engine"); engine.String() == "LUA" && !isOwnLibrary(library) {
 			its, _ := library.Field("functions")
 			libraries, functions = libraries+1, functions+len(its.Elements)
 		}
 	}
-	counts := resp.AppendMapHeader(nil, t.State().Protocol, 2)
-	counts = append(resp.AppendBulkString(counts, "libraries_count"), outcome.Int(libraries).Raw...)
-	counts = append(resp.AppendBulkString(counts, "functions_count"), outcome.Int(functions).Raw...)
-	name := resp.AppendBulkString(nil, "LUA")
-	return outcome.Of(bytes.Replace(stats.Raw, slices.Concat(name, counted.Raw), slices.Concat(name, counts), 1))
+	return libraries, functions
 }

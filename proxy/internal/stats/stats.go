@@ -42,6 +42,10 @@ type Pool struct {
 	Limits []shape.Usage
 	// Denied counts the commands that a user's rules or the pool's restrictions refused, and AuthFailures the wrong passwords.
 	Denied, AuthFailures uint64
+	// DeniedKeys and DeniedChannels are those of Denied that named a key or a channel outside the user's rules.
+	DeniedKeys, DeniedChannels uint64
+	// PushedBytes is the size of the messages that clients were sent unasked.
+	PushedBytes uint64
 	// ForwardErrors counts requests that failed because a shard did not answer.
 	ForwardErrors uint64
 	// Fragments counts the shard requests that fan-outs were split into.
@@ -132,6 +136,8 @@ type Traffic struct {
 	// [LatencyBound]. The buckets are not cumulative.
 	Latency    [LatencyBuckets]uint64
 	LatencySum time.Duration
+	// Rejected counts those of Errors that the proxy refused before they could run.
+	Rejected uint64
 }
 
 // Answered is the number of requests that the histogram covers.

@@ -40,6 +40,7 @@ type Log struct {
 
 	sizeBytes, baseBytes int64
 	syncing              chan syncResult // or nil
+	delayedSyncs         int64
 	background           sync.WaitGroup
 	addProcessors        func() (release func())
 }
@@ -172,7 +173,11 @@ func (l *Log) Sync() {
 // StartSync makes what has been written durable in the background, unless that is
 // being done. ended is then called, from there, and [Log.CollectSync] should follow.
 func (l *Log) StartSync(ended func()) {
-	if l.syncing != nil || l.tail == nil || l.synced == l.written {
+	if l.syncing != nil {
+		l.delayedSyncs++
+		return
+	}
+	if l.tail == nil || l.synced == l.written {
 		return
 	}
 	tail, position, result := l.tail, l.written, make(chan syncResult, 1)
@@ -183,6 +188,9 @@ func (l *Log) StartSync(ended func()) {
 		ended()
 	})
 }
+
+// DelayedSyncs counts the times that a sync was wanted while the one before had not ended.
+func (l *Log) DelayedSyncs() int64 { return l.delayedSyncs }
 
 // IsSyncing reports whether a background sync has yet to be collected.
 func (l *Log) IsSyncing() bool { return l.syncing != nil }

@@ -21,10 +21,11 @@ type portable interface {
 // encoder turns keys into records, in the order in which it is given them. A large
 // value is only frozen then, and holds its place in the queue until it is its turn.
 type encoder struct {
-	queue   []piece
-	tail    rdb.Writer // follows the queue
-	db      int
-	version rdb.Version
+	queue     []piece
+	tail      rdb.Writer // follows the queue
+	db        int
+	version   rdb.Version
+	savedKeys int64
 	*pipe
 }
 
@@ -39,6 +40,7 @@ func (e *encoder) Save(db int, name []byte, value keyspace.Value, deadline keysp
 	if e.isCancelled.Load() {
 		return
 	}
+	e.savedKeys++
 	if db != e.db {
 		e.tail.SelectDB(db)
 		e.db = db

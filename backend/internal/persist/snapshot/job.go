@@ -47,10 +47,11 @@ type Options struct {
 // Job is a snapshot in the making.
 type Job struct {
 	encoder
-	walk  *keyspace.Snapshot
-	stage stage
-	ended chan struct{}
-	err   error // once ended is closed
+	walk      *keyspace.Snapshot
+	stage     stage
+	totalKeys int64
+	ended     chan struct{}
+	err       error // once ended is closed
 }
 
 type stage uint8
@@ -85,7 +86,7 @@ func (p *pipe) recycle(chunk []byte) {
 // Start fixes the moment. [Job.Step] must be called until the job is done, before
 // another is started.
 func Start(space *keyspace.Keyspace, options Options) *Job {
-	j := &Job{ended: make(chan struct{})}
+	j := &Job{ended: make(chan struct{}), totalKeys: space.Len()}
 	j.pipe = &pipe{chunks: make(chan []byte, maxChunksInFlight), spent: make(chan []byte, maxChunksInFlight)}
 	j.db, j.version = -1, rdb.VersionRedis5
 	for _, field := range options.AuxFields {
@@ -109,6 +110,9 @@ func Start(space *keyspace.Keyspace, options Options) *Job {
 	}()
 	return j
 }
+
+// Keys returns how many have been saved, and how many the snapshot has in all.
+func (j *Job) Keys() (saved, total int64) { return j.savedKeys, j.totalKeys }
 
 // Progress says what a job needs next.
 type Progress uint8

@@ -1,0 +1,97 @@
+package command
+
+import "strings"
+
+// text returns a command's syntax and purpose. A subcommand without any has its container's purpose.
+func (s *Spec) text() helpText {
+	if s.Parent == nil {
+		return commandTexts[s.Name]
+	}
+	if text, found := helpTexts[s.Name]; found {
+		return text
+	}
+	if strings.HasSuffix(s.Name, "|help") {
+		return helpText{purpose: "List the subcommands of " + s.Parent.Title() + "."}
+	}
+	return s.Parent.text()
+}
+
+// docs answers COMMAND DOCS.
+func (w *catalogWriter) docs(specs []*Spec) {
+	w.pairs(len(specs))
+	for _, spec := range specs {
+		w.texts(spec.Name)
+		if given := w.Docs[spec.Name]; given != nil && spec.Subcommands == nil {
+			w.out = append(w.out, given...)
+			continue
+		}
+		text := spec.text()
+		arguments := parseSyntax(text.arguments)
+		w.pairs(2 + min(len(arguments), 1) + min(len(spec.Subcommands), 1))
+		w.texts("summary", text.purpose, "group", spec.Group)
+		if arguments != nil {
+			w.texts("arguments")
+			w.arguments(arguments, &keyNumbering{spec: spec})
+		}
+		if spec.Subcommands != nil {
+			w.texts("subcommands")
+			w.docs(w.childrenOf(spec))
+		}
+	}
+}
+
+// keyNumbering pairs the keys in a command's syntax with its key specifications, which are in the same order.
+type keyNumbering struct {
+	spec *Spec
+	seen int
+}
+
+// next gives the last specification to all keys that are left over.
+func (n *keyNumbering) next() int {
+	runs := n.spec.publishedKeys()
+	for n.seen < len(runs) && runs[n.seen].search == searchPatterns {
+		n.seen++
+	}
+	n.seen++
+	return min(n.seen, len(runs)) - 1
+}
+
+func (w *catalogWriter) arguments(all []argument, keys *keyNumbering) {
+	w.array(len(all))
+	for _, a := range all {
+		var flags []string
+		for i, isSet := range []bool{a.isOptional, a.isMultiple, a.repeatsToken} {
+			if isSet {
+				flags = append(flags, [...]string{"optional", "multiple", "multiple_token"}[i])
+			}
+		}
+		isKey := a.kind == kindKey
+		w.pairs(3 + count(isKey) + count(a.token != "") + count(flags != nil))
+		w.texts("name", a.name, "type", string(a.kind))
+		if a.parts == nil {
+			w.texts("display_text", a.name)
+		}
+		if isKey {
+			w.texts("key_spec_index")
+			w.numbers(keys.next())
+		}
+		if a.token != "" {
+			w.texts("token", strings.Trim(a.token, `"`))
+		}
+		if flags != nil {
+			w.texts("flags")
+			w.names("", flags)
+		}
+		if a.parts != nil {
+			w.texts("arguments")
+			w.arguments(a.parts, keys)
+		}
+	}
+}
+
+func count(isPresent bool) int {
+	if isPresent {
+		return 1
+	}
+	return 0
+}
