@@ -134,6 +134,7 @@ func memoryPurge(c *client, _ [][]byte) error {
 }
 
 func memoryMallocStats(c *client, _ [][]byte) error {
-	c.Reply.String("Stats not supported for the current allocator")
+	objects, active, resident := heap.Allocated()
+	c.Reply.Verbatim(fmt.Sprintf("Go's heap has %d bytes of objects, in pages of %d bytes, and holds %d in all.\n", objects, active, resident))
 	return nil
 }

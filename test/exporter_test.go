@@ -1,6 +1,7 @@
 package test
 
 import (
+	"fmt"
 	"io"
 	"maps"
 	"net/http"
@@ -13,8 +14,24 @@ import (
 	"keyway/internal/testkit/storetest"
 )
 
-// The store's loop moves between threads, so it has no main thread.
-var meaninglessForTheStore = []string{"redis_cpu_sys_main_thread_seconds_total", "redis_cpu_user_main_thread_seconds_total"}
+var (
+	// The store has no io-threads setting, and no main thread: its loop moves between threads.
+	meaninglessForTheStore = []string{"redis_config_io_threads", "redis_cpu_sys_main_thread_seconds_total", "redis_cpu_user_main_thread_seconds_total"}
+	// These come from LATENCY LATEST, which the proxy refuses.
+	fromLatencyLatest = []string{"redis_latency_spike_duration_seconds", "redis_latency_spike_last"}
+)
+
+// startWatched starts a server that has all that the exporter can report: a log, a replica and a latency monitor.
+func startWatched(t *testing.T, start serverKind) (address string) {
+	primary := start(t, "--appendonly", "yes", "--latency-monitor-threshold", "1")
+	c := storetest.DialLoaded(t, primary.Addr)
+	storetest.Follow(t, testkit.Dial(t, start(t).Addr), primary.Addr)
+	testkit.Eventually(t, "a latency spike", func() bool {
+		c.Do("EVAL", "for i = 1, 1000000 do end", "0")
+		return len(c.Do("LATENCY", "LATEST").Elements) > 0
+	})
+	return primary.Addr
+}
 
 // exportedMetrics puts a server to use, and returns what redis_exporter then finds on it, by name.
 func exportedMetrics(t *testing.T, address string) map[string]string {
@@ -47,20 +64,26 @@ func exportedMetrics(t *testing.T, address string) map[string]string {
 
 func TestRedisExporterFindsWhatItFindsOnRedis(t *testing.T) {
 	t.Parallel()
-	onRedis := slices.Sorted(maps.Keys(exportedMetrics(t, testkit.StartRedis(t).Addr)))
-	expect := func(t *testing.T, address string, absent []string) {
-		found := exportedMetrics(t, address)
-		expectEqual(t, found["redis_up"], "1")
-		expectEqual(t, found["redis_exporter_last_scrape_error"], "0")
-		missing := slices.DeleteFunc(slices.Clone(onRedis), func(name string) bool { return found[name] != "" })
-		if !slices.Equal(missing, slices.Sorted(slices.Values(absent))) {
-			t.Errorf("of %d metrics it misses %v, want %v", len(onRedis), missing, absent)
+	onRedis := slices.Sorted(maps.Keys(exportedMetrics(t, startWatched(t, startQuickRedis))))
+	expect := func(name string, start func(*testing.T) string, absent ...[]string) {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			found := exportedMetrics(t, start(t))
+			expectEqual(t, found["redis_up"], "1")
+			expectEqual(t, found["redis_exporter_last_scrape_error"], "0")
+			missing := slices.DeleteFunc(slices.Clone(onRedis), func(name string) bool { return found[name] != "" })
+			if want := slices.Sorted(slices.Values(slices.Concat(absent...))); !slices.Equal(missing, want) {
+				t.Errorf("of %d metrics it misses %v, want %v", len(onRedis), missing, want)
+			}
+			t.Logf("it finds %d of %d metrics", len(onRedis)-len(missing), len(onRedis))
+		})
+	}
+	poolOver := func(start serverKind) func(*testing.T) string {
+		return func(t *testing.T) string {
+			return startKeyway(t, fmt.Sprintf("shards: [{name: a, primary: %q}, {name: b, primary: %q}]", startWatched(t, start), startWatched(t, start))).address
 		}
 	}
-	t.Run("store", func(t *testing.T) { expect(t, startStore(t).Addr, meaninglessForTheStore) })
-	t.Run("pool over the store", func(t *testing.T) { expect(t, startKeyway(t, "embedded: 2").address, meaninglessForTheStore) })
-	t.Run("pool over Redis", func(t *testing.T) {
-		shards, _ := stockShards(t, 2)
-		expect(t, startKeyway(t, shards).address, nil)
-	})
+	expect("store", func(t *testing.T) string { return startWatched(t, startStore) }, meaninglessForTheStore)
+	expect("pool over the store", poolOver(startStore), meaninglessForTheStore, fromLatencyLatest)
+	expect("pool over Redis", poolOver(startQuickRedis), fromLatencyLatest)
 }

@@ -1,6 +1,9 @@
 package command
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // text returns a command's syntax and purpose. A subcommand without any has its container's purpose.
 func (s *Spec) text() helpText {
@@ -27,11 +30,11 @@ func (w *catalogWriter) docs(specs []*Spec) {
 		}
 		text := spec.text()
 		arguments := parseSyntax(text.arguments)
-		w.pairs(2 + min(len(arguments), 1) + min(len(spec.Subcommands), 1))
+		w.pairs(2 + count(arguments != nil) + count(spec.Subcommands != nil))
 		w.texts("summary", text.purpose, "group", spec.Group)
 		if arguments != nil {
 			w.texts("arguments")
-			w.arguments(arguments, &keyNumbering{spec: spec})
+			w.arguments(arguments, &keyNumbering{runs: spec.publishedKeys()})
 		}
 		if spec.Subcommands != nil {
 			w.texts("subcommands")
@@ -42,18 +45,21 @@ func (w *catalogWriter) docs(specs []*Spec) {
 
 // keyNumbering pairs the keys in a command's syntax with its key specifications, which are in the same order.
 type keyNumbering struct {
-	spec *Spec
+	runs []publishedKey
 	seen int
 }
 
-// next gives the last specification to all keys that are left over.
-func (n *keyNumbering) next() int {
-	runs := n.spec.publishedKeys()
-	for n.seen < len(runs) && runs[n.seen].search == searchPatterns {
+// next returns the specification of the next argument, if that names keys. The last takes all keys that are left over.
+func (n *keyNumbering) next(a argument) (index int, namesKeys bool) {
+	patterns := slices.IndexFunc(n.runs, func(k publishedKey) bool { return k.search == searchPatterns })
+	if a.kind != kindKey {
+		return patterns, a.kind == kindPattern && patterns >= 0
+	}
+	if n.seen == patterns {
 		n.seen++
 	}
 	n.seen++
-	return min(n.seen, len(runs)) - 1
+	return min(n.seen, len(n.runs)) - 1, true
 }
 
 func (w *catalogWriter) arguments(all []argument, keys *keyNumbering) {
@@ -65,7 +71,7 @@ func (w *catalogWriter) arguments(all []argument, keys *keyNumbering) {
 				flags = append(flags, [...]string{"optional", "multiple", "multiple_token"}[i])
 			}
 		}
-		isKey := a.kind == kindKey
+		keyIndex, isKey := keys.next(a)
 		w.pairs(3 + count(isKey) + count(a.token != "") + count(flags != nil))
 		w.texts("name", a.name, "type", string(a.kind))
 		if a.parts == nil {
@@ -73,7 +79,7 @@ func (w *catalogWriter) arguments(all []argument, keys *keyNumbering) {
 		}
 		if isKey {
 			w.texts("key_spec_index")
-			w.numbers(keys.next())
+			w.numbers(keyIndex)
 		}
 		if a.token != "" {
 			w.texts("token", strings.Trim(a.token, `"`))

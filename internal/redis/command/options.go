@@ -91,8 +91,10 @@ func nextSortValue(args [][]byte, after int) int {
 	return 0
 }
 
-func setHasOption(args [][]byte, keywords ...string) bool {
-	const firstOption = 3
+// comparisons are the options that make SET or DELEX depend on the key's value.
+var comparisons = []string{"ifeq", "ifne", "ifdeq", "ifdne"}
+
+func hasOption(args [][]byte, firstOption int, keywords ...string) bool {
 	for _, option := range args[min(firstOption, len(args)):] {
 		if slices.ContainsFunc(keywords, func(keyword string) bool { return Is(option, keyword) }) {
 			return true

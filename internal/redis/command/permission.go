@@ -25,13 +25,14 @@ func (s *Spec) Permissions(args [][]byte) iter.Seq2[int, Permission] {
 
 // narrow returns what one call does with a key, where access is the most that any call of the command does.
 func (s *Spec) narrow(access Access, args [][]byte) Access {
+	const setOptions, delexOptions = 3, 2
 	switch {
-	case s.Name == "set" && !setHasOption(args, "get"):
-		if setHasOption(args, "ifeq", "ifne", "ifdeq", "ifdne") {
+	case s.Name == "set" && !hasOption(args, setOptions, "get"):
+		if hasOption(args, setOptions, comparisons...) {
 			return sets
 		}
 		return overwrites
-	case s.Name == "delex" && len(args) == 2:
+	case s.Name == "delex" && !hasOption(args, delexOptions, comparisons...):
 		return removes
 	case s.Name == "bitfield" && bitfieldOnlyReads(args), s.ID == Other && s.Flags.Has(ReadOnly):
 		return reads

@@ -84,10 +84,14 @@ func (p *syntaxParser) item() argument {
 	case '[', '(':
 		group := p.choices()
 		if p.take("...") {
+			if group.kind == kindBlock { // Its keyword leads the whole.
+				group.token, group.parts[0].token = group.parts[0].token, ""
+			}
 			group.isMultiple, group.repeatsToken = true, group.token != ""
 		}
-		p.take(")")
-		group.isOptional = p.take("]")
+		if group.isOptional = p.take("]"); !group.isOptional {
+			p.take(")")
+		}
 		return group
 	case '<':
 		value := argument{name: strings.Trim(word, "<>"), kind: kindString}

@@ -28,7 +28,7 @@ type server struct {
 func ownStore(t testing.TB) string { return storetest.Start(t) }
 
 func quickRedis(t testing.TB) string {
-	return testkit.StartRedis(t, "--repl-diskless-sync-delay", "0").Addr
+	return testkit.StartRedis(t, "--repl-diskless-sync", "no").Addr
 }
 
 func alone(t *testing.T, kind ShardKind, isOwn bool) server {
@@ -72,6 +72,7 @@ func (s server) use(t *testing.T) *testkit.Conn {
 	c := testkit.Dial(t, s.address)
 	storetest.MustDo(t, c, "SET a 1 EX 1000", "GET a")
 	c.Do("LLEN", "a")
+	c.Do("INCRBY", "a", "x")
 	return c
 }
 

@@ -80,7 +80,8 @@ func TestInfoAndClientListShowBuffers(t *testing.T) {
 		}
 		testkit.Eventually(t, "CLIENT LIST to show the buffers", func() bool {
 			unread, unfinished := clientLine(c, deafID), clientLine(c, slowID)
-			return unread["events"] == "rw" && unread["oll"] != "0" && unread["omem"] != "0" && unfinished["qbuf"] != "0" && unfinished["qbuf-free"] != "0"
+			hasRoom := unfinished["qbuf-free"] != "0" || !s.isPool && !s.isOwn // Redis soon trims an idle client's buffer.
+			return unread["events"] == "rw" && unread["oll"] != "0" && unread["omem"] != "0" && unfinished["qbuf"] != "0" && hasRoom
 		})
 	})
 }
