@@ -21,8 +21,8 @@ What the proxy does with each command. ` + "`make docs`" + ` writes this page fr
 |---|---|
 | key's shard | passed to the shard of its key, and the reply back, unchanged |
 | script | its keys may be anywhere; it runs [on their shard or in the proxy](scripts.md#where-a-script-runs) |
-| any shards | its keys may be anywhere; if they are apart, [the proxy reads each in turn](compatibility.md#commands-across-shards) |
-| any shards, atomic | its keys may be anywhere; if they are apart, it is [a transaction across shards](compatibility.md#commands-across-shards), which ` + "`cross_shard_writes: false`" + ` refuses |
+| any shards | its keys may be anywhere; if they are apart, [the proxy reads each in turn](transactions.md#commands-across-shards) |
+| any shards, atomic | its keys may be anywhere; if they are apart, it is [a transaction across shards](transactions.md#commands-across-shards), which ` + "`cross_shard_writes: false`" + ` refuses |
 | split by key | one request for each shard involved; a write is atomic unless ` + "`cross_shard_writes`" + ` is false |
 | whole pool | asks the shards that it needs and merges their replies |
 | proxy | answered or carried out by the proxy |

@@ -91,9 +91,16 @@ func nextSortValue(args [][]byte, after int) int {
 	return 0
 }
 
-func setReturnsValue(args [][]byte) bool {
-	const firstOption = 3
-	return slices.ContainsFunc(args[min(firstOption, len(args)):], func(option []byte) bool { return Is(option, "get") })
+// comparisons are the options that make SET or DELEX depend on the key's value.
+var comparisons = []string{"ifeq", "ifne", "ifdeq", "ifdne"}
+
+func hasOption(args [][]byte, firstOption int, keywords ...string) bool {
+	for _, option := range args[min(firstOption, len(args)):] {
+		if slices.ContainsFunc(keywords, func(keyword string) bool { return Is(option, keyword) }) {
+			return true
+		}
+	}
+	return false
 }
 
 func bitfieldOnlyReads(args [][]byte) bool {
