@@ -127,9 +127,7 @@ func newHandlers() handlerTable {
 // addServerCommands adds what makes the pool look like one standalone server.
 func addServerCommands(table handlerTable) {
 	catalog := command.Catalog{
-		Has: func(spec *command.Spec) bool {
-			return spec.Route != command.RouteRefused
-		},
+		Has:   func(spec *command.Spec) bool { return spec.Route != command.RouteRefused },
 		Match: func(pattern, name []byte) bool { return glob.Match(pattern, name, true) },
 	}
 	for spec := range command.All() {

@@ -30,7 +30,7 @@ const (
 	// Newer marks a command that Redis gained after 7.2.
 	Newer
 	// Unlisted marks a newer command that the store lacks, because neither its files nor a Redis 7.2
-	// replica could hold the outcome. The proxy routes it, but lists it no more than a module's.
+	// replica could hold the outcome. The proxy routes it, but like a module's lists it only if a shard has it.
 	Unlisted
 )
 

@@ -10,14 +10,14 @@ import (
 	"keyway/internal/testkit"
 )
 
-// keywordsOf returns the keywords among some arguments of COMMAND DOCS.
-func keywordsOf(doc resp.Value) (keywords []string) {
+// keywordsIn returns the keywords among some arguments of COMMAND DOCS.
+func keywordsIn(doc resp.Value) (keywords []string) {
 	if token, ok := doc.Field("token"); ok {
 		keywords = append(keywords, token.String())
 	}
 	arguments, _ := doc.Field("arguments")
 	for _, argument := range arguments.Elements {
-		keywords = append(keywords, keywordsOf(argument)...)
+		keywords = append(keywords, keywordsIn(argument)...)
 	}
 	return keywords
 }
@@ -41,7 +41,7 @@ func TestHelpGivesEverySubcommandsSyntaxInRedissLayout(t *testing.T) {
 			if sub == nil || (arguments == "") != (sub.Arity == 2) || !strings.HasPrefix(pair[1].String(), "    ") {
 				t.Fatalf("%s HELP says %q and %q", container.Title(), pair[0], pair[1])
 			}
-			for _, keyword := range keywordsOf(redis.Do("COMMAND", "DOCS", sub.Name).Elements[1]) {
+			for _, keyword := range keywordsIn(redis.Do("COMMAND", "DOCS", sub.Name).Elements[1]) {
 				isType := sub.Name == "client|kill" && slices.Contains(strings.Fields("NORMAL MASTER SLAVE REPLICA PUBSUB"), keyword)
 				if !strings.Contains(arguments, keyword) && !isType {
 					t.Errorf("the syntax of %s lacks %s", sub.Title(), keyword)
