@@ -66,6 +66,11 @@ func (c *client) admit(cmd *call.Call, fault error) verdict {
 		}
 	}
 
+	// CLIENT PAUSE must not keep it back.
+	if f.pause.MayBeOn() && keepPaused(c, cmd) {
+		return deferred
+	}
+
 	// It must have its turn under the rate limits.
 	if f.limits != nil {
 		if delayed, refusal := charge(c, cmd); refusal != nil {

@@ -31,7 +31,7 @@ const (
 	// waitBarrier ends when all of them are. A command that takes another path than those
 	// before it waits for that, and sets barred if those after it must not overtake it.
 	waitBarrier
-	// waitRelease is ended by what the client waits for: a congested link, a hold, a claim, a rate limit or a line of blocked clients.
+	// waitRelease is ended by what the client waits for: a congested link, a hold, a claim, a pause, a rate limit or a line of blocked clients.
 	waitRelease
 	// waitOutput ends when the client has read its replies. Only this wait goes on
 	// reading, because most clients write a whole pipeline before they read.

@@ -30,6 +30,8 @@ func addClientCommands(table handlerTable) {
 	table.add(inTask(listClients), "client|list")
 	table.add(inTask(killClients), "client|kill")
 	table.add(inTask(unblockClient), "client|unblock")
+	table.add(inTask(pauseClients), "client|pause")
+	table.add(inTask(unpauseClients), "client|unpause")
 	table.add(atOnce(setConnectionFlag), "client|no-evict", "client|no-touch")
 
 	table.add(inTask(setTracking), "client|tracking")

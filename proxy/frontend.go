@@ -14,12 +14,14 @@ import (
 	"keyway/internal/redis/cluster"
 	"keyway/internal/redis/command"
 	"keyway/internal/shape"
+	"keyway/internal/shard/tuning"
 	"keyway/proxy/internal/commit"
 	"keyway/proxy/internal/gate"
 	"keyway/proxy/internal/hot"
 	"keyway/proxy/internal/introspect"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/mirror"
+	"keyway/proxy/internal/pause"
 	"keyway/proxy/internal/peers"
 	"keyway/proxy/internal/pool"
 	"keyway/proxy/internal/pubsub"
@@ -58,6 +60,7 @@ type frontendShared struct {
 	claims    *gate.Hub
 	peers     *peers.Mesh
 	leases    stampede.Leases
+	pause     pause.State
 }
 
 func (s *Server) openFrontend(options Pool) (*frontendShared, error) {
@@ -83,6 +86,8 @@ func (s *Server) newFrontendShared(options Pool) (*frontendShared, error) {
 	}
 	shared.setPolicy(first)
 	shared.slowLog.SetDefaults()
+	shared.Tuner = cmp.Or(options.Tuner, tuning.New(shared.Logger, nil))
+	shared.Tuner.Follow(shared.slowLog.Configure)
 	shared.Fence.Store(options.Fence)
 	limits, err := shape.NewLimits(options.Limits, nil, time.Now())
 	if err != nil {
@@ -140,6 +145,10 @@ type frontend struct {
 	delayed   link.Waiters
 	idleTimer *eventloop.Timer
 
+	// paused holds the clients that wait for the end of CLIENT PAUSE.
+	paused     link.Waiters
+	pauseTimer *eventloop.Timer
+
 	feed   *mirror.Feed // nil without a mirror
 	copier mirror.Copier
 }
@@ -158,6 +167,7 @@ func newFrontend(w *worker, shared *frontendShared) *frontend {
 	f.gate.OnPoolReleased = f.forgetFunctions
 	f.coordinator.OnIdle = w.stopIfDrained
 	f.holdTimer, f.limitsTimer, f.idleTimer = w.loop.NewTimer(f.expireHold), w.loop.NewTimer(f.applyLimits), w.loop.NewTimer(f.closeIdleClients)
+	f.paused, f.pauseTimer = link.Waiters{}, w.loop.NewTimer(f.resumePaused)
 	return f
 }
 
@@ -166,6 +176,7 @@ func (f *frontend) ending() bool { return f.worker.draining || f.Removed.Load() 
 
 func (f *frontend) drain() {
 	f.delayed.ResumeAll()
+	f.resumePaused()
 	for _, c := range f.clients {
 		c.finishUp(task.ByStop)
 	}

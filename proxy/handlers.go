@@ -143,7 +143,14 @@ func addServerCommands(table handlerTable) {
 	table.add(feature(introspect.LastSave), "lastsave")
 	table.add(featureOf(serverOf, introspect.Server.Info), "info")
 	table.add(featureOf(serverOf, introspect.Server.GetConfig), "config|get")
-	table.add(featureOf(serverOf, introspect.Server.SetConfig), "config|set")
+	table.add(feature(introspect.SetConfig), "config|set")
+	table.add(featureOf(serverOf, introspect.Server.ResetStats), "config|resetstat")
+	table.add(feature(introspect.SaveInBackground), "bgsave", "bgrewriteaof")
+	table.add(feature(introspect.LatestSpikes), "latency|latest")
+	table.add(feature(introspect.SpikeHistory), "latency|history")
+	table.add(feature(introspect.ResetSpikes), "latency|reset")
+	table.add(feature(introspect.DescribeSpikes), "latency|doctor", "latency|graph")
+	table.add(featureOf(serverOf, introspect.Server.Histogram), "latency|histogram")
 	table.add(atOnce(func(c *client, _ *call.Call) outcome.Reply {
 		if c.monitor == nil {
 			c.monitor = c.front.monitors.Add(c)

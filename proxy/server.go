@@ -22,6 +22,7 @@ import (
 	"keyway/internal/base/budget"
 	"keyway/internal/eventloop"
 	"keyway/internal/redis/resp"
+	"keyway/internal/shard/tuning"
 	"keyway/proxy/internal/blocking"
 	"keyway/proxy/internal/hot"
 	"keyway/proxy/internal/pool"
@@ -73,6 +74,8 @@ type Pool struct {
 	// Claimant is the proxy's first name in the pool's claims, and keeps the pool from serving until
 	// [Membership.Open]. Without one, the proxy takes itself for the only one that has ever served the pool.
 	Claimant string
+	// Tuner has what CONFIG SET has set. Without one, that is remembered until the proxy stops.
+	Tuner *tuning.Tuner
 }
 
 // Server is a proxy for one or more pools.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -73,6 +74,7 @@ func printStatus(w io.Writer, status admin.Status) {
 			fmt.Fprintf(w, "\nno hot key is relieved: %s\n", plain(pool.NoRelief))
 		}
 		printRunTimeLimits(w, pool)
+		printConfigSet(w, pool)
 		printBalance(w, pool)
 		printReplicas(w, pool)
 		printEvents(w, pool)
@@ -89,6 +91,15 @@ func printRunTimeLimits(w io.Writer, pool admin.PoolStatus) {
 		fmt.Fprintf(w, "limit %s is in force %s\n", plain(limit.Name), describeEnd(limit.Until))
 	}
 	printUnstoredLimits(w, pool.UnstoredLimits)
+}
+
+func printConfigSet(w io.Writer, pool admin.PoolStatus) {
+	if len(pool.ConfigSet) > 0 {
+		fmt.Fprintln(w)
+	}
+	for _, name := range slices.Sorted(maps.Keys(pool.ConfigSet)) {
+		fmt.Fprintf(w, "CONFIG SET has set %s to %q\n", plain(name), pool.ConfigSet[name])
+	}
 }
 
 func printReplicas(w io.Writer, pool admin.PoolStatus) {

@@ -36,17 +36,22 @@ type labels struct {
 // dial opens a connection for package identity. Those stay open and have this proxy's
 // name, so that another proxy without etcd notices this one even while it is idle.
 func (l *labels) dial(ctx context.Context, address string) (*resp.Client, error) {
+	return l.pool.dialAs(ctx, address, fence.ClientName(l.pool.plane.id))
+}
+
+// dialAs names the connection if the server lets it.
+func (p *Pool) dialAs(ctx context.Context, address, name string) (*resp.Client, error) {
 	server, err := conf.ParseAddress(address)
 	if err != nil {
 		return nil, err
 	}
-	client, err := login.ToShards(l.pool.settings()).Dial(ctx, server)
+	client, err := login.ToShards(p.settings()).Dial(ctx, server)
 	if err != nil {
 		return nil, err
 	}
 	// A shard may have CLIENT disabled, and a broken connection shows at its first use.
 	_ = conns.Within(ctx, client, func() error {
-		_, _ = client.Do("CLIENT", "SETNAME", fence.ClientName(l.pool.plane.id))
+		_, _ = client.Do("CLIENT", "SETNAME", name)
 		return nil
 	})
 	return client, nil

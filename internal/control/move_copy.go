@@ -28,6 +28,9 @@ func (m *mover) startCopy(ctx context.Context) error {
 	if err := m.NoteCopySettings(ctx); err != nil {
 		return err
 	}
+	if err := m.tuneTargets(ctx); err != nil {
+		return err
+	}
 	started, err := transfer.Start(ctx, m.plan())
 	if err != nil {
 		return err

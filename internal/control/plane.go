@@ -118,6 +118,7 @@ func (p *Plane) newPool(config conf.Pool) *Pool {
 		pool.stateless = ErrCluster
 	}
 	pool.Switches.pool, pool.supervisor.pool, pool.labels.pool = pool, pool, pool
+	pool.tuner = newTuner(pool)
 	pool.labels.links.Dial, pool.labels.checked = pool.labels.dial, make(chan struct{})
 	return pool
 }
@@ -140,6 +141,7 @@ func (p *Plane) openPool(ctx context.Context, config conf.Pool, all []conf.Pool)
 		return nil, err
 	}
 	pool.labels.open()
+	pool.tuner.apply()
 	pool.roles = roles.New(roles.Pool{
 		Settings: pool.settings, State: pool.state, Logger: pool.logger, ProxyID: p.id, Fleet: p.fleet, RefuseIfBehind: pool.labels.labeler.RefuseIfBehind,
 		Rescued: rescue.FolderOf(p.config.DataDir, pool.Name()),
@@ -191,7 +193,7 @@ func (p *Pool) proxyPool(settings conf.Pool) proxy.Pool {
 	served := p.served.Load()
 	settings.Shards, settings.Routing = served.config.Shards, served.config.Routing
 	options := proxy.Pool{Config: p.withNeighbours(settings), Placement: served.record.Placement, Fence: startingFence(served.record), Limits: p.Switches.limits()}
-	if p.claimant != nil {
+	if options.Tuner = p.tuner.Tuner; p.claimant != nil {
 		options.Claimant = p.claimant.FirstName()
 	}
 	return options

@@ -35,6 +35,7 @@ type Pool struct {
 	Switches   Switches
 	supervisor supervisor
 	labels     labels
+	tuner      *tuner
 	neighbours neighbours
 	roles      *roles.Driver
 	balancer   *balancer.Balancer
@@ -119,6 +120,7 @@ func (p *Pool) prepare(ctx context.Context) error {
 }
 
 func (p *Pool) run() {
+	p.running.Go(func() { p.tuner.run(p.lifetime) })
 	if p.ran = true; p.stateless != nil {
 		return
 	}
@@ -145,6 +147,7 @@ func (p *Pool) close() {
 	p.supervisor.launching.Unlock()
 	p.running.Wait()
 	p.labels.links.Close()
+	p.tuner.links.Close()
 	if p.state.Leave(); !p.ran {
 		p.state.Retract()
 	}

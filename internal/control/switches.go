@@ -43,6 +43,7 @@ func (s *Switches) follow(ctx context.Context) {
 func (s *Switches) apply() error {
 	s.switching.Lock()
 	defer s.switching.Unlock()
+	s.pool.tuner.apply()
 	stored, settings := s.pool.View().Switches, s.pool.settings().HotKeys
 	if stored.HotKeyMode != nil {
 		settings.Mode, settings.ModeIsDefault = *stored.HotKeyMode, false

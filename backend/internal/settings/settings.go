@@ -59,6 +59,8 @@ type Settings struct {
 	MaxSparseHLLBytes  int64
 	StreamNodeMaxBytes int64
 	StreamNodeEntries  int64
+	// lazyFree changes nothing, since the garbage collector always frees in the background.
+	lazyFree struct{ eviction, expiry, overwrite, deletion, flush bool }
 }
 
 // ListLimit bounds the nodes of a list.
@@ -195,6 +197,7 @@ func (s *Settings) limitTable() []Setting {
 }
 
 func (s *Settings) memoryTable() []Setting {
+	const alwaysLazy = "accepted as in Redis; memory is always freed in the background"
 	policies := keyspace.PolicyNames()
 	return []Setting{
 		{"maxmemory", "", "0", Anytime, size{&s.MaxMemoryBytes, 0, maxInt64}, "memory for data, or 0 for no limit"},
@@ -203,6 +206,11 @@ func (s *Settings) memoryTable() []Setting {
 		{"maxmemory-samples", "", "5", Anytime, integer{&s.Eviction.Samples, 1, 64}, "keys compared for each one evicted"},
 		{"lfu-log-factor", "", "10", Anytime, integer{&s.Eviction.LogFactor, 0, maxInt32}, "how slowly a key's frequency counter grows"},
 		{"lfu-decay-time", "", "1", Anytime, integer{&s.Eviction.DecayMinutes, 0, maxInt32}, "idle minutes that lower a frequency counter by one"},
+		{"lazyfree-lazy-eviction", "", "no", Anytime, boolean{&s.lazyFree.eviction}, alwaysLazy},
+		{"lazyfree-lazy-expire", "", "no", Anytime, boolean{&s.lazyFree.expiry}, alwaysLazy},
+		{"lazyfree-lazy-server-del", "", "no", Anytime, boolean{&s.lazyFree.overwrite}, alwaysLazy},
+		{"lazyfree-lazy-user-del", "", "no", Anytime, boolean{&s.lazyFree.deletion}, alwaysLazy},
+		{"lazyfree-lazy-user-flush", "", "no", Anytime, boolean{&s.lazyFree.flush}, alwaysLazy},
 		{"tune-runtime", "", "yes", AtStart, boolean{&s.TuneRuntime}, "tune the garbage collector of the whole process; no for a store that shares one"},
 		{"pacing", "", "yes", AtStart, boolean{&s.Paces}, "with many busy clients, let packets gather for up to 100 microseconds, which saves CPU time"},
 	}

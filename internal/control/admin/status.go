@@ -72,6 +72,8 @@ type PoolStatus struct {
 	// Limits are those set at run time, on the proxy that was asked. UnstoredLimits is [Limits.Unstored].
 	Limits         []LimitStatus `json:"limits,omitempty"`
 	UnstoredLimits []string      `json:"unstored_limits,omitempty"`
+	// ConfigSet is what clients have set with CONFIG SET.
+	ConfigSet map[string]string `json:"config_set,omitempty"`
 }
 
 // LimitStatus leaves out the rule, which may name a key.
@@ -139,6 +141,7 @@ func (s *Service) describe(ctx context.Context, pool *control.Pool) PoolStatus {
 		Epoch: placement.Epoch(), Partitions: placement.Partitions(), Shards: make([]ShardStatus, len(config.Shards)),
 		Outage: problemOf(view.Outage), Job: runningJob(view), Strays: view.Strays, NoRelief: s.ownHotKeys(pool).Unavailable,
 		FailoverFrozen: view.Switches.FailoverFrozen, Events: view.Events, Rollback: view.Rollback, UnstoredLimits: pool.Switches.UnstoredLimits(),
+		ConfigSet: pool.Tuning(),
 	}
 	for _, rule := range pool.Switches.RunTimeLimits() {
 		status.Limits = append(status.Limits, LimitStatus{rule.Name, rule.Until})

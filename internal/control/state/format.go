@@ -54,7 +54,7 @@ func Upgrade(r *Record) error {
 // needsFormat4 reports whether the record uses any field that version 3 lacks.
 func (r Record) needsFormat4() bool {
 	return r.Identity != Identity{} || r.Promotions > 0 || r.Joins > 0 || r.Former != nil || r.namesRollback() || len(r.Decisions) > 0 ||
-		r.Job != nil && (r.Job.WriteRefusal != "" || len(r.Job.Settings) > 0)
+		len(r.Switches.Tuning) > 0 || r.Job != nil && (r.Job.WriteRefusal != "" || len(r.Job.Settings) > 0)
 }
 
 func parseRecord(data []byte, place string) (r Record, err error) {

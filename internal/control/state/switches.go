@@ -16,6 +16,8 @@ type Switches struct {
 	FailoverFrozen bool `json:"failover_frozen,omitempty"`
 	// Limits hold beside the config's, and override those of the same name. Some may have ended.
 	Limits []conf.Limit `json:"limits,omitempty"`
+	// Tuning is what clients have set with CONFIG SET.
+	Tuning Tuning `json:"tuning,omitempty"`
 }
 
 func (s Switches) clone() Switches {

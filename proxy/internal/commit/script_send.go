@@ -14,6 +14,7 @@ import (
 	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
 	"keyway/internal/redis/script"
+	"keyway/internal/shard/tuning"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/ledger"
 	"keyway/proxy/internal/link"
@@ -283,7 +284,10 @@ func (r *run) doubtEviction(s *pool.Shard) error {
 	if err != nil && !isLasting(err) {
 		return err
 	}
-	if info := resp.InfoFields(reply.String()); err != nil || strings.HasPrefix(info["maxmemory_policy"], "allkeys") && info["evicted_keys"] != "0" {
+	info := resp.InfoFields(reply.String())
+	// After CONFIG SET, the present policy need not be the one that has evicted.
+	evictsAnyKey := strings.HasPrefix(info["maxmemory_policy"], "allkeys") || s.Pool.Tuner.Has(tuning.EvictionPolicy)
+	if err != nil || evictsAnyKey && info["evicted_keys"] != "0" {
 		return errLogLost
 	}
 	return nil

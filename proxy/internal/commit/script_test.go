@@ -355,6 +355,19 @@ func TestAWriteWhoseEntryMayHaveBeenEvictedIsNotRepeated(t *testing.T) {
 	r.ExpectNoStrays()
 }
 
+func TestNeitherAnotherPolicyNorResetStatHidesThatAnEntryMayHaveBeenEvicted(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, StockRedis)
+	c := r.Dial()
+	r.resetChain(c)
+	dead := r.dieInChain(c, 1, true, func() { c.Send(r.chainWords()...) })
+	r.evictAll(1)
+	c.Expect(OK, "CONFIG", "SET", "maxmemory-policy", "noeviction")
+	c.Expect(OK, "CONFIG", "RESETSTAT")
+	r.recoverWhole(dead)
+	r.expectValues(c, "a a2", "1 -")
+}
+
 func TestAFullShardRefusesOnlyAScriptsFirstWrite(t *testing.T) {
 	overBothKinds(t, func(t *testing.T, kind ShardKind) {
 		r := startRig(t, kind)

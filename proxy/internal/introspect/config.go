@@ -8,20 +8,13 @@ import (
 	"strconv"
 	"strings"
 
-	"keyway/internal/redis/command"
 	"keyway/internal/redis/glob"
 	"keyway/internal/redis/resp"
+	"keyway/internal/shard/tuning"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/outcome"
 	"keyway/proxy/internal/pool"
-	"keyway/proxy/internal/slowlog"
 	"keyway/proxy/internal/task"
-)
-
-const (
-	settingSlowerThan    = "slowlog-log-slower-than"
-	settingSlowLogLength = "slowlog-max-len"
-	settingNotifications = "notify-keyspace-events"
 )
 
 // ownSettings are those in which the proxy, not a shard, is the server.
@@ -29,8 +22,8 @@ func (s Server) ownSettings(p *pool.Pool) map[string]string {
 	settings := map[string]string{
 		"bind": "", "port": "0", "unixsocket": "", "cluster-enabled": "no",
 		"timeout":            strconv.Itoa(int(math.Ceil(p.Config.Traffic.IdleTimeout.Seconds()))),
-		settingSlowerThan:    strconv.FormatInt(s.SlowLog.SlowerThanMicroseconds.Load(), 10),
-		settingSlowLogLength: strconv.FormatInt(s.SlowLog.Length.Load(), 10),
+		tuning.SlowerThan:    strconv.FormatInt(s.SlowLog.SlowerThanMicroseconds.Load(), 10),
+		tuning.SlowLogLength: strconv.FormatInt(s.SlowLog.Length.Load(), 10),
 	}
 	if tcp, ok := s.Address.(*net.TCPAddr); ok {
 		settings["bind"], settings["port"] = tcp.IP.String(), strconv.Itoa(tcp.Port)
@@ -92,41 +85,4 @@ func totalLimit(limits []string) (total int64) {
 		total += limit
 	}
 	return total
-}
-
-// SetConfig takes only the proxy's slow log settings, and keyspace notifications,
-// which frameworks turn on for themselves.
-func (s Server) SetConfig(t *task.Task, cmd *call.Call) outcome.Reply {
-	if len(cmd.Args)%2 != 0 {
-		return outcome.Error(command.WrongArity(cmd.Spec))
-	}
-	numbers := map[string]int64{}
-	var onShards []string
-	for pair := range slices.Chunk(cmd.Args[2:], 2) {
-		switch name := strings.ToLower(string(pair[0])); name {
-		case settingNotifications:
-			onShards = []string{"CONFIG", "SET", name, string(pair[1])}
-		case settingSlowerThan, settingSlowLogLength:
-			number, ok := resp.ParseInt(pair[1])
-			if !ok || number < -1 || name == settingSlowLogLength && (number < 0 || number > slowlog.MaxLength) {
-				return outcome.Errorf("ERR CONFIG SET failed (possibly related to argument '%s') - "+
-					"argument must be an integer in its range", name)
-			}
-			numbers[name] = number
-		default:
-			return outcome.Errorf("%v; only %s and the slowlog settings can be set here", Refused(cmd.Spec), settingNotifications)
-		}
-	}
-	if onShards != nil {
-		if reply := t.Broadcast(onShards...).MergeChanges(); reply.IsError() {
-			return reply
-		}
-	}
-	if number, set := numbers[settingSlowerThan]; set {
-		s.SlowLog.SlowerThanMicroseconds.Store(number)
-	}
-	if number, set := numbers[settingSlowLogLength]; set {
-		s.SlowLog.Length.Store(number)
-	}
-	return outcome.OK
 }

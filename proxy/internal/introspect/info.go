@@ -70,12 +70,13 @@ func (s Server) Info(t *task.Task, cmd *call.Call) outcome.Reply {
 	if slices.ContainsFunc(sections, func(s infoSection) bool { return s.needsShards }) {
 		for _, reply := range t.Broadcast("INFO") {
 			if reply.Succeeded() {
-				r.shards = append(r.shards, resp.InfoFields(reply.String()))
+				r.shards = append(r.shards, r.pool.Baseline.OfShard(reply.String()))
 			}
 		}
 	}
 	r.countBesideCopies(t)
 	r.stats, r.usage = s.Collect(t)
+	r.pool.Baseline.Deduct(&r.stats)
 	for i, section := range sections {
 		if i > 0 {
 			r.WriteString("\r\n")

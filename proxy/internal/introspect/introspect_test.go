@@ -69,7 +69,7 @@ func TestCommandsThatWouldDamageAShardAreRefused(t *testing.T) {
 	for _, line := range []string{
 		"SHUTDOWN NOSAVE", "REPLICAOF NO ONE", "SLAVEOF NO ONE", "DEBUG SLEEP 0", "CONFIG SET maxmemory 1", "CONFIG REWRITE",
 		"MIGRATE 127.0.0.1 1 k 0 1", "PSYNC ? -1", "SYNC", "REPLCONF ACK 0", "FAILOVER", "MODULE LOAD x", "SAVE",
-		"CLIENT PAUSE 1000", "ACL SETUSER default off", "SCRIPT DEBUG yes", "CLIENT NO-TOUCH ON",
+		"ACL SETUSER default off", "SCRIPT DEBUG yes", "CLIENT NO-TOUCH ON",
 	} {
 		c.ExpectError(Words(line), "refused by Keyway")
 	}

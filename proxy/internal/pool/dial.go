@@ -24,6 +24,8 @@ func (s linkOwner) PrepareDial(options link.Options) link.Attempt {
 	plan, fenced := p.dialPlan(s.Address, options.State), options.Replica == nil && options.Role != link.Keyless
 	if options.Role == link.Keyless {
 		plan.handshake = nil // A server in a slow script would refuse SELECT.
+	} else {
+		plan.tune = p.tune
 	}
 	if options.Replica != nil {
 		if plan.address = options.Replica.Address; p.IsCluster && options.Role != link.Keyless {
@@ -110,6 +112,12 @@ type dialPlan struct {
 	runID        string
 	// check, if set, has the last word on the link's connection.
 	check func(*resp.Client) error
+	// tune, if set, is for a server that has passed the check.
+	tune func(context.Context, conf.Address, *resp.Client) error
+}
+
+func (p *Shared) tune(ctx context.Context, address conf.Address, server *resp.Client) error {
+	return p.Tuner.Tune(ctx, address, server, len(p.Neighbours()) > 0)
 }
 
 func (p *Shared) dialPlan(address conf.Address, in link.State) dialPlan {
@@ -135,7 +143,7 @@ func (p dialPlan) dial(ctx context.Context) ([]eventloop.Socket, error) {
 		p.handshake[last] = slices.Concat(p.handshake[last], []string{"REDIRECT", id.String()})
 		sockets = append(sockets, inbox)
 	}
-	socket, _, err := p.open(ctx, p.handshake, p.check)
+	socket, _, err := p.open(ctx, p.handshake, func(server *resp.Client) error { return p.admit(ctx, server) })
 	if err != nil {
 		for _, inbox := range sockets {
 			inbox.Close()
@@ -143,6 +151,16 @@ func (p dialPlan) dial(ctx context.Context) ([]eventloop.Socket, error) {
 		return nil, err
 	}
 	return slices.Insert(sockets, 0, socket), nil
+}
+
+func (p dialPlan) admit(ctx context.Context, server *resp.Client) (err error) {
+	if p.check != nil {
+		err = p.check(server)
+	}
+	if err == nil && p.tune != nil {
+		err = p.tune(ctx, p.address, server)
+	}
+	return err
 }
 
 func (p dialPlan) open(ctx context.Context, handshake [][]string, check func(*resp.Client) error) (socket eventloop.Socket, lastReply resp.Value, err error) {

@@ -19,6 +19,7 @@ import (
 	"keyway/internal/redis/resp"
 	"keyway/internal/shard/fence"
 	"keyway/internal/shard/liveness"
+	"keyway/internal/shard/tuning"
 	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/stats"
@@ -124,6 +125,9 @@ type Shared struct {
 	IsCluster bool
 	// Refreshes holds a request to ask a cluster for its layout: the address of the node that knows best, or none.
 	Refreshes chan string
+	// Tuner gives a server what CONFIG SET has set, before a link uses it.
+	Tuner    *tuning.Tuner
+	Baseline stats.Baseline
 
 	lostWrites lostWrites
 	settings   atomic.Pointer[conf.Pool]

@@ -10,6 +10,7 @@ import (
 
 	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
+	"keyway/internal/shard/tuning"
 )
 
 const (
@@ -52,6 +53,16 @@ type Log struct {
 func (l *Log) SetDefaults() {
 	l.SlowerThanMicroseconds.Store(defaultSlowerThan.Microseconds())
 	l.Length.Store(defaultLength)
+}
+
+// Configure takes on one of CONFIG SET's values, if that is the log's.
+func (l *Log) Configure(name, value string) {
+	switch number, ok := resp.ParseInt([]byte(value)); {
+	case ok && name == tuning.SlowerThan:
+		l.SlowerThanMicroseconds.Store(number)
+	case ok && name == tuning.SlowLogLength:
+		l.Length.Store(number)
+	}
 }
 
 // Add gives an entry its ID, and the words that a request starts with. It keeps times as precisely as SLOWLOG shows them.
