@@ -54,6 +54,9 @@ func TestAPlainClientCountsOnWhileRedisCliReshardsACluster(t *testing.T) {
 		return first.Address == nodes[1].Addr && first.Partitions == 8192+movedSlots
 	})
 	expectIn(t, k.operate("locate", keys[0]), nodes[1].Addr)
+	c.Expect(ok, "CONFIG", "SET", "lfu-log-factor", "3")
+	expectEqual(t, settingOf(nodes[0].Conn, "lfu-log-factor"), "3")
+	expectIn(t, k.operate("status"), "CONFIG SET has set lfu-log-factor")
 	expectRefusal(t, k.operator("rebalance"), "redis-cli --cluster")
 	if _, err := os.Stat(filepath.Join(k.dir, "keyway-data", "state", "main.json")); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("the pool has stored state: %v", err)

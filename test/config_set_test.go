@@ -34,7 +34,6 @@ func TestConfigSetHoldsForAnAddedShardAndAfterARestart(t *testing.T) {
 		c, subscriber := k.dial(), k.dial()
 		subscriber.Do("SUBSCRIBE", "__keyevent@0__:expired")
 		for i := range count {
-			c.Expect(bulk("hashtable"), "OBJECT", "ENCODING", fmt.Sprint("hash:", i))
 			c.Expect(ok, "SET", fmt.Sprint("brief:", i), "v", "PX", "1")
 		}
 		for range count {
@@ -43,6 +42,9 @@ func TestConfigSetHoldsForAnAddedShardAndAfterARestart(t *testing.T) {
 	}
 	k.operate("shard", "add", "third")
 	expectEveryEvent()
+	for i := range count {
+		c.Expect(bulk("hashtable"), "OBJECT", "ENCODING", fmt.Sprint("hash:", i))
+	}
 
 	k.restart(pool)
 	expectEqual(t, settingOf(k.dial(), "slowlog-max-len"), "7")

@@ -1,7 +1,7 @@
 package control_test
 
 import (
-	"strings"
+	"slices"
 	"testing"
 
 	"keyway/internal/testkit"
@@ -12,13 +12,16 @@ func TestANewShardHasWhatConfigSetHasSetBeforeItsFirstKey(t *testing.T) {
 	t.Parallel()
 	n, added := start(t, poolOf(storetest.Start(t))), storetest.Start(t)
 	c, direct := testkit.Dial(t, n.address), testkit.Dial(t, added)
-	storetest.MustDo(t, c, "CONFIG SET notify-keyspace-events Eg", "MSET a 1 b 1 c 1 d 1 e 1 f 1 g 1 h 1")
-	direct.Do("MONITOR")
+	storetest.MustDo(t, c, "CONFIG SET notify-keyspace-events EA", "MSET a 1 b 1 c 1 d 1 e 1 f 1 g 1 h 1")
+	direct.Do("PSUBSCRIBE", "__keyevent@0__:*")
 	n.expectEnd(n.addShard("b", added), "")
 
-	for seen := ""; !strings.Contains(seen, `"notify-keyspace-events" "Eg"`); {
-		if seen = direct.Receive().String(); strings.Contains(seen, `"RESTORE"`) {
-			t.Fatalf("%s came first", seen)
-		}
+	announced := map[string]bool{}
+	for message := direct.Do("PING"); message.At(0).String() == "pmessage"; message = direct.Receive() {
+		announced[message.At(3).String()] = true
+	}
+	moved := storetest.Texts(testkit.Dial(t, added).Do("KEYS", "*"))
+	if len(moved) == 0 || slices.ContainsFunc(moved, func(key string) bool { return !announced[key] }) {
+		t.Errorf("the shard has got %q, and announced %v", moved, announced)
 	}
 }
