@@ -17,8 +17,6 @@ import (
 var (
 	// The store has no io-threads setting, and no main thread: its loop moves between threads.
 	meaninglessForTheStore = []string{"redis_config_io_threads", "redis_cpu_sys_main_thread_seconds_total", "redis_cpu_user_main_thread_seconds_total"}
-	// These come from LATENCY LATEST, which the proxy refuses.
-	fromLatencyLatest = []string{"redis_latency_spike_duration_seconds", "redis_latency_spike_last"}
 )
 
 // startWatched starts a server that has all that the exporter can report: a log, a replica and a latency monitor.
@@ -84,6 +82,6 @@ func TestRedisExporterFindsWhatItFindsOnRedis(t *testing.T) {
 		}
 	}
 	expect("store", func(t *testing.T) string { return startWatched(t, startStore) }, meaninglessForTheStore)
-	expect("pool over the store", poolOver(startStore), meaninglessForTheStore, fromLatencyLatest)
-	expect("pool over Redis", poolOver(startQuickRedis), fromLatencyLatest)
+	expect("pool over the store", poolOver(startStore), meaninglessForTheStore)
+	expect("pool over Redis", poolOver(startQuickRedis))
 }

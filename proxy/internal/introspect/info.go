@@ -39,6 +39,7 @@ func (s Server) newReport(t *task.Task, needsShards bool) *poolReport {
 		r.shards = askShards(t, "INFO")
 	}
 	r.stats, r.usage = s.Collect(t)
+	r.pool.Baseline.Deduct(&r.stats)
 	return r
 }
 

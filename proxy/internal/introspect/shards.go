@@ -25,7 +25,7 @@ func askShards(t *task.Task, request ...string) (infos shardInfos) {
 	asked := t.Pool().Shards
 	for i, reply := range t.Broadcast(request...) {
 		if reply.Succeeded() {
-			infos = append(infos, shardInfo{asked[i], reply.String(), resp.InfoFields(reply.String())})
+			infos = append(infos, shardInfo{asked[i], reply.String(), t.Pool().Baseline.OfShard(reply.String())})
 		}
 	}
 	return infos
