@@ -58,13 +58,25 @@ func (s *Server) hold(poolName string, start func(*frontend)) (*Hold, error) {
 
 // Drain waits until the shards have answered every command that was sent before
 // the hold. One that timed out counts as answered, although it may still run.
-func (h *Hold) Drain(ctx context.Context) error {
+func (h *Hold) Drain(ctx context.Context) error { return h.await(ctx, (*frontend).drained) }
+
+// Settle waits for the part of [Hold.Drain] that closing the links cannot stand in for: the
+// commands of several steps. They would go on over new links, or stay half done.
+func (h *Hold) Settle(ctx context.Context) error { return h.await(ctx, (*frontend).settled) }
+
+// Settled reports whether [Hold.Settle] would return at once.
+func (h *Hold) Settled() bool {
+	settled := true
+	return h.pool.onEveryLoop(func(f *frontend) { settled = settled && f.settled() }) && settled
+}
+
+func (h *Hold) await(ctx context.Context, condition func(*frontend) bool) error {
 	for {
-		drained := true
-		if !h.pool.onEveryLoop(func(f *frontend) { drained = drained && f.drained() }) {
+		met := true
+		if !h.pool.onEveryLoop(func(f *frontend) { met = met && condition(f) }) {
 			return link.ErrStopping
 		}
-		if drained {
+		if met {
 			return nil
 		}
 		select {
@@ -76,7 +88,8 @@ func (h *Hold) Drain(ctx context.Context) error {
 }
 
 // Switch serves the pool by a new placement, which may differ from the present
-// one only in keys that are held. Its epoch may not be lower.
+// one only in keys that are held. Its epoch may not be lower. A command that
+// [Hold.Settle] would still wait for fails, since it may have looked its keys' owners up.
 func (h *Hold) Switch(placement *router.Placement, shards []conf.Shard) error {
 	shared := h.pool
 	if shared.Settings().Eject != nil {
@@ -85,6 +98,7 @@ func (h *Hold) Switch(placement *router.Placement, shards []conf.Shard) error {
 	if present := shared.Latest().Placement.Epoch(); placement.Epoch() < present {
 		return fmt.Errorf("epoch %d is older than %d, which is being served", placement.Epoch(), present)
 	}
+	shared.onEveryLoop((*frontend).outdateUnsettled)
 	return shared.change(placement, shards)
 }
 
@@ -130,12 +144,32 @@ func (f *frontend) wakeHeld(hold *pool.Hold) {
 
 // drained does not wait for a task that is parked by the hold, or blocked on other keys.
 func (f *frontend) drained() bool {
-	// A dead proxy's part is applied where its intent lies, so its keys must stay there. A shard's next primary has the intent too.
-	if hold := f.pool.Hold; hold != nil && !hold.Keyless && f.claims.Recovering() {
-		return false
+	heldAt := f.pool.HeldAt()
+	return f.settled() && f.pool.Drained() && f.worker.combiner.Drained(heldAt) && f.coordinator.Drained(heldAt) &&
+		!slices.ContainsFunc(f.heldTasks, f.isUnderWay)
+}
+
+func (f *frontend) settled() bool {
+	if hold := f.pool.Hold; hold == nil || hold.Keyless { // A shard's next primary has all that a command has left on this one.
+		return true
 	}
-	return f.pool.Drained() && f.worker.combiner.Drained(f.pool.HeldAt()) && f.coordinator.Drained(f.pool.HeldAt()) && !slices.ContainsFunc(f.heldTasks, func(t *task.Task) bool {
-		rests := t.Blocked != nil && (t.Blocked.Parked || t.Blocked.Resting && t.Pool().HoldOn(t.Cmd) != f.pool.Hold)
-		return f.worker.tasks[t] != nil && !rests
-	})
+	// A dead proxy's part is applied where its intent lies, so its keys must stay there.
+	return !f.claims.Recovering() && f.coordinator.Drained(f.pool.HeldAt()) && !slices.ContainsFunc(f.heldTasks, f.usesHeldKeys)
+}
+
+func (f *frontend) isUnderWay(t *task.Task) bool {
+	rests := t.Blocked != nil && (t.Blocked.Parked || t.Blocked.Resting && t.Pool().HoldOn(t.Cmd) != f.pool.Hold)
+	return f.worker.tasks[t] != nil && !rests
+}
+
+// usesHeldKeys leaves out a blocking task, which asks for holds and owners before each attempt.
+func (f *frontend) usesHeldKeys(t *task.Task) bool {
+	return t.Blocked == nil && f.isUnderWay(t) && t.Pool().HoldOn(t.Cmd) == f.pool.Hold
+}
+
+func (f *frontend) outdateUnsettled() {
+	f.coordinator.Outdate(f.pool.HeldAt())
+	for _, t := range f.heldTasks {
+		t.Outdated = t.Outdated || f.usesHeldKeys(t)
+	}
 }

@@ -148,3 +148,25 @@ func TestAMoveEmptiesClientsCachesAndBroadcastsCoverTheNewShard(t *testing.T) {
 	f.Dial().Do("SET", "k", "v")
 	listener.ExpectReplies(Invalidation("k"))
 }
+
+func TestATaskThatOutlastsAMoveDoesNotGoOnWithTheOldOwner(t *testing.T) {
+	t.Parallel()
+	f := Start(t, OwnStore, WithRelays)
+	c, key := f.Dial(), f.KeyOn(0, "k")
+	c.Do("FUNCTION", "LOAD", "#!lua name=lib\nredis.register_function('put', function(keys) return redis.call('SET', keys[1], 1) end)")
+	f.Relays[0].DelayReplies()
+	c.Send("FCALL", "put", "1", key) // It first asks whether the shard has the function.
+	f.AwaitRequests("fcall", 1)
+
+	hold, next := f.Move(key, "s1")
+	if hold.Settled() {
+		t.Error("the hold is settled while a task is under way")
+	}
+	if err := hold.Switch(next, f.Config.Shards); err != nil {
+		t.Fatal(err)
+	}
+	hold.Release()
+	f.Relays[0].Resume()
+	ExpectError(t, c.Receive(), "moved", "not applied")
+	f.DialShard(0).Expect(Integer(0), "EXISTS", key)
+}

@@ -15,6 +15,8 @@ const (
 	// lateDrainLimit bounds the drain of a proxy that has missed a cut-over. Its links
 	// to the sources are closed, so only the order of a client's commands is at stake.
 	lateDrainLimit = 250 * time.Millisecond
+	// slowDrain is the time after which the others are told how far a drain has come.
+	slowDrain = 20 * time.Millisecond
 )
 
 // agent makes the proxy do what the record says. It may skip records, so it goes
@@ -94,7 +96,9 @@ func (a *agent) apply(ctx context.Context, record state.Record) error {
 		return err
 	}
 	// Only now does the proxy treat every key as a record with this fence demands.
-	a.proxy.SetFence(a.Name(), record.Fence)
+	if a.hold == nil || a.hold.Settled() {
+		a.proxy.SetFence(a.Name(), record.Fence)
+	}
 	a.confirm(ctx, record)
 	a.applied = next
 	return nil
@@ -152,6 +156,9 @@ func (a *agent) noteNewPrimaries(served, next *layout) {
 // holdFor starts, keeps or ends the hold, as the record wants.
 func (a *agent) holdFor(record state.Record) error {
 	job := record.Job
+	if a.hold != nil {
+		a.hold.stopDrain() // It must not set an older fence.
+	}
 	if a.hold != nil && (!holds(record) || a.hold.job != job.ID) {
 		if !holds(record) { // The commands let go must find the links usable.
 			a.proxy.SetFence(a.Name(), record.Fence)
@@ -185,7 +192,6 @@ func (a *agent) startHold(job state.Job, held func(key []byte) bool) (err error)
 }
 
 func (a *agent) endHold() {
-	a.hold.stopDrain()
 	a.hold.Release()
 	held := time.Since(a.hold.since)
 	a.count(func(c *Counters) { c.Holds, c.Held, c.LongestHold = c.Holds+1, c.Held+held, max(c.LongestHold, held) })
@@ -204,16 +210,25 @@ func (a *agent) confirm(ctx context.Context, record state.Record) {
 		announce()
 		return
 	}
-	a.hold.stopDrain()
 	ctx, cancel := context.WithCancel(ctx)
-	drain, drained := a.hold.Drain, make(chan struct{})
+	held, drained := a.hold.Hold, make(chan struct{})
 	a.hold.stopDrain = func() {
 		cancel()
 		<-drained
 	}
 	go func() {
 		defer close(drained)
-		if drain(ctx) == nil && a.claimant.AwaitSettled(ctx) == nil {
+		if held.Settle(ctx) != nil {
+			return
+		}
+		a.proxy.SetFence(a.Name(), record.Fence)
+		if a.claimant.AwaitSettled(ctx) != nil {
+			return
+		}
+		defer time.AfterFunc(slowDrain, func() {
+			a.state.Announce(func(self *state.Member) { self.Settled = max(self.Settled, record.Fence) })
+		}).Stop()
+		if held.Drain(ctx) == nil && a.claimant.AwaitSettled(ctx) == nil {
 			announce()
 		}
 	}()

@@ -30,11 +30,13 @@ type cutover struct {
 	*Task
 	fenced []string
 	limit  time.Duration
+	// keepsData is set if the shards will still have all that they have now, the records of transactions too.
+	keepsData bool
 	// inspect, if set, may refuse to go on in view of a shard's connections.
 	inspect func(shard string, connections []resp.ListedClient) error
 }
 
-// perform is for Await, Raise and CutOff, and for Finish and Flush by calling finish.
+// perform is for Await, Settle, Raise and CutOff, and for Finish and Flush by calling finish.
 func (c cutover) perform(ctx context.Context, action move.Action, finish func(context.Context) error) error {
 	tooSlow := fmt.Errorf("it did not finish within %v", c.limit)
 	ctx, cancel := context.WithDeadlineCause(ctx, c.heldSince.Add(c.limit), tooSlow)
@@ -42,6 +44,8 @@ func (c cutover) perform(ctx context.Context, action move.Action, finish func(co
 	switch action {
 	case move.Await:
 		return c.await(ctx)
+	case move.Settle:
+		return c.settle(ctx)
 	case move.Raise:
 		return c.raise(ctx, c.fenced)
 	case move.CutOff:
@@ -65,6 +69,13 @@ func (c cutover) await(ctx context.Context) error {
 		return fmt.Errorf("the hold was not confirmed within %v: %w", c.limit/2, err)
 	}
 	return nil
+}
+
+func (c cutover) settle(ctx context.Context) error {
+	if c.keepsData {
+		return nil
+	}
+	return c.pool.claimant.AwaitHold(ctx, c.fence, c.fenced)
 }
 
 func (c cutover) unconfirmed(view state.View) (proxies []string) {

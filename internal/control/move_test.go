@@ -1,6 +1,9 @@
 package control_test
 
 import (
+	"bytes"
+	"strconv"
+	"sync/atomic"
 	"testing"
 
 	"keyway/internal/control/move"
@@ -84,4 +87,33 @@ func TestAnotherProxyFinishesAMoveWhoseControllerHasStopped(t *testing.T) {
 		t.Errorf("the shards hold %d lists, want %d", held, lists)
 	}
 	writes.expectUndisturbed(second)
+}
+
+func TestAMoveIsNotForcedPastATransactionThatIsHalfApplied(t *testing.T) {
+	t.Parallel()
+	slow := testkit.NewRelay(t, storetest.Start(t))
+	n := start(t, poolOf(storetest.Start(t), slow.Addr))
+	var withheld atomic.Bool
+	release := slow.Intercept(func(_, requests []byte) testkit.Verdict {
+		if !bytes.Contains(requests, []byte(`"applied":true`)) {
+			return testkit.Pass
+		}
+		withheld.Store(true)
+		return testkit.WithholdRequests
+	})
+	mset, exists := []string{"MSET"}, []string{"EXISTS"}
+	for i := range 100 {
+		mset, exists = append(mset, strconv.Itoa(i), "v"), append(exists, strconv.Itoa(i))
+	}
+	testkit.Dial(t, n.address).Send(mset...)
+	testkit.Eventually(t, "one part is kept from its shard", withheld.Load)
+
+	job := n.addShard("c", storetest.Start(t))
+	const pastPatience = 4
+	testkit.Eventually(t, "the move has tried to go on without the proxy", func() bool {
+		return n.Counters().CutoversAbandoned >= pastPatience || n.View().Job == nil
+	})
+	release()
+	n.expectEnd(job, "")
+	testkit.Dial(t, n.address).Expect(":100\r\n", exists...)
 }

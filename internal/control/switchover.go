@@ -50,7 +50,7 @@ func (t *Task) switchOver(ctx context.Context, shard, to string) (err error) {
 		}
 		return nil
 	}
-	held := cutover{Task: t, fenced: []string{shard}, limit: DefaultCutoverLimit}
+	held := cutover{Task: t, fenced: []string{shard}, limit: DefaultCutoverLimit, keepsData: true}
 	if err := held.hold(ctx, s.Prepare, func(ctx context.Context) error { return s.Swap(ctx, held.limit, stillHeld) }); err != nil {
 		return err
 	}

@@ -38,8 +38,8 @@ func (c *Claimant) isSettled() bool {
 	return c.term != nil && c.joined && (len(c.dead) == 0 || c.progress.passed && len(c.progress.recovery.Unfinished) == 0)
 }
 
-// AwaitHold returns once every claimant has confirmed the hold with a fence number, or
-// can have left no part of a transaction to the shards that the hold is for.
+// AwaitHold returns once every claimant has settled its transactions for the hold with a fence number,
+// or can have left no part of a transaction to the shards that the hold is for.
 func (c *Claimant) AwaitHold(ctx context.Context, number uint64, shards []string) error {
 	for {
 		var listed []state.Claimant
@@ -63,10 +63,14 @@ func (c *Claimant) missingFromHold(listed []state.Claimant, number uint64, shard
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	view, _ := c.pool.State.View()
+	isUnsettled := func(member state.Member) bool { return max(member.Confirmed, member.Settled) < number }
 	for _, each := range listed {
-		if member, _ := memberOf(view, each.Name); !c.isOut(each.Name) && (each.Evicted || member.Confirmed < number) {
+		if member, _ := memberOf(view, each.Name); !c.isOut(each.Name) && (each.Evicted || isUnsettled(member)) {
 			missing = append(missing, each.Name)
 		}
+	}
+	if c.roster == nil && slices.ContainsFunc(view.Members, isUnsettled) {
+		missing = append(missing, "this proxy")
 	}
 	for name, known := range c.contacts {
 		if known.local && c.roster == nil { // The other process of an upgrade hears of no hold.

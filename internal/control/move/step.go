@@ -4,6 +4,7 @@
 //	checking   Check -> Clear -> Begin
 //	copying    Copy -> CatchUp -> Secure -> Hold
 //	holding    Await -> Raise -> CutOff -> Finish -> Flush -> Commit
+//	           (through Settle, to go on without a proxy)
 //	           or else Release -> Pause, and on from CatchUp
 //	sweeping   Secure -> Sweep -> SecureSwept -> End
 //	undoing    Sweep -> SecureSwept -> End    (through Undo, from anywhere before the commit)
@@ -44,6 +45,9 @@ const (
 	Secure
 	// Await waits, for a limited time, until every member has confirmed the hold.
 	Await
+	// Settle waits until the proxies that have not confirmed have at least finished their transactions,
+	// or are taken for dead and recovered. A part that is still owed would otherwise go to the old owner.
+	Settle
 	// Raise writes the hold's fence on every shard. From then on a proxy that has not
 	// applied the hold can open no link.
 	Raise
@@ -202,7 +206,7 @@ func (s State) afterSuccess() (State, Action) {
 			return s.do(Sweep)
 		}
 		return s.do(Hold)
-	case Await:
+	case Await, Settle:
 		return s.do(Raise)
 	case Raise:
 		return s.do(CutOff)
@@ -252,9 +256,9 @@ func (s State) afterFailure(problem string) (State, Action) {
 			return s.proceed()
 		}
 		return s.do(Pause)
-	case Await, Hold, Raise, CutOff, Finish, Flush, Commit:
+	case Await, Settle, Hold, Raise, CutOff, Finish, Flush, Commit:
 		if s.Doing == Await && s.Cutovers > patientCutovers {
-			return s.do(Raise)
+			return s.do(Settle)
 		}
 		if s.Cutovers >= maxCutovers {
 			s.Problem = "the cut-over keeps failing: " + problem

@@ -26,7 +26,10 @@ type Member struct {
 	// Confirmed is the fence of the last record that it has applied in full. If that
 	// record holds keys, none of its commands on them is still under way.
 	Confirmed uint64 `json:"confirmed"`
-	// Joins is that of the same record.
+	// Settled is the fence of a hold that it is slow to confirm, but for which it has no transaction
+	// or other command of several steps left to finish.
+	Settled uint64 `json:"settled,omitempty"`
+	// Joins is that of the record last confirmed.
 	Joins uint64 `json:"joins,omitempty"`
 	// Missed are the replicas that have kept its writes waiting, and that it has not heard from since.
 	Missed []Server `json:"missed,omitempty"`

@@ -226,6 +226,17 @@ func (c *Coordinator) Drained(since time.Duration) bool {
 	return !slices.ContainsFunc(c.waiting, early) && !slices.ContainsFunc(c.aside, early)
 }
 
+// Outdate has the transactions that were submitted by a time of the loop refused when their turn comes.
+func (c *Coordinator) Outdate(since time.Duration) {
+	all := slices.Concat(c.waiting, c.aside)
+	for b := range c.batches {
+		all = append(all, b.members...)
+	}
+	for _, x := range all {
+		x.outdated = x.submitted <= since
+	}
+}
+
 // Unfinished is a transaction that has been committed, or may have been, and waits for some shards.
 type Unfinished struct {
 	// Proxy began it.

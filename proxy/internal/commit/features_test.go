@@ -294,3 +294,27 @@ func TestAWaiterForALeasedKeySeesNoStepOfATransaction(t *testing.T) {
 	x.resume()
 	waiter.ExpectReplies(Bulk("lasting"))
 }
+
+// A proxy that has missed a cut-over switches without having drained.
+func TestATransactionThatOutlastsAMoveDoesNotGoToTheOldOwner(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, OwnStore)
+	x := r.taps[1].stopAt(point{text: anyMark})
+	first := r.begin(r.Dial(), "INCR b;INCR c")
+	x.await()
+	late := r.begin(r.Dial(), "INCR a;INCR b")
+	r.AwaitRequests("exec", 2)
+
+	hold, next := r.Move(r.keys["a"], "s2")
+	if hold.Settled() {
+		t.Error("the hold is settled while transactions are under way")
+	}
+	if err := hold.Switch(next, r.Config.Shards); err != nil {
+		t.Fatal(err)
+	}
+	hold.Release()
+	x.resume()
+	first.ExpectReplies("*2\r\n:1\r\n:1\r\n")
+	ExpectError(t, late.Receive(), "moved", "not applied")
+	r.direct[0].Expect(Integer(0), "EXISTS", r.keys["a"])
+}

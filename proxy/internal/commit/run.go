@@ -10,6 +10,8 @@ import (
 	"keyway/proxy/internal/pool"
 )
 
+var errOutdated = errors.New("keys have moved while it waited")
+
 func (b *batch) run() {
 	f := b.footprintOf(b.members...)
 	b.shards, b.keys = slices.Clone(f.Shards()), f.Keys()
@@ -20,6 +22,9 @@ func (b *batch) run() {
 	b.claim, err = b.gate.Claim(b.task, b.keys)
 	pending := slices.DeleteFunc(slices.Clone(b.members), func(x *Transaction) bool {
 		refusal := err
+		if x.outdated {
+			refusal = errOutdated
+		}
 		if refusal == nil && b.claim.HasUnsettled() { // It may have waited for a dead proxy's claim.
 			refusal = b.claim.Unsettled(b.footprintOf(x))
 		}

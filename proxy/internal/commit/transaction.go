@@ -40,6 +40,8 @@ type Transaction struct {
 	submitted time.Duration
 	size      int // in bytes
 	slow      bool
+	// outdated means that keys have moved since its steps were given their owners.
+	outdated bool
 
 	from  *pool.Pool
 	state link.State

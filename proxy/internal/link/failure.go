@@ -29,9 +29,9 @@ var (
 	ErrDiscarded   = errors.New("the client went away")
 	ErrStopping    = errors.New("the proxy is stopping")
 	ErrBreakerOpen = errors.New("its circuit breaker is open")
+	ErrKeysMoved   = errors.New("its keys were being moved without this proxy")
 
 	errPrimaryChanged = errors.New("its primary has been replaced")
-	errKeysMoved      = errors.New("its keys were being moved without this proxy")
 )
 
 // dialer is a link's state between connections.
@@ -123,7 +123,7 @@ func (l *Link) onDialed(sockets []eventloop.Socket, err error) {
 	// A move may have gone ahead without waiting for the queue.
 	if err == nil && l.head != nil && (l.outdated || l.resumed && owner.HeldSince(l.head.Started)) && !owner.StillRoutes(l.Unanswered()) {
 		closeAll(sockets)
-		l.fail(errKeysMoved)
+		l.fail(ErrKeysMoved)
 		return
 	}
 	l.abandonDial()

@@ -87,6 +87,8 @@ type Task struct {
 	// YieldsToPushes lets messages reach the client ahead of the reply.
 	YieldsToPushes bool
 	Tape           Tape // or nil
+	// Outdated means that the command's keys have moved since it began. Nothing more is forwarded for it.
+	Outdated bool
 
 	step    func() (struct{}, bool)
 	stop    func()
@@ -156,6 +158,10 @@ func (t *Task) Forward(l *link.Link, cmd *call.Call) {
 			t.replies = append(t.replies, reply)
 			return
 		}
+	}
+	if t.Outdated {
+		t.replies = append(t.replies, outcome.Unavailable(l.Group().Name, link.ErrKeysMoved, outcome.NotApplied))
+		return
 	}
 	t.replies = append(t.replies, outcome.Reply{})
 	t.missing++
