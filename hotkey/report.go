@@ -125,13 +125,20 @@ func Merge(reports []Report) Report {
 	all := Report{Hot: []Key{}, History: []Key{}, Big: []BigKey{}}
 	for _, report := range reports {
 		all.Unavailable, all.NotSplit = cmp.Or(all.Unavailable, report.Unavailable), cmp.Or(all.NotSplit, report.NotSplit)
-		all.History, all.Big = append(all.History, report.History...), append(all.Big, report.Big...)
+		all.Big = append(all.Big, report.Big...)
 		for _, key := range report.Hot {
 			if index := slices.IndexFunc(all.Hot, func(other Key) bool { return other.ID == key.ID }); index >= 0 {
 				all.Hot[index] = sumOf(all.Hot[index], key)
 			} else {
 				all.Hot = append(all.Hot, key)
 			}
+		}
+	}
+	for _, episode := range episodesOf(reports) {
+		if index := slices.IndexFunc(all.Hot, episode.goesOnAs); index >= 0 {
+			all.Hot[index].Since = earliest(all.Hot[index].Since, episode.since)
+		} else {
+			all.History = append(all.History, episode.sum())
 		}
 	}
 	slices.SortStableFunc(all.Hot, func(a, b Key) int { return cmp.Compare(b.Rate(), a.Rate()) })
@@ -151,6 +158,7 @@ func sumOf(a, b Key) Key {
 		a, b = b, a
 	}
 	weight := b.Rate() / max(a.Rate()+b.Rate(), 1)
+	a.Since, a.Clients = earliest(a.Since, b.Since), slices.Clone(a.Clients) // A detector's history shares the list.
 	for i := range a.Clients {
 		a.Clients[i].Share *= 1 - weight
 	}
@@ -166,5 +174,13 @@ func sumOf(a, b Key) Key {
 	a.Reads, a.ReadBytes = a.Reads+b.Reads, a.ReadBytes+b.ReadBytes
 	a.Writes, a.WriteBytes = a.Writes+b.Writes, a.WriteBytes+b.WriteBytes
 	a.ShardTime, a.PeakRate, a.Copies = a.ShardTime+b.ShardTime, a.PeakRate+b.PeakRate, a.Copies+b.Copies
+	return a
+}
+
+// earliest ignores a zero time, which is that of a key that is only pinned.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
 	return a
 }
