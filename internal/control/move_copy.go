@@ -117,7 +117,7 @@ func (m *mover) plan() transfer.Plan {
 	from, to := m.from, m.move.To
 	plan := transfer.Plan{
 		Databases: m.pool.Databases(), SpoolDir: m.pool.plane.config.DataDir,
-		BytesPerSecond: int(m.move.BytesPerSecond), AllowEviction: m.move.AllowEviction,
+		BytesPerSecond: int(m.move.BytesPerSecond), AllowEviction: m.move.AllowEviction, Shares: m.estimate.Shares,
 	}
 	before, after := from.Shards(), to.Shards()
 	targetOf := slices.Repeat([]int{transfer.Stays}, len(after))

@@ -27,11 +27,15 @@ type Estimate struct {
 	Keys, Bytes int64
 	// BytesPerKey is the mean size of the sources' keys, moving or not, by source.
 	BytesPerKey []float64
+	// Shares are the fractions of the sources' keys that move, by source.
+	Shares []float64
 }
 
 // share is what a target is expected to receive.
 type share struct {
 	keys, bytes float64
+	// ofSource is keys as a fraction of their source's.
+	ofSource float64
 	// commands must exist on the target. Each stands for the data that it is the key to.
 	commands map[string]string
 }
@@ -40,7 +44,7 @@ type share struct {
 // the data, so a rare type may still fail the transfer itself.
 func Check(ctx context.Context, plan Plan) (Estimate, error) {
 	bySource := make([]map[int]*share, len(plan.Sources))
-	estimate := Estimate{BytesPerKey: make([]float64, len(plan.Sources))}
+	estimate := Estimate{BytesPerKey: make([]float64, len(plan.Sources)), Shares: make([]float64, len(plan.Sources))}
 	err := probeEach(ctx, "source", plan.Sources, func(index int, c resp.Session) (err error) {
 		bySource[index], estimate.BytesPerKey[index], err = plan.checkSource(index, c)
 		return err
@@ -52,8 +56,9 @@ func Check(ctx context.Context, plan Plan) (Estimate, error) {
 	for index, target := range plan.Targets {
 		servers[index], byTarget[index].commands = target.Server, map[string]string{}
 	}
-	for _, shares := range bySource {
+	for source, shares := range bySource {
 		for target, part := range shares {
+			estimate.Shares[source] += part.ofSource
 			byTarget[target].bytes += part.bytes
 			maps.Copy(byTarget[target].commands, part.commands)
 			estimate.Keys += int64(part.keys)
@@ -96,6 +101,7 @@ func (p *Plan) checkSource(index int, c resp.Session) (shares map[int]*share, by
 	shares = map[int]*share{}
 	bytesPerKey = float64(max(0, fields.Number("used_memory")-fields.Number("used_memory_startup"))) /
 		float64(max(1, fields.Keys(nil)))
+	sourceKeys := float64(fields.Keys(p.Databases))
 	for _, database := range fields.Databases(p.Databases) {
 		keys, types, err := sample(c, database)
 		if err != nil {
@@ -111,7 +117,7 @@ func (p *Plan) checkSource(index int, c resp.Session) (shares map[int]*share, by
 				shares[target] = &share{commands: map[string]string{}}
 			}
 			part := shares[target]
-			part.keys, part.bytes = part.keys+weight, part.bytes+weight*bytesPerKey
+			part.keys, part.bytes, part.ofSource = part.keys+weight, part.bytes+weight*bytesPerKey, part.ofSource+weight/sourceKeys
 			if name := commandOfType(types[i].String()); name != "" {
 				part.commands[name] = fmt.Sprintf("%.80q, whose type is %s", key.Text, types[i].Text)
 			}

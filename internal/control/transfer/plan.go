@@ -35,6 +35,8 @@ type Plan struct {
 	// A key that the source holds without owning it must stay: it is a leftover, or
 	// this transfer's own write coming back from a target that is also a source.
 	Route func(source int, key []byte) int
+	// Shares are those of an [Estimate], and may be nil. They only make [Progress] more exact.
+	Shares []float64
 	// Databases limits the transfer to some databases. nil means all.
 	Databases []int
 	// SpoolDir holds files without names, which vanish with the process. The

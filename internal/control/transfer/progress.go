@@ -33,28 +33,27 @@ type Progress struct {
 // Progress may be called at any time, from any goroutine.
 func (t *Transfer) Progress() Progress {
 	p := Progress{Phase: Following, Bytes: t.sentBytes.Load(), DirtyKeys: t.dirtyKeys.Load()}
-	var sampled, waiting int64
+	var allSeen int64
 	for _, f := range t.followers {
-		moved, seen := f.movedKeys.Load(), f.seenKeys.Load()
-		sampled += seen
-		p.Keys += moved
+		p.Keys += f.movedKeys.Load()
+		allSeen += f.seenKeys.Load()
 		p.Writes += f.writes.Load()
-		p.EstimatedKeys += moved
 		p.LagBytes += max(0, f.source.stream.writtenBytes.Load()-f.appliedBytes.Load())
+	}
+	p.EstimatedKeys = p.Keys
+	for index, f := range t.followers {
 		select {
 		case <-f.copied:
 			continue
 		default:
 			p.Phase = Copying
 		}
-		if seen == 0 {
-			waiting += f.sourceKeys
+		share := float64(p.Keys) / float64(max(allSeen, 1)) // Without a sample, a source is taken to be like the others.
+		if t.plan.Shares != nil {
+			share = t.plan.Shares[index]
 		}
-		// A snapshot is in the order of a hash table, so its start is a fair sample.
-		p.EstimatedKeys += extrapolate(max(0, f.sourceKeys-seen), moved, seen)
+		p.EstimatedKeys += f.keysToCome(share)
 	}
-	// Sources that wait for their turn are taken to be like the others.
-	p.EstimatedKeys += extrapolate(waiting, p.Keys, sampled)
 	switch {
 	case t.finished.Load():
 		p.Phase = Finished
@@ -64,7 +63,11 @@ func (t *Transfer) Progress() Progress {
 	return p
 }
 
-// extrapolate says how many of the remaining keys move, if moved of seen did.
-func extrapolate(remaining, moved, seen int64) int64 {
-	return int64(float64(remaining) * float64(moved) / float64(max(seen, 1)))
+// keysToCome estimates how many more of the snapshot's keys move. A snapshot is in the order of a
+// hash table, so its start is a fair sample. But a few keys say little, so they are pooled with
+// the expected share, which counts for as many keys as [Check] looks at.
+func (f *follower) keysToCome(expectedShare float64) int64 {
+	moved, seen := f.movedKeys.Load(), f.seenKeys.Load()
+	share := (float64(moved) + expectedShare*sampleKeys) / float64(seen+sampleKeys)
+	return int64(share * float64(max(0, f.sourceKeys-seen)))
 }
