@@ -33,6 +33,18 @@ func TestCheckFindsKeysThatTwemproxyWouldNotLookFor(t *testing.T) {
 	expectRefusal(t, k.command("check", file, "--rate", "0"), "--rate")
 }
 
+func TestCheckNamesTheMemcachedPoolsThatItSkips(t *testing.T) {
+	t.Parallel()
+	_, shards := stockShards(t, 1)
+	k := newKeyway(t)
+	memcached := "cache: {listen: " + testkit.FreeAddress(t) + ", servers: [" + testkit.FreeAddress(t) + ":1]}\n"
+	output, err := k.command("check", k.write("mixed.yml", memcached+twemproxyFile(k.address, "", shards))).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+	expectIn(t, string(output), `pool "cache" is skipped`, "memcached", "pool alpha", "no problems found")
+}
+
 func TestCheckExaminesARunningProxysShards(t *testing.T) {
 	t.Parallel()
 	overBothKinds(t, 2, func(t *testing.T, shards string) {

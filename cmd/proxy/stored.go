@@ -40,6 +40,11 @@ func (f *storedFlags) read(cmd *cobra.Command, name string) (stored []storedPool
 	if err != nil {
 		return nil, err
 	}
+	for _, skipped := range config.MemcachedPools {
+		if name == "" || name == skipped {
+			fmt.Fprintf(cmd.ErrOrStderr(), "warning: pool %q is skipped: without \"redis: true\" it is a memcached pool, and Keyway speaks only Redis\n", skipped)
+		}
+	}
 	pools, err := choosePools(config, name)
 	if err != nil {
 		return nil, err
