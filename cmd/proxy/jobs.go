@@ -42,7 +42,7 @@ func newAbortCommand() *cobra.Command {
 	}
 	t := newTarget(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		started, err := admin.AbortRoute.Call(cmd.Context(), t.client, admin.PoolRequest{Pool: t.pool})
+		started, err := admin.AbortRoute.Call(cmd.Context(), t.client, admin.AbortRequest{Pool: t.pool})
 		if err != nil {
 			return err
 		}

@@ -47,10 +47,13 @@ func refuseIfBusy(r state.Record) error {
 }
 
 // Abort asks the pool's job to stop, and returns its ID. A move is undone. Without a job,
-// it gives up a rollback that is owed, so that the pool takes writes again.
-func (p *Pool) Abort(ctx context.Context) (uint64, error) {
+// it gives up a rollback that is owed, so that the pool takes writes again. Unless only is 0,
+// it stops nothing but the job with that ID.
+func (p *Pool) Abort(ctx context.Context, only uint64) (uint64, error) {
 	record, err := p.state.Update(ctx, func(r *state.Record) error {
 		switch {
+		case only != 0 && (r.Job == nil || r.Job.ID != only):
+			return errors.New("that job is no longer running")
 		case r.Job == nil && r.Rollback != "":
 			return giveUpRollback(r)
 		case r.Job == nil:

@@ -51,7 +51,10 @@ func TestAnAbortedMoveIsUndoneAndCanBeMadeAgain(t *testing.T) {
 	}
 	n.await("the checks are over", isCopying)
 	testkit.Eventually(t, "keys arrive", func() bool { return listsOn(t, target) > 0 })
-	if _, err := n.Abort(t.Context()); err != nil {
+	if _, err := n.Abort(t.Context(), job-1); err == nil || n.View().Job.AbortAsked {
+		t.Fatal("aborting an earlier job has reached this one")
+	}
+	if _, err := n.Abort(t.Context(), job); err != nil {
 		t.Fatal(err)
 	}
 	n.expectEnd(job, move.Aborted)

@@ -3,16 +3,21 @@ package admin
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"sync/atomic"
 	"time"
 
+	"keyway/hotkey"
 	"keyway/internal/control/survey"
 )
 
 const (
 	bigKeysPath = "/api/v1/bigkeys"
 	longestScan = 7 * 24 * time.Hour
+	// A measurement is small and short, since the console repeats it.
+	maxMeasuredKeys = 256
+	measureTimeout  = 2 * time.Second
 )
 
 // BigKeysRequest starts a scan, which lasts as long as the request.
@@ -22,6 +27,26 @@ type BigKeysRequest struct {
 	KeysPerSecond int `json:"keys_per_second"`
 }
 
+// MeasureRequest asks which of some keys are big at present.
+type MeasureRequest struct {
+	Pool string      `json:"pool"`
+	Keys []hotkey.ID `json:"keys"`
+}
+
+func (s *Service) measure(ctx context.Context, request MeasureRequest) (survey.Measurement, error) {
+	pool, err := s.Control.Pool(request.Pool)
+	if err != nil {
+		return survey.Measurement{}, err
+	}
+	if len(request.Keys) > maxMeasuredKeys {
+		return survey.Measurement{}, fmt.Errorf("at most %d keys can be measured at once", maxMeasuredKeys)
+	}
+	ctx, cancel := context.WithTimeout(ctx, measureTimeout)
+	defer cancel()
+	config, record := pool.Served()
+	return survey.Measure(ctx, config, record.Placement, request.Keys), nil
+}
+
 // BigKeysProgress says how far the running scan has come, if there is one.
 func (c Client) BigKeysProgress(ctx context.Context) (*survey.BigScan, error) {
 	return get[*survey.BigScan](ctx, c, bigKeysPath, nil)
@@ -29,6 +54,7 @@ func (c Client) BigKeysProgress(ctx context.Context) (*survey.BigScan, error) {
 
 // bigKeyRoutes allow one scan at a time, so that its rate is a true bound.
 func (s *Service) bigKeyRoutes(mux *http.ServeMux) {
+	MeasureRoute.handle(mux, s.measure)
 	var running atomic.Pointer[survey.BigScan]
 	mux.HandleFunc("GET "+bigKeysPath, func(w http.ResponseWriter, _ *http.Request) { respond(w, http.StatusOK, running.Load()) })
 	BigKeysRoute.handle(mux, func(ctx context.Context, request BigKeysRequest) (scan survey.BigScan, err error) {

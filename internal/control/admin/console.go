@@ -69,13 +69,18 @@ type poolSummary struct {
 	// Neither a Redis Cluster nor a pool of a twemproxy file can have a job.
 	Cluster   bool `json:"cluster"`
 	Twemproxy bool `json:"twemproxy"`
+	// A new shard needs no address if the pool is embedded, and takes none if Sentinels name its servers.
+	Embedded  bool `json:"embedded"`
+	Sentinels bool `json:"sentinels"`
 }
 
 func (s *Service) servePoolList(w http.ResponseWriter, _ *http.Request) {
 	list := poolList{Version: version.String(), Proxy: s.Control.ID()}
 	for _, pool := range s.Control.Pools() {
 		config := pool.Config()
-		list.Pools = append(list.Pools, poolSummary{Name: config.Name, Cluster: config.IsCluster(), Twemproxy: config.Twemproxy})
+		list.Pools = append(list.Pools, poolSummary{
+			Name: config.Name, Cluster: config.IsCluster(), Twemproxy: config.Twemproxy, Embedded: config.Embedded, Sentinels: config.Failover.BySentinels(),
+		})
 	}
 	respond(w, http.StatusOK, list)
 }

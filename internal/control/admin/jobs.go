@@ -68,13 +68,15 @@ func (c Client) Job(ctx context.Context, job Started) (JobStatus, error) {
 	return get[JobStatus](ctx, c, jobPath, url.Values{"pool": {job.Pool}, "id": {strconv.FormatUint(job.Job, 10)}})
 }
 
-// PoolRequest names a pool.
-type PoolRequest struct {
+// AbortRequest stops a pool's job.
+type AbortRequest struct {
 	Pool string `json:"pool"`
+	// Job, unless it is 0, keeps a late request from stopping the job after the one that was meant.
+	Job uint64 `json:"job,omitempty"`
 }
 
-func (s *Service) abort(ctx context.Context, request PoolRequest) (Started, error) {
-	return s.onPool(request.Pool, func(pool *control.Pool) (uint64, error) { return pool.Abort(ctx) })
+func (s *Service) abort(ctx context.Context, request AbortRequest) (Started, error) {
+	return s.onPool(request.Pool, func(pool *control.Pool) (uint64, error) { return pool.Abort(ctx, request.Job) })
 }
 
 func (s *Service) job(ctx context.Context, poolName, idText string) (status JobStatus, err error) {

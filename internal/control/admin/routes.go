@@ -6,8 +6,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	"keyway/internal/control"
@@ -26,7 +28,7 @@ var (
 	MoveRoute          = Route[MoveRequest, MoveReply]{path: "/api/v1/move", timeout: planTimeout}
 	RehomeRoute        = Route[RehomeRequest, RehomeReply]{path: "/api/v1/rehome", timeout: planTimeout}
 	ReplaceRoute       = Route[ReplaceRequest, Started]{path: "/api/v1/replace"}
-	AbortRoute         = Route[PoolRequest, Started]{path: "/api/v1/abort"}
+	AbortRoute         = Route[AbortRequest, Started]{path: "/api/v1/abort"}
 	SwitchoverRoute    = Route[ServerRequest, Started]{path: "/api/v1/switchover"}
 	AddReplicaRoute    = Route[ServerRequest, Started]{path: "/api/v1/replica/add"}
 	RemoveReplicaRoute = Route[ServerRequest, Removal]{path: "/api/v1/replica/remove"}
@@ -42,6 +44,7 @@ var (
 	SetLimitRoute      = Route[SetLimitRequest, Limits]{path: "/api/v1/limits/set"}
 	LiftLimitRoute     = Route[LiftLimitRequest, Limits]{path: "/api/v1/limits/lift"}
 	BigKeysRoute       = Route[BigKeysRequest, survey.BigScan]{path: bigKeysPath, timeout: longestScan}
+	MeasureRoute       = Route[MeasureRequest, survey.Measurement]{path: bigKeysPath + "/measure"}
 	CheckRoute         = Route[CheckRequest, survey.Report]{path: "/api/v1/check"}
 	ExportRoute        = Route[ExportRequest, control.Export]{path: "/api/v1/export"}
 	ReloadRoute        = Route[struct{}, Reloaded]{path: "/api/v1/reload", timeout: processTimeout}
@@ -65,10 +68,7 @@ func (route Route[Request, Reply]) handle(mux *http.ServeMux, serve func(context
 		decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxRequestBytes))
 		decoder.DisallowUnknownFields()
 		if err := decoder.Decode(&request); err != nil {
-			if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-				err = fmt.Errorf("it may have at most %d MB", maxRequestBytes>>20)
-			}
-			refuse(w, http.StatusBadRequest, "the request's body: "+err.Error())
+			refuse(w, http.StatusBadRequest, "the request's body: "+explainBody(err))
 			return
 		}
 		reply, err := serve(r.Context(), request)
@@ -78,4 +78,19 @@ func (route Route[Request, Reply]) handle(mux *http.ServeMux, serve func(context
 		}
 		respond(w, http.StatusOK, reply)
 	})
+}
+
+// explainBody says why a body cannot be decoded, without the names of Go's types.
+func explainBody(err error) string {
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return fmt.Sprintf("it may have at most %d MB", maxRequestBytes>>20)
+	}
+	misfit, isMisfit := errors.AsType[*json.UnmarshalTypeError](err)
+	switch {
+	case isMisfit && misfit.Field != "":
+		return fmt.Sprintf("the field %q cannot take this %s", misfit.Field[strings.LastIndex(misfit.Field, ".")+1:], misfit.Value)
+	case isMisfit, errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		return "it must be a whole JSON object"
+	}
+	return strings.TrimPrefix(err.Error(), "json: ")
 }

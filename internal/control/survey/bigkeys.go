@@ -82,38 +82,3 @@ func scanForBigKeys(ctx context.Context, pool conf.Pool, shard conf.Shard, place
 		return err
 	}, func(database, coverage) {})
 }
-
-// measure returns those of keys that are big. A member takes at least a byte, so
-// most keys need only one question.
-func (s *server) measure(keys []BigKey, limits hotkey.Settings) ([]BigKey, error) {
-	var questions [][]string
-	for _, key := range keys {
-		questions = append(questions, []string{"MEMORY", "USAGE", string(key.Name)})
-	}
-	sizes, err := s.Pipeline(questions...)
-	if err != nil {
-		return nil, err
-	}
-	var big []BigKey
-	for i, key := range keys {
-		if err := sizes[i].Err(); err != nil {
-			return nil, fmt.Errorf("MEMORY USAGE: %w", err)
-		}
-		if key.Bytes = int(sizes[i].Int); key.Bytes <= min(limits.BigBytes, limits.BigMembers) {
-			continue
-		}
-		kind, err := s.Do("TYPE", string(key.Name))
-		if err != nil {
-			return nil, err
-		}
-		key.Type = kind.String()
-		if length := map[string]string{"hash": "HLEN", "list": "LLEN", "set": "SCARD", "zset": "ZCARD", "stream": "XLEN"}[key.Type]; length != "" {
-			members, _ := s.Do(length, string(key.Name)) // Its type may have changed since.
-			key.Members = int(members.Int)
-		}
-		if key.Type != "none" && (key.Bytes > limits.BigBytes || key.Members > limits.BigMembers) {
-			big = append(big, key)
-		}
-	}
-	return big, nil
-}
