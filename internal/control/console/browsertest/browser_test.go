@@ -4,8 +4,11 @@ package browsertest
 
 import (
 	"context"
+	"flag"
 	"fmt"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -24,7 +27,8 @@ type page struct {
 }
 
 // openBrowser fails the test if a page throws, or breaks its Content-Security-Policy.
-func openBrowser(t *testing.T, program string) page {
+func openBrowser(t *testing.T) page {
+	program := testkit.Program(t, "chromium")
 	// chromedp turns the sandbox off by itself, and only for root, who cannot have it.
 	allocator, release := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.ExecPath(program), chromedp.DisableGPU, chromedp.WindowSize(1440, 900), chromedp.StartTimeout(testkit.Patience),
@@ -93,6 +97,66 @@ func (p page) shows(selector string, fragments ...string) bool {
 func (p page) await(selector string, fragments ...string) {
 	p.t.Helper()
 	testkit.Eventually(p.t, fmt.Sprintf("%s shows %q", selector, fragments), func() bool { return p.shows(selector, fragments...) })
+}
+
+func (p page) awaitThat(what, format string, args ...any) {
+	p.t.Helper()
+	testkit.Eventually(p.t, what, func() bool { return p.holds(format, args...) })
+}
+
+func (p page) awaitFocusIn(selector string) {
+	p.t.Helper()
+	p.awaitThat("the focus is in "+selector, `document.activeElement.closest(%q)`, selector)
+}
+
+func (p page) run(script string) {
+	p.t.Helper()
+	p.do(chromedp.Evaluate[chromedp.Void](script))
+}
+
+// refresh cuts short the pauses between the page's requests, as coming back to its tab does.
+func (p page) refresh() {
+	p.t.Helper()
+	p.run(`document.dispatchEvent(new Event("visibilitychange"))`)
+}
+
+// The widths of a phone and of a small laptop, in pixels.
+const phone, laptop = 390, 1280
+
+func (p page) resize(width int64) {
+	p.t.Helper()
+	p.do(chromedp.EmulateViewport(width, 800))
+	p.awaitThat("the window has its new width", `innerWidth === %d`, width)
+}
+
+// expectNothingCut fails if text or a button is clipped, or takes sideways scrolling, on a phone or a laptop.
+func (p page) expectNothingCut() {
+	p.t.Helper()
+	for _, width := range []int64{phone, laptop} {
+		p.resize(width)
+		p.awaitThat(fmt.Sprint("nothing is cut at ", width, " px"),
+			`[...document.querySelectorAll("html, dialog, header, .scroll, td, .key, .lanes b, .notice")].every((e) => e.scrollWidth <= e.clientWidth)`)
+		p.screenshot(fmt.Sprint(width))
+	}
+}
+
+// screenshot keeps a picture for people to look at, if the tests are run with -artifacts.
+func (p page) screenshot(name string) {
+	p.t.Helper()
+	if flag.Lookup("test.artifacts").Value.String() != "true" {
+		return
+	}
+	shoot := chromedp.FullScreenshot(100)
+	if p.holds(`document.querySelector("dialog[open]")`) {
+		shoot = chromedp.CaptureScreenshot()
+	}
+	picture, err := chromedp.Run(p.ctx, shoot)
+	if err == nil {
+		err = os.WriteFile(filepath.Join(p.t.ArtifactDir(), name+".png"), picture, 0o600)
+	}
+	if err != nil {
+		p.t.Fatal(err)
+	}
 }
 
 // press types keys into an element, once that can have the focus.

@@ -3,11 +3,10 @@ package browsertest
 import (
 	"fmt"
 	"net/http"
-	"os"
-	"os/exec"
-	"path/filepath"
+	"net/url"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -15,35 +14,20 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
-	"keyway/internal/control/admin"
 	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 	"keyway/router"
 )
 
 const (
-	ok    = "+OK\r\n"
-	token = "the-console-tests-token"
+	ok = "+OK\r\n"
 	// markup would end an attribute, run, and add an element, if it were not kept as text.
 	markup = `<script>alert(1)</script>'><img/src=x>`
 )
 
-// keyway serves two pools: main, of two embedded shards, and sessions, of a Redis and its replica.
-type keyway struct {
-	*testkit.Process
-	program, dir string
-	admin        admin.Client
-	main         string
-	replica      *testkit.Redis
-}
-
-func startKeyway(t *testing.T) *keyway {
-	testkit.DependOnSources(t, "../../../..")
-	k := &keyway{dir: t.TempDir(), admin: admin.Client{Address: testkit.FreeAddress(t), Token: token}, main: testkit.FreeAddress(t)}
-	k.program = filepath.Join(k.dir, "keyway")
-	if output, err := exec.Command("go", "build", "-ldflags=-w", "-o", k.program, "keyway/cmd/proxy").CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, output)
-	}
+func TestAnOperatorUsesTheConsole(t *testing.T) {
+	t.Parallel()
+	tab, k := openBrowser(t), newKeyway(t)
 	primary := testkit.StartRedis(t, "--repl-diskless-sync-delay", "0")
 	k.replica = testkit.StartRedis(t, "--repl-diskless-sync-delay", "0")
 	k.serve(t, fmt.Sprintf(`
@@ -51,52 +35,16 @@ pools:
   - {name: main, listen: %q, embedded: 2, shard_persistence: off}
   - {name: sessions, listen: %q, down_after: 30s, shards: [{name: a, primary: %q, replicas: [%q]}]}
 `, k.main, testkit.FreeAddress(t), primary.Addr, k.replica.Addr))
-	return k
-}
-
-func (k *keyway) serve(t *testing.T, config string) {
-	if err := os.WriteFile(filepath.Join(k.dir, "keyway.yaml"), []byte(config), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	cmd := exec.Command(k.program, "--config", "keyway.yaml", "--admin", k.admin.Address, "--loops", "1")
-	cmd.Dir, cmd.Env = k.dir, append(os.Environ(), "KEYWAY_ADMIN_TOKEN="+token)
-	k.Process = testkit.Start(t, cmd)
-	k.AwaitListening(t, k.main)
-}
-
-func (k *keyway) url(path string) string { return "http://" + k.admin.Address + path }
-
-func (k *keyway) status(t *testing.T, pool string) admin.PoolStatus {
-	status, err := k.admin.Status(t.Context(), pool)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return status.Pools[0]
-}
-
-// One browser and one proxy serve all steps, which build on each other.
-func TestAnOperatorUsesTheConsole(t *testing.T) {
-	chromium := testkit.Program(t, "chromium")
-	k := startKeyway(t)
-	tab := openBrowser(t, chromium)
-	for _, step := range []struct {
-		name string
-		run  func(*testing.T, page, *keyway)
-	}{
+	runSteps(t, tab, k, []step{
 		{"only the files are open", onlyTheFilesAreOpen},
 		{"it asks for the token", itAsksForTheToken},
 		{"a link logs in", aLinkLogsIn},
 		{"a hot key appears as text", aHotKeyAppearsAsText},
-		{"a scan finds a big key", aScanFindsABigKey},
 		{"a rebalance is aborted and then run", aRebalanceIsAbortedAndThenRun},
 		{"an advised plan is run", anAdvisedPlanIsRun},
 		{"a primary is switched over", aPrimaryIsSwitchedOver},
 		{"the proxy stops and returns with a twemproxy file", theProxyStopsAndReturns},
-	} {
-		if !t.Run(step.name, func(t *testing.T) { step.run(t, tab.in(t), k) }) {
-			return
-		}
-	}
+	})
 }
 
 func onlyTheFilesAreOpen(t *testing.T, _ page, k *keyway) {
@@ -141,7 +89,7 @@ func aLinkLogsIn(t *testing.T, p page, k *keyway) {
 	if address, err := chromedp.Run(p.ctx, chromedp.Evaluate[string]("location.href")); address != k.url("/?pool=sessions") {
 		t.Errorf("the page is at %s: %v", address, err)
 	}
-	p.do(chromedp.Navigate(k.url("/#token=" + token)))
+	p.do(chromedp.Navigate(k.url("/#token=" + url.QueryEscape(token))))
 	p.await("#verdict", "2 shards up")
 }
 
@@ -169,17 +117,7 @@ func aHotKeyAppearsAsText(t *testing.T, p page, k *keyway) {
 	if strings.Contains(p.text("body"), "hunter2") || !p.holds(`!document.querySelector("main script, main img")`) {
 		t.Error("the page shows a password, or has taken a name for markup")
 	}
-	p.do(chromedp.EmulateViewport(360, 740))
-	testkit.Eventually(t, "the page fits a phone", func() bool { return p.holds(`document.documentElement.scrollWidth <= innerWidth`) })
-	p.do(chromedp.EmulateViewport(1440, 900))
-}
-
-func aScanFindsABigKey(t *testing.T, p page, k *keyway) {
-	// It grows in place, so that no traffic gives it away.
-	testkit.Dial(t, k.main).Expect(":20001\r\n", "SETRANGE", "unnoticed", "20000", "x")
-	p.activate("#scan")
-	p.activate("#confirm-yes")
-	p.await("#big", "unnoticed", "found 1 big one")
+	p.expectNothingCut()
 }
 
 func aRebalanceIsAbortedAndThenRun(t *testing.T, p page, k *keyway) {
@@ -211,6 +149,7 @@ func aRebalanceIsAbortedAndThenRun(t *testing.T, p page, k *keyway) {
 	p.activate("#abort")
 	p.activate("#confirm-yes")
 	p.await("#job", "aborted by the operator")
+	p.awaitFocusIn("#job") // The button that opened the dialog is gone.
 	if epoch := k.status(t, "main").Epoch; epoch != 1 {
 		t.Fatalf("the abort has left epoch %d", epoch)
 	}
@@ -234,26 +173,31 @@ func anAdvisedPlanIsRun(t *testing.T, p page, k *keyway) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	var reads []byte
-	count := 0
-	for i := 0; count < 500; i++ {
+	var reads [][]string
+	for i := 0; len(reads) < 500; i++ {
 		if key := fmt.Sprint("skewed:", i); placement.Shard([]byte(key)) == 1 {
-			reads, count = resp.AppendCommand(reads, "EXISTS", key), count+1
+			reads = append(reads, []string{"EXISTS", key})
 		}
 	}
-	c, pace := testkit.Dial(t, k.main), time.Tick(200*time.Millisecond)
-	underSkew := func(selector string, fragments ...string) {
-		testkit.Eventually(t, fmt.Sprintf("%s shows %q", selector, fragments), func() bool {
-			<-pace
-			c.SendRaw(string(reads))
-			c.ExpectReplies(slices.Repeat([]string{":0\r\n"}, count)...)
-			return p.shows(selector, fragments...)
-		})
-	}
-	underSkew("#balancing", "advised", "shard shard-1 has", "would move")
+	// The skew must not pause while the test waits for the browser, or the advice would lapse.
+	c := testkit.Dial(t, k.main)
+	var skew sync.WaitGroup
+	t.Cleanup(skew.Wait)
+	skew.Go(func() {
+		for pace := time.Tick(200 * time.Millisecond); t.Context().Err() == nil; <-pace {
+			_ = c.SetDeadline(time.Now().Add(testkit.Patience)) // The pipeline reports a closed connection.
+			replies, err := c.Pipeline(reads...)
+			if err != nil || slices.ContainsFunc(replies, func(reply resp.Value) bool { return reply.Err() != nil || reply.Int != 0 }) {
+				t.Errorf("the reads got %v: %v", replies, err)
+				return
+			}
+		}
+	})
+	p.await("#balancing", "advised", "shard shard-1 has", "would move")
+	p.expectNothingCut()
 	p.activate("#run-advice")
 	p.activate("#confirm-yes")
-	underSkew("#events", "rebalance --advised: done in", "advised: shard shard-1")
+	p.await("#events", "rebalance --advised: done in", "advised: shard shard-1")
 }
 
 func aPrimaryIsSwitchedOver(t *testing.T, p page, k *keyway) {
@@ -269,6 +213,7 @@ func aPrimaryIsSwitchedOver(t *testing.T, p page, k *keyway) {
 	}
 	p.activate("#shards button")
 	p.activate("#confirm-yes")
+	p.awaitThat("the dialog closes", `!document.querySelector("dialog[open]")`)
 	p.await("#events", "switchover", "→ "+k.replica.Addr)
 	p.await("#shards tbody tr", "primary", k.replica.Addr)
 }
@@ -276,12 +221,13 @@ func aPrimaryIsSwitchedOver(t *testing.T, p page, k *keyway) {
 func theProxyStopsAndReturns(t *testing.T, p page, k *keyway) {
 	k.Signal(syscall.SIGTERM)
 	k.ExitCode(t)
-	p.await("#silence", "The proxy does not answer", "What is shown is from")
+	p.await("#silence", "The proxy does not answer: the connection has failed.", "What is shown is from")
 
 	k.serve(t, fmt.Sprintf("sessions: {listen: %q, redis: true, servers: [%q, %q]}\n",
 		k.main, k.replica.Addr+":1 alive", testkit.FreeAddress(t)+":1 <b>gone</b>"))
 	p.await("#verdict", "1 of 2 shards down")
-	p.await("#problems", "Shard <b>gone</b> is down")
+	p.await("#problems", "Shard <b>gone</b> is down: nothing listens at 127.0.0.1:")
+	p.await("#shards tfoot", "1 of 2 up")
 	p.await("#about", "twemproxy file")
 	if !p.holds(`!document.getElementById("rebalance").checkVisibility()`) {
 		t.Error("a pool that can have no job offers a rebalance")

@@ -3,6 +3,7 @@
 import { abort } from "./actions.js";
 import { VERDICT_TONES } from "./balance.js";
 import { $, badge, fill, grid, h, key, listing, note, notice } from "./dom.js";
+import { explain } from "./explain.js";
 import { bytes, clock, count, duration, plural, whole } from "./format.js";
 import { nameOf } from "./keys.js";
 
@@ -10,9 +11,9 @@ const MOVES = ["add", "remove", "rebalance", "split", "merge", "reshard", "route
 const MOVE_PHASES = ["checking", "copying", "holding", "sweeping"];
 
 function describeOutcome({ description, problem, started, ended, keys, bytes: size, held_ns }) {
-  return `${description}: ${problem ?? [
+  return `${description}: ${problem ? explain(problem) : [
     `done in ${duration((new Date(ended) - new Date(started)) / 1000)}`,
-    keys > 0 && `${plural(keys, "key")}, ${bytes(size)}`,
+    keys > 0 && `${plural(keys, "key")}, ${bytes(size)} sent`,
     held_ns && `clients held for ${duration(held_ns / 1e9)}`,
   ].filter(Boolean).join(", ")}`;
 }
@@ -45,16 +46,16 @@ function runningJob(pool, job) {
       h("ol", phases.map((phase) => h("li", { "aria-current": phase === job.phase && "step" }, phase))),
       h("span.quiet", [
         stage !== job.phase && stage,
-        keys > 0 && `${count(keys)}${total_keys > 0 ? ` of about ${count(total_keys)}` : ""} keys`,
-        size > 0 && bytes(size),
+        keys > 0 && `${whole(keys)}${total_keys > 0 ? ` of about ${whole(total_keys)}` : ""} keys`,
+        size > 0 && `${bytes(size)} sent`,
         lag_bytes > 0 && `${bytes(lag_bytes)} behind`,
       ].filter(Boolean).join(" · "))));
 }
 
 export function showEvents({ events = [], balance }, { outcomes }, { hot, history }) {
   const all = [
-    ...events.map((e) => [e.time, e.kind === "switchover" ? "good" : "bad", e.kind, `shard ${e.shard}: ${e.from === e.to ? e.to : `${e.from} → ${e.to}`}`, e.reason && `; ${e.reason}`]),
-    ...(balance?.decisions ?? []).map((d) => [d.time, VERDICT_TONES[d.verdict], "balance", `${d.verdict}: ${d.reason}`]),
+    ...events.map((e) => [e.time, e.kind === "switchover" ? "good" : "bad", e.kind, `shard ${e.shard}: ${e.from === e.to ? e.to : `${e.from} → ${e.to}`}`, e.reason && `; ${explain(e.reason)}`]),
+    ...(balance?.decisions ?? []).map((d) => [d.time, VERDICT_TONES[d.verdict], "balance", `${d.verdict}: ${explain(d.reason)}`]),
     ...outcomes.map((o) => [o.ended, o.problem ? "warn" : "good", "job", describeOutcome(o)]),
     ...[...hot, ...history].filter((k) => k.since).map((k) => [k.since, "warn", "hot", nameOf(k), ` on ${k.shard}`]),
     ...history.map((k) => [k.until, "calm", "cooled", nameOf(k), ` after a peak of ${count(k.peak_requests_per_second)}/s`]),
@@ -74,7 +75,7 @@ export function showSlowLog({ commands }) {
       ["Time", (c) => clock(c.time), "quiet"],
       ["Took", (c) => duration(c.seconds), "number"],
       ["Command", (c) => c.words.map((word) => [key(word), " "]), "text"],
-      ["Client", (c) => `${c.client_name} ${c.client_address}`, "name.quiet"],
+      ["Client", (c) => `${c.client_name} ${c.client_address}`, "address.quiet"],
     ], shown),
   });
 }
@@ -87,8 +88,8 @@ export function showCrossings({ crossings }) {
       ["Script or transaction", (c) => key(c.name), "text"],
       ["A second", (c) => count(c.per_second), "number"],
       ["Mean", (c) => duration(c.seconds), "number"],
-      ["Top client", (c) => c.top_client, "name.quiet"],
-      ["To keep it on one shard", (c) => (c.pin ? h("code", c.pin) : "No route would.")],
+      ["Top client", (c) => c.top_client, "address.quiet"],
+      ["To keep it on one shard", (c) => (c.pin ? h("code", c.pin) : "No route would."), "text"],
     ], shown),
   });
 }

@@ -56,12 +56,17 @@ export const note = (...text) => h("p.note", text);
 // key shows a name that the API has escaped. A bare quote cannot be part of one.
 export const key = (name) => h("code.key", { title: name }, name || '""');
 
-// grid makes a table. A column is [heading, row => content, class].
-export function grid(columns, rows) {
-  const cell = (tag, kind, content) => h(kind ? `${tag}.${kind}` : tag, [content]);
-  return h("div.scroll", h("table",
-    h("thead", h("tr", columns.map(([heading, , kind]) => cell("th", kind, heading)))),
-    h("tbody", rows.map((row) => h("tr", columns.map(([, content, kind]) => cell("td", kind, content(row))))))));
+// On a narrow screen, a table of more columns than this shows each row as a block, with the headings in it.
+const FEW_COLUMNS = 3;
+
+// grid makes a table, with an optional last row of totals. A column is [heading, row => content, class].
+export function grid(columns, rows, total) {
+  const spec = (tag, kind) => (kind ? `${tag}.${kind}` : tag);
+  const line = (row) => h("tr", columns.map(([heading, content, kind]) => h(spec("td", kind), { "data-heading": heading || false }, [content(row)])));
+  return h("div.scroll", h(spec("table", columns.length > FEW_COLUMNS && "folds"),
+    h("thead", h("tr", columns.map(([heading, , kind]) => h(spec("th", kind), heading)))),
+    h("tbody", rows.map(line)),
+    total && h("tfoot", line(total))));
 }
 
 // listing fills a container with the first few items, and a button that shows the rest.

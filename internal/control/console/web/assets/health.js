@@ -2,6 +2,7 @@
 
 import { switchOver } from "./actions.js";
 import { $, badge, fill, grid, h, listing, notice } from "./dom.js";
+import { explain } from "./explain.js";
 import { bytes, count, plural, whole } from "./format.js";
 
 const FEW_SHARDS = 12;
@@ -50,7 +51,7 @@ export function showHealth(status) {
       : problems.length > 0 ? badge(problems[0][0], plural(problems.length, "problem"))
         : badge("good", `${shards} up`));
   if (problems.length === 0) fill($("problems"));
-  else listing($("problems"), { items: problems, few: FEW_PROBLEMS, draw: (shown) => shown.map((problem) => notice(...problem)) });
+  else listing($("problems"), { items: problems, few: FEW_PROBLEMS, draw: (shown) => shown.map(([tone, text]) => notice(tone, explain(text))) });
 }
 
 // A bar compares shards and says nothing of their capacity, so even ones are half full.
@@ -58,23 +59,35 @@ const fullBar = (values) => Math.max(1, ...values, (2 * values.reduce((sum, valu
 const gauge = (value, max, text) => h("span.gauge", h("span", text), h("progress", { value, max, "aria-hidden": "true" }));
 const errorRate = (rate) => h(rate > 0 ? "span.bad" : "span.quiet", count(rate));
 
+function roleOf({ shard, replica }) {
+  if (replica) return badge(replica.problem || replica.out_of_sync ? "warn" : "calm", replica.out_of_sync ? "replica, not in sync" : "replica");
+  return shard.busy ? badge("warn", "busy") : badge(shard.up ? "good" : "bad", shard.up ? "primary" : "down");
+}
+
 export function showShards(pool, { shards }, rates) {
   if (shards.length === 0) return; // The rates may come before the first status.
-  const load = (shard) => rates.of(shard.name, "requests") || 0;
+  const requests = (shard) => rates.of(shard.name, "requests");
+  const errors = (shard) => rates.of(shard.name, "errors");
+  const load = (shard) => requests(shard) || 0;
   const trouble = (shard) => (!shard.up ? 2 : shard.replicas?.some((replica) => replica.problem) ? 1 : 0);
   const topLoad = fullBar(shards.map(load));
   const topMemory = fullBar(shards.map((shard) => shard.memory_bytes));
-  const primaryOnly = (content) => ({ shard, replica }) => !replica && content(shard);
+  const up = shards.filter((shard) => shard.up).length;
+  const sum = (figure) => shards.reduce((total, shard) => total + figure(shard), 0);
+  // A row is a shard's primary, one of its replicas, or the pool's totals.
+  const cell = (ofShard, ofPool) => ({ shard, replica }) => (shard ? !replica && ofShard(shard) : ofPool);
   const columns = [
-    ["Shard", primaryOnly((s) => h("b", s.name)), "name"],
-    ["Role", ({ shard, replica }) => (replica ? badge(replica.problem || replica.out_of_sync ? "warn" : "calm", replica.out_of_sync ? "replica, not in sync" : "replica") : shard.busy ? badge("warn", "busy") : badge(shard.up ? "good" : "bad", shard.up ? "primary" : "down"))],
-    ["Requests/s", primaryOnly((s) => gauge(load(s), topLoad, count(rates.of(s.name, "requests"))))],
-    ["Errors/s", primaryOnly((s) => errorRate(rates.of(s.name, "errors"))), "number"],
-    ["Memory", primaryOnly((s) => gauge(s.memory_bytes, topMemory, s.up ? bytes(s.memory_bytes) : "–")), "memory"],
-    ["Keys", primaryOnly((s) => (s.up ? count(s.keys) : "–")), "number"],
-    ["Address", ({ shard, replica }) => replica?.address ?? (shard.embedded ? "embedded" : shard.address), "quiet"],
+    ["Shard", cell((s) => h("b", s.name), h("b", "Total")), "name"],
+    ["Role", (row) => (row.shard ? roleOf(row) : up < shards.length && badge("warn", `${up} of ${shards.length} up`)), "plain"],
+    ["Requests/s", cell((s) => gauge(load(s), topLoad, count(requests(s))), h("span.gauge", h("span", count(sum(requests)))))],
+    ["Errors/s", cell((s) => errorRate(errors(s)), errorRate(sum(errors))), "number"],
+    ["Memory", cell((s) => gauge(s.memory_bytes, topMemory, s.up ? bytes(s.memory_bytes) : "–"), h("span.gauge", h("span", bytes(sum((s) => s.memory_bytes))))), "memory"],
+    ["Keys", cell((s) => (s.up ? whole(s.keys) : "–"), whole(sum((s) => s.keys))), "number"],
+    ["Address", ({ shard, replica }) => replica?.address ?? (shard?.embedded ? "embedded" : shard?.address), "address.quiet"],
   ];
-  if (shards.some((shard) => shard.replicas)) {
+  const replicated = shards.some((shard) => shard.replicas);
+  document.body.classList.toggle("replicated", replicated);
+  if (replicated) {
     columns.push(
       ["Lag", ({ replica }) => replica && (replica.problem ? h("span.warn", "unknown") : bytes(replica.lag_bytes)), "number"],
       // Only a replica that Keyway itself fails over has this field.
@@ -86,7 +99,7 @@ export function showShards(pool, { shards }, rates) {
     // A short list keeps its order. A long one begins with what matters.
     items: shards.length <= FEW_SHARDS ? shards : shards.toSorted((a, b) => trouble(b) - trouble(a) || load(b) - load(a)),
     few: FEW_SHARDS,
-    draw: (shown) => grid(columns, shown.flatMap((shard) => [{ shard }, ...(shard.replicas ?? []).map((replica) => ({ shard, replica }))])),
+    draw: (shown) => grid(columns, shown.flatMap((shard) => [{ shard }, ...(shard.replicas ?? []).map((replica) => ({ shard, replica }))]), shards.length > 1 && {}),
   });
 }
 
@@ -95,10 +108,10 @@ export function showProxies({ proxies = [] }, ownID, rates) {
   listing($("proxies"), {
     items: proxies,
     draw: (shown) => grid([
-      ["Proxy", (p) => [h("b", p.id), p.id === ownID && h("small", " this proxy")]],
+      ["Proxy", (p) => [h("b", p.id), p.id === ownID && h("small", " this proxy")], "name"],
       ["State", (p) => badge(p.problem ? "warn" : "good", p.problem ? "silent" : p.controller ? "controller" : "up")],
-      ["Admin address", (p) => p.admin, "quiet"],
-      ["Version", (p) => p.version, "quiet"],
+      ["Admin address", (p) => p.admin, "address.quiet"],
+      ["Version", (p) => p.version, "name.quiet"],
       ["Epoch", (p) => p.epoch, "number"],
       ["Clients", (p) => whole(p.problem ? NaN : p.clients), "number"],
       ["Requests/s", (p) => count(rates.of(p.id, "requests")), "number"],

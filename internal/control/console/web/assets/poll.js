@@ -1,5 +1,6 @@
 import { Refusal, Silence } from "./api.js";
 import { $, fill, notice } from "./dom.js";
+import { explain } from "./explain.js";
 import { clock } from "./format.js";
 
 const RETRY_MS = 2000;
@@ -47,8 +48,12 @@ async function attempt(step) {
   }
   const [error] = failures.values();
   document.body.classList.toggle("stale", Boolean(error));
-  fill($("silence"), error && notice("bad",
-    `${error instanceof Refusal ? "The proxy refuses" : error instanceof Silence ? "The proxy does not answer" : "The console has failed"}: ${error.message}.`,
-    answeredAt && ` What is shown is from ${clock(answeredAt)}.`, " Trying again."));
+  fill($("silence"), error && notice("bad", describe(error), answeredAt && ` What is shown is from ${clock(answeredAt)}.`, " Trying again."));
   return !failures.has(step);
+}
+
+function describe(error) {
+  if (error instanceof Refusal) return `The proxy refuses: ${explain(error.message)}.`;
+  if (error instanceof Silence) return `The proxy does not answer: ${error.message}.`;
+  return "The console cannot show the proxy's answer. If the proxy has been upgraded, reload the page.";
 }
