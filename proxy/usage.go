@@ -44,6 +44,7 @@ func (f *frontend) collect(t *task.Task) (total PoolStats, usage introspect.Usag
 		usage.CommandsPerSecond += side.rates.commands.PerSecond
 		usage.InputBytesPerSecond += side.rates.inputBytes.PerSecond
 		usage.OutputBytesPerSecond += side.rates.outputBytes.PerSecond
+		usage.Blocked.Commands += len(side.paused)
 		for _, c := range side.clients {
 			addClient(&usage, c, prefixes)
 		}

@@ -14,10 +14,8 @@ import (
 	"keyway/internal/testkit/storetest"
 )
 
-var (
-	// The store has no io-threads setting, and no main thread: its loop moves between threads.
-	meaninglessForTheStore = []string{"redis_config_io_threads", "redis_cpu_sys_main_thread_seconds_total", "redis_cpu_user_main_thread_seconds_total"}
-)
+// The store has no io-threads setting, and no main thread: its loop moves between threads.
+var meaninglessForTheStore = []string{"redis_config_io_threads", "redis_cpu_sys_main_thread_seconds_total", "redis_cpu_user_main_thread_seconds_total"}
 
 // startWatched starts a server that has all that the exporter can report: a log, a replica and a latency monitor.
 func startWatched(t *testing.T, start serverKind) (address string) {
@@ -63,14 +61,14 @@ func exportedMetrics(t *testing.T, address string) map[string]string {
 func TestRedisExporterFindsWhatItFindsOnRedis(t *testing.T) {
 	t.Parallel()
 	onRedis := slices.Sorted(maps.Keys(exportedMetrics(t, startWatched(t, startQuickRedis))))
-	expect := func(name string, start func(*testing.T) string, absent ...[]string) {
+	expect := func(name string, start func(*testing.T) string, absent ...string) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			found := exportedMetrics(t, start(t))
 			expectEqual(t, found["redis_up"], "1")
 			expectEqual(t, found["redis_exporter_last_scrape_error"], "0")
 			missing := slices.DeleteFunc(slices.Clone(onRedis), func(name string) bool { return found[name] != "" })
-			if want := slices.Sorted(slices.Values(slices.Concat(absent...))); !slices.Equal(missing, want) {
+			if want := slices.Sorted(slices.Values(absent)); !slices.Equal(missing, want) {
 				t.Errorf("of %d metrics it misses %v, want %v", len(onRedis), missing, want)
 			}
 			t.Logf("it finds %d of %d metrics", len(onRedis)-len(missing), len(onRedis))
@@ -81,7 +79,7 @@ func TestRedisExporterFindsWhatItFindsOnRedis(t *testing.T) {
 			return startKeyway(t, fmt.Sprintf("shards: [{name: a, primary: %q}, {name: b, primary: %q}]", startWatched(t, start), startWatched(t, start))).address
 		}
 	}
-	expect("store", func(t *testing.T) string { return startWatched(t, startStore) }, meaninglessForTheStore)
-	expect("pool over the store", poolOver(startStore), meaninglessForTheStore)
+	expect("store", func(t *testing.T) string { return startWatched(t, startStore) }, meaninglessForTheStore...)
+	expect("pool over the store", poolOver(startStore), meaninglessForTheStore...)
 	expect("pool over Redis", poolOver(startQuickRedis))
 }

@@ -31,7 +31,7 @@ type History struct {
 	Moves []time.Time
 	// JobEnded is when the latest job of any kind ended. MoveFailed is when the latest of Moves did, if it failed or was aborted.
 	JobEnded, MoveFailed time.Time
-	// Former are the placements that were served within the [Horizon].
+	// Former are the latest placements that were served within the [Horizon].
 	Former []*router.Placement
 }
 

@@ -28,6 +28,8 @@ const (
 	planLife = 30 * time.Second
 	// noteInterval keeps a verdict that flickers from filling the record and the log.
 	noteInterval = time.Minute
+	// maxRemembered placements are several times what balancing may make within its horizon.
+	maxRemembered = 32
 )
 
 // Pool is what a balancer needs of its pool.
@@ -96,7 +98,7 @@ func (b *Balancer) remember(placement *router.Placement, now time.Time) {
 	b.served = slices.DeleteFunc(b.served, func(s servedPlacement) bool {
 		return s.Epoch() == placement.Epoch() || now.Sub(s.until) >= balance.Horizon
 	})
-	b.served = append(b.served, servedPlacement{placement, now})
+	b.served = append(slices.Delete(b.served, 0, max(len(b.served)+1-maxRemembered, 0)), servedPlacement{placement, now})
 }
 
 func (b *Balancer) decide(ctx context.Context, mode conf.BalanceMode) balance.Advice {

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 	. "keyway/internal/testkit/proxytest"
 )
@@ -64,6 +65,9 @@ func TestAPauseOfWritesHoldsAllThatRedisWouldReplicate(t *testing.T) {
 	operator.Expect(OK, "CLIENT", "PAUSE", longMillis, "WRITE")
 	operator.Expect(OK, "CLIENT", "PAUSE", "0", "WRITE") // It does not shorten the first.
 	queued.Send("EXEC")
+	testkit.Eventually(t, "a paused client counts as blocked", func() bool {
+		return resp.InfoFields(operator.Do("INFO", "clients").String())["blocked_clients"] == "1"
+	})
 	replies := map[*testkit.Conn]string{queued: "*1\r\n:1\r\n"}
 	for line, reply := range map[string]string{
 		"SET k v": OK, "MSET a 1 b 2 c 3": OK, "PUBLISH news x": Integer(0), "PFCOUNT h": Integer(0), "EVAL return(1) 0": Integer(1), "BLPOP l 0.01": "*-1\r\n",
