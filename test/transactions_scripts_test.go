@@ -1,14 +1,17 @@
 package test
 
 import (
+	"bytes"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
 
 	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 	"keyway/internal/testkit"
 )
 
@@ -106,4 +109,28 @@ func TestAScriptInOneProxyIsBusyAndCanBeKilledInAnother(t *testing.T) {
 	second.Expect(ok, "SCRIPT", "KILL")
 	expectIn(t, first.Receive().String(), "Script killed by user", digest)
 	second.Expect(ok, "SET", "mine", "v")
+}
+
+func TestARestartedProxyShowsNoHalfOfAScriptOnTheOneShardThatItCouldNotRead(t *testing.T) {
+	t.Parallel()
+	p := startAtomicPool(t, 1, 1, shardKinds["mixed"]...)
+	k := p.proxies[0]
+	p.warmScripts()
+	resume, hasRecords := p.load.pause(k), func(server host) bool { return recordsOn(server) != "" }
+	p.await("the earlier records are gone", func() bool { return !slices.ContainsFunc(p.hosts, hasRecords) })
+	s := p.stopAt(crashPoint{name: "a script's first call applied", call: 1, first: unanswered, inSteps: true, committed: true}, k)
+	struck, written := p.strike(killedProxy, k), p.hosts[slices.IndexFunc(p.hosts, hasRecords)]
+	resume()
+	release := p.intercept(func(server host, greeting, requests []byte) testkit.Verdict {
+		if _, isLink := fence.ClaimantOf(string(connectionName.Find(greeting))); server == written && !isLink && bytes.Contains(requests, []byte(evictionText)) {
+			return unsent
+		}
+		return sent
+	})
+	struck.heal()
+	expectIn(t, k.dial().Do(s.query()...).String(), "may hold a part")
+	release()
+	s.release()
+	s.expect(true)
+	p.finish()
 }

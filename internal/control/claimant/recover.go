@@ -94,8 +94,8 @@ func (c *Claimant) pass(ctx context.Context, t *term) (complete bool) {
 	if shared && len(fenced) > len(last.fenced) {
 		parallel.Sleep(ctx, proxy.ShareLease)
 	}
-	// Shards that are away may share a dead proxy's transaction, and must then be kept from clients.
-	needed := last.owed || slices.ContainsFunc(sights, func(s sight) bool { return s.hasRecords }) || len(dead.Proxies) > 0 && len(dead.Unfenced) > 1
+	// A shard that is away may have the first write of a dead proxy's script, and must then be kept from clients.
+	needed := last.owed || slices.ContainsFunc(sights, func(s sight) bool { return s.hasRecords }) || len(dead.Proxies) > 0 && len(dead.Unfenced) > 0
 	stuck := last.passed && len(dead.Unfenced) > 0 && slices.Equal(dead.Unfenced, last.unfenced) && len(last.recovery.Faults) == 0
 	recovery, strangers := last.recovery, []string(nil)
 	if needed && !stuck && ctx.Err() == nil {

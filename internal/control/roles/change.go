@@ -126,9 +126,11 @@ func (c *change) refresh(ctx context.Context) {
 // a history of their own, and cost each of those passed over a full copy.
 func (c *change) detach(ctx context.Context) {
 	ours := slices.DeleteFunc(c.answering(), func(i int) bool { return c.Replicas[i].State == state.Listed && c.Reports[i].Reach(c.History) < 0 })
-	c.commandReplicas(ctx, ours, func(server *resp.Client, i int) error {
-		if c.Reports[i].Follows == "" {
-			return nil
+	c.commandReplicas(ctx, ours, func(server *resp.Client, _ int) error {
+		// An earlier term may have promoted it since the survey. A server remembers only
+		// one former history, so after a second promotion its writes would not count.
+		if report, err := ReadReport(server); err != nil || report.Follows == "" {
+			return err
 		}
 		return send(server, detachCommand())
 	})

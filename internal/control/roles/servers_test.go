@@ -4,6 +4,8 @@ import (
 	"context"
 	"testing"
 
+	"keyway/internal/control/failover"
+	"keyway/internal/control/state"
 	"keyway/internal/redis/resp"
 	"keyway/internal/testkit"
 )
@@ -27,5 +29,18 @@ func TestAQuestionOutlastsChangesOfRoleButNotAServerThatAlwaysHangsUp(t *testing
 			t.Errorf("with %d connections closed, the problem after %d is: %v", closings, dials, report.Problem)
 		}
 		s.Close()
+	}
+}
+
+// A server remembers only one earlier history, so a second promotion would hide whose writes it has.
+func TestAReplicaThatARivalHasPromotedSinceTheSurveyIsNotDetached(t *testing.T) {
+	address := testkit.StartRedis(t).Addr
+	c := &change{servers: &servers{rescues: new(rescues), timeout: testkit.Patience}}
+	c.Dial = func(ctx context.Context, address string) (*resp.Client, error) { return resp.Dial(ctx, "tcp", address) }
+	defer c.Close()
+	c.Replicas = []state.Replica{{Address: address, State: state.Attached}}
+	c.Reports = []failover.Report{{Follows: "the primary:1"}}
+	if c.detach(t.Context()); !c.Reports[0].Answered() || c.Reports[0].Follows != "" {
+		t.Errorf("it reports %+v", c.Reports[0])
 	}
 }
