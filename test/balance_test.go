@@ -60,6 +60,7 @@ func readSkewed(t *testing.T, k *keyway) (stop func()) {
 // The traffic goes through the proxy that is not elected, and no hot keys are counted.
 func TestASkewIsAdvisedOnAndThenEvenedOut(t *testing.T) {
 	t.Parallel()
+	testkit.Busy(t)
 	shards, _ := stockShards(t, 4)
 	pool := shards + ", timeout: 30s, hotkey: {mode: off}, strategy: range, numeric_id: true, " +
 		"ranges: [{shard: a}, {from: 1500, shard: b}, {from: 3000, shard: c}, {from: 4500, shard: d}]"

@@ -181,6 +181,7 @@ type faultyShard struct {
 }
 
 func startFaultyPool(t *testing.T, settings string, shards int) *faultyPool {
+	testkit.Busy(t)
 	// With no delay at all, Redis can copy an empty primary to a replica before anybody has seen the restart.
 	startRedis := func(t *testing.T, flags ...string) *testkit.Redis {
 		return testkit.StartRedis(t, append(flags, "--repl-diskless-sync-delay", "1")...)

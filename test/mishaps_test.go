@@ -41,6 +41,7 @@ func TestNoMishapLosesADurableKey(t *testing.T) {
 	for i, kind := range []string{"embedded", "stores"} {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
+			testkit.Busy(t)
 			p := &unluckyPool{keyway: newKeyway(t), random: rand.New(rand.NewPCG(seed, uint64(i))), name: "first", shards: "embedded: 2"}
 			if kind == "stores" {
 				p.shards = shardList("a", p.addStore(), "b", p.addStore())

@@ -37,6 +37,7 @@ type soakShard struct {
 }
 
 func startSoakPool(t *testing.T, shared bool) *soakPool {
+	testkit.Busy(t)
 	p := &soakPool{
 		proxies: []*keyway{newKeyway(t)},
 		shards: []*soakShard{

@@ -50,6 +50,7 @@ type traffic struct {
 }
 
 func startTraffic(t *testing.T, proxies ...*keyway) *traffic {
+	testkit.Busy(t)
 	tr := &traffic{t: t, proxies: proxies, model: testkit.Dial(t, testkit.StartRedis(t).Addr), began: time.Now()}
 	proxies[0].operate("hotkeys", "pin", hotKey)
 	tr.ctx, tr.stop = context.WithCancel(t.Context())

@@ -111,6 +111,7 @@ func newAtomicPool(t *testing.T, servers int, kinds ...serverKind) *atomicPool {
 	if testing.Short() {
 		t.Skip("the proxies are processes, which the race detector does not see")
 	}
+	testkit.Busy(t)
 	seed := uint64(numberSetting(t, "KEYWAY_TRANSACTION_SEED", 0))
 	for _, letter := range []byte(t.Name()) {
 		seed = seed*31 + uint64(letter)
