@@ -134,3 +134,23 @@ func TestARestartedProxyShowsNoHalfOfAScriptOnTheOneShardThatItCouldNotRead(t *t
 	s.expect(true)
 	p.finish()
 }
+
+// The recovery looks at an absent shard only now and then, so one round could pass by luck.
+func TestAShardThatRecoveryWaitsForServesOnceItIsReplaced(t *testing.T) {
+	t.Parallel()
+	b := startStore(t)
+	pool := shardsOn(startStore(t), b)
+	k := startKeyway(t, pool)
+	key := k.keyOf("b", "k")
+	for range 3 {
+		k.awaitLabels()
+		b.Kill()
+		k.Kill()
+		k.start(k.poolFlags(pool)...)
+		c := k.dial()
+		expectIn(t, c.Do("GET", key).String(), "has not answered since a proxy stopped")
+		b = startStore(t)
+		k.operate("shard", "replace", "b", b.Addr)
+		c.Expect(ok, "SET", key, "v")
+	}
+}

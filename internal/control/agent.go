@@ -107,7 +107,9 @@ func (a *agent) apply(ctx context.Context, record state.Record) error {
 func (a *agent) switchTo(ctx context.Context, next *layout) error {
 	served := a.served.Load()
 	from, to := served.record.Placement, next.record.Placement
-	a.noteNewPrimaries(served, next)
+	if a.noteNewPrimaries(served, next) {
+		defer a.claimant.NoteNewPrimary()
+	}
 	a.labels.publish(ctx, served, next)
 	// A record that was read back from the shards may have another placement under the same epoch.
 	if from.Epoch() == to.Epoch() && (served.record.Identity.ID == next.record.Identity.ID || served.record.SamePlacement(next.record)) {
@@ -136,12 +138,13 @@ func (a *agent) switchTo(ctx context.Context, next *layout) error {
 }
 
 // noteNewPrimaries does for a Sentinel's failover what Keyway's own does in the record.
-func (a *agent) noteNewPrimaries(served, next *layout) {
+func (a *agent) noteNewPrimaries(served, next *layout) (found bool) {
 	for name, shard := range next.shards {
 		former, known := served.shards[name]
 		if !known || former.Primary == shard.Primary {
 			continue
 		}
+		found = true
 		a.logger.Info("serving a shard from a new primary", "shard", name, "from", former.Primary.String(), "to", shard.Primary.String())
 		if a.sentinels == nil {
 			continue
@@ -151,6 +154,7 @@ func (a *agent) noteNewPrimaries(served, next *layout) {
 			a.running.Go(func() { a.interrupt(a.lifetime, job.Term, name) })
 		}
 	}
+	return found
 }
 
 // holdFor starts, keeps or ends the hold, as the record wants.

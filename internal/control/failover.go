@@ -31,6 +31,7 @@ func (p *Pool) Promote(ctx context.Context, shard, to string, force bool) (promo
 	}
 	if err == nil && promotion.Done {
 		err = p.applyView(ctx)
+		p.claimant.AwaitNewPrimaries(ctx)
 	}
 	return promotion, err
 }

@@ -110,6 +110,7 @@ func (p *Pool) AwaitEnd(ctx context.Context, job uint64, timeout time.Duration) 
 	view, err := p.state.Await(waiting, func(view state.View) bool { return view.Serial >= job && (view.Job == nil || view.Job.ID != job) })
 	if err == nil && p.stateless == nil {
 		_ = p.applyView(ctx) // The agent logs a failure, and the job has ended all the same.
+		p.claimant.AwaitNewPrimaries(ctx)
 	}
 	return view
 }

@@ -22,6 +22,8 @@ type progress struct {
 	passed, complete bool
 	// owed means that the proxy waits for a recovery, even if the shards hold no record.
 	owed bool
+	// outdated means that the last pass has missed a shard, and that there is a new primary since.
+	outdated bool
 	// unfenced and recovery are those of the last pass.
 	unfenced []string
 	recovery proxy.Recovery
@@ -34,6 +36,24 @@ func (p *progress) restart() {
 	if p.fenced, p.passed, p.complete = nil, false, false; p.interrupt != nil {
 		p.interrupt()
 	}
+}
+
+// NoteNewPrimary must follow a change of the served shards' addresses. A recovery that
+// waits for the former server then tries the new one at once.
+func (c *Claimant) NoteNewPrimary() {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if p := &c.progress; len(p.unfenced)+len(p.recovery.Unsettled) > 0 && p.interrupt != nil {
+		p.outdated = true
+		p.interrupt()
+	}
+}
+
+// AwaitNewPrimaries returns once that has been tried, or is taking as long as for a server that is down.
+func (c *Claimant) AwaitNewPrimaries(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, conns.ShortTimeout)
+	defer cancel()
+	_ = c.await(ctx, func() bool { return !c.progress.outdated })
 }
 
 // keepRecovering makes one pass after another, until every shard has been seen and nothing is unfinished.
