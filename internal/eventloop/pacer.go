@@ -33,6 +33,9 @@ func (l *Loop) rest() {
 	}
 }
 
+// Paced reports whether the loop is so busy that it spaces its rounds out.
+func (l *Loop) Paced() bool { return l.pacer.gathers() }
+
 // gathers reports whether events come fast enough for naps.
 func (p *pacer) gathers() bool { return p.pace >= shortestNap && worthwhileEvents*p.gap <= p.pace }
 

@@ -278,10 +278,11 @@ func (l *Link) put(u *Unit, encoded []byte) {
 // transmit has the queue written at the end of the round, unless it may as well
 // wait. A write costs as much as forwarding twenty requests, so while a nearby
 // shard has a queue to work on, the next batch gathers and leaves when it is done.
+// In a paced loop any unanswered request counts as a queue, since more are on their way.
 func (l *Link) transmit() {
 	switch {
 	case l.conn != nil:
-		busy := l.head.offset+int64(l.head.Size) <= l.conn.Sent() && l.offset-l.head.offset >= gatherFromBytes
+		busy := l.head.offset+int64(l.head.Size) <= l.conn.Sent() && (l.offset-l.head.offset >= gatherFromBytes || l.loop.Paced())
 		if !busy || !l.Learned.isNearby() || l.conn.Unsent() >= gatherUpToBytes {
 			l.conn.Flush()
 		}
