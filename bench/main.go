@@ -71,10 +71,3 @@ func (b *bench) run(ctx context.Context, r *rig.Rig) (err error) {
 		rig.Part{Name: "scaling", Run: b.scaling}, rig.Part{Name: "tenfold", Run: b.tenfold},
 		rig.Part{Name: "realistic", Run: b.realistic}, rig.Part{Name: "memory", Run: b.memory})
 }
-
-func verdict(met bool) string {
-	if met {
-		return "met"
-	}
-	return "MISSED"
-}

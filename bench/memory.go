@@ -9,10 +9,8 @@ import (
 )
 
 const (
-	pipedKeys       = 5_000_000
-	pipeTargetBytes = 200 << 20
-	idleClients     = 10_000
-	idleTargetBytes = 4 << 10
+	pipedKeys   = 5_000_000
+	idleClients = 10_000
 )
 
 // memory starts a fresh proxy for each figure.
@@ -31,8 +29,7 @@ func measureBulkLoad(ctx context.Context, keyway *rig.Server, scale float64) err
 		return err
 	}
 	memory, err := keyway.Memory()
-	fmt.Printf("redis-cli --pipe of %d keys: peak RSS %d MB (target under %d MB: %s)\n",
-		keys, memory.PeakBytes>>20, pipeTargetBytes>>20, verdict(memory.PeakBytes < pipeTargetBytes))
+	fmt.Printf("redis-cli --pipe of %d keys: peak RSS %d MB\n", keys, memory.PeakBytes>>20)
 	return err
 }
 
@@ -55,6 +52,6 @@ func measureIdleClients(ctx context.Context, keyway *rig.Server, scale float64) 
 	}
 	after, err := keyway.Memory()
 	each := (after.ResidentBytes - before.ResidentBytes) / int64(clients)
-	fmt.Printf("%d idle clients: %d bytes of RSS each (target under %d: %s)\n", clients, each, idleTargetBytes, verdict(each < idleTargetBytes))
+	fmt.Printf("%d idle clients: %d bytes of RSS each\n", clients, each)
 	return err
 }

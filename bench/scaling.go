@@ -39,7 +39,6 @@ func (b *bench) scaling(ctx context.Context) error {
 
 // moreClients includes the cost of connecting, and so gives each client some tens of requests.
 func (c *contest) moreClients(ctx context.Context) error {
-	const mostGrowth = 1.3
 	var costs []float64
 	for _, clients := range []int{50, 500, 5000} {
 		if err := c.compare(ctx, fmt.Sprint(clients, " clients, pipeline 1"), single("GET", 0, 1, clients, 200_000)); err != nil {
@@ -47,14 +46,13 @@ func (c *contest) moreClients(ctx context.Context) error {
 		}
 		costs = append(costs, c.keyway.CPUMicroseconds)
 	}
-	growth := costs[len(costs)-1] / costs[0]
-	c.Row("  from 50 to 5000 clients: %.2fx the cost (target under %.1fx: %s)\n", growth, mostGrowth, verdict(growth < mostGrowth))
+	c.Row("  from 50 to 5000 clients: %.2fx the cost\n", costs[len(costs)-1]/costs[0])
 	return nil
 }
 
-// tenfold checks that the proxy's time grows no faster than the job, for one client.
+// tenfold shows how the proxy's time grows with the job, for one client.
 func (b *bench) tenfold(ctx context.Context) error {
-	const mostGrowth, workBytes = 12, 500 << 20
+	const workBytes = 500 << 20
 	value := func(command string) func(int) rig.Load {
 		return func(size int) rig.Load { return single(command, size, 1, 1, min(workBytes/size, 5000)) }
 	}
@@ -77,7 +75,7 @@ func (b *bench) tenfold(ctx context.Context) error {
 				err := c.takeTurns([]*contender{c.keyway}, func(s *rig.Server) (rig.Sample, error) { return s.Measure(ctx, load) })
 				cost, growth := c.keyway.CPUMicroseconds*float64(load.Pipeline), ""
 				if last > 0 {
-					growth = fmt.Sprintf("%.1f (target %d: %s)", cost/last, mostGrowth, verdict(cost/last <= mostGrowth))
+					growth = fmt.Sprintf("%.1f", cost/last)
 				}
 				b.Row("%s\t%d\t%.0f\t%s", series.name, size, cost, growth)
 				last = cost

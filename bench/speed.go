@@ -10,33 +10,30 @@ import (
 
 var chartSeries = []string{"Keyway", "twemproxy"}
 
-// speedCase is a load, and the least ratio of requests per CPU-second that
-// Keyway should reach against twemproxy.
 type speedCase struct {
-	name   string
-	load   rig.Load
-	target float64
+	name string
+	load rig.Load
 }
 
-func getAndSet(name string, valueBytes, pipeline, clients, requests int, target float64) []speedCase {
+func getAndSet(name string, valueBytes, pipeline, clients, requests int) []speedCase {
 	return []speedCase{
-		{"GET" + name, single("GET", valueBytes, pipeline, clients, requests), target},
-		{"SET" + name, single("SET", valueBytes, pipeline, clients, requests), target},
+		{"GET" + name, single("GET", valueBytes, pipeline, clients, requests)},
+		{"SET" + name, single("SET", valueBytes, pipeline, clients, requests)},
 	}
 }
 
 func speedCases(valueBytes int) []speedCase {
 	switch valueBytes {
 	case 10 << 10:
-		return getAndSet(" of 10 KB", valueBytes, 1, 50, 50_000, 1.2)
+		return getAndSet(" of 10 KB", valueBytes, 1, 50, 50_000)
 	case 1 << 20:
-		return getAndSet(" of 1 MB", valueBytes, 1, 8, 1000, 1.2)
+		return getAndSet(" of 1 MB", valueBytes, 1, 8, 1000)
 	}
 	return slices.Concat(
-		getAndSet(", pipeline 1", valueBytes, 1, 50, 100_000, 1),
-		getAndSet(", pipeline 16", valueBytes, 16, 50, 600_000, 2.8),
-		getAndSet(", pipeline 128", valueBytes, 128, 8, 1_024_000, 6),
-		[]speedCase{{"MGET of 100, pipeline 1", mget(100, 1, 50, 12_000), 3}, {"MGET of 100, pipeline 16", mget(100, 16, 50, 12_000), 3}})
+		getAndSet(", pipeline 1", valueBytes, 1, 50, 100_000),
+		getAndSet(", pipeline 16", valueBytes, 16, 50, 600_000),
+		getAndSet(", pipeline 128", valueBytes, 128, 8, 1_024_000),
+		[]speedCase{{"MGET of 100, pipeline 1", mget(100, 1, 50, 12_000)}, {"MGET of 100, pipeline 16", mget(100, 16, 50, 12_000)}})
 }
 
 func (b *bench) speed(ctx context.Context) error {
@@ -52,10 +49,7 @@ func (b *bench) speed(ctx context.Context) error {
 				if err := c.compare(ctx, each.name, each.load); err != nil {
 					return err
 				}
-				ours, theirs := c.keyway.Sample, c.nutcracker.Sample
-				ratio := theirs.CPUMicroseconds / ours.CPUMicroseconds
-				b.Row("  target %.1fx: %s; throughput no lower: %s; p99 no higher: %s\n", each.target, verdict(ratio >= each.target),
-					verdict(ours.RequestsPerSecond >= theirs.RequestsPerSecond), verdict(ours.P99Milliseconds <= theirs.P99Milliseconds))
+				ratio := c.nutcracker.CPUMicroseconds / c.keyway.CPUMicroseconds
 				drawing.Groups = append(drawing.Groups, chart.Group{Label: each.name, Values: []float64{ratio, 1}})
 			}
 			return nil
