@@ -179,7 +179,7 @@ func TestAProxyServesOnlyOnceItsPeersKnowIt(t *testing.T) {
 	first, second := f.proxies[0], newKeyway(t)
 	first.expectTransfer(1)
 	remove := f.keepLeased(first)
-	first.Freeze(t)
+	first.Signal(syscall.SIGSTOP)
 	second.start("--config", second.write("keyway.yaml", readFile(t, filepath.Join(first.dir, "keyway.yaml"))))
 	waiting := second.dial()
 	waiting.Send("GET", rightKey)
@@ -215,7 +215,7 @@ func TestAFleetGoesOnWithoutADeadProxyAndAFrozenOneJoinsAgain(t *testing.T) {
 	}
 	killed.Kill()
 	k.expectTransfer(4)
-	frozen.Freeze(t)
+	frozen.Signal(syscall.SIGSTOP)
 	k.expectTransfer(5)
 	frozen.Signal(syscall.SIGCONT)
 	frozen.awaitLog("joining them again")
@@ -239,7 +239,7 @@ func TestAnEvictedNameIsNeverUsedAgainEvenIfTheShardsForgetIt(t *testing.T) {
 	f := startFleet(t, 2, setting)
 	k, frozen := f.proxies[0], f.proxies[1]
 	frozen.expectTransfer(1)
-	frozen.Freeze(t)
+	frozen.Signal(syscall.SIGSTOP)
 	k.expectTransfer(2)
 	testkit.Eventually(t, "its name is off the list", func() bool { return len(f.claimants()) == 1 })
 	k.Signal(syscall.SIGTERM) // No peer is left to tell it.
@@ -274,7 +274,7 @@ func TestAProxyIsRecoveredOnFullShardsThatDenyConfig(t *testing.T) {
 		direct.Expect(ok, "CONFIG", "SET", "maxmemory", "1")
 		direct.Expect(ok, "ACL", "SETUSER", "default", "-config")
 	}
-	frozen.Freeze(t)
+	frozen.Signal(syscall.SIGSTOP)
 	k.dial().Expect(":2\r\n", "DEL", leftKey, rightKey)
 	frozen.Signal(syscall.SIGCONT)
 	frozen.awaitLog("joining them again")

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -77,7 +78,7 @@ func TestAFleetKeepsItsLeasesAndFailsOverWithoutOneMemberOfEtcd(t *testing.T) {
 	}{
 		"a follower cut off": {follower, isolate},
 		"the leader cut off": {leader, isolate},
-		"a follower frozen":  {follower, func(t *testing.T, _ *testkit.EtcdCluster, member *testkit.Etcd) { member.Freeze(t) }},
+		"a follower frozen":  {follower, func(t *testing.T, _ *testkit.EtcdCluster, member *testkit.Etcd) { member.Signal(syscall.SIGSTOP) }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

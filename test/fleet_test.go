@@ -198,7 +198,7 @@ func TestAProxyFrozenAcrossTheCutOverWritesNothingToTheOldOwner(t *testing.T) {
 	m.operator.awaitCopying()
 	frozen := m.fleet.proxies[2]
 	// A command that it has half done when its links are closed rightly gets an error.
-	m.betweenRequests(func() { frozen.Freeze(t) })
+	m.betweenRequests(func() { frozen.Signal(syscall.SIGSTOP) })
 	expectIn(t, m.operator.operate("wait"), "done")
 	frozen.Signal(syscall.SIGCONT)
 	m.expectEnd(2)

@@ -286,7 +286,7 @@ func TestAFrozenProxyServesNoCopyThatItCouldNotBeAskedToDrop(t *testing.T) {
 	p := startHotFleet(t, "cache", 3)
 	victim := p.proxies[0]
 	reader := p.cacheAt(victim)
-	victim.Freeze(t)
+	victim.Signal(syscall.SIGSTOP)
 	p.insist(p.proxies[1], "SET", hotValue, "new")
 	reader.Send("GET", hotValue)
 	victim.Signal(syscall.SIGCONT)
@@ -300,7 +300,7 @@ func TestAWriteIsRefusedIfAShareCanNeitherBeEndedNorFenced(t *testing.T) {
 	p := startHotFleet(t, "cache", 1)
 	p.cacheAt(p.proxies[0])
 	p.etcd.Kill()
-	p.proxies[0].Freeze(t)
+	p.proxies[0].Signal(syscall.SIGSTOP)
 	c := p.proxies[1].dial()
 	c.Expect(ok, "SET", "cold", "v")
 	c.ExpectError([]string{"SET", hotValue, "new"}, "may still serve copies", "was not applied")

@@ -165,7 +165,7 @@ func TestStateLostAfterAFailoverFindsTheNewPrimary(t *testing.T) {
 		awaitLoaded(t, former)
 		testkit.Dial(t, former.Addr).Expect(bulk("stale"), "GET", "k")
 
-		promoted.Freeze(t)
+		promoted.Signal(syscall.SIGSTOP)
 		expectRefusal(t, k.serveCommand("--config", "keyway.yaml"), promoted.Addr+" may have taken over")
 		promoted.Signal(syscall.SIGCONT)
 		k.start("--config", "keyway.yaml")
@@ -442,7 +442,7 @@ func TestALossIsStoredOnceEtcdIsBackAndANeighboursKeysDoNotHideIt(t *testing.T) 
 	k.awaitLabels()
 	f.etcd.Kill()
 	k.awaitLog("changes wait for etcd")
-	k.Freeze(t)
+	k.Signal(syscall.SIGSTOP)
 	b.Restart(t)
 	testkit.Eventually(t, "the neighbour writes on it", func() bool {
 		return neighbour.dial().Do("MSET", "a", "1", "b", "1", "c", "1", "d", "1").Err() == nil

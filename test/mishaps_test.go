@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"syscall"
 	"testing"
 
 	"keyway/internal/control/admin"
@@ -156,7 +157,7 @@ func (p *unluckyPool) losePower() {
 		p.cutPower()
 		return
 	}
-	p.Freeze(p.t)
+	p.Signal(syscall.SIGSTOP)
 	for _, store := range p.stores {
 		cutPower(p.t, store)
 		store.Restart(p.t)

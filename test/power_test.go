@@ -44,6 +44,7 @@ func halt(t *testing.T, address string, logger *testkit.Process) haltedStore {
 	pattern := regexp.MustCompile(token + `_(\d+)_`)
 	testkit.Eventually(t, "the store halts", func() bool { logged = pattern.FindStringSubmatch(logger.Output()); return logged != nil })
 	must(t, syscall.Kill(pid, syscall.SIGSTOP))
+	testkit.AwaitStopped(pid)
 	unsynced, err := strconv.ParseInt(logged[1], 10, 64)
 	must(t, err)
 	if unsynced > 0 {
@@ -85,7 +86,7 @@ func (k *keyway) cutPower() {
 			halted = append(halted, halt(k.t, shard.Address, k.Process))
 		}
 	}
-	k.Freeze(k.t) // Or it would restart them.
+	k.Signal(syscall.SIGSTOP) // Or it would restart them.
 	for _, store := range halted {
 		must(k.t, syscall.Kill(store.pid, syscall.SIGKILL))
 	}

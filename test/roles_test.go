@@ -81,7 +81,7 @@ func TestFullServersChangeRolesAndNoConnectionOutlastsADemotion(t *testing.T) {
 		subscriber.ExpectClosed()
 		k.awaitReplicas()
 
-		second.Freeze(t)
+		second.Signal(syscall.SIGSTOP)
 		k.awaitPrimary(first.Addr)
 		awaitDemotion = watchDemotion(t, second.Addr)
 		second.Signal(syscall.SIGCONT)

@@ -177,7 +177,7 @@ func TestAnInstanceIsGivenAllTheTimeThatItsStopTakes(t *testing.T) {
 	c := testkit.Dial(t, "127.0.0.1:"+port)
 	c.Expect(":1\r\n", "INCR", "n")
 	c.Expect(":1\r\n", "WAIT", "1", "0")
-	replica.Freeze(t)
+	replica.Signal(syscall.SIGSTOP)
 	c.Expect("+OK\r\n", "SET", "more than the sockets hold", strings.Repeat("v", 32<<20))
 	parent.Signal(syscall.SIGTERM)
 	expectExit(t, parent, 0, "")

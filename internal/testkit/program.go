@@ -73,18 +73,6 @@ func Start(t testing.TB, cmd *exec.Cmd) *Process {
 // Output is what the process has written so far, to either stream.
 func (p *Process) Output() string { return p.output.String() }
 
-// Signal sends a signal to the process alone, if it still runs.
-func (p *Process) Signal(signal syscall.Signal) { _ = p.Process.Signal(signal) }
-
-// Freeze is SIGSTOP that returns once every thread has stopped.
-func (p *Process) Freeze(t testing.TB) {
-	t.Helper()
-	p.Signal(syscall.SIGSTOP)
-	if _, err := syscall.Wait4(p.Process.Pid, nil, syscall.WUNTRACED, nil); err != nil {
-		t.Fatalf("freezing %s: %v", p.Path, err)
-	}
-}
-
 // Exited reports whether the process has ended.
 func (p *Process) Exited() bool {
 	select {

@@ -147,6 +147,7 @@ func TestAShardThatIsSlowToEndDelaysNoOtherPool(t *testing.T) {
 	socket := p.keepOnly("a")
 	_, pid := p.connect(socket)
 	p.must(syscall.Kill(pid, syscall.SIGSTOP))
+	testkit.AwaitStopped(pid)
 	replaced := make(chan error)
 	go func() {
 		_, err := p.Keep(conf.Pool{Name: "main"}, []string{"b"})

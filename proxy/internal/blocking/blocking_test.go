@@ -151,6 +151,7 @@ func TestAnElementPushedAsAWaitEndsIsNotLost(t *testing.T) {
 			}
 		}
 		signal(syscall.SIGSTOP)
+		testkit.AwaitStopped(pid)
 		time.Sleep(settle)
 		direct.Send("RPUSH", "k", "job")
 		end(f, waiter)
