@@ -62,7 +62,9 @@ type ShardKind func(testing.TB) string
 func OwnStore(t testing.TB) string {
 	t.Helper()
 	config, port := backend.DefaultConfig(), testkit.FreePort(t)
-	if err := errors.Join(config.Set("port", strconv.Itoa(port)), config.Set("tune-runtime", "no"), config.Set("io-driver", testkit.IODriver(t).String())); err != nil {
+	err := errors.Join(config.Set("port", strconv.Itoa(port)), config.Set("dir", t.TempDir()),
+		config.Set("tune-runtime", "no"), config.Set("io-driver", testkit.IODriver(t).String()))
+	if err != nil {
 		t.Fatal(err)
 	}
 	store, err := backend.New(config, slog.New(slog.DiscardHandler))
