@@ -16,6 +16,8 @@ import (
 const (
 	settleTime  = 500 * time.Millisecond
 	observeTime = 3 * time.Second
+	// drainTime lets the other proxy relieve the key too, and a capped shard work off its queue, which takes a second each time.
+	drainTime = 4 * time.Second
 )
 
 func (b *bench) spread(ctx context.Context) error {
@@ -131,7 +133,7 @@ func (e example) measure(ctx context.Context, through, other proxy, mode hotkey.
 	readers := skewed(e.clients, e.read...)
 	err = readers.spreadDuring(ctx, []string{through.Address(), other.Address()}, func() error {
 		_, err := through.await(ctx, mode)
-		time.Sleep(3 * settleTime) // The queue from before has to drain.
+		time.Sleep(drainTime)
 		rate, p99 = readers.observe(observeTime)
 		return err
 	})
