@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"testing"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
-
 	"keyway/internal/testkit"
 )
 
@@ -93,23 +91,13 @@ func TestConfigSetHoldsForAFleetAndNeedsNoEtcd(t *testing.T) {
 
 func TestConfigSetIsStoredOnceTheLastOldProxyHasGone(t *testing.T) {
 	t.Parallel()
-	setting, record := startVersion3Shards(t)
-	f := startFleet(t, 0, setting)
-	client, err := clientv3.New(clientv3.Config{Endpoints: []string{f.etcd.Addr}})
-	must(t, err)
-	defer client.Close()
-	const oldProxy = "/keyway/main/members/old"
-	ctx := patiently(t)
-	must(t, errorOf(client.Put(ctx, "/keyway/main/record", record)), errorOf(client.Put(ctx, oldProxy, `{"id":"old","epoch":2,"confirmed":2}`)))
-	k := newKeyway(t)
-	k.start("--config", k.write("keyway.yaml", "etcd: ['"+f.etcd.Addr+"']\npools: [{"+setting+"}]"))
-
+	k, client := startBesideOldProxy(t)
 	c := k.dial()
 	c.Expect(ok, "CONFIG", "SET", "lfu-log-factor", "3")
 	expectEqual(t, settingOf(c, "lfu-log-factor"), "3")
 	if stored := k.record(); stored.Version != 3 || stored.Switches.Tuning != nil {
 		t.Errorf("beside an old proxy, the record has version %d and %+v", stored.Version, stored.Switches)
 	}
-	must(t, errorOf(client.Delete(ctx, oldProxy)))
+	must(t, errorOf(client.Delete(patiently(t), oldProxy)))
 	testkit.Eventually(t, "the setting is stored", func() bool { return k.record().Switches.Tuning["lfu-log-factor"].Value == "3" })
 }

@@ -68,19 +68,26 @@ func startVersion3Shards(t *testing.T) (setting, record string) {
 	return moved.Replace(shardList("a", "127.0.0.1:27101", "b", "127.0.0.1:27102")), moved.Replace(string(stored))
 }
 
-func TestAFleetKeepsVersion3UntilItsLastOldProxyHasGone(t *testing.T) {
-	t.Parallel()
+// oldProxy is the key in etcd of a member that knows only version 3.
+const oldProxy = "/keyway/main/members/old"
+
+func startBesideOldProxy(t *testing.T) (k *keyway, etcd *clientv3.Client) {
 	setting, record := startVersion3Shards(t)
 	f := startFleet(t, 0, setting)
-	client, err := clientv3.New(clientv3.Config{Endpoints: []string{f.etcd.Addr}})
+	etcd, err := clientv3.New(clientv3.Config{Endpoints: []string{f.etcd.Addr}})
 	must(t, err)
-	defer client.Close()
-	const oldProxy = "/keyway/main/members/old"
+	t.Cleanup(func() { etcd.Close() })
 	ctx := patiently(t)
-	must(t, errorOf(client.Put(ctx, "/keyway/main/record", record)), errorOf(client.Put(ctx, oldProxy, `{"id":"old","epoch":2,"confirmed":2}`)))
-
-	k, keys := newKeyway(t), storedKeys(t)
+	must(t, errorOf(etcd.Put(ctx, "/keyway/main/record", record)), errorOf(etcd.Put(ctx, oldProxy, `{"id":"old","epoch":2,"confirmed":2}`)))
+	k = newKeyway(t)
 	k.start("--config", k.write("keyway.yaml", "etcd: ['"+f.etcd.Addr+"']\npools: [{"+setting+"}]"))
+	return k, etcd
+}
+
+func TestAFleetKeepsVersion3UntilItsLastOldProxyHasGone(t *testing.T) {
+	t.Parallel()
+	k, client := startBesideOldProxy(t)
+	keys, ctx := storedKeys(t), patiently(t)
 	k.expectOnly(keys)
 	// With the old proxy junior to it, this one leads, and would upgrade the record if it might.
 	must(t, errorOf(client.Txn(ctx).Then(clientv3.OpPut(oldProxy+"2", `{"id":"old2"}`), clientv3.OpDelete(oldProxy)).Commit()))
