@@ -71,14 +71,14 @@ func TestProxiesStartAndReportAnEtcdOverItsQuotaAndRecoverWithIt(t *testing.T) {
 func TestAFleetKeepsItsLeasesAndFailsOverWithoutOneMemberOfEtcd(t *testing.T) {
 	t.Parallel()
 	const follower, leader = 0, 2
-	isolate := func(_ *testing.T, cluster *testkit.EtcdCluster, member *testkit.Etcd) { cluster.Isolate(member) }
+	isolate := (*testkit.EtcdCluster).Isolate
 	for name, c := range map[string]struct {
 		victim int
-		fault  func(*testing.T, *testkit.EtcdCluster, *testkit.Etcd)
+		fault  func(*testkit.EtcdCluster, *testkit.Etcd)
 	}{
 		"a follower cut off": {follower, isolate},
 		"the leader cut off": {leader, isolate},
-		"a follower frozen":  {follower, func(t *testing.T, _ *testkit.EtcdCluster, member *testkit.Etcd) { member.Signal(syscall.SIGSTOP) }},
+		"a follower frozen":  {follower, func(_ *testkit.EtcdCluster, member *testkit.Etcd) { member.Signal(syscall.SIGSTOP) }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -95,7 +95,7 @@ func TestAFleetKeepsItsLeasesAndFailsOverWithoutOneMemberOfEtcd(t *testing.T) {
 			witness := others[1].Client(t)
 			before := memberLeases(t, witness)
 
-			c.fault(t, cluster, victim)
+			c.fault(cluster, victim)
 			primary.Kill()
 			for _, k := range proxies {
 				k.awaitPrimary(replica.Addr)
