@@ -295,26 +295,37 @@ func TestAGroupsReadersSeeAnEntryBeforeALaterCommandChangesTheStream(t *testing.
 	OverBothKinds(t, func(t *testing.T, kind ShardKind) {
 		f := Start(t, kind, WithShards(2))
 		c := f.Dial()
-		for i, scene := range []struct{ from, next, want string }{
-			{"0", "DEL s", "first"},
-			{"0", "RENAME s {s}2", "first"},
-			{"0", "XDEL s 1", "first"},
-			{"0", "XGROUP DESTROY s g", "first"},
-			{"0", "XGROUP SETID s g 5", "first"},
-			{"5", "XGROUP SETID s g 0", "second"},
-		} {
+		for _, next := range []string{"DEL s", "RENAME s {s}2", "XDEL s 1", "XGROUP DESTROY s g", "XGROUP SETID s g 5"} {
 			c.Do("DEL", "s")
-			c.Expect(OK, "XGROUP", "CREATE", "s", "g", scene.from, "MKSTREAM")
+			c.Expect(OK, "XGROUP", "CREATE", "s", "g", "0", "MKSTREAM")
 			waiter := lineUp(f, 1, Words("XREADGROUP GROUP g a BLOCK 0 STREAMS s >")...)[0]
-			c.SendRaw("XADD s 1 f first\r\n" + scene.next + "\r\n")
+			c.SendRaw("XADD s 1 f first\r\n" + next + "\r\n")
 			c.Receive()
 			c.Receive()
-			if scene.want == "second" {
-				f.AwaitWaiters(1)
-			}
 			c.Do("XADD", "s", "9", "f", "second")
-			if got := waiter.Receive().Raw; !strings.Contains(string(got), scene.want) {
-				t.Errorf("scene %d, with %s: the reader got %q", i, scene.next, got)
+			if got := waiter.Receive().Raw; !strings.Contains(string(got), "first") {
+				t.Errorf("with %s, the reader got %q", next, got)
+			}
+		}
+	})
+}
+
+// Redis serves the reader at the next XADD. Here any look at the line may come before that, such as an audit's.
+func TestAReaderOfAGroupThatIsSetBackGetsEachEntryOnce(t *testing.T) {
+	t.Parallel()
+	OverBothKinds(t, func(t *testing.T, kind ShardKind) {
+		f := Start(t, kind, WithShards(2))
+		c, read := f.Dial(), Words("XREADGROUP GROUP g a COUNT 1 BLOCK 0 STREAMS s >")
+		c.Expect(OK, "XGROUP", "CREATE", "s", "g", "5", "MKSTREAM")
+		reader := lineUp(f, 1, read...)[0]
+		c.SendRaw("XADD s 1 f first\r\nXGROUP SETID s g 0\r\n")
+		c.Receive()
+		c.ExpectReplies(OK)
+		c.Do("XADD", "s", "9", "f", "second")
+		reader.Send(read...)
+		for _, want := range []string{"first", "second"} {
+			if got := reader.Receive().Raw; !strings.Contains(string(got), want) {
+				t.Errorf("the reader got %q, want the %s entry", got, want)
 			}
 		}
 	})
