@@ -55,6 +55,8 @@ type post struct {
 	// asking is read-locked by each client, except in its pauses.
 	asking   sync.RWMutex
 	progress atomic.Int64
+	// noScriptedWrites makes every transfer a MULTI.
+	noScriptedWrites atomic.Bool
 }
 
 func newAtomicLoad(t *testing.T, seed uint64) *atomicLoad {
@@ -77,7 +79,7 @@ func (l *atomicLoad) start(proxies ...*keyway) {
 }
 
 func (l *atomicLoad) work(c *atomicClient, own *post) {
-	kinds := []func(*atomicClient){l.history.act, l.useAccounts, l.history.act, l.jobs.act}
+	kinds := []func(*atomicClient){l.history.act, func(c *atomicClient) { l.useAccounts(c, own) }, l.history.act, l.jobs.act}
 	for l.ctx.Err() == nil {
 		beats := int(time.Since(l.history.began)/l.beat) + 1
 		time.Sleep(time.Until(l.history.began.Add(time.Duration(beats) * l.beat)))
@@ -260,7 +262,7 @@ func asScript(commands ...[]string) []string {
 	return []string{"EVAL", runsEach, "0", string(encoded)}
 }
 
-func (l *atomicLoad) useAccounts(c *atomicClient) {
+func (l *atomicLoad) useAccounts(c *atomicClient, own *post) {
 	var reads [][]string
 	switch c.IntN(6) {
 	case 0:
@@ -268,8 +270,11 @@ func (l *atomicLoad) useAccounts(c *atomicClient) {
 	case 2:
 		reads = [][]string{slices.Concat([]string{"EVAL_RO", readsEach, "0"}, accountsQuery()[1:])}
 	case 3:
-		debit, credit := randomTransfer(c.Rand)
-		c.perform(asScript(debit, credit))
+		if debit, credit := randomTransfer(c.Rand); own.noScriptedWrites.Load() {
+			c.perform(debit, credit)
+		} else {
+			c.perform(asScript(debit, credit))
+		}
 		return
 	case 1:
 		for number := range accounts {

@@ -261,7 +261,9 @@ func TestAProxyThatCannotReachAShardGivesWayToTheOthers(t *testing.T) {
 	victim, survivor := p.proxies[0], p.proxies[1]
 	id, primaries := p.idOf(victim), p.primaries(victim)
 	near, far := keyOn(victim, primaries[0], "near"), keyOn(victim, primaries[1], "far")
-	resume := p.load.pause(victim) // A transaction that it had committed would keep its keys.
+	// A transaction that it had committed would keep its keys, and a script commits with its first write.
+	resume := p.load.pause(victim)
+	p.load.posts[victim].noScriptedWrites.Store(true)
 	release := p.intercept(func(server host, greeting, _ []byte) testkit.Verdict {
 		if server == primaries[1] && proxyOf(greeting) == id {
 			return unsent
