@@ -55,7 +55,7 @@ func (c *client) admit(cmd *call.Call, fault error) verdict {
 
 	// The client's login, its user's rules, the pool's restrictions and its subscriptions must allow it.
 	if c.modes != 0 {
-		if c.modes&modeGathering != 0 && !call.Has(cmd.Spec, call.Subscribes) {
+		if c.modes&modeChanging != 0 && !call.Has(cmd.Spec, call.Subscribes) {
 			return c.wait(waitBarrier)
 		}
 		if c.transaction != nil && cmd.Spec == call.Exec {

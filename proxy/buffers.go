@@ -12,7 +12,7 @@ import (
 //	this package      parked replies, large commands under way, the session, the parts of a fan-out
 //	a link            a large reply as it comes in
 //	a task            the replies that it works on
-//	its subscriber    the subscriptions
+//	its subscriber    the subscriptions, and messages that wait for a confirmation
 //
 // A message for several subscribers is counted once, in the loop's common account.
 
@@ -101,8 +101,9 @@ func (c *client) PushShared(message *eventloop.Shared) { c.push(message.Bytes(),
 
 func (c *client) push(message []byte, shared *eventloop.Shared) {
 	c.pool.Stats.PushedBytes += uint64(len(message))
-	// It may pass a task's replies, but not an earlier message, which would be the last in the queue.
-	passes := c.head == nil || c.tail.Spec != nil && c.task != nil && c.task.YieldsToPushes
+	// It may pass a task's replies, and confirmations, among which the subscriber has placed it. It may
+	// not pass an earlier message, which would be the last in the queue.
+	passes := c.head == nil || c.tail.Spec != nil && (c.modes&modeChanging != 0 || c.task != nil && c.task.YieldsToPushes)
 	switch {
 	case c.conn.Closed():
 	case c.conn.Unsent()+c.parkedBytes > maxPushBytes:

@@ -71,8 +71,8 @@ type client struct {
 	// turn is the client's place in line for claimed keys, in waitRelease.
 	turn *gate.Turn
 
-	// changes gather during one OnInput.
-	changes *subscriptionChanges
+	// gathered means that this OnInput has given the subscriber changes to send.
+	gathered bool
 
 	unflushedReplies int
 	batching         bool // on the worker's list
@@ -165,8 +165,9 @@ func (c *client) OnInput(input []byte) (consumed int) {
 		}
 		consumed += size
 	}
-	if c.changes != nil {
-		c.changeSubscriptions()
+	if c.gathered {
+		c.gathered = false
+		c.subscriber.Send()
 	}
 	c.dispatching = false
 	c.countSession()
@@ -292,7 +293,7 @@ func (c *client) OnClose(cause error) {
 		c.hangUpTimer.Stop()
 	}
 	c.abandon()
-	if c.task.Interrupt(task.ByHangUp); c.task == nil {
+	if c.task.Interrupt(task.ByHangUp); c.task == nil && c.modes&modeChanging == 0 {
 		c.resetSession()
 	}
 	delete(f.clients, c.id)

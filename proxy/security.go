@@ -102,7 +102,7 @@ func mayKeepListening(c *client) bool {
 		return c.user.Check(cmd.Spec, cmd.Args).Allowed() && c.front.checkRestrictions(cmd) == nil
 	}
 	for _, kind := range []pubsub.Kind{pubsub.Channel, pubsub.Pattern, pubsub.ShardChannel} {
-		for name := range c.subscriber.Topics(kind) {
+		for name := range c.subscriber.Heard(kind) {
 			if !c.user.MayListen([]byte(name), kind == pubsub.Pattern) {
 				return false
 			}

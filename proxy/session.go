@@ -30,7 +30,7 @@ const (
 	modeCaching    // CLIENT CACHING, until the next command or transaction has been
 	modeRestricted // by its user's rules, or the pool's restrictions
 	modeGuest      // until it has logged in, if the pool asks for that
-	modeGathering  // while changes of its subscriptions gather
+	modeChanging   // until the changes of its subscriptions are confirmed
 )
 
 // session is what a client has set up with its commands.
@@ -103,7 +103,7 @@ func (s *session) expireModes(cmd *call.Call, before modes) {
 	}
 }
 
-// afterTask does what had to wait for the client's task to end.
+// afterTask does what had to wait for the client's task to end, or for the changes of its subscriptions.
 func (c *client) afterTask() {
 	c.endCaching()
 	c.task = nil

@@ -5,157 +5,244 @@ import (
 	"slices"
 	"strings"
 
+	"keyway/internal/redis/command"
 	"keyway/proxy/internal/call"
+	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/outcome"
-	"keyway/proxy/internal/task"
+	"keyway/proxy/internal/pool"
 )
 
-// MaxBatch bounds the subscriptions that wait for a shard's confirmation.
-const MaxBatch = 1024
+// maxBatch bounds the subscriptions that wait for a shard's confirmation.
+const maxBatch = 1024
 
-// change is one command that subscribes or unsubscribes.
+// change is a command that subscribes or unsubscribes, until it is confirmed.
+//
+// Clients such as Celery never wait for a confirmation, since Redis is done with the command at once. So a change
+// goes to the shards as soon as it has been read. It is settled, which alters the subscriber's topics, when they
+// have answered it and all before it. It is confirmed when the other proxies know.
 type change struct {
-	cmd   *call.Call
-	reply outcome.Reply
-	// changed are the topics that it has joined or left.
-	changed []string
-	failed  bool
+	spec    *command.Spec
+	names   []string
+	confirm func(outcome.Reply)
+	// previous is nil for the oldest.
+	previous *change
+
+	// wanted are those of a subscription's names that have been sent so far.
+	wanted []string
+	// missing counts the answers that it waits for.
+	missing int
+	// refusal is set if the command fails.
+	refusal *outcome.Reply
+
+	settled bool
+	reply   outcome.Reply
+	// messages follow its reply.
+	messages []heldMessage
 }
 
-// joining is a subscription that the shards have yet to be sent.
-type joining struct {
-	by   *change
-	name string
+func (c *change) unsubscribes() bool { return strings.HasSuffix(c.spec.Name, "unsubscribe") }
+
+func (c *change) refuse(reply outcome.Reply) { c.refusal = &reply }
+
+// changes are a subscriber's, oldest first.
+type changes struct {
+	queue []*change
+	// unsent is how many of them, at the end, have only been gathered.
+	unsent    int
+	arguments int
+	// busy is set from when some are settled until they are confirmed. Later ones wait for that.
+	busy bool
 }
 
-func unsubscribes(cmd *call.Call) bool { return strings.HasSuffix(cmd.Spec.Name, "unsubscribe") }
+// Changing reports whether a change has yet to be confirmed.
+func (s *Subscriber) Changing() bool { return len(s.changes.queue) > 0 }
 
-// Change carries out consecutive commands that subscribe or unsubscribe, in the round trips of one, and returns their replies.
-// Only a lone command may have more than [MaxBatch] arguments in all, or a message could follow the end of its subscription.
+// HasRoomFor reports whether a change may join those under way. A large one must be alone.
+func (s *Subscriber) HasRoomFor(cmd *call.Call) bool {
+	return !s.Changing() || s.changes.arguments+len(cmd.Args) <= maxBatch
+}
+
+// Gather takes a command that subscribes or unsubscribes, for [Subscriber.Send]. Replies come in the commands' order.
 //
 // A subscription is confirmed only once the shards listen, so that no message published after the confirmation
 // is missed. A shard that is away does not stop it. Its end is confirmed only after the messages that were published before.
-func (s *Subscriber) Change(t *task.Task, commands []*call.Call) (replies []outcome.Reply) {
-	if s.Active() && slices.ContainsFunc(commands, unsubscribes) {
-		t.YieldsToPushes = true
-		s.group.awaitMessages(t, t.Pool().Shards...)
-		t.YieldsToPushes = false
-	}
-	for replies = s.apply(t, commands); len(replies) < len(commands); { // After a failure they go one by one.
-		replies = append(replies, s.apply(t, commands[len(replies):][:1])...)
-	}
-	s.leaveGroupIfIdle()
-	s.hub.audience.awaitPeers(t)
-	return replies
+func (s *Subscriber) Gather(cmd *call.Call, confirm func(outcome.Reply)) {
+	c := &change{spec: cmd.Spec, names: cmd.Words()[1:], confirm: confirm, previous: s.lastChange(), missing: 1}
+	s.changes.queue = append(s.changes.queue, c)
+	s.changes.unsent++
+	s.changes.arguments += len(cmd.Args)
 }
 
-// apply returns the commands' replies, up to the first that the shards fail. It undoes that one and those after it.
-func (s *Subscriber) apply(t *task.Task, commands []*call.Call) (replies []outcome.Reply) {
-	changes, unsent, listening := make([]change, len(commands)), []joining(nil), true
-	for i := 0; i < len(commands) && listening; i++ {
-		c := &changes[i]
-		if c.cmd = commands[i]; unsubscribes(c.cmd) {
-			s.unsubscribe(c)
-		} else {
-			unsent, listening = s.subscribe(t, c, unsent)
-		}
+func (s *Subscriber) lastChange() *change {
+	if !s.Changing() {
+		return nil
 	}
-	if listening {
-		s.listen(t, unsent)
-	}
-	if failed := slices.IndexFunc(changes, func(c change) bool { return c.failed }); failed >= 0 {
-		for _, c := range slices.Backward(changes[failed:]) {
-			s.undo(c)
-		}
-		changes = changes[:failed+1]
-	}
-	for _, c := range changes {
-		replies = append(replies, c.reply)
-	}
-	return replies
+	return s.changes.queue[len(s.changes.queue)-1]
 }
 
-// subscribe adds to the subscriptions that are unsent, and sends them whenever a batch is full.
-func (s *Subscriber) subscribe(t *task.Task, c *change, unsent []joining) (stillUnsent []joining, listening bool) {
-	kind, names := kindOf(c.cmd.Spec), c.cmd.Words()[1:]
-	if err := s.checkLimits(kind, names); err != nil {
-		c.reply = outcome.Error(err)
-		return unsent, true
+// Send passes the gathered changes to the shards. They were read together, so one mark serves all that unsubscribe.
+func (s *Subscriber) Send() {
+	gathered := slices.Clone(s.changes.queue[len(s.changes.queue)-s.changes.unsent:])
+	s.changes.unsent = 0
+	marked := false
+	for _, c := range gathered {
+		switch {
+		case !c.unsubscribes():
+			s.subscribe(c)
+		case !marked && s.group != nil:
+			marked = true
+			for _, shard := range s.hub.pool.Shards {
+				if s.group.linkTo(shard).Connected() {
+					s.ask(c, shard, func(outcome.Reply) {}, "PING")
+				}
+			}
+		}
+	}
+	for _, c := range gathered {
+		c.missing--
+	}
+	s.advance()
+}
+
+// ask sends a shard a command that the change then waits for.
+func (s *Subscriber) ask(c *change, shard *pool.Shard, receive func(outcome.Reply), words ...string) {
+	c.missing++
+	s.backlog.await(shard, c)
+	s.group.linkTo(shard).Send(s.client.Sender(), link.ReceiverFunc(func(reply outcome.Reply) {
+		s.backlog.answer(shard, c)
+		receive(reply)
+		c.missing--
+		s.advance()
+	}), 0, call.New(words...))
+}
+
+func (s *Subscriber) subscribe(c *change) {
+	kind := kindOf(c.spec)
+	err := checkNames(c.names)
+	if err == nil && c.previous == nil { // Otherwise it is small, and the count is known only in its turn.
+		err = s.checkCount(kind, c.names)
+	}
+	if err != nil {
+		c.refuse(outcome.Error(err))
+		return
 	}
 	if s.group == nil {
-		s.hub.groupFor(kind, names).admit(s)
+		s.hub.groupFor(kind, c.names).admit(s)
 	}
-	for _, name := range names {
-		if s.join(kind, name) {
-			c.changed, unsent = append(c.changed, name), append(unsent, joining{c, name})
-		}
-		if c.reply.Raw = s.appendConfirmation(c.reply.Raw, c.cmd.Spec, []byte(name)); len(unsent) < MaxBatch {
-			continue
-		}
-		if !s.listen(t, unsent) {
-			return nil, false
-		}
-		unsent = unsent[:0]
-	}
-	return unsent, true
+	s.listen(c)
 }
 
-func (s *Subscriber) unsubscribe(c *change) {
-	kind, names := kindOf(c.cmd.Spec), c.cmd.Words()[1:]
-	if len(names) == 0 {
-		names = slices.Collect(maps.Keys(s.topics[kind]))
-	}
-	if len(names) == 0 {
-		c.reply.Raw = s.appendConfirmation(nil, c.cmd.Spec, nil)
-	}
-	for _, name := range names {
-		if s.leave(kind, name) {
-			c.changed = append(c.changed, name)
-		}
-		c.reply.Raw = s.appendConfirmation(c.reply.Raw, c.cmd.Spec, []byte(name))
-	}
-}
-
-// undo need not have the shards listen again, since a command that unsubscribes cannot fail when it is repeated.
-func (s *Subscriber) undo(c change) {
-	for _, name := range c.changed {
-		if unsubscribes(c.cmd) {
-			s.join(kindOf(c.cmd.Spec), name)
-		} else {
-			s.leave(kindOf(c.cmd.Spec), name)
+// listen subscribes to the change's next batch of names on every shard. The change fails only if none of them does.
+func (s *Subscriber) listen(c *change) {
+	kind, from := kindOf(c.spec), len(c.wanted)
+	c.wanted = c.names[:min(from+maxBatch, len(c.names))]
+	var fresh []string
+	for _, name := range c.wanted[from:] {
+		if s.want(kind, name); !s.has(kind, name) {
+			fresh = append(fresh, name)
 		}
 	}
-}
-
-// listen subscribes on every shard. It fails a command only if none of them has, and reports whether it has failed none.
-func (s *Subscriber) listen(t *task.Task, unsent []joining) (listening bool) {
-	unsent = slices.DeleteFunc(unsent, func(j joining) bool { // A later command may have unsubscribed.
-		_, joined := s.topics[kindOf(j.by.cmd.Spec)][j.name]
-		return !joined
-	})
-	if len(unsent) > 0 && t.Memory().Evicted() {
-		unsent[0].by.failed, unsent[0].by.reply = true, outcome.Errorf("ERR the subscriptions do not fit in max_client_memory")
-		return false
+	if len(fresh) > 0 && s.client.Memory().Evicted() {
+		c.refuse(outcome.Errorf("ERR the subscriptions do not fit in max_client_memory"))
+		return
 	}
-	shards := t.Pool().Shards
-	for _, j := range unsent {
+	shards := s.hub.pool.Shards
+	asked, failed := len(fresh)*len(shards), 0
+	for _, name := range fresh {
 		for _, shard := range shards {
-			t.SendOn(s.group.linkTo(shard), kindOf(j.by.cmd.Spec).prefix()+"subscribe", j.name)
+			s.ask(c, shard, func(reply outcome.Reply) {
+				if leavesGap(reply) {
+					s.group.fallBehind(shard, s)
+				}
+				if reply.IsError() {
+					if failed++; failed == asked {
+						c.refuse(reply.Clone())
+					}
+				}
+			}, kind.prefix()+"subscribe", name)
 		}
 	}
-	replies, heard := t.CollectRaw(), map[*change]bool{}
-	for i, reply := range replies {
-		if !reply.IsError() {
-			heard[unsent[i/len(shards)].by] = true
-		} else if leavesGap(reply) {
-			s.group.fallBehind(shards[i%len(shards)], s)
+}
+
+// advance settles and confirms the changes whose turn has come.
+func (s *Subscriber) advance() {
+	if s.changes.busy {
+		return
+	}
+	s.changes.busy = true
+	ready := 0
+	for ; ready < len(s.changes.queue) && s.isAnswered(s.changes.queue[ready]); ready++ {
+		s.settle(s.changes.queue[ready])
+	}
+	if ready == 0 {
+		s.changes.busy = false
+		return
+	}
+	if ready == len(s.changes.queue) {
+		s.leaveGroupIfIdle()
+	}
+	s.hub.audience.afterPeersKnow(s.hub.pool.Loop.Loop, func() {
+		for range ready {
+			s.confirmOldest()
+		}
+		s.changes.busy = false
+		s.advance()
+	})
+}
+
+// isAnswered reports whether the shards are done with a change, after sending them the next batch of a large one.
+func (s *Subscriber) isAnswered(c *change) bool {
+	for c.missing == 0 && c.refusal == nil && !c.unsubscribes() && len(c.wanted) < len(c.names) {
+		s.listen(c)
+	}
+	return c.missing == 0
+}
+
+func (s *Subscriber) settle(c *change) {
+	kind, names := kindOf(c.spec), c.names
+	if c.refusal == nil && !c.unsubscribes() {
+		if err := s.checkCount(kind, names); err != nil {
+			c.refuse(outcome.Error(err))
 		}
 	}
-	for i, j := range unsent {
-		if !heard[j.by] {
-			j.by.failed, j.by.reply = true, replies[i*len(shards)]
-			return false
+	switch {
+	case c.refusal != nil:
+		c.reply = *c.refusal
+	case c.unsubscribes():
+		if len(names) == 0 {
+			names = slices.Collect(maps.Keys(s.topics[kind]))
+		}
+		if len(names) == 0 {
+			c.reply.Raw = s.appendConfirmation(nil, c.spec, nil)
+		}
+		for _, name := range names {
+			s.leave(kind, name)
+			c.reply.Raw = s.appendConfirmation(c.reply.Raw, c.spec, []byte(name))
+		}
+	default:
+		for _, name := range names {
+			s.join(kind, name)
+			c.reply.Raw = s.appendConfirmation(c.reply.Raw, c.spec, []byte(name))
 		}
 	}
-	return true
+	for _, name := range c.wanted {
+		s.unwant(kind, name)
+	}
+	c.settled = true
+	s.sift(c)
+}
+
+func (s *Subscriber) confirmOldest() {
+	c := s.changes.queue[0]
+	if s.changes.queue[0], s.changes.queue = nil, s.changes.queue[1:]; s.Changing() {
+		s.changes.queue[0].previous = nil
+	}
+	s.changes.arguments -= 1 + len(c.names)
+	for _, message := range c.messages {
+		s.uncount(message)
+	}
+	c.confirm(c.reply)
+	for _, message := range c.messages {
+		s.client.Push(message.bytes)
+	}
 }

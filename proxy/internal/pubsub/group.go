@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"keyway/internal/eventloop"
+	"keyway/proxy/internal/call"
 	"keyway/proxy/internal/link"
 	"keyway/proxy/internal/pool"
 	"keyway/proxy/internal/task"
@@ -31,6 +32,7 @@ type group struct {
 
 // topic is a channel or a pattern.
 type topic struct {
+	topicName
 	subscribers subscribers
 	founder     *int // see Subscriber.founded
 }
@@ -78,7 +80,7 @@ func (g *group) dismiss(s *Subscriber) {
 
 func (g *group) add(kind Kind, name string, s *Subscriber) {
 	if g.topics[kind][name] == nil {
-		g.topics[kind][name] = &topic{subscribers{}, s.founded}
+		g.topics[kind][name] = &topic{topicName{kind, name}, subscribers{}, s.founded}
 		if *s.founded++; *s.founded == 1 {
 			g.load++
 		}
@@ -104,12 +106,9 @@ func (g *group) remove(kind Kind, name string, s *Subscriber) {
 	}
 }
 
-// awaitMessages waits until those that some shards have already sent have arrived.
-func (g *group) awaitMessages(t *task.Task, shards ...*pool.Shard) {
-	for _, s := range shards {
-		if l := g.linkTo(s); l.Connected() {
-			t.SendOn(l, "PING")
-		}
+// awaitMessages waits until those that a shard has already sent have arrived.
+func (g *group) awaitMessages(t *task.Task, s *pool.Shard) {
+	if l := g.linkTo(s); l.Connected() {
+		t.Exchange(l, call.New("PING"))
 	}
-	t.CollectRaw()
 }

@@ -58,8 +58,8 @@ func (h *Hub) groupFor(kind Kind, names []string) (best *group) {
 	return best
 }
 
-// push sends a message in RESP2's form to a topic's subscribers. The topic may be nil.
-func (h *Hub) push(to *topic, message []byte) {
+// push sends a shard's message in RESP2's form to a topic's subscribers. The topic may be nil.
+func (h *Hub) push(from *pool.Shard, to *topic, message []byte) {
 	if to == nil {
 		return
 	}
@@ -69,6 +69,9 @@ func (h *Hub) push(to *topic, message []byte) {
 		protocol := s.client.State().Protocol
 		if message[0] = byte(resp.KindArray); protocol == resp.RESP3 { // The two differ only there.
 			message[0] = byte(resp.KindPush)
+		}
+		if !s.takesAtOnce(from, to.topicName, message) {
+			continue
 		}
 		if !share {
 			s.client.Push(message)
@@ -92,10 +95,10 @@ func (h *Hub) Follow(change pool.NewPrimary) {
 	}
 	text := strings.Join([]string{s.Name, hostAndPort(change.Former), hostAndPort(s.Address)}, " ")
 	for _, g := range h.groups {
-		h.push(g.topics[Channel][switchChannel], resp.AppendCommand(nil, "message", switchChannel, text))
+		h.push(s, g.topics[Channel][switchChannel], resp.AppendCommand(nil, "message", switchChannel, text))
 		for pattern, matching := range g.topics[Pattern] {
 			if glob.Match([]byte(pattern), []byte(switchChannel), false) {
-				h.push(matching, resp.AppendCommand(nil, "pmessage", pattern, switchChannel, text))
+				h.push(s, matching, resp.AppendCommand(nil, "pmessage", pattern, switchChannel, text))
 			}
 		}
 	}

@@ -68,7 +68,7 @@ func (l listener) deliver(kind Kind, message, fields []byte) {
 			return
 		}
 	}
-	l.hub.push(l.topics[kind][string(resp.BulkText(name))], message)
+	l.hub.push(l.shard, l.topics[kind][string(resp.BulkText(name))], message)
 }
 
 // repeats reports whether a message is another node's too: a cluster passes PUBLISH on to all

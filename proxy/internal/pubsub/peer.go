@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"keyway/proxy/internal/task"
+	"keyway/internal/eventloop"
 )
 
 const (
@@ -145,15 +145,22 @@ func (a *Audience) afterReports(done func()) (missing int) {
 	return missing
 }
 
-// awaitPeers lets a client that has its confirmation rely on the count at every proxy.
-func (a *Audience) awaitPeers(t *task.Task) {
-	loop, informed, overdue := t.Pool().Loop, 0, false
-	missing := a.afterReports(func() { loop.Post(func() { informed++; t.Wake() }) })
+// afterPeersKnow calls done on the loop, at once if it can. It lets a client that has its confirmation rely on the count at every proxy.
+func (a *Audience) afterPeersKnow(loop *eventloop.Loop, done func()) {
+	var timer *eventloop.Timer
+	var missing int
+	missing = a.afterReports(func() {
+		loop.Post(func() {
+			if missing--; missing == 0 && timer.Armed() {
+				timer.Stop()
+				done()
+			}
+		})
+	})
 	if missing == 0 {
+		done()
 		return
 	}
-	timer := loop.NewTimer(func() { overdue = true; t.Wake() })
-	defer timer.Stop()
+	timer = loop.NewTimer(done)
 	timer.Reset(patience)
-	t.Await(func() bool { return informed == missing || overdue })
 }

@@ -96,3 +96,71 @@ func TestPipelinesOfSubscriptionsAnswerAsRedis(t *testing.T) {
 		}
 	}
 }
+
+// Celery unsubscribes from one result, subscribes to the next, and reads its key on another connection, all without waiting.
+func TestASubscriptionBeginsWhileEarlierChangesAreUnderWay(t *testing.T) {
+	t.Parallel()
+	for name, writes := range map[string][]string{
+		"in one write":  {"UNSUBSCRIBE old\r\nSUBSCRIBE new\r\n"},
+		"in two writes": {"UNSUBSCRIBE old\r\n", "SUBSCRIBE new\r\n"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := Start(t, StockRedis, WithShards(1), WithRelays)
+			c, shard := f.Dial(), f.DialShard(0)
+			c.Do("SUBSCRIBE", "old")
+			f.Relays[0].DelayReplies()
+			shard.Expect(Integer(1), "PUBLISH", "old", "early")
+			for _, write := range writes {
+				c.SendRaw(write)
+				f.AwaitRequests("unsubscribe", 1)
+			}
+			testkit.Eventually(t, "the shard listens", func() bool { return shard.Do("PUBLISH", "new", "42").Int == 1 })
+			shard.Do("PUBLISH", "old", "late")
+			f.Relays[0].Resume()
+			c.ExpectReplies(Array("message", "old", "early"), confirmation("unsubscribe", "old", 0),
+				confirmation("subscribe", "new", 1), Array("message", "new", "42"))
+			c.Expect(Array("pong", ""), "PING")
+		})
+	}
+}
+
+func TestMessagesKeepTheirPlacesAmongChangesThatOneShardDelays(t *testing.T) {
+	t.Parallel()
+	f := Start(t, StockRedis, WithShards(2), WithRelays)
+	c, shard := f.Dial(), f.DialShard(0)
+	c.Do("SUBSCRIBE", "kept")
+	f.Relays[1].DelayReplies()
+	for i, change := range []struct{ line, seen string }{{"SUBSCRIBE x", " sub=2 "}, {"UNSUBSCRIBE x", " cmd=ping "}, {"SUBSCRIBE x", " cmd=subscribe "}} {
+		c.SendRaw(change.line + "\r\n")
+		testkit.Eventually(t, "the shard has seen "+change.line, func() bool {
+			return strings.Contains(shard.Do("CLIENT", "LIST", "TYPE", "pubsub").String(), change.seen)
+		})
+		shard.Do("PUBLISH", "x", fmt.Sprint(i))
+		shard.Do("PUBLISH", "kept", fmt.Sprint(i))
+	}
+	f.Relays[1].Resume()
+	c.ExpectReplies(
+		confirmation("subscribe", "x", 2), Array("message", "x", "0"), Array("message", "kept", "0"),
+		confirmation("unsubscribe", "x", 1), Array("message", "kept", "1"),
+		confirmation("subscribe", "x", 2), Array("message", "x", "2"), Array("message", "kept", "2"))
+}
+
+func TestMessagesThatWaitForAConfirmationAreBounded(t *testing.T) {
+	t.Parallel()
+	f := Start(t, StockRedis, WithShards(2), WithRelays)
+	c, shard := f.Dial(), f.DialShard(0)
+	c.Do("SUBSCRIBE", "first")
+	shard.Expect(OK, "CONFIG", "SET", "client-output-buffer-limit", "pubsub 0 0 0")
+	f.Relays[1].DelayReplies()
+	c.SendRaw("SUBSCRIBE x\r\n")
+	testkit.Eventually(t, "the shard listens", func() bool { return shard.Do("PUBLISH", "x", "").Int == 1 })
+	for range 34 {
+		shard.Do("PUBLISH", "x", strings.Repeat("m", 1<<20))
+	}
+	c.ExpectClosed()
+	f.Relays[1].Resume()
+	testkit.Eventually(t, "nothing is left of the subscriber", func() bool {
+		return f.Server.Stats().ClientBytes == 0 && len(shard.Do("PUBSUB", "CHANNELS").Elements) == 0
+	})
+}

@@ -13,6 +13,8 @@ package pubsub
 
 import (
 	"fmt"
+	"iter"
+	"slices"
 
 	"keyway/internal/redis/command"
 	"keyway/internal/redis/resp"
@@ -61,7 +63,11 @@ type Subscriber struct {
 	hub    *Hub
 	client task.Listener
 	topics [kinds]map[string]struct{}
-	// group is nil while it has no topics.
+	// wanted counts the unsettled changes that subscribe to each topic. Its group listens to those too.
+	wanted  map[topicName]int
+	changes changes
+	backlog backlog
+	// group is nil while it has no topics, and wants none.
 	group *group
 	// founded counts the group's topics that it was the first to subscribe to.
 	founded *int
@@ -80,6 +86,25 @@ func (s *Subscriber) Topics(kind Kind) map[string]struct{} {
 	return s.topics[kind]
 }
 
+// Heard yields the names that the client has subscribed to, or is about to.
+func (s *Subscriber) Heard(kind Kind) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		if s == nil {
+			return
+		}
+		for name := range s.topics[kind] {
+			if !yield(name) {
+				return
+			}
+		}
+		for topic := range s.wanted {
+			if topic.kind == kind && !yield(topic.name) {
+				return
+			}
+		}
+	}
+}
+
 // Active reports whether there is any subscription.
 func (s *Subscriber) Active() bool { return s.count(Channel)+s.count(ShardChannel) > 0 }
 
@@ -91,17 +116,21 @@ func (s *Subscriber) count(kind Kind) int {
 	return len(s.Topics(Channel)) + len(s.Topics(Pattern))
 }
 
-func (s *Subscriber) checkLimits(kind Kind, names []string) error {
+func checkNames(names []string) error {
+	if slices.ContainsFunc(names, func(name string) bool { return len(name) > maxNameBytes }) {
+		return fmt.Errorf("ERR the name of a channel or a pattern may have at most %d bytes", maxNameBytes)
+	}
+	return nil
+}
+
+func (s *Subscriber) checkCount(kind Kind, names []string) error {
 	most, what := maxChannels, "channels"
 	if kind == Pattern {
 		most, what = maxPatterns, "patterns"
 	}
 	count := len(s.topics[kind])
 	for _, name := range names {
-		if len(name) > maxNameBytes {
-			return fmt.Errorf("ERR the name of a channel or a pattern may have at most %d bytes", maxNameBytes)
-		}
-		if _, joined := s.topics[kind][name]; !joined {
+		if !s.has(kind, name) {
 			count++
 		}
 	}
@@ -111,7 +140,7 @@ func (s *Subscriber) checkLimits(kind Kind, names []string) error {
 	return nil
 }
 
-// UnsubscribeAll ends every subscription without a confirmation.
+// UnsubscribeAll ends every subscription without a confirmation. No change may be under way.
 func (s *Subscriber) UnsubscribeAll() {
 	for kind := range kinds {
 		for name := range s.Topics(kind) {
@@ -132,27 +161,54 @@ func (s *Subscriber) appendConfirmation(dst []byte, spec *command.Spec, name []b
 	return resp.AppendInt(dst, int64(s.count(kindOf(spec))))
 }
 
-func (s *Subscriber) join(kind Kind, name string) (added bool) {
-	if _, joined := s.topics[kind][name]; joined {
-		return false
+func (s *Subscriber) has(kind Kind, name string) bool {
+	_, joined := s.topics[kind][name]
+	return joined
+}
+
+// want has the group listen to a topic for the subscriber, until [Subscriber.unwant] at least.
+func (s *Subscriber) want(kind Kind, name string) {
+	if s.wanted == nil {
+		s.wanted = map[topicName]int{}
 	}
+	topic := topicName{kind, name}
+	if s.wanted[topic]++; s.wanted[topic] == 1 && !s.has(kind, name) {
+		s.group.add(kind, name, s)
+		s.client.Memory().Add(len(name) + subscriptionBytes)
+	}
+}
+
+func (s *Subscriber) unwant(kind Kind, name string) {
+	topic := topicName{kind, name}
+	if s.wanted[topic]--; s.wanted[topic] > 0 {
+		return
+	}
+	if delete(s.wanted, topic); len(s.wanted) == 0 {
+		s.wanted = nil // A map never shrinks.
+	}
+	s.releaseIfUnused(topic)
+}
+
+// join is for a topic that is wanted.
+func (s *Subscriber) join(kind Kind, name string) {
 	if s.topics[kind] == nil {
 		s.topics[kind] = map[string]struct{}{}
 	}
 	s.topics[kind][name] = struct{}{}
-	s.group.add(kind, name, s)
-	s.client.Memory().Add(len(name) + subscriptionBytes)
-	return true
 }
 
-func (s *Subscriber) leave(kind Kind, name string) (removed bool) {
-	if _, joined := s.topics[kind][name]; !joined {
-		return false
+func (s *Subscriber) leave(kind Kind, name string) {
+	if s.has(kind, name) {
+		delete(s.topics[kind], name)
+		s.releaseIfUnused(topicName{kind, name})
 	}
-	delete(s.topics[kind], name)
-	s.group.remove(kind, name, s)
-	s.client.Memory().Add(-len(name) - subscriptionBytes)
-	return true
+}
+
+func (s *Subscriber) releaseIfUnused(topic topicName) {
+	if s.wanted[topic] == 0 && !s.has(topic.kind, topic.name) {
+		s.group.remove(topic.kind, topic.name, s)
+		s.client.Memory().Add(-len(topic.name) - subscriptionBytes)
+	}
 }
 
 func (s *Subscriber) leaveGroupIfIdle() {

@@ -1,0 +1,96 @@
+package pubsub
+
+import (
+	"bytes"
+	"slices"
+
+	"keyway/proxy/internal/pool"
+)
+
+const (
+	// maxBacklogBytes is what Redis keeps for a subscriber by default.
+	maxBacklogBytes = 32 << 20
+	// heldMessageBytes is roughly what a message costs to keep, beyond its bytes.
+	heldMessageBytes = 64
+)
+
+// backlog places the messages that arrive while a subscriber's changes are under way.
+//
+// A shard's answer to a change marks that change's place among the shard's messages. So a message belongs just
+// before the first change that its shard has yet to answer, and is delivered if its topic is subscribed to there.
+type backlog struct {
+	// unanswered holds each shard's changes, oldest first.
+	unanswered map[*pool.Shard][]*change
+	bytes      int
+}
+
+type heldMessage struct {
+	topic topicName
+	bytes []byte
+}
+
+func (m heldMessage) size() int { return len(m.bytes) + heldMessageBytes }
+
+// await notes that a shard is asked about a change. The first question and its answer are the mark.
+func (b *backlog) await(shard *pool.Shard, c *change) {
+	waiting := b.unanswered[shard]
+	if len(c.wanted) > maxBatch || len(waiting) > 0 && waiting[len(waiting)-1] == c {
+		return
+	}
+	if b.unanswered == nil {
+		b.unanswered = map[*pool.Shard][]*change{}
+	}
+	b.unanswered[shard] = append(waiting, c)
+}
+
+func (b *backlog) answer(shard *pool.Shard, c *change) {
+	waiting := b.unanswered[shard]
+	switch index := slices.Index(waiting, c); {
+	case index < 0:
+	case len(waiting) == 1:
+		delete(b.unanswered, shard)
+	default:
+		b.unanswered[shard] = slices.Delete(waiting, index, index+1)
+	}
+}
+
+// takesAtOnce reports whether a message is to be pushed now. If not, it has been held or is not meant for the subscriber.
+func (s *Subscriber) takesAtOnce(from *pool.Shard, topic topicName, message []byte) bool {
+	follows := s.lastChange()
+	if follows == nil {
+		return true
+	}
+	if waiting := s.backlog.unanswered[from]; len(waiting) > 0 {
+		follows = waiting[0].previous
+	}
+	subscribed := s.has(topic.kind, topic.name)
+	switch {
+	case follows == nil:
+		return subscribed
+	case follows.settled && !subscribed:
+	case s.backlog.bytes > maxBacklogBytes:
+		s.client.Disconnect()
+	default:
+		held := heldMessage{topic, bytes.Clone(message)}
+		follows.messages = append(follows.messages, held)
+		s.backlog.bytes += held.size()
+		s.client.Memory().Add(held.size())
+	}
+	return false
+}
+
+// sift drops the messages that are not meant for the subscriber as a change has just left it.
+func (s *Subscriber) sift(c *change) {
+	c.messages = slices.DeleteFunc(c.messages, func(message heldMessage) bool {
+		unwanted := !s.has(message.topic.kind, message.topic.name)
+		if unwanted {
+			s.uncount(message)
+		}
+		return unwanted
+	})
+}
+
+func (s *Subscriber) uncount(message heldMessage) {
+	s.backlog.bytes -= message.size()
+	s.client.Memory().Add(-message.size())
+}
