@@ -90,11 +90,15 @@ func releaseParked(c *client) {
 		}
 	}
 	c.parkedBytes = 0
+	c.subscriber.DropBacklog()
 }
 
 // Push sends the client a message. It follows the replies that the client is
 // owed, one of which it may be about, unless all that is owed lets it pass.
 func (c *client) Push(message []byte) { c.push(message, nil) }
+
+// PushIfSubscribed is Push for a message that only a subscriber can be sent.
+func (c *client) PushIfSubscribed(message []byte) { c.subscriber.PushIfSubscribed(message) }
 
 // PushShared is Push for a message that others get too.
 func (c *client) PushShared(message *eventloop.Shared) { c.push(message.Bytes(), message) }

@@ -279,11 +279,12 @@ func (l *Link) put(u *Unit, encoded []byte) {
 // wait. A write costs as much as forwarding twenty requests, so while a nearby
 // shard has a queue to work on, the next batch gathers and leaves when it is done.
 // In a paced loop any unanswered request counts as a queue, since more are on their way.
+// A subscription never waits, or a message on another link could overtake it.
 func (l *Link) transmit() {
 	switch {
 	case l.conn != nil:
 		busy := l.head.offset+int64(l.head.Size) <= l.conn.Sent() && (l.offset-l.head.offset >= gatherFromBytes || l.loop.Paced())
-		if !busy || !l.Learned.isNearby() || l.conn.Unsent() >= gatherUpToBytes {
+		if !busy || l.Role == Subscribing || !l.Learned.isNearby() || l.conn.Unsent() >= gatherUpToBytes {
 			l.conn.Flush()
 		}
 	case l.CutOff():

@@ -18,6 +18,7 @@ const (
 //
 // A shard's answer to a change marks that change's place among the shard's messages. So a message belongs just
 // before the first change that its shard has yet to answer, and is delivered if its topic is subscribed to there.
+// One for a confirmed topic may come earlier, as long as it passes no other.
 type backlog struct {
 	// unanswered holds each shard's changes, oldest first.
 	unanswered map[*pool.Shard][]*change
@@ -25,7 +26,8 @@ type backlog struct {
 }
 
 type heldMessage struct {
-	topic topicName
+	// topic is nil for a message that any subscription lets through.
+	topic *topic
 	bytes []byte
 }
 
@@ -55,7 +57,8 @@ func (b *backlog) answer(shard *pool.Shard, c *change) {
 }
 
 // takesAtOnce reports whether a message is to be pushed now. If not, it has been held or is not meant for the subscriber.
-func (s *Subscriber) takesAtOnce(from *pool.Shard, topic topicName, message []byte) bool {
+// from is nil for a message of the proxy's own, which belongs behind all changes.
+func (s *Subscriber) takesAtOnce(from *pool.Shard, about *topic, message []byte) bool {
 	follows := s.lastChange()
 	if follows == nil {
 		return true
@@ -63,15 +66,16 @@ func (s *Subscriber) takesAtOnce(from *pool.Shard, topic topicName, message []by
 	if waiting := s.backlog.unanswered[from]; len(waiting) > 0 {
 		follows = waiting[0].previous
 	}
-	subscribed := s.has(topic.kind, topic.name)
-	switch {
+	switch hears := s.hears(about); {
 	case follows == nil:
-		return subscribed
-	case follows.settled && !subscribed:
+		return hears
+	case hears && s.backlog.bytes == 0 && !s.changes.queue[0].settled:
+		return true
+	case follows.settled && !hears, s.client.Gone():
 	case s.backlog.bytes > maxBacklogBytes:
 		s.client.Disconnect()
 	default:
-		held := heldMessage{topic, bytes.Clone(message)}
+		held := heldMessage{about, bytes.Clone(message)}
 		follows.messages = append(follows.messages, held)
 		s.backlog.bytes += held.size()
 		s.client.Memory().Add(held.size())
@@ -79,15 +83,40 @@ func (s *Subscriber) takesAtOnce(from *pool.Shard, topic topicName, message []by
 	return false
 }
 
+func (s *Subscriber) hears(about *topic) bool {
+	if about == nil {
+		return s.Active()
+	}
+	return s.has(about.kind, about.name)
+}
+
+// PushIfSubscribed sends a message of the proxy's own to a client that has any subscription, or is about to.
+func (s *Subscriber) PushIfSubscribed(message []byte) {
+	if s != nil && s.takesAtOnce(nil, nil, message) && s.Active() {
+		s.client.Push(message)
+	}
+}
+
 // sift drops the messages that are not meant for the subscriber as a change has just left it.
 func (s *Subscriber) sift(c *change) {
 	c.messages = slices.DeleteFunc(c.messages, func(message heldMessage) bool {
-		unwanted := !s.has(message.topic.kind, message.topic.name)
+		unwanted := !s.hears(message.topic)
 		if unwanted {
 			s.uncount(message)
 		}
 		return unwanted
 	})
+}
+
+// DropBacklog is for a closed client, whose changes may take long to be answered.
+func (s *Subscriber) DropBacklog() {
+	if s == nil {
+		return
+	}
+	for _, c := range s.changes.queue {
+		c.messages = nil
+	}
+	s.client.Memory().Resize(&s.backlog.bytes, 0)
 }
 
 func (s *Subscriber) uncount(message heldMessage) {

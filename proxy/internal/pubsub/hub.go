@@ -70,7 +70,7 @@ func (h *Hub) push(from *pool.Shard, to *topic, message []byte) {
 		if message[0] = byte(resp.KindArray); protocol == resp.RESP3 { // The two differ only there.
 			message[0] = byte(resp.KindPush)
 		}
-		if !s.takesAtOnce(from, to.topicName, message) {
+		if !s.takesAtOnce(from, to, message) {
 			continue
 		}
 		if !share {

@@ -133,9 +133,7 @@ func TestMessagesKeepTheirPlacesAmongChangesThatOneShardDelays(t *testing.T) {
 	f.Relays[1].DelayReplies()
 	for i, change := range []struct{ line, seen string }{{"SUBSCRIBE x", " sub=2 "}, {"UNSUBSCRIBE x", " cmd=ping "}, {"SUBSCRIBE x", " cmd=subscribe "}} {
 		c.SendRaw(change.line + "\r\n")
-		testkit.Eventually(t, "the shard has seen "+change.line, func() bool {
-			return strings.Contains(shard.Do("CLIENT", "LIST", "TYPE", "pubsub").String(), change.seen)
-		})
+		awaitSubscribingLink(t, shard, change.seen)
 		shard.Do("PUBLISH", "x", fmt.Sprint(i))
 		shard.Do("PUBLISH", "kept", fmt.Sprint(i))
 	}
@@ -159,8 +157,63 @@ func TestMessagesThatWaitForAConfirmationAreBounded(t *testing.T) {
 		shard.Do("PUBLISH", "x", strings.Repeat("m", 1<<20))
 	}
 	c.ExpectClosed()
+	testkit.Eventually(t, "its messages are let go", func() bool { return f.Server.Stats().ClientBytes < 1<<20 })
+	shard.Expect(Integer(1), "PUBLISH", "x", "the change is still under way")
 	f.Relays[1].Resume()
 	testkit.Eventually(t, "nothing is left of the subscriber", func() bool {
 		return f.Server.Stats().ClientBytes == 0 && len(shard.Do("PUBSUB", "CHANNELS").Elements) == 0
+	})
+}
+
+func TestAnInvalidationFollowsTheConfirmationThatItsClientHasNotWaitedFor(t *testing.T) {
+	t.Parallel()
+	f := Start(t, StockRedis, WithShards(2), WithRelays, WithLoops(1))
+	listener, reader, key := f.Dial(), f.Dial(), f.KeyOn(0, "k")
+	reader.Expect(OK, "CLIENT", "TRACKING", "ON", "REDIRECT", fmt.Sprint(listener.Do("CLIENT", "ID").Int))
+	reader.Do("GET", key)
+	f.Relays[1].DelayReplies()
+	listener.SendRaw("SUBSCRIBE __redis__:invalidate\r\n")
+	f.AwaitRequests("subscribe", 1)
+	f.DialShard(0).Expect(OK, "SET", key, "new")
+	reader.Expect(Bulk("new"), "GET", key) // The invalidation came ahead of this reply.
+	f.Relays[1].Resume()
+	listener.ExpectReplies(confirmation("subscribe", "__redis__:invalidate", 1), "*3\r\n"+Bulk("message")+Bulk("__redis__:invalidate")+Array(key))
+}
+
+func TestMessagesFlowWhileOneShardDelaysAnUnsubscribe(t *testing.T) {
+	t.Parallel()
+	f := Start(t, StockRedis, WithShards(2), WithRelays)
+	c, shard := f.Dial(), f.DialShard(0)
+	c.Do("SUBSCRIBE", "kept")
+	f.Relays[1].DelayReplies()
+	c.SendRaw("UNSUBSCRIBE other\r\n")
+	awaitSubscribingLink(t, shard, " cmd=ping ")
+	shard.Expect(Integer(1), "PUBLISH", "kept", "news")
+	c.ExpectReplies(Array("message", "kept", "news"))
+	f.Relays[1].Resume()
+	c.ExpectReplies(confirmation("unsubscribe", "other", 1))
+}
+
+func TestASubscriptionDoesNotGatherOnABusyLink(t *testing.T) {
+	t.Parallel()
+	f := Start(t, StockRedis, WithShards(1), WithRelays)
+	c, shard := f.Dial(), f.DialShard(0)
+	for i := range 100 { // The proxy gathers only for a shard that it has seen answer quickly.
+		c.Do("SUBSCRIBE", fmt.Sprint(i))
+	}
+	f.Relays[0].DelayReplies()
+	c.SendRaw("SUBSCRIBE " + strings.Repeat("n", 4<<10) + "\r\n")
+	awaitSubscribingLink(t, shard, " sub=101 ")
+	c.SendRaw("SUBSCRIBE result\r\n")
+	awaitSubscribingLink(t, shard, " sub=102 ")
+	f.Relays[0].Resume()
+	c.ExpectReplies(confirmation("subscribe", strings.Repeat("n", 4<<10), 101), confirmation("subscribe", "result", 102))
+}
+
+// awaitSubscribingLink waits until the shard lists the proxy's link with a field.
+func awaitSubscribingLink(t *testing.T, shard *testkit.Conn, field string) {
+	t.Helper()
+	testkit.Eventually(t, "the link has"+field, func() bool {
+		return strings.Contains(shard.Do("CLIENT", "LIST", "TYPE", "pubsub").String(), field)
 	})
 }

@@ -22,7 +22,7 @@ const invalidationChannel = "__redis__:invalidate"
 // Client is one that tracks, or that gets another's invalidations.
 type Client interface {
 	task.Session
-	Subscribed() bool
+	PushIfSubscribed(message []byte)
 }
 
 // Tracker is one client's tracking.
@@ -132,11 +132,10 @@ func pushInvalidation(to Client, keys []byte) {
 	if keys == nil {
 		keys = resp.AppendNull(nil, protocol)
 	}
-	switch {
-	case protocol == resp.RESP3:
+	if protocol == resp.RESP3 {
 		to.Push(append(resp.AppendStrings(resp.AppendPushHeader(nil, resp.RESP3, 2), "invalidate"), keys...))
-	case to.Subscribed():
-		to.Push(append(resp.AppendStrings(resp.AppendArrayHeader(nil, 3), "message", invalidationChannel), keys...))
+	} else {
+		to.PushIfSubscribed(append(resp.AppendStrings(resp.AppendArrayHeader(nil, 3), "message", invalidationChannel), keys...))
 	}
 }
 
