@@ -1,11 +1,14 @@
 package control_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"testing"
 
 	"keyway/backend"
+	"keyway/internal/control"
 	"keyway/internal/control/state"
 	"keyway/internal/testkit"
 	"keyway/internal/testkit/storetest"
@@ -65,5 +68,40 @@ func TestASwitchoverUnderTrafficLeavesTheOldPrimaryAsAReplica(t *testing.T) {
 	writes.expectUndisturbed(n)
 	if role := storetest.InfoField(testkit.Dial(t, primary.Addr), "role"); role != "slave" {
 		t.Errorf("the old primary's role is %q", role)
+	}
+}
+
+// A primary that has just restarted has no replica linked, and one of them is about to take its place.
+func TestDataIsNotSecuredWhileAReplicaThatCouldTakeOverLacksIt(t *testing.T) {
+	t.Parallel()
+	for _, ack := range []string{"in-sync", "replica"} {
+		t.Run(ack, func(t *testing.T) {
+			t.Parallel()
+			n, primary, replicas := startReplicated(t, "    write_ack: "+ack+"\n")
+			couldTakeOver := func(view state.View) bool {
+				replica := view.Groups["a"].Replicas[0]
+				return replica.State == state.Attached && (ack == "replica" || replica.Sync == state.InSync)
+			}
+			n.await("the replica could take over", couldTakeOver)
+			direct, replica := testkit.Dial(t, primary.Addr), testkit.Dial(t, replicas[0])
+			direct.Do("SET", "k", "old")
+			direct.Do("WAIT", "2", "0")
+			job, err := n.Start(t.Context(), "restore", "a direct write", func(ctx context.Context, task *control.Task) error {
+				replica.Do("REPLICAOF", "127.0.0.1", "0") // As a failover detaches it.
+				direct.Do("CLIENT", "KILL", "TYPE", "replica")
+				direct.Do("SET", "k", "new")
+				if err := task.SecurePool(ctx); err != nil || !couldTakeOver(n.View()) {
+					return err
+				}
+				if value := replica.Do("GET", "k").String(); value == "old" {
+					return errors.New("the replica lacks the write")
+				}
+				return nil
+			})
+			if err != nil {
+				t.Fatal(err)
+			}
+			n.expectEnd(job, "")
+		})
 	}
 }

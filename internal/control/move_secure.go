@@ -8,11 +8,13 @@ import (
 	"time"
 
 	"keyway/internal/control/conns"
+	"keyway/internal/control/failover"
+	"keyway/internal/control/roles"
 	"keyway/internal/control/safety"
 	"keyway/internal/redis/resp"
 )
 
-// secure returns once a shard's linked replicas, and its disk, have all that it holds.
+// secure returns once a shard's disk, its linked replicas, and any others that could take over have all that it holds.
 func (t *Task) secure(ctx context.Context, shard string, minReplicas int) (profile safety.Profile, err error) {
 	if err := t.NoteCopySettings(ctx); err != nil {
 		return profile, err
@@ -20,14 +22,26 @@ func (t *Task) secure(ctx context.Context, shard string, minReplicas int) (profi
 	if err := t.warmLinks(ctx, []string{shard}); err != nil {
 		return profile, err
 	}
+	_, failsOver := t.pool.View().Groups[shard]
+	var mark failover.Report
 	err = t.links.Each(context.WithoutCancel(ctx), []string{shard}, func(_ string, client *resp.Client) (err error) {
+		if failsOver {
+			if mark, err = roles.ReadReport(client); err != nil {
+				return err
+			}
+		}
 		profile, err = safety.Secure(ctx, client, minReplicas)
 		return err
 	})
+	if err == nil && failsOver {
+		if err = t.pool.roles.AwaitSuccessors(ctx, shard, mark); err != nil {
+			err = fmt.Errorf("shard %q: %w", shard, err)
+		}
+	}
 	return profile, err
 }
 
-// SecurePool returns once every shard's linked replicas, and its disk, have all that it holds.
+// SecurePool returns once every shard's replicas, and its disk, have all that it holds.
 func (t *Task) SecurePool(ctx context.Context) error {
 	t.mutex.Lock()
 	progress := t.progress

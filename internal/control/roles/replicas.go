@@ -86,6 +86,33 @@ func (d *Driver) AwaitPromotable(ctx context.Context, shard, address string, pro
 	return nil
 }
 
+// AwaitSuccessors returns once no failover could lose what the shard's primary held at a report of it.
+func (d *Driver) AwaitSuccessors(ctx context.Context, shard string, mark failover.Report) error {
+	if _, err := d.pool.State.Read(ctx); err != nil { // An older record could lack a replica that has joined.
+		return err
+	}
+	servers := d.newServers(conns.NamePrefix, nil)
+	defer servers.Close()
+	for began := time.Now(); ctx.Err() == nil; parallel.Sleep(ctx, syncPollInterval) {
+		survey := d.surveyPatiently(ctx, servers, func() state.Record { return d.view().Record }, shard, func(state.Replica) bool { return false })
+		if !survey.Primary.Answered() {
+			return survey.Primary.Problem
+		}
+		if survey.Primary.RunID == mark.RunID && survey.Primary.History != mark.History { // Redis begins one for its first replica.
+			mark = survey.Primary
+		}
+		switch lagging := survey.LaggingSuccessor(d.ack(), mark); {
+		case survey.Primary.Reach(mark.History) < mark.Offset:
+			return errors.New("its primary has been replaced, or has restarted")
+		case lagging < 0:
+			return nil
+		case time.Since(began) > maxLinkWait:
+			return fmt.Errorf("replica %s could take over, and has not caught up within %v", survey.Replicas[lagging].Address, maxLinkWait)
+		}
+	}
+	return context.Cause(ctx)
+}
+
 // UsableReplicas lists those of a shard's replicas that follow it, or can be made to. If
 // Keyway fails the shard over, there must be one, and a new shard needs all that it was given.
 func (d *Driver) UsableReplicas(ctx context.Context, shard conf.Shard) (addresses []string, err error) {
