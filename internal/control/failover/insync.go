@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"syscall"
 
 	"keyway/internal/control/state"
 )
@@ -117,7 +116,7 @@ func (s Survey) chooseInSync() (int, error) {
 	}
 	// The primary has only its files. A member's memory would be better, unless that is gone too.
 	for _, i := range members {
-		gone := s.Primary.Logs && errors.Is(s.Reports[i].Problem, syscall.ECONNREFUSED)
+		gone := s.Primary.Logs && s.Reports[i].Gone()
 		if !s.Reports[i].Answered() && !gone || s.Reports[i].Loading {
 			return 0, problem
 		}

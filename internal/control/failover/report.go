@@ -14,9 +14,11 @@ package failover
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"net"
 	"slices"
+	"syscall"
 
 	"keyway/internal/control/state"
 	"keyway/internal/redis/resp"
@@ -78,6 +80,9 @@ func ParseReport(info resp.Info) Report {
 
 // Answered reports whether the server did.
 func (r Report) Answered() bool { return r.Problem == nil }
+
+// Gone reports whether the server's host refused the connection, so that its process has ended.
+func (r Report) Gone() bool { return errors.Is(r.Problem, syscall.ECONNREFUSED) }
 
 // Reach is how much of a history the server holds, or -1 if it has another.
 func (r Report) Reach(history string) int64 {

@@ -1,9 +1,6 @@
 package failover
 
 import (
-	"errors"
-	"syscall"
-
 	"keyway/conf"
 	"keyway/internal/control/state"
 )
@@ -22,7 +19,7 @@ func (s Survey) LaggingSuccessor(ack conf.WriteAck, mark Report) int {
 func (s Survey) couldTakeOver(ack conf.WriteAck, i int) bool {
 	replica, report := s.Replicas[i], s.Reports[i]
 	if ack.Mode == conf.AckInSync { // A place in the set ends with its process.
-		return replica.Sync != state.OutOfSync && !s.Void(i) && !errors.Is(report.Problem, syscall.ECONNREFUSED)
+		return replica.Sync != state.OutOfSync && !s.Void(i) && !report.Gone()
 	}
 	// Without a set, nothing would end the wait for one that is away or is being copied.
 	return replica.State == state.Attached && report.Answered() && report.Priority > 0 && !report.Syncing && !report.Loading

@@ -147,7 +147,7 @@ func (m *monitor) noteReport(report failover.Report) {
 		if m.absences, m.refusals = 0, 0; m.health == failover.Healthy {
 			m.wait = max(m.wait, 2) // Each survey would leave a connection in its backlog.
 		}
-	case isConnectionRefused(report.Problem):
+	case report.Gone():
 		m.refusals++
 	}
 }

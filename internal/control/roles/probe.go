@@ -8,7 +8,6 @@ import (
 	"net"
 	"os"
 	"sync"
-	"syscall"
 	"time"
 
 	"keyway/conf"
@@ -33,8 +32,6 @@ var (
 	// errBusy is a server that is silent, while its host is there.
 	errBusy = errors.New("it may be running a long command")
 )
-
-func isConnectionRefused(err error) bool { return errors.Is(err, syscall.ECONNREFUSED) }
 
 // probe sends the primary's report at every interval, and every failure to get one.
 func (m *monitor) probe(ctx context.Context, reports chan<- failover.Report) {

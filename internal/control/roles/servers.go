@@ -151,7 +151,7 @@ func (d *Driver) surveyPatiently(ctx context.Context, s *servers, record func() 
 		found := s.survey(ctx, record(), shard, true)
 		timedOut := time.Since(asked) >= s.timeout
 		mayBeBusy := func(r failover.Report) bool {
-			return resp.IsBusy(r.Problem) || timedOut && !r.Answered() && !isConnectionRefused(r.Problem)
+			return resp.IsBusy(r.Problem) || timedOut && !r.Answered() && !r.Gone()
 		}
 		var busy, others int
 		for i, replica := range found.Replicas {
