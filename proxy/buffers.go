@@ -4,6 +4,7 @@ import (
 	"keyway/internal/base/budget"
 	"keyway/internal/eventloop"
 	"keyway/proxy/internal/outcome"
+	"keyway/proxy/internal/pubsub"
 )
 
 // What a client makes the proxy hold is counted in its account, by whoever holds it:
@@ -110,7 +111,7 @@ func (c *client) push(message []byte, shared *eventloop.Shared) {
 	passes := c.head == nil || c.tail.Spec != nil && (c.modes&modeChanging != 0 || c.task != nil && c.task.YieldsToPushes)
 	switch {
 	case c.conn.Closed():
-	case c.conn.Unsent()+c.parkedBytes > maxPushBytes:
+	case c.conn.Unsent()+c.parkedBytes > pubsub.MaxUnreadBytes:
 		c.drop("more than 32 MB wait for it to read them while messages keep coming")
 	case !passes:
 		c.enqueue().complete(outcome.Of(message))

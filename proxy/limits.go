@@ -19,8 +19,6 @@ const (
 	pauseOutputBytes = 1 << 20
 	maxOutputBytes   = 1 << 30
 
-	// maxPushBytes of unread messages disconnect a subscriber, as in Redis.
-	maxPushBytes       = 32 << 20
 	maxTrackedPrefixes = 1024
 
 	// hangUpGrace is how long past the pool's timeout a client that has stopped

@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// maxBacklogBytes is what Redis keeps for a subscriber by default.
-	maxBacklogBytes = 32 << 20
+	// MaxUnreadBytes of messages disconnect a subscriber, as in Redis.
+	MaxUnreadBytes = 32 << 20
 	// heldMessageBytes is roughly what a message costs to keep, beyond its bytes.
 	heldMessageBytes = 64
 )
@@ -72,7 +72,7 @@ func (s *Subscriber) takesAtOnce(from *pool.Shard, about *topic, message []byte)
 	case hears && s.backlog.bytes == 0 && !s.changes.queue[0].settled:
 		return true
 	case follows.settled && !hears, s.client.Gone():
-	case s.backlog.bytes > maxBacklogBytes:
+	case s.backlog.bytes > MaxUnreadBytes:
 		s.client.Disconnect()
 	default:
 		held := heldMessage{about, bytes.Clone(message)}

@@ -67,7 +67,7 @@ func (s *Subscriber) HasRoomFor(cmd *call.Call) bool {
 // A subscription is confirmed only once the shards listen, so that no message published after the confirmation
 // is missed. A shard that is away does not stop it. Its end is confirmed only after the messages that were published before.
 func (s *Subscriber) Gather(cmd *call.Call, confirm func(outcome.Reply)) {
-	c := &change{spec: cmd.Spec, names: cmd.Words()[1:], confirm: confirm, previous: s.lastChange(), missing: 1}
+	c := &change{spec: cmd.Spec, names: cmd.Words()[1:], confirm: confirm, previous: s.lastChange()}
 	s.changes.queue = append(s.changes.queue, c)
 	s.changes.unsent++
 	s.changes.arguments += len(cmd.Args)
@@ -82,7 +82,7 @@ func (s *Subscriber) lastChange() *change {
 
 // Send passes the gathered changes to the shards. They were read together, so one mark serves all that unsubscribe.
 func (s *Subscriber) Send() {
-	gathered := slices.Clone(s.changes.queue[len(s.changes.queue)-s.changes.unsent:])
+	gathered := s.changes.queue[len(s.changes.queue)-s.changes.unsent:]
 	s.changes.unsent = 0
 	marked := false
 	for _, c := range gathered {
@@ -97,9 +97,6 @@ func (s *Subscriber) Send() {
 				}
 			}
 		}
-	}
-	for _, c := range gathered {
-		c.missing--
 	}
 	s.advance()
 }
