@@ -139,6 +139,11 @@ func TestAFlushSyncsOtherClientsWritesEvenOnAFullServer(t *testing.T) {
 			writer.Expect(":1\r\n", "DBSIZE")
 			expectIn(t, string(writer.Do("CONFIG", "GET", "appendfsync").Raw), bulk("no"))
 		}
+		for _, policy := range []string{"everysec", "always"} { // The profile is from before.
+			writer.Expect(ok, "CONFIG", "SET", "appendfsync", policy)
+			must(t, safety.Flush(own, profile))
+			expectIn(t, string(writer.Do("CONFIG", "GET", "appendfsync").Raw), bulk(policy))
+		}
 	})
 }
 

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"keyway/internal/redis/resp"
+	"keyway/internal/shard/fence"
 	"keyway/internal/testkit"
 )
 
@@ -55,9 +56,14 @@ func newReplacement(t *testing.T, start serverKind, incomingKeys int, incomingVa
 	return r
 }
 
-// leaveRoom sets each shard's maxmemory to what it uses, and so much more.
+// leaveRoom sets each shard's maxmemory to what it uses, and so much more. It first waits for the
+// last job's label, since writing that on a full shard can bring the old limit back for a round trip.
 func (r *replacement) leaveRoom(sizeBytes int) {
 	for _, shard := range []*testkit.Conn{r.a, r.b} {
+		testkit.Eventually(r.t, "the shard has the latest record", func() bool {
+			marks, err := fence.Inspect(shard.Client)
+			return err == nil && len(marks.Labels) == 1 && marks.Labels[0].Revision == r.record().Revision()
+		})
 		used, _ := strconv.Atoi(resp.InfoFields(shard.Do("INFO", "memory").String())["used_memory"])
 		shard.Expect(ok, "CONFIG", "SET", "maxmemory", strconv.Itoa(used+sizeBytes))
 	}
@@ -78,7 +84,8 @@ func (r *replacement) expectOldData() {
 	c := r.dial()
 	testkit.Eventually(r.t, "the links that the relay has reset are back", func() bool { return c.Do("DBSIZE").Err() == nil })
 	if now := everything(c); !slices.Equal(now, r.before) {
-		r.t.Errorf("the pool has %d keys, and had %d:\n%.500s", len(now), len(r.before), now)
+		differing := slices.DeleteFunc(slices.Clone(now), func(line string) bool { return slices.Contains(r.before, line) })
+		r.t.Errorf("the pool has %d keys, and had %d; these are new or changed:\n%.500s", len(now), len(r.before), differing)
 	}
 	c.Expect(bulk("hello"), "FCALL", "greet", "1", "text")
 	c.Expect(ok, "SELECT", "3")

@@ -8,6 +8,7 @@ import (
 
 	"keyway/internal/control/conns"
 	"keyway/internal/control/state"
+	"keyway/internal/redis/override"
 	"keyway/internal/redis/psync"
 	"keyway/internal/redis/resp"
 )
@@ -67,13 +68,12 @@ func (t *Task) restoreSettings(ctx context.Context) {
 	err := t.links.Each(ctx, slices.Collect(maps.Keys(byShard)), func(shard string, client *resp.Client) error {
 		server := resp.Session{Client: client, Timeout: conns.ShortTimeout}
 		for _, setting := range byShard[shard] {
-			if server.Setting(setting.Name) != setting.Temporary {
-				continue
-			}
-			if _, err := server.Do("CONFIG", "SET", setting.Name, setting.Original); err != nil {
+			changed := override.Setting{Name: setting.Name, Original: setting.Original, Temporary: setting.Temporary}
+			if undone, err := changed.Undo(server); err != nil {
 				return err
+			} else if undone {
+				t.logger.Info("put a shard's setting back", "shard", shard, setting.Name, setting.Original)
 			}
-			t.logger.Info("put a shard's setting back", "shard", shard, setting.Name, setting.Original)
 		}
 		return nil
 	})

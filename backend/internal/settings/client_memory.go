@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"keyway/internal/base/budget"
+	"keyway/internal/redis/override"
 )
 
 // ClientMemory is maxmemory-clients: auto, a size, or a percentage of maxmemory.
@@ -17,6 +18,8 @@ type ClientMemory struct {
 // Bytes is the limit beside a maxmemory, or 0 for none.
 func (m *ClientMemory) Bytes(maxMemoryBytes int64) int64 {
 	switch {
+	case m.isAuto && maxMemoryBytes == override.LiftedMemoryBytes: // A proxy's lifting of the limit must not evict clients.
+		return budget.DefaultLimit()
 	case m.isAuto: // The data takes up to one and a half times maxmemory, so a third of that is not the clients'.
 		return max(budget.DefaultLimit()-maxMemoryBytes/2, budget.DefaultLimit()/4)
 	case m.percent > 0:

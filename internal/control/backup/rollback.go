@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"time"
 
 	"keyway/conf"
@@ -33,9 +32,6 @@ const (
 	rollbackFolder = "rollback"
 	// shardReturnTimeout is how long a rollback waits for a shard that is down.
 	shardReturnTimeout = time.Minute
-	// headroomBytes, and a tenth, are added to maxmemory for a second attempt: a shard
-	// that was full needs room for its buffers as well.
-	headroomBytes = 32 << 20
 )
 
 const replaceRefusal = "NOPERM the pool takes no writes while its data is being replaced; see `keyway status`"
@@ -155,38 +151,6 @@ func (p *Pool) awaitShards(ctx context.Context) (silence error) {
 		return silence == nil, nil
 	})
 	return silence
-}
-
-// withHeadroom raises maxmemory during work, on the shards that allow it.
-func (p *Pool) withHeadroom(ctx context.Context, work func() error) error {
-	for _, shard := range p.Shards {
-		var limit int64
-		err := ask(ctx, shard, func(s resp.Session) error {
-			if limit, _ = strconv.ParseInt(s.Setting("maxmemory"), 10, 64); limit == 0 {
-				return nil
-			}
-			raised := limit + limit/10 + headroomBytes
-			setting := state.Setting{Shard: shard.Name, Name: "maxmemory", Original: fmt.Sprint(limit), Temporary: fmt.Sprint(raised)}
-			if err := p.NoteSettings(ctx, setting); err != nil {
-				return err
-			}
-			return setMaxMemory(s, raised)
-		})
-		if limit == 0 || resp.IsRefusal(err) {
-			continue
-		}
-		defer func() {
-			if err := ask(context.WithoutCancel(ctx), shard, func(s resp.Session) error { return setMaxMemory(s, limit) }); err != nil {
-				p.note("set the maxmemory of shard %v back to %d (%v)", shard, limit, err)
-			}
-		}()
-	}
-	return work()
-}
-
-func setMaxMemory(s resp.Session, limit int64) error {
-	_, err := s.Do("CONFIG", "SET", "maxmemory", strconv.FormatInt(limit, 10))
-	return err
 }
 
 // owedRollback returns the folder of a rollback that a crash or a failover has prevented,

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"keyway/internal/control/transfer"
+	"keyway/internal/redis/override"
 	"keyway/internal/redis/psync"
 	"keyway/internal/redis/resp"
 )
@@ -21,8 +22,8 @@ type snapshot struct {
 	server transfer.Server
 	// keys is how many the shard had shortly before.
 	keys int64
-	// formerDelay is psync.DelaySetting if it has been changed.
-	formerDelay string
+	// delay is psync.DelaySetting, or nil if that has not been changed.
+	delay *override.Setting
 	// fromDisk is for a shard whose delay stays.
 	fromDisk bool
 	// conn was dialled before the hold, and is nil once used.
@@ -89,9 +90,9 @@ func (s *snapshot) awaitIdle(ctx context.Context, shard resp.Session) error {
 // prepare takes away the shard's delay, for which clients must not be held.
 func (s *snapshot) prepare(ctx context.Context, shard resp.Session) (err error) {
 	if delay := shard.Setting(psync.DelaySetting); delay != "0" {
-		_, err := shard.Do("CONFIG", "SET", psync.DelaySetting, "0")
-		if s.fromDisk = err != nil; !s.fromDisk {
-			s.formerDelay = delay
+		none := &override.Setting{Name: psync.DelaySetting, Original: delay, Temporary: "0"}
+		if s.fromDisk = none.Apply(shard) != nil; !s.fromDisk {
+			s.delay = none
 		}
 	}
 	s.conn, err = s.server.Dial(ctx)
@@ -102,9 +103,9 @@ func (s *snapshot) prepare(ctx context.Context, shard resp.Session) (err error) 
 // together a snapshot each.
 func (p *Pool) restoreDelays(ctx context.Context, snapshots []*snapshot) {
 	_ = p.allShards(ctx, func(ctx context.Context, shard int) error {
-		if delay := snapshots[shard].formerDelay; delay != "" {
+		if delay := snapshots[shard].delay; delay != nil {
 			_ = ask(ctx, p.Shards[shard], func(s resp.Session) error {
-				_, err := s.Do("CONFIG", "SET", psync.DelaySetting, delay)
+				_, err := delay.Undo(s)
 				return err
 			})
 		}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"keyway/hotkey"
+	"keyway/internal/redis/override"
 	"keyway/internal/redis/resp"
 	"keyway/internal/shard/fence"
 )
@@ -152,11 +153,12 @@ func awaitSync(server resp.Session) error {
 // No command asks for a sync, and WAITAOF only waits for the next. The steps cannot be
 // pipelined: Redis syncs after it has run all that it has read, by the policy it has then.
 func (p Profile) forceSync(server resp.Session) error {
-	if _, err := server.Do("CONFIG", "SET", "appendfsync", "always"); err != nil {
+	policy := override.Setting{Name: "appendfsync", Original: p.syncPolicy, Temporary: "always"}
+	if err := policy.Apply(server); err != nil {
 		return err
 	}
 	err := touch(server)
-	_, restoreErr := server.Do("CONFIG", "SET", "appendfsync", p.syncPolicy)
+	_, restoreErr := policy.Undo(server)
 	return errors.Join(err, restoreErr)
 }
 

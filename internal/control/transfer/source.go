@@ -8,6 +8,7 @@ import (
 	"net"
 	"time"
 
+	"keyway/internal/redis/override"
 	"keyway/internal/redis/psync"
 	"keyway/internal/redis/resp"
 )
@@ -188,20 +189,18 @@ func (s *source) suspendSyncDelay() (restore func()) {
 	if err != nil {
 		return func() {}
 	}
-	delay := c.Setting(psync.DelaySetting)
-	if delay == "" || delay == "0" {
+	delay := override.Setting{Name: psync.DelaySetting, Original: c.Setting(psync.DelaySetting), Temporary: "0"}
+	if delay.Original == "" || delay.Original == delay.Temporary {
 		return func() { c.Close() }
 	}
 	// The setting must be put back even if the transfer has ended.
 	c.Detach()
-	set := func(value string) {
-		timer := time.AfterFunc(lingerTimeout, func() { c.Close() })
-		defer timer.Stop()
-		_, _ = c.Do("CONFIG", "SET", psync.DelaySetting, value)
+	c.Timeout = lingerTimeout
+	if delay.Apply(c) != nil {
+		return func() { c.Close() }
 	}
-	set("0")
 	return func() {
-		set(delay)
+		_, _ = delay.Undo(c)
 		c.Close()
 	}
 }

@@ -1,8 +1,10 @@
 package fence_test
 
 import (
+	"bytes"
 	"errors"
 	"strings"
+	"sync"
 	"testing"
 
 	"keyway/internal/shard/fence"
@@ -40,6 +42,32 @@ func TestAFullServerTakesTheFenceAndStaysFull(t *testing.T) {
 		c.Expect("+OK\r\n", "ACL", "SETUSER", "default", "-config|set")
 		if err := fence.Check(c.Client); !errors.Is(err, fence.ErrFull) {
 			t.Errorf("without CONFIG SET, the check gives %v", err)
+		}
+	})
+}
+
+func TestALimitThatIsSetWhileAFullServerTakesTheFenceStands(t *testing.T) {
+	overStockServers(t, func(t *testing.T, operator *testkit.Conn) {
+		for number, limit := range []string{"2", "1000000000", "0"} {
+			operator.Expect("+OK\r\n", "CONFIG", "SET", "maxmemory", "1")
+			relay, lifting := testkit.NewRelay(t, operator.RemoteAddr().String()), make(chan struct{})
+			noteLifting := sync.OnceFunc(func() { close(lifting) })
+			release := relay.Intercept(func(_, requests []byte) testkit.Verdict {
+				if !bytes.Contains(requests, []byte("SET")) {
+					return testkit.Pass
+				}
+				noteLifting()
+				return testkit.WithholdRequests
+			})
+			proxy, raised := testkit.Dial(t, relay.Addr), make(chan error)
+			go func() { raised <- fence.Raise(proxy.Client, "main", uint64(number+1)) }()
+			<-lifting
+			operator.Expect("+OK\r\n", "CONFIG", "SET", "maxmemory", limit)
+			release()
+			must(t, <-raised)
+			if now := operator.Do("CONFIG", "GET", "maxmemory").At(1).String(); now != limit {
+				t.Errorf("maxmemory was set to %s, and is %s", limit, now)
+			}
 		}
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"keyway/internal/redis/override"
 	"keyway/internal/redis/resp"
 )
 
@@ -58,24 +59,10 @@ func load(server *resp.Client, source string) error {
 		return failure
 	case !found:
 		return fmt.Errorf("%w: %w", ErrFull, err)
-	case limit.String() == "0": // Another proxy has lifted it just now, and will put it back.
-		_, err = server.Do(command...)
-		return err
 	}
-	return loadUnlimited(server, command, limit.String())
-}
-
-// loadUnlimited sends its three commands in one write, so that the server has the last
-// even if this process dies, and as a rule runs no other client's between them.
-func loadUnlimited(server *resp.Client, command []string, limit string) error {
-	replies, err := server.Pipeline([]string{"CONFIG", "SET", "maxmemory", "0"}, command, []string{"CONFIG", "SET", "maxmemory", limit})
-	if err != nil {
-		return err
+	reply, isLifted, err := override.WithoutMemoryLimit(server, limit.String(), command)
+	if err == nil && !isLifted && reply.Err() != nil {
+		return fmt.Errorf("%w: %w", ErrFull, reply.Err())
 	}
-	if lifted, loaded := replies[0].Err() == nil, replies[1].Err() == nil; !lifted && !loaded {
-		return fmt.Errorf("%w: %w", ErrFull, replies[1].Err())
-	} else if !lifted {
-		return nil
-	}
-	return cmp.Or(replies[2].Err(), replies[1].Err())
+	return cmp.Or(err, reply.Err())
 }
