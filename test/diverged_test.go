@@ -44,7 +44,7 @@ func (s divergedShard) awaitSaved() (files []string) {
 	files, _ = filepath.Glob(filepath.Join(s.folder(), "main", "*"))
 	for _, file := range files {
 		expectIn(s.t, s.operate("status"), "saved", filepath.Base(file))
-		expectIn(s.t, s.Output(), filepath.Base(file))
+		s.awaitLog(filepath.Base(file))
 	}
 	return files
 }

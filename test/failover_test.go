@@ -43,7 +43,7 @@ func TestClientsCarryOnAfterAFailoverAndThePrimaryReturnsAsAReplica(t *testing.T
 		expectIn(t, k.operate("status"), "failover  "+primary.Addr+"  "+best.Addr+"  the primary does not answer")
 		_, metrics := k.get("/metrics")
 		expectIn(t, metrics, `keyway_primary_changes_total{kind="failover",pool="main"} 1`, `keyway_shard_replicas_attached{pool="main",shard="a"} 3`)
-		expectIn(t, k.Output(), "the shard has a new primary")
+		k.awaitLog("the shard has a new primary")
 	})
 }
 

@@ -187,7 +187,7 @@ func TestAnotherProxyTakesOverFromAControllerKilledInAnyPhase(t *testing.T) {
 			} else if m.expectEnd(1); keysOn(t, m.target.Addr) > 0 {
 				t.Error("the target keeps its copies")
 			}
-			expectIn(t, m.operator.Output(), "running a job", "phase="+phase.String()+" term=")
+			m.operator.awaitLog("running a job", "phase="+phase.String()+" term=")
 		})
 	}
 }
@@ -202,7 +202,7 @@ func TestAProxyFrozenAcrossTheCutOverWritesNothingToTheOldOwner(t *testing.T) {
 	expectIn(t, m.operator.operate("wait"), "done")
 	frozen.Signal(syscall.SIGCONT)
 	m.expectEnd(2)
-	expectIn(t, m.controller.Output(), "closed the links of proxies")
+	m.controller.awaitLog("closed the links of proxies")
 }
 
 func TestAFrozenControllerDoesNoHarmWhenItWakes(t *testing.T) {

@@ -43,7 +43,7 @@ func TestAnOperatorSeesAndSteersHotKeys(t *testing.T) {
 	expectEqual(t, keys, 2)
 	_, metrics := k.get("/metrics")
 	expectIn(t, metrics, `keyway_hot_keys{pool="main",treatment="split"} 1`, `key="star\\x1b[2J\\xff"`)
-	expectIn(t, k.Output(), "a key has turned hot")
+	k.awaitLog("a key has turned hot")
 	expectIn(t, run(t, k.redisTool("redis-cli", "--hotkeys")), "hot key found with counter", shown)
 
 	expectIn(t, k.operate("hotkeys", "pin", "--escaped", `launch\x00`), `launch\x00`, "pin")

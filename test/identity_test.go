@@ -89,7 +89,7 @@ func TestLostStateIsReadBackFromTheShards(t *testing.T) {
 		k.refuseStart("name: other, "+reversed, `removed from a pool called "main"`, "list its present servers")
 		k.restart(reversed)
 		k.expectOnly(keys)
-		expectIn(t, k.Output(), "read the pool's state back from its shards")
+		k.awaitLog("read the pool's state back from its shards")
 	})
 }
 

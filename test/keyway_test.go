@@ -119,7 +119,10 @@ func (k *keyway) get(path string) (status int, body string) {
 	return response.StatusCode, string(content)
 }
 
-func (k *keyway) awaitLog(fragment string) {
+// awaitLog waits, since a line comes through a pipe and may arrive after what it tells of has been seen.
+func (k *keyway) awaitLog(fragments ...string) {
 	k.t.Helper()
-	testkit.Eventually(k.t, "the log says "+fragment, func() bool { return strings.Contains(k.Output(), fragment) })
+	for _, fragment := range fragments {
+		testkit.Eventually(k.t, "the log says "+fragment, func() bool { return strings.Contains(k.Output(), fragment) })
+	}
 }

@@ -92,7 +92,7 @@ func TestAConfigThatLagsBehindMovesStillStarts(t *testing.T) {
 	k.Kill()
 	k.start(k.poolFlags(setting)...)
 	k.expectOnly(keys)
-	expectIn(t, k.Output(), "the config differs", "keyway export")
+	k.awaitLog("the config differs", "keyway export")
 
 	grown := strings.Replace(setting, "[", "[{name: z, primary: \"127.0.0.1:1\"}, ", 1)
 	expectRefusal(t, k.serveCommand(append(k.poolFlags(grown), "--test-conf")...), `never had a shard "z"`, "keyway shard add")
@@ -263,7 +263,8 @@ func TestAConfigThatLagsIsNotSaidToHaveRemovedAShard(t *testing.T) {
 	k := startKeyway(t, setting)
 	k.operate("shard", "add", "d", testkit.StartRedis(t).Addr)
 	k.restart(setting)
-	if log := k.Output(); strings.Contains(log, "removed") || !strings.Contains(log, `shard \"d\" (of weight 1) is not in the config`) {
+	k.awaitLog(`shard \"d\" (of weight 1) is not in the config`)
+	if log := k.Output(); strings.Contains(log, "removed") {
 		t.Errorf("the log says:\n%s", log)
 	}
 }

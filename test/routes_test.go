@@ -98,7 +98,7 @@ func TestARouteIsCountedStoredAndOutlastsItsConfig(t *testing.T) {
 
 	k.loseState()
 	k.restart(setting)
-	expectIn(t, k.Output(), "the config differs", "keyway route add")
+	k.awaitLog("the config differs", "keyway route add")
 	expectIn(t, k.operate("route", "list"), prefix+"  shard a")
 	k.expectOnly(keys)
 
@@ -125,7 +125,7 @@ func TestAChangeOfRoutesIsUndoneOrResumed(t *testing.T) {
 	k.awaitPhase(state.Copying)
 	k.restart("embedded: 2, routes: [{prefix: 'late:', shard: shard-1}]")
 	expectIn(t, k.operate("wait"), "done", "epoch 2")
-	expectIn(t, k.Output(), "late:", "keyway route add")
+	k.awaitLog("late:", "keyway route add")
 	expectEqual(t, k.pool().Shards[1].Keys, 0)
 	k.expectOnly(keys)
 }

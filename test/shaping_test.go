@@ -284,5 +284,5 @@ func TestTheBreakerOpensOnAFrozenShardAndClosesWhenItWakes(t *testing.T) {
 		load.expectCounted(t, direct)
 	}
 	testkit.Eventually(t, "the breaker is closed", func() bool { return k.showsMetric(`keyway_shard_breaker_open{pool="main",shard="a"} 0`) })
-	expectIn(t, k.Output(), "opened a shard's circuit breaker", "shard is answering again")
+	k.awaitLog("opened a shard's circuit breaker", "shard is answering again")
 }

@@ -65,7 +65,7 @@ func TestAnUpgradeRefusesNoConnectionAndLeavesNoRequestUnanswered(t *testing.T) 
 	first := k.upgrade()
 	load.awaitProgress()
 	subscriber.ExpectClosed()
-	expectIn(t, k.Output(), "the new release")
+	k.awaitLog("the new release")
 	if err := syscall.Kill(first.PID, syscall.SIGUSR2); err != nil || first.PID == k.Process.Process.Pid || first.Clients < 7 {
 		t.Fatalf("%+v: %v", first, err)
 	}
