@@ -147,6 +147,28 @@ func TestAFlushSyncsOtherClientsWritesEvenOnAFullServer(t *testing.T) {
 	})
 }
 
+func TestAFlushAddsNoKeyBetweenItsRoundTrips(t *testing.T) {
+	overBothServers(t, func(t *testing.T, start serverKind) {
+		server := start(t, "--appendonly", "yes", "--appendfsync", "no")
+		awaitLoaded(t, server)
+		relay, observer := testkit.NewRelay(t, server.Addr), testkit.Dial(t, server.Addr)
+		own := testkit.Dial(t, relay.Addr)
+		profile, err := safety.Inspect(own.Client)
+		must(t, err)
+		for _, limit := range []string{"0", "1"} {
+			doOn(t, server, "CONFIG", "SET", "maxmemory", limit)
+			release := relay.Intercept(func(_, requests []byte) testkit.Verdict {
+				if size, err := observer.TryDo("DBSIZE"); err != nil || size.Int != 0 {
+					t.Errorf("before %q there are %d keys, with error %v", requests, size.Int, err)
+				}
+				return testkit.Pass
+			})
+			must(t, safety.Flush(own.Client, profile))
+			release()
+		}
+	})
+}
+
 func TestASourceKeepsItsKeysUntilTheTargetHasSaved(t *testing.T) {
 	overBothServers(t, func(t *testing.T, start serverKind) {
 		obstacle := filepath.Join(t.TempDir(), "dump.rdb")

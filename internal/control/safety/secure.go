@@ -162,16 +162,20 @@ func (p Profile) forceSync(server resp.Session) error {
 	return errors.Join(err, restoreErr)
 }
 
-// touch gives the connection a write that reaches the log, as PUBLISH does not. Its key is
-// named as a hot key's copy, which no client is shown.
+// touch gives the connection a write that reaches the log, as PUBLISH does not. Its key is deleted
+// in the same write, so that DBSIZE does not count it. It is named as a hot key's copy, which no client is shown.
 func touch(server resp.Session) error {
 	key := hotkey.CopyName("", "sync", 0, 0)
-	_, err := server.Do("SET", key, "", "PX", "60000")
-	if resp.IsOutOfMemory(err) {
-		_, err = server.Do("EVAL", "#!lua flags=allow-oom\nreturn redis.call('SET', KEYS[1], '', 'PX', 60000)", "1", key)
+	setAndDelete := func(set ...string) error {
+		replies, err := server.Pipeline(set, []string{"DEL", key})
+		if err = cmp.Or(err, replies[0].Err(), replies[1].Err()); err != nil {
+			return fmt.Errorf("%s and DEL: %w", set[0], err)
+		}
+		return nil
 	}
-	if err == nil {
-		_, err = server.Do("DEL", key)
+	err := setAndDelete("SET", key, "", "PX", "60000")
+	if resp.IsOutOfMemory(err) {
+		err = setAndDelete("EVAL", "#!lua flags=allow-oom\nreturn redis.call('SET', KEYS[1], '', 'PX', 60000)", "1", key)
 	}
 	return err
 }
