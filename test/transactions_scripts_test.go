@@ -154,3 +154,26 @@ func TestAShardThatRecoveryWaitsForServesOnceItIsReplaced(t *testing.T) {
 		c.Expect(ok, "SET", key, "v")
 	}
 }
+
+func TestAShardThatIsReplacedDuringTheFirstRecoveryServesAtOnce(t *testing.T) {
+	t.Parallel()
+	a, b := testkit.NewRelay(t, startStore(t).Addr), startStore(t)
+	pool := shardList("a", a.Addr, "b", b.Addr)
+	k := startKeyway(t, pool)
+	key := k.keyOf("b", "k")
+	k.awaitLabels()
+	b.Kill()
+	k.Kill()
+	release := a.Intercept(func(_, requests []byte) testkit.Verdict {
+		if bytes.Contains(requests, []byte("KILL")) { // The recovery tries its rights first.
+			return testkit.WithholdRequests
+		}
+		return testkit.Pass
+	})
+	k.start(k.poolFlags(pool)...)
+	replacing := testkit.Start(t, k.operator("shard", "replace", "b", startStore(t).Addr))
+	k.awaitLog("the job is done")
+	release()
+	expectEqual(t, replacing.ExitCode(t), 0)
+	k.dial().Expect(ok, "SET", key, "v")
+}

@@ -22,12 +22,12 @@ type progress struct {
 	passed, complete bool
 	// owed means that the proxy waits for a recovery, even if the shards hold no record.
 	owed bool
-	// outdated means that the last pass has missed a shard, and that there is a new primary since.
+	// outdated means that no pass has ended since a shard got a new primary.
 	outdated bool
 	// unfenced and recovery are those of the last pass.
 	unfenced []string
 	recovery proxy.Recovery
-	// interrupt ends the pass under way, if there is one.
+	// interrupt ends the pass under way, or the pause after it. It is nil while none is wanted.
 	interrupt context.CancelFunc
 }
 
@@ -39,11 +39,11 @@ func (p *progress) restart() {
 }
 
 // NoteNewPrimary must follow a change of the served shards' addresses. A recovery that
-// waits for the former server then tries the new one at once.
+// is trying the former server, or waits for it, then tries the new one at once.
 func (c *Claimant) NoteNewPrimary() {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	if p := &c.progress; len(p.unfenced)+len(p.recovery.Unsettled) > 0 && p.interrupt != nil {
+	if p := &c.progress; p.interrupt != nil {
 		p.outdated = true
 		p.interrupt()
 	}
@@ -77,11 +77,16 @@ func (c *Claimant) beginPass(t *term) (ctx context.Context, wanted bool) {
 	if p.interrupt != nil {
 		p.interrupt()
 	}
-	ctx, p.interrupt = context.WithCancel(t.ctx)
-	if t.plan.defers && (len(c.dead) == 0 || slices.ContainsFunc(c.dead, c.isListed)) {
-		return ctx, false
+	deferred := t.plan.defers && (len(c.dead) == 0 || slices.ContainsFunc(c.dead, c.isListed))
+	if deferred || t.ctx.Err() != nil || !t.ready && !t.joined || p.complete {
+		if p.outdated {
+			wake(c.reviews)
+		}
+		p.interrupt, p.outdated = nil, false
+		return t.ctx, false
 	}
-	return ctx, t.ctx.Err() == nil && (t.ready || t.joined) && !p.complete
+	ctx, p.interrupt = context.WithCancel(t.ctx)
+	return ctx, true
 }
 
 func (c *Claimant) isListed(name string) bool {
