@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"keyway/internal/redis/resp"
 	"keyway/internal/shard/fence"
@@ -61,6 +62,7 @@ func newReplacement(t *testing.T, start serverKind, incomingKeys int, incomingVa
 func (r *replacement) leaveRoom(sizeBytes int) {
 	for _, shard := range []*testkit.Conn{r.a, r.b} {
 		testkit.Eventually(r.t, "the shard has the latest record", func() bool {
+			must(r.t, shard.SetDeadline(time.Now().Add(testkit.Patience)))
 			marks, err := fence.Inspect(shard.Client)
 			return err == nil && len(marks.Labels) == 1 && marks.Labels[0].Revision == r.record().Revision()
 		})
