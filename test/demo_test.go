@@ -29,10 +29,19 @@ func expectEmptyFolders(t *testing.T, dirs ...string) {
 
 func TestTheDemoTellsItsStoryAndLeavesNothing(t *testing.T) {
 	t.Parallel()
+	testkit.Busy(t)
 	k := newKeyway(t)
 	cmd, temporary := k.demoCommand("--duration", "1s")
 	cmd.Env = append(cmd.Env, "KEYWAY_CONFIG=real.yaml", "KEYWAY_DATA_DIR=real-data", "KEYWAY_PASSWORD=secret", "KEYWAY_ADMIN_TOKEN=a-token-of-some-length")
-	expectIn(t, run(t, cmd), "http://"+k.adminAddr, "has turned hot", "is split into a copy on each shard", "is a hot counter", `treatment is "combined"`, "shard-4 has taken", "The skew is evened out")
+	demo := testkit.Start(t, cmd)
+	// A skew must last half a minute, which leaves too little of one wait for the rest of the story.
+	story := []string{"http://" + k.adminAddr, "has turned hot", "is split into a copy on each shard", "is a hot counter",
+		`treatment is "combined"`, "shard-4 has taken", "Keyway advises a move", "The skew is evened out"}
+	for _, news := range story {
+		testkit.Eventually(t, "the demo says "+news, func() bool { return demo.Exited() || strings.Contains(demo.Output(), news) })
+	}
+	expectEqual(t, demo.ExitCode(t), 0)
+	expectIn(t, demo.Output(), story...)
 	expectEmptyFolders(t, temporary, k.dir)
 }
 
