@@ -115,6 +115,10 @@ func TestAShardWhoseServersAllRestartWithTheirDataServesAgain(t *testing.T) {
 		primary, replica := start(t, durable...), start(t, durable...)
 		k := startReplicated(t, patientPool, primary, replica)
 		setOnAll(k.dial(), 1, "v")
+		testkit.Eventually(t, "the replica has a log again", func() bool { // After a full sync, Redis has none until it has rewritten it.
+			info := infoOf(t, replica)
+			return info["aof_rewrite_in_progress"] == "0" && info["aof_rewrite_scheduled"] == "0"
+		})
 		replica.Kill()
 		primary.Restart(t)
 		k.dial().Expect(bulk("v"), "GET", "k")
