@@ -155,16 +155,17 @@ func TestTenSecondsOfSilenceOnlyDelayAJob(t *testing.T) {
 		primaries, commands = append(primaries, primary), append(commands, k.operator(job...))
 	}
 	for i, primary := range primaries {
+		// Each has a timer of its own. The time that stopping the others takes would make its silence long enough for a failover.
 		primary.Signal(syscall.SIGSTOP)
+		jobs.Go(func() {
+			<-time.After(longestCommand)
+			primary.Signal(syscall.SIGCONT)
+		})
 		jobs.Go(func() {
 			if output, err := commands[i].CombinedOutput(); err != nil {
 				t.Errorf("%v: %v\n%s", commands[i].Args[1:], err, output)
 			}
 		})
-	}
-	<-time.After(longestCommand)
-	for _, primary := range primaries {
-		primary.Signal(syscall.SIGCONT)
 	}
 	jobs.Wait()
 }
