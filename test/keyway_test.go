@@ -107,16 +107,19 @@ func (k *keyway) pool() admin.PoolStatus {
 
 func (k *keyway) get(path string) (status int, body string) {
 	k.t.Helper()
+	status, body, err := k.tryGet(path)
+	must(k.t, err)
+	return status, body
+}
+
+func (k *keyway) tryGet(path string) (status int, body string, err error) {
 	response, err := http.Get("http://" + k.adminAddr + path)
 	if err != nil {
-		k.t.Fatal(err)
+		return 0, "", err
 	}
 	defer response.Body.Close()
 	content, err := io.ReadAll(response.Body)
-	if err != nil {
-		k.t.Fatal(err)
-	}
-	return response.StatusCode, string(content)
+	return response.StatusCode, string(content), err
 }
 
 // awaitLog waits, since a line comes through a pipe and may arrive after what it tells of has been seen.

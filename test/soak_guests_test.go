@@ -140,9 +140,13 @@ func heatAndCool(c *soakClient, r *register) error {
 		}
 		return err == nil, false, false
 	}
-	rounds := 0
+	// A treatment is only a decision. Reads go to the original while a fault keeps the proxy from a share or from making copies.
+	rounds, spared := 0, 0
 	err := c.until("the key is relieved", func() (bool, error) {
-		if _, _, relieved := look(); relieved {
+		_, metrics, _ := c.proxy.tryGet("/metrics")
+		before := spared
+		spared = max(spared, sumSeries(metrics, "keyway_hotkey_copy_reads_total")+sumSeries(metrics, "keyway_hotkey_cache_reads_total"))
+		if _, _, relieved := look(); relieved && spared > before {
 			rounds++
 		}
 		// Reads in a pipeline with the write go to the original, so most pipelines have none.

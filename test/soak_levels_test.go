@@ -46,19 +46,23 @@ func (l levels) within(before levels) bool {
 // scrape returns what adds up the series of a metric that have all of the labels.
 func (k *keyway) scrape() func(name string, labels ...string) int {
 	_, metrics := k.get("/metrics")
-	return func(name string, labels ...string) (total int) {
+	return func(name string, labels ...string) int {
 		if !strings.Contains(metrics, "\n"+name) {
 			k.t.Fatalf("there is no metric %s", name)
 		}
-		for line := range strings.Lines(metrics) {
-			lacks := func(label string) bool { return !strings.Contains(line, label) }
-			if fields := strings.Fields(line); (fields[0] == name || strings.HasPrefix(line, name+"{")) && !slices.ContainsFunc(labels, lacks) {
-				value, _ := strconv.ParseFloat(fields[len(fields)-1], 64)
-				total += int(value)
-			}
-		}
-		return total
+		return sumSeries(metrics, name, labels...)
 	}
+}
+
+func sumSeries(metrics, name string, labels ...string) (total int) {
+	for line := range strings.Lines(metrics) {
+		lacks := func(label string) bool { return !strings.Contains(line, label) }
+		if fields := strings.Fields(line); (fields[0] == name || strings.HasPrefix(line, name+"{")) && !slices.ContainsFunc(labels, lacks) {
+			value, _ := strconv.ParseFloat(fields[len(fields)-1], 64)
+			total += int(value)
+		}
+	}
+	return total
 }
 
 func (k *keyway) levels() levels {
